@@ -1,0 +1,1 @@
+"""The derivation of a fit, on the data that it was fitted to."""

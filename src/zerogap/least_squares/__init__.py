@@ -1,0 +1,1 @@
+"""Least squares: fitting, certifying and inference."""

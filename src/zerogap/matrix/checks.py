@@ -1,0 +1,125 @@
+"""Users' arrays, checked and brought to the few forms that the solvers read."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats, Matrix
+from zerogap.errors import InputError
+
+
+def is_sparse(X: object) -> bool:
+    # Importing scipy.sparse is slow, and whoever holds a sparse matrix has already done it.
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(X))
+
+
+def _as_floats(values: Any, name: str) -> Array:
+    array = np.asarray(values)
+    if array.dtype.kind == "c":
+        raise InputError(f"Complex data not supported: {name} must hold real numbers.")
+    if array.dtype in (np.float32, np.float64):
+        return array
+    try:
+        return array.astype(np.float64)
+    except ValueError as error:
+        raise InputError(f"{name} must hold numbers: {error}.") from None
+
+
+def _canonical_rows(X: Any, name: str) -> Matrix:
+    from scipy.sparse import csr_array
+
+    rows = csr_array(X)
+    rows.data = _as_floats(rows.data, name)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
+
+
+def as_matrix(X: Any, name: str = "X", *, check_finite: bool = True) -> Matrix:
+    """`X` as a `Matrix`, without a copy where it already is one.
+
+    A caller whose own first pass would reveal NaN can skip that check, and call
+    `require_finite` only then.
+    """
+    matrix = _canonical_rows(X, name) if is_sparse(X) else _as_floats(X, name)
+    if matrix.ndim != 2:
+        raise InputError(
+            f"{name} must have rows and columns, but its shape is {matrix.shape}. Reshape your "
+            f"data: {name}.reshape(-1, 1) for one feature, {name}.reshape(1, -1) for one row."
+        )
+    if 0 in matrix.shape:
+        lacking = "sample(s)" if matrix.shape[0] == 0 else "feature(s)"
+        raise InputError(
+            f"{name} is empty: it has 0 {lacking} (shape={matrix.shape}) "
+            "while a minimum of 1 is required."
+        )
+    if check_finite:
+        require_finite(matrix, name)
+    return matrix
+
+
+def require_finite(values: Matrix, name: str, first_row: int = 0) -> None:
+    """Refuse NaN and infinity, naming the first place that holds one."""
+    entries = values.data if is_sparse(values) else values
+    with np.errstate(all="ignore"):
+        if np.isfinite(entries.sum()):
+            return
+    faulty = np.argwhere(~np.isfinite(entries))
+    if len(faulty) == 0:  # Only the sum overflowed.
+        return
+    place = tuple(faulty[0])
+    what = "NaN (a missing value)" if np.isnan(entries[place]) else "infinity"
+    if is_sparse(values):
+        place = (np.searchsorted(values.indptr, place[0], "right") - 1, values.indices[place[0]])
+    column = f", column {place[1]}" if len(place) > 1 else ""
+    raise InputError(f"{name} contains {what} at row {first_row + place[0]}{column}.")
+
+
+def _require_length(values: Array, n_rows: int, name: str) -> None:
+    if values.ndim == 0 or len(values) != n_rows:
+        raise InputError(
+            f"X and {name} have inconsistent numbers of samples: X has {n_rows} rows, "
+            f"and the shape of {name} is {values.shape}."
+        )
+
+
+def as_targets(y: Any, n_rows: int, name: str = "y") -> Floats:
+    """Finite numbers, one (or one row of them) for each row of X."""
+    targets = _as_floats(y, name).astype(np.float64, copy=False)
+    _require_length(targets, n_rows, name)
+    require_finite(targets, name)
+    return targets
+
+
+def as_labels(y: Any, n_rows: int) -> Array:
+    """One class label for each row of X, none of them missing."""
+    labels = np.asarray(y)
+    _require_length(labels, n_rows, "y")
+    if labels.ndim != 1:
+        raise InputError(f"y should be a 1d array of labels, but its shape is {labels.shape}.")
+    if labels.dtype.kind == "f":
+        require_finite(labels, "y")
+    elif labels.dtype.kind == "O":
+        for row, label in enumerate(labels):
+            if not isinstance(label, str) and (label is None or (label == label) is not True):
+                raise InputError(f"y contains NaN (a missing value) at row {row}.")
+    return labels
+
+
+def as_weights(weights: Any, n_rows: int, name: str = "sample_weight") -> Floats | None:
+    """Finite, non-negative weights that are not all zero. None stays None."""
+    if weights is None:
+        return None
+    checked = as_targets(
+        np.full(n_rows, weights) if np.isscalar(weights) else weights, n_rows, name
+    )
+    if checked.ndim != 1:
+        raise InputError(f"{name} must be a 1D array, but its shape is {checked.shape}.")
+    if checked.min() < 0:
+        raise InputError(f"{name} is negative at row {np.argmax(checked < 0)}.")
+    if not checked.any():
+        raise InputError(f"{name} is zero for every row: at least one weight must be non-zero.")
+    return checked

@@ -1,0 +1,68 @@
+"""Rows, wherever they lie, behind one operation: summarise each block and merge the summaries.
+
+A solver written as passes of `Dataset.reduce` runs on threads, on files larger than memory and
+on a cluster. Its passes keep no state in the blocks, and they and their arguments can be pickled.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from itertools import pairwise
+from typing import Protocol, TypeVar
+
+from zerogap.arrays import Array, Floats, Matrix
+from zerogap.runtime.threads import parallel_map, single_threaded_blas, thread_count
+
+Summary = TypeVar("Summary")
+
+# Below this many entries, waking a thread costs more than it saves.
+_ENTRIES_PER_THREAD = 100_000
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows in memory; never empty."""
+
+    X: Matrix
+    y: Array
+    weights: Floats | None = None
+    first_row: int = 0
+
+    def rows(self, start: int, stop: int) -> "Block":
+        weights = None if self.weights is None else self.weights[start:stop]
+        return Block(self.X[start:stop], self.y[start:stop], weights, self.first_row + start)
+
+
+class Dataset(Protocol):
+    @property
+    def n_features(self) -> int: ...
+
+    def reduce(
+        self, summarise: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
+    ) -> Summary:
+        """The blocks' summaries, merged in row order."""
+        ...
+
+
+class InMemory:
+    """One block, shared out among threads."""
+
+    def __init__(self, whole: Block, n_jobs: int | None = None) -> None:
+        self.whole = whole
+        n_rows = whole.X.shape[0]
+        worthwhile = min(n_rows, whole.X.size // _ENTRIES_PER_THREAD)
+        count = min(thread_count(n_jobs), worthwhile) if worthwhile > 1 else 1
+        edges = [n_rows * part // count for part in range(count + 1)]
+        self._blocks = [whole.rows(*span) for span in pairwise(edges)] if count > 1 else [whole]
+
+    @property
+    def n_features(self) -> int:
+        return int(self.whole.X.shape[1])
+
+    def reduce(
+        self, summarise: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
+    ) -> Summary:
+        if len(self._blocks) == 1:
+            return summarise(self.whole)
+        with single_threaded_blas():
+            return reduce(merge, parallel_map(summarise, self._blocks, len(self._blocks)))

@@ -1,0 +1,1 @@
+"""How the numerical code runs: compiled, vectorised, threaded and interruptible."""

@@ -1,0 +1,53 @@
+"""The one way in which functions are compiled."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compile(function: Function, **options: object) -> Function:
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # Neither the install nor the user's cache folder can be written.
+        return cast(Function, numba.njit(**options)(function))
+
+
+def compiled(function: Function) -> Function:
+    """Compile with exact IEEE arithmetic, cached on disk and free of the interpreter lock."""
+    return _compile(function)
+
+
+def vectorised(function: Function) -> Function:
+    """As `compiled`, but sums may be reordered and fused. NaN and infinity keep their meaning."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz", "arcp"})
+
+
+def inlined(function: Function) -> Function:
+    """A small step of compiled functions, which Python itself never calls."""
+    return _compile(function, forceinline=True, no_cpython_wrapper=True)
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Explains the pause of a first fit, once, to a person at a terminal."""
+
+    pending = True
+
+    def on_start(self, started: Any) -> None:
+        if self.pending and started.data["dispatcher"].py_func.__module__.startswith("zerogap."):
+            self.pending = False
+            if sys.stderr is not None and sys.stderr.isatty():
+                print(
+                    "zerogap: compiling for this processor; later runs skip this.", file=sys.stderr
+                )
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

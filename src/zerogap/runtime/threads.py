@@ -1,0 +1,107 @@
+"""One pool of threads for all compiled work, safe under nesting and forks."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from zerogap.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Threads start on demand, so this only bounds what simultaneous fits can ask for.
+_POOL_LIMIT = 256
+
+
+class _Process:
+    """State that a forked child must not inherit."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.pool = ThreadPoolExecutor(_POOL_LIMIT, thread_name_prefix="zerogap")
+        self.blas_lock = threading.Lock()
+        self.blas_users = 0
+        self.blas_limit: Any = None
+
+
+_process = _Process()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_process.reset)
+
+
+@cache
+def _allowed_cores() -> int:
+    from joblib import cpu_count  # It knows of CPU affinity and of containers' quotas.
+
+    return int(cpu_count())
+
+
+def thread_count(n_jobs: int | None = None) -> int:
+    """The threads that `n_jobs` asks for: None and -1 mean all that we may use, -2 all but one."""
+    if n_jobs == 0:
+        raise InputError("n_jobs=0 has no meaning: give a positive number, or -1 for every core.")
+    if n_jobs is not None and n_jobs > 0:
+        return n_jobs
+    cores = _allowed_cores()
+    share = os.environ.get("OMP_NUM_THREADS", "")  # How joblib and Dask limit their workers.
+    if share.isdecimal():
+        cores = min(cores, int(share))
+    return max(1, cores + 1 + (n_jobs or -1))
+
+
+def parallel_map(
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
+    """`function` of each item, in order. The caller works too, so nested calls cannot deadlock."""
+    if threads == 1 or len(items) <= 1:
+        return [function(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    waiting = list(range(len(items)))[::-1]
+
+    def drain() -> None:
+        try:
+            while True:
+                try:
+                    position = waiting.pop()
+                except IndexError:
+                    return
+                results[position] = function(items[position])
+        finally:
+            waiting.clear()  # After a failure, no thread starts another item.
+
+    helpers = [_process.pool.submit(drain) for _ in range(min(threads, len(items)) - 1)]
+    drain()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return results
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded to be found.
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Keep BLAS from fighting our threads. Its limit is process-wide, so users are counted."""
+    with _process.blas_lock:
+        if _process.blas_users == 0:
+            _process.blas_limit = _blas().limit(limits=1)
+        _process.blas_users += 1
+    try:
+        yield
+    finally:
+        with _process.blas_lock:
+            _process.blas_users -= 1
+            if _process.blas_users == 0:
+                _process.blas_limit.restore_original_limits()

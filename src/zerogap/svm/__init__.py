@@ -1,0 +1,1 @@
+"""Support vector machines: their problems, solvers and fitted models."""

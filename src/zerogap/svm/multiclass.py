@@ -1,0 +1,50 @@
+"""One class against another: the order of the pairs, their coefficients and their votes."""
+
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+
+from zerogap.arrays import Floats, Indices
+
+
+def class_pairs(n_classes: int) -> list[tuple[int, int]]:
+    return list(combinations(range(n_classes), 2))
+
+
+@cache
+def pair_numbers(n_classes: int) -> Indices:
+    """For each class, the sub-problem that each row of `dual_coef` belongs to."""
+    if n_classes == 1:
+        return np.zeros((1, 1), np.intp)
+    table = np.zeros((n_classes, n_classes), np.intp)
+    table[np.triu_indices(n_classes, 1)] = np.arange(n_classes * (n_classes - 1) // 2)
+    return (table + table.T)[~np.eye(n_classes, dtype=bool)].reshape(n_classes, -1)
+
+
+def pair_coefficients(dual_coef: Floats, n_support: Indices) -> Floats:
+    """LIBSVM's folded layout as (support vectors, sub-problems)."""
+    numbers = pair_numbers(len(n_support))
+    unfolded = np.zeros((dual_coef.shape[1], numbers.max() + 1))
+    np.put_along_axis(unfolded, numbers.repeat(n_support, axis=0), dual_coef.T, axis=1)
+    return unfolded
+
+
+def _tally(decisions: Floats, n_classes: int) -> tuple[Floats, Floats]:
+    """Each class's wins, and the sum of its pairs' decisions in its favour."""
+    wins, lead = np.empty((2, n_classes, len(decisions)))
+    for label, numbers in enumerate(pair_numbers(n_classes)):
+        as_later, as_earlier = np.split(decisions.T[numbers], [label])
+        wins[label] = (as_later <= 0).sum(0) + (as_earlier > 0).sum(0)
+        lead[label] = as_earlier.sum(0) - as_later.sum(0)
+    return wins.T, lead.T
+
+
+def votes(decisions: Floats, n_classes: int) -> Floats:
+    return _tally(decisions, n_classes)[0]
+
+
+def vote_scores(decisions: Floats, n_classes: int) -> Floats:
+    """Votes, plus a confidence within ±1/3 that can break a tie but never overturn a vote."""
+    wins, lead = _tally(decisions, n_classes)
+    return wins + lead / (3 * (np.abs(lead) + 1))

@@ -1,0 +1,106 @@
+"""Everything that a user can choose about a support vector machine, under scikit-learn's names."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Literal, get_args
+
+from zerogap.errors import InputError
+
+Formulation = Literal["svc", "nu_svc", "svr", "nu_svr", "one_class", "linear_svc", "linear_svr"]
+KernelName = Literal["linear", "poly", "rbf", "sigmoid", "laplacian", "precomputed"]
+Loss = Literal["hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive"]
+
+_LOSSES = {"linear_svc": get_args(Loss)[:2], "linear_svr": get_args(Loss)[2:]}
+# Where scikit-learn's defaults for a formulation differ from the fields' own.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "linear_svc": {"kernel": "linear", "tol": 1e-4, "max_iter": 1000, "loss": "squared_hinge"},
+    "linear_svr": {
+        "kernel": "linear",
+        "tol": 1e-4,
+        "max_iter": 1000,
+        "loss": "epsilon_insensitive",
+        "epsilon": 0.0,
+    },
+}
+
+
+@dataclass(frozen=True)
+class SvmSettings:
+    formulation: Formulation = "svc"
+    C: float = 1.0
+    nu: float = 0.5
+    epsilon: float = 0.1
+    class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
+    # The kernel formulations.
+    kernel: KernelName | Callable[[Any, Any], Any] = "rbf"
+    gamma: float | Literal["scale", "auto"] = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+    probability: bool = False
+    break_ties: bool = True
+    shrinking: bool = True
+    cache_size: float | None = None  # Megabytes; None is a share of the free memory.
+    # The linear formulations.
+    loss: Loss = "hinge"
+    penalty: Literal["l1", "l2"] = "l2"
+    fit_intercept: bool = True
+    intercept_scaling: float | None = None  # None leaves the intercept unpenalised.
+    # How the solver runs.
+    tol: float = 1e-3
+    max_iter: int = -1
+    max_time: float | None = None
+    random_state: int = 0
+    n_jobs: int | None = None
+    device: str = "cpu"
+
+    @classmethod
+    def of(cls, formulation: Formulation, **chosen: Any) -> "SvmSettings":
+        """The settings of a formulation, with its own defaults for what is not chosen."""
+        return cls(formulation, **(_DEFAULTS.get(formulation, {}) | chosen))
+
+    @property
+    def classifies(self) -> bool:
+        return self.formulation.endswith("svc")
+
+    @property
+    def is_primal(self) -> bool:
+        """Whether this is LinearSVC or LinearSVR, whose model is a plane and not an expansion."""
+        return self.formulation in _LOSSES
+
+    def __post_init__(self) -> None:
+        self._choice("formulation", get_args(Formulation))
+        self._choice("penalty", ("l1", "l2"))
+        self._choice("loss", _LOSSES.get(self.formulation, get_args(Loss)))
+        if not callable(self.kernel):
+            self._choice("kernel", get_args(KernelName))
+        if self.gamma not in ("scale", "auto"):
+            self._number("gamma", "'scale', 'auto' or a number, at least 0", lambda x: x >= 0)
+        if not (self.formulation == "svc" and math.inf == self.C):
+            self._number("C", "positive, and finite except for SVC", lambda x: x > 0)
+        self._number("nu", "above 0 and at most 1", lambda x: 0 < x <= 1)
+        self._number("epsilon", "at least 0", lambda x: x >= 0)
+        self._number("coef0", "a finite number", lambda x: True)
+        self._number("tol", "positive", lambda x: x > 0)
+        self._number("degree", "a whole number, at least 0", lambda x: _is_whole(x, least=0))
+        self._number("max_iter", "a whole number, or -1", lambda x: _is_whole(x, least=-1))
+        for name in ("cache_size", "intercept_scaling", "max_time"):
+            if getattr(self, name) is not None:
+                self._number(name, "positive, or None", lambda x: x > 0)
+        if not isinstance(self.class_weight, Mapping):
+            self._choice("class_weight", (None, "balanced"))
+
+    def _choice(self, name: str, allowed: tuple[object, ...]) -> None:
+        if (value := getattr(self, name)) not in allowed:
+            options = ", ".join(map(repr, allowed))
+            raise InputError(f"The '{name}' parameter must be one of {options}; got {value!r}.")
+
+    def _number(self, name: str, wanted: str, holds: Callable[[Any], bool]) -> None:
+        value = getattr(self, name)
+        if not (isinstance(value, Real) and math.isfinite(value) and holds(value)):
+            raise InputError(f"The '{name}' parameter must be {wanted}; got {value!r}.")
+
+
+def _is_whole(value: Any, least: int) -> bool:
+    return isinstance(value, Integral) and int(value) >= least
