@@ -1,1 +1,94 @@
-"""The command line."""
+"""The command line: the table of commands, and how a failure reaches the user.
+
+A command's module is imported only when it runs, so that `zerogap --help` answers at once.
+"""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import NamedTuple
+
+from zerogap.errors import InputError
+
+_FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141  # As shells have them.
+
+
+class Command(NamedTuple):
+    function: str  # "module:name" within this package. It returns its exit code, or None for 0.
+    summary: str
+    parses_itself: bool = False  # Then it is given the list of arguments as they were typed.
+
+
+COMMANDS = {
+    "fit": Command("fit:fit", "Fit a model to a table, and prove that it is the best one."),
+    "predict": Command("predict:predict", "Apply a model to a table, and write CSV."),
+    "verify": Command("verify:verify", "Recompute a model's certificate from its data."),
+    "example": Command("example:example", "Write one of the bundled tables to a file."),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run `zerogap` with these arguments, or else the process's own, and return the exit code."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
+            code = _run(words)
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader has seen enough; Python must not flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except KeyboardInterrupt:
+        _tell("interrupted")
+        return _INTERRUPTED
+    except (InputError, OSError, MemoryError) as error:
+        _tell(f"error: {_cause(error)}")
+        return _FAILED
+    return code or 0
+
+
+def _tell(message: str) -> None:
+    print(f"zerogap: {message}", file=sys.stderr)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return f"Out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+
+
+def _run(words: list[str]) -> int | None:
+    command = COMMANDS.get(words[0]) if words else None
+    if command is None or not command.parses_itself:
+        return _parse_and_run(words)
+    module, name = command.function.split(":")
+    program: Callable[[list[str]], int | None] = getattr(
+        import_module(f"{__name__}.{module}"), name
+    )
+    return program(words[1:])
+
+
+def _parse_and_run(words: list[str]) -> int | None:
+    from cyclopts import App, CycloptsError, Parameter
+
+    import zerogap
+
+    app = App(
+        name="zerogap",
+        help=zerogap.__doc__,
+        help_format="plaintext",
+        version=lambda: str(zerogap.__version__),
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for position, (name, command) in enumerate(COMMANDS.items()):
+        app.command(f"{__name__}.{command.function}", name, help=command.summary, sort_key=position)
+    try:
+        code: int | None = app(words, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        _tell(f"error: {error}")
+        return _MISUSED
+    return code
