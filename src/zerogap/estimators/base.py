@@ -1,0 +1,138 @@
+"""What all estimators share: one core model, and scikit-learn's conventions around it."""
+
+import warnings
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+from sklearn import exceptions
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
+
+import zerogap
+from zerogap.errors import InputError
+from zerogap.matrix.checks import is_sparse
+
+Model = TypeVar("Model")
+
+
+class Parts(NamedTuple):
+    """All that a model file must hold to rebuild a fitted estimator."""
+
+    class_name: str
+    parameters: dict[str, Any]
+    feature_names: list[str] | None
+    model: Any
+
+
+class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
+    """A subclass's `fit` ends in `_adopt`, and its predictions start with `_checked`.
+
+    The core checks the data itself, so plain arrays skip scikit-learn's slower validation.
+    """
+
+    _model: Model
+    n_features_in_: int
+
+    def _attributes(self, model: Model) -> dict[str, Any]:
+        """The fitted attributes other than the coefficients, `n_features_in_` among them."""
+        raise NotImplementedError
+
+    def _coefficients(self, model: Model) -> dict[str, Any]:
+        """The fitted attributes that a user may edit."""
+        raise NotImplementedError
+
+    def _edited(self, model: Model) -> Model:
+        """`model` with the coefficients that this estimator's attributes now hold."""
+        raise NotImplementedError
+
+    @property
+    def model_(self) -> Model:
+        """The core model. It follows edits to the coefficients, as do `predict` and `verify`."""
+        if "_model" not in vars(self):
+            raise exceptions.NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet: call 'fit' first."
+            )
+        for name, known in self._known.items():
+            if (held := getattr(self, name)) is not known and not np.array_equal(held, known):
+                self._hold(self._edited(self._model))
+                break
+        return self._model
+
+    @model_.setter
+    def model_(self, model: Model) -> None:
+        self._hold(model)
+        vars(self).update(self._attributes(model), **self._coefficients(model))
+
+    def _hold(self, model: Model) -> None:
+        self._model, self._known = model, self._coefficients(model)
+
+    def _adopt(self, model: Model, X: Any) -> Self:
+        """Become the estimator that fitted `model` to X."""
+        if _is_plain(X):
+            vars(self).pop("feature_names_in_", None)
+        else:
+            self._match_names(X, reset=True)
+        self.model_ = model
+        return self
+
+    def _checked(self, X: Any) -> Model:
+        """The core model, once X is known to have the columns that it was fitted to."""
+        model = self.model_
+        if "feature_names_in_" in vars(self) or not _is_plain(X):
+            self._match_names(X, reset=False)
+        shape = getattr(X, "shape", ())
+        if len(shape) == 2 and shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return model
+
+    def _match_names(self, X: Any, reset: bool) -> None:
+        try:
+            validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=False)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+
+    def _required(self, y: Any) -> Any:
+        if y is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        return y
+
+    def _single_target(self, y: Any) -> Any:
+        """y for an estimator of one target, which takes a column as a vector."""
+        y = y if hasattr(y, "shape") else np.asarray(self._required(y))
+        if y.shape[1:] != (1,):
+            return y
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected: y.ravel() is used.",
+            exceptions.DataConversionWarning,
+            stacklevel=3,
+        )
+        return np.asarray(y)[:, 0]
+
+    def take_apart(self) -> Parts:
+        """What `rebuild` needs. A user's subclass is stored as the estimator that it extends."""
+        ours = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("zerogap."))
+        parameters = {name: getattr(self, name) for name in ours().get_params(deep=False)}
+        names = getattr(self, "feature_names_in_", None)
+        return Parts(ours.__name__, parameters, None if names is None else list(names), self.model_)
+
+
+def rebuild(parts: Parts) -> Estimator[Any]:
+    """The fitted estimator that `take_apart` described."""
+    cls = getattr(zerogap, parts.class_name, None)
+    if not (isinstance(cls, type) and issubclass(cls, Estimator)):
+        raise InputError(f"zerogap has no estimator named {parts.class_name!r}.")
+    estimator: Estimator[Any] = cls().set_params(**parts.parameters)
+    estimator.model_ = parts.model
+    if parts.feature_names is not None:
+        estimator.feature_names_in_ = np.array(parts.feature_names, object)
+    return estimator
+
+
+def _is_plain(X: Any) -> bool:
+    """Whether X is of a kind that has no column names."""
+    return isinstance(X, np.ndarray | list) or is_sparse(X)
