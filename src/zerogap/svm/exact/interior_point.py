@@ -1,0 +1,134 @@
+"""Mehrotra's predictor-corrector method, run until it shows which variables lie at a bound.
+
+Row 0 of `slacks` and `prices` belongs to the lower bounds and row 1 to the upper ones.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from zerogap.arrays import Floats
+from zerogap.runtime.control import Control
+from zerogap.svm.dual import DualProblem
+from zerogap.svm.exact.active_set import EPSILON, RIDGE
+
+_MAX_ITERATIONS = 100  # Twice what the hardest problems seen have needed.
+_RELATIVE_GAP = 1e-12  # Active-set steps settle the few variables that are undecided by then.
+_TO_BOUNDARY = 0.995
+_LEAST_SHARE = 1e-12  # A group with no interior is given this much of one.
+_SIDES = np.array([[1.0], [-1.0]])
+
+
+class _Step(NamedTuple):
+    beta: Floats
+    levels: Floats
+    prices: Floats
+
+
+class _Iterate:
+    def __init__(self, K: Floats, problem: DualProblem) -> None:
+        self.K, self.problem = K, problem
+        self.groups = np.zeros((len(K), len(problem.groups)))
+        for column, group in enumerate(problem.groups):
+            self.groups[group, column] = 1
+        width = problem.upper - problem.lower
+        shares = ((problem.start - problem.lower) @ self.groups) / (width @ self.groups)
+        share = self.groups @ shares.clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
+        self.slacks = np.array([share * width, (1 - share) * width])
+        self.beta = problem.lower + self.slacks[0]
+        gradient = K @ self.beta + problem.linear
+        self.levels = gradient @ self.groups / self.groups.sum(0)
+        excess = gradient - self.groups @ self.levels
+        spare = np.abs(excess).mean() or 1.0
+        self.prices = np.maximum(_SIDES * excess, 0) + spare * self.slacks.min(0) / self.slacks
+
+    def _factor(self) -> Callable[[Floats], Floats]:
+        from scipy.linalg.lapack import dpotrf, dpotrs
+
+        barrier, ridge = (self.prices / self.slacks).sum(0), RIDGE
+        while ridge < 1:
+            matrix = self.K.copy()
+            matrix.flat[:: len(matrix) + 1] += barrier + ridge * self.K.diagonal()
+            factor, failed = dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
+            if not failed:
+                break
+            ridge *= 100
+        return lambda right: dpotrs(factor, right, lower=True)[0]
+
+    def _newton(self, gradient: Floats) -> Callable[[Floats], _Step]:
+        """What maps the wanted products of slack and price to the step that reaches them."""
+        solve = self._factor()
+        responses = solve(self.groups)
+        inverse = np.linalg.pinv(self.groups.T @ responses, rcond=0, hermitian=True)
+        excess = gradient - self.groups @ self.levels
+
+        def step(products: Floats) -> _Step:
+            wanted = products / self.slacks
+            beta = solve(wanted[0] - wanted[1] - excess)
+            levels = -inverse @ (beta @ self.groups)
+            beta += responses @ levels
+            return _Step(beta, levels, wanted - self.prices * (1 + _SIDES * beta / self.slacks))
+
+        return step
+
+    def _reach(self, step: _Step) -> float:
+        """The length, at most one, at which a slack or a price would reach zero."""
+        falls = min((_SIDES * step.beta / self.slacks).min(), (step.prices / self.prices).min())
+        return float(1 / max(1.0, -falls))
+
+    def advance(self) -> tuple[Floats, bool]:
+        """Take a step unless converged. Also gives the share of each slack that would vanish."""
+        quadratic = self.K @ self.beta
+        newton = self._newton(quadratic + self.problem.linear)
+        affine = newton(np.zeros_like(self.slacks))
+        vanishing = -_SIDES * affine.beta / self.slacks
+        gap = np.vdot(self.slacks, self.prices)
+        size = abs(self.beta @ quadratic) + abs(self.beta @ self.problem.linear)
+        noise = EPSILON**1.5 * (np.abs(self.beta) @ np.sqrt(np.abs(self.K.diagonal()))) ** 2
+        if not gap > _RELATIVE_GAP * size + noise:
+            return vanishing, True
+        reach = self._reach(affine)
+        left = np.vdot(self.slacks * (1 - reach * vanishing), self.prices + reach * affine.prices)
+        centre = (left / gap) ** 3 * gap / self.slacks.size
+        self._take(newton(centre - reach * _SIDES * affine.beta * affine.prices))
+        return vanishing, False
+
+    def _take(self, step: _Step) -> None:
+        length = _TO_BOUNDARY * self._reach(step)
+        self.beta += length * step.beta
+        self.slacks += length * _SIDES * step.beta
+        self.levels += length * step.levels
+        self.prices += length * step.prices
+
+
+def restore_sums(beta: Floats, problem: DualProblem) -> Floats:
+    """`beta`, moved within the box to the problem's sums: by its free variables if they can."""
+    for group in problem.groups:
+        values, lower, upper = beta[group], problem.lower[group], problem.upper[group]
+        for movable in ((lower < values) & (values < upper), True):
+            lacking = (problem.start[group] - values).sum()
+            if abs(lacking) <= EPSILON * np.abs(values).sum():
+                break
+            bounds = upper if lacking > 0 else lower
+            room = (bounds - values) * movable
+            if abs(room.sum()) > abs(lacking):
+                values += room * (lacking / room.sum())
+            else:
+                np.copyto(values, bounds, where=movable)
+    return beta.clip(problem.lower, problem.upper)
+
+
+def near_optimum(K: Floats, problem: DualProblem, control: Control) -> tuple[Floats, int]:
+    """A feasible point on, or next to, the optimal face; and the iterations that it took."""
+    point, iterations, converged = _Iterate(K, problem), 0, False
+    with np.errstate(all="ignore"):
+        while not converged:
+            vanishing, converged = point.advance()
+            iterations += 1
+            converged |= iterations == _MAX_ITERATIONS or control.out_of_time()
+    if not np.isfinite(point.beta).all():
+        return problem.start, iterations
+    at_lower, at_upper = (vanishing > 0.5) & (point.slacks < point.slacks[::-1])
+    snapped = np.where(at_lower, problem.lower, np.where(at_upper, problem.upper, point.beta))
+    return restore_sums(snapped.clip(problem.lower, problem.upper), problem), iterations
