@@ -1,0 +1,31 @@
+"""The text files of LIBSVM and LIBLINEAR: data, models and scaling ranges."""
+
+import codecs
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from zerogap.errors import InputError
+
+if TYPE_CHECKING:
+    from zerogap.io.libsvm.model import LibsvmModel
+
+
+def is_model(opening: bytes) -> bool:
+    """Whether a file that begins so is a model of LIBSVM or LIBLINEAR. This imports nothing."""
+    return _first_key(opening).startswith((b"svm_type", b"solver_type"))
+
+
+def read_model(path: str | PathLike[str]) -> "LibsvmModel":
+    from zerogap.io.libsvm.kernel_file import parse_kernel_model
+    from zerogap.io.libsvm.linear_file import parse_linear_model
+
+    text = Path(path).read_bytes()
+    if not is_model(text):
+        raise InputError(f"{path} is not a model file of LIBSVM or LIBLINEAR.")
+    is_kernel = _first_key(text).startswith(b"svm_type")
+    return (parse_kernel_model if is_kernel else parse_linear_model)(text, str(path))
+
+
+def _first_key(opening: bytes) -> bytes:
+    return opening[:100].removeprefix(codecs.BOM_UTF8).lstrip()

@@ -1,0 +1,97 @@
+"""A model whose features go by LIBSVM's indices, so that its rows may be of any width."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats, Indices, Matrix
+from zerogap.errors import InputError
+from zerogap.io.libsvm.data import LibsvmData, select_features
+from zerogap.io.libsvm.ordering import pair_order
+from zerogap.matrix.checks import as_matrix
+from zerogap.svm.models import KernelModel
+from zerogap.svm.multiclass import votes
+
+_DISTANCE_KERNELS = ("rbf", "laplacian")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LibsvmModel:
+    """A core model, with what LIBSVM's and LIBLINEAR's files say besides.
+
+    Its methods take `LibsvmData`, or an array whose first column is feature 1 (feature 0, if the
+    model has one).
+    """
+
+    model_: Any  # Any core model.
+    features: Indices  # The index of each of its columns; a precomputed kernel's serial numbers.
+    labels: Indices | None = None  # The classes in the file's order, which settles ties.
+    laplace_scale: float | None = None  # Of a regression's errors.
+    density_marks: Floats | None = None  # Quantiles of a one-class model's training decisions.
+    logistic: bool = False  # LIBLINEAR's logistic regression, whose decisions are log-odds.
+
+    @property
+    def classes_(self) -> Array | None:
+        return getattr(self.model_, "classes", None)
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether `predict_proba` is there to be called."""
+        return self.logistic or getattr(self.model_, "calibration", None) is not None
+
+    def aligned(self, X: Any) -> tuple[Any, Matrix]:
+        """The core model and X with the same columns. Features new to the model still count in
+        distances, so it gets columns of zeros for them."""
+        model, (X, features) = self.model_, self._with_features(X)
+        kernel = model.kernel.name if isinstance(model, KernelModel) else None
+        if kernel == "precomputed" and features[-1] < self.features[-1]:
+            raise InputError(
+                f"The model needs kernel values up to number {self.features[-1]}, "
+                f"but the rows end at {features[-1]}."
+            )
+        wanted = (
+            np.union1d(features, self.features) if kernel in _DISTANCE_KERNELS else self.features
+        )
+        if len(wanted) > len(self.features):
+            vectors = select_features(model.support_vectors, self.features, wanted)
+            model = replace(model, support_vectors=vectors, n_features=len(wanted))
+        return model, select_features(X, features, wanted)
+
+    def _with_features(self, X: Any) -> tuple[Matrix, Indices]:
+        if isinstance(X, LibsvmData):
+            return X.X, X.features
+        matrix = as_matrix(X)
+        return matrix, np.arange(matrix.shape[1]) + min(self.features[0], 1)
+
+    def decision_function(self, X: Any) -> Floats:
+        model, X = self.aligned(X)
+        return model.decision_function(X)  # type: ignore[no-any-return]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """A column for each of the sorted `classes_`."""
+        if not self.is_calibrated:
+            raise InputError("This model has no probabilities: train it with -b 1.")
+        model, X = self.aligned(X)
+        if not self.logistic:
+            return model.predict_proba(X)  # type: ignore[no-any-return]
+        decisions = model.raw_decisions(X)
+        if len(model.classes) == 2:
+            decisions = np.hstack([-decisions, decisions])
+        logs = -np.logaddexp(0.0, -decisions)
+        return np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))  # type: ignore[no-any-return]
+
+    def predict(self, X: Any, *, calibrated: bool = True) -> Array:
+        """The likeliest class, where there are probabilities; if not `calibrated`, the vote."""
+        model, X = self.aligned(X)
+        if self.labels is None or (calibrated and self.is_calibrated and not self.logistic):
+            return model.predict(X)  # type: ignore[no-any-return]
+        if len(self.labels) == 1:
+            return self.labels.repeat(X.shape[0])
+        order, decisions = np.searchsorted(model.classes, self.labels), model.raw_decisions(X)
+        if isinstance(model, KernelModel):
+            pairs, signs = pair_order(order)
+            return self.labels[votes(decisions[:, pairs] * signs, len(order)).argmax(1)]
+        if len(order) == 2:
+            return np.where(decisions[:, 0] * (order[0] - order[1]) > 0, *self.labels)
+        return self.labels[decisions[:, order].argmax(1)]  # type: ignore[no-any-return]

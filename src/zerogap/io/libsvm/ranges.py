@@ -1,0 +1,112 @@
+"""svm-scale's linear map of each feature's range onto fixed limits, and its range file."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from zerogap.arrays import Floats, Indices, Matrix
+from zerogap.errors import InputError
+from zerogap.io.libsvm.data import LibsvmData, select_features, to_rows
+from zerogap.io.libsvm.rows import LARGEST_INDEX, Rows, parse_rows
+
+_ENTRIES_PER_BATCH = 1 << 18
+_LAYOUT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:y(\s[^x]*))?x\s+([^\r\n]*)")
+
+
+class Span(NamedTuple):
+    """Two numbers, or an array of each."""
+
+    low: Any
+    high: Any
+
+    def at(self, places: Any) -> "Span":
+        return Span(self.low[places], self.high[places])
+
+
+def rescale(values: Floats, span: Span, limits: Span) -> Floats:
+    """In svm-scale's order of operations, on which the last digit depends."""
+    with np.errstate(all="ignore"):
+        inside = limits.low + (limits.high - limits.low) * (values - span.low) / (
+            span.high - span.low
+        )
+    return np.where(
+        values == span.low, limits.low, np.where(values == span.high, limits.high, inside)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """Features that it does not list are dropped."""
+
+    features: Indices
+    spans: Span
+    limits: Span
+    label_span: Span | None = None
+    label_limits: Span | None = None
+
+    @classmethod
+    def of(cls, data: LibsvmData, limits: Span, label_limits: Span | None = None) -> "Ranges":
+        """The ranges of the features that vary. An absent entry counts as zero."""
+        columns = data.X.tocsc()
+        spans = Span(columns.min(0).toarray() + 0.0, columns.max(0).toarray() + 0.0)
+        varies = spans.low != spans.high
+        label_span = label_limits and Span(data.y.min(), data.y.max())
+        return cls(data.features[varies], spans.at(varies), limits, label_span, label_limits)
+
+    def apply(self, data: LibsvmData) -> Iterator[Rows]:
+        """The scaled rows, some at a time: they may be far denser than the data."""
+        X, y = select_features(data.X, data.features, self.features), data.y
+        if self.label_span and self.label_limits:
+            y = rescale(y, self.label_span, self.label_limits)
+        filled = rescale(np.zeros(len(self.features)), self.spans, self.limits) != 0
+        step = 1 + _ENTRIES_PER_BATCH // (1 + filled.sum() + X.nnz // len(y))
+        for first in range(0, len(y), step):
+            batch = slice(first, first + step)
+            yield to_rows(y[batch, None], self._scaled(X[batch], filled), self.features)
+
+    def _scaled(self, X: Matrix, filled: Any) -> Matrix:
+        """The `filled` columns are those whose zeros do not stay zero."""
+        columns = np.flatnonzero(filled)
+        dense = rescale(X[:, columns].toarray(), self.spans.at(columns), self.limits)
+        stored = np.where(
+            filled[X.indices], 0, rescale(X.data, self.spans.at(X.indices), self.limits)
+        )
+        spread = select_features(dense, columns, np.arange(len(filled)))
+        return csr_array(spread) + csr_array((stored, X.indices, X.indptr), X.shape)
+
+
+def format_ranges(ranges: Ranges) -> bytes:
+    lines: list[Any] = ["x", ranges.limits, *zip(ranges.features, *ranges.spans, strict=True)]
+    if ranges.label_limits:
+        lines[:0] = ["y", ranges.label_limits, ranges.label_span]
+    words = (line if isinstance(line, str) else map("{:.17g}".format, line) for line in lines)
+    return "".join(" ".join(line) + "\n" for line in words).encode()
+
+
+def parse_ranges(text: bytes, source: str) -> Ranges:
+    def fault(cause: str) -> InputError:
+        return InputError(f"{source} is not a usable range file: {cause}.")
+
+    def numbers(start: int, end: int, width: int, n_lines: int | None = None) -> Floats:
+        rows = parse_rows(text[:end], source, width, start=start)
+        if len(rows.values) or n_lines not in (None, len(rows.leading)):
+            raise fault("x must be followed by its limits, and y by its limits and its range")
+        return rows.leading
+
+    layout = _LAYOUT.match(text)
+    if layout is None:
+        raise fault("it must begin with a line x, or with y and then x")
+    limits = Span(*numbers(*layout.span(2), 2, 1)[0])
+    features, low, high = numbers(layout.end(), len(text), 3).T
+    if (features % 1).any() or (np.diff(features, prepend=-1, append=LARGEST_INDEX + 1) <= 0).any():
+        raise fault("its indices must be whole numbers that rise")
+    varies = low != high
+    label_limits = label_span = None
+    if layout[1] is not None:
+        label_limits, label_span = (Span(*line) for line in numbers(*layout.span(1), 2, 2))
+    spans = Span(low, high).at(varies)
+    return Ranges(features[varies].astype(np.intp), spans, limits, label_span, label_limits)
