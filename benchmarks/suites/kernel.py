@@ -1,0 +1,212 @@
+"""Kernel SVMs: fits, predictions, probabilities and memory."""
+
+import pickle
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from benchmarks.libraries import INTEL, OURS, SKLEARN, each, estimator
+from benchmarks.tables import Table, Trial, scratch
+
+_WARM_UP_ROWS = 3_000
+_COMPARED_ROWS = 2_000
+# A fit may need twice the data, its cache and this much.
+_ALLOWANCE_MEGABYTES = 300
+_CACHE_MEGABYTES = 200
+
+
+@dataclass(frozen=True)
+class Task:
+    data: str
+    model: str = "SVC"
+    parameters: dict = field(default_factory=dict)
+    rows: int | None = None
+    without: tuple[str, ...] = ()  # Peers that would take many minutes.
+
+    def given(self, **parameters):
+        return replace(self, parameters=self.parameters | parameters)
+
+    def load(self, library):
+        from benchmarks import data
+
+        X, y, held_out = data.load(self.data, self.rows)
+        if library == INTEL and hasattr(X, "toarray"):  # Its dense solver is the faster one.
+            return X.toarray(), y, held_out.toarray()
+        return X, y, held_out
+
+    def model_file(self, library):
+        return scratch() / f"{library} {self}"
+
+
+def _fit(library, task):
+    model = estimator(library, task.model, **task.parameters)
+    if model is None or library in task.without:
+        return None
+    X, y, held_out = task.load(library)
+    every = len(y) // _WARM_UP_ROWS or 1
+
+    def judge(fitted):
+        from benchmarks.kkt import kkt_violation
+
+        task.model_file(library).write_bytes(pickle.dumps(fitted))  # Spares `_predict` a fit.
+        return {"KKT violation": f"{kkt_violation(fitted, X, y):.2e}"}
+
+    def warm_up():
+        estimator(library, task.model).fit(X[::every], y[::every])
+
+    return Trial(
+        lambda: model.fit(X, y),
+        judge,
+        answer=lambda fitted: fitted.predict(held_out[:_COMPARED_ROWS]),
+        warm_up=warm_up,
+    )
+
+
+def _predict(library, task):
+    if library in task.without:
+        return None
+    X, y, held_out = task.load(library)
+    if task.model_file(library).exists():
+        model = pickle.loads(task.model_file(library).read_bytes())
+    else:
+        model = estimator(library, task.model, **task.parameters).fit(X, y)
+    return Trial(
+        lambda: model.predict(held_out),
+        answer=lambda predictions: predictions,
+        warm_up=lambda: model.predict(held_out[:200]),
+    )
+
+
+def _agreement(task, results):
+    peer = SKLEARN if SKLEARN in results else INTEL
+    if peer not in results:
+        return {}
+    ours, theirs = results[OURS].answer, results[peer].answer
+    if task.model.endswith("SVR"):
+        return {"Agreement": f"within {abs(ours - theirs).max():.1e}"}
+    return {"Agreement": f"{(ours == theirs).mean():.2%}"}
+
+
+def _fit_alone(library, task, **parameters):
+    trial = _fit(library, task.given(**parameters))
+    return Trial(trial.run, warm_up=trial.warm_up)
+
+
+def _cost_of_probabilities(task, results):
+    ratio = results["zerogap, probability=True"].seconds / results["zerogap, plain"].seconds
+    return {"Cost": f"{ratio:.2f} plain fits"}
+
+
+def _fit_with_small_cache(task):
+    X, y, _ = task.load(OURS)
+    model = estimator(OURS, task.model, cache_size=_CACHE_MEGABYTES, **task.parameters)
+    return Trial(lambda: model.fit(X, y), answer=lambda fitted: X.nbytes / 2**20)
+
+
+def _memory_rule(task, results):
+    data, added = results[OURS].answer, results[OURS].megabytes
+    allowed = 2 * data + _CACHE_MEGABYTES + _ALLOWANCE_MEGABYTES
+    return {
+        "Data and fit": f"{data + added:,.0f} MB",
+        "Allowed": f"{allowed:,.0f} MB",
+        "Within it": "yes" if data + added <= allowed else "**no**",
+    }
+
+
+_TEN = {"C": 10}
+DENSE = {
+    "fashion": Task("fashion", parameters=_TEN),
+    "fashion-binary": Task("fashion-binary", parameters=_TEN),
+    "fashion-whole": Task("fashion-whole", parameters=_TEN, without=(SKLEARN,)),
+    "letter": Task("letter", parameters=_TEN),
+    "letter-binary": Task("letter-binary", parameters=_TEN),
+    "shuttle": Task("shuttle", parameters=_TEN),
+    "flights": Task("flights"),
+    "diamonds": Task("diamonds", "SVR"),
+}
+
+
+def _some(*names):
+    return {name: DENSE[name] for name in names}
+
+
+TABLES = [
+    Table(
+        "kernel-fit",
+        "Kernel SVM fits",
+        """
+RBF kernel, `gamma="scale"`, `tol=1e-3`, and `cache_size=2000` for the peers. The KKT violation is
+recomputed in float64 by benchmarks/kkt.py, and is infinite if the dual is not feasible. Agreement
+is with scikit-learn's predictions on 2,000 other rows (for fashion-whole, with intelex's).
+
+- fashion: 10,000 × 784, 10 classes; -binary: 15,000 rows; -whole: 60,000 rows; C = 10
+- letter: 15,000 × 16, 26 classes; -binary: A–M against the rest; C = 10
+- shuttle: 50,000 × 9, 7 classes, C = 10
+- flights: 30,000 × 25, late arrival, C = 1
+- diamonds: 30,000 × 26, SVR of the log price, C = 1
+""",
+        DENSE,
+        each(_fit),
+        compare=_agreement,
+    ),
+    Table(
+        "kernel-predict",
+        "Kernel SVM predictions",
+        "The models above, on 5,000 rows that they were not fitted to.",
+        {name: task for name, task in DENSE.items() if name != "fashion-whole"},
+        each(_predict),
+        compare=_agreement,
+    ),
+    Table(
+        "kernel-sparse",
+        "Kernel SVM fits on sparse data",
+        """
+a9a is 32,561 × 123 and w8a 49,749 × 300; C = 1. zerogap and scikit-learn are given the sparse
+matrix, and intelex a dense copy, on which it is faster. Agreement is on 2,000 training rows.
+""",
+        {"a9a": Task("a9a"), "w8a": Task("w8a")},
+        each(_fit),
+        compare=_agreement,
+    ),
+    Table(
+        "kernel-formulations",
+        "NuSVC, NuSVR and OneClassSVM",
+        "15,000 rows and default parameters, but for nu. intelex has no OneClassSVM of its own.",
+        {
+            "NuSVC(nu=0.2), letter-binary": Task("letter-binary", "NuSVC", {"nu": 0.2}),
+            "NuSVR(nu=0.5), diamonds": Task("diamonds", "NuSVR", rows=15_000),
+            "OneClassSVM(nu=0.1), letter": Task("letter", "OneClassSVM", {"nu": 0.1}),
+        },
+        each(_fit),
+        compare=_agreement,
+    ),
+    Table(
+        "kernel-large-c",
+        "A very large C",
+        "svmguide1, 3,089 × 4, scaled to [−1, 1]; C = 1e6, gamma = 0.1, `tol=1e-3`.",
+        {"svmguide1": Task("svmguide1", parameters={"C": 1e6, "gamma": 0.1})},
+        each(_fit),
+        against=[INTEL],
+    ),
+    Table(
+        "kernel-probability",
+        "The cost of probabilities",
+        "`probability=True` calibrates by five-fold cross-validation.",
+        _some("fashion", "letter", "letter-binary", "flights"),
+        {
+            "zerogap, probability=True": partial(_fit_alone, OURS, probability=True),
+            "zerogap, plain": partial(_fit_alone, OURS),
+        },
+        compare=_cost_of_probabilities,
+    ),
+    Table(
+        "kernel-memory",
+        "The memory of a kernel fit",
+        f"""
+With `cache_size={_CACHE_MEGABYTES}`, in a process that has not fitted before. A fit is allowed
+twice the data, the cache and {_ALLOWANCE_MEGABYTES} MB.
+""",
+        _some("fashion", "fashion-binary", "letter", "shuttle", "flights"),
+        {OURS: _fit_with_small_cache},
+        compare=_memory_rule,
+    ),
+]
