@@ -1,0 +1,69 @@
+"""Consecutive rows as a file holds them, and how their columns are found by name."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+
+import polars as pl
+
+from zerogap.arrays import Indices
+from zerogap.errors import InputError
+
+_NAMES_SHOWN = 12
+
+
+def name_key(name: str) -> str:
+    """What is left of a column's name without letter case and stray spaces."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def listing(names: Sequence[object]) -> str:
+    """Users' words for a message: quoted, with control characters escaped, and not too many."""
+    shown = ", ".join(map(repr, names[:_NAMES_SHOWN]))
+    return shown + (f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    header: Sequence[str]  # It may repeat a name, which a data frame cannot.
+    cells: pl.DataFrame  # A column for each name, in the same order.
+    lines: Indices  # Each row's number in the source.
+    source: str
+    separator: str | None = None  # None where the source is not delimited text.
+
+    def rows(self, start: int, stop: int) -> "Batch":
+        cells, lines = self.cells[start:stop], self.lines[start:stop]
+        return Batch(self.header, cells, lines, self.source, self.separator)
+
+    def place(self, row: int) -> str:
+        return f"{'line' if self.separator else 'row'} {self.lines[row]} of {self.source}"
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.header):
+            positions.setdefault(name_key(name), []).append(position)
+        return positions
+
+    def __contains__(self, name: str) -> bool:
+        return name_key(name) in self._positions
+
+    def position(self, name: str) -> int:
+        """The column of exactly this name, or else the one that differs only in case or spaces."""
+        alike = self._positions.get(name_key(name), [])
+        found = [position for position in alike if self.header[position] == name] or alike
+        if len(found) > 1:
+            raise InputError(f"{len(found)} columns of {self.source} are named {name!r}.")
+        if not found:
+            guess = get_close_matches(name, self.header, 1)
+            raise InputError(
+                f"There is no column {name!r} in {self.source}. "
+                + (f"Did you mean {guess[0]!r}? " if guess else "")
+                + f"Its columns are {listing(self.header)}."
+            )
+        return found[0]
+
+    def __getitem__(self, name: str) -> pl.Series:
+        return self.cells.to_series(self.position(name)).alias(name)

@@ -1,0 +1,60 @@
+"""A model of a table: a core model, and the recipe that turns rows into its features."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zerogap.arrays import Array
+from zerogap.certificate import Certificate
+from zerogap.errors import InputError
+from zerogap.io.tables.recipe import Encoded, Recipe
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TableModel(Recipe):
+    """Its methods take a data frame or a path, and match columns by name.
+
+    They give a result for every row: NaN or None for one with a missing value or an unknown level.
+    """
+
+    model_: Any  # An `SvmModel` or a `LeastSquaresModel`.
+
+    @property
+    def certificate_(self) -> Certificate | None:
+        return self.model_.certificate  # type: ignore[no-any-return]
+
+    @property
+    def classes_(self) -> Array:
+        return self.model_.classes  # type: ignore[no-any-return]
+
+    def predict(self, data: Any) -> Array:
+        return self._apply("predict", data)
+
+    def decision_function(self, data: Any) -> Array:
+        return self._apply("decision_function", data)
+
+    def predict_proba(self, data: Any) -> Array:
+        return self._apply("predict_proba", data)
+
+    def _apply(self, method: str, data: Any) -> Array:
+        if not hasattr(self.model_, method):
+            raise InputError(f"A {type(self.model_).__name__} has no {method}.")
+        encoded = self.features(data)
+        for complaint in self.complaints(encoded.unknown):
+            warnings.warn(f"{complaint}: such rows get no prediction.", stacklevel=3)
+        return for_every_row(getattr(self.model_, method), encoded)
+
+
+def for_every_row(function: Callable[[Any], Array], encoded: Encoded) -> Array:
+    """`function` of the features, with NaN or None in the places of the rows that were not kept."""
+    if encoded.kept is None or encoded.kept.all():
+        return function(encoded.X)
+    # Models refuse an empty matrix, yet the result needs their shape.
+    results = function(encoded.X if len(encoded.lines) else np.zeros((1, encoded.X.shape[1])))
+    shape = (len(encoded.kept), *results.shape[1:])
+    spread = np.full(shape, np.nan if results.dtype.kind == "f" else None)
+    spread[encoded.kept] = results[: len(encoded.lines)]
+    return spread

@@ -1,0 +1,105 @@
+"""All that is learnt about a table in order to turn its rows into arrays."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from zerogap.arrays import Array, Floats, Indices, Matrix
+from zerogap.errors import InputError
+from zerogap.io.tables.batch import listing
+from zerogap.io.tables.encoding import Column, Encoding
+from zerogap.io.tables.options import ReadOptions
+from zerogap.io.tables.table import LINE, Kind, Table
+from zerogap.io.tables.words import MISSING
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """The rows that have no missing value and no unknown level."""
+
+    X: Matrix
+    y: Array | None
+    weights: Floats | None
+    lines: Indices  # In the source.
+    kept: Array | None = None  # For each row that was given, whether it is here.
+    unknown: dict[tuple[str, str], int] = field(default_factory=dict)  # (column, level): its line
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Recipe:
+    encoding: Encoding
+    target: Column | None = None
+    weights: str | None = None
+    clusters: tuple[str, ...] = ()  # A row without its cluster was not fitted.
+    missing: tuple[str, ...] = MISSING
+
+    @cached_property
+    def feature_kinds(self) -> dict[str, Kind]:
+        return {column.name: column.kind for column in self.encoding.columns}
+
+    @cached_property
+    def training_kinds(self) -> dict[str, Kind]:
+        kinds: dict[str, Kind] = dict.fromkeys(self.clusters, "category")
+        if self.weights is not None:
+            kinds[self.weights] = "number"
+        if self.target is not None:
+            kinds[self.target.name] = self.target.kind
+        return kinds | self.feature_kinds
+
+    def table(self, data: Any, options: ReadOptions | None = None) -> Table:
+        """A path or a data frame, in which what was missing in training is still missing."""
+        options = options or ReadOptions()
+        missing = self.missing if options.missing is None else options.missing
+        return Table(data, replace(options, missing=missing), self.training_kinds)
+
+    def encode(self, rows: pl.DataFrame, training: bool = False) -> Encoded:
+        """Parsed rows as arrays; for `training`, with their targets and weights."""
+        target = self.target if training else None
+        columns = [*self.encoding.columns, *([target] if target else [])]
+        kept = _complete(rows)
+        codes = {c.name: c.codes(rows[c.name]) for c in columns if c.kind == "category"}
+        unknown: dict[tuple[str, str], int] = {}
+        for strange in [(column == -1) & kept for column in codes.values()]:
+            if strange.any():
+                found = pl.DataFrame([rows[strange.name], rows[LINE]]).filter(strange)
+                unknown |= {(strange.name, text): line for text, line in found.reverse().rows()}
+                kept &= ~strange
+        rows = pl.DataFrame([codes.get(column.name, column) for column in rows]).filter(kept)
+        weights = rows[self.weights].to_numpy() if training and self.weights else None
+        y = None if target is None else _labels(target, rows[target.name].to_numpy())
+        X = self.encoding.matrix(rows)
+        return Encoded(X, y, weights, rows[LINE].to_numpy(), kept.to_numpy(), unknown)
+
+    def features(self, data: Any, options: ReadOptions | None = None) -> Encoded:
+        return self.encode(pl.concat(self.table(data, options).rows(self.feature_kinds)))
+
+    def training_data(self, data: Any, options: ReadOptions | None = None) -> Encoded:
+        """A path or a data frame, exactly as a fit sees it."""
+        encoded = self.encode(pl.concat(self.table(data, options).rows(self.training_kinds)), True)
+        for complaint in self.complaints(encoded.unknown):
+            raise InputError(f"{complaint}, so the model was not fitted to this table.")
+        if not len(encoded.lines):
+            raise InputError("Every row of the table lacks a value that the model needs.")
+        return encoded
+
+    def complaints(self, unknown: dict[tuple[str, str], int]) -> Iterator[str]:
+        """For each column with `Encoded.unknown` levels, a sentence that names them."""
+        by_line = sorted(unknown, key=unknown.__getitem__)
+        for name in dict.fromkeys(name for name, _ in by_line):
+            levels = [level for column, level in by_line if column == name]
+            yield (
+                f"In column {name!r}, training never saw {listing(levels)} "
+                f"(first on line {unknown[name, levels[0]]})"
+            )
+
+
+def _complete(rows: pl.DataFrame) -> pl.Series:
+    return rows.select(pl.all_horizontal(pl.all().is_not_null())).to_series()
+
+
+def _labels(target: Column, values: Array) -> Array:
+    return np.array(target.levels)[values] if target.kind == "category" else values

@@ -1,0 +1,85 @@
+"""Which columns of a table become features."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from zerogap.errors import InputError
+from zerogap.io.tables.table import Kind, Table
+from zerogap.io.tables.words import without_missing
+
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|index|idx|row ?(names?|number)?|no\.?|#|unnamed:? \d+)"
+    r"|.*[a-z]I[dD]"
+)
+# With fewer rows or levels than this, a column can look like an identifier by chance.
+_FEW = 20
+
+
+@dataclass(frozen=True)
+class Selection:
+    features: dict[str, Kind]
+    left_out: dict[str, str]  # The columns that were not fit to be features, each with its reason.
+    suspects: list[str]  # Features that count the rows, which a year or a dose can also do.
+
+
+def spelt(table: Table, names: Sequence[str]) -> list[str]:
+    """Columns as the table spells them. One entry may list several, with commas between."""
+    batch = table.first
+    listed = [part for name in names for part in ([name] if name in batch else name.split(","))]
+    return [batch.header[batch.position(name)] for name in listed]
+
+
+def select_features(
+    table: Table,
+    taken: Collection[str],
+    features: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+) -> Selection:
+    """`features`, or else every usable column that is neither excluded nor `taken` by a role."""
+    named, unwanted = spelt(table, features), {*taken, *spelt(table, exclude)}
+    categories = set(spelt(table, categorical))
+    chosen = Selection({}, {}, [])
+    for name in named or table.first.header:
+        if name in unwanted:
+            continue
+        kind = "category" if name in categories else table.kind(name)
+        if named or name in categories:
+            chosen.features[name] = kind or "number"
+        elif kind is None:
+            chosen.left_out[name] = f"it is empty in the {len(table.first.lines):,} rows examined"
+        elif _identifies_rows(table.first[name], kind, table.missing):
+            chosen.left_out[name] = "it looks like an identifier; --features can bring it in"
+        else:
+            chosen.features[name] = kind
+            if kind == "number" and _counts_rows(table.first[name]):
+                chosen.suspects.append(name)
+    if not chosen.features:
+        reasons = "".join(
+            f" {name!r} was left out: {why}." for name, why in chosen.left_out.items()
+        )
+        raise InputError(f"No column of {table.first.source} is left to be a feature.{reasons}")
+    return chosen
+
+
+def _identifies_rows(cells: pl.Series, kind: Kind, missing: Collection[str]) -> bool:
+    is_named_so = _IDENTIFIER_NAME.fullmatch(cells.name) is not None
+    if kind == "date" or (kind == "number" and not is_named_so):
+        return False
+    values = without_missing(cells.cast(pl.String), missing).drop_nulls()
+    distinct = values.n_unique()
+    if kind == "number":
+        return 2 * distinct > len(values) and not values.str.contains(r"[.,]\d*[1-9]").any()
+    return distinct == len(cells) > 2 or (distinct > _FEW and 2 * distinct > len(values))
+
+
+def _counts_rows(cells: pl.Series) -> bool:
+    if len(cells) < _FEW:
+        return False
+    return all(
+        (part.cast(pl.Float64, strict=False).diff().slice(1) == 1).all(ignore_nulls=False)
+        for part in (cells.head(3), cells)
+    )

@@ -1,0 +1,149 @@
+"""Where rows come from: a file, a glob of files, standard input or a data frame."""
+
+import codecs
+import errno
+import glob
+import gzip
+import io
+import os
+import re
+import sys
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import numpy as np
+import polars as pl
+
+from zerogap.errors import InputError
+from zerogap.io.tables.batch import Batch
+from zerogap.io.tables.delimited import read_delimited
+from zerogap.io.tables.margins import column_names, without_footer
+from zerogap.io.tables.options import ReadOptions
+
+Format = Literal["parquet", "workbook", "libsvm", "delimited"]
+
+CELLS_PER_BATCH = 1 << 22
+_SIGNATURES: dict[Format, bytes] = {
+    "parquet": rb"PAR1[\x00-\x1f]",
+    "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    # Perhaps comments and lone labels, and then "label index:".
+    "libsvm": rb"(\xef\xbb\xbf)?(#.*\n|[-+.\deE \t\r]*\n)*[ \t]*[-+]?[.\d][^\s,;]*[ \t]+(\d+|qid):",
+}
+
+
+class Source:
+    """The files that a path names; `-` is standard input. Gzip is undone on the way."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.paths = _matching(os.fspath(path))
+        self._files = ExitStack()
+        self._first: io.BufferedReader | None = None
+        with _explained(self.paths[0]):  # A pipe opens only once, so it is kept for the reader.
+            self._first = self._open(self.paths[0])
+            self.format = _format_of(self._first)
+
+    @property
+    def repeatable(self) -> bool:
+        return all(path != "-" and Path(path).is_file() for path in self.paths)
+
+    def streams(self) -> Iterator[tuple[str, io.BufferedReader]]:
+        """Each file's name for messages, and its content."""
+        for path in self.paths:
+            with self._files:
+                stream, self._first = self._first or self._open(path), None
+                yield "standard input" if path == "-" else path, stream
+
+    def _open(self, path: str) -> io.BufferedReader:
+        file: Any = sys.stdin.buffer
+        if path != "-":
+            file = self._files.enter_context(Path(path).open("rb"))  # noqa: SIM115
+        if file.peek(2).startswith(b"\x1f\x8b"):
+            file = io.BufferedReader(gzip.GzipFile(fileobj=file))
+        return cast(io.BufferedReader, file)
+
+    def batches(self, options: ReadOptions, expected: Collection[str]) -> Iterator[Batch]:
+        """The rows of every file. `expected` names columns, which helps to find the header."""
+        for name, stream in self.streams():
+            with _explained(name, options.encoding):
+                yield from _read(stream, name, options, expected)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_files"):
+            self._files.close()
+
+
+def _matching(path: str) -> list[str]:
+    if path == "-" or Path(path).exists():
+        return [path]
+    if not (paths := sorted(glob.glob(path, recursive=True))):  # noqa: PTH207
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    return paths
+
+
+def _format_of(stream: io.BufferedReader) -> Format:
+    start = stream.peek()
+    return next((name for name, sign in _SIGNATURES.items() if re.match(sign, start)), "delimited")
+
+
+@contextmanager
+def _explained(name: str, encoding: str = "") -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise InputError(
+            f"{name} is not {encoding} text. Name its encoding with --encoding: "
+            "cp1252, cp949 and utf-16 are common."
+        ) from None
+    except (EOFError, zlib.error, gzip.BadGzipFile, pl.exceptions.PolarsError) as error:
+        raise InputError(f"{name} is damaged or cut off: {str(error).splitlines()[0]}.") from None
+
+
+def _read(
+    stream: io.BufferedReader, name: str, options: ReadOptions, expected: Collection[str]
+) -> Iterator[Batch]:
+    match _format_of(stream):
+        case "parquet":
+            on_disk = isinstance(stream.raw, io.FileIO) and stream.seekable()
+            return _parquet_batches(pl.scan_parquet(stream if on_disk else stream.read()), name)
+        case "workbook":
+            from zerogap.io.tables.workbook import read_workbook
+
+            return without_footer([read_workbook(stream.read(), name, expected, options.sheet)])
+        case "libsvm":
+            raise InputError(f"{name} is in LIBSVM's format, but named columns are needed here.")
+    try:
+        text = io.TextIOWrapper(stream, codecs.lookup(options.encoding).name)
+    except LookupError:
+        raise InputError(f"--encoding {options.encoding!r} is not a known encoding.") from None
+    return without_footer(read_delimited(text, name, expected, options.separator))
+
+
+def _parquet_batches(scan: pl.LazyFrame, name: str) -> Iterator[Batch]:
+    rows, done = 1 + CELLS_PER_BATCH // max(1, scan.collect_schema().len()), 0
+    for cells in scan.collect_batches(chunk_size=rows):
+        yield frame_batch(cells, name, first_row=done + 1)
+        done += cells.height
+
+
+def frame_batch(frame: Any, name: str = "the data frame", first_row: int = 0) -> Batch:
+    """A Polars or pandas frame, or a mapping of names to columns."""
+    header = [str(column) for column in getattr(frame, "columns", ())]
+    if hasattr(frame, "iloc") and header:
+        frame = {str(at): _from_pandas(column) for at, (_, column) in enumerate(frame.items())}
+    elif not (isinstance(frame, dict) or hasattr(frame, "__arrow_c_stream__")):
+        raise InputError(
+            f"Columns are matched by name: give a data frame or a file, not {type(frame).__name__}."
+        )
+    cells = frame if isinstance(frame, pl.DataFrame) else pl.DataFrame(frame, strict=False)
+    header = header if hasattr(frame, "keys") and header else cells.columns
+    return Batch(column_names(header), cells, np.arange(cells.height) + first_row, name)
+
+
+def _from_pandas(column: Any) -> pl.Series:
+    """Polars' own conversion would need PyArrow."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return pl.Series(column.to_numpy())
+    return pl.Series(column.astype("string").to_numpy(object, na_value=None).tolist(), dtype=str)

@@ -1,0 +1,221 @@
+"""A table read in batches: what kind each column is, and its cells as values of that kind."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
+from itertools import chain
+from typing import Any, Literal
+
+import polars as pl
+
+from zerogap.errors import InputError
+from zerogap.io.tables import dates, numbers, words
+from zerogap.io.tables.batch import Batch
+from zerogap.io.tables.options import DateOrder, DecimalMark, ReadOptions
+from zerogap.io.tables.source import Source, frame_batch
+from zerogap.runtime.threads import parallel_map
+
+Kind = Literal["number", "date", "category"]
+
+# The column of parsed rows that holds their line numbers. No header's name starts with a space.
+LINE = " line"
+_SAMPLE_ROWS = 2000
+_CELLS_WORTH_THREADS = 100_000
+
+
+class Table:
+    """`data` is a path, a `Source` or a data frame. It can be read once.
+
+    Kinds, the decimal mark and the order of dates are settled by the first batch that shows them,
+    and a later cell that does not conform is an error.
+    """
+
+    def __init__(
+        self, data: Any, options: ReadOptions | None = None, expected: Collection[str] = ()
+    ) -> None:
+        self._options = options or ReadOptions()
+        source = Source(data) if isinstance(data, str | os.PathLike) else data
+        self._later: Iterator[Batch] = (
+            source.batches(self._options, expected)
+            if isinstance(source, Source)
+            else iter([frame_batch(source)])
+        )
+        first = next((batch for batch in self._later if len(batch.lines)), None)
+        if first is None:
+            raise InputError("The table is empty: it has no rows of data.")
+        self.first = first
+        self._decimal = self._options.decimal
+        self._date_orders: dict[str, DateOrder] = {}
+
+    def batches(self) -> Iterator[Batch]:
+        return chain([self.first], self._later)
+
+    def rows(self, kinds: Mapping[str, Kind]) -> Iterator[pl.DataFrame]:
+        return (self.parse(batch, kinds) for batch in self.batches())
+
+    @cached_property
+    def missing(self) -> tuple[str, ...]:
+        """The words that stand for a missing value in a column of any kind."""
+        if self._options.missing is not None:
+            return tuple(word.strip().lower() for word in self._options.missing)
+        used = {
+            word.strip().lower()
+            for cells in _texts(self.first.cells)
+            if (found := words.words_among(_sample(cells), words.MISSING_NUMBER))
+            and self._kind_of(cells, words.MISSING) == "number"
+            for word in found
+        }
+        return (*words.MISSING, *sorted(used))
+
+    def kind(self, name: str) -> Kind | None:
+        """What most of a column's cells are, or None if it has no values."""
+        return self._kind_of(self.first[name], self.missing)
+
+    def _kind_of(self, cells: pl.Series, missing: Collection[str]) -> Kind | None:
+        if not cells.count():
+            return None
+        if cells.dtype != pl.String:
+            return _stored_kind(cells)
+        sample = _sample(cells)
+        if not sample.cast(pl.Float64, strict=False).has_nulls():
+            return "number"
+        sample = numbers.tidy(words.without_missing(sample, missing).drop_nulls())
+        values = words.without_missing(sample, words.MISSING + words.MISSING_NUMBER).drop_nulls()
+        if values.is_empty():
+            return None if sample.is_empty() else "category"
+        amounts = values.filter(values.str.contains(numbers.WITH_UNIT))
+        counts: dict[Kind, float] = {
+            "number": values.str.contains(numbers.NUMBER).sum()
+            + len(amounts) * (amounts.n_unique() > 2),
+            "date": values.str.contains(dates.DATE).sum(),
+        }
+        return next((kind for kind, n in counts.items() if 2 * n >= len(values)), "category")
+
+    def parse(self, batch: Batch, kinds: Mapping[str, Kind]) -> pl.DataFrame:
+        """These columns and `LINE`: floats for numbers and dates, text for categories, and null
+        for what is missing."""
+        if self._decimal is None:
+            self._decimal = _decimal_mark(batch, [n for n in kinds if kinds[n] == "number"])
+        readers = {"number": self._numbers, "date": self._dates, "category": self._levels}
+        large = len(batch.lines) * len(kinds) > _CELLS_WORTH_THREADS
+        columns = parallel_map(
+            lambda name: readers[kinds[name]](batch, _storable(batch[name])).alias(name),
+            list(kinds),
+            pl.thread_pool_size() if large else 1,
+        )
+        return pl.DataFrame([*columns, pl.Series(LINE, batch.lines)])
+
+    def _levels(self, _: Batch, cells: pl.Series) -> pl.Series:
+        if cells.dtype.is_float():
+            cells = cells.fill_nan(None)
+        return words.without_missing(cells.cast(pl.String), self.missing)
+
+    def _numbers(self, batch: Batch, cells: pl.Series) -> pl.Series:
+        if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
+            values = cells.cast(pl.Float64)
+        else:
+            values = numbers.read_numbers(cells.cast(pl.String), self._decimal or ".")
+        if self._options.missing:
+            codes = pl.Series(self._options.missing).cast(pl.Float64, strict=False)
+            values = values.replace(codes.drop_nulls().unique(), float("nan"))
+        if (row := self._first_unread(cells, values)) is not None:
+            raise _refusal(batch, cells, row, _number_remedy(str(cells[row]), self._decimal))
+        if (infinite := values.is_infinite()).any():
+            raise _refusal(batch, cells, infinite.arg_true()[0], "is infinite. Correct or empty it")
+        return values.fill_nan(None)
+
+    def _dates(self, batch: Batch, cells: pl.Series) -> pl.Series:
+        if cells.dtype in (pl.Date, pl.Datetime):
+            return cells.dt.epoch("ms") / 1000 / dates.SECONDS_PER_DAY
+        texts = cells.cast(pl.String)
+        order = self._options.date_order or self._date_orders.get(cells.name)
+        days = dates.read_dates(texts, order) if order else self._settle_dates(batch, texts)
+        if (row := self._first_unread(cells, days)) is not None:
+            remedy = "is not a date. Correct it, or see --date-order and --categorical"
+            raise _refusal(batch, cells, row, remedy)
+        return days
+
+    def _settle_dates(self, batch: Batch, texts: pl.Series) -> pl.Series:
+        order, *others = dates.possible_orders(texts)
+        days = dates.read_dates(texts, order)
+        for other in others:
+            if (differs := days.ne_missing(dates.read_dates(texts, other))).any():
+                remedy = f"is ambiguous. Give --date-order {order} or --date-order {other}"
+                raise _refusal(batch, texts, differs.arg_true()[0], remedy)
+        if not others:
+            self._date_orders[texts.name] = order
+        return days
+
+    def _first_unread(self, cells: pl.Series, values: pl.Series) -> int | None:
+        """The first cell that gave no value, although it is not missing."""
+        if values.null_count() == cells.null_count():
+            return None
+        rows = (values.is_null() & cells.is_not_null()).arg_true()
+        missing = (*self.missing, *words.MISSING, *words.MISSING_NUMBER)
+        unread = words.without_missing(cells.gather(rows).cast(pl.String), missing).is_not_null()
+        return rows.filter(unread)[0] if unread.any() else None
+
+
+def _texts(cells: pl.DataFrame) -> list[pl.Series]:
+    return [column for column in cells if column.dtype == pl.String]
+
+
+def _sample(cells: pl.Series) -> pl.Series:
+    return cells.drop_nulls().gather_every(1 + cells.count() // _SAMPLE_ROWS)
+
+
+def _storable(cells: pl.Series) -> pl.Series:
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+        raise InputError(
+            f"Column {cells.name!r} holds {cells.dtype}, which cannot be a feature. "
+            "Leave it out with --exclude."
+        )
+    if cells.dtype in (pl.Duration, pl.Time):
+        return cells.cast(pl.Duration("ns")).dt.total_seconds(fractional=True)
+    return cells
+
+
+def _stored_kind(cells: pl.Series) -> Kind:
+    dtype = _storable(cells).dtype
+    return "number" if dtype.is_numeric() else "date" if dtype.is_temporal() else "category"
+
+
+def _decimal_mark(batch: Batch, names: list[str]) -> DecimalMark | None:
+    """The mark that the numbers in use show, or else the other columns. None if it is moot."""
+    everything = _texts(batch.cells)
+    if not everything or not names:
+        return None
+    every_cell = pl.concat(everything, rechunk=False)
+    if batch.separator != ";" and not every_cell.str.contains(",", literal=True).any():
+        return "." if every_cell.str.contains(".", literal=True).any() else None
+    used = [batch[name] for name in names if batch[name].dtype == pl.String]
+    for columns in (used, everything):
+        for sample in (_sample, pl.Series.drop_nulls):
+            if columns and (mark := numbers.evident_mark(pl.concat(map(sample, columns)))):
+                return mark
+    if batch.separator == ",":  # Where the comma is the decimal mark, semicolons separate fields.
+        return "."
+    for cells in used:
+        ambiguous = numbers.tidy(cells).str.contains(numbers.AMBIGUOUS)
+        if batch.separator != ";":
+            ambiguous &= cells.str.contains(",")
+        if ambiguous.any():
+            remedy = "is ambiguous. Name the decimal mark: --decimal . or --decimal ,"
+            raise _refusal(batch, cells, ambiguous.arg_true()[0], remedy, end="")
+    return None
+
+
+def _number_remedy(cell: str, mark: DecimalMark | None) -> str:
+    text = numbers.tidy(pl.Series([cell]))
+    if text.str.contains("inf|INF|Inf").any() and text.str.contains(numbers.NUMBER).any():
+        return "is infinite. Correct or empty it"
+    if text.str.contains(numbers.NUMBER).any():
+        return f"is not a number with the decimal mark {mark!r}. Correct it, or see --decimal"
+    if text.str.contains(numbers.WITH_UNIT).any():
+        return "has a unit beside the number. Remove the unit, or see --categorical"
+    return "is not a number. Correct it, or see --missing, --categorical and --exclude"
+
+
+def _refusal(batch: Batch, cells: pl.Series, row: int, fault: str, end: str = ".") -> InputError:
+    value = str(cells[row])[:80]
+    return InputError(f"In column {cells.name!r}, {value!r} on {batch.place(row)} {fault}{end}")

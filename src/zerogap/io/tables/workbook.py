@@ -1,0 +1,49 @@
+"""A sheet of an Excel workbook, as one batch of text cells."""
+
+from collections.abc import Collection
+
+import fastexcel
+import numpy as np
+import polars as pl
+
+from zerogap.errors import InputError
+from zerogap.io.tables.batch import Batch, listing
+from zerogap.io.tables.margins import (
+    HEADER_SEARCH_ROWS,
+    column_names,
+    filled_rows,
+    header_position,
+)
+
+
+def read_workbook(
+    content: bytes, source: str, expected: Collection[str], sheet: str | None
+) -> Batch:
+    try:
+        cells = _cells(fastexcel.read_excel(content), source, sheet)
+    except fastexcel.FastExcelError as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{source} is not a workbook that can be read: {cause}.") from None
+    if cells.is_empty() or not (filled := filled_rows(cells)).any():
+        raise InputError(f"The table is empty: there is nothing in {source}.")
+    cells, lines = cells.filter(filled), np.flatnonzero(filled.to_numpy()) + 1
+    head = cells.head(HEADER_SEARCH_ROWS).fill_null("").rows()
+    at = header_position(head, expected)
+    return Batch(column_names(head[at]), cells[at + 1 :], lines[at + 1 :], source)
+
+
+def _cells(book: fastexcel.ExcelReader, source: str, sheet: str | None) -> pl.DataFrame:
+    if sheet is not None and sheet not in book.sheet_names:
+        sheets = listing(book.sheet_names)
+        raise InputError(f"There is no sheet {sheet!r} in {source}. Its sheets are {sheets}.")
+    texts, numbers = (
+        book.load_sheet(sheet or 0, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+        for dtype in ("string", "float")
+    )
+    return pl.DataFrame([_every_digit(*pair) for pair in zip(texts, numbers, strict=True)])
+
+
+def _every_digit(texts: pl.Series, numbers: pl.Series) -> pl.Series:
+    """As text, fastexcel rounds numbers to nine decimals."""
+    rounded = (texts.cast(pl.Float64, strict=False) != numbers).fill_null(False)
+    return numbers.cast(pl.String).zip_with(rounded, texts).alias(texts.name)
