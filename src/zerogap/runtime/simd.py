@@ -146,22 +146,6 @@ store = _store(lambda builder, pointer, value: value)
 add_to = _store(lambda builder, pointer, value: builder.fadd(builder.load(pointer, align=4), value))
 
 
-@_instruction
-def total(typing: Any, strip: Any) -> Any:
-    """The sum of the lanes."""
-
-    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        value, half = arguments[0], strip.length // 2
-        while half:
-            picks = ir.VectorType(ir.IntType(32), half)
-            low = builder.shuffle_vector(value, value, picks(list(range(half))))
-            high = builder.shuffle_vector(value, value, picks(list(range(half, 2 * half))))
-            value, half = builder.fadd(low, high), half // 2
-        return builder.extract_element(value, ir.IntType(32)(0))
-
-    return strip.dtype(strip), build
-
-
 def _lowering(emit: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         left, right = (
@@ -208,3 +192,153 @@ for _function, _emit in {
 @_instruction
 def magnitude(typing: Any, strip: Any) -> Any:
     return strip(strip), lambda context, builder, _, arguments: _call(builder, "fabs", *arguments)
+
+
+def _picks(positions: Any) -> Any:
+    positions = [int(position) for position in positions]
+    return ir.VectorType(ir.IntType(32), len(positions))(positions)
+
+
+def _reduction(emit: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    def typing(_: Any, strip: Any) -> Any:
+        def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            value, half = arguments[0], strip.length // 2
+            while half:
+                low = builder.shuffle_vector(value, value, _picks(range(half)))
+                high = builder.shuffle_vector(value, value, _picks(range(half, 2 * half)))
+                value, half = emit(builder, low, high), half // 2
+            return builder.extract_element(value, ir.IntType(32)(0))
+
+        return strip.dtype(strip), build
+
+    return _instruction(typing)
+
+
+# The sum, the largest and the smallest of a strip's lanes.
+total = _reduction(_arithmetic("fadd"))
+largest = _reduction(_extreme(">"))
+smallest = _reduction(_extreme("<"))
+
+
+@_instruction
+def lane_numbers(typing: Any, like: Any) -> Any:
+    """0, 1, 2 … at the precision of `like`."""
+    strip = _StripType(like.dtype)
+    return strip(like), lambda *_: strip.vector([float(lane) for lane in range(strip.length)])
+
+
+@_instruction
+def where_greater(typing: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> Any:
+    """`chosen` in the lanes where the strip `left` exceeds `right`, and `otherwise` elsewhere."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        a, b, yes, no = (
+            _as_strip(context, builder, value, given, left)
+            for value, given in zip(arguments, signature.args, strict=True)
+        )
+        return builder.select(builder.fcmp_ordered(">", a, b), yes, no)
+
+    return left(left, right, chosen, otherwise), build
+
+
+@_instruction
+def exp2(typing: Any, strip: Any) -> Any:
+    """2 to the power of each lane, which must be below 100, to two units in the last place.
+
+    Results never fall into the subnormal range, where some processors crawl.
+    """
+    bits = strip.dtype.bitwidth
+    mantissa, floor, degree = (23, -90.0, 4) if bits == 32 else (52, -900.0, 10)
+    # 2^r = 1 + r·q(r) on [-1/2, 1/2], so that 2^0 is exactly 1.
+    nodes = np.cos(np.pi * (np.arange(64) + 0.5) / 64) / 2
+    quotient = np.expm1(nodes * np.log(2)) / nodes
+    series = np.polynomial.polynomial.polyfit(nodes, quotient, degree, w=nodes / 2**nodes)
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        def constant(value: float) -> Any:
+            return strip.vector([float(value)] * strip.length)
+
+        power = _extreme(">")(builder, arguments[0], constant(floor))
+        # Adding this leaves the nearest whole number in the lowest bits.
+        rounder = constant(1.5 * 2**mantissa)
+        rounded = builder.fadd(power, rounder)
+        rest = builder.fsub(power, builder.fsub(rounded, rounder))
+        value = constant(series[-1])
+        for coefficient in [*series[-2::-1], 1.0]:
+            value = _call(builder, "fmuladd", value, rest, constant(coefficient))
+        whole = ir.VectorType(ir.IntType(bits), strip.length)
+        exponent = builder.shl(builder.bitcast(rounded, whole), whole([mantissa] * strip.length))
+        return builder.bitcast(builder.add(builder.bitcast(value, whole), exponent), strip.vector)
+
+    return strip(strip), build
+
+
+SQUARE = 8  # The side of the square that `transpose_square` moves.
+
+
+@_instruction
+def transpose_square(
+    typing: Any, source: Any, starts: Any, first: Any, skip: Any, target: Any, offset: Any
+) -> Any:
+    """target[offset + k·lanes + r] = source[starts[first + r] + skip + k], for r, k < SQUARE."""
+    length = _StripType(source.dtype).length
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        values, table, first, skip, out, offset = arguments
+        row_type = ir.VectorType(context.get_value_type(source.dtype), SQUARE).as_pointer()
+        rows = []
+        for r in range(SQUARE):
+            entry = _address(context, builder, starts, table, builder.add(first, first.type(r)))
+            start = builder.add(builder.load(entry), skip)
+            address = _address(context, builder, source, values, start)
+            rows.append(builder.load(builder.bitcast(address, row_type), align=4))
+        # Interleaving the two halves of the list, three times over, transposes it.
+        halves = np.arange(2 * SQUARE).reshape(2, SQUARE).T.reshape(2, SQUARE)
+        for _ in range(3):
+            pairs = zip(rows[: SQUARE // 2], rows[SQUARE // 2 :], strict=True)
+            rows = [builder.shuffle_vector(a, b, _picks(half)) for a, b in pairs for half in halves]
+        for k, row in enumerate(rows):
+            place = builder.add(offset, offset.type(k * length))
+            address = _address(context, builder, target, out, place)
+            builder.store(row, builder.bitcast(address, row_type), align=4)
+
+    return types.void(source, starts, types.intp, types.intp, target, types.intp), build
+
+
+@_instruction
+def take_ticket(typing: Any, counter: Any) -> Any:
+    """Atomically read and raise `counter[0]`: how threads share out a loop's turns."""
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        address = context.make_array(counter)(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", address, address.type.pointee(1), "monotonic")
+
+    return counter.dtype(counter), build
+
+
+@_instruction
+def fused(typing: Any, left: Any, right: Any, addend: Any) -> Any:
+    """`left * right + addend` with a single rounding, for certain. `left` may be a number too."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if not isinstance(left, _StripType):
+            return builder.fma(*arguments)
+        pairs = zip(arguments, signature.args, strict=True)
+        return _call(builder, "fma", *(_as_strip(context, builder, *pair, left) for pair in pairs))
+
+    return left(left, right, addend), build
+
+
+@_instruction
+def load_doubles(typing: Any, array: Any, offset: Any) -> Any:
+    """A float64 strip from an array of either precision."""
+    strip = _StripType(types.float64)
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        stored = ir.VectorType(context.get_value_type(array.dtype), strip.length)
+        pointer = builder.bitcast(
+            _address(context, builder, array, *arguments), stored.as_pointer()
+        )
+        return builder.fpext(builder.load(pointer, align=4), strip.vector)
+
+    return strip(array, types.intp), build

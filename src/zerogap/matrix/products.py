@@ -1,0 +1,123 @@
+"""Xv, Xᵀv and XᵀDX of rows in memory, in float64, whatever their storage.
+
+Each can subtract a `shift` from every row on the way, which keeps large offsets from swamping the
+arithmetic. A shifted sparse column becomes full, so take shifts from `typical_shift`. Nothing here
+starts threads: `Dataset.reduce` does that.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats, Matrix
+from zerogap.matrix.checks import is_sparse
+from zerogap.matrix.gram_tiles import PANEL_ROWS, dense_gram, sparse_gram
+from zerogap.matrix.strided import frozen, strided
+from zerogap.runtime.compiling import compiled
+from zerogap.runtime.simd import aligned_empty, strip_length
+
+_ENTRIES_PER_CHUNK = 1 << 16  # Half a megabyte, which a second-level cache holds.
+_SAMPLED_ROWS = 64
+_LANES = strip_length(np.float64)
+UNWEIGHTED = frozen(np.empty(0))
+
+
+def spans(n_rows: int, width: int, least: int = 1) -> Iterator[slice]:
+    """Runs of rows that fit in cache, of at least `least` rows each."""
+    step = max(least, _ENTRIES_PER_CHUNK // width)
+    return (slice(start, start + step) for start in range(0, n_rows, step))
+
+
+def dense(X: Matrix) -> Array:
+    return X.toarray() if is_sparse(X) else X  # type: ignore[no-any-return]
+
+
+def _shifted_sparse(X: Matrix, shift: Floats | None) -> Matrix:
+    if shift is None or not shift.any():
+        return X
+    rows = type(X)
+    moved = X - rows(np.ones((X.shape[0], 1))) @ rows(shift[None])
+    moved.sort_indices()
+    return moved
+
+
+def _shifted_chunks(X: Matrix, shift: Floats | None) -> Iterator[tuple[slice, Matrix]]:
+    if is_sparse(X):
+        yield slice(None), _shifted_sparse(X, shift)
+    elif X.dtype == np.float64 and (shift is None or not shift.any()):
+        yield slice(None), X
+    else:
+        for span in spans(*X.shape):
+            yield span, X[span].astype(np.float64) if shift is None else X[span] - shift
+
+
+def times(X: Matrix, v: Floats, shift: Floats | None = None) -> Floats:
+    """(X - shift)·v, for a vector or a matrix v."""
+    parts = [rows @ v for _, rows in _shifted_chunks(X, shift)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)  # type: ignore[no-any-return]
+
+
+def transposed_times(X: Matrix, v: Floats, shift: Floats | None = None) -> Floats:
+    """(X - shift)ᵀ·v, for a vector or a matrix v."""
+    return sum(rows.T @ v[span] for span, rows in _shifted_chunks(X, shift))  # type: ignore[return-value]
+
+
+def gram(
+    X: Matrix,
+    weights: Floats | None = None,
+    shift: Floats | None = None,
+    extra: Floats | None = None,
+) -> Floats:
+    """ZᵀDZ for Z = [1, X - shift, extra] and D = diag(weights) ≥ 0. Zero weights cost nothing.
+
+    `extra` holds further columns, such as targets. `shift` may go on to cover them too.
+    """
+    n_rows, n_features = X.shape
+    extra = np.empty((n_rows, 0)) if extra is None else extra
+    weights = UNWEIGHTED if weights is None else frozen(weights)
+    width = 1 + n_features + extra.shape[1]
+    padded = -(-width // _LANES) * _LANES
+    centre = np.zeros(padded)
+    if shift is not None:
+        centre[1 : 1 + len(shift)] = shift
+    if is_sparse(X):
+        rows = _shifted_sparse(X, centre[1 : 1 + n_features])
+        flat = (extra - centre[1 + n_features : width]).ravel()
+        out = np.zeros((width, width))
+        sparse_gram(*map(frozen, (rows.data, rows.indices, rows.indptr, flat)), weights, out)
+        return out
+    memory = aligned_empty((PANEL_ROWS + padded, padded), np.float64)
+    memory.fill(0)
+    panel, out = memory[:PANEL_ROWS].reshape(-1, PANEL_ROWS, _LANES), memory[PANEL_ROWS:]
+    dense_gram(strided(X), strided(extra), n_rows, weights, centre, panel, out)
+    return out[:width, :width]  # type: ignore[no-any-return]
+
+
+def typical_shift(X: Matrix, weights: Floats | None = None, extra: Floats | None = None) -> Floats:
+    """Roughly the mean of each column of [X, extra], or zero where its spread is larger.
+
+    So mostly empty columns stay sparse. A constant column gets exactly its value.
+    """
+    picked: slice | Array = slice(None, None, 1 + X.shape[0] // _SAMPLED_ROWS)
+    if weights is not None:
+        counted = np.flatnonzero(weights)
+        picked = np.append(weights.argmax(), counted[:: 1 + len(counted) // _SAMPLED_ROWS])
+    parts = [dense(X[picked])] if extra is None else [dense(X[picked]), extra[picked]]
+    sample = np.ascontiguousarray(np.concatenate(parts, axis=1), np.float64)
+    shift = np.zeros(sample.shape[1])
+    _offsets(sample, UNWEIGHTED if weights is None else frozen(weights[picked]), shift)
+    return shift
+
+
+@compiled
+def _offsets(sample: Floats, weights: Floats, shift: Floats) -> None:
+    for column in range(sample.shape[1]):
+        first, total, linear, square = sample[0, column], 0.0, 0.0, 0.0
+        for row in range(sample.shape[0]):
+            weight, gap = weights[row] if len(weights) else 1.0, sample[row, column] - first
+            total += weight
+            linear += weight * gap
+            square += weight * gap * gap
+        mean = first + linear / total
+        if mean * mean >= square / total - (linear / total) ** 2:
+            shift[column] = mean

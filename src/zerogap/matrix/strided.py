@@ -1,0 +1,26 @@
+"""Dense matrices of any layout, as compiled code reads them."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from zerogap.arrays import Array
+
+# The first entry, the steps from row to row and from column to column, and the number of columns.
+Strided: TypeAlias = tuple[Array, int, int, int]
+
+
+def strided(matrix: Array) -> Strided:
+    """One compiled signature for each precision, whatever the order and the write flag."""
+    row_step, column_step = matrix.strides
+    if row_step < 0 or column_step < 0 or not matrix.flags.aligned:
+        return strided(np.array(matrix, order="C"))
+    size = matrix.itemsize
+    return frozen(matrix[0, :1]), row_step // size, column_step // size, matrix.shape[1]
+
+
+def frozen(vector: Array) -> Array:
+    """A contiguous read-only view, so that read-only input needs no signature of its own."""
+    view = np.ascontiguousarray(vector).view()
+    view.setflags(write=False)
+    return view
