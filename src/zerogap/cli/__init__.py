@@ -25,7 +25,13 @@ COMMANDS = {
     "fit": Command("fit:fit", "Fit a model to a table, and prove that it is the best one."),
     "predict": Command("predict:predict", "Apply a model to a table, and write CSV."),
     "verify": Command("verify:verify", "Recompute a model's certificate from its data."),
+    "export": Command("export:export", "Write a model as ONNX, or for LIBSVM."),
     "example": Command("example:example", "Write one of the bundled tables to a file."),
+    "svm-train": Command("libsvm.programs:svm_train", "LIBSVM's svm-train.", True),
+    "svm-predict": Command("libsvm.programs:svm_predict", "LIBSVM's svm-predict.", True),
+    "svm-scale": Command("libsvm.programs:svm_scale", "LIBSVM's svm-scale.", True),
+    "liblinear-train": Command("libsvm.programs:liblinear_train", "LIBLINEAR's train.", True),
+    "liblinear-predict": Command("libsvm.programs:liblinear_predict", "LIBLINEAR's predict.", True),
 }
 
 

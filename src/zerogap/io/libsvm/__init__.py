@@ -17,14 +17,17 @@ def is_model(opening: bytes) -> bool:
 
 
 def read_model(path: str | PathLike[str]) -> "LibsvmModel":
+    return parse_model(Path(path).read_bytes(), str(path))
+
+
+def parse_model(text: bytes, source: str) -> "LibsvmModel":
     from zerogap.io.libsvm.kernel_file import parse_kernel_model
     from zerogap.io.libsvm.linear_file import parse_linear_model
 
-    text = Path(path).read_bytes()
     if not is_model(text):
-        raise InputError(f"{path} is not a model file of LIBSVM or LIBLINEAR.")
+        raise InputError(f"{source} is not a model file of LIBSVM or LIBLINEAR.")
     is_kernel = _first_key(text).startswith(b"svm_type")
-    return (parse_kernel_model if is_kernel else parse_linear_model)(text, str(path))
+    return (parse_kernel_model if is_kernel else parse_linear_model)(text, source)
 
 
 def _first_key(opening: bytes) -> bytes:

@@ -14,10 +14,9 @@ from numba import types
 
 from zerogap.arrays import Array, Floats, Indices
 from zerogap.errors import InputError
-from zerogap.runtime.compiling import compiled, inlined
+from zerogap.runtime.compiling import allocation_free, step
 
 LARGEST_INDEX = 2**31 - 1  # The originals keep indices and labels in a C int.
-WRONG_FORMAT = "Wrong input format"  # Their words, which scripts look for.
 
 # Whole numbers and powers of ten up to these are exact, so one division rounds correctly.
 _EXACT_WHOLE = 2**53
@@ -69,7 +68,9 @@ def parse_rows(
     )
     if fault != _FINE:
         line = first_line + count_lines(text[:at])
-        raise InputError(f"{WRONG_FORMAT} at line {line} of {source}: {_cause(text, at, fault)}.")
+        raise InputError(
+            f"Wrong input format at line {line} of {source}: {_cause(text, at, fault)}."
+        )
     n_pairs = starts[n_rows]
     return Rows(leading[:n_rows], starts[: n_rows + 1], indices[:n_pairs], values[:n_pairs])
 
@@ -91,7 +92,7 @@ def _for_strtod(text: bytes) -> bytes:
     return text if point == b"." else text.translate(bytes.maketrans(b"." + point, point + b"."))
 
 
-@compiled
+@allocation_free
 def _count(text: Array) -> tuple[int, int]:
     """Bounds on the number of lines and of pairs."""
     n_lines = n_pairs = 0
@@ -101,24 +102,24 @@ def _count(text: Array) -> tuple[int, int]:
     return n_lines, n_pairs
 
 
-@inlined
+@step
 def _is_blank(byte: int) -> bool:
     return (byte == _SPACE) | (byte == _TAB)
 
 
-@inlined
+@step
 def _ends_row(byte: int) -> bool:
     return (byte == _LF) | (byte == _CR) | (byte == _HASH)
 
 
-@inlined
+@step
 def _past_blanks(text: Array, at: int) -> int:
     while _is_blank(text[at]):
         at += 1
     return at
 
 
-@inlined
+@step
 def _digits(text: Array, at: int, whole: int) -> tuple[int, int]:
     """`whole` with the digits at `at` appended, and where they end. Over 18 digits overflow."""
     while _ZERO <= text[at] <= _NINE:
@@ -127,7 +128,7 @@ def _digits(text: Array, at: int, whole: int) -> tuple[int, int]:
     return whole, at
 
 
-@inlined
+@step
 def _number(text: Array, at: int, scratch: Array) -> tuple[float, int]:
     """The number at `at` and where it ends, which is -1 if the word is anything else."""
     first = at + ((text[at] == _MINUS) | (text[at] == _PLUS))
@@ -149,7 +150,7 @@ def _number(text: Array, at: int, scratch: Array) -> tuple[float, int]:
     return value, (end if end > at and (_is_blank(text[end]) or _ends_row(text[end])) else -1)
 
 
-@inlined
+@step
 def _past_query_id(text: Array, at: int) -> int:
     if text[at] == _Q and text[at + 1] == _I and text[at + 2] == _D and text[at + 3] == _COLON:
         end = _digits(text, at + 4, 0)[1]
@@ -158,7 +159,7 @@ def _past_query_id(text: Array, at: int) -> int:
     return at
 
 
-@inlined
+@step
 def _scan_pairs(
     text: Array, at: int, least: int, count: int, indices: Array, values: Floats, scratch: Array
 ) -> tuple[int, int, int]:
@@ -185,7 +186,7 @@ def _scan_pairs(
     return count, _FINE, at
 
 
-@compiled
+@allocation_free
 def _scan(
     text: Array,
     at: int,
