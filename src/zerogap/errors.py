@@ -1,6 +1,9 @@
 """What zerogap raises and warns."""
 
+import sys
+import warnings
 from collections.abc import Sequence
+from functools import cache
 
 
 class InputError(ValueError):
@@ -17,3 +20,17 @@ class NotSeparableError(InputError):
 
 class ConvergenceWarning(UserWarning):
     """A fit stopped before it could prove its answer."""
+
+
+@cache
+def _also(other: type[Warning]) -> type[Warning]:
+    # It pickles as the plain class, so that workers can send it home.
+    members = {"__reduce__": lambda self: (ConvergenceWarning, self.args), "__module__": __name__}
+    return type("ConvergenceWarning", (ConvergenceWarning, other), members)
+
+
+def warn_unproved(message: str) -> None:
+    """Warn in a way that filters for scikit-learn's own ConvergenceWarning catch too."""
+    theirs = sys.modules.get("sklearn.exceptions")
+    category = _also(theirs.ConvergenceWarning) if theirs else ConvergenceWarning
+    warnings.warn(message, category, stacklevel=4)

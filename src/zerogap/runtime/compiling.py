@@ -28,9 +28,19 @@ def vectorised(function: Function) -> Function:
     return _compile(function, fastmath={"reassoc", "contract", "nsz", "arcp"})
 
 
+def allocation_free(function: Function) -> Function:
+    """As `compiled`, without the reference counts that threads sharing an array would fight over."""
+    return _compile(function, _nrt=False)
+
+
 def inlined(function: Function) -> Function:
     """A small step of compiled functions, which Python itself never calls."""
     return _compile(function, forceinline=True, no_cpython_wrapper=True)
+
+
+def step(function: Function) -> Function:
+    """An inlined part of `allocation_free` functions."""
+    return _compile(function, forceinline=True, no_cpython_wrapper=True, _nrt=False)
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

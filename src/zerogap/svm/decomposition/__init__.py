@@ -1,0 +1,1 @@
+"""The kernel engine: the dual, solved one block of variables at a time."""

@@ -1,0 +1,210 @@
+"""Sequential minimal optimisation of one block of variables, with second-order pair selection.
+
+Each variable has a score, s = -(Kβ + p). Within a group, raising βᵢ and lowering βⱼ by the same
+step lowers the objective while sᵢ > sⱼ. The largest such difference is the KKT violation.
+
+The passes are free of branches: a variable that cannot move one way has an infinity added to it.
+"""
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats, Indices
+from zerogap.runtime.compiling import allocation_free, step
+from zerogap.runtime.simd import (
+    Strip,
+    lane_numbers,
+    lanes,
+    largest,
+    load,
+    smallest,
+    spread,
+    store,
+    strip_length,
+    where_greater,
+)
+from zerogap.svm.dual import DualProblem
+from zerogap.svm.kernels.evaluation import scratch
+from zerogap.svm.kernels.sources import KernelBlock, OnDemand
+from zerogap.svm.kernels.tiles import fill_row, pack_all
+
+# Rows of the work array. Each group has its own RISE and FALL masks, two rows apart.
+_SCORE, _DIAGONAL, _RISE, _FALL = range(4)
+# Stands in for the curvature along a pair of equal rows, as a share of the kernel's size.
+_FLAT = 1e-12
+
+
+def optimise(
+    block: KernelBlock,
+    problem: DualProblem,
+    beta: Floats,
+    scores: Floats,
+    target: float,
+    limit: int,
+) -> tuple[int, float]:
+    """Improve `beta` and `scores` in place until the violation is `target`, or for `limit` steps.
+
+    Returns the steps taken and the violation left.
+    """
+    dtype, padded = block.values.dtype, block.values.shape[1]
+    work = scratch("smo", 6 * padded, dtype).reshape(6, padded)
+    slots = scratch("slots", padded + strip_length(dtype), np.intp)
+    bounds = problem.lower, problem.upper, problem.split
+    return _optimise(*block, *bounds, beta, scores, target, limit, work, slots)
+
+
+@step
+def _mask(work: Array, k: int, group: int, beta: Floats, lower: Floats, upper: Floats) -> None:
+    work[_RISE + 2 * group, k] = 0.0 if beta[k] < upper[k] else -np.inf
+    work[_FALL + 2 * group, k] = 0.0 if beta[k] > lower[k] else np.inf
+
+
+@step
+def _position_of(best: Strip, places: Strip, value: float) -> int:
+    return int(largest(where_greater(spread(value, best), best, -1, places)))
+
+
+@step
+def _shift_and_scan(
+    work: Array,
+    values: Array,
+    rows: tuple[int, int],
+    amount: float,
+    group: int,
+    span: tuple[int, int, int],
+) -> tuple[float, float, int]:
+    """Apply a step to the scores, and find the group's top (with its place) and bottom.
+
+    The span is (start, the first place not yet shifted, stop): two groups can share a strip.
+    """
+    padded = work.shape[1]
+    rise, fall = (_RISE + 2 * group) * padded, (_FALL + 2 * group) * padded
+    top, bottom, places = spread(-np.inf, work), spread(np.inf, work), spread(0, work)
+    here = lane_numbers(work) + span[0]
+    for k in range(span[0], span[2], lanes(work)):
+        scores = load(work, k)
+        if amount != 0 and k >= span[1]:
+            change = load(values, rows[1] * padded + k) - load(values, rows[0] * padded + k)
+            scores += change * amount
+            store(work, k, scores)
+        rising = scores + load(work, rise + k)
+        places = where_greater(rising, top, here, places)
+        top = max(rising, top)
+        bottom = min(scores + load(work, fall + k), bottom)
+        here += lanes(work)
+    highest = largest(top)
+    return highest, smallest(bottom), _position_of(top, places, highest)
+
+
+@step
+def _best_partner(
+    work: Array, values: Array, i: int, row: int, group: int, start: int, stop: int, flat: float
+) -> int:
+    """The variable whose fall, with the rise of variable i, gains the most."""
+    padded = work.shape[1]
+    fall, score, own = (_FALL + 2 * group) * padded, work[_SCORE, i], work[_DIAGONAL, i]
+    best, places, here = spread(-1, work), spread(0, work), lane_numbers(work) + start
+    for k in range(start, stop, lanes(work)):
+        slope = max(score - (load(work, k) + load(work, fall + k)), 0)
+        curvature = load(values, row * padded + k) * -2 + (load(work, padded + k) + own)
+        gain = slope * slope / max(curvature, flat)
+        places = where_greater(gain, best, here, places)
+        best = max(gain, best)
+        here += lanes(work)
+    return _position_of(best, places, largest(best))
+
+
+@step
+def _row(values: Array, on_demand: OnDemand | None, slots: Indices, k: int, used: int) -> int:
+    """Make sure that variable k's kernel row is at `values[slots[k]]`; count the rows in use."""
+    if on_demand is not None:  # noqa: SIM102  Numba prunes only a test that stands alone.
+        if slots[k] < 0:
+            form, points, rows, panels = on_demand
+            fill_row(form, points, rows[k], panels, values, used)
+            slots[k] = used
+            return used + 1
+    return used
+
+
+@allocation_free
+def _optimise(
+    values: Array,
+    on_demand: OnDemand | None,
+    lower: Floats,
+    upper: Floats,
+    split: int,
+    beta: Floats,
+    scores: Floats,
+    target: float,
+    limit: int,
+    work: Array,
+    slots: Indices,
+) -> tuple[int, float]:
+    size, padded, strip = len(beta), work.shape[1], lanes(work)
+    if on_demand is not None:
+        pack_all(on_demand.points, on_demand.rows, slots, on_demand.panels)
+    # Scores count only by their differences within a group, which an origin among them keeps sharp.
+    origins, flat = (
+        (
+            _origin(scores, beta, lower, upper, 0, split),
+            _origin(scores, beta, lower, upper, split, size),
+        ),
+        1e-30,
+    )
+    for k in range(padded):
+        work[_SCORE, k], work[_DIAGONAL, k] = 0, 1
+        work[_RISE, k] = work[_RISE + 2, k] = -np.inf
+        work[_FALL, k] = work[_FALL + 2, k] = np.inf
+    for k in range(size):
+        work[_SCORE, k], slots[k] = scores[k] - origins[int(k >= split)], -1
+        _mask(work, k, int(k >= split), beta, lower, upper)
+        if on_demand is None:
+            work[_DIAGONAL, k], slots[k] = values[k, k], k
+        flat = max(flat, _FLAT * abs(work[_DIAGONAL, k]))
+
+    first_stop = split + -split % strip
+    spans = (0, 0, first_stop), (split - split % strip, first_stop, padded)
+    steps, used, amount, rows = 0, 0, 0.0, (0, 0)
+    while True:
+        violation, i, group = -np.inf, 0, 0
+        for candidate in range(1 if split == size else 2):
+            top, bottom, place = _shift_and_scan(
+                work, values, rows, amount, candidate, spans[candidate]
+            )
+            if top - bottom > violation:
+                violation, i, group = top - bottom, place, candidate
+        if violation <= target or steps >= limit:
+            break
+        used = _row(values, on_demand, slots, i, used)
+        j = _best_partner(work, values, i, slots[i], group, spans[group][0], spans[group][2], flat)
+        if j >= size or not work[_SCORE, i] > work[_SCORE, j] + work[_FALL + 2 * group, j]:
+            break  # The gains have underflowed.
+        used = _row(values, on_demand, slots, j, used)
+        rows = slots[i], slots[j]
+        curvature = max(work[_DIAGONAL, i] + work[_DIAGONAL, j] - 2.0 * values[rows[0], j], flat)
+        headroom, legroom = upper[i] - beta[i], beta[j] - lower[j]
+        amount = min((work[_SCORE, i] - work[_SCORE, j]) / curvature, min(headroom, legroom))
+        beta[i] = _landed(beta[i] + amount, upper[i], amount)
+        beta[j] = _landed(beta[j] - amount, lower[j], amount)
+        _mask(work, i, group, beta, lower, upper)
+        _mask(work, j, group, beta, lower, upper)
+        steps += 1
+    for k in range(size):
+        scores[k] = work[_SCORE, k] + origins[int(k >= split)]
+    return steps, max(violation, 0.0)
+
+
+@step
+def _landed(value: float, bound: float, amount: float) -> float:
+    """A step that ends within rounding of its bound ends on it."""
+    return bound if abs(value - bound) <= 1e-14 * max(amount, abs(bound)) else value
+
+
+@step
+def _origin(
+    scores: Floats, beta: Floats, lower: Floats, upper: Floats, start: int, stop: int
+) -> float:
+    top = -np.inf
+    for k in range(start, stop):
+        if beta[k] < upper[k]:
+            top = max(top, scores[k])
+    return top if top > -np.inf else 0.0

@@ -1,0 +1,91 @@
+"""The formulations, each a short builder of the one dual problem.
+
+`y` is ±1 for classifiers, with the positive rows first. `costs` are the rows' weights; a cost of
+zero holds a row out.
+"""
+
+import math
+
+import numpy as np
+
+from zerogap.arrays import Floats
+from zerogap.svm.dual import DualProblem
+from zerogap.svm.settings import SvmSettings
+
+
+def build(settings: SvmSettings, y: Floats, costs: Floats) -> DualProblem:
+    match settings.formulation:
+        case "svc" if settings.C == math.inf:
+            # The nearest points of the two convex hulls. No weight reaches this bound.
+            return two_hulls(y, 2.0 * (costs > 0), 1.0)
+        case "svc":
+            return soft_margin(y, settings.C * costs)
+        case "nu_svc":
+            return two_hulls(y, costs, settings.nu * costs.sum() / 2)
+        case "svr":
+            return tube(y, settings.C * costs, settings.epsilon)
+        case "nu_svr":
+            return tube_of_free_width(y, settings.C * costs, settings.nu)
+        case _:
+            return one_class(costs, settings.nu)
+
+
+def is_normalised(settings: SvmSettings) -> bool:
+    """Whether the dual fixes Σ|β| and leaves the margin's level free, to be scaled to 1 after."""
+    return settings.formulation == "nu_svc" or settings.C == math.inf
+
+
+def soft_margin(y: Floats, bounds: Floats) -> DualProblem:
+    signed, size = y * bounds, len(y)
+    lower, upper = np.minimum(signed, 0), np.maximum(signed, 0)
+    return DualProblem(np.arange(size), -y, lower, upper, size, np.zeros(size))
+
+
+def two_hulls(y: Floats, bounds: Floats, total: float) -> DualProblem:
+    split = int(np.count_nonzero(y > 0))
+    start = np.concatenate([_fill(bounds[:split], total), -_fill(bounds[split:], total)])
+    return soft_margin(y, bounds)._replace(linear=np.zeros(len(y)), split=split, start=start)
+
+
+def tube(y: Floats, bounds: Floats, epsilon: float) -> DualProblem:
+    """Each row has one variable that pulls f up and one that pulls it down."""
+    rows, zeros = np.arange(len(y)), np.zeros(len(y))
+    return DualProblem(
+        rows=np.concatenate([rows, rows]),
+        linear=np.concatenate([epsilon - y, -epsilon - y]),
+        lower=np.concatenate([zeros, -bounds]),
+        upper=np.concatenate([bounds, zeros]),
+        split=2 * len(y),
+        start=np.zeros(2 * len(y)),
+    )
+
+
+def tube_of_free_width(y: Floats, bounds: Floats, nu: float) -> DualProblem:
+    pulls = _fill(
+        bounds, nu * bounds.sum() / 2
+    )  # They cancel, so the start costs no kernel values.
+    return tube(y, bounds, 0.0)._replace(split=len(y), start=np.concatenate([pulls, -pulls]))
+
+
+def one_class(bounds: Floats, nu: float) -> DualProblem:
+    zeros, size = np.zeros(len(bounds)), len(bounds)
+    return DualProblem(
+        np.arange(size), zeros, zeros, bounds, size, _fill(bounds, nu * bounds.sum())
+    )
+
+
+def _fill(room: Floats, total: float) -> Floats:
+    """Pour `total` into the first variables, each up to its room."""
+    after = np.cumsum(room)
+    dust = 1e-14 * total
+    poured = np.where(after <= total + dust, room, total - (after - room))
+    return np.where(poured > dust, poured, 0.0)
+
+
+def variables_of(problem: DualProblem, coefficients: Floats) -> Floats:
+    """The β within the box that is nearest to giving each row this coefficient."""
+    return coefficients[problem.rows].clip(problem.lower, problem.upper)
+
+
+def coefficients_of(problem: DualProblem, beta: Floats, n_rows: int) -> Floats:
+    return beta if len(beta) == n_rows else np.bincount(problem.rows, beta, n_rows)

@@ -1,0 +1,1 @@
+"""Kernel functions, and the ways in which their values reach a solver."""

@@ -1,0 +1,137 @@
+"""The kernel functions:
+
+    linear  x·z                 poly       (γ x·z + coef0)^degree    sigmoid  tanh(γ x·z + coef0)
+    rbf     exp(-γ‖x - z‖²)     laplacian  exp(-γ‖x - z‖₁)
+
+A precomputed kernel's rows hold the values themselves; a callable one maps two matrices to them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zerogap.arrays import Floats, Matrix
+from zerogap.errors import InputError
+from zerogap.matrix.checks import as_matrix, is_sparse
+from zerogap.runtime.threads import thread_count
+from zerogap.svm.kernels import tiles
+from zerogap.svm.kernels.evaluation import Selection, kernel_values
+from zerogap.svm.kernels.points import Frame, Points
+from zerogap.svm.settings import KernelName, SvmSettings
+
+_KINDS = {
+    "poly": tiles.POLYNOMIAL,
+    "sigmoid": tiles.SIGMOID,
+    "rbf": tiles.RBF,
+    "laplacian": tiles.LAPLACIAN,
+}
+# Beyond this γ‖x‖², expanding ‖x - z‖² into products would cost float64 five of its digits.
+_FAR_FROM_ORIGIN = 1e5
+_ENTRIES_PER_PASS = 1 << 16  # Of the variance; they stay in the cache between its steps.
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: KernelName | Callable[[Any, Any], Any]
+    gamma: float = 1.0
+    degree: int = 3
+    coef0: float = 0.0
+
+    @classmethod
+    def of(cls, settings: SvmSettings, X: Matrix, weights: Floats) -> "Kernel":
+        """The kernel that the settings ask for, with gamma resolved on this data."""
+        gamma = settings.gamma
+        if isinstance(gamma, str):
+            scaled = gamma == "scale" and settings.kernel in _KINDS
+            gamma = scale_gamma(entry_moments(X, weights), X.shape[1]) if scaled else 1 / X.shape[1]
+        return cls(settings.kernel, float(gamma), int(settings.degree), float(settings.coef0))
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the values come from the user rather than from a formula of ours."""
+        return callable(self.name) or self.name == "precomputed"
+
+    @property
+    def of_distances(self) -> bool:
+        return self.name in ("rbf", "laplacian")
+
+    @property
+    def may_be_indefinite(self) -> bool:
+        return self.is_given or self.name == "sigmoid" or (self.name == "poly" and self.coef0 < 0)
+
+    def frame(self, X: Matrix) -> Frame:
+        return Frame.around(X, centred=self.of_distances, absolute=self.name == "laplacian")
+
+    def form(self, points: Points) -> tiles.Form:
+        """For the compiled tiles, with these points as the sources."""
+        if self.name == "linear":
+            return tiles.Form(tiles.POLYNOMIAL, 1.0, 1, 0.0)
+        kind = _KINDS[str(self.name)]
+        far = self.gamma * float(points.norms.max(initial=0)) > _FAR_FROM_ORIGIN
+        if kind == tiles.RBF and far and len(points.starts) == 0:
+            kind = tiles.DIRECT_RBF
+        return tiles.Form(kind, float(self.gamma), int(self.degree), float(self.coef0))
+
+    def rounding(self, norms: Floats) -> Floats:
+        """How many units of rounding error the kernel values of each row may carry."""
+        if self.of_distances:
+            return 1 + 2 * self.gamma * (norms if self.name == "rbf" else np.sqrt(norms))
+        products = np.sqrt(norms * norms.max())
+        if self.name == "linear":
+            return products
+        inner = self.gamma * products + abs(self.coef0)
+        return 1 + inner if self.name == "sigmoid" else (1 + self.degree) * inner**self.degree
+
+    def __call__(self, A: Any, B: Any) -> Floats:
+        """The matrix of K(a, b), in float64."""
+        A, B = as_matrix(A), as_matrix(B)
+        if self.name == "precomputed":
+            raise InputError("A precomputed kernel has no formula to evaluate.")
+        if callable(self.name):
+            return dense_kernel(self.name(A, B), (A.shape[0], B.shape[0]))
+        frame = self.frame(A)
+        rows, columns = (Selection.all_of(frame.points(side, np.float64)) for side in (A, B))
+        return kernel_values(self.form(rows.points), rows, columns, thread_count())[:, : B.shape[0]]
+
+
+def dense_kernel(values: Any, shape: tuple[int, int]) -> Floats:
+    """A user's kernel values, checked."""
+    matrix = as_matrix(values, "The kernel matrix")
+    if matrix.shape != shape:
+        raise InputError(
+            f"The kernel matrix must have the shape {shape}, with a column for each training row "
+            f"(so it is a square matrix when fitting), but its shape is {matrix.shape}."
+        )
+    return np.require(matrix.toarray() if is_sparse(matrix) else matrix, np.float64, "CAW")
+
+
+def entry_moments(X: Matrix, weights: Floats) -> Floats:
+    """Parts of X, one per row: their entries' total weight, mean and summed squared deviation."""
+    n_rows, width = X.shape
+    if is_sparse(X):
+        each = np.repeat(weights, np.diff(X.indptr))
+        count = weights.sum() * width
+        mean = np.einsum("i,i", each, X.data) / (count or 1)
+        deviations = X.data - mean
+        squares = np.einsum("i,i,i", each, deviations, deviations) + (count - each.sum()) * mean**2
+        return np.array([[count, mean, squares]])
+    parts, stride = [], 1 + _ENTRIES_PER_PASS // width
+    for start in range(0, n_rows, stride):
+        rows, share = X[start : start + stride], weights[start : start + stride]
+        if count := share.sum() * width:
+            mean = (share @ rows).sum() / count
+            deviations = rows - mean
+            parts.append([count, mean, share @ np.einsum("ij,ij->i", deviations, deviations)])
+    return np.array(parts).reshape(-1, 3)
+
+
+def scale_gamma(moments: Floats, width: int) -> float:
+    """1 / (features · the variance of all entries), with weights counted as repeats."""
+    counts, means, squares = moments.T
+    mean = counts @ means / counts.sum()
+    variance = (squares.sum() + counts @ (means - mean) ** 2) / counts.sum()
+    if not np.isfinite(variance):
+        raise InputError("The values of X are too large to square: scale the features.")
+    return float(1 / (width * variance)) if variance > (1e-15 * mean) ** 2 else 1.0

@@ -1,0 +1,110 @@
+"""Rows in the form that the compiled tiles read: shifted, contiguous and of one precision."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats, Indices, Matrix
+from zerogap.matrix.checks import is_sparse
+
+# The dense tile is about four times as fast per multiplication as the sparse one.
+_DENSE_SHARE = 0.25
+_ALWAYS_DENSE = 50_000  # Entries.
+_MEDIAN_SAMPLE = 63
+_NO_STARTS = np.empty(0, np.intp)
+_NO_COLUMNS = np.empty(0, np.int32)
+
+
+class Points(NamedTuple):
+    """Dense rows one after another, or compressed sparse rows when `starts` is not empty."""
+
+    values: Array
+    starts: Indices
+    columns: Array
+    width: int
+    norms: Array  # Squared lengths; for sparse Laplacian rows, sums of magnitudes.
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The origin and storage that two sets of points must share to meet in a kernel.
+
+    Kernels of distances do not mind the origin, and one amid the data spares their digits.
+    """
+
+    origin: Floats  # For sparse storage, only over `shifted`.
+    absolute: bool = False
+    kept: Indices | None = None  # Sparse storage: the columns in use, which alone are numbered.
+    shifted: Indices | None = None
+
+    @classmethod
+    def around(cls, X: Matrix, *, centred: bool, absolute: bool = False) -> "Frame":
+        n_rows, width = X.shape
+        if is_sparse(X) and n_rows * width > max(_ALWAYS_DENSE, X.nnz / _DENSE_SHARE):
+            kept, counts = _column_counts(X)
+            # Shifting a column that is mostly filled at most doubles its entries.
+            shifted = kept[(counts > n_rows / 2) & centred]
+            return cls(median_row(_columns(X, shifted)), absolute, kept, shifted)
+        return cls(median_row(X) if centred else np.zeros(width), absolute)
+
+    def points(self, X: Matrix, dtype: Any) -> Points:
+        if self.kept is not None:
+            return self._sparse_points(X, dtype)
+        rows = np.empty(X.shape, dtype)
+        np.subtract(X.toarray() if is_sparse(X) else X, self.origin, out=rows, casting="same_kind")
+        return Points(rows.reshape(-1), _NO_STARTS, _NO_COLUMNS, X.shape[1], np.vecdot(rows, rows))
+
+    def _sparse_points(self, X: Matrix, dtype: Any) -> Points:
+        from scipy.sparse import csr_array
+
+        assert self.kept is not None and self.shifted is not None
+        rows, n_rows = csr_array(X, dtype=np.float64), X.shape[0]
+        if len(self.shifted):
+            starts = np.arange(n_rows + 1) * len(self.shifted)
+            entries = np.tile(self.origin, n_rows), np.tile(self.shifted, n_rows), starts
+            rows = rows - csr_array(entries, shape=rows.shape)
+        # A column outside the frame adds to a row's length, but never to a product.
+        owners = np.repeat(np.arange(n_rows), np.diff(rows.indptr))
+        norms = np.bincount(owners, np.abs(rows.data) if self.absolute else rows.data**2, n_rows)
+        rows = _columns(rows, self.kept)
+        return Points(
+            rows.data.astype(dtype),
+            rows.indptr.astype(np.intp),
+            rows.indices.astype(np.int32),
+            len(self.kept),
+            norms.astype(dtype),
+        )
+
+
+def _is_vast(X: Matrix) -> bool:
+    """Whether an array with one entry per column would outweigh the sparse matrix itself."""
+    return bool(X.shape[1] > max(X.nnz, 1 << 16))
+
+
+def _column_counts(X: Matrix) -> tuple[Indices, Indices]:
+    if _is_vast(X):
+        return np.unique(X.indices, return_counts=True)
+    counts = np.bincount(X.indices, minlength=X.shape[1])
+    return np.flatnonzero(counts), counts[counts > 0]
+
+
+def _columns(X: Matrix, wanted: Indices) -> Matrix:
+    """`X[:, wanted]` for sorted columns, at no cost in the width of X."""
+    if len(wanted) == X.shape[1]:
+        return X
+    if not _is_vast(X):
+        return X[:, wanted]
+    found = np.isin(X.indices, wanted)
+    starts = np.concatenate([[0], np.cumsum(found)])[X.indptr]
+    entries = X.data[found], np.searchsorted(wanted, X.indices[found]), starts
+    return type(X)(entries, shape=(X.shape[0], len(wanted)))
+
+
+def median_row(X: Matrix) -> Floats:
+    """Of a sample of rows. Unlike the mean, it stays amid the data when some rows are wild."""
+    if X.shape[0] == 0:
+        return np.zeros(X.shape[1])
+    sample = X[:: 1 + X.shape[0] // _MEDIAN_SAMPLE]
+    sample = sample.toarray() if is_sparse(sample) else sample
+    return np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)

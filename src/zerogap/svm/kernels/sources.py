@@ -1,0 +1,164 @@
+"""Where the solver's kernel values come from. A source serves one sub-problem's rows."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats, Indices, Matrix
+from zerogap.errors import InputError
+from zerogap.svm.kernels.evaluation import (
+    Selection,
+    entry_cost,
+    kernel_sums,
+    kernel_values,
+    scratch,
+    single_sum,
+    whole_strips,
+)
+from zerogap.svm.kernels.functions import Kernel
+from zerogap.svm.kernels.points import Points
+from zerogap.svm.kernels.tiles import Form
+
+# Rows computed one at a time stream all their partners, which must then fit a core's own cache.
+_ON_DEMAND_BYTES = 600_000
+_LARGEST_BLOCK, _LARGEST_WHOLE_BLOCK = 2048, 256
+# float32 is of no use once one kernel value can carry this many units of rounding.
+_HOPELESS_ROUNDING = 1e5
+
+
+class OnDemand(NamedTuple):
+    """What the block solver needs to compute the rows that it touches, and only those."""
+
+    form: Form
+    points: Points
+    rows: Indices
+    panels: Array
+
+
+class KernelBlock(NamedTuple):
+    values: Array  # K among some rows, padded to whole strips; empty if they come on demand.
+    on_demand: OnDemand | None = None
+
+
+class KernelSource(ABC):
+    """`dtype` is the precision asked for; a source may always answer more precisely."""
+
+    threads = 1
+    favours_shrinking = True
+    convex = True  # False where K is known to be able to be indefinite.
+    typical_rounding: float
+
+    @abstractmethod
+    def block(self, rows: Indices, dtype: Any) -> KernelBlock: ...
+
+    @abstractmethod
+    def matrix(self, rows: Indices) -> Floats:
+        """K among `rows`, in float64."""
+
+    @abstractmethod
+    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> Floats:
+        """K(targets, sources) · weights."""
+
+    @property
+    @abstractmethod
+    def rounding(self) -> Floats:
+        """For each row, the units of rounding error that its kernel values may carry."""
+
+    @property
+    @abstractmethod
+    def entry_cost(self) -> float: ...
+
+    @property
+    def suits_float32(self) -> bool:
+        return bool(1e-20 < self.rounding.max() < _HOPELESS_ROUNDING)
+
+    def largest_block(self, dtype: Any) -> int:
+        """How many variables are better solved at once than in turns."""
+        return _LARGEST_WHOLE_BLOCK
+
+
+class KernelData:
+    """The training rows, converted on first use and shared by all sub-problems."""
+
+    def __init__(self, X: Matrix, kernel: Kernel) -> None:
+        self.X = X
+        self.frame = kernel.frame(X)
+        self._points: dict[Any, Points] = {}
+
+    def points(self, dtype: Any) -> Points:
+        if dtype not in self._points:
+            with np.errstate(over="ignore"):  # Too large for float32 shows in the norms.
+                self._points[dtype] = self.frame.points(self.X, dtype)
+        return self._points[dtype]
+
+    def select(self, rows: Indices, dtype: Any) -> Selection:
+        """A few rows are converted alone, so that a check in float64 needs no second copy of X."""
+        if dtype in self._points or 2 * len(rows) > self.X.shape[0] or self.frame.kept is not None:
+            return Selection(self.points(dtype), rows)
+        return Selection.all_of(self.frame.points(self.X[rows], dtype))
+
+
+class Formula:
+    """A kernel function on the training rows."""
+
+    def __init__(self, data: KernelData, kernel: Kernel, dtype: Any) -> None:
+        points = data.points(dtype)
+        if not np.isfinite(points.norms.max()):
+            points = data.points(np.float64)
+        self.data, self.kernel, self.form = data, kernel, kernel.form(points)
+        self.entry_cost = entry_cost(points) * 4 / points.values.itemsize
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.rounding = kernel.rounding(points.norms.astype(np.float64))
+        if not self.rounding.max() < 1e150:
+            raise InputError("The kernel's values overflow: scale the features, or lower gamma.")
+        self.typical_rounding = float(self.rounding.sum() / len(self.rounding))
+        on_demand = kernel.of_distances and data.frame.kept is None
+        self.on_demand_entries = _ON_DEMAND_BYTES // (points.width + 2) if on_demand else 0
+
+
+class Computed(KernelSource):
+    """Computes each value whenever it is needed: with few features, faster than fetching it."""
+
+    def __init__(self, formula: Formula, members: Indices, threads: int = 1) -> None:
+        self.formula, self.members, self.threads = formula, members, threads
+        self.convex = not formula.kernel.may_be_indefinite
+        self.typical_rounding = formula.typical_rounding
+        self._rounding: Floats | None = None
+
+    @property
+    def rounding(self) -> Floats:
+        if self._rounding is None:
+            self._rounding = self.formula.rounding[self.members]
+        return self._rounding
+
+    @property
+    def entry_cost(self) -> float:
+        return self.formula.entry_cost
+
+    def _on_demand_limit(self, dtype: Any) -> int:
+        return int(self.formula.on_demand_entries // np.dtype(dtype).itemsize)
+
+    def largest_block(self, dtype: Any) -> int:
+        return max(_LARGEST_WHOLE_BLOCK, min(self._on_demand_limit(dtype), _LARGEST_BLOCK))
+
+    def _select(self, rows: Indices, dtype: Any) -> Selection:
+        return self.formula.data.select(self.members[rows], dtype)
+
+    def block(self, rows: Indices, dtype: Any) -> KernelBlock:
+        chosen, padded = self._select(rows, dtype), whole_strips(len(rows), dtype)
+        values = scratch("block", len(rows) * padded, dtype).reshape(-1, padded)
+        if len(rows) > self._on_demand_limit(dtype):
+            return KernelBlock(
+                kernel_values(self.formula.form, chosen, chosen, self.threads, values)
+            )
+        panels = scratch("panels", padded * (chosen.points.width + 2), dtype)
+        return KernelBlock(values, OnDemand(self.formula.form, *chosen, panels))
+
+    def matrix(self, rows: Indices) -> Floats:
+        chosen = self._select(rows, np.float64)
+        return kernel_values(self.formula.form, chosen, chosen, self.threads)[:, : len(rows)].copy()
+
+    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> Floats:
+        sides = self._select(sources, dtype), self._select(targets, dtype)
+        return kernel_sums(self.formula.form, *sides, single_sum(weights), self.threads)[:, 0]

@@ -1,0 +1,162 @@
+"""Sources that keep kernel values: a given matrix, and a cache of rows that cost much to compute."""
+
+from typing import Any
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats, Indices
+from zerogap.runtime.compiling import allocation_free
+from zerogap.runtime.simd import add_to, aligned_empty, lanes, load, peek, spread
+from zerogap.runtime.threads import parallel_map
+from zerogap.svm.kernels.evaluation import Selection, kernel_values, scratch, whole_strips
+from zerogap.svm.kernels.sources import Computed, Formula, KernelBlock, KernelSource
+
+_ROWS_AT_ONCE = 8  # As many streams as a processor prefetches well.
+_ENTRIES_PER_THREAD = 400_000
+_FETCH_COST = 40  # In the units of `entry_cost`.
+
+
+@allocation_free
+def _gather(matrix: Array, rows: Indices, columns: Indices, out: Array, places: Indices) -> None:
+    for i in range(len(rows)):
+        start = rows[i] * matrix.shape[1]
+        for j in range(len(columns)):
+            out[places[i], j] = peek(matrix, start + peek(columns, j))
+
+
+@allocation_free
+def _combine(
+    matrix: Array, rows: Indices, weights: Floats, start: int, stop: int, out: Floats
+) -> None:
+    """out[start:stop] += weights · matrix[rows, start:stop]"""
+    strip, width = lanes(matrix), matrix.shape[1]
+    whole = stop - (stop - start) % strip
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        last = min(first + _ROWS_AT_ONCE, len(rows))
+        for at in range(start, whole, strip):
+            partial = spread(0, matrix)
+            for j in range(first, last):
+                partial += load(matrix, peek(rows, j) * width + at) * peek(weights, j)
+            add_to(out, at, partial)
+        for j in range(first, last):
+            for at in range(whole, stop):
+                out[at] += matrix[rows[j], at] * weights[j]
+
+
+def _combination(
+    matrix: Array, rows: Indices, weights: Floats, spans: Indices, threads: int
+) -> Floats:
+    """weights · matrix[rows], on the spans of columns that are wanted."""
+    out = np.zeros(matrix.shape[1])
+    if threads > 1 and len(rows) * matrix.shape[1] > 2 * _ENTRIES_PER_THREAD:
+        # Cuts at multiples of any strip leave each sum's rounding the same for any thread count.
+        stride = 64 * (1 + matrix.shape[1] // (64 * threads))
+        spans = np.array(
+            [(at, min(at + stride, b)) for a, b in spans for at in range(a, b, stride)]
+        )
+    else:
+        threads = 1
+    parallel_map(lambda span: _combine(matrix, rows, weights, *span, out), spans.tolist(), threads)
+    return out
+
+
+def _empty_block(size: int, dtype: Any) -> Array:
+    padded = whole_strips(size, dtype)
+    values = scratch("block", size * padded, dtype).reshape(size, padded)
+    values[:, size:] = 0
+    return values
+
+
+class Given(KernelSource):
+    """Reads a whole float64 kernel matrix."""
+
+    favours_shrinking = False
+    suits_float32 = False
+    entry_cost = _FETCH_COST
+
+    def __init__(self, matrix: Floats, members: Indices, threads: int = 1) -> None:
+        self._matrix, self.members, self.threads = matrix, members, threads
+        self.typical_rounding = float(self.rounding.mean())
+
+    @property
+    def rounding(self) -> Floats:
+        sizes = np.abs(self._matrix[self.members, self.members])
+        return np.sqrt(sizes * sizes.max())  # type: ignore[no-any-return]
+
+    def block(self, rows: Indices, dtype: Any) -> KernelBlock:
+        values, chosen = _empty_block(len(rows), np.float64), self.members[rows]
+        _gather(self._matrix, chosen, chosen, values, np.arange(len(rows)))
+        return KernelBlock(values)
+
+    def matrix(self, rows: Indices) -> Floats:
+        return self.block(rows, np.float64).values[:, : len(rows)].copy()
+
+    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> Floats:
+        sources, targets = self.members[sources], self.members[targets]
+        if 8 * len(targets) < len(self._matrix):
+            return weights @ self._matrix[np.ix_(sources, targets)]
+        span = np.array([[targets.min(), targets.max() + 1]])
+        return _combination(self._matrix, sources, weights, span, self.threads)[targets]
+
+
+class Cached(Computed):
+    """Keeps the float32 row of each variable that moves, until its room runs out.
+
+    Nothing is evicted: once the room is gone, further rows are computed as they are needed, and
+    shrinking keeps that cheap.
+    """
+
+    def __init__(self, formula: Formula, members: Indices, threads: int, room: float) -> None:
+        super().__init__(formula, members, threads)
+        width = whole_strips(len(members), np.float32)
+        capacity = min(len(members), int(room // (4 * width)))
+        self._rows = aligned_empty((capacity, width), np.float32)  # Pages cost only once written.
+        self._slots = np.full(len(members), -1)
+        self._used = 0
+
+    @property
+    def favours_shrinking(self) -> bool:  # type: ignore[override]
+        return len(self._rows) == self._used < len(self.members)
+
+    def block(self, rows: Indices, dtype: Any) -> KernelBlock:
+        if dtype != np.float32:
+            return super().block(rows, dtype)
+        values, slots = _empty_block(len(rows), dtype), self._slots[rows]
+        known, new = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
+        _gather(self._rows, slots[known], rows, values, known)
+        if len(new):
+            fresh = self._select(rows[new], dtype)
+            among_new = kernel_values(self.formula.form, fresh, fresh, self.threads)
+            _mirror(values, among_new, known, new)
+        return KernelBlock(values)
+
+    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> Floats:
+        if dtype != np.float32:
+            return super().sums(sources, weights, targets, dtype)
+        self._store(sources[self._slots[sources] < 0][: len(self._rows) - self._used])
+        slots = self._slots[sources]
+        known, span = slots >= 0, np.array([[0, self._rows.shape[1]]])
+        sums = _combination(self._rows, slots[known], weights[known], span, self.threads)[targets]
+        if not known.all():
+            sums += super().sums(sources[~known], weights[~known], targets, dtype)
+        return sums
+
+    def _store(self, rows: Indices) -> None:
+        if len(rows):
+            first, self._used = self._used, self._used + len(rows)
+            everyone = Selection(self.formula.data.points(np.float32), self.members)
+            out = self._rows[first : self._used]
+            kernel_values(
+                self.formula.form, self._select(rows, np.float32), everyone, self.threads, out
+            )
+            self._slots[rows] = np.arange(first, self._used)
+
+
+@allocation_free
+def _mirror(values: Array, among_new: Array, known: Indices, new: Indices) -> None:
+    """Fill the new rows of a symmetric block whose known rows are there."""
+    for i in range(len(new)):
+        for j in range(len(new)):
+            values[new[i], new[j]] = among_new[i, j]
+        for j in range(len(known)):
+            values[new[i], known[j]] = values[known[j], new[i]]

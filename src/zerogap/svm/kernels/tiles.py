@@ -1,0 +1,286 @@
+"""Kernel values, computed a tile at a time and used while they are still in the nearest cache.
+
+A strip's worth of *target* rows is transposed into a panel, one feature per strip. *Source* rows
+then stream past it: their products with the panel stay in registers, the kernel function is
+applied to them, and the tile is stored or summed. Nothing of the size of a kernel row is written
+unless it is asked for.
+"""
+
+import math
+from typing import NamedTuple
+
+from zerogap.arrays import Array, Floats, Indices
+from zerogap.runtime.compiling import allocation_free, step
+from zerogap.runtime.simd import (
+    SQUARE,
+    Strip,
+    add_to,
+    exp2,
+    lanes,
+    load,
+    magnitude,
+    peek,
+    spread,
+    store,
+    take_ticket,
+    transpose_square,
+)
+from zerogap.svm.kernels.points import Points
+
+# RBF expands ‖x - z‖² into products. DIRECT_RBF subtracts first: slower, but safe far from the origin.
+POLYNOMIAL, SIGMOID, RBF, DIRECT_RBF, LAPLACIAN = range(5)
+# Sources per tile: a multiple of the six in registers, and few enough to sum in float32.
+TILE = 48
+_LOG2_E = math.log2(math.e)
+
+
+class Form(NamedTuple):
+    """A kernel function, as compiled code knows it."""
+
+    kind: int
+    gamma: float
+    degree: int
+    coef0: float
+
+
+class Workspace(NamedTuple):
+    """One thread's scratch memory."""
+
+    panel: Array  # Strip 0 holds the targets' norms, and strip 1 zeros; features follow.
+    tile: Array
+    offsets: Indices  # Where each target starts in its values.
+    places: Array  # Sparse points: each column's strip in the panel, less one; else zero.
+
+
+class Terms(NamedTuple):
+    """Coefficients of sums over sources. With several sums, source j has terms starts[j:j+2]."""
+
+    coefficients: Floats
+    starts: Indices
+    sums: Indices
+
+
+@step
+def pack_dense(
+    points: Points, rows: Indices, first: int, offsets: Indices, panel: Array, at: int
+) -> None:
+    """Transpose a strip of rows into `panel[at:]`; the last row fills any spare lanes."""
+    width, strip = points.width, lanes(panel)
+    for lane in range(strip):
+        row = rows[min(first + lane, len(rows) - 1)]
+        offsets[lane] = row * width
+        panel[at + lane] = points.norms[row]
+    at += 2 * strip
+    if width < SQUARE:
+        for k in range(width):
+            for lane in range(strip):
+                panel[at + k * strip + lane] = peek(points.values, peek(offsets, lane) + k)
+        return
+    for lane in range(0, strip, SQUARE):
+        for start in range(0, width, SQUARE):
+            k = min(start, width - SQUARE)
+            transpose_square(points.values, offsets, lane, k, panel, at + k * strip + lane)
+
+
+@step
+def _pack_sparse(points: Points, rows: Indices, first: int, space: Workspace) -> None:
+    """Give a strip of the panel to each column that these rows use."""
+    panel, places, strip = space.panel, space.places, lanes(space.panel)
+    store(panel, strip, spread(0, panel))
+    used = 0
+    for lane in range(min(strip, len(rows) - first)):
+        row = rows[first + lane]
+        panel[lane] = points.norms[row]
+        for entry in range(points.starts[row], points.starts[row + 1]):
+            column = peek(points.columns, entry)
+            if places[column] == 0:
+                used += 1
+                places[column] = used
+                store(panel, (used + 1) * strip, spread(0, panel))
+            panel[(places[column] + 1) * strip + lane] = peek(points.values, entry)
+
+
+@step
+def _unpack_sparse(points: Points, rows: Indices, first: int, space: Workspace) -> None:
+    for position in range(first, min(first + lanes(space.panel), len(rows))):
+        row = rows[position]
+        for entry in range(points.starts[row], points.starts[row + 1]):
+            space.places[peek(points.columns, entry)] = 0
+
+
+@step
+def _six_products(
+    points: Points, rows: Indices, first: int, panel: Array, tile: Array, at: int
+) -> None:
+    values, width, strip, last = points.values, points.width, lanes(panel), len(rows) - 1
+    a, b = peek(rows, first) * width, peek(rows, min(first + 1, last)) * width
+    c, d = peek(rows, min(first + 2, last)) * width, peek(rows, min(first + 3, last)) * width
+    e, f = peek(rows, min(first + 4, last)) * width, peek(rows, min(first + 5, last)) * width
+    sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = spread(0, panel)
+    for k in range(width):
+        feature = load(panel, (k + 2) * strip)
+        sum_a += feature * peek(values, a + k)
+        sum_b += feature * peek(values, b + k)
+        sum_c += feature * peek(values, c + k)
+        sum_d += feature * peek(values, d + k)
+        sum_e += feature * peek(values, e + k)
+        sum_f += feature * peek(values, f + k)
+    store(tile, at, sum_a)
+    store(tile, at + strip, sum_b)
+    store(tile, at + 2 * strip, sum_c)
+    store(tile, at + 3 * strip, sum_d)
+    store(tile, at + 4 * strip, sum_e)
+    store(tile, at + 5 * strip, sum_f)
+
+
+@step
+def dense_distances(kind: int, points: Points, row: int, panel: Array, at: int) -> Strip:
+    """From one row to a panel: sums of absolute differences (Laplacian) or of squared ones."""
+    strip, start, result = lanes(panel), row * points.width, spread(0, panel)
+    for k in range(points.width):
+        difference = load(panel, at + (k + 2) * strip) - peek(points.values, start + k)
+        if kind == LAPLACIAN:
+            result += magnitude(difference)
+        else:
+            result += difference * difference
+    return result
+
+
+@step
+def _sparse_products(kind: int, points: Points, row: int, space: Workspace) -> Strip:
+    """From one row to a panel: products, or for the Laplacian sums of absolute differences."""
+    panel, strip = space.panel, lanes(space.panel)
+    result = load(panel, 0) + peek(points.norms, row) if kind == LAPLACIAN else spread(0, panel)
+    for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
+        value = peek(points.values, entry)
+        feature = load(panel, (peek(space.places, peek(points.columns, entry)) + 1) * strip)
+        if kind == LAPLACIAN:
+            result += magnitude(feature - value) - magnitude(feature) - abs(value)
+        else:
+            result += feature * value
+    return result
+
+
+@step
+def decay(form: Form, distances: Strip) -> Strip:
+    return exp2(distances * (-form.gamma * _LOG2_E))
+
+
+@step
+def _product_kernel(form: Form, products: Strip) -> Strip:
+    inner = products * form.gamma + form.coef0
+    if form.kind == SIGMOID:
+        return 1 - 2 / (exp2(min(inner * (2 * _LOG2_E), 80)) + 1)
+    power = spread(1, inner)
+    for _ in range(form.degree):
+        power *= inner
+    return power
+
+
+@step
+def _fill_tile(form: Form, points: Points, rows: Indices, first: int, space: Workspace) -> int:
+    """K(sources, the packed targets) for the next tile of `rows`. Returns how many it holds."""
+    panel, tile, strip = space.panel, space.tile, lanes(space.tile)
+    count = min(TILE, len(rows) - first)
+    if len(points.starts):
+        for j in range(count):
+            store(
+                tile, j * strip, _sparse_products(form.kind, points, peek(rows, first + j), space)
+            )
+    elif form.kind >= DIRECT_RBF:
+        for j in range(count):
+            store(
+                tile, j * strip, dense_distances(form.kind, points, peek(rows, first + j), panel, 0)
+            )
+    else:
+        for j in range(0, count, 6):
+            _six_products(points, rows, first + j, panel, tile, j * strip)
+
+    if form.kind == RBF:
+        rate = form.gamma * _LOG2_E
+        of_targets = load(panel, 0) * -rate
+        for j in range(count):
+            of_both = of_targets - peek(points.norms, peek(rows, first + j)) * rate
+            store(tile, j * strip, exp2(min(load(tile, j * strip) * (2 * rate) + of_both, 0)))
+    elif form.kind >= DIRECT_RBF:
+        for j in range(count):
+            store(tile, j * strip, decay(form, load(tile, j * strip)))
+    else:
+        for j in range(count):
+            store(tile, j * strip, _product_kernel(form, load(tile, j * strip)))
+    return count
+
+
+@step
+def _add_tile(tile: Array, count: int, terms: Terms, first: int, sums: Floats) -> None:
+    strip = lanes(tile)
+    if len(terms.starts) == 0:
+        partial = spread(0, tile)
+        for j in range(count):
+            partial += load(tile, j * strip) * peek(terms.coefficients, first + j)
+        add_to(sums, 0, partial)
+        return
+    for j in range(count):
+        values = load(tile, j * strip)
+        for term in range(peek(terms.starts, first + j), peek(terms.starts, first + j + 1)):
+            add_to(sums, peek(terms.sums, term) * strip, values * peek(terms.coefficients, term))
+
+
+@allocation_free
+def sweep(
+    form: Form,
+    sources: Points,
+    source_rows: Indices,
+    targets: Points,
+    target_rows: Indices,
+    terms: Terms,
+    totals: Floats,
+    values: Array,
+    space: Workspace,
+    sums: Floats,
+    tickets: Indices,
+) -> None:
+    """Visit K(sources, targets). Threads that share `tickets` share the panels.
+
+    Each sum of `terms` is added to `totals` (targets by sums). If `values` has rows, it takes
+    the kernel values too (sources by targets, rounded up to whole strips).
+    """
+    strip, n_sums = lanes(space.tile), totals.shape[1]
+    for _ in range(len(target_rows)):
+        start = take_ticket(tickets) * strip
+        if start >= len(target_rows):
+            break
+        if len(targets.starts):
+            _pack_sparse(targets, target_rows, start, space)
+        else:
+            pack_dense(targets, target_rows, start, space.offsets, space.panel, 0)
+        for at in range(n_sums * strip):
+            sums[at] = 0
+        for first in range(0, len(source_rows), TILE):
+            count = _fill_tile(form, sources, source_rows, first, space)
+            if n_sums:
+                _add_tile(space.tile, count, terms, first, sums)
+            if len(values):
+                for j in range(count):
+                    store(
+                        values, (first + j) * values.shape[1] + start, load(space.tile, j * strip)
+                    )
+        for lane in range(min(strip, len(target_rows) - start)):
+            for which in range(n_sums):
+                totals[start + lane, which] += peek(sums, which * strip + lane)
+        if len(targets.starts):
+            _unpack_sparse(targets, target_rows, start, space)
+
+
+@step
+def pack_all(points: Points, rows: Indices, offsets: Indices, panels: Array) -> None:
+    for first in range(0, len(rows), lanes(panels)):
+        pack_dense(points, rows, first, offsets, panels, first * (points.width + 2))
+
+
+@step
+def fill_row(form: Form, points: Points, row: int, panels: Array, values: Array, slot: int) -> None:
+    """`values[slot]` = a kernel of distances, from one dense row to all of `pack_all`'s."""
+    for first in range(0, values.shape[1], lanes(panels)):
+        distances = dense_distances(form.kind, points, row, panels, first * (points.width + 2))
+        store(values, slot * values.shape[1] + first, decay(form, distances))

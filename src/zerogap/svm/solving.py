@@ -1,0 +1,126 @@
+"""One kernel sub-problem, from its dual to its decision function and certificate."""
+
+import math
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+
+from zerogap.arrays import Floats
+from zerogap.certificate import Status, SvmCertificate
+from zerogap.errors import InputError, NotSeparableError
+from zerogap.svm import formulations
+from zerogap.svm.certifying import Judge
+from zerogap.svm.dual import DualProblem, DualSolution
+from zerogap.svm.engines import Solver
+from zerogap.svm.optimality import Assessment, assess
+from zerogap.svm.settings import SvmSettings
+from zerogap.svm.subproblems import Subproblem
+
+# A large C turns a small violation into a wide gap. Beyond this multiple of `tol`, go on.
+_WIDEST_GAP = 30
+_MOST_REFINEMENTS = 8
+_NAMED_ROWS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    """f = scale·(Σ coefficient·K + intercept), in the units of the dual that was solved."""
+
+    coefficients: Floats
+    found: Assessment
+    iterations: int
+    status: Status
+    scale: float = 1.0
+
+    def decisions(self, products: Floats) -> Floats:
+        return self.scale * (products + self.found.intercept)
+
+    @property
+    def margin(self) -> float:
+        norm = self.scale * math.sqrt(max(self.found.squared_norm, 0.0))
+        return 2 / norm if norm else math.inf
+
+
+def solve(
+    settings: SvmSettings,
+    part: Subproblem,
+    solver: Solver,
+    guess: Floats | None = None,
+    aim: float = math.inf,
+) -> Solved:
+    """Solve to the settings' tolerance, or to `aim` if that is finer, from a guess per row."""
+    problem = formulations.build(settings, part.y, part.costs)
+    if guess is not None and guess.any():
+        problem = _starting_near(problem, guess, formulations.is_normalised(settings))
+    limit = settings.max_iter if settings.max_iter >= 0 else sys.maxsize
+    tol, steps = min(aim, settings.tol * _unit(settings, part)), 0
+    for _ in range(_MOST_REFINEMENTS):
+        solution = solver.solve(problem, tol, limit - steps)
+        found = assess(problem, solution.beta, solution.gradient)
+        steps += solution.iterations
+        if settings.C == math.inf and found.squared_norm <= 100 * solver.resolution:
+            raise _not_separable(part, solution.beta)
+        tol = _finer_tolerance(settings, solution, found)
+        if solution.status != "optimal" or not solver.resolution < found.violation > tol:
+            break
+        problem = problem._replace(start=solution.beta)
+    if not math.isfinite(found.dual):
+        raise InputError("The objective overflows: scale the features or the target, or lower C.")
+    coefficients = formulations.coefficients_of(problem, solution.beta, len(part.y))
+    scale = 1 / found.spread if formulations.is_normalised(settings) and found.spread > 0 else 1.0
+    return Solved(coefficients, found, steps, solution.status, scale)
+
+
+def certify(judge: Judge, part: Subproblem, solved: Solved, solver: Solver) -> SvmCertificate:
+    found, scale = solved.found, solved.scale
+    if judge.settings.C == math.inf or judge.settings.formulation == "nu_svr":
+        # These models keep less than the dual that was solved, and are judged on what they keep.
+        function = solved.coefficients * scale, solver.products * scale, found.intercept * scale
+        found, _ = judge.examine(part, *function)
+    return judge.certify(part, found, "stalled" if solved.status == "optimal" else solved.status)
+
+
+def _unit(settings: SvmSettings, part: Subproblem) -> float:
+    """Targets that are all small need a tolerance to match, or zero would pass for the answer."""
+    if settings.formulation not in ("svr", "nu_svr"):
+        return 1.0
+    return min(1.0, float(np.ptp(part.y)) / 2) or 1.0
+
+
+def _finer_tolerance(settings: SvmSettings, solution: DualSolution, found: Assessment) -> float:
+    """The violation that this solution shows to be needed."""
+    tol, violation = settings.tol, found.violation
+    if formulations.is_normalised(settings):
+        # Under a hard margin the two groups' violations add up.
+        unit = found.spread / 2 if settings.C == math.inf else min(1.0, found.spread)
+        return violation if violation <= tol * unit else max(0.9 * tol * unit, 1e-3 * violation)
+    if settings.formulation == "nu_svr" and violation > tol / 2:
+        up, down = np.split(solution.beta, 2)
+        if (up * down).any():  # A tube of no width merges the two groups, and their violations.
+            return tol / 2
+    if found.relative_gap > _WIDEST_GAP * tol:
+        return violation * max(0.3 * _WIDEST_GAP * tol / found.relative_gap, 1e-3)
+    return violation
+
+
+def _starting_near(problem: DualProblem, guess: Floats, normalised: bool) -> DualProblem:
+    from zerogap.svm.exact.interior_point import restore_sums
+
+    if normalised:
+        guess = guess * (np.abs(problem.start).sum() / np.abs(guess).sum())
+    return problem._replace(start=restore_sums(formulations.variables_of(problem, guess), problem))
+
+
+def _not_separable(part: Subproblem, beta: Floats) -> NotSeparableError:
+    def listed(side: Floats) -> str:
+        rows = part.members[side > 0].tolist()
+        more = f" and {len(rows) - _NAMED_ROWS} more" if len(rows) > _NAMED_ROWS else ""
+        return f"{rows[:_NAMED_ROWS]}{more}"
+
+    beta = np.where(np.abs(beta) > 1e-12, beta, 0.0)
+    return NotSeparableError(
+        f"No hard margin exists for {part.name}: the convex hull of rows {listed(beta)} overlaps "
+        f"that of rows {listed(-beta)}. Use a finite C, or a richer kernel.",
+        np.sort(part.members[beta != 0]).tolist(),
+    )

@@ -1,0 +1,62 @@
+"""A fit's sub-problems: one for each pair of classes, or else just one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from zerogap.arrays import Floats, Indices
+from zerogap.errors import InputError
+from zerogap.svm.multiclass import class_pairs
+from zerogap.svm.settings import SvmSettings
+from zerogap.svm.training import Training
+
+
+class Subproblem(NamedTuple):
+    members: Indices  # Rows of the training data; none weighs zero.
+    y: Floats  # For a pair, +1 on the earlier class, whose rows come first.
+    costs: Floats
+    name: str = ""
+
+
+class Subproblems:
+    """Builds each on request, since all at once would repeat every row for every other class."""
+
+    def __init__(self, training: Training, settings: SvmSettings) -> None:
+        self._training, self._costs = training, training.costs
+        present = np.flatnonzero(training.weights > 0)
+        if training.classes is None:
+            self.rows_by_class, self.pairs, self.sizes = [present], [(0, 0)], [len(present)]
+            return
+        self._labels = training.classes.tolist()
+        codes = training.y[present]
+        order = present[np.argsort(codes, kind="stable")]
+        self.rows_by_class = np.split(order, np.cumsum(np.bincount(codes))[:-1])
+        self.pairs = class_pairs(len(self._labels))
+        counts = [len(rows) for rows in self.rows_by_class]
+        self.sizes = [counts[earlier] + counts[later] for earlier, later in self.pairs]
+        if settings.formulation == "nu_svc":
+            self._require_feasible(settings.nu)
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def __getitem__(self, number: int) -> Subproblem:
+        earlier, later = self.pairs[number]
+        members = self.rows_by_class[earlier]
+        if self._training.classes is None:
+            return Subproblem(members, self._training.y[members], self._costs[members])
+        y = np.empty(self.sizes[number])
+        y[: len(members)], y[len(members) :] = 1.0, -1.0
+        members = np.concatenate([members, self.rows_by_class[later]])
+        name = f"{self._labels[earlier]} against {self._labels[later]}"
+        return Subproblem(members, y, self._costs[members], name)
+
+    def _require_feasible(self, nu: float) -> None:
+        totals = np.array([self._costs[rows].sum() for rows in self.rows_by_class])
+        largest = 2 * totals.min() / (totals.min() + totals.max())
+        if nu > largest * (1 + 1e-12):
+            rare, common = self._labels[totals.argmin()], self._labels[totals.argmax()]
+            raise InputError(
+                f"The specified nu is infeasible: class {rare!r} is too rare beside {common!r} "
+                f"for nu={nu:g}. Choose a nu of at most {largest:.4g}."
+            )
