@@ -7,12 +7,28 @@ if TYPE_CHECKING:
     from zerogap.errors import ConvergenceWarning as ConvergenceWarning
     from zerogap.errors import InputError as InputError
     from zerogap.errors import NotSeparableError as NotSeparableError
+    from zerogap.estimators.kernel_svm import SVC as SVC
+    from zerogap.estimators.kernel_svm import SVR as SVR
+    from zerogap.estimators.kernel_svm import NuSVC as NuSVC
+    from zerogap.estimators.kernel_svm import NuSVR as NuSVR
+    from zerogap.estimators.kernel_svm import OneClassSVM as OneClassSVM
+    from zerogap.estimators.linear_svm import LinearSVC as LinearSVC
+    from zerogap.estimators.linear_svm import LinearSVR as LinearSVR
+    from zerogap.verification import verify as verify
 
 # Names load on first use, so that the command line never pays for scikit-learn.
 _HOMES = {
     "ConvergenceWarning": "errors",
     "InputError": "errors",
     "NotSeparableError": "errors",
+    "SVC": "estimators.kernel_svm",
+    "NuSVC": "estimators.kernel_svm",
+    "SVR": "estimators.kernel_svm",
+    "NuSVR": "estimators.kernel_svm",
+    "OneClassSVM": "estimators.kernel_svm",
+    "LinearSVC": "estimators.linear_svm",
+    "LinearSVR": "estimators.linear_svm",
+    "verify": "verification",
 }
 __all__ = sorted(_HOMES)
 

@@ -4,13 +4,15 @@ import warnings
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
-from sklearn import exceptions
+from scipy import sparse
+from sklearn import exceptions, get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 import zerogap
 from zerogap.errors import InputError
 from zerogap.matrix.checks import is_sparse
+from zerogap.matrix.products import dense
 
 Model = TypeVar("Model")
 
@@ -53,7 +55,8 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
                 f"This {type(self).__name__} instance is not fitted yet: call 'fit' first."
             )
         for name, known in self._known.items():
-            if (held := getattr(self, name)) is not known and not np.array_equal(held, known):
+            held = getattr(self, name)
+            if held is not known and not np.array_equal(dense(held), dense(known)):
                 self._hold(self._edited(self._model))
                 break
         return self._model
@@ -131,6 +134,12 @@ def rebuild(parts: Parts) -> Estimator[Any]:
     if parts.feature_names is not None:
         estimator.feature_names_in_ = np.array(parts.feature_names, object)
     return estimator
+
+
+def sparse_like_sklearn(matrix: Any) -> Any:
+    """In the sparse type that scikit-learn's own attributes would have."""
+    as_array = get_config()["sparse_interface"] == "sparray"
+    return (sparse.csr_array if as_array else sparse.csr_matrix)(matrix)
 
 
 def _is_plain(X: Any) -> bool:

@@ -1,0 +1,108 @@
+"""`verify`: any model's certificate, recomputed in float64 from the model and the data alone."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from zerogap.certificate import Certificate
+from zerogap.errors import InputError
+from zerogap.matrix.checks import as_matrix, as_weights
+from zerogap.svm import verification
+from zerogap.svm.kernels.functions import Kernel
+from zerogap.svm.layout import core_coefficients
+from zerogap.svm.models import KernelModel, SvmModel
+from zerogap.svm.settings import Formulation, SvmSettings
+
+_SKLEARN_FORMULATIONS: dict[str, Formulation] = {
+    "SVC": "svc",
+    "NuSVC": "nu_svc",
+    "SVR": "svr",
+    "NuSVR": "nu_svr",
+    "OneClassSVM": "one_class",
+}
+
+
+def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Certificate:
+    """Whether `model` is optimal for this data and its own settings. No solver's state is used.
+
+    `model` is any fitted model of zerogap's, or scikit-learn's SVC, NuSVC, SVR, NuSVR or
+    OneClassSVM. A model of a table takes, as X, a frame or a path, which may hold y too.
+    """
+    core, X, y, weights = _unwrapped(model, X, y, sample_weight)
+    if y is None and getattr(core.settings, "formulation", None) != "one_class":
+        raise InputError("verify needs y, the targets that the model was fitted to.")
+    if isinstance(core, SvmModel):
+        return verification.verify(core, X, y, weights)
+    from zerogap.least_squares import verification as least_squares
+
+    return least_squares.verify(core, X, y, weights)
+
+
+def _unwrapped(model: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any, Any]:
+    """The core model, and the data as that model reads it."""
+    if hasattr(model, "training_data"):
+        table = model.training_data(X) if y is None else model.features(X)
+        y, weights = (
+            own if given is None else _kept(given, table.kept)
+            for given, own in ((y, table.y), (weights, table.weights))
+        )
+        return model.model_, table.X, y, weights
+    if hasattr(model, "aligned"):  # Its columns go by LIBSVM's indices.
+        return *model.aligned(X), getattr(X, "y", None) if y is None else y, weights
+    if hasattr(model, "fit") and not any(name.endswith("_") for name in vars(model)):
+        raise InputError(f"This {type(model).__name__} is not fitted yet.")
+    core = getattr(model, "model_", model)
+    if not hasattr(core, "certificate"):
+        core = _from_sklearn(model, X, weights)
+    return core, X, y, weights
+
+
+def _kept(values: Any, kept: Any) -> Any:
+    """The values of the rows of a table that lack nothing."""
+    if len(values) != len(kept):
+        raise InputError(f"The table has {len(kept)} rows, but {len(values)} values came with it.")
+    return np.asarray(values)[kept]
+
+
+def _sklearn_settings(estimator: Any) -> SvmSettings:
+    names = [cls.__name__ for cls in type(estimator).__mro__ if "sklearn" in cls.__module__]
+    known = [_SKLEARN_FORMULATIONS[name] for name in names if name in _SKLEARN_FORMULATIONS]
+    if not known:
+        raise InputError(
+            f"verify takes zerogap's models and scikit-learn's {', '.join(_SKLEARN_FORMULATIONS)}; "
+            f"got {type(estimator).__name__}."
+        )
+    stated = estimator.get_params(deep=False)
+    chosen = {name: stated[name] for name in {"C", "nu", "epsilon", "kernel", "tol"} & set(stated)}
+    if hasattr(estimator, "classes_"):
+        labels = estimator.classes_.tolist()
+        chosen["class_weight"] = dict(zip(labels, estimator.class_weight_, strict=True))
+    return SvmSettings(known[0], **chosen)
+
+
+def _from_sklearn(estimator: Any, X: Any, weights: Any) -> KernelModel:
+    """Read by its attributes, so that scikit-learn is never imported."""
+    settings, X = _sklearn_settings(estimator), as_matrix(X)
+    kernel = Kernel(estimator.kernel, float(estimator._gamma), estimator.degree, estimator.coef0)
+    model = KernelModel(
+        settings=settings,
+        n_features=getattr(estimator, "n_features_in_", X.shape[1]),
+        classes=getattr(estimator, "classes_", None),
+        kernel=kernel,
+        support=estimator.support_.astype(np.intp),
+        support_vectors=_as_stored(estimator.support_vectors_),
+        n_support=estimator.n_support_.astype(np.intp),
+        **core_coefficients(estimator),
+    )
+    if callable(kernel.name):  # scikit-learn then keeps no vectors.
+        return replace(model, support_vectors=X[model.support.clip(max=X.shape[0] - 1)])
+    if weights is None or kernel.is_given:
+        return model
+    # scikit-learn numbers the rows as if those of no weight were not there.
+    weighted = np.flatnonzero(as_weights(weights, X.shape[0]))  # type: ignore[arg-type]
+    return replace(model, support=weighted.take(model.support, mode="clip"))
+
+
+def _as_stored(vectors: Any) -> Any:
+    return vectors if 0 in vectors.shape else as_matrix(vectors)
