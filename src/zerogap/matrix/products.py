@@ -41,6 +41,13 @@ def _shifted_sparse(X: Matrix, shift: Floats | None) -> Matrix:
     return moved
 
 
+def shifted(X: Matrix, shift: Floats | None) -> Matrix:
+    """X - shift, whole and in float64."""
+    if is_sparse(X):
+        return _shifted_sparse(X, shift).astype(np.float64, copy=False)
+    return X.astype(np.float64, copy=False) if shift is None else X - shift
+
+
 def _shifted_chunks(X: Matrix, shift: Floats | None) -> Iterator[tuple[slice, Matrix]]:
     if is_sparse(X):
         yield slice(None), _shifted_sparse(X, shift)

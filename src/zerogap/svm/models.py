@@ -118,6 +118,19 @@ class KernelModel(SvmModel):
         return self.calibration.probabilities(self.raw_decisions(X), len(self.classes))
 
 
+@dataclass(frozen=True, eq=False)
+class Witness:
+    """The multipliers that prove a plane optimal, in far less room than one number a row.
+
+    Those of `rows` are listed. Any other row's follows from how far it misses its margin: it
+    rises from zero to the row's cost over `width`.
+    """
+
+    width: float
+    rows: Indices  # Ascending.
+    multipliers: Floats
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LinearModel(SvmModel):
     """f(x) = w·x + intercept.
@@ -127,6 +140,7 @@ class LinearModel(SvmModel):
     """
 
     planes: Floats  # (sub-problems, features)
+    witnesses: tuple[Witness, ...] = ()  # Per sub-problem; none if another program trained it.
 
     def raw_decisions(self, X: Any) -> Floats:
         decisions: Floats = self.checked(X) @ self.planes.T + self.intercept

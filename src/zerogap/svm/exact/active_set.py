@@ -14,10 +14,8 @@ from zerogap.arrays import Floats, Indices
 from zerogap.runtime.compiling import inlined, vectorised
 from zerogap.svm.dual import DualProblem
 from zerogap.svm.exact import cholesky
+from zerogap.svm.exact.cholesky import EPSILON, RIDGE
 
-EPSILON = float(np.finfo(float).eps)
-# Relative to the diagonal: just more than the rounding errors of a few thousand rows.
-RIDGE = 256 * EPSILON
 # A gradient or a variable is known to within about this share of the terms that make it up.
 _NOISE = 4 * EPSILON
 # From this size on, LAPACK factors a face faster than appending its columns does.

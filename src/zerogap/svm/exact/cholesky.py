@@ -1,12 +1,33 @@
-"""A Cholesky factor RᵀR that gains and loses columns. R is the top left corner of `factor`."""
+"""Cholesky factors of matrices that may be singular, and factors that gain and lose columns."""
 
 import math
+from collections.abc import Callable
 
+import numpy as np
 from numpy import uint64
 
 from zerogap.arrays import Floats
 from zerogap.runtime.compiling import inlined
 
+EPSILON = float(np.finfo(float).eps)
+# Relative to the diagonal: just more than the rounding errors of a few thousand rows.
+RIDGE = 256 * EPSILON
+
+
+def solver(matrix: Floats, diagonal: Floats) -> Callable[[Floats], Floats]:
+    """What solves systems in `matrix` with this `diagonal`, raised as little as rounding allows."""
+    from scipy.linalg import lapack
+
+    ridge, failed = RIDGE, True
+    while failed and ridge < 1:
+        factor = matrix.copy()
+        factor.ravel()[:: len(factor) + 1] = diagonal * (1 + ridge)
+        factor, failed = lapack.dpotrf(factor.T, lower=True, overwrite_a=True, clean=False)
+        ridge *= 100
+    return lambda right: lapack.dpotrs(factor, right, lower=True)[0]
+
+
+# Below, the matrix is RᵀR, and R is the top left corner of `factor`.
 # Indices are unsigned because Numba vectorises no loop whose index might count from the end.
 
 

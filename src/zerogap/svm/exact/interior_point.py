@@ -11,7 +11,7 @@ import numpy as np
 from zerogap.arrays import Floats
 from zerogap.runtime.control import Control
 from zerogap.svm.dual import DualProblem
-from zerogap.svm.exact.active_set import EPSILON, RIDGE
+from zerogap.svm.exact.cholesky import EPSILON, solver
 
 _MAX_ITERATIONS = 100  # Twice what the hardest problems seen have needed.
 _RELATIVE_GAP = 1e-12  # Active-set steps settle the few variables that are undecided by then.
@@ -43,22 +43,9 @@ class _Iterate:
         spare = np.abs(excess).mean() or 1.0
         self.prices = np.maximum(_SIDES * excess, 0) + spare * self.slacks.min(0) / self.slacks
 
-    def _factor(self) -> Callable[[Floats], Floats]:
-        from scipy.linalg.lapack import dpotrf, dpotrs
-
-        barrier, ridge = (self.prices / self.slacks).sum(0), RIDGE
-        while ridge < 1:
-            matrix = self.K.copy()
-            matrix.flat[:: len(matrix) + 1] += barrier + ridge * self.K.diagonal()
-            factor, failed = dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
-            if not failed:
-                break
-            ridge *= 100
-        return lambda right: dpotrs(factor, right, lower=True)[0]
-
     def _newton(self, gradient: Floats) -> Callable[[Floats], _Step]:
         """What maps the wanted products of slack and price to the step that reaches them."""
-        solve = self._factor()
+        solve = solver(self.K, self.K.diagonal() + (self.prices / self.slacks).sum(0))
         responses = solve(self.groups)
         inverse = np.linalg.pinv(self.groups.T @ responses, rcond=0, hermitian=True)
         excess = gradient - self.groups @ self.levels

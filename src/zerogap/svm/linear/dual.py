@@ -1,0 +1,119 @@
+"""Any `DualProblem` with K = XXᵀ, solved as the `Primal` that it is the dual of.
+
+Each variable becomes a row whose target is -p and whose costs are its bounds, which must hold
+zero between them. Each group's sum pulls on an unpenalised intercept; the second group's
+intercept is the weight of one more column.
+"""
+
+import math
+from contextlib import nullcontext
+
+import numpy as np
+
+from zerogap.arrays import Floats, Matrix
+from zerogap.certificate import Status
+from zerogap.matrix import products
+from zerogap.matrix.checks import is_sparse
+from zerogap.matrix.dataset import Block, InMemory
+from zerogap.runtime.control import Control
+from zerogap.svm.dual import DualProblem, DualSolution
+from zerogap.svm.exact.interior_point import restore_sums
+from zerogap.svm.linear.newton import Descent, Effort
+from zerogap.svm.linear.primal import Candidate, Point, Primal, RowModel
+from zerogap.svm.linear.task import Glimpse, first_width
+from zerogap.svm.linear.verification import multipliers_of
+from zerogap.svm.optimality import assess
+
+# A plane this close to Σβx, relative to the terms of that sum, is its more accurate value.
+_SAME_PLANE = 1e-10
+
+
+def solve_linear(
+    X: Matrix,
+    problem: DualProblem,
+    tol: float,
+    control: Control,
+    limit: int = -1,
+    n_jobs: int | None = None,
+) -> tuple[DualSolution, Floats]:
+    """β, with a KKT violation and a relative gap of at most `tol`, and w = Σβx."""
+    twin = _Twin(X, problem, n_jobs)
+    effort = Effort(control, tol, math.inf if limit < 0 else limit, widest=tol / 2)
+    descent = twin.descent(effort)
+    descent.start_from_sample()
+    best = math.inf, problem.start, problem.linear, np.zeros(X.shape[1])
+    with np.errstate(all="ignore"):
+        for candidate in descent:
+            beta, gradient, weights = twin.dual_point(candidate)
+            found = assess(problem, beta, gradient)
+            if (error := max(found.violation, found.relative_gap)) <= best[0]:
+                best = error, beta, gradient, weights
+            if error <= tol:
+                break
+    error, beta, gradient, weights = best
+    status: Status = "optimal" if error <= tol else effort.exhausted() or "stalled"
+    return DualSolution(beta, gradient, int(effort.iterations), status), weights
+
+
+def _with_column(X: Matrix, column: Floats) -> Matrix:
+    if is_sparse(X):
+        from scipy.sparse import csr_array, hstack
+
+        return hstack([X, csr_array(column[:, None])], format="csr")
+    return np.column_stack([X, column])
+
+
+class _Twin:
+    """A dual problem beside its primal."""
+
+    def __init__(self, X: Matrix, dual: DualProblem, n_jobs: int | None) -> None:
+        numbers, self._dual, self._width = np.arange(len(dual.rows)), dual, X.shape[1]
+        X = X if np.array_equal(dual.rows, numbers) and len(numbers) == X.shape[0] else X[dual.rows]
+        self._glimpse = Glimpse.of(X, dual.upper - dual.lower, may_shift=True)
+        shift, total = self._glimpse.shift, dual.start.sum()
+        self._X, self._shift = X, shift
+        self._offset = np.zeros(self._width) if shift is None else total * shift
+        pull, penalised = np.append(-total, self._offset), np.append(0.0, np.ones(self._width))
+        if len(dual.groups) == 2:
+            X, shift = _with_column(X, 1.0 * (numbers >= dual.split)), _longer(shift)
+            pull, penalised = np.append(pull, -dual.start[dual.split :].sum()), _longer(penalised)
+        self._rows = Block(X, np.column_stack([-dual.linear, dual.upper, -dual.lower, numbers]))
+        self._primal = Primal(
+            data=InMemory(self._rows, n_jobs),
+            n_rows=len(numbers),
+            row_entries=max(X.size / len(numbers), 1.0),
+            model=RowModel(epsilon=0.0, squared=False, unit=1.0, shift=shift),
+            penalised=penalised,
+            l1=False,
+            pull=pull,
+            n_jobs=n_jobs,
+        )
+
+    def descent(self, effort: Effort) -> Descent:
+        dual, plane = self._dual, self._primal.penalised * self._primal.pull
+        residuals = self._primal.model.residuals(self._rows, plane)
+        plane[0] = residuals.mean()
+        cost = float((dual.upper - dual.lower).mean())
+        # Where p gives no scale, the sums do: ‖w‖·‖x‖ is about this if the rows' signs are random.
+        chance = math.sqrt(np.abs(dual.start).sum() * cost) * self._glimpse.squared_norm
+        spread = 2 * float(np.abs(residuals - plane[0]).max()) or chance or 1.0
+        width = first_width(self._primal, spread, cost, self._glimpse)
+        return Descent(self._primal, Point(plane, width), spread, effort)
+
+    def dual_point(self, candidate: Candidate) -> tuple[Floats, Floats, Floats]:
+        """A feasible β, its gradient and w."""
+        beta = multipliers_of(self._primal.model, candidate, self._rows)[1][0]
+        beta = restore_sums(beta, self._dual)
+        summed = products.transposed_times(self._X, beta, self._shift) + self._offset
+        weights = candidate.point.plane[1 : 1 + self._width]
+        used = beta.nonzero()[0]
+        terms = (
+            products.transposed_times(abs(self._X[used]), np.abs(beta[used])) if len(used) else 0
+        )
+        if not (np.abs(weights - summed) <= _SAME_PLANE * terms).all():
+            weights = summed
+        return beta, products.times(self._X, weights) + self._dual.linear, weights
+
+
+def _longer(values: Floats | None) -> Floats:
+    return None if values is None else np.append(values, 0.0)

@@ -1,0 +1,115 @@
+"""The exact optimum of a `Primal` of few rows, through its dual.
+
+There is a variable for each side of a row that has a cost. Each unpenalised coordinate fixes the
+sum of a group: the intercept that of all rows, and a last column, if any, that of the later rows
+which it marks with ones.
+"""
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats
+from zerogap.matrix import products
+from zerogap.matrix.dataset import Block
+from zerogap.runtime.control import Control
+from zerogap.svm.dual import DualProblem
+from zerogap.svm.exact import solve_dense
+from zerogap.svm.exact.interior_point import restore_sums
+from zerogap.svm.linear.losses import COST_ABOVE, COST_BELOW, ROW_NUMBER
+from zerogap.svm.linear.primal import Candidate, Point, Primal
+
+# A multiplier this near a bound, relative to the largest, does not pin the intercept down.
+_AT_BOUND = 1e-11
+# Free rows further than this from the margin show that Σβx has lost digits by cancelling.
+_ROUGH = 1e-11
+_MOST_REFINED = 1_000_000  # Entries of the free rows; beyond it their SVD takes seconds.
+
+
+def finish(problem: Primal, rows: Block, at: Point, control: Control) -> Candidate:
+    """Solve the problem, all of whose rows are `rows`, starting from the multipliers at `at`."""
+    dual = _Dual(problem, rows, at)
+    beta, gradient = dual.solve(control)
+    multipliers = np.bincount(dual.owners, beta, len(rows.y))
+    pull = problem.model.pull(rows.X, multipliers, multipliers.sum())
+    plane = dual.base + problem.penalised * pull
+    margin = _AT_BOUND * np.abs(beta).max()
+    may_fall, may_rise = beta > dual.lower + margin, beta < dual.upper - margin
+    if not problem.penalised[0]:
+        levels = [
+            _level(gradient[group], may_fall[group], may_rise[group]) for group in dual.groups
+        ]
+        plane[0] -= levels[0]
+        plane[-1] -= levels[-1] - levels[0]
+    plane += dual.correction(plane, beta, may_fall & may_rise)
+    numbers = rows.y[:, ROW_NUMBER].astype(np.intp)
+    return Candidate(Point(plane, problem.true_width), numbers, multipliers)
+
+
+def _level(gradient: Floats, may_fall: Array, may_rise: Array) -> float:
+    """The middle of the range in which a group's multiplier may lie."""
+    falling, rising = gradient[may_fall], gradient[may_rise]
+    if len(falling) and len(rising):
+        return float(falling.max() + rising.min()) / 2
+    return float(falling.max() if len(falling) else rising.min() if len(rising) else 0)
+
+
+class _Dual:
+    def __init__(self, problem: Primal, rows: Block, at: Point) -> None:
+        self.problem, self.rows, model = problem, rows, problem.model
+        self.X = products.shifted(rows.X, model.shift)
+        costs = rows.y[:, COST_ABOVE : COST_BELOW + 1]
+        self.owners, sides = costs.nonzero()
+        signs, costs = 1.0 - 2.0 * sides, costs[self.owners, sides]
+        self.tube = signs * model.epsilon
+        # The plane of β = 0. Keeping the intercepts keeps any offset of the targets out of p.
+        self.base = np.where(problem.penalised, problem.pull, at.plane)
+        self.linear = self.tube - model.residuals(rows, self.base)[self.owners]
+        self.softness = 0.5 / costs if model.squared else 0.0 * costs
+        if model.squared:  # No row's loss exceeds the whole loss at the base, which bounds β.
+            costs = costs + 4 * np.sqrt(costs * (costs @ self.linear**2))
+        self.lower, self.upper = np.minimum(signs * costs, 0), np.maximum(signs * costs, 0)
+        beta = model.respond(model.residuals(rows, at.plane), rows.y, at.width)[0][0]
+        self.start = beta[self.owners].clip(self.lower, self.upper)
+        self.groups, self.sums = [slice(0, len(costs))], [-problem.pull[0]]
+        if not problem.penalised[-1]:
+            split = len(costs) - int(products.dense(self.X[:, -1:])[self.owners].sum())
+            self.groups = [slice(0, split), slice(split, len(costs))]
+            self.sums = [problem.pull[-1] - problem.pull[0], -problem.pull[-1]]
+
+    def _kernel(self) -> Floats:
+        X = self.X if len(self.groups) == 1 else self.X[:, :-1]
+        K = products.dense(X @ X.T)
+        if len(self.owners) != len(K) or not np.diff(self.owners).all():
+            K = K.take(self.owners, 0).take(self.owners, 1)
+        K = np.ascontiguousarray(K)
+        K.flat[:: len(K) + 1] += self.softness
+        return K
+
+    def solve(self, control: Control) -> tuple[Floats, Floats]:
+        K, count = self._kernel(), len(self.owners)
+        linear, lower, upper, start = self.linear, self.lower, self.upper, self.start
+        if self.problem.penalised[0]:  # No sum is fixed: an idle variable takes it up.
+            K, room = np.pad(K + self.problem.model.unit**2, (0, 1)), 2 * (upper - lower).sum()
+            linear, start = np.append(linear, 0), np.append(start, 0)
+            lower, upper = np.append(lower, -room), np.append(upper, room)
+            dual = DualProblem(np.arange(count + 1), linear, lower, upper, count + 1, start)
+        else:
+            sums = np.zeros(count)
+            for group, total in zip(self.groups, self.sums, strict=True):
+                sums[group][:1] = total
+            dual = DualProblem(np.arange(count), linear, lower, upper, self.groups[0].stop, sums)
+            dual = dual._replace(start=restore_sums(start, dual))
+        solution = solve_dense(K, dual, control)
+        return solution.beta[:count], solution.gradient[:count]
+
+    def correction(self, plane: Floats, beta: Floats, free: Array) -> Floats | float:
+        """The least change to the plane that puts the free rows where they belong."""
+        model, owners = self.problem.model, self.owners[free]
+        errors = (
+            model.residuals(self.rows, plane)[owners] - (self.tube + self.softness * beta)[free]
+        )
+        if not 0 < len(owners) * len(plane) <= _MOST_REFINED or np.abs(errors).max() < _ROUGH:
+            return 0.0
+        design = np.column_stack([np.full(len(owners), model.unit), products.dense(self.X[owners])])
+        scale = np.abs(design).max(0)
+        scale[scale == 0] = 1
+        return np.linalg.lstsq(design / scale, errors, rcond=1e-10)[0] / scale

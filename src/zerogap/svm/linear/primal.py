@@ -1,0 +1,213 @@
+"""The primal problem, and the passes over the rows that its solvers are made of:
+
+    minimise  penalty(θ) + Σ loss(target - z·θ) - pull·θ + constant,  z = (unit, x - shift).
+
+The penalty is ½‖θ‖² or ‖θ‖₁ over the `penalised` coordinates. A free intercept is unpenalised
+with unit = 1; LIBLINEAR's is penalised; unit = 0 gives none. `pull` and `constant` stand for rows
+that were left out because their loss is linear hereabouts.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats, Indices, Matrix
+from zerogap.matrix import products
+from zerogap.matrix.checks import is_sparse
+from zerogap.matrix.dataset import Block, Dataset, InMemory
+from zerogap.svm.linear import losses
+from zerogap.svm.linear.losses import COST_ABOVE, COST_BELOW, ROW_NUMBER, TARGET
+
+Sums = TypeVar("Sums", bound=tuple[Any, ...])
+
+# Distances from the zone are binned from a thousandth of its width upwards.
+_DISTANCE_UNIT = 2.0**52
+
+
+class Point(NamedTuple):
+    plane: Floats  # θ
+    width: float  # Of the ramp; see `losses`.
+
+
+class Survey(NamedTuple):
+    """What one pass learns at a point. Every field is a sum over the rows."""
+
+    loss: float
+    dual: float
+    zone: int
+    pull: Floats  # Zᵀβ
+    gram: Any  # The loss's Hessian, bordered by the zone's part of `pull`; or 0.
+    distances: Any  # How many rows lie in each bin of distance from the zone; or 0.
+
+
+class _Gathered(NamedTuple):
+    blocks: list[Block]
+    pull: Any
+    loss: float
+
+
+def add(first: Sums, second: Sums) -> Sums:
+    """Merge two named tuples of sums."""
+    return type(first)(*(a + b for a, b in zip(first, second, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class RowModel:
+    """How a block's rows, whose `y` are `terms`, meet a plane. Passes travel with only this."""
+
+    epsilon: float
+    squared: bool
+    unit: float
+    shift: Floats | None
+
+    def scores(self, X: Matrix, plane: Floats) -> Floats:
+        scores = products.times(X, plane[1:], self.shift)
+        scores += self.unit * plane[0]
+        return scores
+
+    def residuals(self, block: Block, plane: Floats) -> Floats:
+        scores = self.scores(block.X, plane)
+        return np.subtract(block.y[:, TARGET], scores, out=scores)
+
+    def pull(self, X: Matrix, beta: Floats, total: float) -> Floats:
+        pull = np.empty(1 + X.shape[1])
+        pull[0], pull[1:] = self.unit * total, products.transposed_times(X, beta, self.shift)
+        return pull
+
+    def respond(self, residuals: Floats, terms: Floats, width: float) -> tuple[Floats, Any]:
+        out = np.empty((3, len(residuals)))
+        return out, losses.respond(residuals, terms, self.epsilon, self.squared, width, out)
+
+    def slopes(self, block: Block, at: Point) -> Floats:
+        return self.respond(self.residuals(block, at.plane), block.y, at.width)[0][1]  # type: ignore[no-any-return]
+
+    def _distances(self, residuals: Floats, terms: Floats, width: float) -> Floats:
+        counts, reach = np.zeros(losses.BINS), math.inf if self.squared else width
+        unit = width * _DISTANCE_UNIT
+        losses.measure_distances(residuals, terms, self.epsilon, reach, unit, counts)
+        return counts
+
+    def gram(self, X: Matrix, slopes: Floats, shift: Floats | None, extra: Any = None) -> Floats:
+        gram = products.gram(X, slopes, shift, extra)
+        if self.unit != 1:
+            gram[0] *= self.unit
+            gram[:, 0] *= self.unit
+        return gram
+
+    def survey(self, at: Point, with_gram: bool, with_distances: bool, block: Block) -> Survey:
+        residuals = self.residuals(block, at.plane)
+        out, (loss, dual, total, zone) = self.respond(residuals, block.y, at.width)
+        gram = self.gram(block.X, out[1], self.shift, out[2, :, None]) if with_gram else 0
+        distances = self._distances(residuals, block.y, at.width) if with_distances else 0
+        return Survey(loss, dual, zone, self.pull(block.X, out[0], total), gram, distances)
+
+    def kinks(self, at: Point, step: Floats, block: Block) -> Floats:
+        kinks = np.zeros((1 + losses.BINS, 2))
+        residuals, rates = self.residuals(block, at.plane), self.scores(block.X, step)
+        losses.bin_kinks(residuals, rates, block.y, self.epsilon, self.squared, at.width, kinks)
+        return kinks
+
+    def near(self, at: Point, last_bin: int, block: Block) -> _Gathered:
+        residuals = self.residuals(block, at.plane)
+        (beta, _, excess), _ = self.respond(residuals, block.y, at.width)
+        self._distances(residuals, block.y, at.width)
+        kept = np.flatnonzero(residuals <= last_bin)
+        beta[kept] = 0
+        pull = self.pull(block.X, beta, beta.sum())
+        return _Gathered([_taken(block, kept)], pull, beta @ excess)
+
+
+def _taken(block: Block, rows: Array) -> Block:
+    return Block(block.X[rows], block.y[rows])
+
+
+def _sampled(stride: int, block: Block) -> _Gathered:
+    # A multiplicative hash, so that no period in the rows' order can match the stride.
+    scrambled = (block.y[:, ROW_NUMBER].astype(np.uint32) * np.uint32(2654435761)) < 2**32 / stride
+    sample = _taken(block, np.flatnonzero(scrambled))
+    sample.y[:, [COST_ABOVE, COST_BELOW]] *= stride
+    return _Gathered([sample], 0, 0.0)
+
+
+def _stacked(blocks: list[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    parts, terms = [block.X for block in blocks], np.concatenate([block.y for block in blocks])
+    if is_sparse(parts[0]):
+        from scipy.sparse import vstack
+
+        return Block(vstack(parts, format="csr"), terms)
+    return Block(np.concatenate(parts), terms)
+
+
+@dataclass(frozen=True, eq=False)
+class Primal:
+    data: Dataset  # Its blocks' `y` are `terms`.
+    n_rows: int
+    row_entries: float  # Stored entries in an average row.
+    model: RowModel
+    penalised: Floats  # One or zero for each coordinate.
+    l1: bool
+    pull: Floats
+    constant: float = 0.0
+    n_jobs: int | None = None
+
+    @property
+    def true_width(self) -> float:
+        return losses.SQUARED_WIDTH if self.model.squared else 0.0
+
+    def penalty(self, plane: Floats) -> float:
+        return float(self.penalised @ (np.abs(plane) if self.l1 else 0.5 * plane * plane))
+
+    def beside_losses(self, plane: Floats) -> float:
+        return self.penalty(plane) - float(self.pull @ plane) + self.constant
+
+    def total(self, summarise: Callable[[Block], Floats]) -> Floats:
+        return self.data.reduce(summarise, np.add)
+
+    def survey(self, at: Point, with_gram: bool, with_distances: bool) -> Survey:
+        return self.data.reduce(partial(self.model.survey, at, with_gram, with_distances), add)
+
+    def line_search(self, at: Point, step: Floats) -> tuple[float, bool]:
+        """The best length of `step`, and whether any row enters or leaves the zone on the way."""
+        kinks = self.total(partial(self.model.kinks, at, step))
+        value = -float(self.pull @ step)
+        if self.l1:  # The chord lies above the penalty, and keeps a full step's zeros exact.
+            value += self.penalty(at.plane + step) - self.penalty(at.plane)
+            length, crossed = losses.first_root(kinks, 0.0, value, 1.0)
+            return (length if crossed else 1.0), crossed
+        counted = self.penalised * step
+        return losses.first_root(
+            kinks, counted @ step, value + counted @ at.plane, losses.LONGEST_STEP
+        )
+
+    def band(self, at: Point, last_bin: int) -> "Primal":
+        """The problem of the rows near the zone, in memory, with the others' losses kept linear."""
+        return self._gather(partial(self.model.near, at, last_bin), at.plane)
+
+    def sample(self, stride: int) -> "Primal":
+        """A like problem of about one row in `stride`, in memory."""
+        return self._gather(partial(_sampled, stride), np.zeros(len(self.pull)))
+
+    def _gather(self, pick: Callable[[Block], _Gathered], plane: Floats) -> "Primal":
+        blocks, pull, loss = self.data.reduce(pick, add)
+        rows = _stacked(blocks)
+        return replace(
+            self,
+            data=InMemory(rows, self.n_jobs),
+            n_rows=len(rows.y),
+            pull=self.pull + pull,
+            constant=self.constant + loss + float((pull * plane).sum()),
+        )
+
+
+class Candidate(NamedTuple):
+    """A plane and multipliers that may prove it optimal: those listed, and else the ramp's."""
+
+    point: Point
+    rows: Indices = np.empty(0, np.intp)  # Ascending.
+    multipliers: Floats = np.empty(0)
