@@ -35,13 +35,13 @@ def _sub_problem(
     model: KernelModel, part: int, sign: float, costs: Floats, tube: float | None = None
 ) -> Iterator[str]:
     """`costs` multiply C for each of its rows; the earlier class's come first."""
-    assert model.iterations is not None and model.certificate is not None
+    assert model.iterations is not None and model.margins is not None and model.certificate
     settings, coefficients = model.settings, model.coefficients[:, part]
     total, objective = np.abs(coefficients).sum(), -model.certificate[part].dual
     C = 1.0 if settings.formulation == "one_class" else settings.C
     yield f"optimization finished, #iter = {model.iterations[part]}"
     if settings.formulation == "nu_svc":
-        C = total / (settings.nu * len(costs))
+        C, objective = total / (settings.nu * len(costs)), 2 / model.margins[part] ** 2
         yield f"C = {C:f}"
     elif tube is not None:
         yield f"epsilon = {tube:f}"

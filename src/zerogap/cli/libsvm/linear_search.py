@@ -87,6 +87,6 @@ def _path(
         weights = np.vstack([model.model_.planes for model in models])
         is_still = np.linalg.norm(weights - before) < _SETTLED * np.linalg.norm(weights)
         before, n_settled = weights, (n_settled + 1) * is_still
-        if n_settled == _SETTLED_STEPS or 2 * settings.C > _LARGEST_C[settings.formulation]:
+        if n_settled == _SETTLED_STEPS or _LARGEST_C[settings.formulation] / settings.C < 2:
             return
         settings = replace(settings, C=2 * settings.C)

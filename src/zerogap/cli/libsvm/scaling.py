@@ -10,7 +10,7 @@ from zerogap.cli.libsvm.program import Refusal, opened, require_distinct, warn
 from zerogap.io.atomic import replacing
 from zerogap.io.libsvm.data import read_data
 from zerogap.io.libsvm.ranges import Ranges, Span, format_ranges, parse_ranges
-from zerogap.io.libsvm.rows import format_rows
+from zerogap.io.libsvm.rounded import format_rounded
 
 
 def scale(options: SimpleNamespace, data_path: str) -> None:
@@ -33,7 +33,7 @@ def scale(options: SimpleNamespace, data_path: str) -> None:
             file.write(format_ranges(ranges))
     n_written = 0
     for rows in ranges.apply(data):
-        sys.stdout.buffer.writelines(format_rows(rows, "{:g}".format))
+        sys.stdout.buffer.writelines(format_rounded(rows))
         n_written += len(rows.values)
     if n_written > data.X.nnz:
         warn(

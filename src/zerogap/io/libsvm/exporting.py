@@ -59,7 +59,7 @@ def _expansion(model: Any) -> KernelModel:
 
 
 def _of_rivals(model: LinearModel) -> KernelModel:
-    """With each pair's decision the difference of its classes' scores, the top score wins the vote."""
+    """Each pair decides by the difference of its scores, so the top score wins the vote."""
     n_classes = len(model.planes)
     if n_classes == 1:
         return _of_planes("svc", model.planes, -np.ones((1, 1)), -model.intercept, [0, 1])

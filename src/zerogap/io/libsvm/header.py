@@ -16,8 +16,8 @@ class Header:
     def __init__(self, text: bytes, source: str, keys: Collection[str], last_line: str) -> None:
         self._text, self._source = text, source
         end = re.search(rb"[\r\n]%s[ \t]*[\r\n]" % last_line.encode(), text)
-        if end is None or not text[-1:].isspace():
-            raise self.fault("it is cut short")
+        if end is None or not text.endswith((b"\n", b"\r")):
+            raise self.fault("it is cut short, or lacks the newline at its end")
         self._body_start = end.end()
         self._words: dict[str, list[str]] = {}
         for line in text[: end.start()].decode("utf-8-sig", "replace").splitlines():

@@ -14,7 +14,7 @@ from zerogap.io.libsvm.data import LibsvmData, select_features, to_rows
 from zerogap.io.libsvm.rows import LARGEST_INDEX, Rows, parse_rows
 
 _ENTRIES_PER_BATCH = 1 << 18
-_LAYOUT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:y(\s[^x]*))?x\s+([^\r\n]*)")
+_LAYOUT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:y(\s[^x]*\s))?x\s+([^\r\n]*)")
 
 
 class Span(NamedTuple):
