@@ -86,6 +86,10 @@ def _read_scikit_learn(task):
     return Trial(lambda: load_svmlight_file(io.BytesIO(text)))
 
 
+def _throughput(task, results):
+    return {"MB/s": f"{results[OURS].answer / results[OURS].seconds / 1e6:.0f}"}
+
+
 _SIZES = {
     "svm-train": (1_000, 4_000, 8_000, _A9A_ROWS),
     "svm-predict": (500, 2_000, 16_281),
@@ -98,8 +102,8 @@ TABLES = [
     Table(
         "programs",
         "The LIBSVM and LIBLINEAR programs",
-        "Whole processes with default flags, on rows of a9a (32,561 to train, 16,281 to test; larger "
-        "files repeat them). The small sizes show where the C programs win on start-up time.",
+        "Whole processes with default flags, on rows of a9a (32,561 to train, 16,281 to test; "
+        "larger files repeat them). The small sizes show where the C programs win on start-up.",
         {
             f"{program}, {n_rows:,} rows": (program, n_rows)
             for program, sizes in _SIZES.items()
@@ -113,6 +117,6 @@ TABLES = [
         "From bytes in memory to a sparse matrix, on one thread.",
         ["a9a, 10 times", "a million 17-digit numbers"],
         {OURS: _read_ours, SKLEARN: _read_scikit_learn},
-        compare=lambda task, results: {"MB/s": results[OURS].answer / results[OURS].seconds / 1e6},
+        compare=_throughput,
     ),
 ]

@@ -42,7 +42,7 @@ def theirs():
 
 @pytest.fixture
 def sample(data_dir):
-    """Writes up to `n_rows` evenly spaced lines of a reference file as `train`, others as `test`."""
+    """Writes about `n_rows` spaced lines of a reference file as `train`, and others as `test`."""
 
     def write(name, n_rows=150):
         lines = (data_dir / "libsvm" / name).read_bytes().rstrip().splitlines(keepends=True)

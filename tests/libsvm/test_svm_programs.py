@@ -67,7 +67,7 @@ def test_models_cross_both_ways(ours, theirs, sample, svm_type, kernel, probabil
 
 
 def check_one_class_probabilities(ours, sample, kernel):
-    """Debian's programs are older than this feature, so the judge is LIBSVM's own Python package."""
+    """Debian's programs are older than this feature, so LIBSVM's Python package judges."""
     sample("heart_scale", 100)
     if kernel == "-t 4":
         precompute()
@@ -152,11 +152,13 @@ def test_degenerate_models_cross(ours, theirs, text, flags):
         ("svm-train -s 9 data", "ERROR: unknown svm type"),
         ("svm-train -s 1 -n 0.9 data", "ERROR: specified nu is infeasible"),
         ("svm-train -t 4 data", "ERROR: each row of a precomputed kernel"),
-        ("svm-train -g fast data", "Cannot read -g fast"),
+        ("svm-train -g fast data", "Cannot read the number in -g fast"),
         ("svm-train -x 1 data", "Unknown option: -x"),
         ("svm-train -v 1 data", "n-fold cross validation: n must >= 2"),
         ("svm-train data -c 10", "Options come first"),
         ("svm-train data data", "ERROR: data is an input"),
+        ("svm-train data absent/model", "ERROR: can't save model to file absent/model"),
+        ("svm-scale vast", "ERROR: Scaling the value 0 overflows"),
         ("svm-train absent", "can't open input file absent"),
         ("svm-train halves", "ERROR: a model file's classes are whole numbers"),
         ("svm-train broken", "Wrong input format at line 2"),
@@ -174,6 +176,7 @@ def test_a_failure_names_its_cause_and_touches_no_file(ours, line, message):
         "data": "1 1:1\n1 1:2\n1 1:3\n-1 1:-1\n",
         "halves": "0.5 1:1\n1.5 1:2\n",
         "broken": "1 1:1\n1 1=2\n",
+        "vast": "1 1:1e308\n1 1:-1e308\n",
         "out": "earlier",
     }.items():
         Path(name).write_text(text)

@@ -14,7 +14,7 @@ def assign_folds(n_rows: int, n_folds: int, strata: Array | None = None) -> Indi
     These are the folds that LIBSVM and LIBLINEAR draw on Linux, so that scores can be compared.
     """
     n_folds = min(n_folds, n_rows)
-    if strata is None or n_folds == n_rows:
+    if strata is None or n_rows in (n_folds, len(np.unique(strata))):
         strata = np.zeros(n_rows, np.intp)
     folds, draws = np.empty(n_rows, np.intp), _c_random_numbers()
     for stratum in np.unique(strata):

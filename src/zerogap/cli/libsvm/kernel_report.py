@@ -22,7 +22,7 @@ def report(whole: LibsvmModel, data: LibsvmData) -> Iterator[str]:
     else:
         assert model.classes is not None and model.class_weights is not None
         counts, pairs = np.unique(data.y, return_counts=True)[1], model.pairs
-        for part, sign in zip(*pair_order(whole.labels.argsort().argsort()), strict=True):
+        for part, sign in zip(*pair_order(whole.order), strict=True):
             sides = list(pairs[part])
             yield from _sub_problem(
                 model, part, sign, model.class_weights[sides].repeat(counts[sides])

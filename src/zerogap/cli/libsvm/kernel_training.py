@@ -169,5 +169,5 @@ def _density_marks(decisions: Floats) -> Floats | None:
     steps = np.arange(per_side)
     lower = outside[steps * len(outside) // per_side]
     upper = inside[(steps + 1) * len(inside) // per_side - 1]
-    edges = np.concatenate([lower, [0.0], upper])
+    edges: Floats = np.concatenate([lower, [0.0], upper])
     return (edges[:-1] + edges[1:]) / 2

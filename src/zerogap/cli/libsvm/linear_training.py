@@ -108,8 +108,7 @@ def _report(whole: LibsvmModel) -> None:
     if model.certificate is None:
         print(training.ONE_CLASS_ONLY)
         return
-    is_multiclass = len(model.planes) > 1 and whole.labels is not None
-    for part in np.searchsorted(model.classes, whole.labels) if is_multiclass else [0]:
+    for part in whole.order if len(model.planes) > 1 else [0]:
         print(f"\noptimization finished, #iter = {model.iterations[part]}")
         print(f"Objective value = {model.certificate[part].primal:f}")
     print(model.certificate)

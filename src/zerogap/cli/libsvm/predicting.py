@@ -28,8 +28,9 @@ def predict(options: SimpleNamespace, test_path: str, model_path: str, output_pa
             if has_columns:
                 output.write(_heading(model))
             parts = [(_write(model, data, has_columns, output), data.y) for data in batches]
+    predicted, actual = np.hstack(parts)
     if not options.quiet:
-        print(*notices, *_scores(model, *np.hstack(parts), is_linear), sep="\n")
+        print(*notices, *_scores(model, predicted, actual, is_linear), sep="\n")
 
 
 def _notices(model: LibsvmModel, wants_chances: bool, is_linear: bool) -> Iterator[str]:
@@ -68,7 +69,7 @@ def _write(model: LibsvmModel, data: LibsvmData, has_columns: bool, output: Bina
 
 def _with_chances(model: LibsvmModel, data: LibsvmData) -> Floats:
     if model.labels is not None:
-        chances = model.predict_proba(data)[:, model.labels.argsort().argsort()]
+        chances = model.predict_proba(data)[:, model.order]
         return np.column_stack([model.labels[chances.argmax(1)], chances])
     assert model.density_marks is not None
     decisions = model.decision_function(data)

@@ -99,7 +99,7 @@ def _store(options: SimpleNamespace, option: str, flag: Flag, words: list[str]) 
             label = whole(option[2:])
             options.weights[label] = options.weights.get(label, 1.0) * values[0]
     except ValueError:
-        raise _Misuse(f"Cannot read {' '.join([option, *words])}: {flag.meaning}") from None
+        raise _Misuse(f"Cannot read the number in {' '.join([option, *words])}") from None
     if flag is FOLDS and values[0] < 2:
         raise _Misuse("n-fold cross validation: n must >= 2")
     setattr(options, flag.name, values if flag.n_values > 1 else values[0])
@@ -109,7 +109,7 @@ def warn(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def require(holds: bool, fault: str) -> None:
+def require(holds: object, fault: str) -> None:
     if not holds:
         raise InputError(fault)
 

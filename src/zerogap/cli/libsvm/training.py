@@ -20,7 +20,9 @@ ONE_CLASS_ONLY = "WARNING: training data in only one class; the model always pre
 
 
 def model_path_for(data_path: str, given: str | None) -> str:
+    """Checked before training, so that a long fit is not lost."""
     path = given or f"{Path(data_path).name}.model"
+    require(Path(path).parent.is_dir(), f"can't save model to file {path}: there is no such folder")
     require_distinct(path, data_path)
     return path
 

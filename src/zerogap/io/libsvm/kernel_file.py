@@ -113,8 +113,8 @@ def format_kernel_model(whole: LibsvmModel) -> Iterator[bytes]:
     model: KernelModel = whole.model_
     if model.kernel.name not in KERNELS.values():
         raise InputError(f"LIBSVM has no kernel like this model's: {model.kernel.name!r}.")
-    if whole.labels is not None and model.classes is not None:
-        model = reordered(model, np.searchsorted(model.classes, whole.labels))
+    if whole.labels is not None:
+        model = reordered(model, whole.order)
     sigmoids = model.calibration
     entries = {
         "svm_type": _name_in(FORMULATIONS, model.settings.formulation),

@@ -104,9 +104,7 @@ def format_linear_model(whole: LibsvmModel, solver: str, bias: float) -> Iterato
         features = np.append(features, features[-1] + 1)
     if labels is not None:
         is_pair = len(labels) == 2
-        weights = (
-            _sorted_by_class(weights, labels) if is_pair else weights[labels.argsort().argsort()]
-        )
+        weights = _sorted_by_class(weights, labels) if is_pair else weights[whole.order]
     yield from _weight_lines(weights.T, features)
 
 

@@ -13,8 +13,6 @@ from zerogap.matrix.checks import as_matrix
 from zerogap.svm.models import KernelModel
 from zerogap.svm.multiclass import votes
 
-_DISTANCE_KERNELS = ("rbf", "laplacian")
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LibsvmModel:
@@ -36,6 +34,12 @@ class LibsvmModel:
         return getattr(self.model_, "classes", None)
 
     @property
+    def order(self) -> Indices:
+        """The place in `classes_` of each of the `labels`."""
+        assert self.labels is not None
+        return self.labels.argsort().argsort()
+
+    @property
     def is_calibrated(self) -> bool:
         """Whether `predict_proba` is there to be called."""
         return self.logistic or getattr(self.model_, "calibration", None) is not None
@@ -50,9 +54,9 @@ class LibsvmModel:
                 f"The model needs kernel values up to number {self.features[-1]}, "
                 f"but the rows end at {features[-1]}."
             )
-        wanted = (
-            np.union1d(features, self.features) if kernel in _DISTANCE_KERNELS else self.features
-        )
+        wanted = self.features
+        if kernel is not None and model.kernel.of_distances:
+            wanted = np.union1d(features, wanted)
         if len(wanted) > len(self.features):
             vectors = select_features(model.support_vectors, self.features, wanted)
             model = replace(model, support_vectors=vectors, n_features=len(wanted))
@@ -88,10 +92,13 @@ class LibsvmModel:
             return model.predict(X)  # type: ignore[no-any-return]
         if len(self.labels) == 1:
             return self.labels.repeat(X.shape[0])
-        order, decisions = np.searchsorted(model.classes, self.labels), model.raw_decisions(X)
+        order, decisions = self.order, model.raw_decisions(X)
         if isinstance(model, KernelModel):
             pairs, signs = pair_order(order)
-            return self.labels[votes(decisions[:, pairs] * signs, len(order)).argmax(1)]
-        if len(order) == 2:
-            return np.where(decisions[:, 0] * (order[0] - order[1]) > 0, *self.labels)
-        return self.labels[decisions[:, order].argmax(1)]  # type: ignore[no-any-return]
+            merits = votes(decisions[:, pairs] * signs, len(order))
+        elif len(order) == 2:  # A decision of zero goes to the second.
+            first_wins = decisions * (order[0] - order[1]) > 0
+            merits = np.hstack([first_wins, ~first_wins])
+        else:
+            merits = decisions[:, order]
+        return self.labels.take(merits.argmax(1))  # type: ignore[no-any-return]

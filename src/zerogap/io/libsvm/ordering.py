@@ -14,7 +14,7 @@ def file_order(y: Array) -> Indices:
     """The labels by first appearance, except that +1 always comes before a lone -1."""
     classes, first_rows = np.unique(y, return_index=True)
     labels = classes[::-1] if classes.tolist() == [-1, 1] else classes[first_rows.argsort()]
-    return labels.astype(np.intp)  # type: ignore[no-any-return]
+    return labels.astype(np.intp)
 
 
 def pair_order(order: Indices) -> tuple[Indices, Floats]:

@@ -29,13 +29,15 @@ class Span(NamedTuple):
 
 def rescale(values: Floats, span: Span, limits: Span) -> Floats:
     """In svm-scale's order of operations, on which the last digit depends."""
+    (least, most), (lower, upper) = span, limits
     with np.errstate(all="ignore"):
-        inside = limits.low + (limits.high - limits.low) * (values - span.low) / (
-            span.high - span.low
-        )
-    return np.where(
-        values == span.low, limits.low, np.where(values == span.high, limits.high, inside)
-    )
+        scaled: Floats = lower + (upper - lower) * (values - least) / (most - least)
+    scaled[values == most] = upper
+    scaled[values == least] = lower
+    if not np.isfinite(scaled).all():
+        value = values[~np.isfinite(scaled)][0]
+        raise InputError(f"Scaling the value {value:g} overflows: its range is too wide, or empty.")
+    return scaled
 
 
 @dataclass(frozen=True, eq=False)

@@ -76,7 +76,8 @@ def parse_rows(
 
 
 def count_lines(text: bytes) -> int:
-    return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+    lone_returns = text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0
+    return text.count(b"\n") + lone_returns
 
 
 def _cause(text: bytes, at: int, fault: int) -> str:

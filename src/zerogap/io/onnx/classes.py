@@ -24,8 +24,8 @@ def judge(model: Any, decisions: Tensor, logistic: bool) -> Verdict:
     if model.calibration is not None:
         return _calibrated(model.calibration, decisions, len(model.n_support))
     earlier, later = np.eye(len(model.n_support))[np.array(model.pairs).T]
-    wins = (decisions > 0.0).cast() @ (earlier - later) + later.sum(0)
-    lead = decisions @ (earlier - later)
+    wins = (decisions > 0.0).cast().affine(earlier - later, later.sum(0))
+    lead = decisions.then("MatMul", earlier - later)
     if len(model.pairs) == 1:
         return Verdict(decisions.then("Neg"), lead if model.settings.break_ties else wins)
     scores = wins + lead / ((lead.then("Abs") + 1.0) * 3.0)

@@ -26,14 +26,14 @@ def raw_decisions(model: Any, X: Tensor) -> Tensor:
     if planes is None and len(model.support) == 0:
         planes = np.zeros((len(model.intercept), model.n_features))
     if planes is not None:
-        return X @ planes.T + np.ravel(model.intercept)
+        return X.affine(planes.T, np.ravel(model.intercept))
     size = len(model.support) * (model.support_vectors.shape[1] + len(model.intercept))
     if size > _MOST_NUMBERS:
         raise InputError(
             f"This model would take {size:,} numbers in ONNX, whose arrays are dense; "
             f"the limit is {_MOST_NUMBERS:,}. Export it --to libsvm instead."
         )
-    return _kernel_values(model, X) @ model.coefficients + model.intercept
+    return _kernel_values(model, X).affine(model.coefficients, model.intercept)
 
 
 def _kernel_values(model: KernelModel, X: Tensor) -> Tensor:
@@ -46,8 +46,8 @@ def _kernel_values(model: KernelModel, X: Tensor) -> Tensor:
     if kernel.of_distances:
         return (_distances(kernel, X, vectors) * -kernel.gamma).then("Exp")
     if kernel.name == "linear":
-        return X @ vectors.T
-    inner = X @ vectors.T * kernel.gamma + kernel.coef0
+        return X.then("MatMul", vectors.T)
+    inner = X.affine(kernel.gamma * vectors.T, kernel.coef0)
     return (
         inner.then("Tanh") if kernel.name == "sigmoid" else inner.then("Pow", float(kernel.degree))
     )
@@ -59,7 +59,7 @@ def _distances(kernel: Kernel, X: Tensor, vectors: Floats) -> Tensor:
     if kernel.name == "laplacian" or kernel.gamma * norms.max() > _NEAR_ORIGIN:
         return _feature_by_feature(kernel, X, vectors)
     X = X - centre
-    return X @ (-2 * (vectors - centre).T) + norms + (X * X).summed()
+    return X.affine(-2 * (vectors - centre).T, norms) + (X * X).summed()
 
 
 def _feature_by_feature(kernel: Kernel, X: Tensor, vectors: Floats) -> Tensor:

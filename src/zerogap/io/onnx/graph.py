@@ -1,6 +1,6 @@
 """ONNX graphs, written as arithmetic."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -11,10 +11,6 @@ from onnx import GraphProto, ValueInfoProto, helper, numpy_helper
 Shape = Sequence[int | str | None]
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
-    return lambda a, b: a.graph.node(name, *((b, a) if reflected else (a, b)))
-
-
 @dataclass(frozen=True, eq=False)
 class Tensor:
     """A value in a graph. Python's floats join it as float64 constants, and arrays as they are."""
@@ -22,17 +18,29 @@ class Tensor:
     graph: "Graph"
     name: str
 
-    __array_ufunc__ = None  # So that `array + tensor` comes here.
-    __add__ = _operator("Add")
-    __sub__ = _operator("Sub")
-    __rsub__ = _operator("Sub", reflected=True)
-    __mul__ = _operator("Mul")
-    __truediv__ = _operator("Div")
-    __matmul__ = _operator("MatMul")
-    __gt__ = _operator("Greater")
+    def __add__(self, other: Any) -> "Tensor":
+        return self.then("Add", other)
+
+    def __sub__(self, other: Any) -> "Tensor":
+        return self.then("Sub", other)
+
+    def __mul__(self, other: Any) -> "Tensor":
+        return self.then("Mul", other)
+
+    def __truediv__(self, other: Any) -> "Tensor":
+        return self.then("Div", other)
+
+    def __gt__(self, other: Any) -> "Tensor":
+        return self.then("Greater", other)
+
+    def __rsub__(self, other: float) -> "Tensor":
+        return self.graph.node("Sub", other, self)
 
     def then(self, operator: str, *others: Any, **attributes: Any) -> "Tensor":
         return self.graph.node(operator, self, *others, **attributes)
+
+    def affine(self, matrix: Any, offset: Any) -> "Tensor":
+        return self.then("MatMul", matrix).then("Add", offset)
 
     def take(self, places: Any, axis: int = 1) -> "Tensor":
         return self.then("Gather", np.asarray(places, np.int64), axis=axis)

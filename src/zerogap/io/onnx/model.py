@@ -128,5 +128,4 @@ def _tie_order(model: Any) -> Array | None:
     """The classes of another program's model, from the one that wins a tie down."""
     if not isinstance(model, LibsvmModel) or model.labels is None:
         return None
-    order = model.labels.argsort().argsort()
-    return order[::-1] if len(order) == 2 else order
+    return model.order[::-1] if len(model.labels) == 2 else model.order
