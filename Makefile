@@ -1,0 +1,34 @@
+# Each target first sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+PENGUINS := src/zerogap/datasets/penguins.csv
+
+.PHONY: demo test lint bench
+
+demo: .venv/installed-report
+	@mkdir -p build
+	$(BIN)/zerogap fit $(PENGUINS) --target body_mass_g -o build/mass.zg
+	$(BIN)/zerogap fit $(PENGUINS) --target species -o build/species.zg --report build/species.html
+	$(BIN)/zerogap verify build/species.zg $(PENGUINS)
+	$(BIN)/zerogap predict build/species.zg $(PENGUINS) > build/predictions.csv
+	@head -n 4 build/predictions.csv
+
+test: .venv/installed-test
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: .venv/installed-test .venv/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# ONLY names suites, tables or rows: make bench ONLY=kernel-fit/letter
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@
