@@ -33,16 +33,22 @@ class Certificate:
 
 @dataclass(frozen=True, kw_only=True)
 class LeastSquaresCertificate(Certificate):
-    """The residuals are orthogonal to every column, to within `gradient_norm`."""
+    """The residuals are orthogonal to every column, to within `gradient_norm`.
+
+    `rank` and `condition_number` are those of the features, centred if there is an intercept and
+    brought to one length. They are None where the matrix was too large to factor.
+    """
 
     gradient_norm: float
-    rank: int
-    condition_number: float
+    rank: int | None
+    condition_number: float | None
 
     def __str__(self) -> str:
+        gradient = f"the scaled gradient is {self.gradient_norm:.2g} (tolerance {self.tol:.2g})"
+        if self.rank is None:
+            return f"{self._verdict()}: {gradient}."
         return (
-            f"{self._verdict()}: the scaled gradient is {self.gradient_norm:.2g} "
-            f"(tolerance {self.tol:.2g}), the rank {self.rank} "
+            f"{self._verdict()}: {gradient}, the rank {self.rank} "
             f"and the condition number {self.condition_number:.3g}."
         )
 

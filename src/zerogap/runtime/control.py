@@ -44,10 +44,14 @@ class Control:
     def finish_part(self) -> None:
         self._finished.append(None)
 
-    def out_of_time(self) -> bool:
-        """Solvers ask this at least several times a second."""
+    def checkpoint(self) -> None:
+        """A place where a helper thread can be stopped, if the job has been given up."""
         if self._abandoned:
             raise _Abandoned
+
+    def out_of_time(self) -> bool:
+        """Solvers ask this at least several times a second."""
+        self.checkpoint()
         return time.monotonic() > self._deadline
 
     def wants_report(self) -> bool:

@@ -55,6 +55,11 @@ def thread_count(n_jobs: int | None = None) -> int:
     return max(1, cores + 1 + (n_jobs or -1))
 
 
+def shares(count: int, parts: int) -> list[slice]:
+    """`range(count)`, cut into nearly equal parts."""
+    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
 def parallel_map(
     function: Callable[[Item], Result], items: Sequence[Item], threads: int
 ) -> list[Result]:

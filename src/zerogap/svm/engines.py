@@ -8,10 +8,11 @@ import numpy as np
 from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.matrix.checks import is_sparse
 from zerogap.runtime.control import Control
+from zerogap.runtime.threads import thread_count
 from zerogap.svm.decomposition.solver import Decomposition
 from zerogap.svm.dual import DualProblem, DualSolution
 from zerogap.svm.kernels.functions import Kernel, dense_kernel
-from zerogap.svm.kernels.points import median_row
+from zerogap.svm.kernels.points import middle
 from zerogap.svm.kernels.sources import Computed, Formula, KernelData, KernelSource
 from zerogap.svm.kernels.stored import Cached, Given
 from zerogap.svm.settings import SvmSettings
@@ -75,7 +76,7 @@ def cache_bytes(settings: SvmSettings) -> float:
 def linear_origin(X: Matrix, settings: SvmSettings) -> Floats | None:
     """Where to move the origin, which spares digits and, when Σβ = 0, changes only the intercept."""
     movable = settings.kernel == "linear" and settings.formulation != "one_class"
-    return median_row(X) if movable and not is_sparse(X) else None
+    return middle(X) if movable and not is_sparse(X) else None
 
 
 class Engine:
@@ -94,7 +95,15 @@ class Engine:
     @cached_property
     def _formula(self) -> Formula:
         dtype = np.float32 if self.X.shape[0] > _SMALL else np.float64
-        return Formula(KernelData(self.X, self.kernel), self.kernel, dtype)
+        return Formula(
+            KernelData(
+                self.X,
+                self.kernel,
+                thread_count(self._settings.n_jobs) if dtype is np.float32 else 1,
+            ),
+            self.kernel,
+            dtype,
+        )
 
     def solver(self, members: Indices, threads: int, cache_share: float) -> Solver:
         width = self.X.shape[1]

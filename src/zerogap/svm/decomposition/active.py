@@ -4,16 +4,19 @@ Shrinking sets aside variables that rest at a bound with no wish to leave it. Th
 then go stale, and catch up when the variables are restored.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from zerogap.arrays import Floats, Indices
+from zerogap.arrays import Array, Floats, Indices
 from zerogap.runtime.compiling import allocation_free
 from zerogap.svm.dual import DualProblem
 
 # Each shrink costs a catching-up of its own, so it must set aside at least this share.
 _WORTHWHILE_SHRINK = 0.15
+_LUCK_PERIOD = 1 << 14
+_GREED = 3  # A violator's chance of a place in the block grows as this power of its excess.
 
 
 class Stale(NamedTuple):
@@ -26,37 +29,54 @@ class Stale(NamedTuple):
 
 @allocation_free
 def _survey(
-    problem: DualProblem,
-    beta: Floats,
-    products: Floats,
-    variables: Indices,
-    reach: Floats,
-    best: Floats,
-    places: Indices,
-) -> tuple[float, float]:
-    """Survey one group's variables, dealt in turn into the buckets of `best` and `places`.
-
-    Row 0 of `reach` takes the scores of those that can rise, and row 1 the negated scores of
-    those that can fall; each bucket takes its highest of either. Returns the two highest of all.
-    """
-    bucket, buckets = 0, best.shape[1]
-    for k in range(buckets):
-        best[0, k] = best[1, k] = -np.inf
+    problem: DualProblem, beta: Floats, products: Floats, variables: Indices, urges: Floats
+) -> tuple[float, float, float]:
+    """Fill `urges` with the scores of those that can rise, over the negated scores of those
+    that can fall. Returns the highest of either, whose sum is the group's violation, and the
+    level at which scores are likely to settle."""
+    highest_rise = highest_fall = -np.inf
+    free, summed = 0, 0.0
     for k in range(len(variables)):
         v = np.uintp(variables[k])
         score = -(products[np.uintp(problem.rows[v])] + problem.linear[v])
-        rise = score if beta[v] < problem.upper[v] else -np.inf
-        fall = -score if beta[v] > problem.lower[v] else -np.inf
-        reach[k, 0], reach[k, 1] = rise, fall
-        if rise > best[0, bucket]:
-            best[0, bucket], places[0, bucket] = rise, v
-        if fall > best[1, bucket]:
-            best[1, bucket], places[1, bucket] = fall, v
-        bucket = bucket + 1 if bucket + 1 < buckets else 0
-    top = low = -np.inf
-    for k in range(buckets):
-        top, low = max(top, best[0, k]), max(low, best[1, k])
-    return top, low
+        rises, falls = beta[v] < problem.upper[v], beta[v] > problem.lower[v]
+        rise = urges[0, k] = score if rises else -np.inf
+        fall = urges[1, k] = -score if falls else -np.inf
+        if rise > highest_rise or fall > highest_fall:
+            highest_rise, highest_fall = max(highest_rise, rise), max(highest_fall, fall)
+        free += rises & falls
+        summed += score * (rises & falls)
+    return highest_rise, highest_fall, summed / free if free else (highest_rise - highest_fall) / 2
+
+
+@allocation_free
+def _draw(
+    variables: Indices,
+    urges: Floats,
+    level: float,
+    luck: Floats,
+    best: Floats,
+    taken: Array,
+    picks: Indices,
+) -> None:
+    """Deal the variables into the buckets of `picks`, and take each bucket's worst violator that
+    is not yet taken, with its excess over `level` scaled by luck."""
+    for bucket in range(len(picks)):
+        best[bucket], picks[bucket] = 0, -1
+    for first in range(0, len(variables), len(picks)):
+        for bucket in range(min(len(picks), len(variables) - first)):
+            k = np.uintp(first + bucket)
+            merit = (urges[k] - level) * luck[k % np.uintp(_LUCK_PERIOD)]
+            if merit > best[bucket] and not taken[variables[k]]:
+                best[bucket], picks[bucket] = merit, variables[k]
+    for v in picks:
+        taken[v] = True
+
+
+@cache
+def _luck() -> Floats:
+    """Factors that make a bucket's draw proportional to a power of the excess; always the same."""
+    return np.random.default_rng(0).exponential(size=2 * _LUCK_PERIOD) ** (-1 / _GREED)
 
 
 class _Group:
@@ -65,37 +85,33 @@ class _Group:
     def __init__(self, variables: Indices) -> None:
         self.variables = variables
 
-    def survey(self, problem: DualProblem, beta: Floats, products: Floats, buckets: int) -> float:
-        self.reach = np.empty((len(self.variables), 2))
-        best, places = np.empty((2, buckets)), np.empty((2, buckets), np.intp)
-        self.top, self.low = _survey(
-            problem, beta, products, self.variables, self.reach, best, places
-        )
-        self.violators = places[best > [[-self.low], [-self.top]]]
-        return self.top + self.low
+    def survey(self, problem: DualProblem, beta: Floats, products: Floats) -> float:
+        self.urges = np.empty((2, len(self.variables)))
+        *self.highest, self.level = _survey(problem, beta, products, self.variables, self.urges)
+        return sum(self.highest)
 
-    def near_violating(self, slack: Floats | float) -> Indices:
-        """Which variables would be part of a violating pair if their scores moved by `slack`."""
-        rising, falling = self.reach.T
-        return (rising + slack >= -self.low) | (falling + slack >= -self.top)  # type: ignore[no-any-return]
+    def in_contention(self) -> Array:
+        """Which variables are free, or part of a violating pair."""
+        rises, falls = self.urges
+        return (rises >= -self.highest[1]) | (falls >= -self.highest[0]) | (rises == -falls)  # type: ignore[no-any-return]
+
+    def keep(self, wanted: Array) -> None:
+        self.variables, self.urges = self.variables[wanted], self.urges.compress(wanted, axis=1)
 
 
 class ActiveSet:
     def __init__(self, problem: DualProblem, n_rows: int) -> None:
         self._problem, self._n_rows = problem, n_rows
         self._stale: list[Stale] = []
+        self._turn = 0
         self.restore()
 
     def __len__(self) -> int:
         return sum(len(group.variables) for group in self._groups)
 
     @property
-    def variables(self) -> Indices:
-        return np.concatenate([group.variables for group in self._groups])
-
-    @property
     def is_shrunk(self) -> bool:
-        return len(self) < len(self._problem.rows)
+        return bool(self._stale)
 
     def restore(self) -> list[Stale]:
         """Bring every variable back. The caller makes the stale rows catch up."""
@@ -104,37 +120,56 @@ class ActiveSet:
         stale, self._stale = self._stale, []
         return stale
 
-    def survey(self, beta: Floats, products: Floats, wanted: int) -> float:
-        """The KKT violation. It also finds about `wanted` violators.
+    def survey(self, beta: Floats, products: Floats) -> float:
+        """The KKT violation. The methods below answer for the last survey."""
+        return max(0.0, *(group.survey(self._problem, beta, products) for group in self._groups))
 
-        They are the worst of their buckets, not the worst of all: that takes one pass, and
-        spreads them over the data.
+    def free(self) -> Indices:
+        return np.concatenate([g.variables[g.urges[0] == -g.urges[1]] for g in self._groups])
+
+    def contenders(self, coefficients: Floats | None, most: int) -> Indices | None:
+        """The variables in contention, unless there are more than `most`.
+
+        Given the rows' coefficients, it also sets the others aside if they are many.
         """
+        masks = [group.in_contention() for group in self._groups]
+        count = sum(map(np.count_nonzero, masks))
+        pairs = list(zip(self._groups, masks, strict=True))
+        few = np.concatenate([g.variables[mask] for g, mask in pairs]) if count <= most else None
+        if coefficients is not None and count <= (1 - _WORTHWHILE_SHRINK) * len(self):
+            needed = np.zeros(self._n_rows, bool)
+            for group, mask in pairs:
+                group.keep(mask)
+                needed[self._problem.rows[group.variables]] = True
+            leaving, self.rows = self.rows[~needed[self.rows]], needed.nonzero()[0]
+            self._stale.append(Stale(leaving, self.rows, coefficients[self.rows]))
+        return few
+
+    def with_violators(self, kept: Indices, wanted: int) -> Indices:
+        """`kept`, the worst violators, and about `wanted` others, sorted.
+
+        These are drawn by lot, for the very worst tend to lie together and say the same thing.
+        """
+        self._turn += 1
+        luck = _luck()[self._turn * 997 % _LUCK_PERIOD :]
+        taken = np.zeros(len(self._problem.rows) + 1, bool)  # The last place is an empty bucket's.
+        taken[kept] = True
         buckets = max(1, wanted // (2 * len(self._groups)))
-        return max(0.0, *(g.survey(self._problem, beta, products, buckets) for g in self._groups))
-
-    @property
-    def violators(self) -> Indices:
-        return np.concatenate([group.violators for group in self._groups])
-
-    def shrink(self, coefficients: Floats, slack: float) -> None:
-        """Set aside what the last survey found more than `slack` from violating."""
-        staying = [group.near_violating(slack) for group in self._groups]
-        if sum(map(np.count_nonzero, staying)) > (1 - _WORTHWHILE_SHRINK) * len(self):
-            return
-        needed = np.zeros(self._n_rows, bool)
-        for group, stays in zip(self._groups, staying, strict=True):
-            group.variables = group.variables[stays]
-            needed[self._problem.rows[group.variables]] = True
-        leaving, self.rows = self.rows[~needed[self.rows]], np.flatnonzero(needed)
-        self._stale.append(Stale(leaving, self.rows, coefficients[self.rows]))
+        best, picks = np.empty(buckets), np.empty(buckets, np.intp)
+        for group in self._groups:
+            if sum(group.highest) > 0:
+                for urges, level in zip(group.urges, (group.level, -group.level), strict=True):
+                    taken[group.variables[urges.argmax()]] = True
+                    _draw(group.variables, urges, level, luck, best, taken, picks)
+        return taken[:-1].nonzero()[0]
 
     def doubtful_rows(self, errors: Floats) -> Indices:
-        """The rows that could set the last survey's violation, were they off by up to `errors`."""
+        """The rows that could set the violation, were their products off by up to `errors`."""
         doubtful = np.zeros(self._n_rows, bool)
         for group in self._groups:
             rows = self._problem.rows[group.variables]
-            for reach in group.reach.T:
-                if len(rows) and (surely := (reach - errors[rows]).max()) > -np.inf:
-                    doubtful[rows[reach + errors[rows] >= surely]] = True
-        return np.flatnonzero(doubtful)
+            own = errors[rows]
+            for urges in group.urges:
+                if (surely := (urges - own).max(initial=-np.inf)) > -np.inf:
+                    doubtful[rows[urges + own >= surely]] = True
+        return doubtful.nonzero()[0]

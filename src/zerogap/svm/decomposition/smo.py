@@ -33,6 +33,11 @@ _SCORE, _DIAGONAL, _RISE, _FALL = range(4)
 _FLAT = 1e-12
 
 
+def step_cost(size: int) -> float:
+    """Of one step on a block of this size, in the units of a source's `entry_cost`."""
+    return 30.0 * (size + 200)
+
+
 def optimise(
     block: KernelBlock,
     problem: DualProblem,

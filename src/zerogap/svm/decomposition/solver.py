@@ -1,13 +1,13 @@
 """Decomposition: choose a block of variables, optimise it, and update the products Kβ.
 
-It starts in float32 where that can be trusted, and tracks the rounding error that this may have
-left in each product. Before it stops, the rows within that error of deciding the violation are
-recomputed in float64. Where SMO crawls, blocks that hold every free variable are solved exactly.
+It works in float32 while that can be trusted. Before it stops, the rows that lie within their
+rounding error of deciding the violation are recomputed in float64. Where SMO crawls, blocks that
+hold every free variable are solved exactly.
 """
 
 import copy
 import math
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,280 +15,247 @@ from zerogap.arrays import Floats, Indices
 from zerogap.certificate import Status
 from zerogap.runtime.control import Control
 from zerogap.svm.decomposition.active import ActiveSet
-from zerogap.svm.decomposition.smo import optimise
+from zerogap.svm.decomposition.products import Products
+from zerogap.svm.decomposition.smo import optimise, step_cost
 from zerogap.svm.dual import DualProblem, DualSolution
+from zerogap.svm.formulations import coefficients_of
 from zerogap.svm.kernels.sources import KernelSource
 from zerogap.svm.optimality import assess
 
-import os
-
-
-def P(n, d):
-    return type(d)(os.environ.get(n, d))
-
-
-_FIRST_BLOCK, _FULL_BLOCK = P("FB", 64), P("QB", 512)
-_BLOCK_REDUCTION = P("RED", 0.2)  # A block is left once its violation has fallen by this factor.
-_SLACK = P("SLACK", 0.0)
-_KEEP = P("KEEP", 0.5)
-_RECALL = P("RECALL", 10.0)
+# Blocks double from the first size up to an eighth of the rows, within these limits.
+_FIRST_BLOCK, _LEAST_BLOCK, _GREATEST_BLOCK = 64, 256, 2048
+_KEPT_SHARE = 0.5  # Of a block: the last one's free variables, lest it undo that one's work.
+# A block is left once its violation has fallen by this factor; further if it holds all contenders.
+_REDUCTION, _DEEP_REDUCTION = 0.2, 1e-3
 _STEPS_PER_VARIABLE = 10  # In one visit to a block.
-_AIM = 0.95  # Of the tolerance, which leaves room for the check in float64.
-_COST_PER_PAUSE = 3e10  # About 0.2 s between looks at the clock and at Ctrl-C.
-_LARGEST_EXACT_BLOCK = 2500
-_ERROR_UNITS = 4  # Measured errors stay below a third of the estimate that this gives.
-_PATIENCE = 5  # Rounds without progress, in float64, before a fit counts as stalled.
-TRACE = P("TRACE", 0)
+_RECALL = 10  # Times the tolerance: when wrongly shrunk variables get a first chance to return.
+_EXACT_VIOLATORS, _LARGEST_EXACT_BLOCK = 512, 2500
+# In the source's units: the interpreter's share of a round, and an exact solve per cubed variable.
+_ROUND_COST, _EXACT_COST = 1e7, 30
+_PATIENCE = 5  # Rounds without progress near float64's rounding error, before a fit has stalled.
+_FAILED_CHECKS = 3  # In one precision.
 
 
 class Decomposition:
     """Solves problems over one source's rows. Each solve starts from the last one's products."""
 
-    def __init__(self, source: KernelSource, n_rows: int, control: Control, shrinking: bool = True):
+    def __init__(
+        self, source: KernelSource, n_rows: int, control: Control, shrinking: bool = True
+    ) -> None:
         self._source, self._control, self._shrinking = source, control, shrinking
-        self._coefficients = np.zeros(n_rows)  # β, summed by row
-        self.products = np.zeros(n_rows)
-        self._travel = 0.0  # The sum of all squared changes, which sets the rounding error.
-        self._dtype: Any = None
+        small = n_rows <= source.largest_block(np.float64)
+        dtype = np.float32 if not small and source.suits_float32 else np.float64
+        self._products = Products(source, n_rows, control, dtype)
+
+    @property
+    def products(self) -> Floats:
+        return self._products.values
+
+    @property
+    def resolution(self) -> float:
+        return self._products.typical_error(np.float64)
 
     def branch(self) -> "Decomposition":
         """A copy that can go its own way from here."""
         twin = copy.copy(self)
-        twin._coefficients, twin.products = self._coefficients.copy(), self.products.copy()
+        twin._products = self._products.copy()
         return twin
 
     def solve(self, problem: DualProblem, tol: float, limit: int) -> DualSolution:
         """Reach a violation of `tol` within `limit` steps."""
-        self._problem, self._beta, self._steps = problem, problem.start.copy(), 0
-        fits_one_block = len(problem.rows) <= self._source.largest_block(np.float64)
-        if self._dtype is None:
-            self._dtype = (
-                np.float32 if not fits_one_block and self._source.suits_float32 else np.float64
-            )
-        self._move_to_start()
-        if fits_one_block and self._dtype is np.float64 and self._solve_at_once(tol, limit):
-            status: Status = "optimal"
-        else:
-            status = self._solve_in_rounds(tol, limit)
-        return DualSolution(self._beta, self._gradient(), self._steps, status)
+        products, n_rows = self._products, len(self.products)
+        change = coefficients_of(problem, problem.start, n_rows) - products.coefficients
+        if change.any():
+            products.move(np.arange(n_rows), change, np.arange(n_rows))
+        run = _Run(problem, tol, limit, self._source, products, self._control, self._shrinking)
+        status = run.solve()
+        return DualSolution(run.beta, run.gradient(), run.steps, status)
 
-    def _gradient(self) -> Floats:
-        return self.products[self._problem.rows] + self._problem.linear
 
-    def _by_row(self, beta: Floats) -> Floats:
-        return np.bincount(self._problem.rows, beta, len(self.products))
+@dataclass(eq=False)
+class _Run:
+    problem: DualProblem
+    tol: float
+    limit: int
+    source: KernelSource
+    products: Products
+    control: Control
+    shrinking: bool
 
-    def _move_to_start(self) -> None:
-        if self._travel or self._beta.any():
-            change = self._by_row(self._beta) - self._coefficients
-            moved = np.flatnonzero(change)
-            self._move(moved, change[moved], np.arange(len(change)))
+    def gradient(self) -> Floats:
+        return self.products.values[self.problem.rows] + self.problem.linear
 
-    def _move(self, rows: Indices, change: Floats, targets: Indices) -> None:
-        self._coefficients[rows] += change
-        self._travel += change @ change
-        self._add_sums(rows, change, targets, self._dtype)
+    def solve(self) -> Status:
+        self.beta, self.steps, self._exact = self.problem.start.copy(), 0, False
+        in_float64 = self.products.dtype is np.float64
+        if in_float64 and len(self.beta) <= self.source.largest_block(np.float64):
+            if self._solve_at_once():
+                return "optimal"
+            self._exact = True
+        return self._solve_in_rounds()
 
-    def _add_sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> None:
-        if len(targets) == 0:
-            return
-        stride = max(48, int(_COST_PER_PAUSE / (len(targets) * self._source.entry_cost)))
-        for start in range(0, len(sources), stride):
-            self._control.out_of_time()  # Half-updated products are useless: only an interrupt ends this.
-            part = slice(start, start + stride)
-            sums = self._source.sums(sources[part], weights[part], targets, dtype)
-            self.products[slice(None) if len(targets) == len(self.products) else targets] += sums
+    def _solve_at_once(self) -> bool:
+        """A small problem is one block, whose scores are already the whole gradient."""
+        problem, products, scores = self.problem, self.products, -self.gradient()
+        block = self.source.block(problem.rows, np.float64)
+        limit = min(self.limit, 1000 + _STEPS_PER_VARIABLE * len(scores))
+        self.steps, violation = optimise(block, problem, self.beta, scores, 0.99 * self.tol, limit)
+        products.values[problem.rows] = -scores - problem.linear
+        products.adopt(coefficients_of(problem, self.beta.copy(), len(products.values)))
+        return violation + products.typical_error() <= self.tol
 
-    def _solve_at_once(self, tol: float, limit: int) -> bool:
-        """A small problem is one block in float64, whose scores are already the whole gradient."""
-        problem, scores = self._problem, -self._gradient()
-        block = self._source.block(problem.rows, np.float64)
-        limit = min(limit, 1000 + _STEPS_PER_VARIABLE * len(scores))
-        self._steps, violation = optimise(block, problem, self._beta, scores, _AIM * tol, limit)
-        self.products[problem.rows] = -scores - problem.linear
-        self._coefficients = self._by_row(self._beta)
-        self._travel += self._beta @ self._beta
-        return violation <= tol and self._typical_error() < 0.01 * tol
+    def _solve_in_rounds(self) -> Status:
+        self._active = ActiveSet(self.problem, len(self.products.values))
+        self._block, self._size = np.empty(0, np.intp), _FIRST_BLOCK
+        self._goal, self._failed_checks = _RECALL * self.tol, 0
+        self._effort = -self.products.cost
+        self._first = self._best = self._survey()
+        self._idle = 0
+        while (status := self._round()) is None:
+            self._survey()
+        if status == "optimal":
+            return status
+        self._restore()
+        return "optimal" if self._check() else status
 
-    @property
-    def resolution(self) -> float:
-        return _ERROR_UNITS * 1.1e-16 * math.sqrt(self._travel) * self._source.typical_rounding
-
-    def _typical_error(self) -> float:
-        return self._error_scale() * self._source.typical_rounding
-
-    def _error_scale(self) -> float:
-        return (
-            _ERROR_UNITS
-            * (6e-8 if self._dtype is np.float32 else 1.1e-16)
-            * math.sqrt(self._travel)
-        )
-
-    def _solve_in_rounds(self, tol: float, limit: int) -> Status:
-        self._active = ActiveSet(self._problem, len(self.products))
-        self._block = np.empty(0, np.intp)
-        size, recalled, failed_checks = _FIRST_BLOCK, False, 0
-        self._effort, self._exact, first, idle, best = 0.0, self._steps > 0, None, 0, math.inf
-        self._stuck = False
-        while True:
-            violation = self._survey(size)
-            first = first or violation
-            if TRACE:
-                print(
-                    f"act {len(self._active)} viol {violation:.2e} steps {self._steps} blk {len(self._block)} {self._dtype.__name__} exact {self._exact} err {self._typical_error():.1e} sv {np.count_nonzero(self._beta)}"
-                )
-            if self._active.is_shrunk and violation <= (_AIM if recalled else _RECALL) * tol:
-                self._restore()
-                recalled = True
-                continue
-            if violation <= _AIM * tol:
-                if self._checked_violation() <= tol:
-                    return "optimal"
-                failed_checks += 1
-                if failed_checks >= 3 and not self._sharpen():
-                    return "stalled"
-                continue
-            idle, best = (0, violation) if violation < 0.9 * best else (idle + 1, best)
-            status = self._reason_to_stop(limit)
-            if violation < self._typical_error() or self._stuck:
-                self._stuck = self._stuck and not self._sharpen()
-                self._sharpen()
-            if self._stuck or (violation < 100 * self.resolution and idle > _PATIENCE):
-                status = "stalled"
-            if status:
-                self._restore()
-                self._survey(size)
-                return "optimal" if self._checked_violation() <= tol else status
-            self._report(first, violation, tol)
-            if self._shrinking and self._source.favours_shrinking:
-                self._active.shrink(self._coefficients, _SLACK * violation)
-            if not self._exact_round():
-                self._smo_round(
-                    size,
-                    violation,
-                    _AIM * tol if recalled or not self._active.is_shrunk else _RECALL * tol,
-                    limit,
-                )
-            size = min(2 * size, _FULL_BLOCK)
-
-    def _survey(self, size: int) -> float:
-        self._kept = self._free(self._block)
-        if len(self._kept) > _KEEP * size:
-            self._kept = self._kept[
-                np.random.default_rng(self._steps).permutation(len(self._kept))[: int(_KEEP * size)]
-            ]
-        return self._active.survey(self._beta, self.products, size - len(self._kept))
-
-    def _free(self, variables: Indices) -> Indices:
-        beta, problem = self._beta[variables], self._problem
-        return variables[(problem.lower[variables] < beta) & (beta < problem.upper[variables])]
-
-    def _reason_to_stop(self, limit: int) -> Status | None:
-        if self._control.out_of_time():
+    def _round(self) -> Status | None:
+        if self._violation <= self._goal:
+            # Leave room for what the check in float64 may add.
+            self._goal = max(0.95 * self.tol - 2 * self.products.typical_error(), self.tol / 2)
+            self._restore()
+            if self._violation <= self._goal:
+                return self._finish()
+        if self.control.out_of_time():
             return "time_limit"
-        return "iteration_limit" if self._steps >= limit else None
+        if self.steps >= self.limit:
+            return "iteration_limit"
+        if self._is_lost_in_rounding():
+            return None if self._sharpen() else "stalled"
+        self._report()
+        moved = self._exact_round() or self._smo_round()
+        return None if moved or self._sharpen() else "stalled"
 
-    def _report(self, first: float, violation: float, tol: float) -> None:
-        if self._control.wants_report():
-            done = math.log(first / violation) / math.log(max(first / tol, 2))
-            gap = assess(self._problem, self._beta, self._gradient()).relative_gap
-            self._control.report(min(max(done, 0), 1), gap, violation)
+    def _survey(self) -> float:
+        self._violation = self._active.survey(self.beta, self.products.values)
+        return self._violation
 
     def _restore(self) -> None:
-        for targets, sources, coefficients in self._active.restore():
-            change = self._coefficients[sources] - coefficients
-            moved = np.flatnonzero(change)
-            self._add_sums(sources[moved], change[moved], targets, self._dtype)
+        if self._active.is_shrunk:
+            for stale in self._active.restore():
+                self.products.catch_up(*stale)
+            self._survey()
 
-    def _recompute(self, rows: Indices) -> float:
-        """Redo these rows' products from scratch in float64. Returns the largest correction."""
-        support, before = np.flatnonzero(self._coefficients), self.products[rows]
-        self.products[rows] = 0
-        self._add_sums(support, self._coefficients[support], rows, np.float64)
-        return np.abs(self.products[rows] - before)
+    def _finish(self) -> Status | None:
+        if self._check():
+            return "optimal"
+        self._failed_checks += 1
+        return None if self._failed_checks < _FAILED_CHECKS or self._sharpen() else "stalled"
 
-    def _checked_violation(self) -> float:
-        """The violation, with the rows that may decide it recomputed in float64."""
-        self._coefficients = self._by_row(self._beta)
-        errors = self._error_scale() * self._source.rounding
+    def _check(self) -> bool:
+        """Whether the tolerance holds once the rows that may decide it are redone in float64."""
+        products = self.products
+        products.coefficients = coefficients_of(
+            self.problem, self.beta.copy(), len(products.values)
+        )
+        errors = products.errors()
         rows = self._active.doubtful_rows(errors)
-        corr = self._recompute(rows)
-        if TRACE:
-            print("check", len(rows), (corr / errors[rows]).max(initial=0))
-        if (corr > errors[rows] + 1e-15).any():
-            self._recompute(self._active.rows)  # The estimate was wrong, so it clears no row.
-        return self._active.survey(self._beta, self.products, _FULL_BLOCK)
+        if (products.recompute(rows) > 3 * errors[rows]).any():
+            products.recompute(self._active.rows)  # The estimate was wrong, so it clears no row.
+        return self._survey() <= self.tol
 
     def _sharpen(self) -> bool:
         """Go on in float64. False if that is already so."""
-        if self._dtype is np.float64:
+        if self.products.dtype is np.float64:
             return False
-        self._dtype = np.float64
+        self.products.dtype, self._failed_checks = np.float64, 0
         self._active.restore()
-        self._recompute(self._active.rows)
-        self._survey(_FULL_BLOCK)
+        self.products.recompute(self._active.rows)
+        self._survey()
         return True
 
-    def _subproblem(self, block: Indices) -> DualProblem:
-        """The problem in the sorted variables of `block`, with its gradient at the start for p."""
-        problem, rows = self._problem, self._problem.rows[block]
-        gradient = self.products[rows] + problem.linear[block]
-        split = int(block.searchsorted(problem.split)) or len(block)
-        bounds = problem.lower[block], problem.upper[block]
-        return DualProblem(rows, gradient, *bounds, split, self._beta[block])
+    def _is_lost_in_rounding(self) -> bool:
+        error = self.products.typical_error()
+        if self.products.dtype is np.float32:
+            return self._violation < error
+        self._idle += 1
+        if self._violation < 0.9 * self._best or self._violation > 30 * error:
+            self._best, self._idle = self._violation, 0
+        return self._idle > _PATIENCE
 
-    def _accept(self, block: Indices, part: DualProblem, beta: Floats) -> None:
-        self._block, self._beta[block] = block, beta
-        rows, change = part.rows, beta - part.start
-        if len(self._problem.rows) > len(self.products):
-            rows, places = np.unique(rows, return_inverse=True)
-            change = np.bincount(places, change)
-        moved = change.nonzero()[0]
-        self._effort += len(moved) * len(self._active.rows) * self._source.entry_cost
-        self._move(rows[moved], change[moved], self._active.rows)
+    def _report(self) -> None:
+        if self.control.wants_report():
+            done = math.log(self._first / self._violation) / math.log(2 + self._first / self.tol)
+            gap = assess(self.problem, self.beta, self.gradient()).relative_gap
+            self.control.report(min(max(done, 0), 1), gap, self._violation)
 
-    def _smo_round(self, size: int, violation: float, target: float, limit: int) -> None:
-        if len(self._active) <= self._source.largest_block(self._dtype):
-            block, reduction = self._active.variables, 1e-3
-        else:
-            block, reduction = np.union1d(self._kept, self._active.violators), _BLOCK_REDUCTION
-        part = self._subproblem(block)
-        beta, values = part.start.copy(), self._source.block(part.rows, self._dtype)
-        limit = min(limit - self._steps, _STEPS_PER_VARIABLE * len(block))
-        target = min(max(0.95 * target, reduction * violation), 0.9 * violation)
+    def _smo_round(self) -> bool:
+        dtype, shrinks = self.products.dtype, self.shrinking and self.source.favours_shrinking
+        coefficients = self.products.coefficients if shrinks else None
+        block = self._active.contenders(coefficients, self.source.largest_block(dtype, True))
+        reduction = _DEEP_REDUCTION
+        if block is None:
+            kept = self._kept()
+            block = self._active.with_violators(kept, self._size - len(kept))
+            reduction = _REDUCTION
+        part = self._part(block)
+        beta, values = part.start.copy(), self.source.block(part.rows, dtype)
+        target = max(0.95 * self._goal, reduction * self._violation)
+        limit = min(self.limit - self.steps, _STEPS_PER_VARIABLE * len(block))
         steps, _ = optimise(values, part, beta, -part.linear, target, limit)
-        self._steps += steps
-        self._stuck = steps == 0
-        self._effort += 1e7 + steps * 30 * (len(block) + 200)
+        self.steps += steps
+        self._effort += _ROUND_COST + steps * step_cost(len(block))
         self._accept(block, part, beta)
+        full = min(max(len(self.products.values) // 8, _LEAST_BLOCK), _GREATEST_BLOCK)
+        self._size = min(2 * self._size, full)
+        return steps > 0
+
+    def _kept(self) -> Indices:
+        block, most = self._block, int(_KEPT_SHARE * self._size)
+        beta = self.beta[block]
+        free = block[(self.problem.lower[block] < beta) & (beta < self.problem.upper[block])]
+        if len(free) <= most:
+            return free
+        return free[(np.arange(most) * len(free) // most + self.steps) % len(free)]
 
     def _exact_round(self) -> bool:
-        """Solve for all free variables and the worst violators, once SMO has cost as much."""
-        if not self._source.convex or not (self._exact or self._effort > 1e9):
-            return False
-        free = self._free(self._active.variables)
-        size = len(free) + _FULL_BLOCK
-        if size > _LARGEST_EXACT_BLOCK or not (
-            self._exact or self._effort > 30 * size**3 + 4 * self._travel_cost()
+        """Solve for all free variables and some violators, once SMO has cost as much as that."""
+        effort = self._effort + self.products.cost
+        if not self.source.convex or not (
+            self._exact or effort > _EXACT_COST * _EXACT_VIOLATORS**3
         ):
-            self._exact = False
+            return False
+        size = len(self._active.free()) + _EXACT_VIOLATORS
+        refresh = np.count_nonzero(self.beta) * len(self.products.values) * self.source.entry_cost
+        due = self._exact or effort > _EXACT_COST * size**3 + 8 * refresh
+        if size > _LARGEST_EXACT_BLOCK or not due:
             return False
         from zerogap.svm.exact import solve_dense
 
         self._sharpen()
-        block = np.union1d(free, self._active.violators)
-        part = self._subproblem(block)
-        matrix = self._source.matrix(part.rows)
+        block = self._active.with_violators(self._active.free(), _EXACT_VIOLATORS)
+        part = self._part(block)
+        matrix = self.source.matrix(part.rows)
         linear = part.linear - np.einsum("ij,j", matrix, part.start)
         local = part._replace(rows=np.arange(len(block)), linear=linear)
-        solution = solve_dense(matrix, local, self._control)
-        self._steps += 1
-        self._exact, self._effort = (
-            solution.status == "optimal" and (solution.beta != part.start).any(),
-            0.0,
-        )
+        solution = solve_dense(matrix, local, self.control)
+        self.steps += 1
         self._accept(block, part, solution.beta)
-        return True
+        self._effort = -self.products.cost
+        self._exact = solution.status == "optimal" and bool((solution.beta != part.start).any())
+        return self._exact or self._survey() <= self._goal
 
-    def _travel_cost(self) -> float:
-        return np.count_nonzero(self._coefficients) * len(self.products) * self._source.entry_cost
+    def _part(self, block: Indices) -> DualProblem:
+        """The problem in the sorted variables of `block`, with its present gradient in place of p."""
+        problem, rows = self.problem, self.problem.rows[block]
+        gradient = self.products.values[rows] + problem.linear[block]
+        split = int(block.searchsorted(problem.split)) or len(block)
+        bounds = problem.lower[block], problem.upper[block]
+        return DualProblem(rows, gradient, *bounds, split, self.beta[block])
+
+    def _accept(self, block: Indices, part: DualProblem, beta: Floats) -> None:
+        self._block, self.beta[block] = block, beta
+        rows, change = part.rows, beta - part.start
+        if len(self.beta) > len(self.products.values):  # A row can have two variables here.
+            rows, places = np.unique(rows, return_inverse=True)
+            change = np.bincount(places, change)
+        self.products.move(rows, change, self._active.rows)

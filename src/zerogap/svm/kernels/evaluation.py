@@ -9,7 +9,7 @@ from zerogap.arrays import Array, Floats, Indices
 from zerogap.runtime.simd import aligned_empty, strip_length
 from zerogap.runtime.threads import parallel_map
 from zerogap.svm.kernels.points import Points
-from zerogap.svm.kernels.tiles import TILE, Form, Terms, Workspace, sweep
+from zerogap.svm.kernels.tiles import NARROW, TILE, Form, Terms, Workspace, sweep
 
 # Costs are counted in float32 multiplications of the dense tile; some 140 take a nanosecond.
 _FUNCTION_COST = 14
@@ -17,6 +17,8 @@ _SPARSE_COST = 2
 _COST_PER_THREAD = 8e6
 _NOTHING = np.empty(0, np.intp)
 _NO_TERMS = Terms(np.empty(0), _NOTHING, _NOTHING)
+_FIXED_PLACES = np.arange(1, NARROW + 1, dtype=np.int32)
+_LARGEST_SCRATCH = 1 << 22  # Entries. Larger buffers are not kept after their use.
 _scratch = threading.local()
 
 
@@ -35,7 +37,8 @@ def scratch(name: str, size: int, dtype: Any) -> Array:
     buffer: Array | None = getattr(_scratch, key, None)
     if buffer is None or len(buffer) < size:
         buffer = aligned_empty((size,), dtype)
-        setattr(_scratch, key, buffer)
+        if size <= _LARGEST_SCRATCH:
+            setattr(_scratch, key, buffer)
     return buffer[:size]
 
 
@@ -83,18 +86,16 @@ def kernel_values(
 
 def _workspace(targets: Selection) -> Workspace:
     points, rows = targets
-    dtype, features, columns = points.values.dtype, points.width, 0
+    dtype, features, places = points.values.dtype, points.width, _FIXED_PLACES
     strip = strip_length(dtype)
-    if len(points.starts):
-        columns = points.width
-        if features > 1024:  # A panel holds only the columns that its rows use.
-            longest = (points.starts[rows + 1] - points.starts[rows]).max(initial=0)
-            features = min(features, strip * longest)
+    if len(points.starts) and features > NARROW:  # A panel holds only the columns that it uses.
+        longest = (points.starts[rows + 1] - points.starts[rows]).max(initial=0)
+        features, places = min(features, strip * longest), np.zeros(features, np.int32)
     return Workspace(
         scratch("panel", (features + 2) * strip, dtype),
         scratch("tile", TILE * strip, dtype),
         np.empty(strip, np.intp),
-        np.zeros(columns, np.int32),
+        places,
     )
 
 

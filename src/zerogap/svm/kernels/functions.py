@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from zerogap.arrays import Floats, Matrix
+from zerogap.arrays import Array, Floats, Matrix
 from zerogap.errors import InputError
 from zerogap.matrix.checks import as_matrix, is_sparse
+from zerogap.matrix.products import dense
+from zerogap.runtime.compiling import vectorised
 from zerogap.runtime.threads import thread_count
 from zerogap.svm.kernels import tiles
 from zerogap.svm.kernels.evaluation import Selection, kernel_values
@@ -29,7 +31,6 @@ _KINDS = {
 }
 # Beyond this γ‖x‖², expanding ‖x - z‖² into products would cost float64 five of its digits.
 _FAR_FROM_ORIGIN = 1e5
-_ENTRIES_PER_PASS = 1 << 16  # Of the variance; they stay in the cache between its steps.
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,13 @@ class Kernel:
             kind = tiles.DIRECT_RBF
         return tiles.Form(kind, float(self.gamma), int(self.degree), float(self.coef0))
 
-    def rounding(self, norms: Floats) -> Floats:
+    def rounding(self, points: Points) -> Floats:
         """How many units of rounding error the kernel values of each row may carry."""
+        norms = points.norms.astype(np.float64)
         if self.of_distances:
-            return 1 + 2 * self.gamma * (norms if self.name == "rbf" else np.sqrt(norms))
+            terms = len(points.values) / len(norms)
+            exponents = self.gamma * (norms if self.name == "rbf" else np.sqrt(norms * terms))
+            return 0.5 + exponents * (0.5 + np.sqrt(terms) / 20)  # type: ignore[no-any-return]
         products = np.sqrt(norms * norms.max())
         if self.name == "linear":
             return products
@@ -104,32 +108,42 @@ def dense_kernel(values: Any, shape: tuple[int, int]) -> Floats:
             f"The kernel matrix must have the shape {shape}, with a column for each training row "
             f"(so it is a square matrix when fitting), but its shape is {matrix.shape}."
         )
-    return np.require(matrix.toarray() if is_sparse(matrix) else matrix, np.float64, "CAW")
+    return np.require(dense(matrix), np.float64, "CAW")
+
+
+@vectorised
+def _deviations(X: Array, weights: Floats, centre: float) -> tuple[float, float]:
+    """The weighted sums of all entries' deviations from `centre`, and of their squares."""
+    plain = squared = 0.0
+    for i in range(X.shape[0]):
+        of_row = of_squares = 0.0
+        for k in range(X.shape[1]):
+            of_row += X[i, k] - centre
+            of_squares += (X[i, k] - centre) ** 2
+        plain += weights[i] * of_row
+        squared += weights[i] * of_squares
+    return plain, squared
 
 
 def entry_moments(X: Matrix, weights: Floats) -> Floats:
-    """Parts of X, one per row: their entries' total weight, mean and summed squared deviation."""
-    n_rows, width = X.shape
+    """The total weight, the mean and the summed squared deviation of all of X's entries."""
+    count = weights.sum() * X.shape[1]
+    if count == 0:
+        return np.zeros(3)
     if is_sparse(X):
-        each = np.repeat(weights, np.diff(X.indptr))
-        count = weights.sum() * width
-        mean = np.einsum("i,i", each, X.data) / (count or 1)
-        deviations = X.data - mean
-        squares = np.einsum("i,i,i", each, deviations, deviations) + (count - each.sum()) * mean**2
-        return np.array([[count, mean, squares]])
-    parts, stride = [], 1 + _ENTRIES_PER_PASS // width
-    for start in range(0, n_rows, stride):
-        rows, share = X[start : start + stride], weights[start : start + stride]
-        if count := share.sum() * width:
-            mean = (share @ rows).sum() / count
-            deviations = rows - mean
-            parts.append([count, mean, share @ np.einsum("ij,ij->i", deviations, deviations)])
-    return np.array(parts).reshape(-1, 3)
+        entries, weights = X.data[:, None], np.repeat(weights, np.diff(X.indptr))
+        unstored = count - weights.sum()
+        centre = _deviations(entries, weights, 0.0)[0] / count
+    else:
+        entries, unstored, centre = X, 0.0, float(X[weights.argmax()].mean())
+    plain, squared = _deviations(entries, weights, centre)
+    offset = (plain - unstored * centre) / count
+    return np.array([count, centre + offset, squared + unstored * centre**2 - count * offset**2])
 
 
 def scale_gamma(moments: Floats, width: int) -> float:
-    """1 / (features · the variance of all entries), with weights counted as repeats."""
-    counts, means, squares = moments.T
+    """1 / (features · the variance of all entries), from the moments of one or more parts of X."""
+    counts, means, squares = moments.reshape(-1, 3).T
     mean = counts @ means / counts.sum()
     variance = (squares.sum() + counts @ (means - mean) ** 2) / counts.sum()
     if not np.isfinite(variance):

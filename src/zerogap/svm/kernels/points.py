@@ -7,11 +7,15 @@ import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.matrix.checks import is_sparse
+from zerogap.matrix.products import dense
+from zerogap.runtime.compiling import vectorised
+from zerogap.runtime.threads import parallel_map, shares
 
 # The dense tile is about four times as fast per multiplication as the sparse one.
 _DENSE_SHARE = 0.25
 _ALWAYS_DENSE = 50_000  # Entries.
-_MEDIAN_SAMPLE = 63
+_SAMPLE = 63
+_ENTRIES_PER_THREAD = 500_000
 _NO_STARTS = np.empty(0, np.intp)
 _NO_COLUMNS = np.empty(0, np.int32)
 
@@ -45,15 +49,24 @@ class Frame:
             kept, counts = _column_counts(X)
             # Shifting a column that is mostly filled at most doubles its entries.
             shifted = kept[(counts > n_rows / 2) & centred]
-            return cls(median_row(_columns(X, shifted)), absolute, kept, shifted)
-        return cls(median_row(X) if centred else np.zeros(width), absolute)
+            return cls(middle(_columns(X, shifted)), absolute, kept, shifted)
+        return cls(middle(X) if centred else np.zeros(width), absolute)
 
-    def points(self, X: Matrix, dtype: Any) -> Points:
+    def points(
+        self, X: Matrix, dtype: Any, rows: Indices | None = None, threads: int = 1
+    ) -> Points:
+        """All of X, or else the given rows of it."""
+        if is_sparse(X) and rows is not None:
+            X, rows = X[rows], None
         if self.kept is not None:
-            return self._sparse_points(X, dtype)
-        rows = np.empty(X.shape, dtype)
-        np.subtract(X.toarray() if is_sparse(X) else X, self.origin, out=rows, casting="same_kind")
-        return Points(rows.reshape(-1), _NO_STARTS, _NO_COLUMNS, X.shape[1], np.vecdot(rows, rows))
+            return self._sparse_points(X if rows is None else X[rows], dtype)
+        X, rows = dense(X), np.arange(X.shape[0]) if rows is None else rows
+        values, norms = np.empty((len(rows), X.shape[1]), dtype), np.empty(len(rows), dtype)
+        parts = shares(len(rows), threads if values.size > _ENTRIES_PER_THREAD else 1)
+        parallel_map(
+            lambda at: _shift(X, rows[at], self.origin, values[at], norms[at]), parts, threads
+        )
+        return Points(values.reshape(-1), _NO_STARTS, _NO_COLUMNS, X.shape[1], norms)
 
     def _sparse_points(self, X: Matrix, dtype: Any) -> Points:
         from scipy.sparse import csr_array
@@ -75,6 +88,16 @@ class Frame:
             len(self.kept),
             norms.astype(dtype),
         )
+
+
+@vectorised
+def _shift(X: Array, rows: Indices, origin: Floats, values: Array, norms: Array) -> None:
+    for i in range(len(rows)):
+        row, norm = np.uintp(rows[i]), 0.0
+        for k in range(len(origin)):
+            values[i, k] = X[row, k] - origin[k]
+            norm += np.float64(values[i, k]) ** 2
+        norms[i] = norm
 
 
 def _is_vast(X: Matrix) -> bool:
@@ -101,10 +124,10 @@ def _columns(X: Matrix, wanted: Indices) -> Matrix:
     return type(X)(entries, shape=(X.shape[0], len(wanted)))
 
 
-def median_row(X: Matrix) -> Floats:
-    """Of a sample of rows. Unlike the mean, it stays amid the data when some rows are wild."""
+def middle(X: Matrix) -> Floats:
+    """The mean of a sample of rows, less each column's extremes: wild rows do not drag it away."""
     if X.shape[0] == 0:
         return np.zeros(X.shape[1])
-    sample = X[:: 1 + X.shape[0] // _MEDIAN_SAMPLE]
-    sample = sample.toarray() if is_sparse(sample) else sample
-    return np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
+    sample = dense(X[:: 1 + X.shape[0] // _SAMPLE])
+    trimmed = np.sort(sample, axis=0)[len(sample) // 10 : len(sample) - len(sample) // 10]
+    return trimmed.sum(0, np.float64) / len(trimmed)  # type: ignore[no-any-return]

@@ -25,6 +25,7 @@ _ON_DEMAND_BYTES = 600_000
 _LARGEST_BLOCK, _LARGEST_WHOLE_BLOCK = 2048, 256
 # float32 is of no use once one kernel value can carry this many units of rounding.
 _HOPELESS_ROUNDING = 1e5
+_ALWAYS_CONVERTED = 1 << 20  # Entries.
 
 
 class OnDemand(NamedTuple):
@@ -73,7 +74,7 @@ class KernelSource(ABC):
     def suits_float32(self) -> bool:
         return bool(1e-20 < self.rounding.max() < _HOPELESS_ROUNDING)
 
-    def largest_block(self, dtype: Any) -> int:
+    def largest_block(self, dtype: Any, late: bool = False) -> int:
         """How many variables are better solved at once than in turns."""
         return _LARGEST_WHOLE_BLOCK
 
@@ -81,22 +82,23 @@ class KernelSource(ABC):
 class KernelData:
     """The training rows, converted on first use and shared by all sub-problems."""
 
-    def __init__(self, X: Matrix, kernel: Kernel) -> None:
-        self.X = X
+    def __init__(self, X: Matrix, kernel: Kernel, threads: int) -> None:
+        self.X, self._threads = X, threads
         self.frame = kernel.frame(X)
         self._points: dict[Any, Points] = {}
 
     def points(self, dtype: Any) -> Points:
         if dtype not in self._points:
             with np.errstate(over="ignore"):  # Too large for float32 shows in the norms.
-                self._points[dtype] = self.frame.points(self.X, dtype)
+                self._points[dtype] = self.frame.points(self.X, dtype, threads=self._threads)
         return self._points[dtype]
 
     def select(self, rows: Indices, dtype: Any) -> Selection:
         """A few rows are converted alone, so that a check in float64 needs no second copy of X."""
-        if dtype in self._points or 2 * len(rows) > self.X.shape[0] or self.frame.kept is not None:
+        cheap = self.X.size < _ALWAYS_CONVERTED or 2 * len(rows) > self.X.shape[0]
+        if cheap or dtype in self._points:
             return Selection(self.points(dtype), rows)
-        return Selection.all_of(self.frame.points(self.X[rows], dtype))
+        return Selection.all_of(self.frame.points(self.X, dtype, rows))
 
 
 class Formula:
@@ -109,7 +111,7 @@ class Formula:
         self.data, self.kernel, self.form = data, kernel, kernel.form(points)
         self.entry_cost = entry_cost(points) * 4 / points.values.itemsize
         with np.errstate(over="ignore", invalid="ignore"):
-            self.rounding = kernel.rounding(points.norms.astype(np.float64))
+            self.rounding = kernel.rounding(points)
         if not self.rounding.max() < 1e150:
             raise InputError("The kernel's values overflow: scale the features, or lower gamma.")
         self.typical_rounding = float(self.rounding.sum() / len(self.rounding))
@@ -139,7 +141,7 @@ class Computed(KernelSource):
     def _on_demand_limit(self, dtype: Any) -> int:
         return int(self.formula.on_demand_entries // np.dtype(dtype).itemsize)
 
-    def largest_block(self, dtype: Any) -> int:
+    def largest_block(self, dtype: Any, late: bool = False) -> int:
         return max(_LARGEST_WHOLE_BLOCK, min(self._on_demand_limit(dtype), _LARGEST_BLOCK))
 
     def _select(self, rows: Indices, dtype: Any) -> Selection:

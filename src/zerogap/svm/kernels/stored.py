@@ -13,6 +13,8 @@ from zerogap.svm.kernels.sources import Computed, Formula, KernelBlock, KernelSo
 
 _ROWS_AT_ONCE = 8  # As many streams as a processor prefetches well.
 _ENTRIES_PER_THREAD = 400_000
+# Fetching a block reads its rows whole, so one large block is cheaper than many small ones.
+_LARGEST_LATE_BLOCK = 4096
 _FETCH_COST = 40  # In the units of `entry_cost`.
 
 
@@ -60,6 +62,18 @@ def _combination(
     return out
 
 
+def _fetch(
+    matrix: Array, rows: Indices, columns: Indices, out: Array, places: Indices, threads: int
+) -> None:
+    """out[places] = matrix[rows][:, columns]"""
+    threads = threads if len(rows) * len(columns) > _ENTRIES_PER_THREAD / 8 else 1
+
+    def fetch(first: int) -> None:
+        _gather(matrix, rows[first::threads].copy(), columns, out, places[first::threads].copy())
+
+    parallel_map(fetch, range(threads), threads)
+
+
 def _empty_block(size: int, dtype: Any) -> Array:
     padded = whole_strips(size, dtype)
     values = scratch("block", size * padded, dtype).reshape(size, padded)
@@ -85,7 +99,7 @@ class Given(KernelSource):
 
     def block(self, rows: Indices, dtype: Any) -> KernelBlock:
         values, chosen = _empty_block(len(rows), np.float64), self.members[rows]
-        _gather(self._matrix, chosen, chosen, values, np.arange(len(rows)))
+        _fetch(self._matrix, chosen, chosen, values, np.arange(len(rows)), self.threads)
         return KernelBlock(values)
 
     def matrix(self, rows: Indices) -> Floats:
@@ -118,12 +132,17 @@ class Cached(Computed):
     def favours_shrinking(self) -> bool:  # type: ignore[override]
         return len(self._rows) == self._used < len(self.members)
 
+    def largest_block(self, dtype: Any, late: bool = False) -> int:
+        if late and dtype == np.float32:
+            return min(_LARGEST_LATE_BLOCK, self._used)
+        return super().largest_block(dtype)
+
     def block(self, rows: Indices, dtype: Any) -> KernelBlock:
         if dtype != np.float32:
             return super().block(rows, dtype)
         values, slots = _empty_block(len(rows), dtype), self._slots[rows]
         known, new = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
-        _gather(self._rows, slots[known], rows, values, known)
+        _fetch(self._rows, slots[known], rows, values, known, self.threads)
         if len(new):
             fresh = self._select(rows[new], dtype)
             among_new = kernel_values(self.formula.form, fresh, fresh, self.threads)
@@ -149,6 +168,8 @@ class Cached(Computed):
             kernel_values(
                 self.formula.form, self._select(rows, np.float32), everyone, self.threads, out
             )
+            if self.formula.kernel.of_distances:  # The one value whose long sum errs the most.
+                out[np.arange(len(rows)), rows] = 1
             self._slots[rows] = np.arange(first, self._used)
 
 
@@ -158,5 +179,7 @@ def _mirror(values: Array, among_new: Array, known: Indices, new: Indices) -> No
     for i in range(len(new)):
         for j in range(len(new)):
             values[new[i], new[j]] = among_new[i, j]
-        for j in range(len(known)):
-            values[new[i], known[j]] = values[known[j], new[i]]
+    for first in range(0, len(known), _ROWS_AT_ONCE):
+        for row in new:
+            for j in range(first, min(first + _ROWS_AT_ONCE, len(known))):
+                values[row, known[j]] = values[known[j], row]

@@ -9,6 +9,8 @@ unless it is asked for.
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from zerogap.arrays import Array, Floats, Indices
 from zerogap.runtime.compiling import allocation_free, step
 from zerogap.runtime.simd import (
@@ -29,8 +31,9 @@ from zerogap.svm.kernels.points import Points
 
 # RBF expands ‖x - z‖² into products. DIRECT_RBF subtracts first: slower, but safe far from the origin.
 POLYNOMIAL, SIGMOID, RBF, DIRECT_RBF, LAPLACIAN = range(5)
-# Sources per tile: a multiple of the six in registers, and few enough to sum in float32.
-TILE = 48
+TILE = 48  # Sources per tile: a multiple of the six in registers.
+NARROW = 512  # Sparse rows of up to this many columns give each a fixed strip in the panel.
+_RUN = 8  # Terms summed at the tile's own precision; more would add to its rounding error.
 _LOG2_E = math.log2(math.e)
 
 
@@ -83,29 +86,32 @@ def pack_dense(
 
 
 @step
-def _pack_sparse(points: Points, rows: Indices, first: int, space: Workspace) -> None:
-    """Give a strip of the panel to each column that these rows use."""
-    panel, places, strip = space.panel, space.places, lanes(space.panel)
-    store(panel, strip, spread(0, panel))
+def _place_columns(points: Points, rows: Indices, first: int, places: Array, on: bool) -> int:
+    """Give the next strip of the panel to each column that a strip of wide rows uses, or take
+    them all back. Returns the number of strips that hold features."""
+    if points.width <= NARROW:
+        return points.width
     used = 0
-    for lane in range(min(strip, len(rows) - first)):
-        row = rows[first + lane]
-        panel[lane] = points.norms[row]
-        for entry in range(points.starts[row], points.starts[row + 1]):
-            column = peek(points.columns, entry)
-            if places[column] == 0:
-                used += 1
-                places[column] = used
-                store(panel, (used + 1) * strip, spread(0, panel))
-            panel[(places[column] + 1) * strip + lane] = peek(points.values, entry)
+    for position in range(first, min(first + lanes(points.values), len(rows))):
+        row = peek(rows, position)
+        for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
+            column = np.uintp(peek(points.columns, entry))
+            used += places[column] == 0
+            places[column] = (places[column] or used) if on else 0
+    return used
 
 
 @step
-def _unpack_sparse(points: Points, rows: Indices, first: int, space: Workspace) -> None:
-    for position in range(first, min(first + lanes(space.panel), len(rows))):
-        row = rows[position]
-        for entry in range(points.starts[row], points.starts[row + 1]):
-            space.places[peek(points.columns, entry)] = 0
+def _pack_sparse(points: Points, rows: Indices, first: int, space: Workspace) -> None:
+    panel, strip = space.panel, lanes(space.panel)
+    for place in range(2 + _place_columns(points, rows, first, space.places, True)):
+        store(panel, place * strip, spread(0, panel))
+    for lane in range(min(strip, len(rows) - first)):
+        row = peek(rows, first + lane)
+        panel[lane] = peek(points.norms, row)
+        for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
+            place = peek(space.places, peek(points.columns, entry)) + 1
+            panel[np.uintp(place * strip + lane)] = peek(points.values, entry)
 
 
 @step
@@ -215,10 +221,11 @@ def _fill_tile(form: Form, points: Points, rows: Indices, first: int, space: Wor
 def _add_tile(tile: Array, count: int, terms: Terms, first: int, sums: Floats) -> None:
     strip = lanes(tile)
     if len(terms.starts) == 0:
-        partial = spread(0, tile)
-        for j in range(count):
-            partial += load(tile, j * strip) * peek(terms.coefficients, first + j)
-        add_to(sums, 0, partial)
+        for start in range(0, count, _RUN):
+            partial = spread(0, tile)
+            for j in range(start, min(start + _RUN, count)):
+                partial += load(tile, j * strip) * peek(terms.coefficients, first + j)
+            add_to(sums, 0, partial)
         return
     for j in range(count):
         values = load(tile, j * strip)
@@ -269,7 +276,7 @@ def sweep(
             for which in range(n_sums):
                 totals[start + lane, which] += peek(sums, which * strip + lane)
         if len(targets.starts):
-            _unpack_sparse(targets, target_rows, start, space)
+            _place_columns(targets, target_rows, start, space.places, False)
 
 
 @step
