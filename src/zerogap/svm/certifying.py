@@ -15,6 +15,8 @@ from zerogap.svm.subproblems import Subproblem
 
 # What rounding may add to a bound or a sum, relative to the coefficients' own size.
 _ROUNDING = 1e-9
+_NO_MARGIN = 1e-6
+_OVERLAP = "the classes overlap too much to leave a margin at this nu; raise nu"
 
 
 class Judge(NamedTuple):
@@ -28,8 +30,8 @@ class Judge(NamedTuple):
         if self.settings.formulation == "nu_svc":
             # Scaling a narrow margin up to 1 magnifies the violation with it.
             violation /= min(1.0, found.spread) if found.spread > 0 else 1.0
-            if not reason and (found.spread <= 0 or found.violation <= tol < violation):
-                reason = "the classes overlap too much to leave a margin at this nu; raise nu"
+            if not reason and failure == "stalled" and found.spread < _NO_MARGIN:
+                reason = _OVERLAP if found.spread <= 0 or violation > tol else ""
         return SvmCertificate(
             status="optimal" if violation <= tol and not reason else failure,
             reason=reason,

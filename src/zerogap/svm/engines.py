@@ -17,10 +17,8 @@ from zerogap.svm.kernels.sources import Computed, Formula, KernelData, KernelSou
 from zerogap.svm.kernels.stored import Cached, Given
 from zerogap.svm.settings import SvmSettings
 
-import os
-
 # A kernel value that costs more multiplications than this is quicker fetched than recomputed.
-_WORTH_CACHING = int(os.environ.get("WC", 100))
+_WORTH_CACHING = 100
 _SHARE_OF_FREE_MEMORY = 0.25
 _SMALL = 256  # Rows; so few are solved in float64, as one block.
 _WIDEST_PRIMAL = 2000  # Features; XᵀDX must be cheap to form and to factor.
@@ -45,8 +43,8 @@ class Solver(Protocol):
 class InFeatureSpace:
     """The linear kernel on many rows, through XᵀDX: unscaled features do not slow it."""
 
-    def __init__(self, X: Matrix, control: Control) -> None:
-        self._X, self._control = X, control
+    def __init__(self, X: Matrix, control: Control, threads: int) -> None:
+        self._X, self._control, self._threads = X, control, threads
         self.plane = np.zeros(X.shape[1])
         self.resolution = 0.0
 
@@ -57,12 +55,14 @@ class InFeatureSpace:
     def solve(self, problem: DualProblem, tol: float, limit: int) -> DualSolution:
         from zerogap.svm.linear.dual import solve_linear
 
-        solution, self.plane = solve_linear(self._X, problem, tol, self._control)
+        solution, self.plane = solve_linear(
+            self._X, problem, tol, self._control, limit, self._threads
+        )
         self.resolution = 1e-16 * float((self._X**2).sum(1).max() * np.linalg.norm(solution.beta))
         return solution
 
     def branch(self) -> "InFeatureSpace":
-        return InFeatureSpace(self._X, self._control)
+        return InFeatureSpace(self._X, self._control, self._threads)
 
 
 def cache_bytes(settings: SvmSettings) -> float:
@@ -112,7 +112,7 @@ class Engine:
             and width <= _WIDEST_PRIMAL
             and len(members) > max(_SMALL, width)
         ):
-            return InFeatureSpace(self.X[members], self._control)
+            return InFeatureSpace(self.X[members], self._control, threads)
         source = self._source(members, threads, cache_share)
         return Decomposition(source, len(members), self._control, self._settings.shrinking)
 

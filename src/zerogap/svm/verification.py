@@ -29,7 +29,7 @@ def verify(model: SvmModel, X: Any, y: Any, weights: Any = None) -> SvmCertifica
     assert isinstance(model, KernelModel)
     if len(model.support) != model.dual_coef.shape[1]:
         raise InputError("This model does not say which training rows its support vectors are.")
-    if not _support_is_in(model, training.X):
+    if not support_is_in(model, training.X):
         return _refuted(model, "the support vectors are not the rows of this data that they claim")
     return _verify_expansion(model, training)
 
@@ -39,7 +39,7 @@ def _refuted(model: SvmModel, reason: str) -> SvmCertificate:
     return SvmCertificate(status="stalled", reason=reason, tol=model.settings.tol, **figures)  # type: ignore[arg-type]
 
 
-def _support_is_in(model: KernelModel, X: Matrix) -> bool:
+def support_is_in(model: KernelModel, X: Matrix) -> bool:
     support = model.support
     if len(np.unique(support[(support >= 0) & (support < X.shape[0])])) != len(support):
         return False
