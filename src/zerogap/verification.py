@@ -1,10 +1,11 @@
 """`verify`: any model's certificate, recomputed in float64 from the model and the data alone."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from zerogap.arrays import Array
 from zerogap.certificate import Certificate
 from zerogap.errors import InputError
 from zerogap.matrix.checks import as_matrix, as_weights
@@ -29,7 +30,7 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Cert
     `model` is any fitted model of zerogap's, or scikit-learn's SVC, NuSVC, SVR, NuSVR or
     OneClassSVM. A model of a table takes, as X, a frame or a path, which may hold y too.
     """
-    core, X, y, weights = _unwrapped(model, X, y, sample_weight)
+    core, X, y, weights, _ = unwrapped(model, X, y, sample_weight)
     if y is None and getattr(core.settings, "formulation", None) != "one_class":
         raise InputError("verify needs y, the targets that the model was fitted to.")
     if isinstance(core, SvmModel):
@@ -39,23 +40,41 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Cert
     return least_squares.verify(core, X, y, weights)
 
 
-def _unwrapped(model: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any, Any]:
-    """The core model, and the data as that model reads it."""
+class Unwrapped(NamedTuple):
+    """A core model, and data as that model reads it."""
+
+    model: Any
+    X: Any
+    y: Any
+    weights: Any
+    kept: Array | None = None  # Of a table: which rows lack nothing, and so are here.
+
+
+def unwrapped(model: Any, X: Any, y: Any, weights: Any) -> Unwrapped:
+    """From any model that `verify` takes, and data as users give it to that model."""
     if hasattr(model, "training_data"):
         table = model.training_data(X) if y is None else model.features(X)
-        y, weights = (
-            own if given is None else _kept(given, table.kept)
-            for given, own in ((y, table.y), (weights, table.weights))
-        )
-        return model.model_, table.X, y, weights
+        y = table.y if y is None else _kept(y, table.kept)
+        weights = table.weights if weights is None else _kept(weights, table.kept)
+        return Unwrapped(model.model_, table.X, y, weights, table.kept)
     if hasattr(model, "aligned"):  # Its columns go by LIBSVM's indices.
-        return *model.aligned(X), getattr(X, "y", None) if y is None else y, weights
+        core, matrix = model.aligned(X)
+        return Unwrapped(core, matrix, getattr(X, "y", None) if y is None else y, weights)
     if hasattr(model, "fit") and not any(name.endswith("_") for name in vars(model)):
         raise InputError(f"This {type(model).__name__} is not fitted yet.")
+    _require_same_columns(model, X)
     core = getattr(model, "model_", model)
     if not hasattr(core, "certificate"):
         core = _from_sklearn(model, X, weights)
-    return core, X, y, weights
+    return Unwrapped(core, X, y, weights)
+
+
+def _require_same_columns(estimator: Any, X: Any) -> None:
+    fitted, given = getattr(estimator, "feature_names_in_", None), getattr(X, "columns", None)
+    if fitted is not None and given is not None and list(given) != list(fitted):
+        raise InputError(
+            f"The model was fitted to the columns {list(fitted)}, but X has {list(given)}."
+        )
 
 
 def _kept(values: Any, kept: Any) -> Any:
