@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from zerogap import datasets as datasets
+    from zerogap.api import load as load
+    from zerogap.api import save as save
     from zerogap.errors import ConvergenceWarning as ConvergenceWarning
     from zerogap.errors import InputError as InputError
     from zerogap.errors import NotSeparableError as NotSeparableError
@@ -28,6 +31,8 @@ _HOMES = {
     "OneClassSVM": "estimators.kernel_svm",
     "LinearSVC": "estimators.linear_svm",
     "LinearSVR": "estimators.linear_svm",
+    "load": "api",
+    "save": "api",
     "verify": "verification",
 }
 __all__ = sorted(_HOMES)
@@ -36,6 +41,8 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> object:
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
+    if name == "datasets":
+        return import_module("zerogap.datasets")
     if name not in _HOMES:
         raise AttributeError(f"module 'zerogap' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"zerogap.{_HOMES[name]}"), name)

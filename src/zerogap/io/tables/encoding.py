@@ -10,8 +10,8 @@ from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.io.tables.table import Kind
 from zerogap.io.tables.words import level_keys
 
-# From this many features for each column, a matrix is mostly zeros and is kept sparse.
-_SPARSE_FEATURES_PER_COLUMN = 20
+# With this many features, and so many more for each column, a matrix is kept sparse.
+_SPARSE_FROM, _SPARSE_PER_COLUMN = 200, 20
 
 
 @dataclass(frozen=True)
@@ -70,11 +70,20 @@ class Encoding:
     def _widths(self) -> Indices:
         return np.array([len(column.feature_names) for column in self.columns], int)
 
+    @property
+    def _is_sparse(self) -> bool:
+        return bool(self._widths.sum() >= _SPARSE_FROM + _SPARSE_PER_COLUMN * len(self.columns))
+
+    @property
+    def entries_per_row(self) -> int:
+        """The room that a row of `matrix` takes, in numbers of eight bytes."""
+        return 2 * len(self.columns) if self._is_sparse else max(1, int(self._widths.sum()))
+
     def matrix(self, rows: pl.DataFrame) -> Matrix:
         """`rows` are complete, and hold each category as its `codes`."""
         shape = (rows.height, int(self._widths.sum()))
         starts = np.cumsum(self._widths) - self._widths
-        if shape[1] >= _SPARSE_FEATURES_PER_COLUMN * len(self.columns) + 200:
+        if self._is_sparse:
             return self._sparse(rows, starts, shape)
         X = np.zeros(shape, order="F")
         for column, start in zip(self.columns, starts, strict=True):

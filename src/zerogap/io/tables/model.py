@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,10 @@ class TableModel(Recipe):
     """
 
     model_: Any  # An `SvmModel` or a `LeastSquaresModel`.
+
+    @classmethod
+    def of(cls, recipe: Recipe, model: Any) -> "TableModel":
+        return cls(model_=model, **{f.name: getattr(recipe, f.name) for f in fields(Recipe)})
 
     @property
     def certificate_(self) -> Certificate | None:
@@ -45,15 +49,14 @@ class TableModel(Recipe):
         encoded = self.features(data)
         for complaint in self.complaints(encoded.unknown):
             warnings.warn(f"{complaint}: such rows get no prediction.", stacklevel=3)
-        return for_every_row(getattr(self.model_, method), encoded)
+        return _for_every_row(getattr(self.model_, method), encoded)
 
 
-def for_every_row(function: Callable[[Any], Array], encoded: Encoded) -> Array:
+def _for_every_row(function: Callable[[Any], Array], encoded: Encoded) -> Array:
     """`function` of the features, with NaN or None in the places of the rows that were not kept."""
-    if encoded.kept is None or encoded.kept.all():
+    if encoded.kept.all():
         return function(encoded.X)
-    # Models refuse an empty matrix, yet the result needs their shape.
-    results = function(encoded.X if len(encoded.lines) else np.zeros((1, encoded.X.shape[1])))
+    results = function(encoded.rows_or_placeholder)
     shape = (len(encoded.kept), *results.shape[1:])
     spread = np.full(shape, np.nan if results.dtype.kind == "f" else None)
     spread[encoded.kept] = results[: len(encoded.lines)]

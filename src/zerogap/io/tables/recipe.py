@@ -15,6 +15,7 @@ from zerogap.io.tables.encoding import Column, Encoding
 from zerogap.io.tables.options import ReadOptions
 from zerogap.io.tables.table import LINE, Kind, Table
 from zerogap.io.tables.words import MISSING
+from zerogap.matrix.dataset import Block
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +26,25 @@ class Encoded:
     y: Array | None
     weights: Floats | None
     lines: Indices  # In the source.
-    kept: Array | None = None  # For each row that was given, whether it is here.
+    kept: Array  # For each row that was given, whether it is here.
     unknown: dict[tuple[str, str], int] = field(default_factory=dict)  # (column, level): its line
+
+    @classmethod
+    def all_of(cls, X: Matrix, y: Array) -> "Encoded":
+        return cls(X, y, None, np.arange(len(y)) + 1, np.ones(len(y), bool))
+
+    def whole(self) -> "Encoded":
+        """As `TableDataset.whole`."""
+        return self
+
+    @property
+    def rows_or_placeholder(self) -> Matrix:
+        """Models refuse an empty matrix, yet even empty results need their shape."""
+        return self.X if len(self.lines) else np.zeros((1, self.X.shape[1]))
+
+    def as_block(self, first_row: int = 0) -> Block:
+        y = np.zeros(len(self.lines)) if self.y is None else self.y
+        return Block(self.X, y, self.weights, first_row)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -52,6 +70,8 @@ class Recipe:
 
     def table(self, data: Any, options: ReadOptions | None = None) -> Table:
         """A path or a data frame, in which what was missing in training is still missing."""
+        if isinstance(data, Table):
+            return data
         options = options or ReadOptions()
         missing = self.missing if options.missing is None else options.missing
         return Table(data, replace(options, missing=missing), self.training_kinds)

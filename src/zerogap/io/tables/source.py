@@ -8,11 +8,13 @@ import io
 import os
 import re
 import sys
+import weakref
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -23,6 +25,7 @@ from zerogap.io.tables.delimited import read_delimited
 from zerogap.io.tables.margins import column_names, without_footer
 from zerogap.io.tables.options import ReadOptions
 
+Item = TypeVar("Item")
 Format = Literal["parquet", "workbook", "libsvm", "delimited"]
 
 CELLS_PER_BATCH = 1 << 22
@@ -40,6 +43,7 @@ class Source:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.paths = _matching(os.fspath(path))
         self._files = ExitStack()
+        weakref.finalize(self, self._files.close)
         self._first: io.BufferedReader | None = None
         with _explained(self.paths[0]):  # A pipe opens only once, so it is kept for the reader.
             self._first = self._open(self.paths[0])
@@ -49,12 +53,15 @@ class Source:
     def repeatable(self) -> bool:
         return all(path != "-" and Path(path).is_file() for path in self.paths)
 
-    def streams(self) -> Iterator[tuple[str, io.BufferedReader]]:
-        """Each file's name for messages, and its content."""
+    def read(
+        self, reader: Callable[[io.BufferedReader, str], Iterable[Item]], encoding: str = ""
+    ) -> Iterator[Item]:
+        """What `reader` makes of each file, given its content and its name for messages."""
         for path in self.paths:
-            with self._files:
+            name = "standard input" if path == "-" else path
+            with self._files, _explained(name, encoding):
                 stream, self._first = self._first or self._open(path), None
-                yield "standard input" if path == "-" else path, stream
+                yield from reader(stream, name)
 
     def _open(self, path: str) -> io.BufferedReader:
         file: Any = sys.stdin.buffer
@@ -66,13 +73,7 @@ class Source:
 
     def batches(self, options: ReadOptions, expected: Collection[str]) -> Iterator[Batch]:
         """The rows of every file. `expected` names columns, which helps to find the header."""
-        for name, stream in self.streams():
-            with _explained(name, options.encoding):
-                yield from _read(stream, name, options, expected)
-
-    def __del__(self) -> None:
-        if hasattr(self, "_files"):
-            self._files.close()
+        return self.read(partial(_batches, options=options, expected=expected), options.encoding)
 
 
 def _matching(path: str) -> list[str]:
@@ -101,7 +102,7 @@ def _explained(name: str, encoding: str = "") -> Iterator[None]:
         raise InputError(f"{name} is damaged or cut off: {str(error).splitlines()[0]}.") from None
 
 
-def _read(
+def _batches(
     stream: io.BufferedReader, name: str, options: ReadOptions, expected: Collection[str]
 ) -> Iterator[Batch]:
     match _format_of(stream):

@@ -99,7 +99,7 @@ class Table:
         readers = {"number": self._numbers, "date": self._dates, "category": self._levels}
         large = len(batch.lines) * len(kinds) > _CELLS_WORTH_THREADS
         columns = parallel_map(
-            lambda name: readers[kinds[name]](batch, _storable(batch[name])).alias(name),
+            lambda name: readers[kinds[name]](batch, storable(batch[name])).alias(name),
             list(kinds),
             pl.thread_pool_size() if large else 1,
         )
@@ -164,7 +164,7 @@ def _sample(cells: pl.Series) -> pl.Series:
     return cells.drop_nulls().gather_every(1 + cells.count() // _SAMPLE_ROWS)
 
 
-def _storable(cells: pl.Series) -> pl.Series:
+def storable(cells: pl.Series) -> pl.Series:
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
         raise InputError(
             f"Column {cells.name!r} holds {cells.dtype}, which cannot be a feature. "
@@ -176,7 +176,7 @@ def _storable(cells: pl.Series) -> pl.Series:
 
 
 def _stored_kind(cells: pl.Series) -> Kind:
-    dtype = _storable(cells).dtype
+    dtype = storable(cells).dtype
     return "number" if dtype.is_numeric() else "date" if dtype.is_temporal() else "category"
 
 

@@ -1,0 +1,68 @@
+"""`zerogap fit`."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from zerogap.cli.fitting.options import Columns, Errors, Parameters, Request, Running
+from zerogap.cli.options import Data, FileOptions, Json
+from zerogap.io.tables.options import ReadOptions
+
+
+def fit(
+    data: Data,
+    /,
+    *,
+    model: Annotated[str, Parameter(alias="-m")] = "auto",
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    report: Path | None = None,
+    json: Json = False,
+    columns: Columns = Columns(),
+    parameters: Parameters = Parameters(),
+    errors: Errors = Errors(),
+    running: Running = Running(),
+    reading: FileOptions = ReadOptions(),
+) -> None:
+    """Fit a model to a table, and prove that it is the best one.
+
+    Parameters
+    ----------
+    data
+        CSV, TSV, Parquet, Excel or LIBSVM's format, perhaps gzipped: a file, a quoted glob, or -
+        for standard input.
+    model
+        least-squares, ridge, ridge-cv, svc, nu-svc, svr, nu-svr, one-class, linear-svc or
+        linear-svr. auto is svc for a target of text or of two values, and otherwise least-squares.
+    output
+        Save the model in this .zg file.
+    report
+        Write the derivation of the fit to this HTML file.
+    json
+        Print the result as JSON.
+    """
+    from zerogap.cli import inputs, printing
+    from zerogap.cli.fitting import steps, summary
+    from zerogap.io.model_file import save_model
+    from zerogap.io.tables.source import Source
+
+    source = Source(data)
+    inputs.require_writable(output, *source.paths)
+    inputs.require_writable(report, *source.paths, *filter(None, [output]))
+    if report:
+        from zerogap.cli import explain
+
+        explain.require_report_extra()
+    outcome = steps.fit(source, Request(model, columns, parameters, errors, running, reading))
+    facts = summary.facts(outcome) | {"output": output and str(output)}
+    if output:
+        save_model(outcome.model, output)
+    if json:
+        printing.print_json(facts)
+    else:
+        print(summary.text(outcome, facts))
+    if report:
+        with redirect_stdout(sys.stderr if json else sys.stdout):
+            explain.write_report(outcome.model, outcome.examples.whole(), report)

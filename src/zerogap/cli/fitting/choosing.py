@@ -1,0 +1,89 @@
+"""Which model is fitted to a target, and with which settings."""
+
+from typing import Any
+
+import polars as pl
+
+from zerogap.cli.fitting.catalogue import MODELS, Model, chosen_parameters
+from zerogap.cli.fitting.options import Parameters
+from zerogap.errors import InputError
+from zerogap.io.tables.batch import listing
+from zerogap.io.tables.words import level_keys
+
+_MOST_CLASSES = 2000  # They make two million pairs.
+_FEW_CLASSES = 20
+
+
+def choose_model(
+    asked: Model | None, target: str, values: list[Any], n_rows: int
+) -> tuple[Model, str]:
+    """The model for a target with these distinct values, and the reason if none was asked for."""
+    if asked is not None:
+        model, reason = asked, ""
+    elif isinstance(values[0], str):
+        model, reason = MODELS["svc"], f"{target!r} holds labels"
+    elif len(values) <= 2:
+        model, reason = MODELS["svc"], f"{target!r} has two values"
+    else:
+        model, reason = MODELS["least-squares"], f"{target!r} holds numbers"
+    if model.classifies:
+        _require_classes(target, values, n_rows)
+    elif model.name != "one-class" and isinstance(values[0], str):
+        raise InputError(
+            f"{model.name} predicts numbers, but {target!r} holds labels such as "
+            f"{listing(values[:3])}. Choose --model svc or linear-svc."
+        )
+    return model, reason
+
+
+def _require_classes(target: str, values: list[Any], n_rows: int) -> None:
+    if len(values) == 1:
+        raise InputError(
+            f"The target {target!r} has only one class, {values[0]!r}, in the rows that can be "
+            "used. A classifier needs at least two."
+        )
+    if len(values) > 2 and any(isinstance(value, float) and value % 1 for value in values):
+        raise InputError(
+            f"The target {target!r} holds fractions, which are hardly classes. Choose --model svr "
+            "or least-squares, or name it with --categorical."
+        )
+    if len(values) > min(_MOST_CLASSES, max(_FEW_CLASSES, n_rows // 2)):
+        raise InputError(
+            f"The target {target!r} has {len(values):,} values in {n_rows:,} rows, such as "
+            f"{listing(values[:3])}: too many to be classes. The limit is one for every two rows, "
+            f"and {_MOST_CLASSES:,} in all."
+        )
+
+
+def settings_for(model: Model, parameters: Parameters, classes: list[Any]) -> Any:
+    """`SvmSettings` or `LeastSquaresSettings`."""
+    chosen = chosen_parameters(model, parameters)
+    if not model.is_svm:
+        from zerogap.least_squares.settings import LeastSquaresSettings
+
+        chosen.pop("alphas", None)
+        return LeastSquaresSettings(**({"alpha": 1.0} if model.name == "ridge" else {}) | chosen)
+    from zerogap.svm.settings import SvmSettings
+
+    if "class_weight" in chosen:
+        chosen["class_weight"] = _class_weights(chosen["class_weight"], classes)
+    return SvmSettings.of(model.name.replace("-", "_"), **chosen)  # type: ignore[arg-type]
+
+
+def _class_weights(entries: tuple[str, ...], classes: list[Any]) -> Any:
+    if entries == ("balanced",):
+        return "balanced"
+    keys = level_keys(pl.Series([str(label) for label in classes]), keep_case=False)
+    labels = dict(zip(keys, classes, strict=True)) | {str(label): label for label in classes}
+    weights = {}
+    for entry in entries:
+        name, _, weight = entry.rpartition("=")
+        key = name if name in labels else level_keys(pl.Series([name.lstrip("+")]), False).item()
+        try:
+            weights[labels[key]] = float(weight)
+        except (KeyError, ValueError):
+            raise InputError(
+                f"--class-weight takes balanced or LABEL=WEIGHT, not {entry!r}. "
+                f"The labels are {listing(classes)}."
+            ) from None
+    return weights

@@ -1,0 +1,170 @@
+"""The options of `zerogap fit`. Each field is an option, and the text below it is its help."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Group, Parameter
+
+from zerogap.io.tables.options import ReadOptions
+
+
+@Parameter(name="*", group=Group("Columns", sort_key=1))
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    target: Annotated[str | None, Parameter(alias="-t")] = None
+    "The column to predict."
+
+    features: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    "The columns to predict from, with commas or spaces between. By default, all the others."
+
+    exclude: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    "Columns to leave out."
+
+    categorical: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    "Columns whose values are levels, even if they look like numbers or dates."
+
+    formula: str | None = None
+    "For least squares, the target and the features at once: 'y ~ a + log(b) + C(c)'."
+
+    weights: str | None = None
+    "The column of weights: precisions for least squares, and repeats for an SVM."
+
+    freq_weights: str | None = None
+    "The column that says how many times each row was observed."
+
+    standardise: Annotated[
+        bool | None,
+        Parameter(alias="--standardize", negative=("--no-standardise", "--no-standardize")),
+    ] = None
+    "Give numbers and dates mean 0 and deviation 1. By default, only for an SVM."
+
+    keep_case: Annotated[bool, Parameter(show_default=False)] = False
+    "Take levels that differ only in letter case as different."
+
+
+@Parameter(
+    name="*", group=Group("The model's parameters, with scikit-learn's defaults", sort_key=2)
+)
+@dataclass(frozen=True, kw_only=True)
+class Parameters:
+    C: Annotated[float | None, Parameter(name=("--C", "--cost"), alias=("-C", "-c"))] = None
+    "An SVM's price for a row on the wrong side of its margin; inf asks for a hard margin."
+
+    kernel: Literal["rbf", "linear", "poly", "sigmoid", "laplacian", "precomputed"] | None = None
+    "A kernel SVM's kernel."
+
+    gamma: float | Literal["scale", "auto"] | None = None
+    "The kernel's scale."
+
+    degree: int | None = None
+    "The degree of the poly kernel."
+
+    coef0: float | None = None
+    "The constant of the poly and sigmoid kernels."
+
+    nu: float | None = None
+    "For nu-svc, nu-svr and one-class, a bound on the share of rows outside the margin."
+
+    epsilon: float | None = None
+    "For svr and linear-svr, the error that costs nothing."
+
+    class_weight: Annotated[tuple[str, ...] | None, Parameter(allow_leading_hyphen=True)] = None
+    "balanced, or LABEL=WEIGHT. Repeat it for several classes."
+
+    probability: Annotated[bool | None, Parameter(negative="--no-probability")] = None
+    "Calibrate svc or nu-svc, so that predict can give probabilities."
+
+    break_ties: Annotated[bool | None, Parameter(negative="--no-break-ties")] = None
+    "Settle a tied vote by the scores, and not by the order of the classes."
+
+    loss: str | None = None
+    "squared_hinge or hinge for linear-svc; (squared_)epsilon_insensitive for linear-svr."
+
+    penalty: Literal["l2", "l1"] | None = None
+    "The penalty of linear-svc."
+
+    fit_intercept: Annotated[
+        bool | None, Parameter(negative=("--no-intercept", "--no-fit-intercept"))
+    ] = None
+    "Whether least squares or a linear SVM has an intercept."
+
+    intercept_scaling: float | None = None
+    "Penalise a linear SVM's intercept, as the weight of a constant feature of this value."
+
+    alpha: float | None = None
+    "The penalty of ridge."
+
+    alphas: Annotated[tuple[float, ...] | None, Parameter(consume_multiple=True)] = None
+    "The penalties that ridge-cv chooses from, by leave-one-out error."
+
+    positive: bool | None = None
+    "Keep the coefficients of least squares or ridge from being negative."
+
+    solver: Literal["auto", "normal", "qr", "svd", "gd", "newton"] | None = None
+    "The method for least squares or ridge."
+
+    learning_rate: float | None = None
+    "The step of --solver gd, in place of an exact line search."
+
+    tol: float | None = None
+    "What the certificate must reach."
+
+    max_iter: int | None = None
+    "Stop after so many iterations."
+
+    max_time: float | None = None
+    "Stop an SVM after so many seconds."
+
+    shrinking: Annotated[bool | None, Parameter(negative="--no-shrinking")] = None
+    "Let a kernel SVM set aside the rows that have settled."
+
+    cache_size: float | None = None
+    "Megabytes for kernel values."
+
+    random_state: int | None = None
+    "The seed of an SVM's folds and sweeps."
+
+    n_jobs: int | None = None
+    "The number of threads. By default, one for each core."
+
+    device: str | None = None
+    "Where the heavy products run."
+
+
+@Parameter(name="*", group=Group("Running", sort_key=4))
+@dataclass(frozen=True, kw_only=True)
+class Running:
+    warm_start: Path | None = None
+    "The file of an SVM fitted to the same rows, to start from."
+
+    verbose: Annotated[bool, Parameter(show_default=False)] = False
+    "Report an SVM's progress even if standard error is not a terminal."
+
+    memory: float | None = None
+    "Megabytes of rows to hold. Past them, least squares, ridge and the linear SVMs stream."
+
+
+@Parameter(name="*", group=Group("Standard errors of least squares", sort_key=3))
+@dataclass(frozen=True, kw_only=True)
+class Errors:
+    cov_type: str | None = None
+    "nonrobust, HC0, HC1, HC2, HC3, cluster or HAC (Newey-West)."
+
+    cluster: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    "One or two columns whose values group the rows."
+
+    maxlags: int | None = None
+    "The lags of --cov-type HAC."
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that the user asked of one fit."""
+
+    model: str
+    columns: Columns
+    parameters: Parameters
+    errors: Errors
+    running: Running
+    reading: ReadOptions

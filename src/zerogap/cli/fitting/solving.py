@@ -1,0 +1,73 @@
+"""Handing the examples to the solver of the chosen model."""
+
+from typing import Any
+
+from zerogap.cli import inputs
+from zerogap.cli.fitting.catalogue import Model
+from zerogap.cli.fitting.options import Request
+from zerogap.cli.progress import showing_progress
+from zerogap.errors import InputError, NotSeparableError
+from zerogap.io.tables.batch import listing
+from zerogap.io.tables.dataset import TableDataset
+from zerogap.io.tables.recipe import Encoded
+from zerogap.runtime.control import Control, OnProgress
+
+
+def solve(kind: Model, settings: Any, examples: Encoded | TableDataset, request: Request) -> Any:
+    """The core model."""
+    if not kind.is_svm:
+        return _least_squares(kind, settings, examples, request)
+    earlier = _earlier_model(request)
+    with showing_progress(request.running.verbose) as on_progress:
+        if isinstance(examples, Encoded):
+            return _svm(settings, examples, earlier, on_progress)
+        return _streamed_svm(settings, examples, earlier, on_progress)
+
+
+def _earlier_model(request: Request) -> Any:
+    if (path := request.running.warm_start) is None:
+        return None
+    earlier = inputs.core_of(inputs.load_model(path))
+    if not hasattr(earlier.settings, "formulation"):
+        raise InputError(f"--warm-start needs an SVM, but {path} holds a least-squares model.")
+    return earlier
+
+
+def _svm(settings: Any, rows: Encoded, earlier: Any, on_progress: OnProgress | None) -> Any:
+    from zerogap.svm.fitting import fit
+
+    try:
+        return fit(
+            rows.X, rows.y, rows.weights, settings, warm_start=earlier, on_progress=on_progress
+        )
+    except NotSeparableError as error:
+        lines = listing(rows.lines[list(error.rows)].tolist())
+        raise InputError(
+            "No hard margin exists: the classes' convex hulls overlap, as the rows on lines "
+            f"{lines} show. Give a finite -C, or another --kernel."
+        ) from None
+
+
+def _streamed_svm(
+    settings: Any, dataset: TableDataset, earlier: Any, on_progress: OnProgress | None
+) -> Any:
+    from zerogap.svm.fitting import warn_unless_proved
+    from zerogap.svm.linear.fitting import fit_linear_dataset
+    from zerogap.svm.models import LinearModel
+
+    control = Control(settings.max_time, on_progress)
+    with control.running():
+        start = earlier if isinstance(earlier, LinearModel) else None
+        model = fit_linear_dataset(dataset, settings, control, start)
+    warn_unless_proved(model)
+    return model
+
+
+def _least_squares(
+    kind: Model, settings: Any, examples: Encoded | TableDataset, request: Request
+) -> Any:
+    from zerogap.least_squares.fitting import fit, fit_dataset
+
+    if isinstance(examples, TableDataset):
+        return fit_dataset(examples, settings)
+    return fit(examples.X, examples.y, examples.weights, settings)

@@ -1,0 +1,94 @@
+"""From a file to a fitted model: read, choose the model, learn the recipe, solve."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zerogap.cli import inputs
+from zerogap.cli.fitting.catalogue import Model, flag, model_named
+from zerogap.cli.fitting.choosing import choose_model, settings_for
+from zerogap.cli.fitting.options import Request
+from zerogap.cli.fitting.roles import Roles, read_table
+from zerogap.cli.fitting.solving import solve
+from zerogap.errors import InputError
+from zerogap.io.tables.dataset import TableDataset
+from zerogap.io.tables.learning import Profile
+from zerogap.io.tables.model import TableModel
+from zerogap.io.tables.recipe import Encoded
+from zerogap.io.tables.source import Source
+
+_MEGABYTE = 1e6
+_HELD_FOR_LEAST_SQUARES = 200 * _MEGABYTE  # Its few passes cost little more from a file.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kind: Model
+    reason: str  # Why that kind was chosen, if the user did not name it.
+    model: Any  # A `TableModel` or a `LibsvmModel`.
+    examples: Encoded | TableDataset  # The second if the rows were streamed.
+    roles: Roles | None = None
+    profile: Profile | None = None
+
+
+def fit(source: Source, request: Request) -> Outcome:
+    asked = model_named(request.model)
+    return (_fit_indexed if source.format == "libsvm" else _fit_table)(source, asked, request)
+
+
+def _fit_table(source: Source, asked: Model | None, request: Request) -> Outcome:
+    budget = _budget(asked, request.running.memory)
+    roles, rows = read_table(source, request, budget)
+    profile = roles.profile(rows)
+    values = roles.target_values(profile, request.columns.keep_case)
+    kind, reason = choose_model(asked, roles.target or "", values, profile.n_rows)
+    settings = settings_for(kind, request.parameters, values)
+    recipe = roles.recipe(profile, kind, settings, request.columns)
+    dataset = TableDataset(rows, recipe, settings.n_jobs)
+    streams = kind.streams and 8 * profile.n_rows * recipe.encoding.entries_per_row > budget
+    examples = dataset if streams else dataset.whole()
+    model = TableModel.of(recipe, solve(kind, settings, examples, request))
+    return Outcome(kind, reason, model, examples, roles, profile)
+
+
+def _budget(asked: Model | None, megabytes: float | None) -> float:
+    """The bytes of rows that may be held."""
+    if megabytes is not None and not megabytes > 0:
+        raise InputError(f"--memory must be positive, not {megabytes:g}.")
+    if asked is not None and not asked.streams:
+        if megabytes is not None:
+            raise InputError(f"--memory does not apply to {asked.name}, which holds all the rows.")
+        return math.inf
+    if megabytes is not None:
+        return megabytes * _MEGABYTE
+    if asked is None or not asked.is_svm:
+        return _HELD_FOR_LEAST_SQUARES
+    import psutil
+
+    return float(psutil.virtual_memory().available / 5)  # A linear SVM makes dozens of passes.
+
+
+def _fit_indexed(source: Source, asked: Model | None, request: Request) -> Outcome:
+    from zerogap.io.libsvm.model import LibsvmModel
+
+    _refuse_table_options(request)
+    rows = inputs.read_libsvm(source)
+    values = np.unique(rows.y).tolist()
+    kind, reason = choose_model(asked, "label", values, len(rows.y))
+    examples = Encoded.all_of(rows.X, rows.y)
+    core = solve(kind, settings_for(kind, request.parameters, values), examples, request)
+    return Outcome(kind, reason, LibsvmModel(model_=core, features=rows.features), examples)
+
+
+def _refuse_table_options(request: Request) -> None:
+    given = vars(request.columns) | {"cluster": request.errors.cluster}
+    given["memory"] = request.running.memory
+    for name in [name for name, value in given.items() if value]:
+        raise InputError(
+            f"{flag(name)} is for tables. In LIBSVM's format, the label is the target and the "
+            "features are taken as they are."
+        )
+    if request.parameters.kernel == "precomputed":
+        raise InputError("For a precomputed kernel in LIBSVM's format, use zerogap svm-train -t 4.")

@@ -1,0 +1,159 @@
+"""What `zerogap fit` says: facts for a script, and the same in plain words."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from zerogap.cli.fitting.catalogue import MODELS
+from zerogap.cli.fitting.scores import training_score
+from zerogap.cli.fitting.steps import Outcome
+from zerogap.cli.printing import certificate_facts, counted, printable, shown_labels
+from zerogap.io.tables.batch import listing
+from zerogap.io.tables.dataset import TableDataset
+
+Facts = dict[str, Any]
+
+_MOST_COEFFICIENTS_SHOWN = 40
+
+
+def facts(outcome: Outcome) -> Facts:
+    core = outcome.model.model_
+    settings = asdict(core.settings)
+    return {
+        "model": outcome.kind.name,
+        "parameters": {n: settings[n] for n in outcome.kind.parameters.split() if n in settings},
+        **_data_facts(outcome),
+        **(_svm_facts(core) if outcome.kind.is_svm else {}),
+        **_plane_facts(outcome),
+        "training_score": training_score(core, outcome.examples),
+        "certificate": certificate_facts(core.certificate),
+    }
+
+
+def _data_facts(outcome: Outcome) -> Facts:
+    roles, profile, model = outcome.roles, outcome.profile, outcome.model
+    if roles is None or profile is None:
+        names = [str(index) for index in model.features]
+        return {"rows": len(outcome.examples.whole().lines), "rows_dropped": 0, "features": names}
+    return {
+        "target": roles.target,
+        "rows": profile.n_rows,
+        "rows_dropped": profile.n_dropped,
+        "missing": dict(profile.gaps.most_common()),
+        "left_out": roles.selection.left_out,
+        "streamed": isinstance(outcome.examples, TableDataset),
+        "features": model.encoding.feature_names,
+    }
+
+
+def _svm_facts(core: Any) -> Facts:
+    found = {"margins": core.margins}
+    if core.classes is not None:
+        found["classes"] = shown_labels(core.classes)
+    if hasattr(core, "kernel"):
+        found |= {"gamma": core.kernel.gamma, "support_vectors": len(core.support)}
+    return found
+
+
+def _plane_facts(outcome: Outcome) -> Facts:
+    """A single linear function, in the user's units. Of two classes, it favours the second."""
+    core, encoding = outcome.model.model_, getattr(outcome.model, "encoding", None)
+    if not outcome.kind.is_svm:
+        weights, intercept = core.coef, core.intercept
+    elif core.planes is not None and len(core.planes) == 1:
+        sign = -1 if hasattr(core, "kernel") and core.classes is not None else 1
+        weights, intercept = sign * core.planes[0], sign * core.intercept[0]
+    else:
+        return {}
+    if encoding is None:
+        names = outcome.model.features.tolist()
+    else:
+        names, weights = encoding.feature_names, weights / encoding.scales
+        intercept = intercept - weights @ encoding.centres
+    return {"intercept": intercept, "coefficients": dict(zip(names, weights.tolist(), strict=True))}
+
+
+def text(outcome: Outcome, facts: Facts) -> str:
+    saved = f"Saved in {facts['output']}." if facts["output"] else "Not saved: add -o MODEL.zg."
+    paragraphs = [
+        [*_model_lines(outcome, facts), *_data_lines(outcome, facts)],
+        list(_coefficient_lines(facts)),
+        [*_svm_lines(outcome, facts), _score_line(facts), str(outcome.model.model_.certificate)],
+        [saved],
+    ]
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
+
+
+def _model_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
+    kind = outcome.kind
+    target = f" to predict {facts['target']!r}" if facts.get("target") else ""
+    yield f"Fitted {kind.title} ({kind.name}){target}."
+    if outcome.reason:
+        others = [name for name in MODELS if name not in (kind.name, "one-class")]
+        alike = [name for name in others if MODELS[name].classifies == kind.classifies]
+        yield f"It was chosen because {outcome.reason}. --model chooses another: {', '.join(alike)}."
+        if not kind.classifies:
+            yield "If those numbers are classes, give --model svc."
+
+
+def _data_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
+    used = f"Used {counted(facts['rows'], 'row')} and {counted(len(facts['features']), 'feature')}"
+    if outcome.roles is None or outcome.profile is None:
+        yield f"{used}, as they are."
+        return
+    columns = outcome.model.encoding.columns
+    scaled = any((column.centre, column.scale) != (0, 1) for column in columns)
+    yield used + ", with numbers standardised" * scaled + ", streamed" * facts["streamed"] + "."
+    if facts["rows_dropped"]:
+        gaps = ", ".join(f"{name} {count:,}" for name, count in facts["missing"].items())
+        yield f"Dropped {counted(facts['rows_dropped'], 'row')} with missing values ({gaps})."
+    if levels := [f"{c.name} ({counted(len(c.levels), 'level')})" for c in columns if c.levels]:
+        yield f"Encoded as categories: {', '.join(levels)}."
+    if dates := [column.name for column in columns if column.kind == "date"]:
+        yield f"Read as dates, in days since 1970: {', '.join(dates)}."
+    for column in filter(None, [outcome.model.target, *columns]):
+        merged = outcome.profile.spellings(column.name, column.keep_case) if column.levels else []
+        if merged := [" = ".join(spellings) for spellings in merged if len(spellings) > 1]:
+            yield f"Taken as one level of {column.name!r}: {listing(merged)} (see --keep-case)."
+    for name, reason in facts["left_out"].items():
+        yield f"Left out {name!r}: {reason}."
+    for name in outcome.roles.selection.suspects:
+        yield f"{name!r} rises by one on every row. If it is only an identifier, --exclude it."
+
+
+def _coefficient_lines(facts: Facts) -> Iterator[str]:
+    if not 0 < len(facts.get("coefficients", ())) <= _MOST_COEFFICIENTS_SHOWN:
+        return
+    rows = [("Intercept", facts["intercept"]), *facts["coefficients"].items()]
+    favoured = f", positive for {facts['classes'].tolist()[1]!r}" if "classes" in facts else ""
+    yield f"Coefficients, in the data's own units{favoured}:"
+    width = max(len(str(name)) for name, _ in rows)
+    yield from (f"  {name:<{width}}  {value + 0:>12.6g}" for name, value in rows)
+
+
+def _svm_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
+    settings = facts["parameters"]
+    shown = {name: settings[name] for name in ("C", "nu", "epsilon", "alpha") if name in settings}
+    if settings.get("kernel", "linear") not in ("linear", "precomputed"):
+        shown["gamma"] = facts["gamma"]
+    named = [f"{name} {settings[name]}" for name in ("kernel", "loss") if name in settings]
+    if named or shown:
+        yield f"Settings: {', '.join(named + [f'{n} = {v:.4g}' for n, v in shown.items()])}."
+    if "classes" in facts:
+        yield f"Classes: {listing(facts['classes'].tolist())}."
+    if "support_vectors" in facts:
+        margins = np.unique([f"{bound(facts['margins']):.4g}" for bound in (min, max)])
+        margin = " to ".join(sorted(margins, key=float))
+        yield f"{counted(facts['support_vectors'], 'support vector')}; the margin is {margin}."
+
+
+def _score_line(facts: Facts) -> str:
+    score = facts["training_score"]
+    rows = "the" if score["rows"] == facts["rows"] else f"a sample of {score['rows']:,}"
+    if "accuracy" in score:
+        return f"Accuracy on {rows} training rows: {score['accuracy']:.2%}."
+    if "outliers" in score:
+        return f"Outliers among {rows} training rows: {score['outliers']:.2%}."
+    return f"On {rows} training rows, R² is {score['r2']:.4g} and the RMSE {score['rmse']:.4g}."

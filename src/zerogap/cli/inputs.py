@@ -1,0 +1,123 @@
+"""A model file and a data file, brought together. Nothing here imports scikit-learn."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zerogap.cli.options import Reading
+from zerogap.errors import InputError
+from zerogap.io import model_file
+from zerogap.io.tables.batch import listing
+from zerogap.io.tables.encoding import Column, Encoding
+from zerogap.io.tables.model import TableModel
+from zerogap.io.tables.options import ReadOptions
+from zerogap.io.tables.recipe import Encoded
+from zerogap.io.tables.selection import spelt
+from zerogap.io.tables.source import Source
+from zerogap.io.tables.table import Table
+
+_MOST_NUMBERED = 1 << 26  # Numbering the features takes memory that the model file need not hold.
+
+
+def load_model(path: str | Path) -> Any:
+    """A `TableModel` if the features have names, and otherwise a `LibsvmModel` or a core model."""
+    model = model_file.load_model(path)
+    if not isinstance(model, model_file.SavedEstimator):
+        return model
+    return _of_numbers(model.model_, model.feature_names) if model.feature_names else model.model_
+
+
+def _of_numbers(model: Any, names: Sequence[str]) -> TableModel:
+    columns = tuple(Column(name, "number") for name in names)
+    return TableModel(model_=model, encoding=Encoding(columns))
+
+
+def core_of(model: Any) -> Any:
+    """The model inside whatever wraps it."""
+    while hasattr(model, "model_"):
+        model = model.model_
+    return model
+
+
+def with_table(model: Any, source: Source, options: ReadOptions) -> tuple[TableModel, Table]:
+    """The table, and the model as one of it. Features without names are taken by position."""
+    roles = [name for role in ("target", "weights") if (name := getattr(options, role, None))]
+    if isinstance(model, TableModel):
+        return model, model.table(source, options)
+    table = Table(source, options, roles)
+    taken = spelt(table, roles)
+    names = [name for name in table.first.header if name not in taken]
+    if len(names) != (width := core_of(model).n_features):
+        raise InputError(
+            f"The model's {width} features have no names, so they are matched by position, but "
+            f"{table.first.source} has {len(names)} columns for them: {listing(names)}."
+        )
+    return _of_numbers(model, names), table
+
+
+def by_index(model: Any) -> Any:
+    """The model as one of LIBSVM's data, whose features are numbered."""
+    from zerogap.io.libsvm.model import LibsvmModel
+
+    if isinstance(model, TableModel):
+        raise InputError(
+            f"The data is in LIBSVM's format, but the model needs a table with the columns "
+            f"{listing(list(model.feature_kinds))}."
+        )
+    if isinstance(model, LibsvmModel):
+        return model
+    if model.n_features > _MOST_NUMBERED:
+        raise InputError(f"The model has more than the limit of {_MOST_NUMBERED:,} features.")
+    return LibsvmModel(model_=model, features=np.arange(model.n_features) + 1)
+
+
+def read_libsvm(source: Source) -> Any:
+    from zerogap.io.libsvm.data import read_data
+
+    if len(source.paths) > 1:
+        raise InputError(f"Give one file in LIBSVM's format, not {len(source.paths)}.")
+    (data,) = source.read(lambda stream, name: [read_data(stream, name)])
+    return data
+
+
+def training_data(model: Any, data: str | Path, options: Reading) -> Encoded:
+    """A table or LIBSVM's data, as the core model saw it in its fit."""
+    source = Source(data)
+    if source.format == "libsvm":
+        from zerogap.io.libsvm.data import select_features
+
+        rows = read_libsvm(source)
+        X = select_features(rows.X, rows.features, by_index(model).features)
+        if X.count_nonzero() < rows.X.count_nonzero():
+            raise InputError(f"{data} has features that the model was not fitted to.")
+        return Encoded.all_of(X, rows.y)
+    recipe, table = with_table(model, source, options)
+    target = _target(recipe, options.target)
+    weights = options.weights or recipe.weights
+    return replace(recipe, target=target, weights=weights).training_data(table)
+
+
+def _target(model: TableModel, name: str | None) -> Column | None:
+    core = core_of(model)
+    if model.target is not None or getattr(core.settings, "formulation", "") == "one_class":
+        return model.target and replace(model.target, name=name or model.target.name)
+    if name is None:
+        raise InputError("The model does not say which column it predicts: name it with --target.")
+    classes = getattr(core, "classes", None)
+    if classes is None or not isinstance(classes.tolist()[0], str):
+        return Column(name, "number")
+    return Column(name, "category", tuple(classes.tolist()), keep_case=True)
+
+
+def require_writable(output: str | Path | None, *inputs: str | Path) -> None:
+    """Refuse, before any work is done, an output that cannot be written or would replace an input."""
+    if output is None:
+        return
+    path = Path(output)
+    if path.is_dir() or not path.resolve().parent.is_dir():
+        raise InputError(f"{output} cannot be written: it is a folder, or its folder is not there.")
+    if path.resolve() in [Path(other).resolve() for other in inputs if other != "-"]:
+        raise InputError(f"Writing {output} would overwrite an input: choose another name.")

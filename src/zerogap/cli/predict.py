@@ -1,0 +1,69 @@
+"""`zerogap predict`."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Group, Parameter
+
+from zerogap.cli.options import Data, FileOptions, Json
+from zerogap.io.atomic import replacing
+from zerogap.io.tables.options import ReadOptions
+
+
+@Parameter(name="*", group=Group("More columns", sort_key=1))
+@dataclass(frozen=True, kw_only=True)
+class Extras:
+    keep: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    "Input columns to copy, with commas or spaces between."
+
+    scores: Annotated[bool, Parameter(show_default=False)] = False
+    "An SVM's decision values."
+
+    probabilities: Annotated[bool, Parameter(show_default=False)] = False
+    "Each class's probability, from a model fitted with --probability."
+
+    interval: Literal["prediction", "confidence"] | None = None
+    "For least squares, the bounds of a new observation, or of the mean response."
+
+    level: float | None = None
+    "The coverage of --interval, if not 0.95."
+
+
+def predict(
+    model: Path,
+    data: Data,
+    /,
+    *,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    json: Json = False,
+    extras: Extras = Extras(),
+    reading: FileOptions = ReadOptions(),
+) -> None:
+    """Apply a model to a table, and write CSV with one line for each row.
+
+    Parameters
+    ----------
+    model
+        A .zg file, or a model of LIBSVM or LIBLINEAR.
+    data
+        Anything that fit reads. Columns are matched by name.
+    output
+        Write this file, and not standard output.
+    json
+        Write JSON: an array with an object for each row.
+    """
+    from zerogap.cli import inputs
+    from zerogap.cli.predictions import predictions
+    from zerogap.io.tables.source import Source
+    from zerogap.io.tables.writing import csv_pieces, json_pieces
+
+    loaded, source = inputs.load_model(model), Source(data)
+    inputs.require_writable(output, model, *source.paths)
+    pieces = (json_pieces if json else csv_pieces)(predictions(loaded, source, extras, reading))
+    if output is None:
+        sys.stdout.writelines(pieces)
+        return
+    with replacing(output) as file:
+        file.writelines(piece.encode() for piece in pieces)

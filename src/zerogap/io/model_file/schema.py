@@ -1,0 +1,208 @@
+"""Version 1 of the model file, field by field. docs/model-file.md says what each one means.
+
+Files outlive the code, so a name or a meaning here never changes. A new field needs a default in
+its class that gives older files their old behaviour; anything else needs a new version.
+"""
+
+from zerogap.io.model_file import consistency
+from zerogap.io.model_file.fields import (
+    Field,
+    Labels,
+    Maybe,
+    Numbers,
+    OneOf,
+    Parameters,
+    Real,
+    Record,
+    Rows,
+    Scalar,
+    Setting,
+    Several,
+)
+
+TEXT, WHOLE, FLAG, REAL = Scalar(str), Scalar(int), Scalar(bool), Real()
+FLOATS, INDICES = Numbers(("float64",)), Numbers(("int64",))
+ANY_FLOATS = Numbers(("float64",), finite=False)
+
+
+def _settings(names: str) -> dict[str, Field]:
+    """The classes of settings check their own values."""
+    return dict.fromkeys(names.split(), Setting())
+
+
+_CERTIFICATE: dict[str, Field] = {"status": TEXT, "tol": REAL, "reason": TEXT}
+
+# Support vector machines.
+
+_SVM_PART_CERTIFICATE = Record(
+    "svm_certificate",
+    "certificate:SvmCertificate",
+    _CERTIFICATE
+    | dict.fromkeys(("primal", "dual", "gap", "kkt_violation"), REAL)
+    | {"criterion": TEXT, "convex": FLAG, "name": TEXT},
+    consistency.certificate,
+)
+_SVM_CERTIFICATE = _SVM_PART_CERTIFICATE.extended(parts=Several(_SVM_PART_CERTIFICATE))
+_SVM_SETTINGS = Record(
+    "svm_settings",
+    "svm.settings:SvmSettings",
+    _settings(
+        "formulation C nu epsilon class_weight kernel gamma degree coef0 probability break_ties "
+        "shrinking cache_size loss penalty fit_intercept intercept_scaling tol max_iter max_time "
+        "random_state n_jobs device"
+    ),
+)
+_SVM: dict[str, Field] = {
+    "settings": _SVM_SETTINGS,
+    "n_features": WHOLE,
+    "intercept": FLOATS,
+    "classes": Maybe(Labels()),
+    "class_weights": Maybe(FLOATS),
+    "certificate": Maybe(_SVM_CERTIFICATE),
+    "margins": Maybe(ANY_FLOATS),
+    "iterations": Maybe(INDICES),
+}
+_KERNEL = Record(
+    "kernel",
+    "svm.kernels.functions:Kernel",
+    {"name": TEXT, "gamma": REAL, "degree": WHOLE, "coef0": REAL},
+)
+_CALIBRATION = Record(
+    "calibration", "svm.probability:Calibration", {"slope": FLOATS, "offset": FLOATS}
+)
+KERNEL_SVM = Record(
+    "kernel_svm",
+    "svm.models:KernelModel",
+    _SVM
+    | {
+        "kernel": _KERNEL,
+        "support": INDICES,
+        "support_vectors": Rows(),
+        "n_support": INDICES,
+        "dual_coef": FLOATS,
+        "planes": Maybe(FLOATS),
+        "calibration": Maybe(_CALIBRATION),
+    },
+    consistency.kernel_svm,
+)
+_WITNESS = Record(
+    "witness",
+    "svm.models:Witness",
+    {"width": REAL, "rows": INDICES, "multipliers": FLOATS},
+    consistency.witness,
+)
+LINEAR_SVM = Record(
+    "linear_svm",
+    "svm.models:LinearModel",
+    _SVM | {"planes": FLOATS, "witnesses": Several(_WITNESS)},
+    consistency.linear_svm,
+)
+
+# Least squares.
+
+_LEAST_SQUARES_CERTIFICATE = Record(
+    "least_squares_certificate",
+    "certificate:LeastSquaresCertificate",
+    _CERTIFICATE | {"gradient_norm": REAL, "rank": WHOLE, "condition_number": REAL},
+    consistency.certificate,
+)
+_LEAST_SQUARES_SETTINGS = Record(
+    "least_squares_settings",
+    "least_squares.settings:LeastSquaresSettings",
+    _settings("alpha fit_intercept positive solver learning_rate max_iter tol n_jobs device"),
+)
+_FACTOR = Record(
+    "factor",
+    "least_squares.factor:Factor",
+    {
+        "matrix": ANY_FLOATS,
+        "is_root": FLAG,
+        "shift": FLOATS,
+        "n_features": WHOLE,
+        "one_target": FLAG,
+        "n_rows": WHOLE,
+        "log_weights": REAL,
+        "blur": REAL,
+    },
+)
+_TRACE = Record(
+    "trace",
+    "least_squares.objective:Trace",
+    dict.fromkeys(("thetas", "losses", "gradient_norms"), ANY_FLOATS),
+)
+LEAST_SQUARES = Record(
+    "least_squares",
+    "least_squares.model:LeastSquaresModel",
+    {
+        "settings": _LEAST_SQUARES_SETTINGS,
+        "coef": FLOATS,
+        "intercept": FLOATS,
+        "certificate": _LEAST_SQUARES_CERTIFICATE,
+        "solver": TEXT,
+        "residual_squares": ANY_FLOATS,
+        "unidentified": INDICES,
+        "factor": Maybe(_FACTOR),
+        "singular_values": Maybe(ANY_FLOATS),
+        "traces": Several(_TRACE),
+        "iterations": WHOLE,
+    },
+    consistency.least_squares,
+)
+
+# What wraps a core model.
+
+_CORE = OneOf(KERNEL_SVM, LINEAR_SVM, LEAST_SQUARES)
+ESTIMATOR = Record(
+    "estimator",
+    "io.model_file:SavedEstimator",
+    {
+        "class_name": TEXT,
+        "parameters": Parameters(),
+        "feature_names": Maybe(Several(TEXT)),
+        "model_": _CORE,
+    },
+    consistency.estimator,
+)
+_COLUMN = Record(
+    "column",
+    "io.tables.encoding:Column",
+    {
+        "name": TEXT,
+        "kind": TEXT,
+        "levels": Several(TEXT),
+        "baseline": FLAG,
+        "keep_case": FLAG,
+        "centre": REAL,
+        "scale": REAL,
+    },
+    consistency.column,
+)
+_ENCODING = Record("encoding", "io.tables.encoding:Encoding", {"columns": Several(_COLUMN)})
+TABLE = Record(
+    "table",
+    "io.tables.model:TableModel",
+    {
+        "encoding": OneOf(_ENCODING),
+        "target": Maybe(_COLUMN),
+        "weights": Maybe(TEXT),
+        "clusters": Several(TEXT),
+        "missing": Several(TEXT),
+        "model_": _CORE,
+    },
+    consistency.table,
+)
+INDEXED = Record(
+    "indexed",
+    "io.libsvm.model:LibsvmModel",
+    {
+        "features": INDICES,
+        "labels": Maybe(INDICES),
+        "laplace_scale": Maybe(REAL),
+        "density_marks": Maybe(FLOATS),
+        "logistic": FLAG,
+        "model_": _CORE,
+    },
+    consistency.libsvm,
+)
+
+MODEL = OneOf(*_CORE.records.values(), ESTIMATOR, TABLE, INDEXED)
