@@ -97,14 +97,14 @@ def test_parquet_and_frames_give_the_clean_values(read):
 
 def test_a_workbook_keeps_every_digit_and_its_row_numbers(read):
     with xlsxwriter.Workbook(buffer := io.BytesIO()) as book:
-        book.add_worksheet("Notes")
+        book.add_worksheet("Notes").write(0, 0, "Exported today")
         sheet = book.add_worksheet("Data")
         sheet.write(1, 1, "A title")
         sheet.write_column(3, 1, ["mass", 1.2345678912345e-12, "NA", 0.12345678912345])
         days = [datetime.date(2007, 11, 11)] * 3
         sheet.write(3, 2, "day")
         sheet.write_column(4, 2, days, book.add_format({"num_format": "dd/mm/yy"}))
-    assert read(buffer.getvalue(), ["mass", "day"], sheet="Data").rows() == [
+    assert read(buffer.getvalue(), ["mass", "day"]).rows() == [
         (1.2345678912345e-12, 13828, 5),
         (None, 13828, 6),
         (0.12345678912345, 13828, 7),
@@ -139,9 +139,11 @@ def test_a_word_for_missing_numbers_also_means_missing_text(read):
 
 @pytest.mark.parametrize(
     "form",
-    ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d.%m.%y", "%m/%d/%y"]
-    + ["%d %b %Y", "%B %d, %Y", "%d-%b-%y", "%Y. %m. %d.", "%Y년 %m월 %d일", "%a, %d %b %Y"]
-    + ["%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d %H:%M:%S.%f%z", "%m/%d/%Y %I:%M %p"],
+    [
+        *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d.%m.%y", "%m/%d/%y"),
+        *("%d %b %Y", "%B %d, %Y", "%d-%b-%y", "%Y. %m. %d.", "%Y년 %m월 %d일", "%a, %d %b %Y"),
+        *("%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d %H:%M:%S.%f%z", "%m/%d/%Y %I:%M %p"),
+    ],
 )
 def test_dates(read, form):
     zone = datetime.timezone(datetime.timedelta(hours=-5.5)) if "%z" in form else datetime.UTC

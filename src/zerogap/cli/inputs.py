@@ -113,7 +113,7 @@ def _target(model: TableModel, name: str | None) -> Column | None:
 
 
 def require_writable(output: str | Path | None, *inputs: str | Path) -> None:
-    """Refuse, before any work is done, an output that cannot be written or would replace an input."""
+    """Refuse, before any work, an output that cannot be written or would replace an input."""
     if output is None:
         return
     path = Path(output)

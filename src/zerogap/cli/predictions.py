@@ -11,9 +11,9 @@ from zerogap.arrays import Array
 from zerogap.cli import inputs
 from zerogap.cli.printing import counted, shown_labels
 from zerogap.errors import InputError
+from zerogap.io.tables.learning import product_of
 from zerogap.io.tables.model import TableModel
 from zerogap.io.tables.options import ReadOptions
-from zerogap.io.tables.recipe import Encoded
 from zerogap.io.tables.selection import spelt
 from zerogap.io.tables.source import Source
 from zerogap.io.tables.table import Table, storable
@@ -21,6 +21,7 @@ from zerogap.io.tables.table import Table, storable
 if TYPE_CHECKING:
     from zerogap.cli.predict import Extras
 
+_USUAL_LEVEL = 0.95
 _MOST_UNKNOWN_LEVELS = 10_000  # To remember, so that memory does not grow with the file.
 
 
@@ -37,17 +38,31 @@ def _of_indexed(model: Any, source: Source, extras: "Extras") -> Iterator[pl.Dat
 
     if extras.keep not in (None, ("label",)):
         raise InputError("In LIBSVM's format, the only column to --keep is label.")
+    inference = _inference(model, extras)
     for rows in source.read(read_batches):
         kept = [pl.Series("label", shown_labels(rows.y))] if extras.keep else []
-        yield _results(model, rows, extras).select(*kept, pl.all())
+        results = _results(model, rows, extras)
+        if inference is not None:
+            results = results.hstack(_bounds(inference, model.aligned(rows)[1], extras))
+        yield pl.DataFrame([*kept, *results])
 
 
 def _of_table(model: TableModel, table: Table, extras: "Extras") -> Iterator[pl.DataFrame]:
     kept = list(dict.fromkeys(spelt(table, extras.keep or ())))
+    inference, kinds = _inference(model, extras), model.feature_kinds
+    # How far a new observation may stray depends on its own precision.
+    precision = model.weights if extras.interval == "prediction" else None
     n_empty, first_empty, unknown = 0, "", {}
     for batch in table.batches():
-        encoded = model.encode(table.parse(batch, model.feature_kinds))
-        results = _for_every_row(model, encoded, extras)
+        rows = table.parse(batch, kinds | {precision: "number"} if precision else kinds)
+        encoded = model.encode(rows)
+        results = _results(model.model_, X := encoded.rows_or_placeholder, extras)
+        if inference is not None:
+            weights = (
+                product_of(rows.filter(encoded.kept), [precision]) if encoded.kept.any() else None
+            )
+            results = results.hstack(_bounds(inference, X, extras, weights))
+        results = _spread(results, encoded.kept)
         if clash := set(kept) & set(results.columns):
             raise InputError(f"--keep {clash.pop()!r} would give two columns of that name.")
         yield pl.DataFrame([*(_copied(batch[name]) for name in kept), *results])
@@ -70,10 +85,11 @@ def _copied(cells: pl.Series) -> pl.Series:
     return cells if cells.dtype.is_numeric() else cells.cast(pl.String)
 
 
-def _for_every_row(model: TableModel, encoded: Encoded, extras: "Extras") -> pl.DataFrame:
-    results = _results(model.model_, encoded.rows_or_placeholder, extras)
-    places = pl.Series(encoded.kept.cumsum() - 1).set(pl.Series(~encoded.kept), None)
-    return results if encoded.kept.all() else results[places]
+def _spread(results: pl.DataFrame, kept: Array) -> pl.DataFrame:
+    """With an empty row in the place of each that was not kept."""
+    if kept.all():
+        return results
+    return results.select(pl.all().gather(pl.Series(kept.cumsum() - 1).set(pl.Series(~kept), None)))
 
 
 def _results(model: Any, X: Any, extras: "Extras") -> pl.DataFrame:
@@ -95,6 +111,25 @@ def _results(model: Any, X: Any, extras: "Extras") -> pl.DataFrame:
             raise InputError("This model has no probabilities: fit it with --probability.")
         columns |= _named("probability", model.predict_proba(X), labels)
     return pl.DataFrame(columns)
+
+
+def _bounds(inference: Any, X: Any, extras: "Extras", weights: Any = None) -> pl.DataFrame:
+    interval = inference.intervals(X, weights)[extras.interval == "prediction"]
+    lower, upper = interval.conf_int(1 - (extras.level or _USUAL_LEVEL)).T
+    return pl.DataFrame({"lower": lower, "upper": upper}).fill_nan(None)
+
+
+def _inference(model: Any, extras: "Extras") -> Any:
+    """What --interval needs, or None if it was not asked for."""
+    if extras.level is not None and not (extras.interval and 0 < extras.level < 1):
+        raise InputError("--level goes with --interval, and lies between 0 and 1, as 0.95 does.")
+    if extras.interval is None:
+        return None
+    if hasattr(core := inputs.core_of(model), "decision_function"):
+        raise InputError("--interval is for least squares. An SVM has --scores.")
+    from zerogap.least_squares.inference.building import classical
+
+    return getattr(model, "inference", None) or classical(core)
 
 
 def _named(name: str, values: Array, labels: list[Any] | None = None) -> dict[str, pl.Series]:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from zerogap.cli.fitting.options import Parameters
+from zerogap.cli.fitting.options import Request
 from zerogap.errors import InputError
 
 _ANY = "tol max_iter n_jobs device"
@@ -26,6 +26,12 @@ class Model:
     title: str
     parameters: str
 
+    def takes(self, option: str) -> bool:
+        others = "standardise warm_start verbose" if self.is_svm else "formula standardise"
+        if self.name == "least-squares":
+            others = "formula cov_type cluster maxlags"
+        return option in f"{self.parameters} {others}".split()
+
     @property
     def is_svm(self) -> bool:
         return "max_time" in self.parameters
@@ -36,7 +42,7 @@ class Model:
 
     @property
     def streams(self) -> bool:
-        return self.name in ("least-squares", "ridge", "linear-svc", "linear-svr")
+        return "kernel" not in self.parameters
 
 
 MODELS = {
@@ -44,7 +50,11 @@ MODELS = {
     for model in (
         Model("least-squares", "least squares", _SQUARES),
         Model("ridge", "ridge regression", f"{_SQUARES} alpha"),
-        Model("ridge-cv", "ridge regression, with the best alpha", "fit_intercept alphas n_jobs"),
+        Model(
+            "ridge-cv",
+            "ridge regression, with the best alpha",
+            "fit_intercept alphas n_jobs device",
+        ),
         Model("svc", "a support vector classifier", f"{_KERNEL} {_VOTES} C"),
         Model("nu-svc", "a nu support vector classifier", f"{_KERNEL} {_VOTES} nu"),
         Model("svr", "support vector regression", f"{_KERNEL} C epsilon"),
@@ -75,15 +85,17 @@ def flag(parameter: str) -> str:
     return f"--{parameter.replace('_', '-')}"
 
 
-def chosen_parameters(model: Model, parameters: Parameters) -> dict[str, Any]:
-    """Those that were given. One that would have no effect is refused."""
-    chosen = {name: value for name, value in vars(parameters).items() if value is not None}
-    for name in chosen:
-        if name not in model.parameters.split():
-            takers = [other.name for other in MODELS.values() if name in other.parameters.split()]
+def chosen_parameters(model: Model, request: Request) -> dict[str, Any]:
+    """Those that were given. Any option that would have no effect on this model is refused."""
+    groups = (request.parameters, request.columns, request.errors, request.running)
+    given = {name: value for group in groups for name, value in vars(group).items()}
+    given |= {"verbose": given["verbose"] or None, "standardise": given["standardise"] or None}
+    for name in [name for name, value in given.items() if value is not None]:
+        takers = [other.name for other in MODELS.values() if other.takes(name)]
+        if takers and model.name not in takers:
             raise InputError(
-                f"{flag(name)} does not apply to {model.name}. It is for --model {', '.join(takers)}."
+                f"{flag(name)} does not apply to {model.name}, only to --model {', '.join(takers)}."
             )
-        if name in _KERNELS_WITH and chosen.get("kernel", "rbf") not in _KERNELS_WITH[name]:
+        if name in _KERNELS_WITH and (given["kernel"] or "rbf") not in _KERNELS_WITH[name]:
             raise InputError(f"{flag(name)} is only for --kernel {', '.join(_KERNELS_WITH[name])}.")
-    return chosen
+    return {name: value for name, value in vars(request.parameters).items() if value is not None}

@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from zerogap.cli.fitting.catalogue import MODELS, Model, chosen_parameters
-from zerogap.cli.fitting.options import Parameters
+from zerogap.cli.fitting.options import Request
 from zerogap.errors import InputError
 from zerogap.io.tables.batch import listing
 from zerogap.io.tables.words import level_keys
@@ -55,9 +55,9 @@ def _require_classes(target: str, values: list[Any], n_rows: int) -> None:
         )
 
 
-def settings_for(model: Model, parameters: Parameters, classes: list[Any]) -> Any:
+def settings_for(model: Model, request: Request, classes: list[Any]) -> Any:
     """`SvmSettings` or `LeastSquaresSettings`."""
-    chosen = chosen_parameters(model, parameters)
+    chosen = chosen_parameters(model, request)
     if not model.is_svm:
         from zerogap.least_squares.settings import LeastSquaresSettings
 

@@ -26,12 +26,13 @@ class Roles:
     selection: Selection
     target: str | None
     weights: str | None
+    freq_weights: str | None
     clusters: tuple[str, ...]
     kinds: dict[str, Kind]  # Of every column that is read.
     missing: tuple[str, ...]
 
     def profile(self, rows: Iterable[pl.DataFrame]) -> Profile:
-        return Profile(rows, self.kinds, self.target, self.weights)
+        return Profile(rows, self.kinds, self.target, [self.weights, self.freq_weights])
 
     def target_values(self, profile: Profile, keep_case: bool) -> list[Any]:
         """The distinct ones, if there are not too many for `Profile` to count."""
@@ -56,6 +57,7 @@ class Roles:
             encoding=encoding,
             target=target,
             weights=self.weights,
+            freq_weights=self.freq_weights,
             clusters=self.clusters,
             missing=self.missing,
         )
@@ -86,28 +88,28 @@ def _require_target(table: Table, request: Request) -> None:
 
 
 def _roles(table: Table, columns: Columns, clusters: tuple[str, ...]) -> Roles:
-    if columns.weights and columns.freq_weights:
-        raise InputError("Give --weights or --freq-weights, not both.")
-    target, weights = (
+    target, weights, repeats = (
         None if name is None else table.first.header[table.first.position(name)]
-        for name in (columns.target, columns.weights or columns.freq_weights)
+        for name in (columns.target, columns.weights, columns.freq_weights)
     )
     clusters = tuple(spelt(table, clusters))
+    if len(clusters) > 2:
+        raise InputError(f"--cluster takes one or two columns, not {len(clusters)}.")
     if target in spelt(table, columns.features or ()):
         raise InputError(f"The target {target!r} cannot also be one of the --features.")
     selection = select_features(
         table,
-        [name for name in (target, weights, *clusters) if name],
+        [name for name in (target, weights, repeats, *clusters) if name],
         columns.features or (),
         columns.exclude or (),
         columns.categorical or (),
     )
     kinds: dict[str, Kind] = dict.fromkeys(clusters, "category")
-    if weights:
-        kinds[weights] = "number"
+    kinds |= dict.fromkeys(filter(None, (weights, repeats)), "number")
     if target:
         kinds[target] = _target_kind(table, target, spelt(table, columns.categorical or ()))
-    return Roles(selection, target, weights, clusters, kinds | selection.features, table.missing)
+    kinds |= selection.features
+    return Roles(selection, target, weights, repeats, clusters, kinds, table.missing)
 
 
 def _target_kind(table: Table, target: str, categorical: list[str]) -> Kind:

@@ -13,10 +13,18 @@ from zerogap.io.tables.recipe import Encoded
 from zerogap.runtime.control import Control, OnProgress
 
 
-def solve(kind: Model, settings: Any, examples: Encoded | TableDataset, request: Request) -> Any:
-    """The core model."""
+def solve(
+    kind: Model,
+    settings: Any,
+    examples: Encoded | TableDataset,
+    request: Request,
+    labels: Any = None,
+) -> Any:
+    """The core model, or for least squares perhaps its `Inference`."""
     if not kind.is_svm:
-        return _least_squares(kind, settings, examples, request)
+        from zerogap.cli.fitting.regression import solve_least_squares
+
+        return solve_least_squares(kind, settings, examples, request, labels)
     earlier = _earlier_model(request)
     with showing_progress(request.running.verbose) as on_progress:
         if isinstance(examples, Encoded):
@@ -61,13 +69,3 @@ def _streamed_svm(
         model = fit_linear_dataset(dataset, settings, control, start)
     warn_unless_proved(model)
     return model
-
-
-def _least_squares(
-    kind: Model, settings: Any, examples: Encoded | TableDataset, request: Request
-) -> Any:
-    from zerogap.least_squares.fitting import fit, fit_dataset
-
-    if isinstance(examples, TableDataset):
-        return fit_dataset(examples, settings)
-    return fit(examples.X, examples.y, examples.weights, settings)

@@ -44,12 +44,13 @@ def _fit_table(source: Source, asked: Model | None, request: Request) -> Outcome
     profile = roles.profile(rows)
     values = roles.target_values(profile, request.columns.keep_case)
     kind, reason = choose_model(asked, roles.target or "", values, profile.n_rows)
-    settings = settings_for(kind, request.parameters, values)
+    settings = settings_for(kind, request, values)
     recipe = roles.recipe(profile, kind, settings, request.columns)
     dataset = TableDataset(rows, recipe, settings.n_jobs)
     streams = kind.streams and 8 * profile.n_rows * recipe.encoding.entries_per_row > budget
     examples = dataset if streams else dataset.whole()
-    model = TableModel.of(recipe, solve(kind, settings, examples, request))
+    labels = recipe.encoding.feature_names, roles.target, profile.n_dropped
+    model = TableModel.of(recipe, solve(kind, settings, examples, request, labels))
     return Outcome(kind, reason, model, examples, roles, profile)
 
 
@@ -78,13 +79,12 @@ def _fit_indexed(source: Source, asked: Model | None, request: Request) -> Outco
     values = np.unique(rows.y).tolist()
     kind, reason = choose_model(asked, "label", values, len(rows.y))
     examples = Encoded.all_of(rows.X, rows.y)
-    core = solve(kind, settings_for(kind, request.parameters, values), examples, request)
+    core = solve(kind, settings_for(kind, request, values), examples, request)
     return Outcome(kind, reason, LibsvmModel(model_=core, features=rows.features), examples)
 
 
 def _refuse_table_options(request: Request) -> None:
-    given = vars(request.columns) | {"cluster": request.errors.cluster}
-    given["memory"] = request.running.memory
+    given = vars(request.columns) | vars(request.errors) | {"memory": request.running.memory}
     for name in [name for name, value in given.items() if value]:
         raise InputError(
             f"{flag(name)} is for tables. In LIBSVM's format, the label is the target and the "

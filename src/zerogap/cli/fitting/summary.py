@@ -16,17 +16,20 @@ from zerogap.io.tables.dataset import TableDataset
 Facts = dict[str, Any]
 
 _MOST_COEFFICIENTS_SHOWN = 40
+_STATISTICS = "cov_type nobs df_model df_resid rsquared rsquared_adj fvalue f_pvalue aic bic dependent_columns"
 
 
 def facts(outcome: Outcome) -> Facts:
     core = outcome.model.model_
     settings = asdict(core.settings)
+    taken = outcome.kind.parameters.replace("alphas", "alpha").split()
     return {
         "model": outcome.kind.name,
-        "parameters": {n: settings[n] for n in outcome.kind.parameters.split() if n in settings},
+        "parameters": {name: settings[name] for name in taken if name in settings},
         **_data_facts(outcome),
         **(_svm_facts(core) if outcome.kind.is_svm else {}),
         **_plane_facts(outcome),
+        **_inference_facts(getattr(outcome.model, "inference", None)),
         "training_score": training_score(core, outcome.examples),
         "certificate": certificate_facts(core.certificate),
     }
@@ -75,14 +78,29 @@ def _plane_facts(outcome: Outcome) -> Facts:
     return {"intercept": intercept, "coefficients": dict(zip(names, weights.tolist(), strict=True))}
 
 
+def _inference_facts(inference: Any) -> Facts:
+    if inference is None:
+        return {}
+    by_term = {name: getattr(inference, name) for name in ("params", "bse", "tvalues", "pvalues")}
+    by_term["conf_int"] = inference.conf_int()
+    return {
+        "inference": {
+            name: dict(zip(inference.names, by_term[name], strict=True)) for name in by_term
+        }
+        | {name: getattr(inference, name) for name in _STATISTICS.split()}
+    }
+
+
 def text(outcome: Outcome, facts: Facts) -> str:
     saved = f"Saved in {facts['output']}." if facts["output"] else "Not saved: add -o MODEL.zg."
-    paragraphs = [
-        [*_model_lines(outcome, facts), *_data_lines(outcome, facts)],
-        list(_coefficient_lines(facts)),
-        [*_svm_lines(outcome, facts), _score_line(facts), str(outcome.model.model_.certificate)],
-        [saved],
-    ]
+    opening = [*_model_lines(outcome, facts), *_data_lines(outcome, facts)]
+    closing = [*_settings_lines(facts), _score_line(facts)]
+    if "inference" in facts:  # Its summary ends with the certificate.
+        middle = str(outcome.model.summary()).split("\n")[2:]
+        paragraphs = [opening, middle + closing, [saved]]
+    else:
+        closing.append(str(outcome.model.model_.certificate))
+        paragraphs = [opening, list(_coefficient_lines(facts)), closing, [saved]]
     return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
 
 
@@ -93,7 +111,7 @@ def _model_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
     if outcome.reason:
         others = [name for name in MODELS if name not in (kind.name, "one-class")]
         alike = [name for name in others if MODELS[name].classifies == kind.classifies]
-        yield f"It was chosen because {outcome.reason}. --model chooses another: {', '.join(alike)}."
+        yield f"It was chosen because {outcome.reason}. Others for --model: {', '.join(alike)}."
         if not kind.classifies:
             yield "If those numbers are classes, give --model svc."
 
@@ -133,7 +151,7 @@ def _coefficient_lines(facts: Facts) -> Iterator[str]:
     yield from (f"  {name:<{width}}  {value + 0:>12.6g}" for name, value in rows)
 
 
-def _svm_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
+def _settings_lines(facts: Facts) -> Iterator[str]:
     settings = facts["parameters"]
     shown = {name: settings[name] for name in ("C", "nu", "epsilon", "alpha") if name in settings}
     if settings.get("kernel", "linear") not in ("linear", "precomputed"):

@@ -78,6 +78,15 @@ def least_squares(model: Any) -> None:
         _require_shapes(factor, matrix=(rows, columns), shift=(columns - 1,))
 
 
+def inference(stored: Any) -> None:
+    columns, rank = 1 + stored.model.n_features, len(stored.meat)
+    named = (columns - (not stored.model.settings.fit_intercept),)
+    require((len(stored.names),) == named and stored.model.coef.ndim == 1, "a name is misplaced")
+    _require_shapes(stored.plane, shift=(columns,), theta=(columns,), whitener=(columns, rank))
+    _require_shapes(stored, meat=(rank, rank), bse=named, inflation=named)
+    _require_shapes(stored, null=(columns, stored.null.shape[-1]))
+
+
 def column(stored: Any) -> None:
     require(stored.kind in ("number", "date", "category"), f"{stored.kind!r} is not a kind")
     require(bool(stored.levels) == (stored.kind == "category"), "a column's levels are misplaced")

@@ -121,6 +121,7 @@ _FACTOR = Record(
         "n_features": WHOLE,
         "one_target": FLAG,
         "n_rows": WHOLE,
+        "nobs": REAL,
         "log_weights": REAL,
         "blur": REAL,
     },
@@ -147,6 +148,27 @@ LEAST_SQUARES = Record(
         "iterations": WHOLE,
     },
     consistency.least_squares,
+)
+
+_PLANE = Record(
+    "plane",
+    "least_squares.inference.rows:Plane",
+    dict.fromkeys(("shift", "theta", "whitener"), ANY_FLOATS),
+)
+_F_TEST = Record(
+    "f_test",
+    "least_squares.inference.hypotheses:FTest",
+    {"fvalue": REAL, "df_num": WHOLE, "df_denom": REAL},
+)
+INFERENCE = Record(
+    "inference",
+    "least_squares.inference.result:Inference",
+    {"model": LEAST_SQUARES, "names": Several(TEXT), "target": TEXT, "plane": _PLANE}
+    | dict.fromkeys(("nobs", "log_weights", "ess"), REAL)
+    | dict.fromkeys(("meat", "bse", "inflation", "null"), ANY_FLOATS)
+    | {"n_dropped": WHOLE, "has_constant": FLAG, "overall": _F_TEST, "cov_type": TEXT}
+    | {"n_clusters": Several(WHOLE), "maxlags": Maybe(WHOLE), "use_t": FLAG},
+    consistency.inference,
 )
 
 # What wraps a core model.
@@ -178,17 +200,21 @@ _COLUMN = Record(
     consistency.column,
 )
 _ENCODING = Record("encoding", "io.tables.encoding:Encoding", {"columns": Several(_COLUMN)})
+_RECIPE: dict[str, Field] = {
+    "encoding": OneOf(_ENCODING),
+    "target": Maybe(_COLUMN),
+    "weights": Maybe(TEXT),
+    "freq_weights": Maybe(TEXT),
+    "clusters": Several(TEXT),
+    "missing": Several(TEXT),
+}
 TABLE = Record(
-    "table",
-    "io.tables.model:TableModel",
-    {
-        "encoding": OneOf(_ENCODING),
-        "target": Maybe(_COLUMN),
-        "weights": Maybe(TEXT),
-        "clusters": Several(TEXT),
-        "missing": Several(TEXT),
-        "model_": _CORE,
-    },
+    "table", "io.tables.model:TableModel", _RECIPE | {"model_": _CORE}, consistency.table
+)
+REGRESSION_TABLE = Record(
+    "regression_table",
+    "io.tables.model:TableRegression",
+    _RECIPE | {"inference": INFERENCE},
     consistency.table,
 )
 INDEXED = Record(
@@ -205,4 +231,4 @@ INDEXED = Record(
     consistency.libsvm,
 )
 
-MODEL = OneOf(*_CORE.records.values(), ESTIMATOR, TABLE, INDEXED)
+MODEL = OneOf(*_CORE.records.values(), ESTIMATOR, TABLE, REGRESSION_TABLE, INDEXED)

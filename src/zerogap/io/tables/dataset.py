@@ -1,13 +1,17 @@
 """A table as a `Dataset`: passes over its rows that hold one batch at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import reduce
 
+import numpy as np
 import polars as pl
 
+from zerogap.arrays import Array
 from zerogap.errors import InputError
 from zerogap.io.tables.recipe import Encoded, Recipe
 from zerogap.io.tables.source import CELLS_PER_BATCH
+from zerogap.io.tables.words import level_keys
 from zerogap.matrix.dataset import Block, InMemory, Summary
 
 
@@ -53,15 +57,30 @@ class TableDataset:
     ) -> None:
         self._rows, self._recipe, self._n_jobs = rows, recipe, n_jobs
         self.n_features = len(recipe.encoding.feature_names)
+        self._cluster_numbers: dict[str, dict[str, int]] = {name: {} for name in recipe.clusters}
 
     def whole(self) -> Encoded:
-        return self._recipe.encode(pl.concat(self._rows), training=True)
+        return self._encode(pl.concat(self._rows))
+
+    def _encode(self, rows: pl.DataFrame) -> Encoded:
+        encoded = self._recipe.encode(rows, training=True)
+        groups = [self._numbered(rows[name].filter(encoded.kept)) for name in self._recipe.clusters]
+        return replace(encoded, groups=np.column_stack(groups)) if groups else encoded
+
+    def _numbered(self, cells: pl.Series) -> Array:
+        """A cluster has the same number in every batch."""
+        cells, numbers = cells.cast(pl.String), self._cluster_numbers[cells.name]
+        distinct = cells.unique(maintain_order=True)
+        own = [
+            numbers.setdefault(key, len(numbers)) for key in level_keys(distinct, keep_case=True)
+        ]
+        return cells.replace_strict(distinct, own, return_dtype=pl.Int64).to_numpy()
 
     def blocks(self) -> Iterator[Block]:
         first_row, step = 0, 1 + CELLS_PER_BATCH // self._recipe.encoding.entries_per_row
         for batch in self._rows:
             for rows in batch.iter_slices(step):
-                if (encoded := self._recipe.encode(rows, training=True)).lines.size:
+                if (encoded := self._encode(rows)).lines.size:
                     yield encoded.as_block(first_row)
                     first_row += len(encoded.lines)
 

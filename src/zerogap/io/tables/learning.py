@@ -1,11 +1,12 @@
 """Learning an encoding from parsed rows, in one pass that holds no more than a batch."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import polars as pl
 
+from zerogap.arrays import Floats
 from zerogap.errors import InputError
 from zerogap.io.tables.batch import listing
 from zerogap.io.tables.encoding import Column, Encoding
@@ -27,7 +28,7 @@ class Profile:
         batches: Iterable[pl.DataFrame],
         kinds: Mapping[str, Kind],
         target: str | None = None,
-        weights: str | None = None,
+        weights: Sequence[str | None] = (),
     ) -> None:
         self.kinds, self._target, self._weights = kinds, target, weights
         self.n_rows = self.n_dropped = 0
@@ -43,6 +44,8 @@ class Profile:
             raise InputError(
                 f"Every row lacks a value (missing: {gaps}). Leave columns out with --exclude."
             )
+        if not self._mass:
+            raise InputError("The weight of every row is zero.")
 
     def _add(self, rows: pl.DataFrame) -> None:
         self.gaps += {column.name: column.null_count() for column in rows}
@@ -61,10 +64,8 @@ class Profile:
 
     def _add_moments(self, rows: pl.DataFrame) -> None:
         """Chan's update, which loses nothing to a large offset."""
-        weights = np.ones(rows.height) if self._weights is None else rows[self._weights].to_numpy()
-        if (weights < 0).any():
-            line = rows[LINE][int(np.argmax(weights < 0))]
-            raise InputError(f"The weight in column {self._weights!r} is negative on line {line}.")
+        if (weights := product_of(rows, self._weights)) is None:
+            weights = np.ones(rows.height)
         if not (mass := weights.sum()):
             return
         share = mass / (self._mass + mass)
@@ -101,13 +102,25 @@ class Profile:
         if kind == "category":
             levels = tuple(spellings[0] for spellings in self.spellings(name, keep_case))
             return Column(name, kind, levels, baseline, keep_case)
-        if not (standardise and self._mass):
+        if not standardise:
             return Column(name, kind)
         at = self._numbers.index(name)
         spread = float(np.sqrt(self._squares[at] / self._mass))
         if not np.isfinite(spread):
             raise InputError(f"The numbers in column {name!r} are too large to be standardised.")
         return Column(name, kind, centre=float(self._means[at]), scale=spread or 1.0)
+
+
+def product_of(rows: pl.DataFrame, weights: Sequence[str | None]) -> Floats | None:
+    """The rows' weights, from whichever of these columns are named."""
+    product = None
+    for name in filter(None, weights):
+        values = rows[name].to_numpy()
+        if (values < 0).any():
+            line = rows[LINE][int(np.argmax(values < 0))]
+            raise InputError(f"The weight in column {name!r} is negative on line {line}.")
+        product = values if product is None else product * values
+    return product
 
 
 def _in_order(keys: list[str]) -> list[str]:

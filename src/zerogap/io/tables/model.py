@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,10 @@ from zerogap.arrays import Array
 from zerogap.certificate import Certificate
 from zerogap.errors import InputError
 from zerogap.io.tables.recipe import Encoded, Recipe
+
+if TYPE_CHECKING:
+    from zerogap.least_squares.inference.result import Inference
+    from zerogap.least_squares.inference.summary import Summary
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -22,9 +26,13 @@ class TableModel(Recipe):
 
     model_: Any  # An `SvmModel` or a `LeastSquaresModel`.
 
-    @classmethod
-    def of(cls, recipe: Recipe, model: Any) -> "TableModel":
-        return cls(model_=model, **{f.name: getattr(recipe, f.name) for f in fields(Recipe)})
+    @staticmethod
+    def of(recipe: Recipe, fitted: Any) -> "TableModel":
+        """`fitted` is a core model or an `Inference`."""
+        parts = {part.name: getattr(recipe, part.name) for part in fields(Recipe)}
+        if hasattr(fitted, "cov_type"):
+            return TableRegression(inference=fitted, **parts)
+        return TableModel(model_=fitted, **parts)
 
     @property
     def certificate_(self) -> Certificate | None:
@@ -50,6 +58,20 @@ class TableModel(Recipe):
         for complaint in self.complaints(encoded.unknown):
             warnings.warn(f"{complaint}: such rows get no prediction.", stacklevel=3)
         return _for_every_row(getattr(self.model_, method), encoded)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TableRegression(TableModel):
+    """Least squares with its standard errors."""
+
+    inference: "Inference"
+    model_: Any = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "model_", self.inference.model)
+
+    def summary(self, alpha: float = 0.05) -> "Summary":
+        return self.inference.summary(alpha)
 
 
 def _for_every_row(function: Callable[[Any], Array], encoded: Encoded) -> Array:

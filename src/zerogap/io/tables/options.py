@@ -25,4 +25,4 @@ class ReadOptions:
     "What stands for a missing value, in place of NA, null and the like. Repeat it for several."
 
     sheet: str | None = None
-    "The sheet of a workbook, if not the first."
+    "The sheet of a workbook, if not the first that has the columns."

@@ -1,6 +1,6 @@
 """All that is learnt about a table in order to turn its rows into arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.errors import InputError
 from zerogap.io.tables.batch import listing
 from zerogap.io.tables.encoding import Column, Encoding
+from zerogap.io.tables.learning import product_of
 from zerogap.io.tables.options import ReadOptions
 from zerogap.io.tables.table import LINE, Kind, Table
 from zerogap.io.tables.words import MISSING
@@ -28,6 +29,8 @@ class Encoded:
     lines: Indices  # In the source.
     kept: Array  # For each row that was given, whether it is here.
     unknown: dict[tuple[str, str], int] = field(default_factory=dict)  # (column, level): its line
+    repeats: Floats | None = None  # The frequency weights, which are a factor of `weights`.
+    groups: Array | None = None  # The clusters' numbers.
 
     @classmethod
     def all_of(cls, X: Matrix, y: Array) -> "Encoded":
@@ -44,7 +47,7 @@ class Encoded:
 
     def as_block(self, first_row: int = 0) -> Block:
         y = np.zeros(len(self.lines)) if self.y is None else self.y
-        return Block(self.X, y, self.weights, first_row)
+        return Block(self.X, y, self.weights, first_row, self.repeats, self.groups)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -52,6 +55,7 @@ class Recipe:
     encoding: Encoding
     target: Column | None = None
     weights: str | None = None
+    freq_weights: str | None = None
     clusters: tuple[str, ...] = ()  # A row without its cluster was not fitted.
     missing: tuple[str, ...] = MISSING
 
@@ -62,8 +66,7 @@ class Recipe:
     @cached_property
     def training_kinds(self) -> dict[str, Kind]:
         kinds: dict[str, Kind] = dict.fromkeys(self.clusters, "category")
-        if self.weights is not None:
-            kinds[self.weights] = "number"
+        kinds |= dict.fromkeys(filter(None, (self.weights, self.freq_weights)), "number")
         if self.target is not None:
             kinds[self.target.name] = self.target.kind
         return kinds | self.feature_kinds
@@ -79,20 +82,14 @@ class Recipe:
     def encode(self, rows: pl.DataFrame, training: bool = False) -> Encoded:
         """Parsed rows as arrays; for `training`, with their targets and weights."""
         target = self.target if training else None
-        columns = [*self.encoding.columns, *([target] if target else [])]
-        kept = _complete(rows)
-        codes = {c.name: c.codes(rows[c.name]) for c in columns if c.kind == "category"}
-        unknown: dict[tuple[str, str], int] = {}
-        for strange in [(column == -1) & kept for column in codes.values()]:
-            if strange.any():
-                found = pl.DataFrame([rows[strange.name], rows[LINE]]).filter(strange)
-                unknown |= {(strange.name, text): line for text, line in found.reverse().rows()}
-                kept &= ~strange
-        rows = pl.DataFrame([codes.get(column.name, column) for column in rows]).filter(kept)
-        weights = rows[self.weights].to_numpy() if training and self.weights else None
-        y = None if target is None else _labels(target, rows[target.name].to_numpy())
-        X = self.encoding.matrix(rows)
-        return Encoded(X, y, weights, rows[LINE].to_numpy(), kept.to_numpy(), unknown)
+        coded, kept, unknown = _coded(rows, [*self.encoding.columns, *filter(None, [target])])
+        y = None if target is None else _labels(target, coded[target.name].to_numpy())
+        weights = repeats = None
+        if training:
+            weights = product_of(coded, [self.weights, self.freq_weights])
+            repeats = product_of(coded, [self.freq_weights])
+        X, lines = self.encoding.matrix(coded), coded[LINE].to_numpy()
+        return Encoded(X, y, weights, lines, kept.to_numpy(), unknown, repeats)
 
     def features(self, data: Any, options: ReadOptions | None = None) -> Encoded:
         return self.encode(pl.concat(self.table(data, options).rows(self.feature_kinds)))
@@ -117,8 +114,20 @@ class Recipe:
             )
 
 
-def _complete(rows: pl.DataFrame) -> pl.Series:
-    return rows.select(pl.all_horizontal(pl.all().is_not_null())).to_series()
+def _coded(
+    rows: pl.DataFrame, columns: Iterable[Column]
+) -> tuple[pl.DataFrame, pl.Series, dict[tuple[str, str], int]]:
+    """The usable rows with their levels as codes, which rows those are, and the unknown levels."""
+    kept = rows.select(pl.all_horizontal(pl.all().is_not_null())).to_series()
+    codes = {column.name: column.codes(rows[column.name]) for column in columns if column.levels}
+    unknown: dict[tuple[str, str], int] = {}
+    for strange in [(column == -1) & kept for column in codes.values()]:
+        if strange.any():
+            found = pl.DataFrame([rows[strange.name], rows[LINE]]).filter(strange)
+            unknown |= {(strange.name, text): line for text, line in found.reverse().rows()}
+            kept &= ~strange
+    coded = pl.DataFrame([codes.get(column.name, column) for column in rows])
+    return coded if kept.all() else coded.filter(kept), kept, unknown
 
 
 def _labels(target: Column, values: Array) -> Array:

@@ -1,0 +1,80 @@
+"""Least squares for `zerogap fit`: with standard errors wherever they hold."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from zerogap.cli.fitting.catalogue import Model
+from zerogap.cli.fitting.options import Errors, Request
+from zerogap.errors import InputError
+from zerogap.io.tables.dataset import TableDataset
+from zerogap.io.tables.recipe import Encoded
+from zerogap.least_squares import fitting
+from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.matrix.dataset import Dataset, InMemory
+
+_RIDGE_CV_ALPHAS = (0.1, 1.0, 10.0)  # scikit-learn's.
+# A covariance grows with the square of the features, so past this it is kept only on request.
+_MOST_FEATURES_INFERRED = 1000
+_FACTORING_SOLVERS = ("auto", "normal", "qr", "svd")
+
+
+def solve_least_squares(
+    kind: Model,
+    settings: LeastSquaresSettings,
+    examples: Encoded | TableDataset,
+    request: Request,
+    labels: tuple[list[str], str, int] | None,
+) -> Any:
+    """An `Inference` or a model. `labels` are the features, the target and the rows dropped."""
+    held = isinstance(examples, Encoded)
+    dataset = InMemory(examples.as_block(), settings.n_jobs) if held else examples
+    if kind.name == "ridge-cv":
+        alphas = request.parameters.alphas or _RIDGE_CV_ALPHAS
+        settings = replace(settings, alpha=_best_alpha(examples, alphas, settings))
+    is_usual = settings.solver in _FACTORING_SOLVERS and not settings.positive
+    is_narrow = dataset.n_features <= _MOST_FEATURES_INFERRED
+    if labels and (
+        request.errors != Errors() or (kind.name == "least-squares" and is_usual and is_narrow)
+    ):
+        return replace(_infer(dataset, settings, request, *labels[:2]), n_dropped=labels[2])
+    if isinstance(examples, Encoded):
+        model = fitting.fit(examples.X, examples.y, examples.weights, settings)
+    else:
+        model = fitting.fit_dataset(examples, settings)
+    return model if is_narrow else replace(model, factor=None)
+
+
+def _best_alpha(
+    examples: Encoded | TableDataset, alphas: tuple[float, ...], settings: LeastSquaresSettings
+) -> float:
+    from zerogap.least_squares.leave_one_out import leave_one_out, leave_one_out_of
+
+    if not all(0 < alpha < np.inf for alpha in alphas):
+        raise InputError(f"--alphas must be positive and finite; got {alphas}.")
+    if isinstance(examples, Encoded):
+        left_out = leave_one_out(examples.as_block(), np.array(alphas), settings)
+    else:
+        left_out = leave_one_out_of(examples, np.array(alphas), settings)
+    return alphas[int(left_out.squares[0].argmin())]
+
+
+def _infer(
+    dataset: Dataset,
+    settings: LeastSquaresSettings,
+    request: Request,
+    names: list[str],
+    target: str,
+) -> Any:
+    from zerogap.least_squares.inference import building
+
+    asked = request.errors
+    errors = building.Errors(
+        asked.cov_type or ("cluster" if asked.cluster else "nonrobust"), asked.maxlags
+    )
+    if (errors.cov_type == "cluster") != bool(asked.cluster):
+        raise InputError("--cov-type cluster and --cluster COLUMN go together.")
+    if errors.cov_type == "HAC" and request.columns.freq_weights:
+        raise InputError("--cov-type HAC needs one row for each time, so no --freq-weights.")
+    return building.infer_dataset(dataset, settings, errors, names, target)

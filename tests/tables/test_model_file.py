@@ -1,0 +1,195 @@
+"""The `.zg` file gives back what was saved, and no file can do harm."""
+
+import dataclasses
+import hashlib
+import json
+import random
+import struct
+import tracemalloc
+import zipfile
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.sparse import csr_array
+
+import zerogap as zg
+from zerogap.io.model_file import schema
+from zerogap.io.model_file.fields import Record
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(40, 3))
+Y = X @ [1, -2, 0.5] + RNG.normal(size=40)
+CLASSES = np.digitize(Y, [-1, 1])
+FRAME = pd.DataFrame(X, columns=["a", "너비", "<c>"])
+
+FITS = {
+    "text labels": lambda: zg.SVC(probability=True).fit(
+        FRAME, pd.Series(CLASSES).map("c{}".format)
+    ),
+    "hard margin": lambda: zg.SVC(C=np.inf, gamma=5.0).fit(X, Y > 0),
+    "class weights": lambda: zg.NuSVC(class_weight={0: 2, 2: 1.5}, nu=0.2).fit(X, CLASSES),
+    "sparse": lambda: zg.SVR().fit(csr_array(X), Y),
+    "no vectors": lambda: zg.SVR(epsilon=100).fit(X, Y),
+    "linear kernel": lambda: zg.NuSVR(kernel="linear").fit(X.astype(np.float32), Y),
+    "one class": lambda: zg.OneClassSVM().fit(X),
+    "linear svc": lambda: zg.LinearSVC(loss="hinge").fit(X, np.array(list("abc"))[CLASSES]),
+    "linear svr": lambda: zg.LinearSVR().fit(X, Y),
+    "least squares": lambda: zg.LinearRegression().fit(FRAME, Y),
+    "descent": lambda: zg.LinearRegression(solver="gd").fit(X, Y),
+    "two targets": lambda: zg.Ridge(alpha=np.array([1.0, 2])).fit(X, np.c_[Y, Y**2]),
+    "ridge cv": lambda: zg.RidgeCV().fit(X, Y),
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_an_estimator_comes_back_whole(name, tmp_path):
+    fitted = FITS[name]()
+    zg.save(fitted, tmp_path / "m.zg")
+    loaded = zg.load(tmp_path / "m.zg")
+    assert type(loaded) is type(fitted)
+    np.testing.assert_equal(loaded.get_params(), fitted.get_params())
+    assert loaded.certificate_ == fitted.certificate_
+    assert {key for key in vars(fitted) if key.endswith("_")} - vars(loaded).keys() <= {
+        "shape_fit_"
+    }
+    data = FRAME if hasattr(fitted, "feature_names_in_") else X
+    for method in ("predict", "decision_function", "predict_proba"):
+        if hasattr(fitted, method):
+            expected = getattr(fitted, method)(data)
+            np.testing.assert_array_equal(getattr(loaded, method)(data), expected, strict=True)
+    zg.save(loaded, tmp_path / "again.zg")
+    assert (tmp_path / "again.zg").read_bytes() == (tmp_path / "m.zg").read_bytes()
+
+
+def test_a_precomputed_kernel_and_a_core_model(tmp_path):
+    fitted = zg.SVC(kernel="precomputed", random_state=np.random.RandomState(1)).fit(X @ X.T, Y > 0)
+    for model in (fitted, fitted.model_):
+        zg.save(model, tmp_path / "m.zg")
+        assert zg.verify(zg.load(tmp_path / "m.zg"), X @ X.T, Y > 0).ok
+
+
+def test_what_cannot_be_saved_is_named(tmp_path):
+    with pytest.raises(zg.InputError, match="'kernel' is a function"):
+        zg.save(zg.SVC(kernel=lambda a, b: a @ b.T).fit(X, Y > 0), tmp_path / "m.zg")
+    with pytest.raises(zg.InputError, match="dict is not one of"):
+        zg.save({}, tmp_path / "m.zg")
+    with pytest.raises(ValueError, match="not fitted"):
+        zg.save(zg.SVC(), tmp_path / "m.zg")
+    assert not list(tmp_path.iterdir())
+
+
+RECORDS = {r.type: r for r in vars(schema).values() if isinstance(r, Record)}
+
+
+@pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
+def test_the_schema_and_the_manual_have_every_field(record):
+    module, name = record.home.split(":")
+    fields = dataclasses.fields(getattr(import_module(f"zerogap.{module}"), name))
+    assert record.fields.keys() == {field.name for field in fields if field.init}
+    manual = (Path(__file__).parents[2] / "docs/model-file.md").read_text(encoding="utf-8")
+    assert not [name for name in (record.type, *record.fields) if f"`{name}`" not in manual]
+
+
+def unpacked(path):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    del members["SHA256SUMS"]
+    return json.loads(members.pop("model.json")), members
+
+
+def pack(path, manifest, members, method=zipfile.ZIP_STORED):
+    """An archive whose checksums are right, whatever it holds."""
+    members = {"model.json": json.dumps(manifest).encode(), **members}
+    sums = "".join(f"{hashlib.sha256(data).hexdigest()}  {n}\n" for n, data in members.items())
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for name, data in {**members, "SHA256SUMS": sums}.items():
+            archive.writestr(name, data)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    zg.save(zg.SVC().fit(X, CLASSES), tmp_path / "m.zg")
+    return tmp_path / "m.zg"
+
+
+def test_a_cut_off_file_is_called_that(saved):
+    content = saved.read_bytes()
+    for length in range(2, len(content), 97):
+        saved.write_bytes(content[:length])
+        with pytest.raises(zg.InputError, match="cut off"):
+            zg.load(saved)
+
+
+def test_a_changed_byte_is_refused_or_changes_nothing(saved):
+    content, expected, rng = (
+        saved.read_bytes(),
+        zg.load(saved).decision_function(X),
+        random.Random(0),
+    )
+    for _ in range(600):
+        changed = bytearray(content)
+        changed[rng.choice([rng.randrange(len(content)), -rng.randrange(700)])] = rng.randrange(256)
+        saved.write_bytes(changed)
+        try:
+            np.testing.assert_array_equal(zg.load(saved).decision_function(X), expected)
+        except zg.InputError:
+            continue
+
+
+def test_the_checksums_notice_an_edit_that_zip_would_not(saved):
+    with zipfile.ZipFile(saved) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(saved, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data[::-1] if name == "arrays/0" else data)
+    with pytest.raises(zg.InputError, match="checksums"):
+        zg.load(saved)
+
+
+def test_a_newer_version_is_refused(saved):
+    manifest, members = unpacked(saved)
+    pack(saved, manifest | {"version": 2}, members, zipfile.ZIP_DEFLATED)
+    with pytest.raises(zg.InputError, match=r"version 2 .* Upgrade"):
+        zg.load(saved)
+
+
+@pytest.mark.parametrize("name", ["load", "os.system", "datasets", "InputError", "__class__"])
+def test_a_file_can_name_only_an_estimator(saved, name):
+    manifest, members = unpacked(saved)
+    manifest["model"]["class_name"] = name
+    pack(saved, manifest, members)
+    with pytest.raises(zg.InputError, match="no estimator named"):
+        zg.load(saved)
+
+
+@pytest.mark.parametrize("trick", ["bomb", "understated bomb", "bzip2", "a billion vectors"])
+def test_a_hostile_size_costs_no_memory(saved, trick):
+    manifest, members = unpacked(saved)
+    if trick == "a billion vectors":
+        manifest["model"]["model_"]["support_vectors"]["shape"][0] = 10**9
+    else:
+        members["zeros"] = bytes(2_000_000 if trick == "bzip2" else 30_000_000)
+    pack(saved, manifest, members, zipfile.ZIP_BZIP2 if trick == "bzip2" else zipfile.ZIP_DEFLATED)
+    if trick == "understated bomb":
+        sizes = struct.pack("<I", 30_000_000), struct.pack("<I", 100)
+        saved.write_bytes(saved.read_bytes().replace(*sizes))
+    tracemalloc.start()
+    with pytest.raises(zg.InputError, match="damaged"):
+        zg.load(saved)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1_000_000
+
+
+def places(node):
+    for key in node if isinstance(node, dict) else range(len(node)):
+        yield node, key
+        if isinstance(node[key], dict | list):
+            yield from places(node[key])
+
+
+SAMPLES = sorted(Path(__file__).with_name("samples").glob("*.zg"))
+ODD = [None, True, -1, 0, 1, 2, 10**9, 10**30, 0.5, "nan", "", "linear", [], [0], [10**9, 0], {}]
