@@ -1,10 +1,13 @@
 import re
+import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from libsvm import svmutil
 from sklearn.datasets import load_svmlight_file
+from threadpoolctl import threadpool_limits
 
 FILES = {0: "dna.scale", 1: "dna.scale", 2: "heart_scale", 3: "housing_scale", 4: "housing_scale"}
 KERNELS = ["-t 0", "-t 1 -d 2 -r 1", "-t 2", "-t 3 -g 0.005", "-t 4"]
@@ -46,12 +49,11 @@ def predict_with_both(ours, theirs, model, probability=0):
     return table[:, 0]
 
 
-@pytest.mark.parametrize("probability", [0, 1])
 @pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("svm_type", FILES)
+@pytest.mark.parametrize(
+    ("svm_type", "probability"), [*((s, 0) for s in FILES), *((s, 1) for s in FILES if s != 2)]
+)
 def test_models_cross_both_ways(ours, theirs, sample, svm_type, kernel, probability):
-    if svm_type == 2 and probability:
-        return check_one_class_probabilities(ours, sample, kernel)
     sample(FILES[svm_type], 100)
     if kernel == "-t 4":
         precompute()
@@ -63,10 +65,11 @@ def test_models_cross_both_ways(ours, theirs, sample, svm_type, kernel, probabil
     if probability:
         predict_with_both(ours, theirs, "ours.model", 1)
         predict_with_both(ours, theirs, "theirs.model", 1)
-    return None
 
 
-def check_one_class_probabilities(ours, sample, kernel):
+@pytest.mark.parametrize("kernel", KERNELS)
+@threadpool_limits.wrap(limits=1, user_api="openmp")  # LIBSVM's threads spin on a busy machine.
+def test_one_class_probabilities_cross_both_ways(ours, sample, kernel):
     """Debian's programs are older than this feature, so LIBSVM's Python package judges."""
     sample("heart_scale", 100)
     if kernel == "-t 4":
@@ -205,3 +208,15 @@ def test_scaling_gives_identical_bytes(ours, theirs, sample, name, flags):
 def test_scaling_a_huge_index(ours):
     Path("data").write_text("1 2000000000:4\n2 3:1\n")
     assert ours("svm-scale data").out == "1 3:-1 2000000000:1 \n2 3:1 2000000000:-1 \n"
+
+
+def test_the_single_executable_serves_grid_py_without_slow_imports(theirs, sample, monkeypatch):
+    sample("heart_scale")
+    executable = Path(sys.executable).with_name("zerogap-svm-train")
+    grid = "svm-grid -log2c 1,1,1 -log2g -5,-5,1 -gnuplot null -out null -svmtrain {} train"
+    best = theirs(grid.format(executable)).out.splitlines()[-1]
+    assert best == theirs(grid.format(shutil.which("svm-train"))).out.splitlines()[-1]
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    imported = set(theirs(f"{executable} train").err.split())
+    assert "numpy" in imported
+    assert not imported & {"polars", "rich", "sklearn", "cyclopts", "pandas"}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,15 @@ WarmTrainer = Callable[[LibsvmData, SvmSettings, SvmModel | None], LibsvmModel]
 # LIBLINEAR's grid.
 _LARGEST_C = {"linear_svc": 2.0**10, "linear_svr": 2.0**20}
 _N_TUBES = 20
+_NEGLIGIBLE_GAIN = 0.1  # The share of the zero model's loss that the first C may save at most.
 # A path ends when doubling C has moved the weights by less than this share, so many times running.
 _SETTLED, _SETTLED_STEPS = 1e-3, 3
+
+
+class _Trial(NamedTuple):
+    badness: float
+    in_passing: str
+    as_best: str
 
 
 def search(
@@ -32,22 +40,27 @@ def search(
     print(f"Doing parameter search with {folds.max() + 1}-fold cross validation.")
     splits = [(data.rows(folds != fold), data.rows(folds == fold)) for fold in np.unique(folds)]
     actual = np.concatenate([held_out.y for _, held_out in splits])
-    tried = []
+    trials = []
     for epsilon in [0.0] if settings.classifies else _tubes(data.y, options.epsilon):
         first = replace(settings, epsilon=epsilon)
         first = replace(first, C=options.cost or _least_useful_cost(data, first))
-        for C, predicted in _path(splits, first, fit):
-            if settings.classifies:
-                rate = accuracy(predicted, actual)
-                tried.append((-rate, f"Best C = {C:g}  CV accuracy = {rate:g}%"))
-                line = f"rate={rate:g}"
-            else:
-                error = mean_squared_error(predicted, actual)
-                tried.append((error, f"Best C = {C:g} Best p = {epsilon:g}  CV MSE = {error:g}"))
-                line = f"p={epsilon:7.2f}\tMean squared error={error:g}"
+        for tried, predicted in _path(splits, first, fit):
+            trials.append(_judged(tried, predicted, actual))
             if not options.quiet:
-                print(f"log2c={np.log2(C):7.2f}\t{line}")
-    print(min(tried, key=lambda trial: trial[0])[1])
+                print(f"log2c={np.log2(tried.C):7.2f}\t{trials[-1].in_passing}")
+    print(min(trials, key=lambda trial: trial.badness).as_best)
+
+
+def _judged(settings: SvmSettings, predicted: Floats, actual: Floats) -> _Trial:
+    if settings.classifies:
+        rate = accuracy(predicted, actual)
+        return _Trial(-rate, f"rate={rate:g}", f"Best C = {settings.C:g}  CV accuracy = {rate:g}%")
+    error = mean_squared_error(predicted, actual)
+    return _Trial(
+        error,
+        f"p={settings.epsilon:7.2f}\tMean squared error={error:g}",
+        f"Best C = {settings.C:g} Best p = {settings.epsilon:g}  CV MSE = {error:g}",
+    )
 
 
 def _tubes(y: Floats, widest: float | None) -> list[float]:
@@ -57,24 +70,23 @@ def _tubes(y: Floats, widest: float | None) -> list[float]:
 
 def _least_useful_cost(data: LibsvmData, settings: SvmSettings) -> float:
     """Below this power of two the penalty holds the model all but at zero."""
-    longest = (data.X**2).sum(1).max() + settings.fit_intercept * (
-        settings.intercept_scaling or 1
-    ) ** 2
-    loss = ((np.abs(data.y) - settings.epsilon).clip(0) ** 2).sum()
+    bias = (settings.intercept_scaling or 1.0) if settings.fit_intercept else 0.0
+    sizes = np.abs(data.y)
     with np.errstate(all="ignore"):
-        share = (
-            1 / (2 * len(data.y))
-            if settings.classifies
-            else loss / (800 * np.abs(data.y).sum() ** 2)
-        )
+        longest = (data.X**2).sum(1).max() + bias**2
+        if settings.classifies:
+            share = 1 / (2 * len(sizes))
+        else:
+            loss = ((sizes - settings.epsilon).clip(0) ** 2).sum()
+            share = _NEGLIGIBLE_GAIN**2 * loss / (8 * sizes.sum() ** 2)
         cost = 2 ** np.floor(np.log2(share / longest))
     return float(min(cost, _LARGEST_C[settings.formulation]) if cost > 0 else 1.0)
 
 
 def _path(
     splits: list[tuple[LibsvmData, LibsvmData]], settings: SvmSettings, fit: WarmTrainer
-) -> Iterator[tuple[float, Floats]]:
-    """Each C from that of `settings` up, with its held-out predictions, fold after fold."""
+) -> Iterator[tuple[SvmSettings, Floats]]:
+    """`settings` with C doubled and doubled again, each with its held-out predictions by fold."""
     starts: list[SvmModel | None] = [None] * len(splits)
     before, n_settled = np.zeros(1), 0
     while True:
@@ -82,7 +94,7 @@ def _path(
             fit(rest, settings, start) for (rest, _), start in zip(splits, starts, strict=True)
         ]
         parts = [model.predict(fold) for model, (_, fold) in zip(models, splits, strict=True)]
-        yield settings.C, np.concatenate(parts)
+        yield settings, np.concatenate(parts)
         starts = [model.model_ for model in models]
         weights = np.vstack([model.model_.planes for model in models])
         is_still = np.linalg.norm(weights - before) < _SETTLED * np.linalg.norm(weights)

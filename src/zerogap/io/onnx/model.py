@@ -34,8 +34,7 @@ def to_onnx(model: Any, encoding: "Encoding | None" = None) -> bytes:
     if classes is not None and len(classes) < 2:
         raise InputError("This model knows only one class, so there is nothing to export.")
     if encoding is None:
-        width = core.n_features if isinstance(core, SvmModel) else np.shape(core.coef)[-1]
-        X = graph.input("X", float, (_ROWS, width))
+        X = graph.input("X", float, (_ROWS, core.n_features))
         probe = (X * 0.0).summed()
     else:
         X, probe = _encoded(graph, encoding)
@@ -61,17 +60,9 @@ def _features(graph: Graph, column: "Column") -> tuple[Tensor, Tensor]:
         values = graph.input(column.name, float, [_ROWS], about).then("Unsqueeze", [1])
         return (values - float(column.centre)) / float(column.scale), values * 0.0
     numbers = np.arange(len(column.levels))
-    codes = (
-        graph.input(column.name, object, [_ROWS])
-        .then(
-            "LabelEncoder",
-            domain="ai.onnx.ml",
-            keys_strings=column.levels,
-            values_int64s=numbers.tolist(),
-            default_int64=-1,
-        )
-        .then("Unsqueeze", [1])
-    )
+    texts = graph.input(column.name, object, [_ROWS]).then("Unsqueeze", [1])
+    table = {"keys_strings": column.levels, "values_int64s": numbers.tolist(), "default_int64": -1}
+    codes = texts.then("LabelEncoder", domain="ai.onnx.ml", **table)
     indicators = codes.then("Equal", numbers[int(column.baseline) :]).cast()
     return indicators, (codes > -1).then("Where", 0.0, np.nan)
 
