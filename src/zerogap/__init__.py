@@ -15,8 +15,13 @@ if TYPE_CHECKING:
     from zerogap.estimators.kernel_svm import NuSVC as NuSVC
     from zerogap.estimators.kernel_svm import NuSVR as NuSVR
     from zerogap.estimators.kernel_svm import OneClassSVM as OneClassSVM
+    from zerogap.estimators.least_squares import LinearRegression as LinearRegression
+    from zerogap.estimators.least_squares import Ridge as Ridge
+    from zerogap.estimators.least_squares import RidgeCV as RidgeCV
     from zerogap.estimators.linear_svm import LinearSVC as LinearSVC
     from zerogap.estimators.linear_svm import LinearSVR as LinearSVR
+    from zerogap.least_squares.formula.ols import ols as ols
+    from zerogap.least_squares.objective import LeastSquares as LeastSquares
     from zerogap.verification import verify as verify
 
 # Names load on first use, so that the command line never pays for scikit-learn.
@@ -31,6 +36,11 @@ _HOMES = {
     "OneClassSVM": "estimators.kernel_svm",
     "LinearSVC": "estimators.linear_svm",
     "LinearSVR": "estimators.linear_svm",
+    "LinearRegression": "estimators.least_squares",
+    "Ridge": "estimators.least_squares",
+    "RidgeCV": "estimators.least_squares",
+    "LeastSquares": "least_squares.objective",
+    "ols": "least_squares.formula.ols",
     "load": "api",
     "save": "api",
     "verify": "verification",

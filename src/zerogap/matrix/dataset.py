@@ -27,10 +27,17 @@ class Block:
     y: Array
     weights: Floats | None = None
     first_row: int = 0
+    # For inference: the factor of each weight that counts observations, and the clusters' numbers.
+    repeats: Floats | None = None
+    groups: Array | None = None
 
     def rows(self, start: int, stop: int) -> "Block":
-        weights = None if self.weights is None else self.weights[start:stop]
-        return Block(self.X[start:stop], self.y[start:stop], weights, self.first_row + start)
+        weights, repeats, groups = (
+            None if values is None else values[start:stop]
+            for values in (self.weights, self.repeats, self.groups)
+        )
+        X, y = self.X[start:stop], self.y[start:stop]
+        return Block(X, y, weights, self.first_row + start, repeats, groups)
 
 
 class Dataset(Protocol):

@@ -44,6 +44,16 @@ def add(left: Floats, right: Floats) -> Floats:
     return np.array(two_sum(high, low + left[1] + right[1]))
 
 
+@compiled
+def subtract(pair: Floats, plain: Floats) -> None:
+    """Take a matrix from a doubled one, in place."""
+    for row in range(plain.shape[0]):
+        for column in range(plain.shape[1]):
+            high, low = _two_sum(pair[0, row, column], -plain[row, column])
+            high, low = _two_sum(high, low + pair[1, row, column])
+            pair[0, row, column], pair[1, row, column] = high, low
+
+
 def residual_products(
     X: Matrix, Y: Floats, weights: Floats | None, theta: Floats, shift: Floats
 ) -> Floats:

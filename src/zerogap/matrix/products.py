@@ -24,7 +24,7 @@ UNWEIGHTED = frozen(np.empty(0))
 
 def spans(n_rows: int, width: int, least: int = 1) -> Iterator[slice]:
     """Runs of rows that fit in cache, of at least `least` rows each."""
-    step = max(least, _ENTRIES_PER_CHUNK // width)
+    step = max(least, _ENTRIES_PER_CHUNK // max(width, 1))
     return (slice(start, start + step) for start in range(0, n_rows, step))
 
 
@@ -32,30 +32,23 @@ def dense(X: Matrix) -> Array:
     return X.toarray() if is_sparse(X) else X  # type: ignore[no-any-return]
 
 
-def _shifted_sparse(X: Matrix, shift: Floats | None) -> Matrix:
+def shifted(X: Matrix, shift: Floats | None) -> Matrix:
+    """X - shift in float64: a copy, unless there is nothing to do."""
     if shift is None or not shift.any():
-        return X
+        return X.astype(np.float64, copy=False)
+    if not is_sparse(X):
+        return X - shift
     rows = type(X)
     moved = X - rows(np.ones((X.shape[0], 1))) @ rows(shift[None])
     moved.sort_indices()
     return moved
 
 
-def shifted(X: Matrix, shift: Floats | None) -> Matrix:
-    """X - shift, whole and in float64."""
-    if is_sparse(X):
-        return _shifted_sparse(X, shift).astype(np.float64, copy=False)
-    return X.astype(np.float64, copy=False) if shift is None else X - shift
-
-
 def _shifted_chunks(X: Matrix, shift: Floats | None) -> Iterator[tuple[slice, Matrix]]:
-    if is_sparse(X):
-        yield slice(None), _shifted_sparse(X, shift)
-    elif X.dtype == np.float64 and (shift is None or not shift.any()):
-        yield slice(None), X
+    if is_sparse(X) or not len(X) or (X.dtype == np.float64 and (shift is None or not shift.any())):
+        yield slice(None), shifted(X, shift)
     else:
-        for span in spans(*X.shape):
-            yield span, X[span].astype(np.float64) if shift is None else X[span] - shift
+        yield from ((span, shifted(X[span], shift)) for span in spans(*X.shape))
 
 
 def times(X: Matrix, v: Floats, shift: Floats | None = None) -> Floats:
@@ -88,7 +81,7 @@ def gram(
     if shift is not None:
         centre[1 : 1 + len(shift)] = shift
     if is_sparse(X):
-        rows = _shifted_sparse(X, centre[1 : 1 + n_features])
+        rows = shifted(X, centre[1 : 1 + n_features])
         flat = (extra - centre[1 + n_features : width]).ravel()
         out = np.zeros((width, width))
         sparse_gram(*map(frozen, (rows.data, rows.indices, rows.indptr, flat)), weights, out)

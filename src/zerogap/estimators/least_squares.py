@@ -1,0 +1,307 @@
+"""LinearRegression, Ridge and RidgeCV, with scikit-learn's parameters and fitted attributes."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+
+from zerogap.arrays import Floats
+from zerogap.errors import InputError
+from zerogap.estimators.base import Estimator
+from zerogap.least_squares import fitting
+from zerogap.least_squares.factor import targets_of
+from zerogap.least_squares.inference.building import classical, infer
+from zerogap.least_squares.leave_one_out import leave_one_out
+from zerogap.least_squares.model import LeastSquaresModel
+from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.matrix.dataset import Block
+
+if TYPE_CHECKING:
+    from zerogap.least_squares.inference.result import Inference
+    from zerogap.least_squares.inference.summary import Summary
+
+# scikit-learn's names for solvers that are ours too. Conjugate gradients on XᵀX take LSQR's steps.
+_SAME_SOLVERS = {"cholesky": "normal", "sparse_cg": "lsqr"}
+
+
+class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator[LeastSquaresModel]):  # type: ignore[misc]
+    coef_: Floats
+    intercept_: float | Floats
+
+    def predict(self, X: Any) -> Floats:
+        return self._checked(X).predict(X)
+
+    def _attributes(self, model: LeastSquaresModel) -> dict[str, Any]:
+        return {
+            "n_features_in_": model.n_features,
+            "certificate_": model.certificate,
+            "solver_": model.solver,
+        }
+
+    def _coefficients(self, model: LeastSquaresModel) -> dict[str, Any]:
+        return {"coef_": model.coef, "intercept_": model.intercept}
+
+    def _edited(self, model: LeastSquaresModel) -> LeastSquaresModel:
+        coef, intercept = np.asarray(self.coef_, float), np.asarray(self.intercept_, float)
+        return replace(model, coef=coef, intercept=intercept[()])
+
+    def _targets(self, y: Any) -> Any:
+        """As scikit-learn's ridge estimators do, take a single column for a vector."""
+        y = np.asarray(self._required(y))
+        return y[:, 0] if y.shape[1:] == (1,) else y
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class _Solved(_LinearModel):
+    """What LinearRegression and Ridge share."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._adopt(fitting.fit(X, self._targets(y), sample_weight, self._settings()), X)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows. The answer is that of one `fit` to all of them, and none are kept."""
+        earlier = self._checked(X) if hasattr(self, "model_") else None
+        model = fitting.partial_fit(earlier, X, self._targets(y), sample_weight, self._settings())
+        if earlier is None:
+            return self._adopt(model, X)
+        self.model_ = model
+        return self
+
+    @property
+    def trace_(self) -> Any:
+        """The path that "gd" or "newton" took; with several targets, one for each."""
+        if not (traces := self.model_.traces):
+            raise AttributeError("Only solver='gd' and solver='newton' keep a trace.")
+        return traces[0] if self.model_.coef.ndim == 1 else traces
+
+    def _settings(self, alpha: Any = 0.0) -> LeastSquaresSettings:
+        solver: Any = _SAME_SOLVERS.get(str(self.solver), self.solver)
+        return LeastSquaresSettings(
+            alpha,
+            self.fit_intercept,
+            self.positive,
+            solver,
+            self.learning_rate,
+            self.max_iter,
+            self.tol,
+            self.n_jobs,
+            self.device,
+        )
+
+    def _attributes(self, model: LeastSquaresModel) -> dict[str, Any]:
+        return super()._attributes(model) | {"n_iter_": model.iterations}
+
+
+class LinearRegression(_Solved):
+    """Ordinary or weighted least squares. X is never copied or changed, whatever `copy_X`."""
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = 1e-6,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        solver: str = "auto",
+        learning_rate: float | None = None,
+        max_iter: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.tol = tol
+        self.n_jobs = n_jobs
+        self.positive = positive
+        self.solver = solver
+        self.learning_rate = learning_rate
+        self.max_iter = max_iter
+        self.device = device
+
+    @property
+    def rank_(self) -> int | None:
+        return self.model_.certificate.rank
+
+    @property
+    def singular_(self) -> Floats:
+        """The singular values of X, centred if there is an intercept."""
+        if (values := self.model_.singular()) is None:
+            raise AttributeError("This X was too large to factor, so it has no singular values.")
+        return values
+
+    @property
+    def dependent_columns_(self) -> list[Any]:
+        """The names, or else the positions, of the columns whose coefficients are undetermined."""
+        names = getattr(self, "feature_names_in_", range(self.model_.n_features))
+        return [names[place - 1] for place in self.model_.unidentified if place > 0]
+
+    def inference(
+        self, X: Any = None, y: Any = None, sample_weight: Any = None, **errors: Any
+    ) -> "Inference":
+        """Standard errors and tests. Any but the classical ones need the fitted rows again.
+
+        `errors` are `cov_type`, `cluster`, `maxlags`, `use_t` and `freq_weights`, as for `zg.ols`.
+        """
+        names = getattr(self, "feature_names_in_", None)
+        if X is None:
+            if errors not in ({}, {"cov_type": "nonrobust"}):
+                raise InputError(f"{', '.join(errors)} needs the fitted rows: pass X and y too.")
+            return classical(self.model_, names)
+        settings = replace(self._checked(X).settings, solver="auto", learning_rate=None)
+        return infer(X, self._required(y), sample_weight, settings, names=names, **errors)
+
+    def summary(
+        self,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        alpha: float = 0.05,
+        **errors: Any,
+    ) -> "Summary":
+        """The table of `inference`."""
+        return self.inference(X, y, sample_weight, **errors).summary(alpha)
+
+    def _targets(self, y: Any) -> Any:
+        return self._required(y)
+
+
+class Ridge(_Solved):
+    """Least squares with the penalty α‖coef‖². No solver is random, so `random_state` is idle."""
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+        learning_rate: float | None = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.max_iter = max_iter
+        self.tol = tol
+        self.solver = solver
+        self.positive = positive
+        self.random_state = random_state
+        self.learning_rate = learning_rate
+        self.n_jobs = n_jobs
+        self.device = device
+
+    def _settings(self, alpha: Any = 0.0) -> LeastSquaresSettings:
+        return super()._settings(_penalties(self.alpha))
+
+
+class _Echo(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Lets a scorer judge predictions that are already made."""
+
+    def predict(self, predictions: Floats) -> Floats:
+        return predictions
+
+
+class RidgeCV(_LinearModel):
+    """Ridge at the best of `alphas`: by exact leave-one-out, or by the folds of `cv`."""
+
+    def __init__(
+        self,
+        alphas: Any = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: Any = None,
+        cv: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.scoring = scoring
+        self.cv = cv
+        self.gcv_mode = gcv_mode
+        self.store_cv_results = store_cv_results
+        self.alpha_per_target = alpha_per_target
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        alphas = tuple(np.ravel(self.alphas).tolist())
+        settings = LeastSquaresSettings(alphas, self.fit_intercept, n_jobs=self.n_jobs)
+        if not alphas or (self.cv is None and min(alphas) == 0):
+            raise InputError(f"The 'alphas' parameter must be positive numbers; got {alphas!r}.")
+        if self.gcv_mode not in (None, "auto", "svd", "eigen"):  # They all give the same errors.
+            raise InputError("The 'gcv_mode' parameter must be None, 'auto', 'svd' or 'eigen'.")
+        block = fitting.checked_block(X, self._targets(y), sample_weight)
+        search = self._leave_one_out if self.cv is None else self._folds
+        scores = search(block, np.array(alphas, float), replace(settings, alpha=0.0))
+        self.best_score_ = np.nanmax(scores, axis=-1)
+        settings = replace(settings, alpha=_penalties(np.take(alphas, np.nanargmax(scores, -1))))
+        return self._adopt(fitting.fit(block.X, block.y, block.weights, settings), X)
+
+    def _attributes(self, model: LeastSquaresModel) -> dict[str, Any]:
+        return super()._attributes(model) | {"alpha_": np.array(model.settings.alpha, float)[()]}
+
+    def _leave_one_out(self, block: Block, alphas: Floats, settings: LeastSquaresSettings) -> Any:
+        """A score for each alpha, or a row of them for each target."""
+        if (len(block.y) if block.weights is None else np.count_nonzero(block.weights)) < 2:
+            raise InputError("Leaving one out needs at least two rows, but there is 1 sample.")
+        keep = self.store_cv_results or self.scoring is not None
+        squares, errors = leave_one_out(block, alphas, settings, keep)
+        apart = self.alpha_per_target and block.y.ndim == 2
+        if self.scoring is None:
+            scores = -(squares if apart else squares.mean(axis=0)) / len(block.y)
+            weights = 1.0 if block.weights is None else block.weights[:, None, None]
+            results = weights * np.square(np.concatenate(errors)) if keep else None
+        else:
+            results = targets_of(block)[:, :, None] - np.concatenate(errors)
+            parts = range(results.shape[1]) if apart else [0 if block.y.ndim == 1 else slice(None)]
+            scores = np.array([self._scored(block, results, part) for part in parts])
+            scores = scores if apart else scores[0]
+        if self.store_cv_results and results is not None:
+            self.cv_results_ = results.reshape(*block.y.shape, -1)
+        return scores
+
+    def _scored(self, block: Block, predictions: Floats, targets: Any) -> list[float]:
+        from sklearn.metrics import get_scorer
+
+        scorer, y = get_scorer(self.scoring), targets_of(block)[:, targets]
+        weights = {} if block.weights is None else {"sample_weight": block.weights}
+        by_alpha = np.moveaxis(predictions[:, targets], -1, 0)
+        return [scorer(_Echo(), predicted, y, **weights) for predicted in by_alpha]
+
+    def _folds(self, block: Block, alphas: Floats, settings: LeastSquaresSettings) -> Any:
+        from sklearn.model_selection import GridSearchCV
+
+        for name in ("store_cv_results", "alpha_per_target"):
+            if getattr(self, name):
+                raise InputError(f"The '{name}' parameter goes with leave-one-out only: cv=None.")
+        ridge = Ridge(fit_intercept=settings.fit_intercept, n_jobs=settings.n_jobs)
+        search = GridSearchCV(
+            ridge,
+            {"alpha": alphas},
+            cv=self.cv,
+            scoring=self.scoring,
+            refit=False,
+            error_score="raise",
+        )
+        weights = {} if block.weights is None else {"sample_weight": block.weights}
+        return search.fit(block.X, block.y, **weights).cv_results_["mean_test_score"]
+
+
+def _penalties(alpha: Any) -> Any:
+    """One number, or a tuple of one for each target."""
+    if isinstance(alpha, float):
+        return alpha
+    alphas = np.ravel(alpha).tolist()
+    return alphas[0] if len(alphas) == 1 else tuple(alphas)

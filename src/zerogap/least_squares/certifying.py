@@ -1,0 +1,56 @@
+"""The scaled gradient: one figure for how far coefficients are from optimal.
+
+With a basis it is ‖R⁻ᵀg‖, the distance of the fitted values from the best ones; without, it is
+the largest |gⱼ|/‖xⱼ‖. Either is taken relative to the spread of y, plus an allowance for what
+rounding the coefficients to float64 must do to the fitted values.
+"""
+
+import numpy as np
+
+from zerogap.arrays import Floats
+from zerogap.certificate import LeastSquaresCertificate, Status
+from zerogap.least_squares.factor import EPSILON
+from zerogap.least_squares.settings import LeastSquaresSettings
+
+_ROUNDINGS = 4
+_TINY = float(np.finfo(float).tiny)
+
+
+def yardsticks(theta: Floats, norms: Floats, shift: Floats, tol: float) -> Floats:
+    """For each row θ over [1, X], what its distance from the optimum is divided by.
+
+    `norms` are those of [1, X - shift, Y - shift].
+    """
+    width = theta.shape[1]
+    sizes = norms[:width].copy()
+    sizes[1:] += norms[0] * np.abs(shift[: width - 1])
+    return norms[width:] + (_ROUNDINGS * EPSILON / tol) * (np.abs(theta) @ sizes) + _TINY
+
+
+def column_distances(
+    gradient: Floats, theta: Floats, norms: Floats, settings: LeastSquaresSettings
+) -> Floats:
+    """For each row θ, the most that moving one coefficient could move the fitted values."""
+    slopes = np.abs(gradient)
+    slopes[:, 0] *= settings.fit_intercept
+    curvatures = np.hypot(norms[: theta.shape[1]], np.sqrt(settings.penalty))
+    if settings.positive:  # A coefficient at zero may be pushed against its bound.
+        slopes[:, 1:][(theta[:, 1:] == 0) & (gradient[:, 1:] > 0)] = 0
+    return (slopes / np.maximum(curvatures, _TINY)).max(axis=1)  # type: ignore[no-any-return]
+
+
+def certificate_of(
+    scaled_gradients: Floats,
+    settings: LeastSquaresSettings,
+    rank: int | None = None,
+    condition: float | None = None,
+    failure: Status = "stalled",
+) -> LeastSquaresCertificate:
+    worst, tol = float(scaled_gradients.max()), settings.tolerance
+    return LeastSquaresCertificate(
+        status="optimal" if worst <= tol else failure,
+        tol=tol,
+        gradient_norm=worst,
+        rank=rank,
+        condition_number=condition,
+    )

@@ -1,0 +1,85 @@
+"""Dependent columns: which coefficients they leave undetermined, and the shortest solution."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+
+from zerogap.arrays import Floats, Indices
+from zerogap.least_squares.basis import Basis, noise
+from zerogap.least_squares.factor import lengths
+from zerogap.least_squares.refinement import refine
+from zerogap.matrix.dataset import Dataset
+
+_STANDARD_ERRORS = 4  # A term of a recipe that is within so many of zero is rounding.
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """[1, X][:, dependent] = [1, X][:, columns]·recipes."""
+
+    columns: Indices
+    dependent: Indices
+    recipes: Floats
+    clean: Floats  # The recipes, with exact zeros in place of rounding.
+
+    @property
+    def unidentified(self) -> Indices:
+        """The positions in [1, X] whose coefficients the data do not determine."""
+        return np.union1d(self.columns[self.clean.any(axis=1)], self.dependent)
+
+    def null_space(self) -> Floats:
+        """Columns v such that [1, X]·v = 0."""
+        null = np.zeros((1 + max([*self.columns, *self.dependent]), len(self.dependent)))
+        null[self.columns], null[self.dependent] = self.clean, -np.eye(len(self.dependent))
+        return null
+
+    def shortest(self, theta: Floats) -> Floats:
+        """Rows θ over [1, X] with the same fitted values and the least norm, intercept aside."""
+        basic = theta[:, self.columns] + theta[:, self.dependent] @ self.recipes.T
+        involved = self.clean.any(axis=1) & (self.columns > 0)
+        system = np.vstack([np.eye(involved.sum()), self.clean[involved].T])
+        rotation, upper = qr(system, mode="economic")
+        shares = rotation[len(upper) :] @ solve_triangular(upper, basic[:, involved].T, trans="T")
+        shortest = np.zeros_like(theta)
+        shortest[:, self.dependent] = shares.T
+        shortest[:, self.columns] = basic - (self.recipes @ shares).T
+        return shortest
+
+
+def dependence_of(basis: Basis) -> Dependence:
+    """As far as the factor alone can tell."""
+    whitened = basis.coupling[:, : len(basis.dependent)]
+    recipes = solve_triangular(basis.triangle, whitened)
+    if basis.has_intercept:
+        shift = np.append(0, basis.factor.shift)
+        recipes[0] += shift[basis.dependent] - shift[basis.columns] @ recipes
+    return _cleaned(basis, recipes, 1.0 if basis.factor.is_root else basis.condition)
+
+
+def confirmed_dependence(dataset: Dataset, basis: Basis) -> Dependence | None:
+    """What a Gram matrix suspects, checked on the rows. None if a column is merely close."""
+    varying = np.flatnonzero(basis.norms[basis.dependent])
+    recipes = dependence_of(basis).recipes
+    if len(varying):
+        regressed = basis.dependent[varying]
+        start = basis.regressions(basis.unwhiten(basis.coupling[:, varying]), regressed)
+        refined = refine(dataset, basis, start, basis.norms[regressed])
+        recipes[:, varying] = refined.theta[:, basis.columns].T
+        if not (np.sqrt(refined.squares) <= _levels(basis, recipes)[varying]).all():
+            return None
+    return _cleaned(basis, recipes, 1.0)
+
+
+def _levels(basis: Basis, recipes: Floats) -> Floats:
+    """The length of the residual that rounding alone would leave of each dependent column."""
+    errors = noise(basis.factor)
+    errors[0] = 0  # The ones are exact.
+    return np.hypot(lengths(errors[basis.columns, None] * recipes), errors[basis.dependent])
+
+
+def _cleaned(basis: Basis, recipes: Floats, inflation: float) -> Dependence:
+    inverse = basis.unshift(basis.unwhiten(np.eye(len(basis.columns))))
+    doubt = np.outer(lengths(inverse[:, basis.columns]), _levels(basis, recipes) * inflation)
+    clean = np.where(np.abs(recipes) > _STANDARD_ERRORS * doubt, recipes, 0.0)
+    return Dependence(basis.columns, basis.dependent, recipes, clean)

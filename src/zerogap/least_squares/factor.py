@@ -1,0 +1,150 @@
+"""All that least squares needs of the rows, in a size that does not depend on their number.
+
+With Z = [1, X - shift, Y - shift] and D the weights, that is the Gram matrix ZᵀDZ (fast), or a
+triangular root R of it, RᵀR = ZᵀDZ, made by QR (stable). Factors of any two sets of rows merge.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from zerogap.arrays import Floats
+from zerogap.matrix.checks import require_finite
+from zerogap.matrix.dataset import Block, Dataset
+from zerogap.matrix.products import dense, gram, spans, typical_shift
+
+EPSILON = float(np.finfo(float).eps)
+_SAFE_SQUARES = 1e-200, 1e200  # Beyond these, sums of squares may underflow or overflow.
+_BLUR_OF_GRAM = 1e-9  # A root taken from a Gram matrix shows dependence no finer than this.
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    matrix: Floats
+    is_root: bool
+    shift: Floats  # For the columns of [X, Y].
+    n_features: int
+    one_target: bool  # Whether y was a vector.
+    n_rows: int  # Those of positive weight.
+    nobs: float  # The same, counting repeats.
+    log_weights: float  # Of the observations, summed: the likelihood needs it.
+    blur: float = 0.0  # The matrix's relative error, where it is more than rounding explains.
+
+    @property
+    def norms(self) -> Floats:
+        """The lengths of Z's columns."""
+        return lengths(self.matrix) if self.is_root else np.sqrt(self.matrix.diagonal())
+
+    @property
+    def sums(self) -> Floats:
+        """The weighted sums of Z's columns; the first is the total weight."""
+        return self.matrix[0] * (self.matrix[0, 0] if self.is_root else 1.0)  # type: ignore[no-any-return]
+
+    @property
+    def in_range(self) -> bool:
+        """Whether the data were moderate enough to be squared."""
+        squares, (least, most) = self.matrix.diagonal(), _SAFE_SQUARES
+        return bool(squares.max() < most) and bool(
+            squares.min() > least or not self.matrix[squares <= least].any()
+        )
+
+    def about(self, shift: Floats) -> "Factor":
+        """The same rows, with another shift."""
+        move, matrix = self.shift - shift, self.matrix.copy()
+        matrix[:, 1:] += np.outer(matrix[:, 0], move)
+        if not self.is_root:
+            matrix[1:] += np.outer(move, matrix[0])
+        return replace(self, matrix=matrix, shift=shift)
+
+    def as_root(self) -> "Factor":
+        if self.is_root:
+            return self
+        norms = np.where(self.norms > 0, self.norms, 1.0)
+        values, vectors = np.linalg.eigh(self.matrix / np.outer(norms, norms))
+        values[values < len(values) * EPSILON * values[-1]] = 0
+        root = _triangle(np.sqrt(values)[:, None] * vectors.T * self.norms)
+        return replace(self, matrix=root, is_root=True, blur=_BLUR_OF_GRAM)
+
+    def merge(self, other: "Factor") -> "Factor":
+        if not (self.n_rows and other.n_rows):
+            return self if self.n_rows else other
+        share = other.sums[0] / (self.sums[0] + other.sums[0])
+        shift = self.shift + share * (other.shift - self.shift)
+        parts = self.about(shift).matrix, other.about(shift).matrix
+        return replace(
+            self,
+            matrix=_triangle(np.vstack(parts)) if self.is_root else parts[0] + parts[1],
+            shift=shift,
+            n_rows=self.n_rows + other.n_rows,
+            nobs=self.nobs + other.nobs,
+            log_weights=self.log_weights + other.log_weights,
+            blur=max(self.blur, other.blur),
+        )
+
+
+def lengths(matrix: Floats) -> Floats:
+    """The length of each column, free of overflow and underflow."""
+    scale = np.abs(matrix).max(axis=0, initial=np.finfo(float).tiny)
+    return scale * np.linalg.norm(matrix / scale, axis=0)  # type: ignore[no-any-return]
+
+
+def targets_of(block: Block) -> Floats:
+    return block.y.reshape(len(block.y), -1)
+
+
+def gram_factor(dataset: Dataset) -> Factor:
+    """NaN and infinity in the data leave it out of range."""
+    return dataset.reduce(_gram_of, _merge_quietly)
+
+
+def root_factor(dataset: Dataset) -> Factor:
+    return dataset.reduce(_root_of, Factor.merge)
+
+
+def _merge_quietly(left: Factor, right: Factor) -> Factor:
+    with np.errstate(all="ignore"):
+        return left.merge(right)
+
+
+def _gram_of(block: Block) -> Factor:
+    if block.weights is not None and not block.weights.all():  # The product will skip some rows.
+        require_finite(block.X, "X", block.first_row)
+    shift = typical_shift(block.X, block.weights, targets_of(block))
+    return _factor(block, gram(block.X, block.weights, shift, targets_of(block)), False, shift)
+
+
+def _root_of(block: Block) -> Factor:
+    require_finite(block.X, "X", block.first_row)
+    shift = typical_shift(block.X, block.weights, targets_of(block))
+    width, n_features = 1 + len(shift), block.X.shape[1]
+    root = np.empty((0, width))
+    for span in spans(len(block.y), width, least=4 * width):
+        rows = block.rows(span.start, span.stop)
+        stack = np.empty((len(root) + len(rows.y), width), order="F")
+        stack[: len(root)], fresh = root, stack[len(root) :]
+        fresh[:, 0] = 1
+        np.subtract(dense(rows.X), shift[:n_features], out=fresh[:, 1 : 1 + n_features])
+        np.subtract(targets_of(rows), shift[n_features:], out=fresh[:, 1 + n_features :])
+        if rows.weights is not None:
+            fresh *= np.sqrt(rows.weights)[:, None]
+        root = _triangle(stack)
+    return _factor(block, root, True, shift)
+
+
+def _triangle(stack: Floats) -> Floats:
+    return np.linalg.qr(stack, mode="r")
+
+
+def _factor(block: Block, matrix: Floats, is_root: bool, shift: Floats) -> Factor:
+    return Factor(matrix, is_root, shift, block.X.shape[1], block.y.ndim == 1, *_counts(block))
+
+
+def _counts(block: Block) -> tuple[int, float, float]:
+    if block.weights is None:
+        return len(block.y), len(block.y), 0.0
+    counted = block.weights > 0
+    weights = block.weights[counted]
+    if block.repeats is None:
+        return len(weights), len(weights), float(np.log(weights).sum())
+    repeats = block.repeats[counted]
+    return len(weights), float(repeats.sum()), float(repeats @ np.log(weights / repeats))

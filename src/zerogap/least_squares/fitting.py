@@ -1,0 +1,148 @@
+"""Minimise ½Σwᵢ(xᵢ·coef + intercept - yᵢ)² + ½α‖coef‖²: the entry points, and the choice of route."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from zerogap.errors import InputError, warn_unproved
+from zerogap.least_squares.descent import fit_descent, fit_newton
+from zerogap.least_squares.direct import decompose, decomposition_of, solve
+from zerogap.least_squares.factor import root_factor, targets_of
+from zerogap.least_squares.model import LeastSquaresModel, require_width
+from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.least_squares.wide import fit_dual, fit_lsqr
+from zerogap.matrix.checks import as_matrix, as_targets, as_weights, is_sparse
+from zerogap.matrix.dataset import Block, Dataset, InMemory
+
+DEFAULTS = LeastSquaresSettings()
+_ALWAYS_FACTORED = 64  # So few features are factored even when there are fewer rows.
+_MOST_SPARSE_FACTORED = 2000  # Beyond this, a dense factor dwarfs a sparse matrix.
+MOST_FACTORED = 20_000  # The factor and its copies then take 10 GB.
+
+
+def checked_block(X: Any, y: Any, weights: Any = None) -> Block:
+    """X may still hold NaN: the first pass over it finds out for free."""
+    matrix = as_matrix(X, check_finite=False)
+    targets = as_targets(y, matrix.shape[0])
+    if targets.ndim > 2 or targets.size == 0:
+        raise InputError(
+            f"y must be a vector or have a column for each target; got {targets.shape}."
+        )
+    return Block(matrix, targets, as_weights(weights, len(targets)))
+
+
+def fit(
+    X: Any, y: Any, weights: Any = None, settings: LeastSquaresSettings = DEFAULTS
+) -> LeastSquaresModel:
+    return warned(fit_block(checked_block(X, y, weights), settings))
+
+
+def fit_dataset(dataset: Dataset, settings: LeastSquaresSettings = DEFAULTS) -> LeastSquaresModel:
+    """In a few passes, holding nothing that grows with the rows."""
+    require_factorable(dataset.n_features, settings)
+    return warned(solve(dataset, decompose(dataset, settings), settings))
+
+
+def partial_fit(
+    model: LeastSquaresModel | None,
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    settings: LeastSquaresSettings = DEFAULTS,
+) -> LeastSquaresModel:
+    """The fit to these rows together with all that `model` has seen."""
+    if model is not None and weights is not None and not np.any(weights):
+        return model
+    block = checked_block(X, y, weights)
+    require_factorable(block.X.shape[1], settings)
+    factor = root_factor(InMemory(block, settings.n_jobs))
+    if model is not None:
+        require_width(block.X, model.n_features)
+        if model.factor is None:
+            raise InputError(
+                "This model kept no factor to add rows to: use partial_fit throughout."
+            )
+        if len(model.factor.shift) != len(factor.shift):
+            raise InputError(f"y has shape {block.y.shape}, but earlier rows had other targets.")
+        factor = model.factor.as_root().merge(factor)
+    return warned(solve(None, decomposition_of(factor, settings), settings))
+
+
+def route_of(block: Block, settings: LeastSquaresSettings) -> str:
+    """The solver, or "dual" or "lsqr" where the features are too many to factor."""
+    n_rows, n_features = block.X.shape
+    if settings.solver in ("auto", "normal") and not settings.positive:
+        if is_sparse(block.X) and min(n_rows, n_features) > _MOST_SPARSE_FACTORED:
+            return "lsqr" if settings.solver == "auto" else "normal"
+        if n_features > max(n_rows, _ALWAYS_FACTORED):
+            return "dual"
+    return settings.solver
+
+
+def fit_block(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel:
+    route = route_of(block, settings)
+    if isinstance(settings.alpha, tuple) or (route in ("gd", "newton") and block.y.ndim == 2):
+        return _stacked(
+            [fit_block(*problem) for problem in by_target(block, settings)], block, settings
+        )
+    if route == "dual":
+        if (model := fit_dual(block, settings)) is not None:
+            return model
+        route = "lsqr" if is_sparse(block.X) and block.X.shape[1] > _MOST_SPARSE_FACTORED else "qr"
+    if route == "lsqr":
+        return fit_lsqr(block, settings)
+    if route in ("gd", "newton"):
+        return (fit_descent if route == "gd" else fit_newton)(block, settings)
+    dataset = InMemory(block, settings.n_jobs)
+    if route in ("qr", "svd") or block.X.shape[1] > max(len(block.y), _ALWAYS_FACTORED):
+        return solve(dataset, decomposition_of(root_factor(dataset), settings), settings)
+    require_factorable(dataset.n_features, settings)
+    return solve(dataset, decompose(dataset, settings), settings)
+
+
+def by_target(
+    block: Block, settings: LeastSquaresSettings
+) -> list[tuple[Block, LeastSquaresSettings]]:
+    """A problem of its own for each target."""
+    targets = targets_of(block).T
+    alphas = np.atleast_1d(settings.alpha)
+    if len(alphas) not in (1, len(targets)):
+        raise InputError(f"There are {len(alphas)} values of alpha for {len(targets)} target(s).")
+    return [
+        (replace(block, y=target), replace(settings, alpha=float(alpha)))
+        for target, alpha in zip(targets, np.broadcast_to(alphas, len(targets)), strict=True)
+    ]
+
+
+def _stacked(
+    models: list[LeastSquaresModel], block: Block, settings: LeastSquaresSettings
+) -> LeastSquaresModel:
+    worst = max(models, key=lambda model: model.certificate.gradient_norm)
+    if block.y.ndim == 1:
+        return replace(worst, settings=settings)
+    return replace(
+        worst,
+        settings=settings,
+        coef=np.array([model.coef for model in models]),
+        intercept=np.array([model.intercept for model in models]),
+        residual_squares=np.concatenate([model.residual_squares for model in models]),
+        traces=tuple(trace for model in models for trace in model.traces),
+        factor=None,
+    )
+
+
+def require_factorable(n_features: int, settings: LeastSquaresSettings) -> None:
+    if settings.solver in ("gd", "newton", "lsqr"):
+        raise InputError(f"solver={settings.solver!r} needs all the rows in memory at once.")
+    if n_features > MOST_FACTORED:
+        raise InputError(
+            f"{n_features} features are too many to factor (the limit is {MOST_FACTORED}). "
+            "Fit rows in memory with solver='lsqr'."
+        )
+
+
+def warned(model: LeastSquaresModel) -> LeastSquaresModel:
+    if not model.certificate.ok:
+        warn_unproved(str(model.certificate))
+    return model

@@ -1,0 +1,83 @@
+"""The columns of a design, with only those entries of each row that can be non-zero."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+from scipy.sparse import csr_array
+
+from zerogap.arrays import Array, Floats, Indices, Matrix
+from zerogap.errors import InputError
+
+_SPARSE_SHARE = 1 / 4  # Fuller than this, a dense matrix is the faster one.
+_SMALL = 1 << 17  # Entries; a matrix of fewer is always dense.
+
+
+class Columns(NamedTuple):
+    names: list[str]
+    values: Floats  # (slots, rows).
+    places: Array  # Each value's column: (slots, rows), or (slots, 1) if alike in all rows.
+
+    def __mul__(self, other: Any) -> "Columns":
+        """Every column times every one of the other's; the first factor varies fastest."""
+        names = [f"{mine}:{theirs}" for theirs in other.names for mine in self.names]
+        slots = len(self.values) * len(other.values)
+        values = other.values[:, None] * self.values
+        places = other.places[:, None] * len(self.names) + self.places
+        return Columns(
+            names, values.reshape(slots, values.shape[2]), places.reshape(slots, places.shape[2])
+        )
+
+
+def of_numbers(label: str, values: Array) -> Columns:
+    if values.ndim == 1:
+        return _full([label], values[None])
+    return _full([f"{label}[{place + 1}]" for place in range(values.shape[1])], values.T)
+
+
+def of_categories(
+    label: str, codes: Indices, levels: Sequence[Any], contrasts: Any, reduced: bool
+) -> Columns:
+    if len(levels) == reduced:
+        return _full([], np.empty((0, len(codes))))
+    try:
+        if not isinstance(contrasts, Contrasts):
+            contrasts = TreatmentContrasts() if contrasts is None else CustomContrasts(contrasts)
+        fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
+        form = contrasts.get_factor_format(levels, reduced_rank=reduced)
+        names = [form.format(name=label, field=field) for field in fields]
+        if not isinstance(contrasts, TreatmentContrasts):
+            return _full(names, contrasts.get_coding_matrix(levels, reduced).to_numpy().T[:, codes])
+    except (ValueError, TypeError, IndexError) as error:
+        raise InputError(f"Cannot code {label!r}: {error}") from None
+    column_of = {field: place for place, field in enumerate(fields)}
+    places = np.array([column_of.get(level, -1) for level in levels], np.int32)
+    return Columns(names, (places >= 0).astype(float)[codes][None], places.clip(0)[codes][None])
+
+
+def _full(names: list[str], values: Array) -> Columns:
+    return Columns(names, np.asarray(values, float), np.arange(len(names), dtype=np.int32)[:, None])
+
+
+def assemble(parts: Sequence[Columns], n_rows: int) -> Matrix:
+    """Side by side: sparse if there are many indicators."""
+    starts = np.cumsum([0, *(len(part.names) for part in parts)]).tolist()
+    slots = [
+        (values, start + places)
+        for part, start in zip(parts, starts, strict=False)
+        for values, places in zip(part.values, part.places, strict=True)
+    ]
+    width = starts[-1]
+    if len(slots) > _SPARSE_SHARE * width or n_rows * width < _SMALL:
+        X, every = np.zeros((width, n_rows)), np.arange(n_rows)
+        for values, places in slots:
+            X[(places[0], slice(None)) if len(places) == 1 else (places, every)] = values
+        return X.T
+    data = np.column_stack([values for values, _ in slots]).ravel()
+    columns = np.column_stack([np.broadcast_to(places, n_rows) for _, places in slots]).ravel()
+    starts = np.arange(0, len(data) + 1, len(slots), np.int32 if len(data) < 2**31 else np.int64)
+    matrix = csr_array((data, columns, starts), (n_rows, width))
+    matrix.eliminate_zeros()
+    matrix.sort_indices()
+    return matrix

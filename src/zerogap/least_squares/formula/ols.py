@@ -1,0 +1,229 @@
+"""`zg.ols`: a formula and a data frame in, inference under statsmodels' names out."""
+
+import re
+from collections import ChainMap
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.errors import FormulaicError
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.constraints import LinearConstraints
+from formulaic.utils.context import capture_context
+
+from zerogap.arrays import Array, Floats
+from zerogap.errors import InputError
+from zerogap.least_squares.formula.anova import anova_table
+from zerogap.least_squares.formula.design import Design, learn
+from zerogap.least_squares.formula.frames import Frame, Values, is_missing, values_of
+from zerogap.least_squares.inference.building import errors_of, infer_block, observed
+from zerogap.least_squares.inference.hypotheses import FTest, TTest
+from zerogap.least_squares.inference.result import Inference
+from zerogap.least_squares.inference.rows import influence_of, precisions
+from zerogap.least_squares.model import LeastSquaresModel
+from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.matrix.dataset import Block
+
+
+def ols(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    cov_type: str | None = None,
+    cluster: Any = None,
+    maxlags: int | None = None,
+    use_t: bool | None = None,
+    cov_kwds: Mapping[str, Any] | None = None,
+    n_jobs: int | None = None,
+) -> "OlsResult":
+    """Least squares of a formula, on the rows that have every value it needs.
+
+    `weights` are precisions, `freq_weights` counts, and `cluster` is one grouping or a list of
+    two. Each is a column's name, or has a value for each row.
+    """
+    spelt_out = dict(cov_kwds or {})
+    cluster, maxlags = spelt_out.pop("groups", cluster), spelt_out.pop("maxlags", maxlags)
+    if spelt_out:
+        raise InputError(f"cov_kwds takes 'groups' and 'maxlags' only; got {sorted(spelt_out)}.")
+    errors, frame = errors_of(cov_type, cluster is not None, maxlags, use_t), Frame(data)
+    weights = _per_row(weights, frame, "weights")
+    repeats = _per_row(freq_weights, frame, "freq_weights")
+    ways = [_per_row(way, frame, "cluster") for way in _ways(cluster, len(frame))]
+    usable = np.ones(len(frame), bool)
+    for values in (weights, repeats, *ways):
+        usable &= values is None or ~is_missing(values)
+    context = ChainMap[str, Any](capture_context(1), TRANSFORMS)  # type: ignore[arg-type]
+    design, (X, y, complete) = learn(formula, frame, usable, context)
+    block = observed(
+        Block(X, np.asarray(y)),
+        *(None if values is None else values[complete] for values in (weights, repeats)),
+        [getattr(way, "codes", way)[complete] for way in ways] or None,
+    )
+    settings = LeastSquaresSettings(fit_intercept=design.has_intercept, n_jobs=n_jobs)
+    inference = infer_block(block, settings, errors, design.feature_names, design.response)
+    inference = replace(inference, n_dropped=len(frame) - len(block.y))
+    return OlsResult(inference, design, block, frame.index[complete])
+
+
+def _ways(cluster: Any, n_rows: int) -> list[Any]:
+    if cluster is None:
+        return []
+    if isinstance(cluster, list | tuple) and len(cluster) < min(n_rows, 4):
+        return list(cluster)
+    if hasattr(cluster, "columns"):
+        return [cluster[name] for name in cluster.columns]
+    return list(np.transpose(cluster)) if np.ndim(cluster) == 2 else [cluster]
+
+
+def _per_row(given: Any, frame: Frame, name: str) -> Values:
+    if given is None:
+        return None
+    if isinstance(given, str):
+        return frame[given]
+    if np.shape(given) != (len(frame),):
+        raise InputError(
+            f"{name} needs a value for each of the {len(frame)} rows, or a column's name."
+        )
+    return values_of(given)
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """For each new row, its mean and one more observation of it."""
+
+    mean: TTest
+    observation: TTest
+    complete: Array
+    index: Any
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Floats:
+        return _scattered((self.observation if obs else self.mean).conf_int(alpha), self.complete)
+
+    def summary_frame(self, alpha: float = 0.05) -> Any:
+        leading = _scattered(np.column_stack([self.mean.effect, self.mean.sd]), self.complete)
+        table = np.hstack([leading, self.conf_int(False, alpha), self.conf_int(True, alpha)])
+        ends = [f"{kind}_ci_{end}" for kind in ("mean", "obs") for end in ("lower", "upper")]
+        return pd.DataFrame(table, self.index, ["mean", "mean_se", *ends])
+
+
+def _scattered(values: Floats, complete: Array) -> Floats:
+    """With NaN for the incomplete rows."""
+    spread = np.full((len(complete), *values.shape[1:]), np.nan)
+    spread[complete] = values
+    return spread
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OlsResult:
+    """An `Inference` with labels and with its rows. Every attribute of that is one of this."""
+
+    inference: Inference
+    design: Design
+    block: Block
+    index: Any  # The labels of the fitted rows.
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "inference":
+            raise AttributeError(name)
+        value = getattr(self.inference, name)
+        return (
+            self._by_term(value)
+            if name in ("params", "bse", "tvalues", "pvalues", "vif")
+            else value
+        )
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(self.inference)})
+
+    def __repr__(self) -> str:
+        return str(self.inference.summary())
+
+    def _repr_html_(self) -> str:
+        return self.inference.summary().as_html()
+
+    @property
+    def model_(self) -> LeastSquaresModel:
+        return self.inference.model
+
+    @property
+    def certificate_(self) -> Any:
+        return self.model_.certificate
+
+    @property
+    def resid(self) -> Any:
+        """Observation minus prediction."""
+        return pd.Series(self.inference.plane.residuals(self.block), self.index)
+
+    @property
+    def fittedvalues(self) -> Any:
+        return self.block.y - self.resid
+
+    def conf_int(self, alpha: float = 0.05) -> Any:
+        return pd.DataFrame(self.inference.conf_int(alpha), list(self.inference.names))
+
+    def cov_params(self) -> Any:
+        names = list(self.inference.names)
+        return pd.DataFrame(self.inference.cov_params(), names, names)
+
+    def t_test(self, hypothesis: Any) -> TTest:
+        """Each restriction on its own: text such as "a = b, c = 1", a matrix, or (matrix, values)."""
+        return self.inference.t_test(*self._restrictions(hypothesis))
+
+    def f_test(self, hypothesis: Any) -> FTest:
+        """All the restrictions together."""
+        return self.inference.f_test(*self._restrictions(hypothesis))
+
+    def anova(self, typ: int = 1) -> Any:
+        """The classical table of each term's sum of squares."""
+        return anova_table(self.design, self.block, self.inference, typ)
+
+    def influence(self) -> Any:
+        """Each row's leverage, studentised residuals and Cook's distance."""
+        fit = self.inference
+        found = influence_of(fit.plane, self.block, fit.scale, fit.df_resid)
+        return pd.DataFrame(vars(found), self.index)
+
+    def predict(self, data: Any = None) -> Any:
+        """A prediction for each row, NaN where a value is missing. Without data, the fitted rows'."""
+        if data is None:
+            return self.fittedvalues
+        X, _, complete = self.design.rows(frame := Frame(data))
+        return pd.Series(_scattered(self.model_.at(X), complete), frame.index)
+
+    def get_prediction(self, data: Any = None, weights: Any = None) -> Prediction:
+        """With confidence and prediction intervals. `weights` are the new rows' precisions."""
+        if data is None:
+            found = self.inference.intervals(self.block.X, precisions(self.block))
+            return Prediction(*found, np.ones(len(self.index), bool), self.index)
+        X, _, complete = self.design.rows(frame := Frame(data))
+        given = 1.0 if weights is None else weights
+        given = (
+            given if isinstance(given, int | float) else _per_row(given, frame, "weights")[complete]
+        )
+        return Prediction(*self.inference.intervals(X, given), complete, frame.index)
+
+    def _by_term(self, values: Floats) -> Any:
+        return pd.Series(values, list(self.inference.names))
+
+    def _restrictions(self, hypothesis: Any) -> tuple[Floats, Floats]:
+        names = self.inference.names
+        if isinstance(hypothesis, list) and all(isinstance(part, str) for part in hypothesis):
+            hypothesis = ",".join(hypothesis)
+        if isinstance(
+            hypothesis, str
+        ):  # Names hold brackets and colons, so they get plain aliases.
+            known = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+            pattern = rf"(?<![\w.])`?({known})`?(?![\w.\[:])"
+            hypothesis = re.sub(pattern, lambda match: f"θ{names.index(match[1])}", hypothesis)
+        try:
+            found = LinearConstraints.from_spec(hypothesis, [f"θ{at}" for at in range(len(names))])
+        except (FormulaicError, KeyError, RuntimeError, ValueError) as error:
+            raise InputError(
+                f"Cannot read the hypothesis ({str(error).splitlines()[0]}). "
+                f"It must be linear in: {', '.join(names)}."
+            ) from None
+        return found.constraint_matrix, found.constraint_values

@@ -1,0 +1,141 @@
+"""Robust covariances. In orthonormal coordinates the sandwich's bread is the identity, so only
+its meat is left: the sum of the outer products of the scores wᵢeᵢxᵢ, by row, cluster or window.
+
+The small-sample corrections are those of statsmodels.
+"""
+
+from functools import partial, reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats
+from zerogap.errors import InputError
+from zerogap.least_squares.inference.rows import Plane, freedom, leverages, per_repeat
+from zerogap.matrix.dataset import Block, Dataset
+from zerogap.matrix.products import dense, gram, shifted, spans
+
+_LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}
+_WHITEN_AFTERWARDS = 1e3  # Up to this condition number, squaring it costs nothing that matters.
+_CLUSTER_BITS = 31  # Two clusters' numbers side by side number their intersection.
+
+
+def _pulls(block: Block, plane: Plane) -> Floats:
+    residuals = plane.residuals(block)
+    return residuals if block.weights is None else block.weights * residuals
+
+
+def heteroscedastic(dataset: Dataset, plane: Plane, kind: str, condition: float) -> Floats:
+    """White's estimator, with HC2's and HC3's allowances for leverage."""
+    if kind in _LEVERAGE_POWERS or condition > _WHITEN_AFTERWARDS:
+        return dataset.reduce(partial(_by_row, plane=plane, kind=kind), add)
+    squares: Floats = dataset.reduce(partial(_by_row_unwhitened, plane=plane), add)
+    return plane.whitener.T @ squares @ plane.whitener
+
+
+def _by_row_unwhitened(block: Block, plane: Plane) -> Floats:
+    return gram(block.X, per_repeat(np.square(_pulls(block, plane)), block), plane.shift[:-1])
+
+
+def _by_row(block: Block, plane: Plane, kind: str) -> Floats:
+    meat = np.zeros((plane.whitener.shape[1],) * 2)
+    for rows, whitened in plane.chunks(block):
+        squares = per_repeat(np.square(_pulls(rows, plane)), rows)
+        if kind in _LEVERAGE_POWERS:
+            squares /= freedom(leverages(rows, whitened), np.inf) ** _LEVERAGE_POWERS[kind]
+        meat += gram(whitened, squares)[1:, 1:]
+    return meat
+
+
+class _Clusters(NamedTuple):
+    numbers: Array
+    sums: Floats  # Each one's weight, then its scores over the shifted [1, X].
+
+
+def clustered(dataset: Dataset, plane: Plane) -> tuple[Floats, tuple[int, ...]]:
+    """The meat, and the number of clusters each way. Two ways add up, less their intersection."""
+    meats, counts = [], []
+    for clusters in dataset.reduce(partial(_by_cluster, plane=plane), _merge_ways):
+        scores = clusters.sums[clusters.sums[:, 0] > 0, 1:] @ plane.whitener
+        if len(scores) < 2:
+            raise InputError("Clustered standard errors need at least two clusters.")
+        meats.append(scores.T @ scores * (len(scores) / (len(scores) - 1)))
+        counts.append(len(scores))
+    return meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2], tuple(counts[:2])
+
+
+def _by_cluster(block: Block, plane: Plane) -> list[_Clusters]:
+    assert block.groups is not None
+    ways = list(block.groups.astype(np.int64).T)
+    if len(ways) == 2:
+        ways.append(ways[0] << _CLUSTER_BITS | ways[1])
+    pulls, found = _pulls(block, plane), []
+    for way in ways:
+        numbers, places = np.unique(way, return_inverse=True)
+        scores = sum(
+            _totals(
+                shifted(block.X[span], plane.shift[:-1]), places[span], pulls[span], len(numbers)
+            )
+            for span in spans(*block.X.shape, least=len(numbers))
+        )
+        leading = np.bincount(places, block.weights), np.bincount(places, pulls)
+        found.append(_Clusters(numbers, np.column_stack([*leading, scores])))
+    return found
+
+
+def _totals(rows: Floats, places: Array, weights: Floats, count: int) -> Floats:
+    from scipy.sparse import csc_array
+
+    members = csc_array((weights, places, np.arange(len(places) + 1)), (count, len(places)))
+    return dense(members @ rows)
+
+
+def _merge_ways(left: list[_Clusters], right: list[_Clusters]) -> list[_Clusters]:
+    merged = []
+    for one, other in zip(left, right, strict=True):
+        numbers, places = np.unique(np.append(one.numbers, other.numbers), return_inverse=True)
+        sums = np.vstack([one.sums, other.sums])
+        merged.append(_Clusters(numbers, _totals(sums, places, np.ones(len(sums)), len(numbers))))
+    return merged
+
+
+class _Stretch(NamedTuple):
+    """Consecutive rows, with the scores at either end that can still meet a neighbour's."""
+
+    meat: Floats
+    head: Floats
+    tail: Floats
+
+
+def newey_west(dataset: Dataset, plane: Plane, lags: int) -> Floats:
+    """Rows are consecutive in time, and those of zero weight are absent."""
+    stretches = partial(_by_window, plane=plane, lags=lags)
+    return dataset.reduce(stretches, partial(_join, lags=lags)).meat
+
+
+def _by_window(block: Block, plane: Plane, lags: int) -> _Stretch:
+    def stretch(rows: Block, whitened: Floats) -> _Stretch:
+        scores = whitened * _pulls(rows, plane)[:, None]
+        scores = scores if rows.weights is None else scores[rows.weights > 0]
+        return _Stretch(_bartlett(scores, lags), scores[:lags], _last(scores, lags))
+
+    return reduce(partial(_join, lags=lags), (stretch(*chunk) for chunk in plane.chunks(block)))
+
+
+def _bartlett(scores: Floats, lags: int) -> Floats:
+    """Σ (1 - |s - t|/(lags + 1))·uₛuₜᵀ: that weight is the share of windows holding both rows."""
+    totals = np.cumsum(np.pad(scores, [(lags + 1, lags), (0, 0)]), axis=0)
+    windows = totals[lags + 1 :] - totals[: -lags - 1]
+    return windows.T @ windows / (lags + 1)  # type: ignore[no-any-return]
+
+
+def _join(left: _Stretch, right: _Stretch, lags: int) -> _Stretch:
+    seam = _bartlett(np.vstack([left.tail, right.head]), lags)
+    across = seam - _bartlett(left.tail, lags) - _bartlett(right.head, lags)
+    head, tail = np.vstack([left.head, right.head]), np.vstack([left.tail, right.tail])
+    return _Stretch(left.meat + right.meat + across, head[:lags], _last(tail, lags))
+
+
+def _last(scores: Floats, count: int) -> Floats:
+    return scores[max(len(scores) - count, 0) :]

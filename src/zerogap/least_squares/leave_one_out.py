@@ -1,0 +1,116 @@
+"""Exact leave-one-out errors of ridge regression, for every penalty from one factorisation.
+
+Leaving out row i turns its residual eᵢ into eᵢ/(1 - hᵢ), where hᵢ is its leverage. In the basis of
+X's singular vectors both are sums whose terms depend on α through 1/(σ² + α) alone.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from zerogap.arrays import Floats
+from zerogap.least_squares.direct import decompose
+from zerogap.least_squares.factor import lengths, targets_of
+from zerogap.least_squares.fitting import require_factorable
+from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.least_squares.wide import Centred
+from zerogap.matrix.dataset import Block, Dataset, InMemory
+from zerogap.matrix.products import spans, times
+
+_GRADED = 1e4  # With columns so unlike in length, only Jacobi's SVD gets the small values right.
+_ROW_CONDITION = 1e10  # Of AAᵀ + α: beyond it, too few digits of the errors are left.
+
+
+class LeftOut(NamedTuple):
+    squares: Floats  # (targets, alphas): the weighted sums of squared errors.
+    errors: list[Floats]  # If kept, runs of (rows, targets, alphas): y minus its prediction.
+
+
+@dataclass(frozen=True, eq=False)
+class _Path:
+    shift: Floats
+    means: Floats  # Of [X, Y] - shift.
+    vectors: Floats  # The right singular vectors, as columns.
+    inverses: Floats  # (vectors, alphas): 1/(σ² + α).
+    slopes: Floats  # (vectors, targets · alphas): the coefficients in the vectors' basis.
+    base_leverage: float  # The intercept's, for a weight of one.
+
+
+def leave_one_out(
+    block: Block, alphas: Floats, settings: LeastSquaresSettings, keep_errors: bool = False
+) -> LeftOut:
+    n_rows, n_features = block.X.shape
+    require_factorable(min(n_rows, n_features), settings)
+    if n_features >= n_rows and (found := _by_rows(block, alphas, settings)) is not None:
+        return found
+    return leave_one_out_of(InMemory(block, settings.n_jobs), alphas, settings, keep_errors)
+
+
+def leave_one_out_of(
+    dataset: Dataset, alphas: Floats, settings: LeastSquaresSettings, keep_errors: bool = False
+) -> LeftOut:
+    require_factorable(dataset.n_features, settings)
+    basis = decompose(dataset, replace(settings, alpha=float(alphas.min()))).basis
+    root, end = basis.root()[int(basis.has_intercept) :], 1 + dataset.n_features
+    left, values, vectors = _singular(root[:, 1:end])
+    inverses = 1 / (values[:, None] ** 2 + (alphas - alphas.min()))
+    slopes = (values[:, None] * (left.T @ root[:, end:]))[:, :, None] * inverses[:, None]
+    sums = basis.factor.sums
+    share = basis.has_intercept / sums[0]
+    slopes = slopes.reshape(len(values), len(basis.targets) * len(alphas))
+    path = _Path(basis.factor.shift, sums[1:] * share, vectors, inverses, slopes, share)
+    return dataset.reduce(partial(_left_out, path=path, keep_errors=keep_errors), _merge)
+
+
+def _singular(root: Floats) -> tuple[Floats, Floats, Floats]:
+    norms = lengths(root)
+    if len(root) == root.shape[1] and norms.max() > _GRADED * norms.min():
+        values, left, right, work, _, failed = lapack.dgejsv(root, joba=0)
+        if not failed:
+            return left, values * (work[0] / work[1]), right
+    left, values, right = np.linalg.svd(root, full_matrices=False)
+    return left, values, right.T
+
+
+def _left_out(block: Block, path: _Path, keep_errors: bool) -> LeftOut:
+    n_features, n_alphas = block.X.shape[1], path.inverses.shape[1]
+    centre = path.means[:n_features] @ path.vectors
+    squares, kept = np.zeros(path.slopes.shape[1]), []
+    for span in spans(len(block.y), n_features + len(squares), least=256):
+        rows = block.rows(span.start, span.stop)
+        rotated = times(rows.X, path.vectors, path.shift[:n_features])
+        rotated -= centre
+        targets = targets_of(rows) - path.shift[n_features:] - path.means[n_features:]
+        errors = targets[:, :, None] - (rotated @ path.slopes).reshape(len(targets), -1, n_alphas)
+        weights = np.ones(len(targets)) if rows.weights is None else rows.weights
+        leverage = np.square(rotated, out=rotated) @ path.inverses + path.base_leverage
+        errors /= (1 - weights[:, None] * leverage)[:, None]
+        squares += weights @ np.square(errors).reshape(len(targets), -1)
+        kept += [errors] * keep_errors
+    return LeftOut(squares.reshape(-1, n_alphas), kept)
+
+
+def _merge(left: LeftOut, right: LeftOut) -> LeftOut:
+    return LeftOut(left.squares + right.squares, left.errors + right.errors)
+
+
+def _by_rows(block: Block, alphas: Floats, settings: LeastSquaresSettings) -> LeftOut | None:
+    """With G = (AAᵀ + α)⁻¹, less the intercept's part, the error of row i is (Gb)ᵢ/Gᵢᵢ."""
+    data = Centred(block, settings.fit_intercept)
+    square, filler = data.row_gram()
+    values, vectors = np.linalg.eigh(square + filler * filler.T)
+    if not values[-1] < _ROW_CONDITION * (values[0] + alphas.min()):
+        return None
+    inverses = 1 / (values[:, None] + alphas)
+    ones = data.has_intercept * (data.roots / data.norms[0]) ** 2
+    diagonal = np.square(vectors) @ inverses - ones / (np.square(filler).sum() + alphas)
+    duals = np.tensordot(vectors, (vectors.T @ data.targets)[:, :, None] * inverses[:, None], 1)
+    scaled = duals / diagonal[:, None]
+    errors = np.zeros((len(block.y), *scaled.shape[1:]))
+    errors[slice(None) if block.weights is None else block.weights > 0] = (
+        scaled / data.roots[:, None]
+    )
+    return LeftOut(np.square(scaled).sum(axis=0), [errors])

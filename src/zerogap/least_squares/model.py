@@ -1,0 +1,80 @@
+"""A fitted least-squares model: plain arrays, and what they predict."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from zerogap.arrays import Floats, Indices, Matrix
+from zerogap.certificate import LeastSquaresCertificate
+from zerogap.errors import InputError
+from zerogap.least_squares.basis import basis_of
+from zerogap.least_squares.factor import Factor
+from zerogap.least_squares.objective import Trace
+from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.matrix.checks import as_matrix, require_finite
+from zerogap.matrix.products import times
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LeastSquaresModel:
+    """Predicts X·coefᵀ + intercept. A y with columns gives `coef` a row for each of them."""
+
+    settings: LeastSquaresSettings
+    coef: Floats
+    intercept: float | Floats
+    certificate: LeastSquaresCertificate
+    solver: str  # The route that the fit took.
+    residual_squares: Floats  # Per target, weighted, with the ridge penalty.
+    # The positions in [1, X] whose coefficients the data do not determine, where that is known.
+    unidentified: Indices = field(default_factory=lambda: np.empty(0, np.intp))
+    factor: Factor | None = None  # None where there were too many features to make one.
+    singular_values: Floats | None = None  # Of the centred X, where `factor` cannot give them.
+    traces: tuple[Trace, ...] = ()  # Per target, from "gd" and "newton".
+    iterations: int = 1
+
+    @property
+    def n_features(self) -> int:
+        return int(self.coef.shape[-1])
+
+    @property
+    def theta(self) -> Floats:
+        """The intercept, then the coefficients."""
+        intercept = np.broadcast_to(self.intercept, self.coef.shape[:-1])
+        return np.concatenate([intercept[..., None], self.coef], axis=-1)
+
+    def singular(self) -> Floats | None:
+        """The singular values of X, weighted, and centred if there is an intercept."""
+        if self.factor is None:
+            return self.singular_values
+        root = basis_of(self.factor, self.settings.fit_intercept).root()
+        centred = root[int(self.settings.fit_intercept) :, 1 : 1 + self.n_features]
+        values = np.linalg.svd(centred, compute_uv=False)
+        return np.pad(values, (0, min(self.n_features, self.factor.n_rows) - len(values)))
+
+    def predict(self, X: Any) -> Floats:
+        matrix = as_matrix(X, check_finite=False)
+        require_width(matrix, self.n_features)
+        with np.errstate(invalid="ignore"):
+            predictions = self.at(matrix)
+        if not np.isfinite(predictions).all():
+            require_finite(matrix, "X")
+        return predictions
+
+    def at(self, X: Matrix) -> Floats:
+        """`predict`, for rows that are already checked."""
+        return times(X, self.coef.T) + self.intercept
+
+
+def require_width(X: Any, n_features: int) -> None:
+    if X.shape[1] != n_features:
+        raise InputError(
+            f"X has {X.shape[1]} features, but the model is expecting {n_features} features as input."
+        )
+
+
+def model_of(theta: Floats, one_target: bool, **fields: Any) -> LeastSquaresModel:
+    """From a row (intercept, coefficients) for each target."""
+    if one_target:
+        return LeastSquaresModel(coef=theta[0, 1:].copy(), intercept=theta[0, 0], **fields)
+    return LeastSquaresModel(coef=theta[:, 1:].copy(), intercept=theta[:, 0].copy(), **fields)

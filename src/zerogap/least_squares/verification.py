@@ -1,0 +1,79 @@
+"""A least-squares certificate, recomputed from the coefficients and the data alone."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from zerogap.arrays import Floats
+from zerogap.certificate import LeastSquaresCertificate
+from zerogap.errors import InputError
+from zerogap.least_squares.certifying import certificate_of, column_distances, yardsticks
+from zerogap.least_squares.direct import decompose
+from zerogap.least_squares.factor import targets_of
+from zerogap.least_squares.fitting import by_target, checked_block, fit_block, route_of
+from zerogap.least_squares.model import LeastSquaresModel, require_width
+from zerogap.least_squares.refinement import gradients
+from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.least_squares.wide import Centred
+from zerogap.matrix.dataset import Block, Dataset, InMemory
+
+
+def verify(
+    model: LeastSquaresModel, X: Any, y: Any, weights: Any = None
+) -> LeastSquaresCertificate:
+    block, theta = checked_block(X, y, weights), np.atleast_2d(model.theta)
+    require_width(block.X, model.n_features)
+    if targets_of(block).shape[1] != len(theta):
+        raise InputError(f"The model has {len(theta)} target(s), but y has shape {block.y.shape}.")
+    if not isinstance(model.settings.alpha, tuple):
+        return _verify_block(theta, block, model.settings)
+    problems = zip(theta, by_target(block, model.settings), strict=True)
+    parts = [_verify_block(row[None], *problem) for row, problem in problems]
+    return max(parts, key=lambda part: (not part.ok, part.gradient_norm))
+
+
+def verify_dataset(model: LeastSquaresModel, dataset: Dataset) -> LeastSquaresCertificate:
+    return _verify_factored(np.atleast_2d(model.theta), dataset, model.settings)
+
+
+def _verify_block(
+    theta: Floats, block: Block, settings: LeastSquaresSettings
+) -> LeastSquaresCertificate:
+    automatic = replace(settings, solver="auto", learning_rate=None, positive=False)
+    route = "lsqr" if settings.solver == "lsqr" else route_of(block, automatic)
+    if route == "auto":
+        return _verify_factored(theta, InMemory(block, settings.n_jobs), settings)
+    certificate = Centred(block, settings.fit_intercept).certify(theta, settings)[0]
+    if route == "dual":
+        fresh = fit_block(block, automatic).certificate
+        certificate = replace(certificate, rank=fresh.rank, condition_number=fresh.condition_number)
+    return _if_feasible(certificate, theta, settings)
+
+
+def _verify_factored(
+    theta: Floats, dataset: Dataset, settings: LeastSquaresSettings
+) -> LeastSquaresCertificate:
+    basis = decompose(dataset, replace(settings, solver="auto", learning_rate=None)).basis
+    rows = np.hstack([theta, -np.eye(len(theta))])
+    pair = np.stack([rows, np.zeros_like(rows)])
+    gradient, _ = gradients(dataset, basis.factor.shift, pair, settings.penalty)
+    with np.errstate(all="ignore"):  # Coefficients may have been altered to anything.
+        if settings.positive:
+            distance = column_distances(gradient, theta, basis.norms, settings)
+        else:
+            distance = np.hypot.reduce(basis.whiten(gradient), axis=0, initial=0.0)
+        scaled = distance / yardsticks(theta, basis.norms, basis.factor.shift, settings.tolerance)
+    return _if_feasible(
+        certificate_of(scaled, settings, basis.rank, basis.condition), theta, settings
+    )
+
+
+def _if_feasible(
+    certificate: LeastSquaresCertificate, theta: Floats, settings: LeastSquaresSettings
+) -> LeastSquaresCertificate:
+    if settings.positive and (theta[:, 1:] < 0).any():
+        return replace(certificate, status="stalled", reason="a coefficient is negative")
+    if not settings.fit_intercept and theta[:, 0].any():
+        return replace(certificate, status="stalled", reason="the intercept should be zero")
+    return certificate
