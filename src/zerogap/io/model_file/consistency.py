@@ -83,7 +83,7 @@ def inference(stored: Any) -> None:
     named = (columns - (not stored.model.settings.fit_intercept),)
     require((len(stored.names),) == named and stored.model.coef.ndim == 1, "a name is misplaced")
     _require_shapes(stored.plane, shift=(columns,), theta=(columns,), whitener=(columns, rank))
-    _require_shapes(stored, meat=(rank, rank), bse=named, inflation=named)
+    _require_shapes(stored, meat=(rank, rank), bse=named, vif=named)
     _require_shapes(stored, null=(columns, stored.null.shape[-1]))
 
 

@@ -103,7 +103,7 @@ LINEAR_SVM = Record(
 _LEAST_SQUARES_CERTIFICATE = Record(
     "least_squares_certificate",
     "certificate:LeastSquaresCertificate",
-    _CERTIFICATE | {"gradient_norm": REAL, "rank": WHOLE, "condition_number": REAL},
+    _CERTIFICATE | {"gradient_norm": REAL, "rank": Maybe(WHOLE), "condition_number": Maybe(REAL)},
     consistency.certificate,
 )
 _LEAST_SQUARES_SETTINGS = Record(
@@ -165,7 +165,7 @@ INFERENCE = Record(
     "least_squares.inference.result:Inference",
     {"model": LEAST_SQUARES, "names": Several(TEXT), "target": TEXT, "plane": _PLANE}
     | dict.fromkeys(("nobs", "log_weights", "ess"), REAL)
-    | dict.fromkeys(("meat", "bse", "inflation", "null"), ANY_FLOATS)
+    | dict.fromkeys(("meat", "bse", "vif", "null"), ANY_FLOATS)
     | {"n_dropped": WHOLE, "has_constant": FLAG, "overall": _F_TEST, "cov_type": TEXT}
     | {"n_clusters": Several(WHOLE), "maxlags": Maybe(WHOLE), "use_t": FLAG},
     consistency.inference,
