@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import sys
@@ -213,6 +214,7 @@ def test_scaling_a_huge_index(ours):
 def test_the_single_executable_serves_grid_py_without_slow_imports(theirs, sample, monkeypatch):
     sample("heart_scale")
     executable = Path(sys.executable).with_name("zerogap-svm-train")
+    monkeypatch.setenv("PATH", str(executable.parent), prepend=os.pathsep)  # It runs `python`.
     grid = "svm-grid -log2c 1,1,1 -log2g -5,-5,1 -gnuplot null -out null -svmtrain {} train"
     best = theirs(grid.format(executable)).out.splitlines()[-1]
     assert best == theirs(grid.format(shutil.which("svm-train"))).out.splitlines()[-1]

@@ -28,9 +28,10 @@ def export(
     output
         The file to write. By default, the model's name with .onnx or .model.
     """
-    from zerogap.cli.inputs import load_model
+    from zerogap.cli.inputs import load_model, require_writable
 
-    output = _unless_same(output or model.with_suffix(".onnx" if to == "onnx" else ".model"), model)
+    output = output or model.with_suffix(".onnx" if to == "onnx" else ".model")
+    require_writable(output, model)
     loaded = load_model(model)
     encoding = getattr(loaded, "encoding", None)
     if encoding is not None:
@@ -40,12 +41,6 @@ def export(
         _write_onnx(loaded, encoding, output)
     else:
         _write_libsvm(loaded, encoding, output, model)
-
-
-def _unless_same(output: Path, *others: Path) -> Path:
-    if output.resolve() in [other.resolve() for other in others]:
-        raise InputError(f"The export would overwrite {output}: choose another name with -o.")
-    return output
 
 
 def _require_plain(encoding: Any) -> None:
@@ -73,17 +68,19 @@ def _write_onnx(model: Any, encoding: Any, output: Path) -> None:
 
 
 def _write_libsvm(model: Any, encoding: Any, output: Path, source: Path) -> None:
+    from zerogap.cli.inputs import core_of, require_writable
     from zerogap.io.libsvm.exporting import as_kernel_model, as_ranges
     from zerogap.io.libsvm.kernel_file import format_kernel_model
     from zerogap.io.libsvm.ranges import format_ranges
 
     ranges, converted = encoding and as_ranges(encoding), as_kernel_model(model)
     range_path = output.with_suffix(".range")
+    require_writable(range_path if ranges else None, output, source)
     with replacing(output) as file:
         file.writelines(format_kernel_model(converted))
         if ranges:
             file.flush()  # A full disk must show before either file is replaced.
-            with replacing(_unless_same(range_path, output, source)) as range_file:
+            with replacing(range_path) as range_file:
                 range_file.write(format_ranges(ranges))
     print(f"Wrote {output}, for svm-predict.")
     if ranges:
@@ -91,5 +88,6 @@ def _write_libsvm(model: Any, encoding: Any, output: Path, source: Path) -> None
     if encoding:
         print("Features:", ", ".join(f"{n} = {c.name}" for n, c in enumerate(encoding.columns, 1)))
     if converted.classes_ is not None:
-        pairs = zip(converted.classes_, getattr(model, "model_", model).classes, strict=True)
-        print("Labels:", ", ".join(f"{number} = {label}" for number, label in pairs))
+        numbers, labels = converted.classes_.tolist(), core_of(model).classes
+        if numbers != labels.tolist():
+            print("Labels:", ", ".join(map("{} = {}".format, numbers, labels)))

@@ -13,7 +13,7 @@ from zerogap.io.libsvm.data import LibsvmData, read_data
 from zerogap.io.libsvm.linear_file import (
     SOLVER_NAMES,
     format_linear_model,
-    require_writable,
+    require_few_features,
     solver_settings,
 )
 from zerogap.io.libsvm.model import LibsvmModel
@@ -24,6 +24,7 @@ from zerogap.svm.settings import SvmSettings
 
 _SOLVERS = (1, 2, 3, 5, 11, 12, 13)
 _SEARCH_FOLDS = 5
+_MOSTLY_FILLED = 0.5  # From here on a dense matrix is hardly larger, and much faster.
 
 
 def train(options: SimpleNamespace, data_path: str, model_path: str | None = None) -> None:
@@ -31,6 +32,8 @@ def train(options: SimpleNamespace, data_path: str, model_path: str | None = Non
     settings = _settings(options, solver)
     with opened(data_path) as stream:
         data = read_data(stream, data_path, least_index=1)
+    if data.X.nnz > _MOSTLY_FILLED * np.prod(data.X.shape):
+        data = replace(data, X=data.X.toarray())
     settings = training.with_classes(settings, data.y, options.weights)
     if options.search:
         folds = training.folds_for(len(data.y), options.folds or _SEARCH_FOLDS)
@@ -40,7 +43,7 @@ def train(options: SimpleNamespace, data_path: str, model_path: str | None = Non
         predicted = training.cross_validate(data, settings, folds, _fit)
         training.print_validation(predicted, data.y, settings)
     else:
-        require_writable(data.features)
+        require_few_features(data.features)
         model_path = training.model_path_for(data_path, model_path)
         model = _fit(data, settings)
         with replacing(model_path) as file:

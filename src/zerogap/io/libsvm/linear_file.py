@@ -78,7 +78,7 @@ def _sorted_by_class(weights: Floats, labels: Indices) -> Floats:
     return weights[labels.argsort()]
 
 
-def require_writable(features: Indices) -> None:
+def require_few_features(features: Indices) -> None:
     if features[-1] > MOST_FEATURES:
         raise InputError(
             f"A LIBLINEAR model has a line for every index up to the largest, and {features[-1]} "
@@ -89,7 +89,7 @@ def require_writable(features: Indices) -> None:
 def format_linear_model(whole: LibsvmModel, solver: str, bias: float) -> Iterator[bytes]:
     """The file's bytes. The intercept is the weight of a last feature that always is `bias`."""
     model, labels = whole.model_, whole.labels
-    require_writable(whole.features)
+    require_few_features(whole.features)
     entries = {
         "solver_type": solver,
         "nr_class": 2 if labels is None else len(labels),

@@ -60,7 +60,8 @@ def _features(graph: Graph, column: "Column") -> tuple[Tensor, Tensor]:
         values = graph.input(column.name, float, [_ROWS], about).then("Unsqueeze", [1])
         return (values - float(column.centre)) / float(column.scale), values * 0.0
     numbers = np.arange(len(column.levels))
-    texts = graph.input(column.name, object, [_ROWS]).then("Unsqueeze", [1])
+    about = f"One of {json.dumps(column.levels, ensure_ascii=False)}."
+    texts = graph.input(column.name, object, [_ROWS], about).then("Unsqueeze", [1])
     table = {"keys_strings": column.levels, "values_int64s": numbers.tolist(), "default_int64": -1}
     codes = texts.then("LabelEncoder", domain="ai.onnx.ml", **table)
     indicators = codes.then("Equal", numbers[int(column.baseline) :]).cast()
