@@ -20,6 +20,7 @@ from zerogap.svm.exact.cholesky import EPSILON, RIDGE
 _NOISE = 4 * EPSILON
 # From this size on, LAPACK factors a face faster than appending its columns does.
 _LARGE_FACE = 200
+_STEPS_BETWEEN_REFRESHES = 32  # At least. The gradient's noise grows and shrinks with β.
 
 
 class Face(NamedTuple):
@@ -105,11 +106,15 @@ def _advance(
         for i in range(n):
             if lower[i] < beta[i] < upper[i]:
                 size = _admit(K, split, constant, members, factor, size, i, first)
-    fresh = False
+    fresh, noise = False, math.inf
     while not fresh and work > 0:
         # Updates gather rounding errors, so only a recomputed gradient may end the search.
-        noise, fresh = _refresh(K, linear, beta, gradient, change), True
-        while work > 0:
+        earlier, noise, fresh = noise, _refresh(K, linear, beta, gradient, change), True
+        if noise > earlier:  # Leniency was only making up for this.
+            leniency[0] = max(1.0, leniency[0] * earlier / noise)
+        for _ in range(_STEPS_BETWEEN_REFRESHES + n // 4):
+            if work <= 0:
+                break
             work -= (size + 8) * (n + 4 * size)
             tolerance = noise * leniency[0]
             spread, entering = _price(beta, gradient, lower, upper, split, members, size, tolerance)

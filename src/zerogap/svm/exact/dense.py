@@ -11,9 +11,7 @@ from zerogap.svm.exact.interior_point import near_optimum
 
 # Work is counted in the multiplications of active-set steps, some billions a second.
 _WORK_BETWEEN_CHECKS = 3e8
-_INTERIOR_POINT_OVERHEAD = 2e7
-_INTERIOR_POINT_PER_CUBE = 0.3
-_LAST_RESORT = 100  # Steps that cost this many interior-point solves are going round in circles.
+_LAST_RESORT = 10  # Steps that cost this many interior-point solves are going round in circles.
 
 
 def solve_dense(K: Floats, problem: DualProblem, control: Control) -> DualSolution:
@@ -22,7 +20,7 @@ def solve_dense(K: Floats, problem: DualProblem, control: Control) -> DualSoluti
     K is positive semi-definite, may be singular, and is indexed by `problem.rows`.
     """
     K = _per_variable(K, problem)
-    budget = _INTERIOR_POINT_OVERHEAD + _INTERIOR_POINT_PER_CUBE * len(K) ** 3
+    budget = _interior_point_work(len(K))
     direct = _descend(K, problem, problem.start, budget, control)
     if direct.status != "stalled":
         return direct
@@ -32,6 +30,11 @@ def solve_dense(K: Floats, problem: DualProblem, control: Control) -> DualSoluti
     best = finished if finished.status == "optimal" or rise < 0 else direct
     iterations += direct.iterations + finished.iterations
     return DualSolution(best.beta, best.gradient, iterations, finished.status)
+
+
+def _interior_point_work(size: int) -> float:
+    """The work that takes as long as that method's overhead, copies and factorisations."""
+    return 2e7 + 500 * size**2 + 0.4 * size**3
 
 
 def _per_variable(K: Floats, problem: DualProblem) -> Floats:

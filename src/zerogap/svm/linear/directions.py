@@ -37,24 +37,28 @@ def _damped(diagonal: Floats, gradient: Floats, width: float) -> Floats:
     return diagonal
 
 
+def _narrowed(gram: Floats, gradient: Floats, narrowing: float) -> tuple[Floats, Floats]:
+    """The loss's Hessian and the gradient under a ramp that much narrower, with the same zone."""
+    if narrowing == 1:
+        return gram[:-1, :-1], gradient
+    return narrowing * gram[:-1, :-1], gradient - (narrowing - 1) * gram[-1, :-1]
+
+
 def by_cholesky(
-    problem: Primal, at: Point, survey: Survey, gradient: Floats, narrowing: float = 1.0
+    problem: Primal, at: Point, survey: Survey, gradient: Floats, narrowing: float
 ) -> Floats:
-    """With `narrowing`, the step to the minimum of a ramp that much narrower with the same zone."""
-    hessian = survey.gram[:-1, :-1] * narrowing
-    if narrowing != 1:
-        gradient = gradient - (narrowing - 1) * survey.gram[-1, :-1]
+    hessian, gradient = _narrowed(survey.gram, gradient, narrowing)
     diagonal = _damped(hessian.diagonal() + problem.penalised, gradient, at.width)
     return -solver(hessian, diagonal)(gradient)
 
 
 def _curvature(model: RowModel, at: Point, vector: Floats, block: Block) -> Floats:
-    weighted = model.slopes(block, at) * model.scores(block.X, vector)
+    weighted = model.response(block, at)[1] * model.scores(block.X, vector)
     return model.pull(block.X, weighted, weighted.sum())
 
 
 def _diagonal(model: RowModel, at: Point, block: Block) -> Floats:
-    slopes, rows = model.slopes(block, at), products.shifted(block.X, model.shift)
+    slopes, rows = model.response(block, at)[1], products.shifted(block.X, model.shift)
     return np.append(model.unit**2 * slopes.sum(), products.transposed_times(rows * rows, slopes))
 
 
@@ -85,7 +89,7 @@ def by_conjugate_gradients(
 def _gram_of_columns(model: RowModel, at: Point, columns: Indices, block: Block) -> Floats:
     shift = None if model.shift is None else model.shift[columns]
     X = block.X if len(columns) == block.X.shape[1] else block.X[:, columns]
-    return model.gram(X, model.slopes(block, at), shift)
+    return model.gram(X, model.response(block, at), shift)
 
 
 def _moving_coordinates(plane: Floats, gradient: Floats) -> Indices:
@@ -99,7 +103,12 @@ def _moving_coordinates(plane: Floats, gradient: Floats) -> Indices:
 
 
 def with_l1_penalty(
-    problem: Primal, at: Point, gradient: Floats, objective: float, control: Control
+    problem: Primal,
+    at: Point,
+    gradient: Floats,
+    narrowing: float,
+    objective: float,
+    control: Control,
 ) -> Floats:
     """The exact minimum of the quadratic model plus the penalty.
 
@@ -108,11 +117,12 @@ def with_l1_penalty(
     """
     moving = _moving_coordinates(at.plane, gradient)
     gram = problem.total(partial(_gram_of_columns, problem.model, at, moving[1:] - 1))
+    gram, slope = _narrowed(gram, gradient[moving], narrowing)
     count, scale = len(moving), np.sqrt(gram.diagonal())
     scale[scale == 0] = 1
     K = np.zeros((count + 1, count + 1))
     K[:count, :count] = gram / scale / scale[:, None]
-    weights, slope, price = at.plane[moving] * scale, gradient[moving], problem.penalised[moving]
+    weights, price = at.plane[moving] * scale, problem.penalised[moving]
     positive, negative = np.maximum(weights, 0), np.minimum(weights, 0)
     box = np.full(count, _L1_BOX * math.sqrt(abs(objective)) + np.abs(weights).max() or 1.0)
     parts = DualProblem(

@@ -16,10 +16,11 @@ from zerogap.matrix import products
 from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.dataset import Block, InMemory
 from zerogap.runtime.control import Control
+from zerogap.runtime.threads import single_threaded_blas
 from zerogap.svm.dual import DualProblem, DualSolution
 from zerogap.svm.exact.interior_point import restore_sums
 from zerogap.svm.linear.newton import Descent, Effort
-from zerogap.svm.linear.primal import Candidate, Point, Primal, RowModel
+from zerogap.svm.linear.primal import LARGE, Candidate, Point, Primal, RowModel
 from zerogap.svm.linear.task import Glimpse, first_width
 from zerogap.svm.linear.verification import multipliers_of
 from zerogap.svm.optimality import assess
@@ -39,19 +40,20 @@ def solve_linear(
     """β, with a KKT violation and a relative gap of at most `tol`, and w = Σβx."""
     twin = _Twin(X, problem, n_jobs)
     effort = Effort(control, tol, math.inf if limit < 0 else limit, widest=tol / 2)
-    descent = twin.descent(effort)
-    descent.start_from_sample()
-    best = math.inf, problem.start, problem.linear, np.zeros(X.shape[1])
-    with np.errstate(all="ignore"):
+    errors, best = (math.inf, math.inf), (problem.start, problem.linear, np.zeros(X.shape[1]))
+    with np.errstate(all="ignore"), single_threaded_blas() if X.size >= LARGE else nullcontext():
+        descent = twin.descent(effort)
+        descent.start_from_sample()
         for candidate in descent:
-            beta, gradient, weights = twin.dual_point(candidate)
-            found = assess(problem, beta, gradient)
-            if (error := max(found.violation, found.relative_gap)) <= best[0]:
-                best = error, beta, gradient, weights
-            if error <= tol:
+            point = twin.dual_point(candidate)
+            found = assess(problem, *point[:2])
+            # Where the optimum is about zero, no point has a small relative gap.
+            if (new := (max(found.violation, tol), found.relative_gap)) <= errors:
+                errors, best = new, point
+            if max(errors) <= tol:
                 break
-    error, beta, gradient, weights = best
-    status: Status = "optimal" if error <= tol else effort.exhausted() or "stalled"
+    beta, gradient, weights = best
+    status: Status = "optimal" if max(errors) <= tol else effort.exhausted() or "stalled"
     return DualSolution(beta, gradient, int(effort.iterations), status), weights
 
 
@@ -77,7 +79,8 @@ class _Twin:
         if len(dual.groups) == 2:
             X, shift = _with_column(X, 1.0 * (numbers >= dual.split)), _longer(shift)
             pull, penalised = np.append(pull, -dual.start[dual.split :].sum()), _longer(penalised)
-        self._rows = Block(X, np.column_stack([-dual.linear, dual.upper, -dual.lower, numbers]))
+        targets = np.median(dual.linear) - dual.linear  # A common offset only moves the intercept.
+        self._rows = Block(X, np.column_stack([targets, dual.upper, -dual.lower, numbers]))
         self._primal = Primal(
             data=InMemory(self._rows, n_jobs),
             n_rows=len(numbers),

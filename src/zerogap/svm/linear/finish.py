@@ -14,18 +14,21 @@ from zerogap.runtime.control import Control
 from zerogap.svm.dual import DualProblem
 from zerogap.svm.exact import solve_dense
 from zerogap.svm.exact.interior_point import restore_sums
-from zerogap.svm.linear.losses import COST_ABOVE, COST_BELOW, ROW_NUMBER
+from zerogap.svm.linear.losses import COST_ABOVE, COST_BELOW
 from zerogap.svm.linear.primal import Candidate, Point, Primal
 
 # A multiplier this near a bound, relative to the largest, does not pin the intercept down.
 _AT_BOUND = 1e-11
 # Free rows further than this from the margin show that Σβx has lost digits by cancelling.
 _ROUGH = 1e-11
+# An optimum needs no more free variables than features, and active-set steps pay for each.
+_CROWDED, _CROWD = 2, 100
 _MOST_REFINED = 1_000_000  # Entries of the free rows; beyond it their SVD takes seconds.
 
 
-def finish(problem: Primal, rows: Block, at: Point, control: Control) -> Candidate:
-    """Solve the problem, all of whose rows are `rows`, starting from the multipliers at `at`."""
+def finish(problem: Primal, at: Point, control: Control) -> Candidate:
+    """Solve a problem in memory, starting from the multipliers at `at`."""
+    rows = problem.rows
     dual = _Dual(problem, rows, at)
     beta, gradient = dual.solve(control)
     multipliers = np.bincount(dual.owners, beta, len(rows.y))
@@ -40,8 +43,7 @@ def finish(problem: Primal, rows: Block, at: Point, control: Control) -> Candida
         plane[0] -= levels[0]
         plane[-1] -= levels[-1] - levels[0]
     plane += dual.correction(plane, beta, may_fall & may_rise)
-    numbers = rows.y[:, ROW_NUMBER].astype(np.intp)
-    return Candidate(Point(plane, problem.true_width), numbers, multipliers)
+    return problem.listing(plane, multipliers)
 
 
 def _level(gradient: Floats, may_fall: Array, may_rise: Array) -> float:
@@ -67,13 +69,23 @@ class _Dual:
         if model.squared:  # No row's loss exceeds the whole loss at the base, which bounds β.
             costs = costs + 4 * np.sqrt(costs * (costs @ self.linear**2))
         self.lower, self.upper = np.minimum(signs * costs, 0), np.maximum(signs * costs, 0)
-        beta = model.respond(model.residuals(rows, at.plane), rows.y, at.width)[0][0]
+        beta = model.response(rows, at)[0]
         self.start = beta[self.owners].clip(self.lower, self.upper)
         self.groups, self.sums = [slice(0, len(costs))], [-problem.pull[0]]
         if not problem.penalised[-1]:
             split = len(costs) - int(products.dense(self.X[:, -1:])[self.owners].sum())
             self.groups = [slice(0, split), slice(split, len(costs))]
             self.sums = [problem.pull[-1] - problem.pull[0], -problem.pull[-1]]
+
+    def _thin(self, beta: Floats) -> None:
+        """Move a crowd of free variables to a corner of the box with the same sums."""
+        for group in () if self.problem.model.squared else self.groups:
+            values, lower, upper = beta[group], self.lower[group], self.upper[group]
+            free = (lower < values) & (values < upper)
+            if free.sum() > _CROWDED * len(self.base) + _CROWD:
+                widths = (upper - lower)[free]
+                filled = (values - lower)[free].sum() - (widths.cumsum() - widths)
+                values[free] = np.where(filled < widths, lower[free] + filled.clip(0), upper[free])
 
     def _kernel(self) -> Floats:
         X = self.X if len(self.groups) == 1 else self.X[:, :-1]
@@ -98,6 +110,7 @@ class _Dual:
                 sums[group][:1] = total
             dual = DualProblem(np.arange(count), linear, lower, upper, self.groups[0].stop, sums)
             dual = dual._replace(start=restore_sums(start, dual))
+        self._thin(dual.start)
         solution = solve_dense(K, dual, control)
         return solution.beta[:count], solution.gradient[:count]
 

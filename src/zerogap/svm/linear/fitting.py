@@ -26,7 +26,8 @@ from zerogap.svm.settings import SvmSettings
 from zerogap.svm.training import Training
 
 # So few rows are solved to the last digits for next to nothing, and weights then equal repeats.
-_SMALL, _LAST_DIGITS = 500, 1e-12
+_SMALL, _LAST_DIGITS, _STEPS_FOR_LAST_DIGITS = 500, 1e-12, 50
+_HAIR = 1e-4  # A KKT violation.
 _TINY = 200  # Rows that go straight to the exact solver.
 _ITERATIONS_FOR_EXACT = 50  # A lower max_iter asks for less work than an exact solve may be.
 _WORTH_THREADS = 100_000  # Entries.
@@ -90,24 +91,39 @@ class _SubproblemFit:
     def __init__(self, task: Task, part: int, threads: int, control: Control) -> None:
         settings = task.settings
         self._task, self._part, self._problem = task, part, task.problem(part, threads)
-        goal = min(settings.tol, _LAST_DIGITS) if self._problem.n_rows <= _SMALL else settings.tol
-        self._effort = Effort(
-            control, goal, math.inf if settings.max_iter < 0 else settings.max_iter
-        )
+        max_iter = math.inf if settings.max_iter < 0 else settings.max_iter
+        self._effort = Effort(control, settings.tol, max_iter)
 
     def machine(self, earlier: LinearModel | None) -> _Machine:
-        best = None
+        effort, best = self._effort, None
         for candidate in self._candidates(earlier):
-            machine = self._judged(candidate)
+            machine = self._best_of(candidate)
             if best is None or machine.certificate.gap <= best.certificate.gap:
                 best = machine
-            if best.certificate.gap <= self._effort.goal:
+            if (
+                best.certificate.ok
+                and self._problem.n_rows <= _SMALL
+                and effort.goal > _LAST_DIGITS
+            ):
+                effort.goal = _LAST_DIGITS
+                effort.max_iter = min(effort.max_iter, effort.iterations + _STEPS_FOR_LAST_DIGITS)
+            if best.certificate.gap <= effort.goal:
                 break
         assert best is not None
-        if not best.certificate.ok and (stop := self._effort.exhausted()):
+        if not best.certificate.ok and (stop := effort.exhausted()):
             best = best._replace(certificate=replace(best.certificate, status=stop))
-        iterations = min(math.ceil(self._effort.iterations), self._effort.max_iter)
-        return best._replace(iterations=int(iterations))
+        return best._replace(iterations=math.ceil(min(effort.iterations, effort.max_iter)))
+
+    def _best_of(self, candidate: Candidate) -> _Machine:
+        """At a large C, rows that miss the margin by a hair cost more than stretching the plane."""
+        machine = self._judged(candidate)
+        miss = machine.certificate.kkt_violation
+        if machine.certificate.ok or not (self._task.settings.classifies and miss < _HAIR):
+            return machine
+        (plane, _), rows, multipliers = candidate
+        stretched = Point(plane * (1 + 2 * miss + 1e-15), candidate.point.width)
+        other = self._judged(Candidate(stretched, rows, multipliers)) if len(rows) else machine
+        return other if other.certificate.gap < machine.certificate.gap else machine
 
     def _judged(self, candidate: Candidate) -> _Machine:
         """Judge the plane as the model will hold it, with its intercept rounded."""
@@ -144,7 +160,7 @@ class _SubproblemFit:
         problem, effort = self._problem, self._effort
         if problem.n_rows <= _TINY and effort.max_iter >= _ITERATIONS_FOR_EXACT:
             effort.iterations += 1
-            yield finish(problem, rows, Point(at.plane, math.inf), effort.control)
+            yield finish(problem, Point(at.plane, math.inf), effort.control)
         elif most := _sweeps_worth_trying(problem, is_sparse(rows.X)):
             yield from sweeps(problem, rows, at, effort, most, self._task.settings.random_state)
 

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -26,11 +26,20 @@ Sums = TypeVar("Sums", bound=tuple[Any, ...])
 
 # Distances from the zone are binned from a thousandth of its width upwards.
 _DISTANCE_UNIT = 2.0**52
+LARGE = 100_000  # Entries; a pass over fewer costs little more than its overhead.
 
 
 class Point(NamedTuple):
     plane: Floats  # θ
     width: float  # Of the ramp; see `losses`.
+
+
+class Candidate(NamedTuple):
+    """A plane and multipliers that may prove it optimal: those listed, and else the ramp's."""
+
+    point: Point
+    rows: Indices = np.empty(0, np.intp)  # Ascending.
+    multipliers: Floats = np.empty(0)
 
 
 class Survey(NamedTuple):
@@ -82,8 +91,9 @@ class RowModel:
         out = np.empty((3, len(residuals)))
         return out, losses.respond(residuals, terms, self.epsilon, self.squared, width, out)
 
-    def slopes(self, block: Block, at: Point) -> Floats:
-        return self.respond(self.residuals(block, at.plane), block.y, at.width)[0][1]  # type: ignore[no-any-return]
+    def response(self, block: Block, at: Point) -> Floats:
+        """Three rows: each row's β, that multiplier's derivative, and its signed excess."""
+        return self.respond(self.residuals(block, at.plane), block.y, at.width)[0]
 
     def _distances(self, residuals: Floats, terms: Floats, width: float) -> Floats:
         counts, reach = np.zeros(losses.BINS), math.inf if self.squared else width
@@ -91,8 +101,11 @@ class RowModel:
         losses.measure_distances(residuals, terms, self.epsilon, reach, unit, counts)
         return counts
 
-    def gram(self, X: Matrix, slopes: Floats, shift: Floats | None, extra: Any = None) -> Floats:
-        gram = products.gram(X, slopes, shift, extra)
+    def distances(self, at: Point, block: Block) -> Floats:
+        return self._distances(self.residuals(block, at.plane), block.y, at.width)
+
+    def gram(self, X: Matrix, response: Floats, shift: Floats | None) -> Floats:
+        gram = products.gram(X, response[1], shift, response[2, :, None])
         if self.unit != 1:
             gram[0] *= self.unit
             gram[:, 0] *= self.unit
@@ -101,7 +114,7 @@ class RowModel:
     def survey(self, at: Point, with_gram: bool, with_distances: bool, block: Block) -> Survey:
         residuals = self.residuals(block, at.plane)
         out, (loss, dual, total, zone) = self.respond(residuals, block.y, at.width)
-        gram = self.gram(block.X, out[1], self.shift, out[2, :, None]) if with_gram else 0
+        gram = self.gram(block.X, out, self.shift) if with_gram else 0
         distances = self._distances(residuals, block.y, at.width) if with_distances else 0
         return Survey(loss, dual, zone, self.pull(block.X, out[0], total), gram, distances)
 
@@ -160,6 +173,20 @@ class Primal:
     def true_width(self) -> float:
         return losses.SQUARED_WIDTH if self.model.squared else 0.0
 
+    @property
+    def is_large(self) -> bool:
+        return self.n_rows * self.row_entries >= LARGE
+
+    @property
+    def rows(self) -> Block:
+        """All of them, for a problem in memory."""
+        return cast(InMemory, self.data).whole
+
+    def listing(self, plane: Floats, multipliers: Floats) -> Candidate:
+        """A candidate that lists a multiplier for each of `rows`."""
+        numbers = self.rows.y[:, ROW_NUMBER].astype(np.intp)
+        return Candidate(Point(plane, self.true_width), numbers, multipliers)
+
     def penalty(self, plane: Floats) -> float:
         return float(self.penalised @ (np.abs(plane) if self.l1 else 0.5 * plane * plane))
 
@@ -169,8 +196,15 @@ class Primal:
     def total(self, summarise: Callable[[Block], Floats]) -> Floats:
         return self.data.reduce(summarise, np.add)
 
-    def survey(self, at: Point, with_gram: bool, with_distances: bool) -> Survey:
+    def survey(self, at: Point, with_gram: bool) -> Survey:
+        # A pass over rows that are not in memory is too dear to spend on distances alone.
+        with_distances = not isinstance(self.data, InMemory)
         return self.data.reduce(partial(self.model.survey, at, with_gram, with_distances), add)
+
+    def distances(self, at: Point, survey: Survey) -> Floats:
+        if isinstance(survey.distances, np.ndarray):
+            return survey.distances
+        return self.total(partial(self.model.distances, at))
 
     def line_search(self, at: Point, step: Floats) -> tuple[float, bool]:
         """The best length of `step`, and whether any row enters or leaves the zone on the way."""
@@ -203,11 +237,3 @@ class Primal:
             pull=self.pull + pull,
             constant=self.constant + loss + float((pull * plane).sum()),
         )
-
-
-class Candidate(NamedTuple):
-    """A plane and multipliers that may prove it optimal: those listed, and else the ramp's."""
-
-    point: Point
-    rows: Indices = np.empty(0, np.intp)  # Ascending.
-    multipliers: Floats = np.empty(0)

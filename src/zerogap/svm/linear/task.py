@@ -22,7 +22,8 @@ _GLIMPSED_ROWS = 32
 _FAR_OFFSET = 100.0
 _FAR_CONSTANT = 1e4  # A column that only seems constant may be a sparse indicator.
 # Newton's method starts well while cost·‖x‖²/width is below this; the ramp narrows from there.
-_EASY_STIFFNESS = 1e7
+_EASY_STIFFNESS = 1e4
+_EASY_L1_STIFFNESS = 100.0  # Likewise for cost·‖x‖/width.
 
 
 class Glimpse(NamedTuple):
@@ -178,7 +179,7 @@ class Task:
     def start(self, problem: Primal) -> Point:
         plane = np.zeros(len(problem.penalised))
         plane[0] = self.overview.centre if has_free_intercept(self.settings) else 0.0
-        cost = 0.0 if problem.l1 else self.settings.C * self.overview.mean_weight
+        cost = self.settings.C * self.overview.mean_weight
         return Point(plane, first_width(problem, self.spread, cost, self.overview.glimpse))
 
     def plane(self, weights: Floats, intercept: float) -> Floats:
@@ -193,4 +194,8 @@ class Task:
 
 
 def first_width(problem: Primal, spread: float, cost: float, glimpse: Glimpse) -> float:
-    return max(problem.true_width or spread, cost * glimpse.squared_norm / _EASY_STIFFNESS)
+    if problem.l1:
+        easy = cost * math.sqrt(glimpse.squared_norm) / _EASY_L1_STIFFNESS
+    else:
+        easy = cost * glimpse.squared_norm / _EASY_STIFFNESS
+    return max(problem.true_width or spread, easy)
