@@ -1,0 +1,111 @@
+"""Watching, stopping and resuming a long fit."""
+
+import signal
+import threading
+
+import numpy as np
+import pytest
+from pytest import approx
+from sklearn.exceptions import ConvergenceWarning as SklearnWarning
+from threadpoolctl import threadpool_info
+
+import zerogap as zg
+from benchmarks.kkt import kkt_violation
+from tests.kernel_svm.problems import KERNEL_ESTIMATORS, blobs, data_for, scores
+
+
+def endless(classes):
+    """Noise, which at a large C takes far longer to fit than any test waits."""
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(30_000, 5)), rng.integers(classes, size=30_000)
+
+
+@pytest.mark.parametrize("name", KERNEL_ESTIMATORS)
+@pytest.mark.parametrize(
+    ("limit", "status"), [({"max_time": 1e-9}, "time_limit"), ({"max_iter": 5}, "iteration_limit")]
+)
+def test_an_early_stop_warns_and_leaves_a_feasible_model(name, limit, status):
+    X, y = data_for(name, 1500)
+    with pytest.warns(
+        zg.ConvergenceWarning, match=rf"gap of .*tolerance 0.001.*{next(iter(limit))}"
+    ):
+        model = getattr(zg, name)(**limit).fit(X, y)
+    assert (model.certificate_.status, model.certificate_.ok, model.fit_status_) == (
+        status,
+        False,
+        1,
+    )
+    assert model.tol < kkt_violation(model, X, y) < np.inf
+    assert np.isfinite(scores(model, X)).all()
+    assert not zg.verify(model, X, y).ok
+
+
+def test_scikit_learns_warning_filters_apply():
+    with pytest.warns(SklearnWarning):
+        zg.SVC(max_iter=1).fit(*blobs(500))
+
+
+def test_a_tolerance_below_rounding_is_not_claimed():
+    with pytest.warns(zg.ConvergenceWarning, match="tol"):
+        assert zg.SVC(tol=1e-30).fit(*blobs(500)).certificate_.status == "stalled"
+
+
+@pytest.mark.parametrize("classes", [2, 6])
+def test_max_time_ends_a_long_fit_that_reports_its_gap(classes, capsys):
+    with pytest.warns(zg.ConvergenceWarning, match="time ran out"):
+        zg.SVC(C=1e6, max_time=0.5, verbose=True).fit(*endless(classes))
+    *progress, verdict = capsys.readouterr().out.splitlines()
+    assert any("gap" in line for line in progress)
+    assert verdict.startswith("Not proved optimal")
+
+
+@pytest.mark.parametrize("classes", [2, 6])
+def test_ctrl_c_ends_a_fit_and_leaves_the_earlier_model(classes):
+    X, y = blobs(300, features=5)
+    model = zg.SVC(C=1e6, gamma=1, n_jobs=2).fit(X, y)
+    before, blas = model.decision_function(X), threadpool_info()
+    ctrl_c = threading.Timer(0.5, signal.raise_signal, [signal.SIGINT])
+    handler = signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # A shell may have hidden it.
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            ctrl_c.start()
+            model.set_params(max_time=60).fit(*endless(classes))
+    finally:
+        ctrl_c.cancel()
+        signal.signal(signal.SIGINT, handler)
+    assert np.array_equal(model.decision_function(X), before)
+    assert threadpool_info() == blas
+
+
+@pytest.mark.parametrize("name", KERNEL_ESTIMATORS)
+def test_a_warm_start_at_the_optimum_has_little_to_do(name):
+    X, y = data_for(name, 1000, classes=3)
+    model = getattr(zg, name)(warm_start=True).fit(X, y)
+    cold = np.sum(model.n_iter_)
+    assert np.sum(model.fit(X, y).n_iter_) <= cold / 4
+    assert kkt_violation(model, X, y) <= model.tol
+
+
+def test_a_stopped_fit_goes_on_from_where_it_was():
+    X, y = blobs(1500)
+    model = zg.SVC(max_iter=100, warm_start=True)
+    with pytest.warns(zg.ConvergenceWarning):
+        duals = [model.fit(X, y).certificate_.dual for _ in range(3)]
+    assert duals[0] < duals[1] < duals[2]
+    assert model.set_params(max_iter=-1).fit(X, y).certificate_.ok
+
+
+@pytest.mark.parametrize("name", KERNEL_ESTIMATORS)
+def test_a_warm_start_from_other_data_and_settings_changes_no_answer(name):
+    model = getattr(zg, name)(warm_start=True, tol=1e-7).fit(*data_for(name, 500))
+    for rows, features, classes, change in [
+        (500, 4, 2, {"C": 0.1, "nu": 0.7}),
+        (300, 4, 2, {"C": 30, "nu": 0.4, "gamma": 1}),
+        (600, 3, 3, {"kernel": "laplacian"}),
+    ]:
+        X, y = data_for(name, rows, features, classes, seed=rows)
+        model.set_params(**{key: change[key] for key in change if key in model.get_params()})
+        cold = type(model)(**model.get_params()).fit(X, y)
+        assert scores(model.fit(X, y), X) == approx(scores(cold, X), abs=1e-4)
