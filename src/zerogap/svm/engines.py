@@ -21,6 +21,7 @@ from zerogap.svm.settings import SvmSettings
 _WORTH_CACHING = 100
 _SHARE_OF_FREE_MEMORY = 0.25
 _SMALL = 256  # Rows; so few are solved in float64, as one block.
+_UNSCALED = 1e5  # C‖x‖², beyond which the matrix of products has too few digits left.
 _WIDEST_PRIMAL = 2000  # Features; XᵀDX must be cheap to form and to factor.
 
 
@@ -106,15 +107,16 @@ class Engine:
         )
 
     def solver(self, members: Indices, threads: int, cache_share: float) -> Solver:
-        width = self.X.shape[1]
-        if (
-            self.kernel.name == "linear"
-            and width <= _WIDEST_PRIMAL
-            and len(members) > max(_SMALL, width)
-        ):
+        if self.kernel.name == "linear" and self._suits_feature_space(len(members)):
             return InFeatureSpace(self.X[members], self._control, threads)
         source = self._source(members, threads, cache_share)
         return Decomposition(source, len(members), self._control, self._settings.shrinking)
+
+    def _suits_feature_space(self, n_rows: int) -> bool:
+        width = self.X.shape[1]
+        if width > min(_WIDEST_PRIMAL, n_rows):
+            return False
+        return n_rows > _SMALL or self._settings.C * self._formula.typical_rounding > _UNSCALED
 
     def _source(self, members: Indices, threads: int, cache_share: float) -> KernelSource:
         if self.kernel.is_given:

@@ -7,7 +7,7 @@ import numpy as np
 from zerogap.arrays import Floats
 
 # LIBSVM's clamp, which keeps the coupling's system regular.
-_LEAST_PAIR_PROBABILITY = 1e-7
+LEAST_PAIR_PROBABILITY = 1e-7
 _ENTRIES_PER_BATCH = 1 << 22
 
 
@@ -40,7 +40,7 @@ class Calibration:
 
 def _couple(pairwise: Floats, n_classes: int) -> Floats:
     """Wu, Lin and Weng's second method: minimise Σ (rⱼᵢpᵢ - rᵢⱼpⱼ)² subject to Σp = 1."""
-    pairwise = pairwise.clip(_LEAST_PAIR_PROBABILITY, 1 - _LEAST_PAIR_PROBABILITY)
+    pairwise = pairwise.clip(LEAST_PAIR_PROBABILITY, 1 - LEAST_PAIR_PROBABILITY)
     earlier, later = np.triu_indices(n_classes, 1)
     beats = np.zeros((len(pairwise), n_classes, n_classes))
     beats[:, earlier, later], beats[:, later, earlier] = pairwise, 1 - pairwise

@@ -17,6 +17,7 @@ from zerogap.runtime.control import Control
 from zerogap.svm.decomposition.active import ActiveSet
 from zerogap.svm.decomposition.products import Products
 from zerogap.svm.decomposition.smo import optimise, step_cost
+from zerogap.svm.decomposition.stagnation import Stagnation
 from zerogap.svm.dual import DualProblem, DualSolution
 from zerogap.svm.formulations import coefficients_of
 from zerogap.svm.kernels.sources import KernelSource
@@ -32,7 +33,6 @@ _RECALL = 10  # Times the tolerance: when wrongly shrunk variables get a first c
 _EXACT_VIOLATORS, _LARGEST_EXACT_BLOCK = 512, 2500
 # In the source's units: the interpreter's share of a round, and an exact solve per cubed variable.
 _ROUND_COST, _EXACT_COST = 1e7, 30
-_PATIENCE = 5  # Rounds without progress near float64's rounding error, before a fit has stalled.
 _FAILED_CHECKS = 3  # In one precision.
 
 
@@ -109,8 +109,7 @@ class _Run:
         self._block, self._size = np.empty(0, np.intp), _FIRST_BLOCK
         self._goal, self._failed_checks = _RECALL * self.tol, 0
         self._effort = -self.products.cost
-        self._first = self._best = self._survey()
-        self._idle = 0
+        self._first, self._stagnation = self._survey(), Stagnation()
         while (status := self._round()) is None:
             self._survey()
         if status == "optimal":
@@ -123,6 +122,7 @@ class _Run:
             # Leave room for what the check in float64 may add.
             self._goal = max(0.95 * self.tol - 2 * self.products.typical_error(), self.tol / 2)
             self._restore()
+            self._stagnation = Stagnation()
             if self._violation <= self._goal:
                 return self._finish()
         if self.control.out_of_time():
@@ -167,7 +167,7 @@ class _Run:
         """Go on in float64. False if that is already so."""
         if self.products.dtype is np.float64:
             return False
-        self.products.dtype, self._failed_checks = np.float64, 0
+        self.products.dtype, self._failed_checks, self._stagnation = np.float64, 0, Stagnation()
         self._active.restore()
         self.products.recompute(self._active.rows)
         self._survey()
@@ -176,11 +176,8 @@ class _Run:
     def _is_lost_in_rounding(self) -> bool:
         error = self.products.typical_error()
         if self.products.dtype is np.float32:
-            return self._violation < error
-        self._idle += 1
-        if self._violation < 0.9 * self._best or self._violation > 30 * error:
-            self._best, self._idle = self._violation, 0
-        return self._idle > _PATIENCE
+            return self._violation < error or self._stagnation.has_set_in(self._violation, 0)
+        return self._stagnation.has_set_in(self._violation, error)
 
     def _report(self) -> None:
         if self.control.wants_report():
@@ -220,13 +217,12 @@ class _Run:
     def _exact_round(self) -> bool:
         """Solve for all free variables and some violators, once SMO has cost as much as that."""
         effort = self._effort + self.products.cost
-        if not self.source.convex or not (
-            self._exact or effort > _EXACT_COST * _EXACT_VIOLATORS**3
-        ):
+        size = min(len(self._active), _EXACT_VIOLATORS)
+        if not self.source.convex or not (self._exact or effort > _EXACT_COST * size**3):
             return False
-        size = len(self._active.free()) + _EXACT_VIOLATORS
+        size = min(len(self._active), len(self._active.free()) + _EXACT_VIOLATORS)
         refresh = np.count_nonzero(self.beta) * len(self.products.values) * self.source.entry_cost
-        due = self._exact or effort > _EXACT_COST * size**3 + 8 * refresh
+        due = self._exact or effort > _EXACT_COST * size**3 + 8 * refresh + 20 * _ROUND_COST
         if size > _LARGEST_EXACT_BLOCK or not due:
             return False
         from zerogap.svm.exact import solve_dense
@@ -259,3 +255,6 @@ class _Run:
             rows, places = np.unique(rows, return_inverse=True)
             change = np.bincount(places, change)
         self.products.move(rows, change, self._active.rows)
+        products, linear = self.products.values[part.rows], self.problem.linear[block]
+        gain = (part.start - beta) @ (part.linear + products + linear) / 2
+        self._stagnation.note_gain(gain, np.abs(beta) @ (np.abs(products) + np.abs(linear)))

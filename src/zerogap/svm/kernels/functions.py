@@ -30,7 +30,7 @@ _KINDS = {
     "laplacian": tiles.LAPLACIAN,
 }
 # Beyond this γ‖x‖², expanding ‖x - z‖² into products would cost float64 five of its digits.
-_FAR_FROM_ORIGIN = 1e5
+FAR_FROM_ORIGIN = 1e5
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Kernel:
         if self.name == "linear":
             return tiles.Form(tiles.POLYNOMIAL, 1.0, 1, 0.0)
         kind = _KINDS[str(self.name)]
-        far = self.gamma * float(points.norms.max(initial=0)) > _FAR_FROM_ORIGIN
+        far = self.gamma * float(points.norms.max(initial=0)) > FAR_FROM_ORIGIN
         if kind == tiles.RBF and far and len(points.starts) == 0:
             kind = tiles.DIRECT_RBF
         return tiles.Form(kind, float(self.gamma), int(self.degree), float(self.coef0))
