@@ -16,15 +16,34 @@ def is_sparse(X: object) -> bool:
 
 
 def _as_floats(values: Any, name: str) -> Array:
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError(f"The rows of {name} are not all of one length.") from None
+    if array.dtype.kind in "mM":
+        raise InputError(f"{name} must hold numbers, not dates or durations.")
     if array.dtype.kind == "c":
         raise InputError(f"Complex data not supported: {name} must hold real numbers.")
     if array.dtype in (np.float32, np.float64):
         return array
     try:
         return array.astype(np.float64)
-    except ValueError as error:
-        raise InputError(f"{name} must hold numbers: {error}.") from None
+    except (TypeError, ValueError) as error:
+        missing = np.vectorize(_is_missing, [bool])(array)
+        if missing.any():
+            return _as_floats(np.where(missing, 0, array), name) + np.where(missing, np.nan, 0)
+        raise _NotNumbersError(f"{name} must hold numbers: {error}.") from None
+
+
+class _NotNumbersError(InputError, TypeError):
+    """scikit-learn's contract wants a TypeError here."""
+
+
+def _is_missing(value: Any) -> bool:
+    """None, NaN, or one of pandas' own markers."""
+    if isinstance(value, float | np.floating):
+        return bool(np.isnan(value))
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
 def _canonical_rows(X: Any, name: str) -> Matrix:
@@ -104,7 +123,7 @@ def as_labels(y: Any, n_rows: int) -> Array:
         require_finite(labels, "y")
     elif labels.dtype.kind == "O":
         for row, label in enumerate(labels):
-            if not isinstance(label, str) and (label is None or (label == label) is not True):
+            if not isinstance(label, str) and _is_missing(label):
                 raise InputError(f"y contains NaN (a missing value) at row {row}.")
     return labels
 

@@ -2,20 +2,42 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class _PromptCache(FunctionCache):  # type: ignore[misc]
+    """Numba's disk cache, less the 0.3 s in which it readies a compiler that a hit never uses."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return super().load_overload(signature, _Readied(context))
+
+
+class _Readied:
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def refresh(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+
 def _compile(function: Function, **options: object) -> Function:
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # Neither the install nor the user's cache folder can be written.
-        return cast(Function, numba.njit(**options)(function))
+    dispatcher = numba.njit(**options)(function)
+    with suppress(RuntimeError):  # Neither the install nor the user's cache folder can be written.
+        dispatcher._cache = _PromptCache(function)
+    return cast(Function, dispatcher)
 
 
 def compiled(function: Function) -> Function:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from numbers import Integral
 from typing import Any, TypeVar
 
 from zerogap.errors import InputError
@@ -42,10 +43,16 @@ def _allowed_cores() -> int:
     return int(cpu_count())
 
 
+def check_n_jobs(n_jobs: object) -> None:
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise InputError(
+            f"The 'n_jobs' parameter must be a number of threads, or -1 for all; got {n_jobs!r}."
+        )
+
+
 def thread_count(n_jobs: int | None = None) -> int:
     """The threads that `n_jobs` asks for: None and -1 mean all that we may use, -2 all but one."""
-    if n_jobs == 0:
-        raise InputError("n_jobs=0 has no meaning: give a positive number, or -1 for every core.")
+    check_n_jobs(n_jobs)
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
     cores = _allowed_cores()

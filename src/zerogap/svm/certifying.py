@@ -51,10 +51,10 @@ class Judge(NamedTuple):
         problem, scale = self._problem_of(part, coefficients)
         wanted = coefficients * scale
         beta = formulations.variables_of(problem, wanted)
-        for bound in problem.lower, problem.upper:
-            np.copyto(beta, bound, where=np.abs(beta - bound) <= 1e-12 * np.abs(bound))
         gradient = products[problem.rows] * scale + problem.linear
-        found = assess(problem, beta, gradient, intercept * scale)
+        # A ν-classifier's scale states the level of its margin, and is held to it.
+        level = scale if self.settings.formulation == "nu_svc" else math.nan
+        found = assess(problem, beta, gradient, intercept * scale, level)
         if self.settings.C == math.inf:
             # Only once w is scaled until every row clears the margin is the primal feasible.
             least = float((part.y * (products + found.intercept)).min())

@@ -87,6 +87,8 @@ class Engine:
         self.kernel, self._settings, self._control = kernel, settings, control
         self.origin = linear_origin(X, settings)
         self.X = X if self.origin is None else X - self.origin
+        if not is_sparse(X) and not kernel.is_given:
+            self.X = np.ascontiguousarray(self.X)
         if kernel.is_given:
             values = kernel.name(X, X) if callable(kernel.name) else X
             self._matrix = dense_kernel(values, (X.shape[0], X.shape[0]))

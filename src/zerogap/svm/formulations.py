@@ -21,7 +21,8 @@ def build(settings: SvmSettings, y: Floats, costs: Floats) -> DualProblem:
         case "svc":
             return soft_margin(y, settings.C * costs)
         case "nu_svc":
-            return two_hulls(y, costs, settings.nu * costs.sum() / 2)
+            lighter = min(costs[y > 0].sum(), costs[y < 0].sum())  # No greater total is feasible.
+            return two_hulls(y, costs, min(settings.nu * costs.sum() / 2, lighter))
         case "svr":
             return tube(y, settings.C * costs, settings.epsilon)
         case "nu_svr":
@@ -84,7 +85,10 @@ def _fill(room: Floats, total: float) -> Floats:
 
 def variables_of(problem: DualProblem, coefficients: Floats) -> Floats:
     """The β within the box that is nearest to giving each row this coefficient."""
-    return coefficients[problem.rows].clip(problem.lower, problem.upper)
+    beta = coefficients[problem.rows].clip(problem.lower, problem.upper)
+    for bound in problem.lower, problem.upper:  # Rescaled coefficients miss theirs by rounding.
+        np.copyto(beta, bound, where=np.abs(beta - bound) <= 1e-12 * np.abs(bound))
+    return beta
 
 
 def coefficients_of(problem: DualProblem, beta: Floats, n_rows: int) -> Floats:

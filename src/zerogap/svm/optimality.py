@@ -30,10 +30,14 @@ class Assessment(NamedTuple):
 
 
 def assess(
-    problem: DualProblem, beta: Floats, gradient: Floats, intercept: float = math.nan
+    problem: DualProblem,
+    beta: Floats,
+    gradient: Floats,
+    intercept: float = math.nan,
+    spread: float = math.nan,
 ) -> Assessment:
-    """Judge β with the given intercept, or else with the best one."""
-    return Assessment(*_assess(problem, beta, gradient, intercept))
+    """Judge β with the given intercept and spread, or else with the best ones."""
+    return Assessment(*_assess(problem, beta, gradient, intercept, spread))
 
 
 @step
@@ -60,14 +64,19 @@ def _extremes(
 
 @allocation_free
 def _assess(
-    problem: DualProblem, beta: Floats, gradient: Floats, intercept: float
+    problem: DualProblem, beta: Floats, gradient: Floats, intercept: float, spread: float
 ) -> tuple[float, float, float, float, float, float]:
     size, split = len(beta), problem.split
     first = _extremes(problem, beta, gradient, 0, split)
     second = _extremes(problem, beta, gradient, split, size) if split < size else first
-    spread = (second[2] - first[2]) / 2
     if math.isnan(intercept):
         intercept = (first[2] + second[2]) / 2
+    if math.isnan(spread):
+        spread = (second[2] - first[2]) / 2
+        least = max(intercept - first[1], second[0] - intercept)
+        most = min(intercept - first[0], second[1] - intercept)
+        if split < size and least <= most:
+            spread = min(max(spread, least), most)
     violation = 0.0
     for (top, bottom, _), multiplier in (first, intercept - spread), (second, intercept + spread):
         violation = max(violation, top - bottom, top - multiplier, multiplier - bottom)

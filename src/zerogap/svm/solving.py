@@ -2,7 +2,7 @@
 
 import math
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -54,22 +54,71 @@ def solve(
     if guess is not None and guess.any():
         problem = _starting_near(problem, guess, formulations.is_normalised(settings))
     limit = settings.max_iter if settings.max_iter >= 0 else sys.maxsize
-    tol, steps = min(aim, settings.tol * _unit(settings, part)), 0
+    tol = min(aim, settings.tol * _unit(settings, part))
+    solution, found = _refined(settings, part, solver, problem, tol, limit)
+    if not math.isfinite(found.dual):
+        raise InputError("The objective overflows: scale the features or the target, or lower C.")
+    coefficients = formulations.coefficients_of(problem, solution.beta, len(part.y))
+    if settings.formulation == "nu_svr" and np.prod(np.split(solution.beta, 2), axis=0).any():
+        # A row is pulled both ways, so the tube has closed. Without the two pulls' cancelling,
+        # the same problem is solved to all its digits.
+        closed = replace(settings, formulation="svr", epsilon=0.0)
+        again = solve(closed, part, solver, coefficients, aim)
+        if np.abs(again.coefficients).sum() <= np.abs(problem.start).sum():
+            return replace(again, iterations=again.iterations + solution.iterations)
+        return solve(settings, part, solver, again.coefficients, tol / 10) if tol > 1e-9 else again
+    if settings.formulation == "one_class":
+        found = _with_boundary_inside(problem, solution, found, settings.tol)
+    if settings.formulation == "nu_svc":
+        found = _leaning_to_heavier(settings.nu, part, found)
+    scale = 1 / found.spread if formulations.is_normalised(settings) and found.spread > 0 else 1.0
+    return Solved(coefficients, found, solution.iterations, solution.status, scale)
+
+
+def _refined(
+    settings: SvmSettings,
+    part: Subproblem,
+    solver: Solver,
+    problem: DualProblem,
+    tol: float,
+    limit: int,
+) -> tuple[DualSolution, Assessment]:
+    """Solve, and again more finely for as long as the answer shows that to be needed."""
+    steps = 0
     for _ in range(_MOST_REFINEMENTS):
         solution = solver.solve(problem, tol, limit - steps)
         found = assess(problem, solution.beta, solution.gradient)
         steps += solution.iterations
         if settings.C == math.inf and found.squared_norm <= 100 * solver.resolution:
             raise _not_separable(part, solution.beta)
-        tol = _finer_tolerance(settings, solution, found)
+        tol = _finer_tolerance(settings, found)
         if solution.status != "optimal" or not solver.resolution < found.violation > tol:
             break
         problem = problem._replace(start=solution.beta)
-    if not math.isfinite(found.dual):
-        raise InputError("The objective overflows: scale the features or the target, or lower C.")
-    coefficients = formulations.coefficients_of(problem, solution.beta, len(part.y))
-    scale = 1 / found.spread if formulations.is_normalised(settings) and found.spread > 0 else 1.0
-    return Solved(coefficients, found, steps, solution.status, scale)
+    return DualSolution(solution.beta, solution.gradient, steps, solution.status), found
+
+
+def _leaning_to_heavier(nu: float, part: Subproblem, found: Assessment) -> Assessment:
+    """At its largest ν a pair has a ray of optimal intercepts, along which the heavier class
+    gains ground, as it does when C shrinks. A ν beyond the largest moves along that ray."""
+    excess = float((part.y * part.costs).sum() / part.costs.sum())
+    growth = found.spread * (nu / max(1 - abs(excess), 1e-15) - 1)
+    if growth <= 0 or found.spread <= 0:
+        return found
+    intercept = found.intercept + math.copysign(growth, excess)
+    return found._replace(intercept=intercept, spread=found.spread + growth)
+
+
+def _with_boundary_inside(
+    problem: DualProblem, solution: DualSolution, found: Assessment, tol: float
+) -> Assessment:
+    """Of the intercepts within the tolerance, one that counts the rows on the boundary as inside.
+
+    Otherwise rounding would decide their labels, and more than the share ν could be outliers.
+    """
+    top = -solution.gradient[solution.beta < problem.upper].min(initial=math.inf)
+    clearance = min(1e-11 * max(abs(found.intercept), 1), max(tol - found.violation, 0) / 2)
+    return assess(problem, solution.beta, solution.gradient, max(found.intercept, top + clearance))
 
 
 def certify(judge: Judge, part: Subproblem, solved: Solved, solver: Solver) -> SvmCertificate:
@@ -88,20 +137,16 @@ def _unit(settings: SvmSettings, part: Subproblem) -> float:
     return min(1.0, float(np.ptp(part.y)) / 2) or 1.0
 
 
-def _finer_tolerance(settings: SvmSettings, solution: DualSolution, found: Assessment) -> float:
+def _finer_tolerance(settings: SvmSettings, found: Assessment) -> float:
     """The violation that this solution shows to be needed."""
-    tol, violation = settings.tol, found.violation
+    tol, needed = settings.tol, found.violation
+    if found.relative_gap > _WIDEST_GAP * tol:
+        needed *= 0.3 * _WIDEST_GAP * tol / found.relative_gap
     if formulations.is_normalised(settings):
         # Under a hard margin the two groups' violations add up.
         unit = found.spread / 2 if settings.C == math.inf else min(1.0, found.spread)
-        return violation if violation <= tol * unit else max(0.9 * tol * unit, 1e-3 * violation)
-    if settings.formulation == "nu_svr" and violation > tol / 2:
-        up, down = np.split(solution.beta, 2)
-        if (up * down).any():  # A tube of no width merges the two groups, and their violations.
-            return tol / 2
-    if found.relative_gap > _WIDEST_GAP * tol:
-        return violation * max(0.3 * _WIDEST_GAP * tol / found.relative_gap, 1e-3)
-    return violation
+        needed = needed if needed <= tol * unit else 0.9 * tol * unit
+    return max(needed, 1e-3 * found.violation)
 
 
 def _starting_near(problem: DualProblem, guess: Floats, normalised: bool) -> DualProblem:

@@ -1,5 +1,6 @@
 """A fit's sub-problems: one for each pair of classes, or else just one."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ class Subproblems:
         counts = [len(rows) for rows in self.rows_by_class]
         self.sizes = [counts[earlier] + counts[later] for earlier, later in self.pairs]
         if settings.formulation == "nu_svc":
-            self._require_feasible(settings.nu)
+            self._check_nu(settings.nu)
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -51,12 +52,21 @@ class Subproblems:
         name = f"{self._labels[earlier]} against {self._labels[later]}"
         return Subproblem(members, y, self._costs[members], name)
 
-    def _require_feasible(self, nu: float) -> None:
+    def _check_nu(self, nu: float) -> None:
+        """Refuse a ν that suits no pair of classes; a pair that it does not suit takes its largest."""
         totals = np.array([self._costs[rows].sum() for rows in self.rows_by_class])
         largest = 2 * totals.min() / (totals.min() + totals.max())
-        if nu > largest * (1 + 1e-12):
-            rare, common = self._labels[totals.argmin()], self._labels[totals.argmax()]
-            raise InputError(
-                f"The specified nu is infeasible: class {rare!r} is too rare beside {common!r} "
-                f"for nu={nu:g}. Choose a nu of at most {largest:.4g}."
-            )
+        if nu <= largest * (1 + 1e-12):
+            return
+        rare, common = self._labels[totals.argmin()], self._labels[totals.argmax()]
+        cause = (
+            f"The specified nu is infeasible: class {rare!r} is too rare beside {common!r} for "
+            f"nu={nu:g}. Choose a nu of at most {largest:.4g}."
+        )
+        counts = np.sort(np.bincount(self._training.y, self._training.weights))
+        if nu > (2 * counts[:-1] / (counts[:-1] + counts[1:])).max() * (1 + 1e-12):
+            raise InputError(cause)
+        warnings.warn(
+            f"{cause} Each such pair takes its largest nu, and leans to its commoner class.",
+            stacklevel=5,
+        )

@@ -39,10 +39,10 @@ class Products:
         self._travel += np.einsum("i,i", change, change)
         self._add(rows, change, targets, self.dtype)
 
-    def adopt(self, coefficients: Floats) -> None:
+    def adopt(self, coefficients: Floats, beta: Floats) -> None:
         """Take coefficients whose products the caller has written to `values`."""
         self.coefficients = coefficients
-        self._travel += np.einsum("i,i", coefficients, coefficients)
+        self._travel += beta @ beta
 
     def catch_up(self, targets: Indices, sources: Indices, earlier: Floats) -> None:
         """Update rows that went stale when `sources` had the coefficients `earlier`."""

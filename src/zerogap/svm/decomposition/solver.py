@@ -87,8 +87,8 @@ class _Run:
 
     def solve(self) -> Status:
         self.beta, self.steps, self._exact = self.problem.start.copy(), 0, False
-        in_float64 = self.products.dtype is np.float64
-        if in_float64 and len(self.beta) <= self.source.largest_block(np.float64):
+        may_begin = self.products.dtype is np.float64 and not self.control.out_of_time()
+        if may_begin and len(self.beta) <= self.source.largest_block(np.float64):
             if self._solve_at_once():
                 return "optimal"
             self._exact = True
@@ -101,7 +101,7 @@ class _Run:
         limit = min(self.limit, 1000 + _STEPS_PER_VARIABLE * len(scores))
         self.steps, violation = optimise(block, problem, self.beta, scores, 0.99 * self.tol, limit)
         products.values[problem.rows] = -scores - problem.linear
-        products.adopt(coefficients_of(problem, self.beta.copy(), len(products.values)))
+        products.adopt(coefficients_of(problem, self.beta.copy(), len(products.values)), self.beta)
         return violation + products.typical_error() <= self.tol
 
     def _solve_in_rounds(self) -> Status:

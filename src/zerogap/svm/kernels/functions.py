@@ -16,6 +16,7 @@ from zerogap.arrays import Array, Floats, Matrix
 from zerogap.errors import InputError
 from zerogap.matrix.checks import as_matrix, is_sparse
 from zerogap.matrix.products import dense
+from zerogap.matrix.strided import frozen
 from zerogap.runtime.compiling import vectorised
 from zerogap.runtime.threads import thread_count
 from zerogap.svm.kernels import tiles
@@ -127,25 +128,28 @@ def _deviations(X: Array, weights: Floats, centre: float) -> tuple[float, float]
 
 def entry_moments(X: Matrix, weights: Floats) -> Floats:
     """The total weight, the mean and the summed squared deviation of all of X's entries."""
-    count = weights.sum() * X.shape[1]
+    count = float(weights.sum()) * X.shape[1]
     if count == 0:
         return np.zeros(3)
     if is_sparse(X):
-        entries, weights = X.data[:, None], np.repeat(weights, np.diff(X.indptr))
-        unstored = count - weights.sum()
+        entries, weights = frozen(X.data[:, None]), frozen(np.repeat(weights, np.diff(X.indptr)))
+        unstored = count - float(weights.sum())
         centre = _deviations(entries, weights, 0.0)[0] / count
     else:
-        entries, unstored, centre = X, 0.0, float(X[weights.argmax()].mean())
+        entries, weights = frozen(X), frozen(weights)
+        unstored, centre = 0.0, float(entries[weights.argmax()].mean())
     plain, squared = _deviations(entries, weights, centre)
-    offset = (plain - unstored * centre) / count
-    return np.array([count, centre + offset, squared + unstored * centre**2 - count * offset**2])
+    plain -= unstored * centre
+    offset = plain / count
+    return np.array([count, centre + offset, squared + unstored * centre * centre - plain * offset])
 
 
 def scale_gamma(moments: Floats, width: int) -> float:
     """1 / (features · the variance of all entries), from the moments of one or more parts of X."""
     counts, means, squares = moments.reshape(-1, 3).T
-    mean = counts @ means / counts.sum()
-    variance = (squares.sum() + counts @ (means - mean) ** 2) / counts.sum()
+    with np.errstate(all="ignore"):
+        mean = counts @ means / counts.sum()
+        variance = (squares.sum() + counts @ (means - mean) ** 2) / counts.sum()
     if not np.isfinite(variance):
         raise InputError("The values of X are too large to square: scale the features.")
-    return float(1 / (width * variance)) if variance > (1e-15 * mean) ** 2 else 1.0
+    return float(1 / (width * variance)) if np.sqrt(max(variance, 0)) > 1e-15 * abs(mean) else 1.0

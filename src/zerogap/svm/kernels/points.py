@@ -8,6 +8,7 @@ import numpy as np
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.products import dense
+from zerogap.matrix.strided import frozen
 from zerogap.runtime.compiling import vectorised
 from zerogap.runtime.threads import parallel_map, shares
 
@@ -60,7 +61,7 @@ class Frame:
             X, rows = X[rows], None
         if self.kept is not None:
             return self._sparse_points(X if rows is None else X[rows], dtype)
-        X, rows = dense(X), np.arange(X.shape[0]) if rows is None else rows
+        X, rows = frozen(dense(X)), np.arange(X.shape[0]) if rows is None else rows
         values, norms = np.empty((len(rows), X.shape[1]), dtype), np.empty(len(rows), dtype)
         parts = shares(len(rows), threads if values.size > _ENTRIES_PER_THREAD else 1)
         parallel_map(

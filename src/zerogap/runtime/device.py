@@ -1,0 +1,3 @@
+"""Where the heavy products run."""
+
+DEVICES = ("cpu", "cuda")
