@@ -168,7 +168,7 @@ def test_standardising_is_exported_as_a_range_file(ours, theirs):
     assert_same(np.loadtxt("out"), zg.load("model.zg").predict(table), 1e-5)  # Six digits survive.
 
 
-def test_what_libsvm_cannot_hold_is_refused(ours):
+def test_what_a_format_cannot_hold_is_refused(ours):
     saved("SVC", "two", {"kernel": "laplacian"})
     assert "laplacian" in ours("export model.zg --to libsvm", code=1).err
     saved("LinearRegression", "several", {})
@@ -176,5 +176,7 @@ def test_what_libsvm_cannot_hold_is_refused(ours):
     ours("example penguins -o penguins.csv")
     ours("fit penguins.csv --target species -o model.zg")
     assert "'island'" in ours("export model.zg --to libsvm", code=1).err
+    ours("fit penguins.csv --formula body_mass_g~island -o model.zg")
+    assert "--formula" in ours("export model.zg --to onnx", code=1).err
     assert "would overwrite" in ours("export model.zg --to onnx -o model.zg", code=1).err
     assert sorted(path.name for path in Path().iterdir()) == ["model.zg", "penguins.csv"]

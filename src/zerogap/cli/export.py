@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from zerogap.errors import InputError
-from zerogap.io.atomic import replacing
+from zerogap.io.atomic import replacing, require_writable
 
 
 def export(
@@ -28,7 +28,7 @@ def export(
     output
         The file to write. By default, the model's name with .onnx or .model.
     """
-    from zerogap.cli.inputs import load_model, require_writable
+    from zerogap.cli.inputs import load_model
 
     output = output or model.with_suffix(".onnx" if to == "onnx" else ".model")
     require_writable(output, model)
@@ -68,7 +68,7 @@ def _write_onnx(model: Any, encoding: Any, output: Path) -> None:
 
 
 def _write_libsvm(model: Any, encoding: Any, output: Path, source: Path) -> None:
-    from zerogap.cli.inputs import core_of, require_writable
+    from zerogap.cli.inputs import core_of
     from zerogap.io.libsvm.exporting import as_kernel_model, as_ranges
     from zerogap.io.libsvm.kernel_file import format_kernel_model
     from zerogap.io.libsvm.ranges import format_ranges

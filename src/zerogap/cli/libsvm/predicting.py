@@ -7,9 +7,9 @@ from typing import BinaryIO
 import numpy as np
 
 from zerogap.arrays import Floats
-from zerogap.cli.libsvm.program import Refusal, opened, require_distinct
+from zerogap.cli.libsvm.program import Refusal, opened
 from zerogap.cli.libsvm.scores import accuracy, regression_lines
-from zerogap.io.atomic import replacing
+from zerogap.io.atomic import replacing, require_writable
 from zerogap.io.libsvm import parse_model
 from zerogap.io.libsvm.data import LibsvmData, read_batches
 from zerogap.io.libsvm.model import LibsvmModel
@@ -18,7 +18,7 @@ from zerogap.svm.models import LinearModel
 
 def predict(options: SimpleNamespace, test_path: str, model_path: str, output_path: str) -> None:
     with opened(test_path) as test, opened(model_path, "model file") as stream:
-        require_distinct(output_path, test_path, model_path)
+        require_writable(output_path, test_path, model_path)
         model = parse_model(stream.read(), model_path)
         is_linear = isinstance(model.model_, LinearModel)
         notices = list(_notices(model, options.probability, is_linear))

@@ -119,8 +119,3 @@ def opened(path: str, role: str = "input file") -> BinaryIO:
         return Path(path).open("rb")
     except OSError as error:
         raise Refusal(f"can't open {role} {path}: {error.strerror}") from None
-
-
-def require_distinct(output: str, *inputs: str) -> None:
-    is_input = Path(output).is_file() and any(map(Path(output).samefile, inputs))
-    require(not is_input, f"{output} is an input, and would be overwritten")

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from zerogap.cli.libsvm.program import Refusal, opened, require_distinct, warn
-from zerogap.io.atomic import replacing
+from zerogap.cli.libsvm.program import Refusal, opened, warn
+from zerogap.io.atomic import replacing, require_writable
 from zerogap.io.libsvm.data import read_data
 from zerogap.io.libsvm.ranges import Ranges, Span, format_ranges, parse_ranges
 from zerogap.io.libsvm.rounded import format_rounded
@@ -28,7 +28,7 @@ def scale(options: SimpleNamespace, data_path: str) -> None:
     if options.restore_file:
         ranges = _restored(options.restore_file, ranges, data_path)
     if options.save_file:
-        require_distinct(options.save_file, data_path)
+        require_writable(options.save_file, data_path)
         with replacing(options.save_file) as file:
             file.write(format_ranges(ranges))
     n_written = 0

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from zerogap.arrays import Floats, Indices
-from zerogap.cli.libsvm.program import require, require_distinct, warn
+from zerogap.cli.libsvm.program import require, warn
 from zerogap.cli.libsvm.scores import accuracy, regression_lines
+from zerogap.io.atomic import require_writable
 from zerogap.io.libsvm.data import LibsvmData
 from zerogap.io.libsvm.model import LibsvmModel
 from zerogap.io.libsvm.rows import LARGEST_INDEX
@@ -22,8 +23,7 @@ ONE_CLASS_ONLY = "WARNING: training data in only one class; the model always pre
 def model_path_for(data_path: str, given: str | None) -> str:
     """Checked before training, so that a long fit is not lost."""
     path = given or f"{Path(data_path).name}.model"
-    require(Path(path).parent.is_dir(), f"can't save model to file {path}: there is no such folder")
-    require_distinct(path, data_path)
+    require_writable(path, data_path)
     return path
 
 

@@ -6,9 +6,7 @@ import numpy as np
 
 from zerogap.io.onnx.graph import Tensor
 from zerogap.svm.models import KernelModel
-from zerogap.svm.probability import Calibration
-
-_LEAST_PAIR_PROBABILITY = 1e-7
+from zerogap.svm.probability import LEAST_PAIR_PROBABILITY, Calibration
 
 
 class Verdict(NamedTuple):
@@ -51,7 +49,7 @@ def _normalised(shares: Tensor) -> Tensor:
 
 def _coupled(pairwise: Tensor, n_classes: int) -> Tensor:
     """The system of `svm.probability`, solved by Gauss-Jordan steps: ONNX has no solver."""
-    pairwise = pairwise.then("Clip", _LEAST_PAIR_PROBABILITY, 1 - _LEAST_PAIR_PROBABILITY)
+    pairwise = pairwise.then("Clip", LEAST_PAIR_PROBABILITY, 1 - LEAST_PAIR_PROBABILITY)
     earlier, later = np.triu_indices(n_classes, 1)
     places = np.zeros((n_classes, n_classes), int)
     places[earlier, later] = places[later, earlier] = np.arange(len(earlier))

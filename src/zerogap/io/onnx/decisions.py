@@ -10,14 +10,12 @@ import numpy as np
 from zerogap.arrays import Floats
 from zerogap.errors import InputError
 from zerogap.io.onnx.graph import Graph, Tensor
-from zerogap.matrix.checks import is_sparse
-from zerogap.svm.kernels.functions import Kernel
+from zerogap.matrix.products import dense
+from zerogap.svm.kernels.functions import FAR_FROM_ORIGIN, Kernel
 from zerogap.svm.models import KernelModel
 
 # An ONNX file must stay below 2 GiB.
 _MOST_NUMBERS = 250_000_000
-# Up to this γ‖x‖², expanding ‖x - z‖² into products keeps ten of float64's digits.
-_NEAR_ORIGIN = 1e5
 
 
 def raw_decisions(model: Any, X: Tensor) -> Tensor:
@@ -42,7 +40,7 @@ def _kernel_values(model: KernelModel, X: Tensor) -> Tensor:
         raise InputError("A kernel that is a Python function cannot be exported.")
     if kernel.name == "precomputed":
         return X.take(model.support)
-    vectors = (vectors.toarray() if is_sparse(vectors) else vectors).astype(np.float64)
+    vectors = dense(vectors).astype(np.float64)
     if kernel.of_distances:
         return (_distances(kernel, X, vectors) * -kernel.gamma).then("Exp")
     if kernel.name == "linear":
@@ -56,9 +54,9 @@ def _kernel_values(model: KernelModel, X: Tensor) -> Tensor:
 def _distances(kernel: Kernel, X: Tensor, vectors: Floats) -> Tensor:
     centre = vectors.mean(0)
     norms = ((vectors - centre) ** 2).sum(1)
-    if kernel.name == "laplacian" or kernel.gamma * norms.max() > _NEAR_ORIGIN:
+    if kernel.name == "laplacian" or kernel.gamma * norms.max() > FAR_FROM_ORIGIN:
         return _feature_by_feature(kernel, X, vectors)
-    X = X - centre
+    X = X.then("Sub", centre)
     return X.affine(-2 * (vectors - centre).T, norms) + (X * X).summed()
 
 
