@@ -108,6 +108,33 @@ def test_inference_and_intervals_are_those_of_statsmodels(run, options, peer, mo
     assert run("verify m.zg penguins.csv").code == 0
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "np.log(body_mass_g) ~ sex * I(bill_length_mm ** 2) + C(year)",
+        "body_mass_g ~ 0 + island + center(flipper_length_mm) + np.sqrt(bill_depth_mm - 14)",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_formula_is_that_of_statsmodels_and_is_stored(run, formula):
+    usable = PENGUINS.dropna(subset=[name for name in PENGUINS if name in formula])
+    usable = usable[usable.bill_depth_mm >= 14 * ("sqrt" in formula)]
+    theirs = smf.ols(formula, usable).fit(cov_type="HC1")
+    facts = run(f"fit penguins.csv --formula '{formula}' --cov-type HC1 --json -o m.zg").json
+    assert (facts["rows"], facts["rows_dropped"]) == (len(usable), len(PENGUINS) - len(usable))
+    assert sorted(facts["inference"]["bse"].values()) == pytest.approx(sorted(theirs.bse))
+    PENGUINS.drop(columns="body_mass_g").rename(columns=str.upper)[:120].to_csv("new.csv")
+    predicted = run("predict m.zg new.csv --interval prediction").table["prediction"]
+    np.testing.assert_allclose(predicted, theirs.fittedvalues.reindex(range(120)))
+    assert run("verify m.zg penguins.csv").code == 0
+
+
+def test_a_dot_in_a_formula_is_every_usable_column(run):
+    PENGUINS.to_csv("t.csv")
+    terms = run("fit t.csv --formula 'year ~ . - sex' --exclude species,island --json").json
+    assert terms["features"] == [name for name in PENGUINS if name.endswith(("_mm", "_g"))]
+
+
 def test_frequency_weights_are_repeats(run):
     table = COMPLETE[SIZES].assign(n=lambda rows: rows.index % 3)
     table.to_csv("counted.csv", index=False)
@@ -297,6 +324,9 @@ def test_a_streamed_fit_is_the_fit_in_memory(run, options, monkeypatch):
         ("x,y\n1,a\n2,b\n", "-t y -C many", "many"),
         ("x,y,w\n1,a,1\n2,b,-1\n", "-t y --weights w", "negative on line 3"),
         ("x,y\n0,a\n\n1,b\n2,a\n", "-t y --kernel linear -C inf", "lines 2, 4, 5"),
+        ("x,y\n1,1\n2,3\n", "--formula 'y ~ z'", "no column 'z'"),
+        ("x,y\n1,1\n2,3\n", "--formula 'y ~ x' -m svr", "--formula does not apply"),
+        ("x,y\n1,1\n2,3\n", "--formula 'y ~ open(x)'", "cannot be used"),
         ("1 1:1\n2 1:2\n", "-t y", "--target is for tables"),
         ("1 1:1\n2 1:x\n", "", "line 2"),
     ],
@@ -339,7 +369,7 @@ def test_example_never_replaces_other_content(run):
 
 def test_every_parameter_of_the_estimators_has_an_option():
     python_only = {"copy_X", "verbose", "warm_start", "decision_function_shape", "dual"}
-    python_only |= {"multi_class"}
+    python_only |= {"multi_class", "random_state"}  # Only an SVM draws anything.
     for name in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR", "Ridge"):
         key = {"OneClassSVM": "one-class"}.get(name, name.lower().replace("sv", "-sv").strip("-"))
         parameters = getattr(zg, name)().get_params().keys() - python_only

@@ -88,7 +88,7 @@ RECORDS = {r.type: r for r in vars(schema).values() if isinstance(r, Record)}
 def test_the_schema_and_the_manual_have_every_field(record):
     module, name = record.home.split(":")
     fields = dataclasses.fields(getattr(import_module(f"zerogap.{module}"), name))
-    assert record.fields.keys() == {field.name for field in fields if field.init}
+    assert record.fields.keys() == {field.name for field in fields if field.init} - {"context"}
     manual = (Path(__file__).parents[2] / "docs/model-file.md").read_text(encoding="utf-8")
     assert not [name for name in (record.type, *record.fields) if f"`{name}`" not in manual]
 

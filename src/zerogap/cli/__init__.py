@@ -3,6 +3,9 @@
 A command's module is imported only when it runs, so that `zerogap --help` answers at once.
 """
 
+import atexit
+import gc
+import io
 import os
 import sys
 import warnings
@@ -13,6 +16,7 @@ from typing import NamedTuple
 from zerogap.errors import InputError
 
 _FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141  # As shells have them.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 class Command(NamedTuple):
@@ -37,6 +41,8 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run `zerogap` with these arguments, or else the process's own, and return the exit code."""
+    if arguments is None:
+        prepare_process()
     words = list(sys.argv[1:] if arguments is None else arguments)
     try:
         with warnings.catch_warnings():
@@ -53,6 +59,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _tell(f"error: {_cause(error)}")
         return _FAILED
     return code or 0
+
+
+def prepare_process() -> None:
+    """Settings for a process that is only there to run one command."""
+    # Looking for garbage among the libraries' own objects takes a fifth of a short command's time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
 
 def _tell(message: str) -> None:

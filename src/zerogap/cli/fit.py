@@ -9,6 +9,7 @@ from cyclopts import Parameter
 
 from zerogap.cli.fitting.options import Columns, Errors, Parameters, Request, Running
 from zerogap.cli.options import Data, FileOptions, Json
+from zerogap.io.atomic import require_writable
 from zerogap.io.tables.options import ReadOptions
 
 
@@ -43,14 +44,14 @@ def fit(
     json
         Print the result as JSON.
     """
-    from zerogap.cli import inputs, printing
+    from zerogap.cli import printing
     from zerogap.cli.fitting import steps, summary
     from zerogap.io.model_file import save_model
     from zerogap.io.tables.source import Source
 
     source = Source(data)
-    inputs.require_writable(output, *source.paths)
-    inputs.require_writable(report, *source.paths, *filter(None, [output]))
+    require_writable(output, *source.paths)
+    require_writable(report, *source.paths, *filter(None, [output]))
     if report:
         from zerogap.cli import explain
 

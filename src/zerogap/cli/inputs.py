@@ -102,7 +102,8 @@ def training_data(model: Any, data: str | Path, options: Reading) -> Encoded:
 
 def _target(model: TableModel, name: str | None) -> Column | None:
     core = core_of(model)
-    if model.target is not None or getattr(core.settings, "formulation", "") == "one_class":
+    has_none = getattr(core.settings, "formulation", "") == "one_class"
+    if model.target is not None or has_none or hasattr(model.encoding, "responses"):
         return model.target and replace(model.target, name=name or model.target.name)
     if name is None:
         raise InputError("The model does not say which column it predicts: name it with --target.")
@@ -110,14 +111,3 @@ def _target(model: TableModel, name: str | None) -> Column | None:
     if classes is None or not isinstance(classes.tolist()[0], str):
         return Column(name, "number")
     return Column(name, "category", tuple(classes.tolist()), keep_case=True)
-
-
-def require_writable(output: str | Path | None, *inputs: str | Path) -> None:
-    """Refuse, before any work, an output that cannot be written or would replace an input."""
-    if output is None:
-        return
-    path = Path(output)
-    if path.is_dir() or not path.resolve().parent.is_dir():
-        raise InputError(f"{output} cannot be written: it is a folder, or its folder is not there.")
-    if path.resolve() in [Path(other).resolve() for other in inputs if other != "-"]:
-        raise InputError(f"Writing {output} would overwrite an input: choose another name.")

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from cyclopts import Group, Parameter
 
 from zerogap.cli.options import Data, FileOptions, Json
-from zerogap.io.atomic import replacing
+from zerogap.io.atomic import replacing, require_writable
 from zerogap.io.tables.options import ReadOptions
 
 
@@ -60,7 +60,7 @@ def predict(
     from zerogap.io.tables.writing import csv_pieces, json_pieces
 
     loaded, source = inputs.load_model(model), Source(data)
-    inputs.require_writable(output, model, *source.paths)
+    require_writable(output, model, *source.paths)
     pieces = (json_pieces if json else csv_pieces)(predictions(loaded, source, extras, reading))
     if output is None:
         sys.stdout.writelines(pieces)

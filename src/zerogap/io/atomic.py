@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from zerogap.errors import InputError
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
@@ -31,3 +33,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+def require_writable(output: str | Path | None, *inputs: str | Path) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace an input."""
+    if output is None:
+        return
+    path = Path(output)
+    if path.is_dir() or not path.resolve().parent.is_dir():
+        raise InputError(f"{output} cannot be written: it is a folder, or its folder is not there.")
+    if path.resolve() in [Path(other).resolve() for other in inputs if other != "-"]:
+        raise InputError(f"Writing {output} would overwrite an input: choose another name.")

@@ -101,7 +101,7 @@ class Parameters:
     positive: bool | None = None
     "Keep the coefficients of least squares or ridge from being negative."
 
-    solver: Literal["auto", "normal", "qr", "svd", "gd", "newton", "lsqr"] | None = None
+    solver: Literal["auto", "normal", "qr", "svd", "gd", "newton", "cg"] | None = None
     "The method for least squares or ridge."
 
     learning_rate: float | None = None

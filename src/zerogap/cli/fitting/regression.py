@@ -70,11 +70,7 @@ def _infer(
     from zerogap.least_squares.inference import building
 
     asked = request.errors
-    errors = building.Errors(
-        asked.cov_type or ("cluster" if asked.cluster else "nonrobust"), asked.maxlags
-    )
-    if (errors.cov_type == "cluster") != bool(asked.cluster):
-        raise InputError("--cov-type cluster and --cluster COLUMN go together.")
+    errors = building.errors_of(asked.cov_type, bool(asked.cluster), asked.maxlags, None)
     if errors.cov_type == "HAC" and request.columns.freq_weights:
         raise InputError("--cov-type HAC needs one row for each time, so no --freq-weights.")
     return building.infer_dataset(dataset, settings, errors, names, target)

@@ -12,6 +12,7 @@ from zerogap.cli.fitting.options import Columns, Request
 from zerogap.errors import InputError
 from zerogap.io.tables.batch import listing
 from zerogap.io.tables.dataset import ParsedRows
+from zerogap.io.tables.encoding import Column, Encoding
 from zerogap.io.tables.learning import Profile, learn_encoding
 from zerogap.io.tables.recipe import Recipe
 from zerogap.io.tables.selection import Selection, select_features, spelt
@@ -53,6 +54,9 @@ class Roles:
             keep_case=columns.keep_case,
         )
         target = profile.column(self.target, keep_case=columns.keep_case) if self.target else None
+        return self.recipe_with(encoding, target)
+
+    def recipe_with(self, encoding: Encoding, target: Column | None = None) -> Recipe:
         return Recipe(
             encoding=encoding,
             target=target,
@@ -66,6 +70,10 @@ class Roles:
 def read_table(source: Source, request: Request, budget: float) -> tuple[Roles, ParsedRows]:
     columns, options = request.columns, request.reading
     expected = [name for name in (columns.target, *(columns.features or ())) if name]
+    if columns.formula:
+        from zerogap.io.tables.formula import mentioned
+
+        expected += mentioned(columns.formula)
     table = Table(source, options, expected)
     _require_target(table, request)
     roles = _roles(table, columns, request.errors.cluster or ())
@@ -82,7 +90,7 @@ def _require_target(table: Table, request: Request) -> None:
     needs_none = model_named(request.model) is MODELS["one-class"]
     if needs_none and request.columns.target:
         raise InputError("one-class has no target. Leave that column out with --exclude.")
-    if not (needs_none or request.columns.target):
+    if not (needs_none or request.columns.target or request.columns.formula):
         columns = listing(table.first.header)
         raise InputError(f"Name the column to predict with --target: one of {columns}.")
 
@@ -104,12 +112,24 @@ def _roles(table: Table, columns: Columns, clusters: tuple[str, ...]) -> Roles:
         columns.exclude or (),
         columns.categorical or (),
     )
+    if columns.formula:
+        selection = _formula_selection(table, columns, selection)
     kinds: dict[str, Kind] = dict.fromkeys(clusters, "category")
     kinds |= dict.fromkeys(filter(None, (weights, repeats)), "number")
     if target:
         kinds[target] = _target_kind(table, target, spelt(table, columns.categorical or ()))
     kinds |= selection.features
     return Roles(selection, target, weights, repeats, clusters, kinds, table.missing)
+
+
+def _formula_selection(table: Table, columns: Columns, usable: Selection) -> Selection:
+    """Every column that the formula reads, on either side."""
+    from zerogap.io.tables.formula import columns_of
+
+    names = columns_of(columns.formula or "", table.first, list(usable.features))
+    categorical = spelt(table, columns.categorical or ())
+    kinds = [("category" if spelt(table, [n])[0] in categorical else table.kind(n)) for n in names]
+    return Selection({n: kind or "number" for n, kind in zip(names, kinds, strict=True)}, {}, [])
 
 
 def _target_kind(table: Table, target: str, categorical: list[str]) -> Kind:

@@ -1,13 +1,14 @@
 """From a file to a fitted model: read, choose the model, learn the recipe, solve."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from zerogap.cli import inputs
-from zerogap.cli.fitting.catalogue import Model, flag, model_named
+from zerogap.cli.fitting.catalogue import MODELS, Model, flag, model_named
 from zerogap.cli.fitting.choosing import choose_model, settings_for
 from zerogap.cli.fitting.options import Request
 from zerogap.cli.fitting.roles import Roles, read_table
@@ -35,7 +36,11 @@ class Outcome:
 
 def fit(source: Source, request: Request) -> Outcome:
     asked = model_named(request.model)
-    return (_fit_indexed if source.format == "libsvm" else _fit_table)(source, asked, request)
+    if source.format == "libsvm":
+        return _fit_indexed(source, asked, request)
+    if request.columns.formula is not None:
+        return _fit_formula(source, asked or MODELS["least-squares"], request)
+    return _fit_table(source, asked, request)
 
 
 def _fit_table(source: Source, asked: Model | None, request: Request) -> Outcome:
@@ -52,6 +57,28 @@ def _fit_table(source: Source, asked: Model | None, request: Request) -> Outcome
     labels = recipe.encoding.feature_names, roles.target, profile.n_dropped
     model = TableModel.of(recipe, solve(kind, settings, examples, request, labels))
     return Outcome(kind, reason, model, examples, roles, profile)
+
+
+def _fit_formula(source: Source, kind: Model, request: Request) -> Outcome:
+    from zerogap.io.tables.formula import FormulaEncoding
+
+    columns, settings = request.columns, settings_for(kind, request, [])
+    given = vars(columns) | vars(request.parameters) | vars(request.running)
+    for name in ("target", "features", "fit_intercept", "standardise", "memory"):
+        if given[name] is not None:
+            raise InputError(f"{flag(name)} does not go with --formula, which settles that itself.")
+    roles, rows = read_table(source, request, math.inf)
+    profile, names = roles.profile(rows), list(roles.selection.features)
+    encoding = FormulaEncoding.learnt(
+        given["formula"], names, profile, pl.concat(rows), columns.keep_case
+    )
+    recipe = roles.recipe_with(encoding)
+    examples = TableDataset(rows, recipe).whole()
+    profile.drop(profile.n_rows - len(examples.lines), "a term of the formula")
+    settings = replace(settings, fit_intercept=encoding.design.has_intercept)
+    labels = encoding.feature_names, encoding.design.response, profile.n_dropped
+    model = TableModel.of(recipe, solve(kind, settings, examples, request, labels))
+    return Outcome(kind, "", model, examples, replace(roles, target=labels[1]), profile)
 
 
 def _budget(asked: Model | None, megabytes: float | None) -> float:

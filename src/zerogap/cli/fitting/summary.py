@@ -16,7 +16,7 @@ from zerogap.io.tables.dataset import TableDataset
 Facts = dict[str, Any]
 
 _MOST_COEFFICIENTS_SHOWN = 40
-_STATISTICS = "cov_type nobs df_model df_resid rsquared rsquared_adj fvalue f_pvalue aic bic dependent_columns"
+_STATISTICS = "cov_type nobs df_model df_resid rsquared rsquared_adj fvalue f_pvalue aic bic"
 
 
 def facts(outcome: Outcome) -> Facts:
@@ -87,7 +87,7 @@ def _inference_facts(inference: Any) -> Facts:
         "inference": {
             name: dict(zip(inference.names, by_term[name], strict=True)) for name in by_term
         }
-        | {name: getattr(inference, name) for name in _STATISTICS.split()}
+        | {name: getattr(inference, name) for name in [*_STATISTICS.split(), "dependent_columns"]}
     }
 
 

@@ -200,8 +200,20 @@ _COLUMN = Record(
     consistency.column,
 )
 _ENCODING = Record("encoding", "io.tables.encoding:Encoding", {"columns": Several(_COLUMN)})
+_DESIGN = Record(
+    "design",
+    "least_squares.formula.design:Design",
+    {"formula": TEXT, "response": TEXT, "has_intercept": FLAG, "term_widths": Several(WHOLE)}
+    | _settings("terms levels state")
+    | dict.fromkeys(("columns", "response_columns", "feature_names"), Several(TEXT)),
+)
+_FORMULA = Record(
+    "formula",
+    "io.tables.formula:FormulaEncoding",
+    {"columns": Several(_COLUMN), "responses": Several(_COLUMN), "design": _DESIGN},
+)
 _RECIPE: dict[str, Field] = {
-    "encoding": OneOf(_ENCODING),
+    "encoding": OneOf(_ENCODING, _FORMULA),
     "target": Maybe(_COLUMN),
     "weights": Maybe(TEXT),
     "freq_weights": Maybe(TEXT),

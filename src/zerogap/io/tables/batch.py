@@ -15,8 +15,8 @@ _NAMES_SHOWN = 12
 
 
 def name_key(name: str) -> str:
-    """What is left of a column's name without letter case and stray spaces."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """What is left of a column's name without letter case, underscores and stray spaces."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def listing(names: Sequence[object]) -> str:
@@ -46,6 +46,30 @@ class Batch:
         for position, name in enumerate(self.header):
             positions.setdefault(name_key(name), []).append(position)
         return positions
+
+    @cached_property
+    def _plain_numbers(self) -> list[pl.Series | None]:
+        """For all columns at once, since a wide table would spend its time in calls to Polars."""
+        dtypes = self.cells.dtypes
+        places = [at for at, dtype in enumerate(dtypes) if dtype == pl.String or dtype.is_numeric()]
+        found: list[pl.Series | None] = [None] * len(dtypes)
+        if places:
+            numbers = self.cells.select(pl.nth(places).cast(pl.Float64, strict=False))
+            finite = numbers.select(pl.all().is_finite().sum()).row(0)
+            for at, column, count in zip(places, numbers, finite, strict=True):
+                if 0 < count == len(column) - self.cells.to_series(at).null_count():
+                    found[at] = column
+        return found
+
+    def plain_numbers(self, name: str) -> pl.Series | None:
+        """A column as floats, if each of its cells is empty or a finite number such as 12.5."""
+        return self._plain_numbers[self.position(name)]
+
+    @property
+    def other_texts(self) -> list[pl.Series]:
+        """The columns of text that are not plain numbers."""
+        pairs = zip(self.cells, self._plain_numbers, strict=True)
+        return [cells for cells, plain in pairs if plain is None and cells.dtype == pl.String]
 
     def __contains__(self, name: str) -> bool:
         return name_key(name) in self._positions

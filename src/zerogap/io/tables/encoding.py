@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from zerogap.arrays import Floats, Indices, Matrix
+from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.io.tables.table import Kind
 from zerogap.io.tables.words import level_keys
 
 # With this many features, and so many more for each column, a matrix is kept sparse.
-_SPARSE_FROM, _SPARSE_PER_COLUMN = 200, 20
+_SPARSE_FROM, _SPARSE_PER_COLUMN = 60, 4
 
 
 @dataclass(frozen=True)
@@ -76,22 +76,28 @@ class Encoding:
 
     @property
     def entries_per_row(self) -> int:
-        """The room that a row of `matrix` takes, in numbers of eight bytes."""
+        """The room that a row of X takes, in numbers of eight bytes."""
         return 2 * len(self.columns) if self._is_sparse else max(1, int(self._widths.sum()))
 
-    def matrix(self, rows: pl.DataFrame) -> Matrix:
-        """`rows` are complete, and hold each category as its `codes`."""
+    def arrays(self, rows: pl.DataFrame, training: bool) -> tuple[Matrix, Array | None, Array]:
+        """X, y if it is made here, and which rows gave them. `rows` are complete, and hold each
+        category as its `codes`."""
+        return self._matrix(rows), None, np.ones(rows.height, bool)
+
+    def _matrix(self, rows: pl.DataFrame) -> Matrix:
         shape = (rows.height, int(self._widths.sum()))
         starts = np.cumsum(self._widths) - self._widths
         if self._is_sparse:
             return self._sparse(rows, starts, shape)
         X = np.zeros(shape, order="F")
         for column, start in zip(self.columns, starts, strict=True):
-            offsets, values = _entries(column, rows)
+            cells, features = rows[column.name].to_numpy(), X[:, start:]
             if column.kind != "category":
-                X[:, start] = values
-            elif column.indicated_levels:
-                X[np.arange(len(X)), start + offsets] = values
+                np.subtract(cells, column.centre, out=features[:, 0])
+                features[:, 0] /= column.scale
+            else:
+                marked = np.flatnonzero(cells >= column.baseline)
+                features[marked, cells[marked] - column.baseline] = 1
         return X
 
     def _sparse(self, rows: pl.DataFrame, starts: Indices, shape: tuple[int, int]) -> Matrix:

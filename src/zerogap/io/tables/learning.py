@@ -57,6 +57,11 @@ class Profile:
             if kind == "category" or name == self._target:
                 self._count(complete[name])
 
+    def drop(self, n_rows: int, lacking: str) -> None:
+        """Count rows that turned out to lack something else."""
+        self.n_rows, self.n_dropped = self.n_rows - n_rows, self.n_dropped + n_rows
+        self.gaps += {lacking: n_rows}
+
     def _count(self, cells: pl.Series) -> None:
         counts = self.values[cells.name]
         if len(counts) <= MOST_LEVELS:

@@ -67,9 +67,11 @@ class Recipe:
     def training_kinds(self) -> dict[str, Kind]:
         kinds: dict[str, Kind] = dict.fromkeys(self.clusters, "category")
         kinds |= dict.fromkeys(filter(None, (self.weights, self.freq_weights)), "number")
-        if self.target is not None:
-            kinds[self.target.name] = self.target.kind
-        return kinds | self.feature_kinds
+        return kinds | {column.name: column.kind for column in self._targets} | self.feature_kinds
+
+    @property
+    def _targets(self) -> tuple[Column, ...]:
+        return (self.target,) if self.target else getattr(self.encoding, "responses", ())
 
     def table(self, data: Any, options: ReadOptions | None = None) -> Table:
         """A path or a data frame, in which what was missing in training is still missing."""
@@ -81,15 +83,18 @@ class Recipe:
 
     def encode(self, rows: pl.DataFrame, training: bool = False) -> Encoded:
         """Parsed rows as arrays; for `training`, with their targets and weights."""
-        target = self.target if training else None
-        coded, kept, unknown = _coded(rows, [*self.encoding.columns, *filter(None, [target])])
-        y = None if target is None else _labels(target, coded[target.name].to_numpy())
-        weights = repeats = None
-        if training:
-            weights = product_of(coded, [self.weights, self.freq_weights])
-            repeats = product_of(coded, [self.freq_weights])
-        X, lines = self.encoding.matrix(coded), coded[LINE].to_numpy()
-        return Encoded(X, y, weights, lines, kept.to_numpy(), unknown, repeats)
+        columns = [*self.encoding.columns, *self._targets * training]
+        coded, kept, unknown = _coded(rows, columns)
+        X, y, usable = self.encoding.arrays(coded, training)
+        if not usable.all():
+            coded, kept[kept.copy()] = coded.filter(usable), usable
+        if not training:
+            return Encoded(X, None, None, coded[LINE].to_numpy(), kept, unknown)
+        if self.target is not None:
+            y = _labels(self.target, coded[self.target.name].to_numpy())
+        weights = product_of(coded, [self.weights, self.freq_weights])
+        repeats = product_of(coded, [self.freq_weights])
+        return Encoded(X, y, weights, coded[LINE].to_numpy(), kept, unknown, repeats)
 
     def features(self, data: Any, options: ReadOptions | None = None) -> Encoded:
         return self.encode(pl.concat(self.table(data, options).rows(self.feature_kinds)))
@@ -116,7 +121,7 @@ class Recipe:
 
 def _coded(
     rows: pl.DataFrame, columns: Iterable[Column]
-) -> tuple[pl.DataFrame, pl.Series, dict[tuple[str, str], int]]:
+) -> tuple[pl.DataFrame, Array, dict[tuple[str, str], int]]:
     """The usable rows with their levels as codes, which rows those are, and the unknown levels."""
     kept = rows.select(pl.all_horizontal(pl.all().is_not_null())).to_series()
     codes = {column.name: column.codes(rows[column.name]) for column in columns if column.levels}
@@ -127,7 +132,7 @@ def _coded(
             unknown |= {(strange.name, text): line for text, line in found.reverse().rows()}
             kept &= ~strange
     coded = pl.DataFrame([codes.get(column.name, column) for column in rows])
-    return coded if kept.all() else coded.filter(kept), kept, unknown
+    return coded if kept.all() else coded.filter(kept), kept.to_numpy(writable=True), unknown
 
 
 def _labels(target: Column, values: Array) -> Array:

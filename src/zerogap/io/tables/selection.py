@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from zerogap.errors import InputError
@@ -55,7 +56,7 @@ def select_features(
             chosen.left_out[name] = "it looks like an identifier; --features can bring it in"
         else:
             chosen.features[name] = kind
-            if kind == "number" and _counts_rows(table.first[name]):
+            if kind == "number" and _counts_rows(table.first.plain_numbers(name)):
                 chosen.suspects.append(name)
     if not chosen.features:
         reasons = "".join(
@@ -76,10 +77,7 @@ def _identifies_rows(cells: pl.Series, kind: Kind, missing: Collection[str]) -> 
     return distinct == len(cells) > 2 or (distinct > _FEW and 2 * distinct > len(values))
 
 
-def _counts_rows(cells: pl.Series) -> bool:
-    if len(cells) < _FEW:
+def _counts_rows(cells: pl.Series | None) -> bool:
+    if cells is None or len(cells) < _FEW:
         return False
-    return all(
-        (part.cast(pl.Float64, strict=False).diff().slice(1) == 1).all(ignore_nulls=False)
-        for part in (cells.head(3), cells)
-    )
+    return bool((np.diff(cells.to_numpy()) == 1).all())

@@ -13,14 +13,12 @@ from zerogap.io.tables import dates, numbers, words
 from zerogap.io.tables.batch import Batch
 from zerogap.io.tables.options import DateOrder, DecimalMark, ReadOptions
 from zerogap.io.tables.source import Source, frame_batch
-from zerogap.runtime.threads import parallel_map
 
 Kind = Literal["number", "date", "category"]
 
 # The column of parsed rows that holds their line numbers. No header's name starts with a space.
 LINE = " line"
 _SAMPLE_ROWS = 2000
-_CELLS_WORTH_THREADS = 100_000
 
 
 class Table:
@@ -45,6 +43,8 @@ class Table:
             raise InputError("The table is empty: it has no rows of data.")
         self.first = first
         self._decimal = self._options.decimal
+        codes = pl.Series(self._options.missing or (), dtype=pl.String).cast(float, strict=False)
+        self._codes = codes.drop_nans().drop_nulls().unique().to_list()  # Such as -999.
         self._date_orders: dict[str, DateOrder] = {}
 
     def batches(self) -> Iterator[Batch]:
@@ -60,7 +60,7 @@ class Table:
             return tuple(word.strip().lower() for word in self._options.missing)
         used = {
             word.strip().lower()
-            for cells in _texts(self.first.cells)
+            for cells in self.first.other_texts
             if (found := words.words_among(_sample(cells), words.MISSING_NUMBER))
             and self._kind_of(cells, words.MISSING) == "number"
             for word in found
@@ -69,6 +69,8 @@ class Table:
 
     def kind(self, name: str) -> Kind | None:
         """What most of a column's cells are, or None if it has no values."""
+        if self.first.plain_numbers(name) is not None:
+            return "number"
         return self._kind_of(self.first[name], self.missing)
 
     def _kind_of(self, cells: pl.Series, missing: Collection[str]) -> Kind | None:
@@ -76,10 +78,7 @@ class Table:
             return None
         if cells.dtype != pl.String:
             return _stored_kind(cells)
-        sample = _sample(cells)
-        if not sample.cast(pl.Float64, strict=False).has_nulls():
-            return "number"
-        sample = numbers.tidy(words.without_missing(sample, missing).drop_nulls())
+        sample = numbers.tidy(words.without_missing(_sample(cells), missing).drop_nulls())
         values = words.without_missing(sample, words.MISSING + words.MISSING_NUMBER).drop_nulls()
         if values.is_empty():
             return None if sample.is_empty() else "category"
@@ -97,13 +96,14 @@ class Table:
         if self._decimal is None:
             self._decimal = _decimal_mark(batch, [n for n in kinds if kinds[n] == "number"])
         readers = {"number": self._numbers, "date": self._dates, "category": self._levels}
-        large = len(batch.lines) * len(kinds) > _CELLS_WORTH_THREADS
-        columns = parallel_map(
-            lambda name: readers[kinds[name]](batch, storable(batch[name])).alias(name),
-            list(kinds),
-            pl.thread_pool_size() if large else 1,
-        )
-        return pl.DataFrame([*columns, pl.Series(LINE, batch.lines)])
+
+        def parsed(name: str) -> pl.Series:
+            plain = batch.plain_numbers(name) if kinds[name] == "number" else None
+            if plain is None or self._decimal == "," or self._codes:
+                return readers[kinds[name]](batch, storable(batch[name])).alias(name)
+            return plain.alias(name)
+
+        return pl.DataFrame([*map(parsed, kinds), pl.Series(LINE, batch.lines)])
 
     def _levels(self, _: Batch, cells: pl.Series) -> pl.Series:
         if cells.dtype.is_float():
@@ -115,9 +115,8 @@ class Table:
             values = cells.cast(pl.Float64)
         else:
             values = numbers.read_numbers(cells.cast(pl.String), self._decimal or ".")
-        if self._options.missing:
-            codes = pl.Series(self._options.missing).cast(pl.Float64, strict=False)
-            values = values.replace(codes.drop_nulls().unique(), float("nan"))
+        if self._codes:
+            values = values.replace(self._codes, float("nan"))
         if (row := self._first_unread(cells, values)) is not None:
             raise _refusal(batch, cells, row, _number_remedy(str(cells[row]), self._decimal))
         if (infinite := values.is_infinite()).any():
@@ -156,12 +155,8 @@ class Table:
         return rows.filter(unread)[0] if unread.any() else None
 
 
-def _texts(cells: pl.DataFrame) -> list[pl.Series]:
-    return [column for column in cells if column.dtype == pl.String]
-
-
 def _sample(cells: pl.Series) -> pl.Series:
-    return cells.drop_nulls().gather_every(1 + cells.count() // _SAMPLE_ROWS)
+    return cells.drop_nulls().gather_every(1 + (len(cells) - cells.null_count()) // _SAMPLE_ROWS)
 
 
 def storable(cells: pl.Series) -> pl.Series:
@@ -182,12 +177,12 @@ def _stored_kind(cells: pl.Series) -> Kind:
 
 def _decimal_mark(batch: Batch, names: list[str]) -> DecimalMark | None:
     """The mark that the numbers in use show, or else the other columns. None if it is moot."""
-    everything = _texts(batch.cells)
+    everything = [cells for cells in batch.cells if cells.dtype == pl.String]
     if not everything or not names:
         return None
-    every_cell = pl.concat(everything, rechunk=False)
-    if batch.separator != ";" and not every_cell.str.contains(",", literal=True).any():
-        return "." if every_cell.str.contains(".", literal=True).any() else None
+    commas = (cells.str.contains(",", literal=True).any() for cells in batch.other_texts)
+    if batch.separator != ";" and not any(commas):
+        return "." if pl.concat(everything).str.contains(".", literal=True).any() else None
     used = [batch[name] for name in names if batch[name].dtype == pl.String]
     for columns in (used, everything):
         for sample in (_sample, pl.Series.drop_nulls):

@@ -1,0 +1,95 @@
+"""An encoding whose features, and whose target, are the terms of a formula."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from zerogap.arrays import Array, Floats, Matrix
+from zerogap.errors import InputError
+from zerogap.io.tables.batch import Batch
+from zerogap.io.tables.encoding import Column, Encoding
+from zerogap.io.tables.learning import Profile
+from zerogap.least_squares.formula.design import Design, learn
+from zerogap.least_squares.formula.terms import parse
+
+# `a name`, Q('a name'), a string that names nothing, or a word that is no function or keyword.
+_MENTION = re.compile(
+    r"""`([^`]+)`|Q\(['"](.+?)['"]\)|'[^']*'|"[^"]*"|(?<![\w.])(\w+)\b(?!\s*(?:\(|=[^=]|\.\w))"""
+)
+
+
+def mentioned(text: str) -> list[str]:
+    """The words of a formula that may be columns."""
+    return [name for groups in _MENTION.findall(text) if (name := "".join(groups))]
+
+
+def columns_of(formula: str, batch: Batch, others: Sequence[str]) -> list[str]:
+    """The columns that a formula reads, as it spells them. Its "." stands for `others`."""
+    response, terms = parse(formula, others)
+    names = []
+    for label in (response, *(label for term in terms for label in term)):
+        if label in batch or label.isidentifier():
+            names.append(batch[label].name)
+        else:
+            names += [name for name in mentioned(label) if name in batch]
+    return list(dict.fromkeys(names))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FormulaEncoding(Encoding):
+    design: Design
+    responses: tuple[Column, ...]
+
+    @classmethod
+    def learnt(
+        cls, formula: str, names: list[str], profile: Profile, rows: pl.DataFrame, keep_case: bool
+    ) -> "FormulaEncoding":
+        columns = {name: profile.column(name, keep_case=keep_case) for name in names}
+        rows = rows.drop_nulls()
+        coded = [c.codes(rows[c.name]) if c.levels else rows[c.name] for c in columns.values()]
+        design, _ = learn(formula, _typed(pl.DataFrame(coded), list(columns.values())))
+        if not design.feature_names:
+            raise InputError(f"The formula {formula!r} needs a feature to the right of '~'.")
+        inputs, responses = (
+            tuple(columns[name] for name in used)
+            for used in (design.columns, design.response_columns)
+        )
+        return cls(inputs, design=design, responses=responses)
+
+    @property
+    def feature_names(self) -> list[str]:
+        return list(self.design.feature_names)
+
+    @property
+    def centres(self) -> Floats:
+        return np.zeros(len(self.feature_names))
+
+    @property
+    def scales(self) -> Floats:
+        return np.ones(len(self.feature_names))
+
+    def arrays(self, rows: pl.DataFrame, training: bool) -> tuple[Matrix, Array | None, Array]:
+        frame = _typed(rows, self.columns + self.responses * training)
+        try:
+            X, y, usable = self.design.rows(frame, with_response=training, skip_unseen=True)
+        except InputError:
+            raise
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise InputError(f"The model's formula is damaged: {error!r}.") from None
+        return X, y, usable
+
+
+def _typed(coded: pl.DataFrame, columns: Sequence[Column]) -> pl.DataFrame:
+    """With levels as they were spelt in training, and whole numbers and truth values as such."""
+    return pl.DataFrame({column.name: _values(column, coded[column.name]) for column in columns})
+
+
+def _values(column: Column, cells: pl.Series) -> pl.Series:
+    if not column.levels:
+        return cells.cast(pl.Int64) if ((cells % 1 == 0) & (cells.abs() < 2**53)).all() else cells
+    if [level.lower() for level in column.levels] == ["false", "true"]:
+        return cells == 1
+    return pl.Series(column.levels).gather(cells)
