@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from zerogap.least_squares.inference.result import Inference
     from zerogap.least_squares.inference.summary import Summary
 
-# scikit-learn's names for solvers that are ours too. Conjugate gradients on XᵀX take LSQR's steps.
-_SAME_SOLVERS = {"cholesky": "normal", "sparse_cg": "lsqr"}
+# scikit-learn's names for solvers that are ours too. LSQR takes the steps of conjugate gradients.
+_SAME_SOLVERS = {"cholesky": "normal", "sparse_cg": "cg", "lsqr": "cg"}
 
 
 class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator[LeastSquaresModel]):  # type: ignore[misc]

@@ -12,7 +12,8 @@ from scipy.linalg import lapack, qr
 
 from zerogap.arrays import Floats, Indices
 from zerogap.least_squares.conditioning import conditioning
-from zerogap.least_squares.factor import EPSILON, Factor, lengths
+from zerogap.least_squares.factor import EPSILON, Factor
+from zerogap.runtime.compiling import compiled
 
 _LEAST_PIVOT = 1e-12  # Below this, a pivot of a Gram matrix with a unit diagonal may be rounding.
 _QR_ROUNDINGS = 64  # Generous for Householder's method on a few thousand rows.
@@ -28,7 +29,6 @@ class Basis:
     dependent: Indices
     triangle: Floats
     coupling: Floats  # R times the regressions on `columns` of the dependent columns, then of Y.
-    leftover: Floats  # What those leave of each target's sum of squares.
     condition: float
     error: float  # The relative error to expect of a solve.
 
@@ -47,20 +47,31 @@ class Basis:
     def unwhiten(self, whitened: Floats) -> Floats:
         """R⁻¹u for each column u, as rows over the shifted Z."""
         rows = np.zeros((whitened.shape[1], len(self.norms)))
-        rows[:, self.columns] = _solve(self.triangle, whitened, transposed=False).T
+        rows.T[self.columns] = _solve(self.triangle, whitened, transposed=False)
         return rows
 
     def unshift(self, rows: Floats) -> Floats:
         """Turn coefficients of the shifted Z into those of [1, X, Y] itself, in place."""
-        rows[:, 0] -= rows[:, 1:] @ self.factor.shift
+        _unshift(rows, self.factor.shift)
         return rows
 
     def regressions(self, shifted: Floats, regressed: Indices) -> Floats:
         """From solutions by `unwhiten`, rows θ such that [1, X, Y]·θ are their residuals."""
         rows = shifted.copy()
-        for row, column in zip(rows, regressed.tolist(), strict=True):
-            row[column] = -1
+        for row, column in enumerate(regressed.tolist()):
+            rows[row, column] = -1
         return self.unshift(rows)
+
+    def assess(self, shifted: Floats, alpha: float) -> tuple[Floats, Floats]:
+        """By the factor alone: each target's gradient over the shifted [1, X], and twice its loss."""
+        rows, matrix, end = shifted.copy(), self.factor.matrix, 1 + self.factor.n_features
+        rows[:, end:] = -np.eye(len(rows))
+        image, slopes = rows @ matrix.T, rows[:, 1:end]
+        with np.errstate(over="ignore"):
+            gradient = image @ matrix[:, :end] if self.factor.is_root else image[:, :end]
+            squares = (image * (image if self.factor.is_root else rows)).sum(axis=1)
+        gradient[:, 1:] += alpha * slopes
+        return gradient, np.maximum(squares + (alpha * slopes * slopes).sum(axis=1), 0)
 
     def root(self) -> Floats:
         """R·(the regression of each column of Z on the basis), in the order of Z."""
@@ -71,6 +82,13 @@ class Basis:
     def whitener(self) -> Floats:
         """W such that the shifted [1, X]·W has orthonormal columns."""
         return self.unwhiten(np.eye(len(self.columns)))[:, : 1 + self.factor.n_features].T
+
+
+@compiled
+def _unshift(rows: Floats, shift: Floats) -> None:
+    for row in rows:
+        for column in range(len(shift)):
+            row[0] -= row[1 + column] * shift[column]
 
 
 def _solve(triangle: Floats, right: Floats, transposed: bool) -> Floats:
@@ -90,41 +108,51 @@ def basis_of(factor: Factor, has_intercept: bool, alpha: float = 0.0) -> Basis:
     """From a Gram matrix, the condition may be infinite and the dependence is only suspected."""
     if not has_intercept:
         factor = factor.about(np.zeros_like(factor.shift))
-    norms = factor.norms
-    decompose = _pivoted_qr if factor.is_root else _cholesky
-    columns, dependent, triangle, coupling, leftover = decompose(
-        factor, norms, has_intercept, alpha
-    )
-    condition, excess = conditioning(triangle, int(has_intercept))
-    condition = condition if condition < math.inf else math.inf
-    loss = condition * excess
-    error = EPSILON * (loss if factor.is_root else loss * loss) + factor.blur
-    return Basis(
-        factor, norms, has_intercept, columns, dependent, triangle, coupling, leftover, condition, error
-    )  # fmt: skip
-
-
-_Decomposition = tuple[Indices, Indices, Floats, Floats, Floats]
-
-
-def _cholesky(factor: Factor, norms: Floats, has_intercept: bool, alpha: float) -> _Decomposition:
+    if factor.is_root:
+        return _basis(factor, has_intercept, *_pivoted_qr(factor, has_intercept, alpha))
     first, end = 1 - has_intercept, 1 + factor.n_features
     square = factor.matrix[first:end, first:end]
     if alpha:
-        square = square + np.diag(np.append(0.0, np.full(end - 1, alpha))[first:])
-    columns, dependent = np.arange(first, end), _NONE
-    right = factor.matrix[first:end, end:]
+        square = square.copy()
+        square.ravel()[(1 - first) * (len(square) + 1) :: len(square) + 1] += alpha
     triangle, failed = lapack.dpotrf(square.T)
-    if (
-        failed
-        or (triangle.diagonal() / np.sqrt(square.diagonal())).min(initial=1) ** 2 < _LEAST_PIVOT
-    ):
-        order, triangle = _pivoted_cholesky(square, has_intercept)
-        columns, dependent = np.split(first + order, [len(triangle)])
-        right = factor.matrix[np.ix_(columns, [*dependent, *range(end, len(norms))])]
+    if not failed:
+        right = factor.matrix[first:end, end:]
+        basis = _from_cholesky(factor, has_intercept, np.arange(first, end), _NONE, triangle, right)
+        if basis.error * _LEAST_PIVOT < EPSILON:
+            return basis
+    order, triangle = _pivoted_cholesky(square, has_intercept)
+    columns, dependent = np.split(first + order, [len(triangle)])
+    right = factor.matrix[np.ix_(columns, [*dependent, *range(end, len(factor.matrix))])]
+    return _from_cholesky(factor, has_intercept, columns, dependent, triangle, right)
+
+
+def _basis(
+    factor: Factor,
+    has_intercept: bool,
+    columns: Indices,
+    dependent: Indices,
+    triangle: Floats,
+    coupling: Floats,
+) -> Basis:
+    condition, excess = conditioning(triangle, int(has_intercept))
+    condition = condition if condition < math.inf else math.inf  # Not NaN.
+    loss = condition * excess
+    error = EPSILON * (loss if factor.is_root else loss * loss) + factor.blur
+    parts = columns, dependent, triangle, coupling
+    return Basis(factor, factor.norms, has_intercept, *parts, condition, error)
+
+
+def _from_cholesky(
+    factor: Factor,
+    has_intercept: bool,
+    columns: Indices,
+    dependent: Indices,
+    triangle: Floats,
+    right: Floats,
+) -> Basis:
     coupling = _solve(triangle, right, transposed=True)
-    explained = np.square(coupling[:, len(dependent) :]).sum(axis=0)
-    return columns, dependent, triangle, coupling, np.maximum(norms[end:] ** 2 - explained, 0)
+    return _basis(factor, has_intercept, columns, dependent, triangle, coupling)
 
 
 def _pivoted_cholesky(square: Floats, has_intercept: bool) -> tuple[Indices, Floats]:
@@ -136,7 +164,9 @@ def _pivoted_cholesky(square: Floats, has_intercept: bool) -> tuple[Indices, Flo
     return order, np.asfortranarray(np.triu(upper[:rank, :rank]) * scale[order[:rank]])
 
 
-def _pivoted_qr(factor: Factor, _: Floats, has_intercept: bool, alpha: float) -> _Decomposition:
+def _pivoted_qr(
+    factor: Factor, has_intercept: bool, alpha: float
+) -> tuple[Indices, Indices, Floats, Floats]:
     n_features, root = factor.n_features, factor.matrix
     centred = root[int(has_intercept) :, 1:]  # Only the first row of the root involves the ones.
     if alpha:
@@ -146,12 +176,10 @@ def _pivoted_qr(factor: Factor, _: Floats, has_intercept: bool, alpha: float) ->
     rotation, upper, order = qr(centred[:, :n_features] / scale, mode="economic", pivoting=True)
     rank = int(np.count_nonzero(np.abs(upper.diagonal()) > 1))
     explained = rotation[:, :rank].T @ centred[:, n_features:]
-    with np.errstate(over="ignore"):
-        leftover = lengths(centred[:, n_features:] - rotation[:, :rank] @ explained) ** 2
     rows = np.hstack([upper[:rank] * scale[order], explained])
     order = order.astype(np.intp) + 1
     if has_intercept:
         order, rank = np.append(0, order), rank + 1
         top = root[0, [*order, *range(1 + n_features, root.shape[1])]]
         rows = np.vstack([top, np.hstack([np.zeros((rank - 1, 1)), rows])])
-    return order[:rank], order[rank:], np.asfortranarray(rows[:, :rank]), rows[:, rank:], leftover
+    return order[:rank], order[rank:], np.asfortranarray(rows[:, :rank]), rows[:, rank:]

@@ -9,11 +9,11 @@ import numpy as np
 
 from zerogap.arrays import Floats
 from zerogap.certificate import LeastSquaresCertificate, Status
-from zerogap.least_squares.factor import EPSILON
+from zerogap.least_squares.factor import EPSILON, TINY
 from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.runtime.compiling import compiled
 
 _ROUNDINGS = 4
-_TINY = float(np.finfo(float).tiny)
 
 
 def yardsticks(theta: Floats, norms: Floats, shift: Floats, tol: float) -> Floats:
@@ -21,10 +21,20 @@ def yardsticks(theta: Floats, norms: Floats, shift: Floats, tol: float) -> Float
 
     `norms` are those of [1, X - shift, Y - shift].
     """
-    width = theta.shape[1]
-    sizes = norms[:width].copy()
-    sizes[1:] += norms[0] * np.abs(shift[: width - 1])
-    return norms[width:] + (_ROUNDINGS * EPSILON / tol) * (np.abs(theta) @ sizes) + _TINY
+    return _yardsticks(np.array(theta, order="C"), norms, shift, tol)
+
+
+@compiled
+def _yardsticks(theta: Floats, norms: Floats, shift: Floats, tol: float) -> Floats:
+    n_targets, width = theta.shape
+    units = np.empty(n_targets)
+    for target in range(n_targets):
+        size = abs(theta[target, 0]) * norms[0]
+        for column in range(1, width):
+            length = norms[column] + norms[0] * abs(shift[column - 1])
+            size += abs(theta[target, column]) * length
+        units[target] = norms[width + target] + size * (_ROUNDINGS * EPSILON / tol) + TINY
+    return units
 
 
 def column_distances(
@@ -36,7 +46,7 @@ def column_distances(
     curvatures = np.hypot(norms[: theta.shape[1]], np.sqrt(settings.penalty))
     if settings.positive:  # A coefficient at zero may be pushed against its bound.
         slopes[:, 1:][(theta[:, 1:] == 0) & (gradient[:, 1:] > 0)] = 0
-    return (slopes / np.maximum(curvatures, _TINY)).max(axis=1)  # type: ignore[no-any-return]
+    return (slopes / np.maximum(curvatures, TINY)).max(axis=1)  # type: ignore[no-any-return]
 
 
 def certificate_of(
@@ -46,7 +56,7 @@ def certificate_of(
     condition: float | None = None,
     failure: Status = "stalled",
 ) -> LeastSquaresCertificate:
-    worst, tol = float(scaled_gradients.max()), settings.tolerance
+    worst, tol = float(scaled_gradients[scaled_gradients.argmax()]), settings.tolerance
     return LeastSquaresCertificate(
         status="optimal" if worst <= tol else failure,
         tol=tol,

@@ -7,8 +7,8 @@ import numpy as np
 from zerogap.arrays import Floats
 from zerogap.runtime.compiling import vectorised
 
-_STEPS = 4, 40  # The fewest and the most; between them, what `_WORK` multiplications pay for.
-_WORK = 20_000
+_STEPS = 4, 16  # The fewest and the most; between them, what `_WORK` multiplications pay for.
+_WORK = 200_000
 
 
 def conditioning(triangle: Floats, skip: int) -> tuple[float, float]:

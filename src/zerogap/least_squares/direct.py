@@ -16,6 +16,7 @@ from zerogap.least_squares.model import LeastSquaresModel, model_of
 from zerogap.least_squares.refinement import refine
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.matrix.dataset import Dataset
+from zerogap.runtime.compiling import compiled
 
 # The most error that a Cholesky solve may have: for standard errors to print right, for the
 # unrefined non-negative fit, and, when the user insists on it, for refinement to converge.
@@ -85,7 +86,8 @@ def _by_cholesky(dataset: Dataset, settings: LeastSquaresSettings) -> Decomposit
     limit = _REFINABLE_ERROR if settings.solver == "normal" else _CHOLESKY_ERROR
     if not basis.error <= (_UNREFINED_ERROR if settings.positive else limit):
         return None
-    if settings.solver != "normal" and _offsets_may_hide_dependence(basis):
+    shift, norms = basis.factor.shift[: factor.n_features], basis.norms
+    if settings.solver != "normal" and _offsets_hide_dependence(shift, norms, basis.condition):
         return None
     if len(basis.dependent) == 0:
         return Decomposition(factor, basis, None)
@@ -93,11 +95,13 @@ def _by_cholesky(dataset: Dataset, settings: LeastSquaresSettings) -> Decomposit
     return None if dependence is None else Decomposition(factor, basis, dependence)
 
 
-def _offsets_may_hide_dependence(basis: Basis) -> bool:
+@compiled
+def _offsets_hide_dependence(shift: Floats, norms: Floats, condition: float) -> bool:
     """Whether the rounding of some column's offset could be all that sets it apart."""
-    end = 1 + basis.factor.n_features
-    rounding = np.abs(basis.factor.shift[: end - 1]) * (EPSILON * basis.norms[0] * basis.condition)
-    return bool(((rounding > basis.norms[1:end]) & (basis.norms[1:end] > 0)).any())
+    for column in range(len(shift)):
+        if 0 < norms[1 + column] < abs(shift[column]) * norms[0] * EPSILON * condition:
+            return True
+    return False
 
 
 def is_cheap(basis: Basis, n_vectors: int) -> bool:
@@ -115,24 +119,21 @@ def solve(
     whitened = basis.coupling[:, len(basis.dependent) :]
     solver = _with_singular_values if settings.solver == "svd" else Basis.unwhiten
     shifted = solver(basis, whitened)
-    start = basis.regressions(shifted, basis.targets)
-    if dataset is not None and _needs_refining(basis, shifted):
-        theta, squares, distance = refine(
-            dataset, basis, start, basis.norms[end:], settings.penalty
-        )
+    start, alpha = basis.regressions(shifted, basis.targets), settings.penalty
+    if dataset is not None and _needs_refining(basis, shifted, alpha):
+        theta, squares, distance = refine(dataset, basis, start, basis.norms[end:], alpha)
     else:
-        theta, squares = start, basis.leftover
-        distance = lengths(basis.triangle @ shifted[:, basis.columns].T - whitened)
+        theta, (gradient, squares) = start, basis.assess(shifted, alpha)
+        # The factor cannot see its own rounding, which tilts the columns against the residuals.
+        distance = lengths(basis.whiten(gradient)) + EPSILON * basis.condition * np.sqrt(squares)
     return decomposition.model(theta[:, :end], distance, settings, residual_squares=squares)
 
 
-def _needs_refining(basis: Basis, shifted: Floats) -> bool:
-    if is_cheap(basis, len(shifted)):
-        return True
-    if basis.factor.is_root or basis.error > _ACCURATE:
+def _needs_refining(basis: Basis, shifted: Floats, alpha: float) -> bool:
+    if is_cheap(basis, len(shifted)) or basis.factor.is_root or basis.error > _ACCURATE:
         return True
     whole = np.square(shifted * basis.norms).sum(axis=1) + basis.norms[basis.targets] ** 2
-    return bool((basis.leftover < _CANCELLATION * whole).any())
+    return bool((basis.assess(shifted, alpha)[1] < _CANCELLATION * whole).any())
 
 
 def _with_singular_values(basis: Basis, whitened: Floats) -> Floats:
@@ -161,8 +162,7 @@ def _solve_positive(
             shares = nnls(unit[:, 1:end], unit[:, target], maxiter=30 * end)[0]
             row[1:end] = shares * scale[target] / scale[1:end]
         row[0] = -(root[0] @ row) / root[0, 0] if basis.has_intercept else 0.0
-    residuals = shifted @ root.T
+    gradient, squares = basis.assess(shifted, settings.penalty)
     theta = basis.unshift(shifted)[:, :end]
-    distance = column_distances(residuals @ root[:, :end], theta, basis.norms, settings)
-    squares = basis.leftover + np.square(residuals).sum(axis=1)
+    distance = column_distances(gradient, theta, basis.norms, settings)
     return decomposition.model(theta, distance, settings, residual_squares=squares)

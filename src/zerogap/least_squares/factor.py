@@ -7,14 +7,19 @@ triangular root R of it, RᵀR = ZᵀDZ, made by QR (stable). Factors of any two
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import lapack
 
 from zerogap.arrays import Floats
 from zerogap.matrix.checks import require_finite
 from zerogap.matrix.dataset import Block, Dataset
 from zerogap.matrix.products import dense, gram, spans, typical_shift
+from zerogap.runtime.compiling import compiled
 
 EPSILON = float(np.finfo(float).eps)
+TINY = float(np.finfo(float).tiny)
+_FEW_ENTRIES = 500  # Up to here, one slow NumPy call beats five fast ones.
 _SAFE_SQUARES = 1e-200, 1e200  # Beyond these, sums of squares may underflow or overflow.
+_QR_PANEL = 16
 _BLUR_OF_GRAM = 1e-9  # A root taken from a Gram matrix shows dependence no finer than this.
 
 
@@ -43,17 +48,16 @@ class Factor:
     @property
     def in_range(self) -> bool:
         """Whether the data were moderate enough to be squared."""
-        squares, (least, most) = self.matrix.diagonal(), _SAFE_SQUARES
-        return bool(squares.max() < most) and bool(
-            squares.min() > least or not self.matrix[squares <= least].any()
-        )
+        return _is_moderate(self.matrix)
 
     def about(self, shift: Floats) -> "Factor":
         """The same rows, with another shift."""
-        move, matrix = self.shift - shift, self.matrix.copy()
-        matrix[:, 1:] += np.outer(matrix[:, 0], move)
+        move = np.append(0, self.shift - shift)
+        if not move.any():
+            return self
+        matrix = self.matrix + np.outer(self.matrix[:, 0], move)
         if not self.is_root:
-            matrix[1:] += np.outer(move, matrix[0])
+            matrix += np.outer(move, matrix[0])
         return replace(self, matrix=matrix, shift=shift)
 
     def as_root(self) -> "Factor":
@@ -82,9 +86,24 @@ class Factor:
         )
 
 
+@compiled
+def _is_moderate(square: Floats) -> bool:
+    least, most = _SAFE_SQUARES
+    for column in range(len(square)):
+        if not square[column, column] < most:
+            return False
+        if square[column, column] < least:  # Then the column must be exactly zero.
+            for entry in square[column]:
+                if entry != 0:
+                    return False
+    return True
+
+
 def lengths(matrix: Floats) -> Floats:
     """The length of each column, free of overflow and underflow."""
-    scale = np.abs(matrix).max(axis=0, initial=np.finfo(float).tiny)
+    if matrix.size < _FEW_ENTRIES:
+        return np.hypot.reduce(matrix, axis=0, initial=0.0)  # type: ignore[no-any-return]
+    scale = np.abs(matrix).max(axis=0, initial=TINY)
     return scale * np.linalg.norm(matrix / scale, axis=0)  # type: ignore[no-any-return]
 
 
@@ -109,8 +128,10 @@ def _merge_quietly(left: Factor, right: Factor) -> Factor:
 def _gram_of(block: Block) -> Factor:
     if block.weights is not None and not block.weights.all():  # The product will skip some rows.
         require_finite(block.X, "X", block.first_row)
-    shift = typical_shift(block.X, block.weights, targets_of(block))
-    return _factor(block, gram(block.X, block.weights, shift, targets_of(block)), False, shift)
+    targets = targets_of(block)
+    shift = typical_shift(block.X, block.weights, targets)
+    square = np.ascontiguousarray(gram(block.X, block.weights, shift, targets))
+    return _factor(block, square, False, shift)
 
 
 def _root_of(block: Block) -> Factor:
@@ -132,7 +153,9 @@ def _root_of(block: Block) -> Factor:
 
 
 def _triangle(stack: Floats) -> Floats:
-    return np.linalg.qr(stack, mode="r")
+    """R alone, by LAPACK's recursive QR, which suits tall matrices. It overwrites `stack`."""
+    size = min(stack.shape)
+    return np.triu(lapack.dgeqrt(min(size, _QR_PANEL), stack, overwrite_a=True)[0][:size])
 
 
 def _factor(block: Block, matrix: Floats, is_root: bool, shift: Floats) -> Factor:

@@ -1,4 +1,4 @@
-"""Minimise ½Σwᵢ(xᵢ·coef + intercept - yᵢ)² + ½α‖coef‖²: the entry points, and the choice of route."""
+"""Minimise ½Σwᵢ(xᵢ·coef + intercept - yᵢ)² + ½α‖coef‖², by the route that suits the data."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ from zerogap.least_squares.direct import decompose, decomposition_of, solve
 from zerogap.least_squares.factor import root_factor, targets_of
 from zerogap.least_squares.model import LeastSquaresModel, require_width
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.least_squares.wide import fit_dual, fit_lsqr
+from zerogap.least_squares.wide import fit_cg, fit_dual
 from zerogap.matrix.checks import as_matrix, as_targets, as_weights, is_sparse
 from zerogap.matrix.dataset import Block, Dataset, InMemory
 
@@ -70,11 +70,11 @@ def partial_fit(
 
 
 def route_of(block: Block, settings: LeastSquaresSettings) -> str:
-    """The solver, or "dual" or "lsqr" where the features are too many to factor."""
+    """The solver, or "dual" or "cg" where the features are too many to factor."""
     n_rows, n_features = block.X.shape
     if settings.solver in ("auto", "normal") and not settings.positive:
         if is_sparse(block.X) and min(n_rows, n_features) > _MOST_SPARSE_FACTORED:
-            return "lsqr" if settings.solver == "auto" else "normal"
+            return "cg" if settings.solver == "auto" else "normal"
         if n_features > max(n_rows, _ALWAYS_FACTORED):
             return "dual"
     return settings.solver
@@ -89,9 +89,9 @@ def fit_block(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel
     if route == "dual":
         if (model := fit_dual(block, settings)) is not None:
             return model
-        route = "lsqr" if is_sparse(block.X) and block.X.shape[1] > _MOST_SPARSE_FACTORED else "qr"
-    if route == "lsqr":
-        return fit_lsqr(block, settings)
+        route = "cg" if is_sparse(block.X) and block.X.shape[1] > _MOST_SPARSE_FACTORED else "qr"
+    if route == "cg":
+        return fit_cg(block, settings)
     if route in ("gd", "newton"):
         return (fit_descent if route == "gd" else fit_newton)(block, settings)
     dataset = InMemory(block, settings.n_jobs)
@@ -133,12 +133,12 @@ def _stacked(
 
 
 def require_factorable(n_features: int, settings: LeastSquaresSettings) -> None:
-    if settings.solver in ("gd", "newton", "lsqr"):
+    if settings.solver in ("gd", "newton", "cg"):
         raise InputError(f"solver={settings.solver!r} needs all the rows in memory at once.")
     if n_features > MOST_FACTORED:
         raise InputError(
             f"{n_features} features are too many to factor (the limit is {MOST_FACTORED}). "
-            "Fit rows in memory with solver='lsqr'."
+            "Fit rows in memory with solver='cg'."
         )
 
 

@@ -12,14 +12,15 @@ import numpy as np
 from scipy.linalg import lapack
 
 from zerogap.arrays import Floats
+from zerogap.least_squares.centred import Centred
 from zerogap.least_squares.direct import decompose
 from zerogap.least_squares.factor import lengths, targets_of
 from zerogap.least_squares.fitting import require_factorable
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.least_squares.wide import Centred
 from zerogap.matrix.dataset import Block, Dataset, InMemory
 from zerogap.matrix.products import spans, times
 
+_MILD = 1e3  # A condition number that can be squared and still leave ten digits.
 _GRADED = 1e4  # With columns so unlike in length, only Jacobi's SVD gets the small values right.
 _ROW_CONDITION = 1e10  # Of AAᵀ + α: beyond it, too few digits of the errors are left.
 
@@ -55,7 +56,7 @@ def leave_one_out_of(
     require_factorable(dataset.n_features, settings)
     basis = decompose(dataset, replace(settings, alpha=float(alphas.min()))).basis
     root, end = basis.root()[int(basis.has_intercept) :], 1 + dataset.n_features
-    left, values, vectors = _singular(root[:, 1:end])
+    left, values, vectors = _singular(root[:, 1:end], basis.condition)
     inverses = 1 / (values[:, None] ** 2 + (alphas - alphas.min()))
     slopes = (values[:, None] * (left.T @ root[:, end:]))[:, :, None] * inverses[:, None]
     sums = basis.factor.sums
@@ -65,8 +66,11 @@ def leave_one_out_of(
     return dataset.reduce(partial(_left_out, path=path, keep_errors=keep_errors), _merge)
 
 
-def _singular(root: Floats) -> tuple[Floats, Floats, Floats]:
+def _singular(root: Floats, condition: float) -> tuple[Floats, Floats, Floats]:
     norms = lengths(root)
+    if len(root) == root.shape[1] > 0 and condition * norms.max() < _MILD * norms.min():
+        squares, right = np.linalg.eigh(root.T @ root)  # Several times as fast as an SVD.
+        return root @ right / np.sqrt(squares), np.sqrt(squares), right
     if len(root) == root.shape[1] and norms.max() > _GRADED * norms.min():
         values, left, right, work, _, failed = lapack.dgejsv(root, joba=0)
         if not failed:
@@ -101,16 +105,15 @@ def _by_rows(block: Block, alphas: Floats, settings: LeastSquaresSettings) -> Le
     """With G = (AAᵀ + α)⁻¹, less the intercept's part, the error of row i is (Gb)ᵢ/Gᵢᵢ."""
     data = Centred(block, settings.fit_intercept)
     square, filler = data.row_gram()
-    values, vectors = np.linalg.eigh(square + filler * filler.T)
+    values, vectors = np.linalg.eigh(square)
     if not values[-1] < _ROW_CONDITION * (values[0] + alphas.min()):
         return None
     inverses = 1 / (values[:, None] + alphas)
     ones = data.has_intercept * (data.roots / data.norms[0]) ** 2
-    diagonal = np.square(vectors) @ inverses - ones / (np.square(filler).sum() + alphas)
-    duals = np.tensordot(vectors, (vectors.T @ data.targets)[:, :, None] * inverses[:, None], 1)
+    diagonal = np.square(vectors) @ inverses - np.outer(ones, 1 / (filler @ filler + alphas))
+    duals = np.tensordot(vectors, (data.targets @ vectors).T[:, :, None] * inverses[:, None], 1)
     scaled = duals / diagonal[:, None]
     errors = np.zeros((len(block.y), *scaled.shape[1:]))
-    errors[slice(None) if block.weights is None else block.weights > 0] = (
-        scaled / data.roots[:, None]
-    )
+    counted = slice(None) if block.weights is None else block.weights > 0
+    errors[counted] = scaled / data.roots[:, None, None]
     return LeftOut(np.square(scaled).sum(axis=0), [errors])

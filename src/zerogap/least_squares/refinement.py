@@ -11,9 +11,10 @@ import numpy as np
 
 from zerogap.arrays import Floats
 from zerogap.least_squares.basis import Basis
-from zerogap.least_squares.factor import targets_of
+from zerogap.least_squares.factor import lengths, targets_of
 from zerogap.matrix import doubled
 from zerogap.matrix.dataset import Block, Dataset
+from zerogap.runtime.compiling import compiled
 
 _MOST_PASSES = 30
 _NEGLIGIBLE = 1e-18  # Below rounding, so that small coefficients get their digits too.
@@ -30,10 +31,11 @@ def gradients(
     dataset: Dataset, shift: Floats, theta: Floats, alpha: float, goal: Floats | None = None
 ) -> tuple[Floats, Floats]:
     """For each row of the doubled θ, the gradient over the shifted [1, X] and twice the loss."""
-    high, low = dataset.reduce(partial(_products, theta=theta, shift=shift), doubled.add)
+    pair = dataset.reduce(partial(_products, theta=theta, shift=shift), doubled.add)
+    high = pair[0]
     if goal is not None:
         high[:, :-1] -= goal
-    high += low
+    high += pair[1]
     if alpha:
         slopes = theta[0, :, 1 : high.shape[1] - 1]
         high[:, 1:-1] += alpha * slopes
@@ -60,13 +62,22 @@ def refine(
     theta = np.zeros((2, *start.shape))
     theta[0] = start
     enough = min(_NEGLIGIBLE / (basis.error * basis.condition), _SMALL_STEP) * scale
-    previous: Floats | float = np.inf
+    previous = np.inf + enough
     for _ in range(_MOST_PASSES):
         gradient, squares = gradients(dataset, basis.factor.shift, theta, alpha, goal)
         whitened = basis.whiten(gradient)
-        distance = np.hypot.reduce(whitened, axis=0, initial=0.0)
+        distance = lengths(whitened)
         doubled.subtract(theta, basis.unshift(basis.unwhiten(whitened)))
-        if not ((distance > enough) & (distance < previous)).any():
+        if not _is_gaining(distance, previous, enough):
             break
-        previous = np.minimum(previous, distance / 2)
     return Refined(theta[0], np.maximum(squares - distance * distance, 0), distance)
+
+
+@compiled
+def _is_gaining(distance: Floats, previous: Floats, enough: Floats) -> bool:
+    """Whether some row is both unfinished and closer by half. It notes the distances."""
+    gaining = False
+    for row in range(len(distance)):
+        gaining |= enough[row] < distance[row] < previous[row] / 2
+        previous[row] = min(previous[row], distance[row])
+    return gaining

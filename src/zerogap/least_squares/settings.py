@@ -9,7 +9,7 @@ import numpy as np
 
 from zerogap.errors import InputError
 
-Solver = Literal["auto", "normal", "qr", "svd", "gd", "newton", "lsqr"]
+Solver = Literal["auto", "normal", "qr", "svd", "gd", "newton", "cg"]
 
 _SOLVERS = get_args(Solver)
 # A certificate never settles for more than the first; float64 cannot promise less than the second.
@@ -23,15 +23,15 @@ class LeastSquaresSettings:
     positive: bool = False
     solver: Solver = "auto"
     learning_rate: float | None = None  # For "gd"; None is an exact line search.
-    max_iter: int | None = None  # For "gd" and "lsqr".
+    max_iter: int | None = None  # For "gd" and "cg".
     tol: float = _LOOSEST
     n_jobs: int | None = None
     device: str = "cpu"
 
     @property
     def tolerance(self) -> float:
-        """What the scaled gradient must come within. Only "lsqr" can be asked for a rough answer."""
-        return max(_TIGHTEST, self.tol if self.solver == "lsqr" else min(self.tol, _LOOSEST))
+        """What the scaled gradient must come within. Only "cg" may be asked for less."""
+        return max(_TIGHTEST, self.tol if self.solver == "cg" else min(self.tol, _LOOSEST))
 
     @property
     def penalty(self) -> float:
@@ -52,7 +52,7 @@ class LeastSquaresSettings:
             self._require("learning_rate", self.solver == "gd", "None unless solver='gd'")
         if (steps := self.max_iter) is not None:
             self._require("max_iter", isinstance(steps, Integral) and steps > 0, "a count, or None")
-        if self.solver in ("gd", "newton", "lsqr"):
+        if self.solver in ("gd", "newton", "cg"):
             self._require("positive", not self.positive, f"False with solver={self.solver!r}")
 
     def _require(self, name: str, holds: bool, wanted: str) -> None:

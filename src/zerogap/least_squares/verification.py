@@ -8,6 +8,7 @@ import numpy as np
 from zerogap.arrays import Floats
 from zerogap.certificate import LeastSquaresCertificate
 from zerogap.errors import InputError
+from zerogap.least_squares.centred import Centred
 from zerogap.least_squares.certifying import certificate_of, column_distances, yardsticks
 from zerogap.least_squares.direct import decompose
 from zerogap.least_squares.factor import targets_of
@@ -15,7 +16,6 @@ from zerogap.least_squares.fitting import by_target, checked_block, fit_block, r
 from zerogap.least_squares.model import LeastSquaresModel, require_width
 from zerogap.least_squares.refinement import gradients
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.least_squares.wide import Centred
 from zerogap.matrix.dataset import Block, Dataset, InMemory
 
 
@@ -41,7 +41,7 @@ def _verify_block(
     theta: Floats, block: Block, settings: LeastSquaresSettings
 ) -> LeastSquaresCertificate:
     automatic = replace(settings, solver="auto", learning_rate=None, positive=False)
-    route = "lsqr" if settings.solver == "lsqr" else route_of(block, automatic)
+    route = "cg" if settings.solver == "cg" else route_of(block, automatic)
     if route == "auto":
         return _verify_factored(theta, InMemory(block, settings.n_jobs), settings)
     certificate = Centred(block, settings.fit_intercept).certify(theta, settings)[0]

@@ -64,9 +64,10 @@ def _multiply(panel: Floats, count: int, width: int, out: Floats) -> None:
 
 @inlined
 def _mirror(out: Floats, width: int) -> None:
-    for row in range(width):
-        for column in range(row):
-            out[column, row] = out[row, column]
+    for start in range(0, width, 8):  # A cache line's worth of rows at a time.
+        for column in range(min(start + 8, width)):
+            for row in range(max(start, column + 1), min(start + 8, width)):
+                out[column, row] = out[row, column]
 
 
 @compiled

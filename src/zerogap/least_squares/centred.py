@@ -1,0 +1,93 @@
+"""A = √D·(X - mean) as products, never formed, for data with too many features to factor."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from zerogap.arrays import Floats
+from zerogap.certificate import LeastSquaresCertificate, Status
+from zerogap.least_squares.certifying import certificate_of, column_distances, yardsticks
+from zerogap.least_squares.factor import lengths, targets_of
+from zerogap.least_squares.model import LeastSquaresModel, model_of
+from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.matrix.checks import is_sparse, require_finite
+from zerogap.matrix.dataset import Block
+from zerogap.matrix.products import dense, shifted, typical_shift
+
+
+class Centred:
+    """A, and the targets b treated likewise. Without an intercept nothing is centred."""
+
+    def __init__(self, block: Block, has_intercept: bool) -> None:
+        require_finite(block.X, "X")
+        X, Y, weights = block.X, targets_of(block), block.weights
+        if weights is not None and not weights.all():
+            X, Y, weights = X[weights > 0], Y[weights > 0], weights[weights > 0]
+        self.has_intercept, self.one_target = has_intercept, block.y.ndim == 1
+        self.n_rows, self.n_features = X.shape
+        self.shift = typical_shift(X, weights, Y) * has_intercept
+        self.rows, Y = shifted(X, self.shift[: X.shape[1]]), Y - self.shift[X.shape[1] :]
+        self._columns = self.rows.T
+        weights = np.ones(len(Y)) if weights is None else weights
+        shares = weights * has_intercept / weights.sum()
+        self.roots, self.mean, self.target_mean = np.sqrt(weights), shares @ self.rows, shares @ Y
+        self.targets = (Y - self.target_mean).T * self.roots  # A row for each.
+        if is_sparse(X):
+            squares = weights @ self.rows.power(2)
+        else:
+            squares = np.einsum("i,ij,ij->j", weights, self.rows, self.rows)
+        self.norms = np.concatenate(
+            [np.sqrt([weights.sum()]), np.sqrt(squares), lengths(self.targets.T)]
+        )
+
+    def times(self, slopes: Floats) -> Floats:
+        """A·v, for a vector v or for each row of a matrix."""
+        return ((self.rows @ slopes.T) - self.mean @ slopes.T).T * self.roots  # type: ignore[no-any-return]
+
+    def transposed_times(self, values: Floats) -> Floats:
+        """Aᵀ·u, likewise. Taking √w out of u is the same as centring X, and is cheaper."""
+        if self.has_intercept:
+            values = values - (values @ self.roots)[..., None] * (self.roots / self.norms[0] ** 2)
+        return (self._columns @ (values * self.roots).T).T  # type: ignore[no-any-return]
+
+    def row_gram(self) -> tuple[Floats, Floats]:
+        """AAᵀ + ffᵀ and f, where f fills the null space that centring leaves.
+
+        As b is orthogonal to f, it changes no solution.
+        """
+        leaning = self.rows @ self.mean - self.mean @ self.mean / 2
+        square = dense(self.rows @ self._columns)
+        variances = (square.diagonal() - 2 * leaning) * self.roots**2
+        filling = self.has_intercept * abs(variances.mean()) / self.norms[0] ** 2
+        square -= leaning - filling
+        square -= leaning[:, None]
+        square *= self.roots
+        square *= self.roots[:, None]
+        return square, self.roots * math.sqrt(filling)
+
+    def theta(self, slopes: Floats) -> Floats:
+        """Each row of slopes, with its best intercept in front."""
+        intercept = self.shift[self.n_features :] - slopes @ self.shift[: self.n_features]
+        return np.column_stack([intercept + (self.target_mean - slopes @ self.mean), slopes])
+
+    def certify(
+        self, theta: Floats, settings: LeastSquaresSettings, failure: Status = "stalled"
+    ) -> tuple[LeastSquaresCertificate, Floats]:
+        """The certificate of rows θ over [1, X], and twice their losses."""
+        slopes, alpha = theta[:, 1:], settings.penalty
+        residuals = self.times(slopes) - self.targets
+        misplaced = (theta[:, 0] - self.theta(slopes)[:, 0]) * self.norms[0] ** 2
+        gradient = np.column_stack([misplaced, self.transposed_times(residuals) + alpha * slopes])
+        distance = column_distances(gradient, theta, self.norms, settings)
+        scaled = distance / yardsticks(theta, self.norms, self.shift, settings.tolerance)
+        squares = np.square(residuals).sum(axis=1) + alpha * np.square(slopes).sum(axis=1)
+        return certificate_of(scaled, settings, failure=failure), squares
+
+    def model(
+        self, slopes: Floats, settings: LeastSquaresSettings, failure: Status, **fields: Any
+    ) -> LeastSquaresModel:
+        theta = self.theta(slopes)
+        certificate, squares = self.certify(theta, settings, failure)
+        fields |= {"settings": settings, "certificate": certificate, "residual_squares": squares}
+        return model_of(theta, self.one_target, **fields)

@@ -1,0 +1,178 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.utils.estimator_checks import check_estimator
+
+import zerogap as zg
+
+pytestmark = pytest.mark.filterwarnings("error::zerogap.ConvergenceWarning")
+shapes = pytest.mark.parametrize("shape", [(60, 5), (6, 9), (20, 100)], ids=str)
+intercepts = pytest.mark.parametrize("fit_intercept", [True, False])
+
+
+def problem(shape, targets=()):
+    random = np.random.default_rng(0)
+    X = (random.normal(size=shape) + 2) * (random.random(shape) < 0.7)
+    return X, random.normal(size=(shape[0], *targets)) + 5, random.uniform(0.1, 3, shape[0])
+
+
+def assert_same(ours, theirs, *names, tolerance=1e-9):
+    for name in ("coef_", "intercept_", *names):
+        assert_allclose(
+            getattr(ours, name), getattr(theirs, name), tolerance, tolerance, err_msg=name
+        )
+    assert ours.coef_.shape == theirs.coef_.shape
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "RidgeCV"])
+def test_the_estimator_contract(name):
+    check_estimator(getattr(zg, name)(), on_skip=None)
+
+
+@shapes
+@intercepts
+@pytest.mark.parametrize("targets", [(), (1,), (3,)], ids=str)
+@pytest.mark.parametrize("stored", [np.asarray, sparse.csc_matrix])
+def test_the_answers_of_scikit_learn(shape, fit_intercept, targets, stored):
+    X, y, weights = problem(shape, targets)
+    alphas = [0.1, 1, 10] if targets == (3,) else 2
+    for name, arguments, attributes in [
+        ("LinearRegression", {}, ["rank_"]),
+        ("Ridge", {"alpha": alphas}, []),
+    ]:
+        ours = getattr(zg, name)(fit_intercept=fit_intercept, **arguments)
+        theirs = getattr(linear_model, name)(fit_intercept=fit_intercept, **arguments)
+        assert_same(ours.fit(stored(X), y, weights), theirs.fit(X, y, weights), *attributes)
+        assert_allclose(ours.predict(stored(X)), theirs.predict(X))
+        assert zg.verify(ours, stored(X), y, weights).ok
+        if name == "LinearRegression":
+            assert_allclose(ours.singular_, theirs.singular_, atol=1e-6)
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-12, 1])
+def test_wide_data_with_repeated_rows_get_the_shortest_solution(alpha):
+    X, y, _ = problem((10, 100))
+    X, y = np.tile(X, (2, 1)), np.tile(y, 2)
+    left, values, right = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    expected = (y @ left * values / (values**2 + alpha))[:9] @ right[:9]
+    assert_allclose(zg.Ridge(alpha).fit(X, y).coef_, expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("shape", [(6000, 2100), (2100, 50_000)], ids=str)
+@pytest.mark.parametrize("alpha", [0, 0.5])
+def test_large_sparse_data_are_never_made_dense(shape, alpha):
+    X = sparse.random_array(shape, density=10 / min(shape), format="csr", rng=0)
+    y = np.random.default_rng(0).normal(size=shape[0])
+    model = zg.Ridge(alpha).fit(X, y)
+    theirs = linear_model.Ridge(alpha, solver="lsqr", tol=1e-14).fit(X, y)
+    assert_same(model, theirs, tolerance=1e-7)
+    assert model.solver_ == "cg" and zg.verify(model, X, y).ok
+    model.coef_[np.abs(model.coef_).argmax()] *= 1.001
+    assert not zg.verify(model, X, y).ok
+
+
+@shapes
+@intercepts
+def test_positive_coefficients(shape, fit_intercept):
+    X, y, weights = problem(shape, (2,))
+    ours = zg.LinearRegression(positive=True, fit_intercept=fit_intercept).fit(X, y, weights)
+    theirs = linear_model.LinearRegression(positive=True, fit_intercept=fit_intercept)
+    assert_allclose(ours.predict(X), theirs.fit(X, y, weights).predict(X))
+    ridge = zg.Ridge(positive=True, fit_intercept=fit_intercept).fit(X, y, weights)
+    theirs = linear_model.Ridge(positive=True, fit_intercept=fit_intercept, tol=1e-12)
+    assert_same(ridge, theirs.fit(X, y, weights), tolerance=1e-3)
+    for model in ours, ridge:
+        assert model.coef_.min() == 0 and zg.verify(model, X, y, weights).ok
+
+
+@shapes
+@intercepts
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"scoring": "neg_mean_absolute_error"}, {"alpha_per_target": True}, {"cv": 3}],
+    ids=str,
+)
+def test_ridge_cv_chooses_as_scikit_learn_does(shape, fit_intercept, options):
+    X, y, weights = problem(shape, (2,))
+    stores = "cv" not in options
+    options = options | {"fit_intercept": fit_intercept, "store_cv_results": stores}
+    ours = zg.RidgeCV([0.01, 3, 100], **options).fit(X, y, weights)
+    theirs = linear_model.RidgeCV([0.01, 3, 100], **options).fit(X, y, weights)
+    assert_same(ours, theirs, "alpha_", "best_score_", *["cv_results_"] * stores, tolerance=1e-7)
+
+
+@pytest.mark.parametrize("shape", [(15, 4), (8, 12)], ids=str)
+@pytest.mark.parametrize("unit", [1, 1e9])
+def test_leave_one_out_is_exact_whatever_the_units(shape, unit):
+    X, y, _ = problem(shape)
+    X[:, 1] *= unit
+    alphas = [0.01, 1, 100]
+    errors = [
+        [
+            zg.Ridge(alpha).fit(np.delete(X, row, 0), np.delete(y, row)).predict(X[[row]])[0]
+            - y[row]
+            for alpha in alphas
+        ]
+        for row in range(len(y))
+    ]
+    model = zg.RidgeCV(alphas, store_cv_results=True).fit(X, y)
+    assert_allclose(model.cv_results_, np.square(errors), rtol=1e-7)
+
+
+def test_partial_fit_keeps_names_and_no_rows():
+    X, y, _ = problem((900, 4), (2,))
+    table, model = pd.DataFrame(X, columns=list("abcd")), zg.Ridge()
+    for rows in np.array_split(np.arange(900), 9):
+        model.partial_fit(table.iloc[rows], y[rows])
+        assert model.model_.factor.matrix.shape == (7, 7)
+    assert_same(model.partial_fit(table, y, np.zeros(900)), zg.Ridge().fit(X, y))
+    with pytest.raises(zg.InputError, match="feature names"):
+        model.partial_fit(table[list("dcba")], y)
+    with pytest.raises(zg.InputError, match="other targets"):
+        model.partial_fit(table, y[:, 0])
+
+
+@shapes
+@pytest.mark.parametrize(
+    "model", [zg.LinearRegression(), zg.Ridge(), zg.Ridge(positive=True)], ids=str
+)
+def test_verify_fails_for_other_data_or_altered_coefficients(shape, model):
+    X, y, weights = problem(shape)
+    assert zg.verify(model.fit(X, y), X, y).ok
+    assert not zg.verify(model, X, y[::-1]).ok
+    assert not zg.verify(model, X * 1.001, y).ok
+    model.intercept_ += 1e-6
+    assert not zg.verify(model, X, y).ok
+    for factor in 1 + 1e-5, np.nan:
+        model.fit(X, y, weights).coef_[model.coef_.argmax()] *= factor
+        assert not zg.verify(model, X, y, weights).ok
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (zg.Ridge(-1), "'alpha' parameter"),
+        (zg.Ridge([1, 2]), "2 values of alpha for 1 target"),
+        (zg.Ridge(solver="saga"), "'solver' parameter"),
+        (zg.LinearRegression(learning_rate=0.1), "'learning_rate' parameter"),
+        (zg.LinearRegression(solver="gd", positive=True), "'positive' parameter"),
+        (zg.LinearRegression(fit_intercept="no"), "'fit_intercept' parameter"),
+        (zg.LinearRegression(device="tpu"), "'device' parameter"),
+        (zg.LinearRegression(n_jobs=0), "n_jobs"),
+        (zg.RidgeCV([0, 1]), "'alphas' parameter"),
+        (zg.RidgeCV(cv=3, store_cv_results=True), "'store_cv_results' parameter"),
+    ],
+    ids=str,
+)
+def test_parameters_are_refused_by_name(model, message):
+    with pytest.raises(zg.InputError, match=message):
+        model.fit(*problem((20, 3)))
+
+
+def test_the_normal_equations_refuse_what_they_cannot_solve():
+    X = np.linspace(1, 2, 30)[:, None] ** np.arange(1, 10)
+    with pytest.raises(zg.InputError, match="Use solver='auto' or 'qr'"):
+        zg.LinearRegression(solver="normal").fit(X, np.sin(X[:, 0]))

@@ -1,0 +1,43 @@
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
+
+from zerogap.matrix import doubled, products
+
+STORAGES = {
+    "rows": np.asarray,
+    "columns": np.asfortranarray,
+    "float32": lambda X: X.astype(np.float32),
+    "strided": lambda X: np.pad(X, 1, constant_values=np.nan)[1:-1, 1:-1],
+    "reversed": lambda X: X[::-1],
+    "sparse": lambda X: csr_array(X * (X > 1)),
+}
+storages = pytest.mark.parametrize("storage", STORAGES)
+
+
+@storages
+@pytest.mark.parametrize("shape", [(1, 1), (500, 3), (500, 31), (300, 32), (2000, 70)], ids=str)
+def test_products_are_those_of_the_shifted_matrix(storage, shape):
+    random = np.random.default_rng(0)
+    X = STORAGES[storage](random.normal(size=shape) + np.arange(shape[1]))
+    extra, weights = random.normal(size=(shape[0], 2)), np.arange(1.0, 1 + shape[0]) % 3
+    shift = products.typical_shift(X, weights)
+    Z = np.column_stack([np.ones(shape[0]), products.dense(X) - shift, extra])
+    assert_allclose(products.gram(X, weights, shift, extra), Z.T * weights @ Z, atol=1e-9)
+    assert_allclose(products.times(X, shift, shift), Z[:, 1:-2] @ shift, atol=1e-9)
+    assert_allclose(products.transposed_times(X, extra, shift), Z[:, 1:-2].T @ extra, atol=1e-9)
+
+
+@storages
+def test_doubled_products_have_thirty_digits(storage):
+    random, exact = np.random.default_rng(0), np.vectorize(lambda x: Fraction(float(x)), "O")
+    X, Y, weights = STORAGES[storage](random.normal(2, size=(300, 3))), *random.random((2, 300, 1))
+    theta, shift = random.normal(size=(2, 1, 5)) * [[[1]], [[1e-17]]], random.normal(size=3)
+    Z = exact(np.column_stack([np.ones(300), products.dense(X), Y]))
+    residuals = Z @ exact(theta).sum(axis=0)[0]
+    expected = exact(weights[:, 0]) * residuals @ (Z[:, :4] - exact([0, *shift]))
+    found = exact(doubled.residual_products(X, Y, weights[:, 0], theta, shift)).sum(axis=0)
+    assert np.abs(found[0, :4] - expected).max() < 1e-27
