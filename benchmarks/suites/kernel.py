@@ -1,11 +1,15 @@
 """Kernel SVMs: fits, predictions, probabilities and memory."""
 
 import pickle
+import signal
+import time
+import warnings
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from benchmarks.libraries import INTEL, OURS, SKLEARN, each, estimator
-from benchmarks.tables import Table, Trial, scratch
+from benchmarks.tables import Listing, Table, Trial, scratch
 
 _WARM_UP_ROWS = 3_000
 _COMPARED_ROWS = 2_000
@@ -112,6 +116,31 @@ def _memory_rule(task, results):
     }
 
 
+def _delay(model, X, y, interrupt):
+    """The seconds by which a fit outlasts a limit, or a Ctrl-C, of one second."""
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(int(interrupt))
+    started = time.perf_counter()
+    with suppress(KeyboardInterrupt), warnings.catch_warnings(action="ignore"):
+        model.set_params(max_time=None if interrupt else 1).fit(X, y)
+    signal.alarm(0)
+    late = time.perf_counter() - started - 1
+    return f"{late:.3f} s" if late > 0 else "finished first"
+
+
+def _stopping_delays():
+    tasks = {
+        "fashion-whole": DENSE["fashion-whole"],
+        "flights-whole": Task("flights-whole"),
+        "flights, C = 1e6": Task("flights", parameters={"C": 1e6}),
+    }
+    for name, task in tasks.items():
+        X, y, _ = task.load(OURS)
+        model = estimator(OURS, task.model, **task.parameters).fit(X[:1000], y[:1000])
+        interrupted, timed_out = (_delay(model, X, y, interrupt) for interrupt in (True, False))
+        yield {"Task": name, "After Ctrl-C": interrupted, "After max_time": timed_out}
+
+
 _TEN = {"C": 10}
 DENSE = {
     "fashion": Task("fashion", parameters=_TEN),
@@ -208,5 +237,11 @@ twice the data, the cache and {_ALLOWANCE_MEGABYTES} MB.
         _some("fashion", "fashion-binary", "letter", "shuttle", "flights"),
         {OURS: _fit_with_small_cache},
         compare=_memory_rule,
+    ),
+    Listing(
+        "kernel-stopping",
+        "Stopping a long fit",
+        "How long `SVC.fit` takes to return once it is stopped, a second after it began.",
+        _stopping_delays,
     ),
 ]

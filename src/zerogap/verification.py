@@ -104,14 +104,16 @@ def _from_sklearn(estimator: Any, X: Any, weights: Any) -> KernelModel:
     """Read by its attributes, so that scikit-learn is never imported."""
     settings, X = _sklearn_settings(estimator), as_matrix(X)
     kernel = Kernel(estimator.kernel, float(estimator._gamma), estimator.degree, estimator.coef0)
+    classes, support = getattr(estimator, "classes_", None), estimator.support_.astype(np.intp)
     model = KernelModel(
         settings=settings,
         n_features=getattr(estimator, "n_features_in_", X.shape[1]),
-        classes=getattr(estimator, "classes_", None),
+        classes=classes,
         kernel=kernel,
-        support=estimator.support_.astype(np.intp),
+        support=support,
         support_vectors=_as_stored(estimator.support_vectors_),
-        n_support=estimator.n_support_.astype(np.intp),
+        # Without classes, scikit-learn's own count can be uninitialised memory.
+        n_support=np.array([len(support)] if classes is None else estimator.n_support_, np.intp),
         **core_coefficients(estimator),
     )
     if callable(kernel.name):  # scikit-learn then keeps no vectors.

@@ -61,12 +61,14 @@ def test_fitted_attributes_have_the_same_types_layout_and_values(name, classes, 
     if name not in KERNEL_ESTIMATORS:
         options = {"intercept_scaling": 1, "fit_intercept": kernel == "rbf", "max_iter": 10**6}
     ours, theirs = (getattr(home, name)(tol=1e-9, **options).fit(X, y) for home in (zg, svm))
+    # Without classes, scikit-learn's n_support_ can be uninitialised memory.
+    unrelated = {"n_iter_"} if name.endswith("SVC") else {"n_iter_", "n_support_"}
     for key in dir(theirs):
         if key.endswith("_") and not key.startswith("_") and hasattr(theirs, key):
             found, expected = getattr(ours, key), getattr(theirs, key)
             assert type(found) is type(expected), key
             assert np.shape(found) == np.shape(expected), key
-            assert key == "n_iter_" or dense(found) == approx(dense(expected), abs=2e-3), key
+            assert key in unrelated or dense(found) == approx(dense(expected), abs=2e-3), key
     assert scores(ours, X) == approx(scores(theirs, X), abs=2e-3)
     assert ours.predict(X).dtype == theirs.predict(X).dtype
 
