@@ -32,6 +32,7 @@ class _Process:
 
 
 _process = _Process()
+_turn = threading.local()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_process.reset)
 
@@ -93,6 +94,39 @@ def parallel_map(
         if not helper.cancel():
             helper.result()
     return results
+
+
+def taking_turns(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
+    """For `parallel_map` over small jobs: one runs at a time, except within `out_of_turn`.
+
+    NumPy hands the interpreter lock to a waiting thread at almost every call, and each handover
+    costs more than such a call. A thread that waits for its turn instead is left asleep.
+    """
+    lock = threading.Lock()
+
+    def in_turn(item: Item) -> Result:
+        with lock:
+            _turn.lock = lock
+            try:
+                return function(item)
+            finally:
+                _turn.lock = None
+
+    return in_turn
+
+
+@contextmanager
+def out_of_turn() -> Iterator[None]:
+    """Let another job run during this stretch of compiled work."""
+    lock, _turn.lock = getattr(_turn, "lock", None), None
+    if lock:
+        lock.release()
+    try:
+        yield
+    finally:
+        if lock:
+            lock.acquire()
+        _turn.lock = lock
 
 
 @cache

@@ -1,6 +1,6 @@
-"""Calibration of one pair of classes, on decision values that cross-validation holds out.
+"""Calibration of each pair of classes, on decision values that cross-validation holds out.
 
-Each fold starts from the whole pair's solution and kernel sums, with its own rows' bounds closed
+Each fold starts from the whole pair's solution and kernel values, with its own rows' bounds closed
 to zero. The solver keeps those rows' products up to date, and they are the held-out decisions.
 """
 
@@ -8,40 +8,56 @@ from dataclasses import replace
 
 import numpy as np
 
+from zerogap.arrays import Floats
 from zerogap.errors import InputError
 from zerogap.svm.engines import Solver
-from zerogap.svm.probability import fit_sigmoid
 from zerogap.svm.settings import SvmSettings
+from zerogap.svm.sigmoid import fit_sigmoid
 from zerogap.svm.solving import Solved, solve
-from zerogap.svm.subproblems import Subproblem
-from zerogap.arrays import Floats
+from zerogap.svm.subproblems import Subproblem, Subproblems
+from zerogap.svm.training import Training
 
-_FOLDS = 5
+_FOLDS = 3  # As in Platt's paper.
 # Errors this small in f are lost beside the sampling error of the sigmoid's two parameters.
 _FOLD_TOLERANCE = 0.05
+# A fold finds its support vectors among this many rows nearest the whole pair's margin.
+_LEAST_CANDIDATES, _CANDIDATES_PER_SUPPORT_VECTOR = 2000, 8
 
 
-def calibrate(
-    settings: SvmSettings, part: Subproblem, weights: Floats, solver: Solver, whole: Solved
-) -> tuple[float, float]:
-    positive = part.y > 0
-    sizes = np.count_nonzero(positive), np.count_nonzero(~positive)
-    if min(sizes) < 2:
-        raise InputError(
-            f"There are too few rows to calibrate probabilities for {part.name}: each class needs "
-            "at least two. Add rows, or fit with probability=False."
-        )
-    random = np.random.default_rng(settings.random_state)
-    folds = np.concatenate([random.permutation(sizes[0]), sizes[0] + random.permutation(sizes[1])])
-    folds %= _FOLDS
-    rough, decisions = (
-        replace(settings, tol=max(settings.tol, _FOLD_TOLERANCE)),
-        np.empty(len(folds)),
-    )
-    for fold in range(min(_FOLDS, len(folds))):
-        held_out, branch = folds == fold, solver.branch()
-        solved = solve(
-            rough, part._replace(costs=part.costs * ~held_out), branch, whole.coefficients
-        )
-        decisions[held_out] = solved.decisions(branch.products[held_out])
-    return fit_sigmoid(decisions, positive, weights)
+class Calibrator:
+    def __init__(self, training: Training, parts: Subproblems, settings: SvmSettings) -> None:
+        if training.classes is None:
+            raise InputError("probability=True needs a classifier.")
+        self._rough = replace(settings, tol=max(settings.tol, _FOLD_TOLERANCE))
+        self._weights, self._folds = training.weights, np.zeros(len(training.y), np.int8)
+        random = np.random.default_rng(settings.random_state)
+        for label, rows in zip(training.classes.tolist(), parts.rows_by_class, strict=True):
+            if len(rows) < 2:
+                raise InputError(
+                    f"There are too few rows to calibrate probabilities: class {label!r} has one, "
+                    "and needs at least two. Add rows, or fit with probability=False."
+                )
+            self._folds[rows] = random.permutation(len(rows)) % _FOLDS
+
+    def sigmoid(self, part: Subproblem, solver: Solver, whole: Solved) -> tuple[float, float]:
+        folds, decisions = self._folds[part.members], np.empty(len(part.y))
+        costs = _near_the_margin(part, whole, solver)
+        for fold in range(_FOLDS):
+            kept, branch = folds != fold, solver.branch()
+            solved = solve(
+                self._rough, part._replace(costs=costs * kept), branch, whole.coefficients
+            )
+            decisions = np.where(kept, decisions, solved.decisions(branch.products))
+        return fit_sigmoid(decisions, part.y > 0, self._weights[part.members])
+
+
+def _near_the_margin(part: Subproblem, whole: Solved, solver: Solver) -> Floats:
+    """The rows' costs, with zero for those too deep on their own side to matter to any fold."""
+    most = _LEAST_CANDIDATES + _CANDIDATES_PER_SUPPORT_VECTOR * np.count_nonzero(whole.coefficients)
+    if len(part.y) <= 2 * most:
+        return part.costs
+    costs, depths = part.costs.copy(), part.y * solver.products
+    for side in np.flatnonzero(part.y > 0), np.flatnonzero(part.y < 0):
+        if len(side) > most:
+            costs[side[depths[side].argpartition(most)[most:]]] = 0
+    return costs

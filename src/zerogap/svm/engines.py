@@ -8,7 +8,7 @@ import numpy as np
 from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.matrix.checks import is_sparse
 from zerogap.runtime.control import Control
-from zerogap.runtime.threads import thread_count
+from zerogap.runtime.threads import out_of_turn, thread_count
 from zerogap.svm.decomposition.solver import Decomposition
 from zerogap.svm.dual import DualProblem, DualSolution
 from zerogap.svm.kernels.functions import Kernel, dense_kernel
@@ -56,9 +56,10 @@ class InFeatureSpace:
     def solve(self, problem: DualProblem, tol: float, limit: int) -> DualSolution:
         from zerogap.svm.linear.dual import solve_linear
 
-        solution, self.plane = solve_linear(
-            self._X, problem, tol, self._control, limit, self._threads
-        )
+        with out_of_turn():
+            solution, self.plane = solve_linear(
+                self._X, problem, tol, self._control, limit, self._threads
+            )
         self.resolution = 1e-16 * float((self._X**2).sum(1).max() * np.linalg.norm(solution.beta))
         return solution
 

@@ -8,8 +8,9 @@ from zerogap.arrays import Floats, Indices
 from zerogap.certificate import SvmCertificate
 from zerogap.errors import InputError, warn_unproved
 from zerogap.runtime.control import Control, OnProgress
-from zerogap.runtime.threads import parallel_map, thread_count
+from zerogap.runtime.threads import parallel_map, taking_turns, thread_count
 from zerogap.svm import solving
+from zerogap.svm.calibrating import Calibrator
 from zerogap.svm.certifying import Judge
 from zerogap.svm.engines import Engine
 from zerogap.svm.kernels.functions import Kernel
@@ -77,12 +78,13 @@ class _KernelFit:
     def __init__(
         self, training: Training, settings: SvmSettings, control: Control, earlier: SvmModel | None
     ) -> None:
-        if settings.probability and not settings.classifies:
-            raise InputError("probability=True needs a classifier.")
         if settings.device != "cpu":
             raise InputError(f"The 'device' parameter must be 'cpu'; got {settings.device!r}.")
         self._training, self._settings, self._control = training, settings, control
         self._parts = Subproblems(training, settings)
+        self._calibrator = (
+            Calibrator(training, self._parts, settings) if settings.probability else None
+        )
         kernel = Kernel.of(settings, training.X, training.weights)
         self._engine = Engine(training.X, kernel, settings, control)
         self._judge = Judge(settings, not kernel.may_be_indefinite)
@@ -106,12 +108,8 @@ class _KernelFit:
         if engine.kernel.name == "linear":
             plane = engine.plane(solver, part.members, solved.coefficients) * solved.scale
             intercept -= 0 if engine.origin is None else plane @ engine.origin
-        if settings.probability:
-            from zerogap.svm.calibrating import calibrate
-
-            sigmoid = calibrate(
-                settings, part, self._training.weights[part.members], solver, solved
-            )
+        if self._calibrator:
+            sigmoid = self._calibrator.sigmoid(part, solver, solved)
         self._control.finish_part()
         used = solved.coefficients.nonzero()[0]
         kept = part.members[used], solved.coefficients[used] * solved.scale
@@ -132,7 +130,9 @@ class _KernelFit:
             left -= sizes[number := waiting.pop()]
             machines[number] = self._machine(number, threads, 1.0)
         waiting.reverse()
-        rest = parallel_map(lambda number: self._machine(number, 1, 1 / threads), waiting, threads)
+        rest = parallel_map(
+            taking_turns(lambda n: self._machine(n, 1, 1 / threads)), waiting, threads
+        )
         machines.update(zip(waiting, rest, strict=True))
         return [machines[number] for number in range(len(sizes))]
 

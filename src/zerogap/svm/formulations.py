@@ -83,10 +83,10 @@ def _fill(room: Floats, total: float) -> Floats:
     return np.where(poured > dust, poured, 0.0)
 
 
-def variables_of(problem: DualProblem, coefficients: Floats) -> Floats:
+def variables_of(problem: DualProblem, coefficients: Floats, rescaled: bool = True) -> Floats:
     """The β within the box that is nearest to giving each row this coefficient."""
-    beta = coefficients[problem.rows].clip(problem.lower, problem.upper)
-    for bound in problem.lower, problem.upper:  # Rescaled coefficients miss theirs by rounding.
+    beta = np.minimum(np.maximum(coefficients[problem.rows], problem.lower), problem.upper)
+    for bound in (problem.lower, problem.upper) if rescaled else ():  # Missed only by rounding.
         np.copyto(beta, bound, where=np.abs(beta - bound) <= 1e-12 * np.abs(bound))
     return beta
 

@@ -50,31 +50,3 @@ def _couple(pairwise: Floats, n_classes: int) -> Floats:
     system[:, diagonal, diagonal] += (beats**2).sum(1)
     shares = np.linalg.solve(system, np.ones(n_classes)).clip(np.finfo(float).tiny)
     return shares / shares.sum(1, keepdims=True)  # type: ignore[no-any-return]
-
-
-def fit_sigmoid(decisions: Floats, positive: Floats, weights: Floats) -> tuple[float, float]:
-    """Platt's slope and offset, by damped Newton steps on his smoothed targets."""
-    n_positive = weights @ positive
-    n_negative = weights.sum() - n_positive
-    target = np.where(positive, (n_positive + 1) / (n_positive + 2), 1 / (n_negative + 2))
-    scale = np.abs(decisions).max() or 1.0
-    design = np.vstack([decisions / scale, np.ones_like(decisions)])
-
-    def loss(theta: Floats) -> float:
-        against = theta @ design
-        return float(weights @ (np.logaddexp(0.0, against) - (1 - target) * against))
-
-    theta = np.array([0.0, np.log((n_negative + 1) / (n_positive + 1))])
-    current = loss(theta)
-    for _ in range(100):
-        chance = _logistic(-theta @ design)
-        gradient = design @ (weights * (target - chance))
-        hessian = (design * (weights * chance * (1 - chance))) @ design.T + 1e-12 * np.eye(2)
-        step = np.linalg.solve(hessian, gradient)
-        if gradient @ step <= 1e-14 * current:
-            theta -= step
-            break
-        while (trial := loss(theta - step)) > current and np.abs(step).max() > 1e-12:
-            step /= 2
-        theta, current = theta - step, trial
-    return float(theta[0] / scale), float(theta[1])

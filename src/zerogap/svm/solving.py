@@ -11,7 +11,7 @@ from zerogap.certificate import Status, SvmCertificate
 from zerogap.errors import InputError, NotSeparableError
 from zerogap.svm import formulations
 from zerogap.svm.certifying import Judge
-from zerogap.svm.dual import DualProblem, DualSolution
+from zerogap.svm.dual import DualProblem, DualSolution, restore_sums
 from zerogap.svm.engines import Solver
 from zerogap.svm.optimality import Assessment, assess
 from zerogap.svm.settings import SvmSettings
@@ -150,11 +150,11 @@ def _finer_tolerance(settings: SvmSettings, found: Assessment) -> float:
 
 
 def _starting_near(problem: DualProblem, guess: Floats, normalised: bool) -> DualProblem:
-    from zerogap.svm.exact.interior_point import restore_sums
-
     if normalised:
         guess = guess * (np.abs(problem.start).sum() / np.abs(guess).sum())
-    return problem._replace(start=restore_sums(formulations.variables_of(problem, guess), problem))
+    return problem._replace(
+        start=restore_sums(formulations.variables_of(problem, guess, normalised), problem)
+    )
 
 
 def _not_separable(part: Subproblem, beta: Floats) -> NotSeparableError:

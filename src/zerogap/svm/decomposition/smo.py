@@ -8,7 +8,7 @@ The passes are free of branches: a variable that cannot move one way has an infi
 
 import numpy as np
 
-from zerogap.arrays import Array, Floats, Indices
+from zerogap.arrays import Array, Floats
 from zerogap.runtime.compiling import allocation_free, step
 from zerogap.runtime.simd import (
     Strip,
@@ -19,18 +19,18 @@ from zerogap.runtime.simd import (
     smallest,
     spread,
     store,
-    strip_length,
     where_greater,
 )
 from zerogap.svm.dual import DualProblem
 from zerogap.svm.kernels.evaluation import scratch
 from zerogap.svm.kernels.sources import KernelBlock, OnDemand
-from zerogap.svm.kernels.tiles import fill_row, pack_all
+from zerogap.svm.kernels.tiles import fill_row
 
 # Rows of the work array. Each group has its own RISE and FALL masks, two rows apart.
 _SCORE, _DIAGONAL, _RISE, _FALL = range(4)
 # Stands in for the curvature along a pair of equal rows, as a share of the kernel's size.
 _FLAT = 1e-12
+_NO_CHANGE = np.empty(0)
 
 
 def step_cost(size: int) -> float:
@@ -45,16 +45,17 @@ def optimise(
     scores: Floats,
     target: float,
     limit: int,
+    pending: Floats = _NO_CHANGE,
 ) -> tuple[int, float]:
     """Improve `beta` and `scores` in place until the violation is `target`, or for `limit` steps.
 
+    `pending` holds changes to the first variables that the scores do not show yet.
     Returns the steps taken and the violation left.
     """
-    dtype, padded = block.values.dtype, block.values.shape[1]
-    work = scratch("smo", 6 * padded, dtype).reshape(6, padded)
-    slots = scratch("slots", padded + strip_length(dtype), np.intp)
+    padded = block.values.shape[1]
+    work = scratch("smo", 6 * padded, block.values.dtype).reshape(6, padded)
     bounds = problem.lower, problem.upper, problem.split
-    return _optimise(*block, *bounds, beta, scores, target, limit, work, slots)
+    return _optimise(*block, *bounds, beta, scores, pending, target, limit, work)
 
 
 @step
@@ -119,15 +120,16 @@ def _best_partner(
 
 
 @step
-def _row(values: Array, on_demand: OnDemand | None, slots: Indices, k: int, used: int) -> int:
-    """Make sure that variable k's kernel row is at `values[slots[k]]`; count the rows in use."""
-    if on_demand is not None:  # noqa: SIM102  Numba prunes only a test that stands alone.
-        if slots[k] < 0:
-            form, points, rows, panels = on_demand
-            fill_row(form, points, rows[k], panels, values, used)
-            slots[k] = used
-            return used + 1
-    return used
+def _row(values: Array, on_demand: OnDemand | None, k: int) -> int:
+    """Where in `values` variable k's kernel row is, once it has been computed."""
+    if on_demand is None:
+        return k
+    form, points, rows, panels, slots = on_demand
+    if slots[k] < 0:
+        slots[-1] += 1
+        slots[k] = slots[-1]
+        fill_row(form, points, rows[k], panels, values, slots[k])
+    return int(slots[k])
 
 
 @allocation_free
@@ -139,14 +141,12 @@ def _optimise(
     split: int,
     beta: Floats,
     scores: Floats,
+    pending: Floats,
     target: float,
     limit: int,
     work: Array,
-    slots: Indices,
 ) -> tuple[int, float]:
     size, padded, strip = len(beta), work.shape[1], lanes(work)
-    if on_demand is not None:
-        pack_all(on_demand.points, on_demand.rows, slots, on_demand.panels)
     # Scores count only by their differences within a group, which an origin among them keeps sharp.
     origins, flat = (
         (
@@ -160,15 +160,20 @@ def _optimise(
         work[_RISE, k] = work[_RISE + 2, k] = -np.inf
         work[_FALL, k] = work[_FALL + 2, k] = np.inf
     for k in range(size):
-        work[_SCORE, k], slots[k] = scores[k] - origins[int(k >= split)], -1
+        work[_SCORE, k] = scores[k] - origins[int(k >= split)]
         _mask(work, k, int(k >= split), beta, lower, upper)
         if on_demand is None:
-            work[_DIAGONAL, k], slots[k] = values[k, k], k
+            work[_DIAGONAL, k] = values[k, k]
         flat = max(flat, _FLAT * abs(work[_DIAGONAL, k]))
+    for k in range(len(pending)):
+        if pending[k] != 0:
+            row = _row(values, on_demand, k) * padded
+            for at in range(0, padded, strip):
+                store(work, at, load(values, row + at) * -pending[k] + load(work, at))
 
     first_stop = split + -split % strip
     spans = (0, 0, first_stop), (split - split % strip, first_stop, padded)
-    steps, used, amount, rows = 0, 0, 0.0, (0, 0)
+    steps, amount, rows = 0, 0.0, (0, 0)
     while True:
         violation, i, group = -np.inf, 0, 0
         for candidate in range(1 if split == size else 2):
@@ -179,12 +184,11 @@ def _optimise(
                 violation, i, group = top - bottom, place, candidate
         if violation <= target or steps >= limit:
             break
-        used = _row(values, on_demand, slots, i, used)
-        j = _best_partner(work, values, i, slots[i], group, spans[group][0], spans[group][2], flat)
+        row = _row(values, on_demand, i)
+        j = _best_partner(work, values, i, row, group, spans[group][0], spans[group][2], flat)
         if j >= size or not work[_SCORE, i] > work[_SCORE, j] + work[_FALL + 2 * group, j]:
             break  # The gains have underflowed.
-        used = _row(values, on_demand, slots, j, used)
-        rows = slots[i], slots[j]
+        rows = row, _row(values, on_demand, j)
         curvature = max(work[_DIAGONAL, i] + work[_DIAGONAL, j] - 2.0 * values[rows[0], j], flat)
         headroom, legroom = upper[i] - beta[i], beta[j] - lower[j]
         amount = min((work[_SCORE, i] - work[_SCORE, j]) / curvature, min(headroom, legroom))

@@ -14,7 +14,9 @@ import numpy as np
 from zerogap.arrays import Floats, Indices
 from zerogap.certificate import Status
 from zerogap.runtime.control import Control
+from zerogap.runtime.threads import out_of_turn
 from zerogap.svm.decomposition.active import ActiveSet
+from zerogap.svm.decomposition.exact_turns import ROUND_COST, VIOLATORS, ExactTurns
 from zerogap.svm.decomposition.products import Products
 from zerogap.svm.decomposition.smo import optimise, step_cost
 from zerogap.svm.decomposition.stagnation import Stagnation
@@ -23,16 +25,13 @@ from zerogap.svm.formulations import coefficients_of
 from zerogap.svm.kernels.sources import KernelSource
 from zerogap.svm.optimality import assess
 
-# Blocks double from the first size up to an eighth of the rows, within these limits.
+# Blocks double up to an eighth of the rows, or further if SMO labours, within these limits.
 _FIRST_BLOCK, _LEAST_BLOCK, _GREATEST_BLOCK = 64, 256, 2048
 _KEPT_SHARE = 0.5  # Of a block: the last one's free variables, lest it undo that one's work.
 # A block is left once its violation has fallen by this factor; further if it holds all contenders.
 _REDUCTION, _DEEP_REDUCTION = 0.2, 1e-3
 _STEPS_PER_VARIABLE = 10  # In one visit to a block.
 _RECALL = 10  # Times the tolerance: when wrongly shrunk variables get a first chance to return.
-_EXACT_VIOLATORS, _LARGEST_EXACT_BLOCK = 512, 2500
-# In the source's units: the interpreter's share of a round, and an exact solve per cubed variable.
-_ROUND_COST, _EXACT_COST = 1e7, 30
 _FAILED_CHECKS = 3  # In one precision.
 
 
@@ -63,11 +62,9 @@ class Decomposition:
 
     def solve(self, problem: DualProblem, tol: float, limit: int) -> DualSolution:
         """Reach a violation of `tol` within `limit` steps."""
-        products, n_rows = self._products, len(self.products)
-        change = coefficients_of(problem, problem.start, n_rows) - products.coefficients
-        if change.any():
-            products.move(np.arange(n_rows), change, np.arange(n_rows))
-        run = _Run(problem, tol, limit, self._source, products, self._control, self._shrinking)
+        run = _Run(
+            problem, tol, limit, self._source, self._products, self._control, self._shrinking
+        )
         status = run.solve()
         return DualSolution(run.beta, run.gradient(), run.steps, status)
 
@@ -86,20 +83,27 @@ class _Run:
         return self.products.values[self.problem.rows] + self.problem.linear
 
     def solve(self) -> Status:
-        self.beta, self.steps, self._exact = self.problem.start.copy(), 0, False
+        self.beta, self.steps, n_rows = self.problem.start.copy(), 0, len(self.products.values)
+        change = coefficients_of(self.problem, self.beta, n_rows) - self.products.coefficients
         may_begin = self.products.dtype is np.float64 and not self.control.out_of_time()
         if may_begin and len(self.beta) <= self.source.largest_block(np.float64):
-            if self._solve_at_once():
+            if self._solve_at_once(change):
                 return "optimal"
-            self._exact = True
-        return self._solve_in_rounds()
+            change[:] = 0
+        with out_of_turn():
+            self.products.move(np.arange(n_rows), change, np.arange(n_rows))
+            return self._solve_in_rounds()
 
-    def _solve_at_once(self) -> bool:
+    def _solve_at_once(self, change: Floats) -> bool:
         """A small problem is one block, whose scores are already the whole gradient."""
         problem, products, scores = self.problem, self.products, -self.gradient()
-        block = self.source.block(problem.rows, np.float64)
+        block = self.source.whole_block(problem.rows)
         limit = min(self.limit, 1000 + _STEPS_PER_VARIABLE * len(scores))
-        self.steps, violation = optimise(block, problem, self.beta, scores, 0.99 * self.tol, limit)
+        target = 0.99 * self.tol
+        with out_of_turn():
+            self.steps, violation = optimise(
+                block, problem, self.beta, scores, target, limit, change
+            )
         products.values[problem.rows] = -scores - problem.linear
         products.adopt(coefficients_of(problem, self.beta.copy(), len(products.values)), self.beta)
         return violation + products.typical_error() <= self.tol
@@ -108,7 +112,10 @@ class _Run:
         self._active = ActiveSet(self.problem, len(self.products.values))
         self._block, self._size = np.empty(0, np.intp), _FIRST_BLOCK
         self._goal, self._failed_checks = _RECALL * self.tol, 0
-        self._effort = -self.products.cost
+        # Steps so far mean that one block of everything has not sufficed.
+        self._turns = ExactTurns(
+            self.steps * step_cost(len(self.beta)) + 20 * ROUND_COST * bool(self.steps)
+        )
         self._first, self._stagnation = self._survey(), Stagnation()
         while (status := self._round()) is None:
             self._survey()
@@ -200,45 +207,44 @@ class _Run:
         limit = min(self.limit - self.steps, _STEPS_PER_VARIABLE * len(block))
         steps, _ = optimise(values, part, beta, -part.linear, target, limit)
         self.steps += steps
-        self._effort += _ROUND_COST + steps * step_cost(len(block))
-        self._accept(block, part, beta)
-        full = min(max(len(self.products.values) // 8, _LEAST_BLOCK), _GREATEST_BLOCK)
-        self._size = min(2 * self._size, full)
+        gain, cost = self._accept(block, part, beta)
+        self._turns.note_smo(gain, cost + ROUND_COST + steps * step_cost(len(block)))
+        if self._size < max(len(self.products.values) // 8, _LEAST_BLOCK) or steps > 2 * len(block):
+            self._size = min(2 * self._size, _GREATEST_BLOCK)
         return steps > 0
 
     def _kept(self) -> Indices:
-        block, most = self._block, int(_KEPT_SHARE * self._size)
-        beta = self.beta[block]
+        block, beta = self._block, self.beta[self._block]
         free = block[(self.problem.lower[block] < beta) & (beta < self.problem.upper[block])]
-        if len(free) <= most:
-            return free
-        return free[(np.arange(most) * len(free) // most + self.steps) % len(free)]
+        return self._some_of(free, int(_KEPT_SHARE * self._size))
+
+    def _some_of(self, variables: Indices, most: int) -> Indices:
+        if len(variables) <= most:
+            return variables
+        return variables[(np.arange(most) * len(variables) // most + self.steps) % len(variables)]
 
     def _exact_round(self) -> bool:
-        """Solve for all free variables and some violators, once SMO has cost as much as that."""
-        effort = self._effort + self.products.cost
-        size = min(len(self._active), _EXACT_VIOLATORS)
-        if not self.source.convex or not (self._exact or effort > _EXACT_COST * size**3):
+        """If it is due, solve exactly for the free variables and some violators."""
+        if not (self.source.convex and self._turns.may_be_due):
             return False
-        size = min(len(self._active), len(self._active.free()) + _EXACT_VIOLATORS)
-        refresh = np.count_nonzero(self.beta) * len(self.products.values) * self.source.entry_cost
-        due = self._exact or effort > _EXACT_COST * size**3 + 8 * refresh + 20 * _ROUND_COST
-        if size > _LARGEST_EXACT_BLOCK or not due:
+        wanted = min(len(self._active), len(self._active.free()) + VIOLATORS)
+        fee = np.count_nonzero(self.beta) * len(self.products.values) * self.source.entry_cost
+        if not (size := self._turns.size_due(wanted, fee)):
             return False
         from zerogap.svm.exact import solve_dense
 
         self._sharpen()
-        block = self._active.with_violators(self._active.free(), _EXACT_VIOLATORS)
+        free = self._active.free()
+        free = free if size == wanted else self._some_of(free, size - VIOLATORS)
+        block = self._active.with_violators(free, VIOLATORS)
         part = self._part(block)
         matrix = self.source.matrix(part.rows)
         linear = part.linear - np.einsum("ij,j", matrix, part.start)
         local = part._replace(rows=np.arange(len(block)), linear=linear)
-        solution = solve_dense(matrix, local, self.control)
+        beta = solve_dense(matrix, local, self.control).beta
         self.steps += 1
-        self._accept(block, part, solution.beta)
-        self._effort = -self.products.cost
-        self._exact = solution.status == "optimal" and bool((solution.beta != part.start).any())
-        return self._exact or self._survey() <= self._goal
+        self._turns.note_exact(*self._accept(block, part, beta), size, size == wanted)
+        return bool((beta != part.start).any()) or self._survey() <= self._goal
 
     def _part(self, block: Indices) -> DualProblem:
         """The problem in the sorted variables of `block`, with its present gradient in place of p."""
@@ -248,7 +254,9 @@ class _Run:
         bounds = problem.lower[block], problem.upper[block]
         return DualProblem(rows, gradient, *bounds, split, self.beta[block])
 
-    def _accept(self, block: Indices, part: DualProblem, beta: Floats) -> None:
+    def _accept(self, block: Indices, part: DualProblem, beta: Floats) -> tuple[float, float]:
+        """Take a block's new values. Returns the objective's fall, and the cost of the update."""
+        spent = self.products.cost
         self._block, self.beta[block] = block, beta
         rows, change = part.rows, beta - part.start
         if len(self.beta) > len(self.products.values):  # A row can have two variables here.
@@ -258,3 +266,4 @@ class _Run:
         products, linear = self.products.values[part.rows], self.problem.linear[block]
         gain = (part.start - beta) @ (part.linear + products + linear) / 2
         self._stagnation.note_gain(gain, np.abs(beta) @ (np.abs(products) + np.abs(linear)))
+        return gain, self.products.cost - spent

@@ -10,7 +10,7 @@ import numpy as np
 
 from zerogap.arrays import Floats
 from zerogap.runtime.control import Control
-from zerogap.svm.dual import DualProblem
+from zerogap.svm.dual import DualProblem, restore_sums
 from zerogap.svm.exact.cholesky import EPSILON, solver
 
 _MAX_ITERATIONS = 100  # Twice what the hardest problems seen have needed.
@@ -87,23 +87,6 @@ class _Iterate:
         self.slacks += length * _SIDES * step.beta
         self.levels += length * step.levels
         self.prices += length * step.prices
-
-
-def restore_sums(beta: Floats, problem: DualProblem) -> Floats:
-    """`beta`, moved within the box to the problem's sums: by its free variables if they can."""
-    for group in problem.groups:
-        values, lower, upper = beta[group], problem.lower[group], problem.upper[group]
-        for movable in ((lower < values) & (values < upper), True):
-            lacking = (problem.start[group] - values).sum()
-            if abs(lacking) <= EPSILON * np.abs(values).sum():
-                break
-            bounds = upper if lacking > 0 else lower
-            room = (bounds - values) * movable
-            if abs(room.sum()) > abs(lacking):
-                values += room * (lacking / room.sum())
-            else:
-                np.copyto(values, bounds, where=movable)
-    return beta.clip(problem.lower, problem.upper)
 
 
 def near_optimum(K: Floats, problem: DualProblem, control: Control) -> tuple[Floats, int]:

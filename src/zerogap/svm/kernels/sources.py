@@ -1,6 +1,9 @@
 """Where the solver's kernel values come from. A source serves one sub-problem's rows."""
 
+import threading
+import weakref
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +21,15 @@ from zerogap.svm.kernels.evaluation import (
 )
 from zerogap.svm.kernels.functions import Kernel
 from zerogap.svm.kernels.points import Points
-from zerogap.svm.kernels.tiles import Form
+from zerogap.svm.kernels.tiles import Form, pack_all
 
 # Rows computed one at a time stream all their partners, which must then fit a core's own cache.
 _ON_DEMAND_BYTES = 600_000
 _LARGEST_BLOCK, _LARGEST_WHOLE_BLOCK = 2048, 256
+LARGEST_LATE_BLOCK = 4096
 # float32 is of no use once one kernel value can carry this many units of rounding.
 _HOPELESS_ROUNDING = 1e5
+_latest = threading.local()
 _ALWAYS_CONVERTED = 1 << 20  # Entries.
 
 
@@ -35,11 +40,19 @@ class OnDemand(NamedTuple):
     points: Points
     rows: Indices
     panels: Array
+    slots: Indices  # Where each row stands in the block's values, or -1; then the last slot in use.
 
 
 class KernelBlock(NamedTuple):
     values: Array  # K among some rows, padded to whole strips; empty if they come on demand.
     on_demand: OnDemand | None = None
+
+
+def block_memory(size: int, dtype: Any) -> Array:
+    """Room for a block's values, which holds until this thread asks for another."""
+    _latest.owner = None
+    padded = whole_strips(size, dtype)
+    return scratch("block", size * padded, dtype).reshape(size, padded)
 
 
 class KernelSource(ABC):
@@ -52,6 +65,17 @@ class KernelSource(ABC):
 
     @abstractmethod
     def block(self, rows: Indices, dtype: Any) -> KernelBlock: ...
+
+    def whole_block(self, rows: Indices) -> KernelBlock:
+        """The float64 block of all a problem's variables. Solves in a row share its values."""
+        if getattr(_latest, "owner", None) != (weakref.ref(self), len(rows)):
+            self._whole[threading.get_ident()] = self.block(rows, np.float64)
+            _latest.owner = weakref.ref(self), len(rows)
+        return self._whole[threading.get_ident()]
+
+    @cached_property
+    def _whole(self) -> dict[int, KernelBlock]:
+        return {}
 
     @abstractmethod
     def matrix(self, rows: Indices) -> Floats:
@@ -142,20 +166,23 @@ class Computed(KernelSource):
         return int(self.formula.on_demand_entries // np.dtype(dtype).itemsize)
 
     def largest_block(self, dtype: Any, late: bool = False) -> int:
-        return max(_LARGEST_WHOLE_BLOCK, min(self._on_demand_limit(dtype), _LARGEST_BLOCK))
+        most = LARGEST_LATE_BLOCK if late and dtype == np.float32 else _LARGEST_BLOCK
+        return max(_LARGEST_WHOLE_BLOCK, min(self._on_demand_limit(dtype), most))
 
     def _select(self, rows: Indices, dtype: Any) -> Selection:
         return self.formula.data.select(self.members[rows], dtype)
 
     def block(self, rows: Indices, dtype: Any) -> KernelBlock:
-        chosen, padded = self._select(rows, dtype), whole_strips(len(rows), dtype)
-        values = scratch("block", len(rows) * padded, dtype).reshape(-1, padded)
+        chosen, values = self._select(rows, dtype), block_memory(len(rows), dtype)
         if len(rows) > self._on_demand_limit(dtype):
             return KernelBlock(
                 kernel_values(self.formula.form, chosen, chosen, self.threads, values)
             )
-        panels = scratch("panels", padded * (chosen.points.width + 2), dtype)
-        return KernelBlock(values, OnDemand(self.formula.form, *chosen, panels))
+        panels = scratch("panels", values.shape[1] * (chosen.points.width + 2), dtype)
+        slots = np.empty(values.shape[1] + 1, np.intp)
+        pack_all(*chosen, slots, panels)
+        slots.fill(-1)
+        return KernelBlock(values, OnDemand(self.formula.form, *chosen, panels, slots))
 
     def matrix(self, rows: Indices) -> Floats:
         chosen = self._select(rows, np.float64)

@@ -8,13 +8,18 @@ from zerogap.arrays import Array, Floats, Indices
 from zerogap.runtime.compiling import allocation_free
 from zerogap.runtime.simd import add_to, aligned_empty, lanes, load, peek, spread
 from zerogap.runtime.threads import parallel_map
-from zerogap.svm.kernels.evaluation import Selection, kernel_values, scratch, whole_strips
-from zerogap.svm.kernels.sources import Computed, Formula, KernelBlock, KernelSource
+from zerogap.svm.kernels.evaluation import Selection, kernel_values, whole_strips
+from zerogap.svm.kernels.sources import (
+    LARGEST_LATE_BLOCK,
+    Computed,
+    Formula,
+    KernelBlock,
+    KernelSource,
+    block_memory,
+)
 
 _ROWS_AT_ONCE = 8  # As many streams as a processor prefetches well.
 _ENTRIES_PER_THREAD = 400_000
-# Fetching a block reads its rows whole, so one large block is cheaper than many small ones.
-_LARGEST_LATE_BLOCK = 4096
 _FETCH_COST = 40  # In the units of `entry_cost`.
 
 
@@ -75,8 +80,7 @@ def _fetch(
 
 
 def _empty_block(size: int, dtype: Any) -> Array:
-    padded = whole_strips(size, dtype)
-    values = scratch("block", size * padded, dtype).reshape(size, padded)
+    values = block_memory(size, dtype)
     values[:, size:] = 0
     return values
 
@@ -134,7 +138,7 @@ class Cached(Computed):
 
     def largest_block(self, dtype: Any, late: bool = False) -> int:
         if late and dtype == np.float32:
-            return min(_LARGEST_LATE_BLOCK, self._used)
+            return min(LARGEST_LATE_BLOCK, self._used)
         return super().largest_block(dtype)
 
     def block(self, rows: Indices, dtype: Any) -> KernelBlock:

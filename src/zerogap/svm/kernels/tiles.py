@@ -279,7 +279,7 @@ def sweep(
             _place_columns(targets, target_rows, start, space.places, False)
 
 
-@step
+@allocation_free
 def pack_all(points: Points, rows: Indices, offsets: Indices, panels: Array) -> None:
     for first in range(0, len(rows), lanes(panels)):
         pack_dense(points, rows, first, offsets, panels, first * (points.width + 2))

@@ -1,0 +1,74 @@
+"""Platt's sigmoid: P(positive) = 1 / (1 + exp(slope·f + offset)), by maximum likelihood.
+
+Rows whose f differ by a small share of its spread count as one at their mean, so that the fit
+costs the same for any number of rows.
+"""
+
+import math
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats
+from zerogap.runtime.compiling import allocation_free, step
+
+_BINS = 128  # For each class.
+_WEIGHT, _SUM = range(2)
+
+
+def fit_sigmoid(decisions: Floats, positive: Array, weights: Floats) -> tuple[float, float]:
+    return _fit(decisions, positive, weights, np.zeros((2, _BINS, 2)))
+
+
+@step
+def _moments(
+    bins: Floats, targets: tuple[float, float], slope: float, offset: float
+) -> tuple[float, ...]:
+    """The loss, its gradient, and the three entries of its Hessian."""
+    loss = by_slope = by_offset = twice_by_slope = mixed = twice_by_offset = 0.0
+    for side in range(2):
+        for place in range(_BINS):
+            weight = bins[side, place, _WEIGHT]
+            if weight > 0:
+                f = bins[side, place, _SUM] / weight
+                against = slope * f + offset
+                tail = math.exp(-abs(against))
+                chance = (tail if against > 0 else 1.0) / (1 + tail)
+                loss += weight * (
+                    max(against, 0.0) + math.log1p(tail) - (1 - targets[side]) * against
+                )
+                pull, bend = weight * (targets[side] - chance), weight * tail / (1 + tail) ** 2
+                by_slope, by_offset = by_slope + pull * f, by_offset + pull
+                twice_by_slope += bend * f * f
+                mixed, twice_by_offset = mixed + bend * f, twice_by_offset + bend
+    return loss, by_slope, by_offset, twice_by_slope + 1e-12, mixed, twice_by_offset + 1e-12
+
+
+@allocation_free
+def _fit(decisions: Floats, positive: Array, weights: Floats, bins: Floats) -> tuple[float, float]:
+    positives = negatives = centre = spread = 0.0
+    for k in range(len(decisions)):
+        positives += weights[k] * positive[k]
+        negatives += weights[k] * (not positive[k])
+        centre += decisions[k] / len(decisions)
+    for k in range(len(decisions)):
+        spread += abs(decisions[k] - centre) / len(decisions)
+    spread = spread if spread > 1e-12 * abs(centre) else 1.0
+    for k in range(len(decisions)):
+        f = (decisions[k] - centre) / spread
+        place = min(int(_BINS / 2 * (1 + f / (4 + abs(f)))), _BINS - 1)
+        bins[int(positive[k]), place, _WEIGHT] += weights[k]
+        bins[int(positive[k]), place, _SUM] += weights[k] * f
+
+    targets = 1 / (negatives + 2), (positives + 1) / (positives + 2)  # Platt's, short of 0 and 1.
+    slope, offset = 0.0, math.log((negatives + 1) / (positives + 1))
+    lowest, of_slope, of_offset = math.inf, 0.0, 0.0
+    for _ in range(200):
+        loss, g, h, a, b, c = _moments(bins, targets, slope - of_slope, offset - of_offset)
+        if not loss <= lowest:
+            of_slope, of_offset = of_slope / 2, of_offset / 2
+            continue
+        slope, offset, lowest = slope - of_slope, offset - of_offset, loss
+        of_slope, of_offset = (c * g - b * h) / (a * c - b * b), (a * h - b * g) / (a * c - b * b)
+        if g * of_slope + h * of_offset <= 1e-10 * loss:
+            break
+    return slope / spread, offset - slope * centre / spread
