@@ -11,32 +11,31 @@ import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.matrix.checks import is_sparse
-from zerogap.matrix.dataset import Block
 from zerogap.matrix.products import shifted
 from zerogap.matrix.strided import frozen
 from zerogap.runtime.compiling import inlined, vectorised
+from zerogap.svm.linear.effort import Effort
 from zerogap.svm.linear.losses import COST_ABOVE, COST_BELOW, TARGET
-from zerogap.svm.linear.newton import Effort
 from zerogap.svm.linear.primal import Candidate, Point, Primal
 
 _COUPLING = 0.03  # The weight of (Σβ)², as a share of the mean ‖x‖².
 _SWEEPS_BETWEEN_RECALLS = 20  # Rows set aside are looked at again at least this often.
 
 
-def _compressed(X: Matrix) -> tuple[Floats, Array, Indices]:
+def _compressed(X: Matrix) -> tuple[Floats, Array, Array]:
+    """The values, their columns and where each row starts. Full rows need no columns."""
     if is_sparse(X):
-        arrays = X.data, X.indices.astype(np.uint32), X.indptr.astype(np.uint64)
-    else:
-        columns = np.tile(np.arange(X.shape[1], dtype=np.uint32), len(X))
-        arrays = X.ravel(), columns, np.arange(0, X.size + 1, X.shape[1], dtype=np.uint64)
-    return frozen(arrays[0]), arrays[1], arrays[2]
+        return frozen(X.data), X.indices.astype(np.uint32), X.indptr.astype(np.uint64)
+    starts = np.arange(0, X.size + 1, X.shape[1], dtype=np.uint64)
+    return frozen(X.ravel()), np.empty(0, np.uint32), starts
 
 
 def sweeps(
-    problem: Primal, rows: Block, at: Point, effort: Effort, most: float, seed: int
+    problem: Primal, at: Point, effort: Effort, most: float, seed: int
 ) -> Iterator[Candidate]:
     """Candidates from at most the work of `most` full sweeps, starting with `at`'s intercept."""
     model, n_rows, free = problem.model, problem.n_rows, not problem.penalised[0]
+    rows = problem.rows
     matrix = _compressed(shifted(rows.X, model.shift))
     coupling = _COUPLING * float(matrix[0] @ matrix[0]) / n_rows or 1.0 if free else model.unit**2
     beta, weights = np.zeros(n_rows), np.zeros(len(at.plane) - 1)
@@ -69,7 +68,7 @@ def sweeps(
 def _sweep(
     values: Floats,
     columns: Array,
-    starts: Indices,
+    starts: Array,
     terms: Floats,
     epsilon: float,
     squared: bool,
@@ -85,12 +84,15 @@ def _sweep(
     Returns how many stay active, and the sum of the rows' duality gaps as they were met.
     """
     intercept, total, dual, firm = state[0], state[1], state[2], state[3]
-    kept, gap, worst = 0, 0.0, 0.0
+    full, kept, gap, worst = len(columns) == 0, 0, 0.0, 0.0
     for position in range(active):
         i = order[position]
+        first, last = starts[i], starts[i + 1]
         residual, curvature, old = terms[i, TARGET] - intercept, coupling + 1e-300, beta[i]
-        for entry in range(starts[i], starts[i + 1]):
-            residual -= values[entry] * weights[columns[entry]]
+        for entry in range(first, last):
+            residual -= (
+                values[entry] * weights[entry - first if full else np.uint64(columns[entry])]
+            )
             curvature += values[entry] * values[entry]
         above, below = terms[i, COST_ABOVE], terms[i, COST_BELOW]
         aim = old * curvature + residual
@@ -103,8 +105,10 @@ def _sweep(
         gap += loss - residual * old + price
         if change != 0:
             beta[i] = math.copysign(size, aim)
-            for entry in range(starts[i], starts[i + 1]):
-                weights[columns[entry]] += change * values[entry]
+            for entry in range(first, last):
+                weights[entry - first if full else np.uint64(columns[entry])] += (
+                    change * values[entry]
+                )
             dual += change * (residual - change * curvature / 2)
             dual += price - _price(beta[i], above, below, epsilon, squared)
             intercept, total = intercept + coupling * change, total + change

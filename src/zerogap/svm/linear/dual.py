@@ -6,7 +6,6 @@ intercept is the weight of one more column.
 """
 
 import math
-from contextlib import nullcontext
 
 import numpy as np
 
@@ -16,11 +15,10 @@ from zerogap.matrix import products
 from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.dataset import Block, InMemory
 from zerogap.runtime.control import Control
-from zerogap.runtime.threads import single_threaded_blas
-from zerogap.svm.dual import DualProblem, DualSolution
-from zerogap.svm.exact.interior_point import restore_sums
-from zerogap.svm.linear.newton import Descent, Effort
-from zerogap.svm.linear.primal import LARGE, Candidate, Point, Primal, RowModel
+from zerogap.svm.dual import DualProblem, DualSolution, restore_sums
+from zerogap.svm.linear.effort import Effort
+from zerogap.svm.linear.newton import Descent
+from zerogap.svm.linear.primal import Candidate, Point, Primal, RowModel, arithmetic
 from zerogap.svm.linear.task import Glimpse, first_width
 from zerogap.svm.linear.verification import multipliers_of
 from zerogap.svm.optimality import assess
@@ -41,7 +39,7 @@ def solve_linear(
     twin = _Twin(X, problem, n_jobs)
     effort = Effort(control, tol, math.inf if limit < 0 else limit, widest=tol / 2)
     errors, best = (math.inf, math.inf), (problem.start, problem.linear, np.zeros(X.shape[1]))
-    with np.errstate(all="ignore"), single_threaded_blas() if X.size >= LARGE else nullcontext():
+    with arithmetic(X.size):
         descent = twin.descent(effort)
         descent.start_from_sample()
         for candidate in descent:

@@ -1,28 +1,29 @@
 """The exact optimum of a `Primal` of few rows, through its dual.
 
-There is a variable for each side of a row that has a cost. Each unpenalised coordinate fixes the
+A row has one variable, or one for each side that has a cost. Each unpenalised coordinate fixes the
 sum of a group: the intercept that of all rows, and a last column, if any, that of the later rows
 which it marks with ones.
 """
 
+from typing import Any
+
 import numpy as np
 
-from zerogap.arrays import Array, Floats
+from zerogap.arrays import Array, Floats, Indices
 from zerogap.matrix import products
 from zerogap.matrix.dataset import Block
 from zerogap.runtime.control import Control
-from zerogap.svm.dual import DualProblem
+from zerogap.svm.dual import DualProblem, restore_sums
 from zerogap.svm.exact import solve_dense
-from zerogap.svm.exact.interior_point import restore_sums
 from zerogap.svm.linear.losses import COST_ABOVE, COST_BELOW
-from zerogap.svm.linear.primal import Candidate, Point, Primal
+from zerogap.svm.linear.primal import Candidate, Point, Primal, RowModel
 
 # A multiplier this near a bound, relative to the largest, does not pin the intercept down.
 _AT_BOUND = 1e-11
 # Free rows further than this from the margin show that Σβx has lost digits by cancelling.
 _ROUGH = 1e-11
 # An optimum needs no more free variables than features, and active-set steps pay for each.
-_CROWDED, _CROWD = 2, 100
+_CROWDED, _CROWD = 2, 10
 _MOST_REFINED = 1_000_000  # Entries of the free rows; beyond it their SVD takes seconds.
 
 
@@ -54,21 +55,34 @@ def _level(gradient: Floats, may_fall: Array, may_rise: Array) -> float:
     return float(falling.max() if len(falling) else rising.min() if len(rising) else 0)
 
 
+def _variables(terms: Floats, model: RowModel) -> tuple[Indices, Floats, Floats, Any]:
+    """Each variable's row, its bounds, and the residual at which it is free."""
+    if not (model.epsilon or model.squared):  # Nothing then bends at β = 0.
+        return np.arange(len(terms)), -terms[:, COST_BELOW], terms[:, COST_ABOVE].copy(), 0.0
+    owners, sides = terms[:, COST_ABOVE : COST_BELOW + 1].nonzero()
+    signs = 1.0 - 2.0 * sides
+    bounds = signs * terms[owners, COST_ABOVE + sides]
+    return owners, np.minimum(bounds, 0), np.maximum(bounds, 0), signs * model.epsilon
+
+
 class _Dual:
     def __init__(self, problem: Primal, rows: Block, at: Point) -> None:
         self.problem, self.rows, model = problem, rows, problem.model
         self.X = products.shifted(rows.X, model.shift)
-        costs = rows.y[:, COST_ABOVE : COST_BELOW + 1]
-        self.owners, sides = costs.nonzero()
-        signs, costs = 1.0 - 2.0 * sides, costs[self.owners, sides]
-        self.tube = signs * model.epsilon
         # The plane of β = 0. Keeping the intercepts keeps any offset of the targets out of p.
         self.base = np.where(problem.penalised, problem.pull, at.plane)
-        self.linear = self.tube - model.residuals(rows, self.base)[self.owners]
-        self.softness = 0.5 / costs if model.squared else 0.0 * costs
+        residuals = model.residuals(rows, self.base)
+        self.owners, self.lower, self.upper, self.tube = _variables(rows.y, model)
+        self.linear = self.tube - residuals[self.owners]
+        self.softness: Floats | float = 0.0
+        costs = self.upper - self.lower
         if model.squared:  # No row's loss exceeds the whole loss at the base, which bounds β.
-            costs = costs + 4 * np.sqrt(costs * (costs @ self.linear**2))
-        self.lower, self.upper = np.minimum(signs * costs, 0), np.maximum(signs * costs, 0)
+            room = 1 + 4 * np.sqrt((costs @ self.linear**2) / costs)
+            self.lower, self.upper, self.softness = (
+                self.lower * room,
+                self.upper * room,
+                0.5 / costs,
+            )
         beta = model.response(rows, at)[0]
         self.start = beta[self.owners].clip(self.lower, self.upper)
         self.groups, self.sums = [slice(0, len(costs))], [-problem.pull[0]]

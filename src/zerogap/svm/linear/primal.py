@@ -8,7 +8,8 @@ that were left out because their loss is linear hereabouts.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
@@ -19,6 +20,7 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.matrix import products
 from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.dataset import Block, Dataset, InMemory
+from zerogap.runtime.threads import single_threaded_blas
 from zerogap.svm.linear import losses
 from zerogap.svm.linear.losses import COST_ABOVE, COST_BELOW, ROW_NUMBER, TARGET
 
@@ -64,6 +66,13 @@ def add(first: Sums, second: Sums) -> Sums:
     return type(first)(*(a + b for a, b in zip(first, second, strict=True)))
 
 
+@contextmanager
+def arithmetic(entries: float) -> Iterator[None]:
+    """Wrap a fit: BLAS leaves large data to our threads, and overflow shows in the gap alone."""
+    with np.errstate(all="ignore"), single_threaded_blas() if entries >= LARGE else nullcontext():
+        yield
+
+
 @dataclass(frozen=True, eq=False)
 class RowModel:
     """How a block's rows, whose `y` are `terms`, meet a plane. Passes travel with only this."""
@@ -73,8 +82,12 @@ class RowModel:
     unit: float
     shift: Floats | None
 
+    def _is_plain(self, X: Matrix) -> bool:
+        """Whether BLAS can take X as it is. On a hundred rows, a detour costs more than BLAS."""
+        return self.shift is None and type(X) is np.ndarray and X.dtype == np.float64
+
     def scores(self, X: Matrix, plane: Floats) -> Floats:
-        scores = products.times(X, plane[1:], self.shift)
+        scores = X @ plane[1:] if self._is_plain(X) else products.times(X, plane[1:], self.shift)
         scores += self.unit * plane[0]
         return scores
 
@@ -84,7 +97,8 @@ class RowModel:
 
     def pull(self, X: Matrix, beta: Floats, total: float) -> Floats:
         pull = np.empty(1 + X.shape[1])
-        pull[0], pull[1:] = self.unit * total, products.transposed_times(X, beta, self.shift)
+        pull[0] = self.unit * total
+        pull[1:] = beta @ X if self._is_plain(X) else products.transposed_times(X, beta, self.shift)
         return pull
 
     def respond(self, residuals: Floats, terms: Floats, width: float) -> tuple[Floats, Any]:

@@ -23,7 +23,7 @@ _FAR_OFFSET = 100.0
 _FAR_CONSTANT = 1e4  # A column that only seems constant may be a sparse indicator.
 # Newton's method starts well while cost·‖x‖²/width is below this; the ramp narrows from there.
 _EASY_STIFFNESS = 1e4
-_EASY_L1_STIFFNESS = 100.0  # Likewise for cost·‖x‖/width.
+_EASY_L1_STIFFNESS = 20.0  # Likewise for cost·‖x‖/width.
 
 
 class Glimpse(NamedTuple):
@@ -123,6 +123,7 @@ class Task:
         glimpse = Glimpse.of(X, weights, has_free_intercept(settings))
         overview = Overview(len(y), X.size / len(y), total / len(y), centre, deviation, glimpse)
         labels = None if classes is None else np.arange(len(classes))
+        X = products.shifted(X, glimpse.shift) if is_sparse(X) else X  # Too slow to do each pass.
         return cls(
             Block(X, y, weights), settings, overview, classes, training.class_weights, labels
         )
@@ -149,8 +150,10 @@ class Task:
 
     def problem(self, part: int, n_jobs: int | None) -> Primal:
         settings, overview, transform = self.settings, self.overview, self._transform(part)
+        shift = overview.glimpse.shift
         if isinstance(self.source, Block):
             data: Dataset = InMemory(transform(self.source), n_jobs)
+            shift = None if is_sparse(self.source.X) else shift
         else:
             data = _Mapped(self.source, transform)
         penalised = np.ones(1 + data.n_features)
@@ -161,7 +164,7 @@ class Task:
             data=data,
             n_rows=overview.n_rows,
             row_entries=max(overview.row_entries, 1.0),
-            model=RowModel(epsilon, squared, self.unit, overview.glimpse.shift),
+            model=RowModel(epsilon, squared, self.unit, shift),
             penalised=penalised,
             l1=settings.penalty == "l1",
             pull=np.zeros(len(penalised)),

@@ -118,6 +118,14 @@ def claim_of(model: LinearModel, part: int, task: Task, problem: Primal) -> Cand
     return Candidate(Point(plane, witness.width), witness.rows, witness.multipliers)
 
 
+def multipliers(model: LinearModel, training: Training, part: int = 0) -> Floats:
+    """β = yα for each training row, as the model proposes it for one sub-problem."""
+    task = Task.in_memory(training, model.settings)
+    problem = task.problem(part, 1)
+    claim = claim_of(model, part, task, problem)
+    return multipliers_of(problem.model, claim, problem.rows)[1][0]  # type: ignore[no-any-return]
+
+
 def verify_linear(model: LinearModel, training: Training) -> SvmCertificate:
     """The certificate of `model` on `training`, recomputed from the two alone."""
     task, parts = Task.in_memory(training, model.settings), []

@@ -1,0 +1,132 @@
+"""LinearSVC against scikit-learn's, Snap ML and multi-core LIBLINEAR."""
+
+import os
+from dataclasses import dataclass
+from functools import partial
+
+from benchmarks.libraries import OURS, SKLEARN, estimator
+from benchmarks.tables import Table, Trial, scratch
+
+_ROWS = {"fashion-binary": 20_000}
+_DATA = ["spam", "shuttle-binary", "flights-whole", "fashion-binary", "r8"]
+_BOUND_TOLERANCE = 1e-6
+_LIBLINEAR_SOLVERS = {"hinge": 3, "squared_hinge": 2}  # 2 is primal, and 1 its dual.
+
+
+@dataclass(frozen=True)
+class Task:
+    data: str
+    loss: str
+
+    def load(self):
+        from benchmarks import data
+
+        return data.load(self.data, _ROWS.get(self.data))[:2]
+
+    def objectives(self, X, y, planes, intercepts, penalised):
+        """Of each class against the rest, or of the later class if there are two."""
+        import numpy as np
+
+        classes = np.unique(y)
+        signs = np.where(y[:, None] == classes[-len(planes) :], 1.0, -1.0)
+        misses = (1 - signs * (X @ planes.T + intercepts)).clip(0)
+        losses = misses if self.loss == "hinge" else misses**2
+        return losses.sum(0) + ((planes**2).sum(1) + penalised * intercepts**2) / 2
+
+    def lower_bounds(self, X, y, penalised):
+        """Dual objectives, which no model can go below."""
+        import numpy as np
+
+        kept = scratch() / f"{self} {penalised}.npy"
+        if not kept.exists():
+            chosen = {"intercept_scaling": 1 if penalised else None, "tol": _BOUND_TOLERANCE}
+            model = estimator(OURS, "LinearSVC", loss=self.loss, max_iter=-1, **chosen).fit(X, y)
+            np.save(kept, [part.dual for part in model.certificate_])
+        return np.load(kept)
+
+    def judge(self, X, y, planes, intercepts, penalised=True):
+        reached = self.objectives(X, y, planes, intercepts, penalised)
+        excess = (reached / self.lower_bounds(X, y, penalised) - 1).max()
+        return {"Above the optimum": f"{max(excess, 0):.1e}"}
+
+
+def _threads():
+    return len(os.sched_getaffinity(0))
+
+
+def _estimator(library, task):
+    X, y = task.load()
+    model = estimator(library, "LinearSVC", loss=task.loss)
+    return Trial(
+        lambda: model.fit(X, y),
+        lambda fitted: task.judge(X, y, fitted.coef_, fitted.intercept_, library != OURS),
+    )
+
+
+def _snap(task):
+    import numpy as np
+    from scipy.sparse import csr_matrix, issparse
+    from snapml import SupportVectorMachine
+
+    X, y = task.load()
+    given = csr_matrix(X, dtype=np.float32) if issparse(X) else X.astype(np.float32)
+    classes, codes = np.unique(y, return_inverse=True)
+    model = SupportVectorMachine(loss=task.loss, fit_intercept=True, n_jobs=_threads())
+
+    def judge(fitted):
+        planes = np.asarray(fitted.coef_, float)
+        planes = planes.reshape(1, -1) if len(classes) == 2 else planes
+        planes = planes if planes.shape[1] == X.shape[1] else planes.T
+        return task.judge(X, y, planes, np.ravel(fitted.intercept_).astype(float))
+
+    return Trial(lambda: model.fit(given, codes), judge)
+
+
+def _liblinear(task):
+    import numpy as np
+    from liblinear import liblinearutil
+    from scipy.sparse import csr_matrix
+
+    X, y = task.load()
+    classes, codes = np.unique(y, return_inverse=True)
+    problem = liblinearutil.problem(codes, csr_matrix(X))
+    wide = task.loss == "squared_hinge" and X.shape[1] > X.shape[0]
+    options = f"-q -B 1 -s {1 if wide else _LIBLINEAR_SOLVERS[task.loss]} -m {_threads()}"
+
+    def judge(fitted):
+        positives = [1] if len(classes) == 2 else range(len(classes))
+        functions = [fitted.get_decfun(fitted.get_labels().index(code)) for code in positives]
+        planes, intercepts = map(np.array, zip(*functions, strict=True))
+        return task.judge(X, y, planes, intercepts)
+
+    return Trial(lambda: liblinearutil.train(problem, options), judge)
+
+
+TABLES = [
+    Table(
+        "linear-fit",
+        "LinearSVC",
+        f"""
+C = 1 and each library's default tolerance; the speed-up is over scikit-learn. The peers penalise
+the intercept, so each library is judged on its own objective, recomputed here: the figure is its
+relative excess over a dual bound that zerogap finds with `tol={_BOUND_TOLERANCE:g}`, at worst over
+the classes. Snap ML's float32 copy of the data and LIBLINEAR's sparse one are made before the
+clock starts.
+
+- spam: 4,601 × 57, unscaled
+- shuttle-binary: 58,000 × 9, the first class against the rest
+- flights-whole: 327,346 × 25
+- fashion-binary: 20,000 × 784
+- r8: 5,485 × 200,932, sparse tf-idf of words and pairs, 8 classes
+""",
+        {f"{data}, {loss}": Task(data, loss) for loss in _LIBLINEAR_SOLVERS for data in _DATA},
+        {
+            OURS: partial(_estimator, OURS),
+            SKLEARN: partial(_estimator, SKLEARN),
+            "Snap ML": _snap,
+            "multi-core LIBLINEAR": _liblinear,
+        },
+        against=[SKLEARN],
+        limit=400,
+    )
+]

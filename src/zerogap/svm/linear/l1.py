@@ -1,0 +1,152 @@
+"""Newton's direction under an L1 penalty: the minimum of the loss's quadratic model plus ‖θ‖₁.
+
+Only the non-zero weights and the zeros that most want to leave zero may move in one step.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from zerogap.arrays import Floats, Indices
+from zerogap.matrix.dataset import Block
+from zerogap.runtime.compiling import vectorised
+from zerogap.runtime.control import Control
+from zerogap.svm.dual import DualProblem
+from zerogap.svm.exact import solve_dense
+from zerogap.svm.exact.cholesky import solver
+from zerogap.svm.linear.directions import narrowed
+from zerogap.svm.linear.primal import Point, Primal, RowModel, Survey
+
+FEW_COLUMNS = 64  # So many zeros may always move at once.
+_MOST_SOLVED = 1200  # Coordinates; with more, the exact solver takes tenths of a second.
+_LATE = 1e-5  # While a rough step gains more of the objective than this, it will do.
+_BOX = 1e4  # Bounds a step, in units in which a useful one is at most about 1.
+_ON_FACE = 1e-7  # Beside a price of 1.
+_SWEEPS = 300
+_SWEEP_REDUCTION = 1e-5  # Sweeps end when one gains this share of what all have gained.
+
+
+class _Model(NamedTuple):
+    """½ΔᵀHΔ + slope·Δ + prices·|weights + Δ|, over the coordinates that may move."""
+
+    hessian: Floats
+    slope: Floats
+    weights: Floats
+    prices: Floats
+
+
+def direction(
+    problem: Primal,
+    at: Point,
+    survey: Survey,
+    gradient: Floats,
+    narrowing: float,
+    objective: float,
+    control: Control,
+) -> Floats:
+    moving: Indices | slice = slice(None)
+    gram = survey.gram
+    if len(gradient) > FEW_COLUMNS:
+        moving = _moving_coordinates(at.plane, gradient)
+        gram = problem.total(partial(_gram_of_columns, problem.model, at, moving[1:] - 1))
+    hessian, slope = narrowed(gram, gradient[moving], narrowing)
+    model = _Model(hessian, slope, at.plane[moving], problem.penalised[moving])
+    step = np.zeros_like(gradient)
+    step[moving] = _minimise(model, objective, control)
+    return step
+
+
+def _moving_coordinates(plane: Floats, gradient: Floats) -> Indices:
+    moving = plane != 0
+    moving[0] = True
+    eager = np.flatnonzero(~moving & (np.abs(gradient) > 1))
+    count = max(FEW_COLUMNS, int(moving.sum()))
+    moving[eager[np.argsort(-np.abs(gradient[eager]))[:count]]] = True
+    return np.flatnonzero(moving)
+
+
+def _gram_of_columns(model: RowModel, at: Point, columns: Indices, block: Block) -> Floats:
+    shift = None if model.shift is None else model.shift[columns]
+    X = block.X if len(columns) == block.X.shape[1] else block.X[:, columns]
+    return model.gram(X, model.response(block, at), shift)
+
+
+def _minimise(model: _Model, objective: float, control: Control) -> Floats:
+    """Coordinate descent usually finds the signs, which make the rest one linear system."""
+    hessian, moved, slope = (
+        np.ascontiguousarray(model.hessian),
+        model.weights.copy(),
+        model.slope.copy(),
+    )
+    _sweep(hessian, model.prices, moved, slope)
+    if (exact := _with_signs_of(model, moved)) is not None:
+        return exact
+    step = moved - model.weights
+    gain = model.prices @ (np.abs(model.weights) - np.abs(moved)) - step @ (model.slope + slope) / 2
+    if len(moved) <= (_MOST_SOLVED if gain < _LATE * objective else 2 * FEW_COLUMNS):
+        moved = _by_active_set(_Model(hessian, slope, moved, model.prices), objective, control)
+    return moved - model.weights
+
+
+@vectorised
+def _sweep(hessian: Floats, prices: Floats, weights: Floats, slope: Floats) -> None:
+    """Improve `weights`, and keep `slope` the quadratic's gradient there."""
+    gained = 0.0
+    for _ in range(_SWEEPS):
+        gain = 0.0
+        for j in range(len(weights)):
+            curvature = hessian[j, j]
+            aim = weights[j] * curvature - slope[j]
+            size = abs(aim) - prices[j]
+            new = math.copysign(size, aim) / curvature if size > 0 and curvature > 0 else 0.0
+            change = new - weights[j]
+            if change != 0 and (curvature > 0 or size < 0):
+                weights[j], gain = new, gain + curvature * change * change
+                for k in range(len(weights)):
+                    slope[k] += change * hessian[j, k]
+        gained += gain
+        if gain <= _SWEEP_REDUCTION * gained:
+            break
+
+
+def _with_signs_of(model: _Model, guess: Floats) -> Floats | None:
+    """The minimising step, if its weights have the signs of `guess`."""
+    hessian, slope, weights, prices = model
+    signs = np.sign(guess)
+    used = np.flatnonzero((signs != 0) | (prices == 0))
+    step = np.where(signs == 0, -weights, 0.0)
+    if len(used):
+        block = hessian.take(used, 0).take(used, 1)
+        right = (slope + hessian @ step + prices * signs)[used]
+        step[used] -= solver(block, block.diagonal())(right)
+    # The gradient must equal minus the price times the sign, or lie within the price at a zero.
+    pull, signs = -(slope + hessian @ step), np.sign(weights + step)
+    off = np.where(signs == 0, np.abs(pull) - prices, np.abs(pull - prices * signs))
+    return step if off.max() < _ON_FACE else None
+
+
+def _by_active_set(model: _Model, objective: float, control: Control) -> Floats:
+    """The minimising weights, from a `DualProblem` in the changes to their signed parts.
+
+    One idle variable takes up their sum.
+    """
+    count, scale = len(model.slope), np.sqrt(model.hessian.diagonal())
+    scale[scale == 0] = 1
+    K = np.zeros((count + 1, count + 1))
+    K[:count, :count] = model.hessian / scale / scale[:, None]
+    weights, slope, prices = model.weights * scale, model.slope / scale, model.prices / scale
+    positive, negative = np.maximum(weights, 0), np.minimum(weights, 0)
+    box = np.full(count, _BOX * math.sqrt(objective) + np.abs(weights).max() or 1.0)
+    parts = DualProblem(
+        rows=np.concatenate([np.arange(count), np.arange(count + 1)]),
+        linear=np.concatenate([slope + prices, slope - prices, [0]]),
+        lower=np.concatenate([-positive, -box, [-4 * box.sum()]]),
+        upper=np.concatenate([box, -negative, [4 * box.sum()]]),
+        split=2 * count + 1,
+        start=np.zeros(2 * count + 1),
+    )
+    rise, fall = solve_dense(K, parts, control).beta[:-1].reshape(2, count)
+    vanishes = (positive + rise) + (negative + fall) == 0
+    return np.where(vanishes, 0.0, model.weights + (rise + fall) / scale)

@@ -1,0 +1,134 @@
+"""One plane's fit: which solvers propose candidates in which order, and when one is enough."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from zerogap.certificate import SvmCertificate
+from zerogap.matrix.checks import is_sparse
+from zerogap.matrix.dataset import InMemory
+from zerogap.runtime.control import Control
+from zerogap.svm.linear.coordinate import sweeps
+from zerogap.svm.linear.effort import Effort
+from zerogap.svm.linear.finish import finish
+from zerogap.svm.linear.newton import Descent
+from zerogap.svm.linear.outlook import is_factored
+from zerogap.svm.linear.primal import Candidate, Point, Primal
+from zerogap.svm.linear.proximal import rounds
+from zerogap.svm.linear.task import Task
+from zerogap.svm.linear.verification import certify, claim_of
+from zerogap.svm.models import LinearModel
+
+# So few rows are solved to the last digits for next to nothing, and weights then equal repeats.
+_SMALL, _LAST_DIGITS, _STEPS_FOR_LAST_DIGITS = 500, 1e-12, 50
+_TINY = 200  # Rows that go straight to the exact solver.
+_ITERATIONS_FOR_EXACT = 50  # A lower max_iter asks for less work than an exact solve may be.
+_HAIR = 1e-4  # A KKT violation that stretching the plane may cure.
+_WIDE = 256  # With fewer features than this, Newton's steps are always cheap.
+_FEWEST_SWEEPS, _MOST_SWEEPS = 20, 300
+_NEAR = 0.5  # A plane with a smaller gap than this is worth a narrower ramp.
+_WARM_WIDTH = 1 / 256  # Of the spread: a still narrower one would not find the new zone.
+
+
+class Fitted(NamedTuple):
+    candidate: Candidate
+    certificate: SvmCertificate
+    iterations: int = 0
+
+
+class Subproblem:
+    def __init__(self, task: Task, part: int, threads: int, control: Control) -> None:
+        settings = task.settings
+        self._task, self._part, self._problem = task, part, task.problem(part, threads)
+        max_iter = math.inf if settings.max_iter < 0 else settings.max_iter
+        self._effort = Effort(control, settings.tol, max_iter)
+        self._best: Fitted | None = None
+
+    def fit(self, earlier: LinearModel | None) -> Fitted:
+        effort = self._effort
+        for candidate in self._candidates(earlier):
+            best = self._judged_at_its_best(candidate)
+            if self._best is not None and self._best.certificate.gap < best.certificate.gap:
+                best = self._best
+            self._best = best
+            if best.certificate.ok and self._is_final(best):
+                break
+        if not best.certificate.ok and (stop := effort.exhausted()):
+            best = best._replace(certificate=replace(best.certificate, status=stop))
+        return best._replace(iterations=math.ceil(min(effort.iterations, effort.max_iter)))
+
+    def _is_final(self, proved: Fitted) -> bool:
+        """Whether to stop. A small problem's first proof only raises the aim."""
+        effort, (candidate, certificate, _) = self._effort, proved
+        if self._problem.n_rows <= _SMALL and effort.goal > _LAST_DIGITS:
+            effort.goal = _LAST_DIGITS
+            effort.max_iter = min(effort.max_iter, effort.iterations + _STEPS_FOR_LAST_DIGITS)
+        only_rounding = len(candidate.rows) > 0 and certificate.kkt_violation < _LAST_DIGITS
+        return only_rounding or certificate.gap <= effort.goal
+
+    def _judged_at_its_best(self, candidate: Candidate) -> Fitted:
+        """At a large C, rows that miss the margin by a hair cost more than stretching the plane."""
+        fitted = self._judged(candidate, 1.0)
+        miss, listed = fitted.certificate.kkt_violation, len(candidate.rows) > 0
+        if fitted.certificate.ok or not (
+            self._task.settings.classifies and listed and miss < _HAIR
+        ):
+            return fitted
+        stretched = self._judged(candidate, 1 + 2 * miss + 1e-15)
+        return stretched if stretched.certificate.gap < fitted.certificate.gap else fitted
+
+    def _judged(self, candidate: Candidate, stretch: float) -> Fitted:
+        task, (plane, width) = self._task, candidate.point
+        plane = plane if stretch == 1 else stretch * plane
+        held = plane
+        if task.overview.glimpse.shift is not None:  # The model's intercept is large, and rounded.
+            held = task.plane(plane[1:], task.intercept(plane))
+        claim, name = Candidate(Point(held, width), *candidate[1:]), task.names[self._part]
+        certificate = certify(self._problem, claim, task.settings.tol, name)
+        return Fitted(Candidate(Point(plane, width), *candidate[1:]), certificate)
+
+    def _candidates(self, earlier: LinearModel | None) -> Iterator[Candidate]:
+        task, problem, effort = self._task, self._problem, self._effort
+        at = task.start(problem)
+        if earlier is not None and earlier.planes.shape == (len(task.names), len(at.plane) - 1):
+            yield claim_of(earlier, self._part, task, problem)
+        if isinstance(problem.data, InMemory) and not problem.l1 and not effort.exhausted():
+            yield from self._shortcuts(at)
+        descent = Descent(problem, self._resumed(at), task.spread, effort)
+        if descent.at is at:
+            descent.start_from_sample()
+        yield from descent
+
+    def _resumed(self, cold: Point) -> Point:
+        """Where Newton's method should start, given what is known by now."""
+        if self._best is None:
+            return cold
+        (plane, width), gap = self._best.candidate.point, self._best.certificate.gap
+        if gap < _NEAR:
+            width = self._task.spread * max(gap, _WARM_WIDTH)
+        elif not 0 < width < math.inf:  # Else it is Newton's own, stopped early.
+            return cold
+        return Point(plane, max(min(width, cold.width), self._problem.true_width))
+
+    def _shortcuts(self, at: Point) -> Iterator[Candidate]:
+        """Quicker ways for rows in memory, which usually leave Newton's method nothing to do."""
+        problem, effort = self._problem, self._effort
+        # Under a squared loss most multipliers are free, and Newton's few steps are cheaper.
+        few_free = not problem.model.squared or problem.n_rows < 2 * len(at.plane)
+        if problem.n_rows <= _TINY and few_free and effort.max_iter >= _ITERATIONS_FOR_EXACT:
+            effort.iterations += 1
+            yield finish(problem, Point(at.plane, math.inf), effort.control)
+        elif (most := _sweeps_worth_trying(problem)) >= _FEWEST_SWEEPS:
+            most = min(most, _MOST_SWEEPS, effort.max_iter / 2)
+            yield from sweeps(problem, at, effort, most, self._task.settings.random_state)
+            if not (is_factored(problem) or problem.model.squared):
+                yield from rounds(problem, self._resumed(at)._replace(width=at.width), effort)
+
+
+def _sweeps_worth_trying(problem: Primal) -> float:
+    """About as many as cost what Newton's factorisations would, so that little can be wasted."""
+    width = problem.data.n_features
+    if width < _WIDE or not (is_sparse(problem.rows.X) or 4 * width > problem.n_rows):
+        return 0
+    return width**3 / (problem.n_rows * problem.row_entries) / (3 if problem.model.squared else 1)

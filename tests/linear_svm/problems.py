@@ -1,0 +1,96 @@
+"""Seeded awkward data, and the optimum that Clarabel finds for it."""
+
+import clarabel
+import numpy as np
+import pytest
+from scipy import sparse
+
+from zerogap.svm.dual import DualProblem
+
+MUST_CONVERGE = pytest.mark.filterwarnings("error::zerogap.errors.ConvergenceWarning")
+
+
+def awkward(seed, n_rows, n_features):
+    """Rows with duplicates, a noisy score that makes some of them contradict, and zero weights."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n_rows, n_features))
+    X = X.round() if seed % 3 == 0 else X
+    X[-n_rows // 5 :] = X[: -(-n_rows // 5)]
+    score = X @ random.normal(size=n_features) + random.normal(size=n_rows)
+    weights = random.integers(0, 4, n_rows).astype(float)
+    weights[[score.argmin(), score.argmax()]] = 1
+    return X, score, weights
+
+
+def quadratic_programme(P, q, equal, sums, at_most, limits):
+    """The least ½vᵀPv + q·v with equal·v = sums and at_most·v ≤ limits."""
+    options = clarabel.DefaultSettings()
+    options.verbose, options.max_threads = False, 1
+    options.tol_gap_abs, options.tol_gap_rel, options.tol_feas = 1e-14, 1e-10, 1e-10
+    cones = [clarabel.ZeroConeT(len(sums)), clarabel.NonnegativeConeT(len(limits))]
+    rows = sparse.vstack([sparse.csr_array(equal), sparse.csr_array(at_most)], format="csc")
+    solution = clarabel.DefaultSolver(
+        sparse.triu(P, format="csc"), q, rows, np.r_[sums, limits], cones, options
+    ).solve()
+    assert "Solved" in str(solution.status)
+    return solution.obj_val
+
+
+def dual_problem(formulation, score, costs):
+    """The five kernel formulations' duals, written out afresh."""
+    size, rows, zeros = len(score), np.arange(len(score)), np.zeros(len(score))
+    y = np.where(score > np.median(score), 1.0, -1.0)
+    if formulation == "svc":
+        return DualProblem(
+            rows, -y, np.minimum(y * costs, 0), np.maximum(y * costs, 0), size, zeros
+        )
+    if formulation == "one_class":
+        return DualProblem(rows, zeros, zeros, costs, size, 0.3 * costs)
+    if formulation == "nu_svc":
+        rows = np.argsort(-y, kind="stable")
+        split, bounds = int((y > 0).sum()), (y * costs)[rows]
+        sides = np.split(bounds, [split])
+        total = 0.9 * min(abs(side.sum()) for side in sides)
+        start = np.concatenate([side * total / abs(side.sum()) for side in sides])
+        return DualProblem(rows, zeros, np.minimum(bounds, 0), np.maximum(bounds, 0), split, start)
+    rows, lower, upper = np.r_[rows, rows], np.r_[zeros, -costs], np.r_[costs, zeros]
+    if formulation == "svr":
+        return DualProblem(
+            rows, np.r_[0.1 - score, -0.1 - score], lower, upper, 2 * size, 0 * upper
+        )
+    return DualProblem(rows, -np.r_[score, score], lower, upper, size, 0.2 * (lower + upper))
+
+
+def dual_optimum(features, problem):
+    """The dual's least value for K = features·featuresᵀ, with w = Σβx as further variables."""
+    size, width = len(problem.rows), features.shape[1]
+    members = np.zeros((len(problem.groups), size + width))
+    for line, group in enumerate(problem.groups):
+        members[line, group] = 1
+    box = sparse.eye_array(size, size + width)
+    return quadratic_programme(
+        sparse.diags_array(np.r_[np.zeros(size), np.ones(width)]),
+        np.r_[problem.linear, np.zeros(width)],
+        np.r_[members, np.c_[features[problem.rows].T, -np.eye(width)]],
+        np.r_[members[:, :size] @ problem.start, np.zeros(width)],
+        sparse.vstack([box, -box]),
+        np.r_[problem.upper, -problem.lower],
+    )
+
+
+def assert_feasible(problem, beta):
+    assert (problem.lower <= beta).all()
+    assert (beta <= problem.upper).all()
+    for group in problem.groups:
+        assert abs((beta - problem.start)[group].sum()) <= 1e-13 * np.abs(beta).sum()
+
+
+def violation(problem, beta, gradient):
+    return max(
+        gradient[group][(beta > problem.lower)[group]].max(initial=-np.inf)
+        - gradient[group][(beta < problem.upper)[group]].min(initial=np.inf)
+        for group in problem.groups
+    )
+
+
+FORMULATIONS = ["svc", "nu_svc", "svr", "nu_svr", "one_class"]
