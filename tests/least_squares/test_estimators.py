@@ -78,6 +78,7 @@ def test_large_sparse_data_are_never_made_dense(shape, alpha):
 @intercepts
 def test_positive_coefficients(shape, fit_intercept):
     X, y, weights = problem(shape, (2,))
+    y += (X[:, 1] - 3 * X[:, 0])[:, None]
     ours = zg.LinearRegression(positive=True, fit_intercept=fit_intercept).fit(X, y, weights)
     theirs = linear_model.LinearRegression(positive=True, fit_intercept=fit_intercept)
     assert_allclose(ours.predict(X), theirs.fit(X, y, weights).predict(X))
@@ -141,6 +142,7 @@ def test_partial_fit_keeps_names_and_no_rows():
 )
 def test_verify_fails_for_other_data_or_altered_coefficients(shape, model):
     X, y, weights = problem(shape)
+    y += X[:, 0]
     assert zg.verify(model.fit(X, y), X, y).ok
     assert not zg.verify(model, X, y[::-1]).ok
     assert not zg.verify(model, X * 1.001, y).ok

@@ -72,6 +72,16 @@ def test_every_figure(penguins, kind, weights, formula):
     assert_agree(ours.get_prediction(new, weights="w").summary_frame(0.2), expected)
 
 
+def test_hypotheses_in_every_form(penguins):
+    fit = zg.ols("mass ~ C(sex, Sum) * bill", penguins)
+    expected = fit.f_test(([[0, 1, 0, -1], [0, 0, 0.5, 1]], [0, -1e-3]))
+    sex = "C(sex, Sum)[S.female]"
+    assert_agree(fit.f_test(f"{sex} = {sex}:bill = -(bill / 2 + 1e-3)").fvalue, expected.fvalue)
+    assert_agree(fit.f_test(["bill", "2 * bill"]).fvalue, fit.tvalues["bill"] ** 2)
+    with pytest.raises(zg.InputError, match="must be linear in: Intercept"):
+        fit.t_test("bill * bill = 1")
+
+
 def test_a_constant_hidden_in_the_columns_centres_r_squared(penguins):
     formula = "mass ~ 0 + species + bill"
     ours, theirs = zg.ols(formula, penguins), smf.ols(formula, penguins).fit()

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # scikit-learn's names for solvers that are ours too. LSQR takes the steps of conjugate gradients.
 _SAME_SOLVERS = {"cholesky": "normal", "sparse_cg": "cg", "lsqr": "cg"}
+_SAME_SQUARES = 1e-9  # Relative to the spread of y: two fits to the same rows agree this well.
 
 
 class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator[LeastSquaresModel]):  # type: ignore[misc]
@@ -152,8 +153,12 @@ class LinearRegression(_Solved):
             if errors not in ({}, {"cov_type": "nonrobust"}):
                 raise InputError(f"{', '.join(errors)} needs the fitted rows: pass X and y too.")
             return classical(self.model_, names)
-        settings = replace(self._checked(X).settings, solver="auto", learning_rate=None)
-        return infer(X, self._required(y), sample_weight, settings, names=names, **errors)
+        model = self._checked(X)
+        settings = replace(model.settings, solver="auto", learning_rate=None)
+        found = infer(X, self._required(y), sample_weight, settings, names=names, **errors)
+        if abs(found.ssr - model.residual_squares[0]) > _SAME_SQUARES * (found.ssr + found.ess):
+            raise InputError("These are not the rows and weights that the model was fitted to.")
+        return found
 
     def summary(
         self,

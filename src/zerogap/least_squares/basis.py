@@ -63,7 +63,7 @@ class Basis:
         return self.unshift(rows)
 
     def assess(self, shifted: Floats, alpha: float) -> tuple[Floats, Floats]:
-        """By the factor alone: each target's gradient over the shifted [1, X], and twice its loss."""
+        """From the factor: each target's gradient over the shifted [1, X], and twice its loss."""
         rows, matrix, end = shifted.copy(), self.factor.matrix, 1 + self.factor.n_features
         rows[:, end:] = -np.eye(len(rows))
         image, slopes = rows @ matrix.T, rows[:, 1:end]
@@ -121,7 +121,7 @@ def basis_of(factor: Factor, has_intercept: bool, alpha: float = 0.0) -> Basis:
         basis = _from_cholesky(factor, has_intercept, np.arange(first, end), _NONE, triangle, right)
         if basis.error * _LEAST_PIVOT < EPSILON:
             return basis
-    order, triangle = _pivoted_cholesky(square, has_intercept)
+    order, triangle = _pivoted_cholesky(square, noise(factor)[first:end], has_intercept)
     columns, dependent = np.split(first + order, [len(triangle)])
     right = factor.matrix[np.ix_(columns, [*dependent, *range(end, len(factor.matrix))])]
     return _from_cholesky(factor, has_intercept, columns, dependent, triangle, right)
@@ -155,10 +155,14 @@ def _from_cholesky(
     return _basis(factor, has_intercept, columns, dependent, triangle, coupling)
 
 
-def _pivoted_cholesky(square: Floats, has_intercept: bool) -> tuple[Indices, Floats]:
+def _pivoted_cholesky(
+    square: Floats, errors: Floats, has_intercept: bool
+) -> tuple[Indices, Floats]:
+    """Of two columns that say the same, it takes the one with less rounding, or else the first."""
     scale = np.sqrt(square.diagonal())
     scale[scale == 0] = 1
-    scale[0] /= 1 + has_intercept  # The ones, now the longest column, are taken first.
+    scale *= np.log2(2 + errors / (EPSILON * scale)).round() / 8 + np.linspace(0, 0.1, len(scale))
+    scale[0] /= 1 + 9 * has_intercept  # The ones, now the longest column, come before all.
     upper, order, rank, _ = lapack.dpstrf(square / np.outer(scale, scale), _LEAST_PIVOT)
     order = order.astype(np.intp) - 1
     return order, np.asfortranarray(np.triu(upper[:rank, :rank]) * scale[order[:rank]])

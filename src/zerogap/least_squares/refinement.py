@@ -19,6 +19,7 @@ from zerogap.runtime.compiling import compiled
 _MOST_PASSES = 30
 _NEGLIGIBLE = 1e-18  # Below rounding, so that small coefficients get their digits too.
 _SMALL_STEP = 1e-13  # The last step must be this small, as it is what the certificate reports.
+_NIL = 1e-24  # Residuals this small are an exact fit.
 
 
 class Refined(NamedTuple):
@@ -61,23 +62,35 @@ def refine(
     """
     theta = np.zeros((2, *start.shape))
     theta[0] = start
-    enough = min(_NEGLIGIBLE / (basis.error * basis.condition), _SMALL_STEP) * scale
-    previous = np.inf + enough
+    previous = np.inf + scale
     for _ in range(_MOST_PASSES):
         gradient, squares = gradients(dataset, basis.factor.shift, theta, alpha, goal)
         whitened = basis.whiten(gradient)
-        distance = lengths(whitened)
+        distance, squares = lengths(whitened), squares.copy()
         doubled.subtract(theta, basis.unshift(basis.unwhiten(whitened)))
-        if not _is_gaining(distance, previous, enough):
+        if not _note_step(distance, squares, previous, scale, basis.error, basis.condition):
             break
-    return Refined(theta[0], np.maximum(squares - distance * distance, 0), distance)
+    return Refined(theta[0], squares, distance)
 
 
 @compiled
-def _is_gaining(distance: Floats, previous: Floats, enough: Floats) -> bool:
-    """Whether some row is both unfinished and closer by half. It notes the distances."""
-    gaining = False
+def _note_step(
+    distance: Floats,
+    squares: Floats,
+    previous: Floats,
+    scale: Floats,
+    error: float,
+    condition: float,
+) -> bool:
+    """Bring `squares` and `previous` up to date, and say whether another step is worth its pass."""
+    worthwhile = False
     for row in range(len(distance)):
-        gaining |= enough[row] < distance[row] < previous[row] / 2
-        previous[row] = min(previous[row], distance[row])
-    return gaining
+        step = distance[row]
+        squares[row] = max(squares[row] - step * step, 0.0)
+        rough_theta = step > min(_NEGLIGIBLE / (error * condition), _SMALL_STEP) * scale[row]
+        rough_squares = (
+            error * step * step > _SMALL_STEP * squares[row] and step > _NIL * scale[row]
+        )
+        worthwhile |= (rough_theta or rough_squares) and step < previous[row] / 2
+        previous[row] = min(previous[row], step)
+    return worthwhile

@@ -52,6 +52,10 @@ class LeastSquaresSettings:
             self._require("learning_rate", self.solver == "gd", "None unless solver='gd'")
         if (steps := self.max_iter) is not None:
             self._require("max_iter", isinstance(steps, Integral) and steps > 0, "a count, or None")
+        self._require("device", self.device == "cpu", "'cpu'")
+        if self.n_jobs is not None:
+            whole = isinstance(self.n_jobs, Integral)
+            self._require("n_jobs", whole and self.n_jobs != 0, "a count, -1 or None")
         if self.solver in ("gd", "newton", "cg"):
             self._require("positive", not self.positive, f"False with solver={self.solver!r}")
 

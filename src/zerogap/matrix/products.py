@@ -5,7 +5,7 @@ arithmetic. A shifted sparse column becomes full, so take shifts from `typical_s
 starts threads: `Dataset.reduce` does that.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -30,6 +30,15 @@ def spans(n_rows: int, width: int, least: int = 1) -> Iterator[slice]:
 
 def dense(X: Matrix) -> Array:
     return X.toarray() if is_sparse(X) else X  # type: ignore[no-any-return]
+
+
+def stacked(parts: Sequence[Matrix]) -> Matrix:
+    """The rows of all the parts, which are vectors or matrices."""
+    if not any(map(is_sparse, parts)):
+        return np.concatenate(parts)
+    from scipy.sparse import csr_array, vstack
+
+    return vstack(list(map(csr_array, parts)), format="csr")
 
 
 def shifted(X: Matrix, shift: Floats | None) -> Matrix:

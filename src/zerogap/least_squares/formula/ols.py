@@ -1,6 +1,5 @@
 """`zg.ols`: a formula and a data frame in, inference under statsmodels' names out."""
 
-import re
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,9 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.errors import FormulaicError
 from formulaic.transforms import TRANSFORMS
-from formulaic.utils.constraints import LinearConstraints
 from formulaic.utils.context import capture_context
 
 from zerogap.arrays import Array, Floats
@@ -18,6 +15,7 @@ from zerogap.errors import InputError
 from zerogap.least_squares.formula.anova import anova_table
 from zerogap.least_squares.formula.design import Design, learn
 from zerogap.least_squares.formula.frames import Frame, Values, is_missing, values_of
+from zerogap.least_squares.formula.restrictions import restrictions
 from zerogap.least_squares.inference.building import errors_of, infer_block, observed
 from zerogap.least_squares.inference.hypotheses import FTest, TTest
 from zerogap.least_squares.inference.result import Inference
@@ -170,12 +168,12 @@ class OlsResult:
         return pd.DataFrame(self.inference.cov_params(), names, names)
 
     def t_test(self, hypothesis: Any) -> TTest:
-        """Each restriction on its own: text such as "a = b, c = 1", a matrix, or (matrix, values)."""
-        return self.inference.t_test(*self._restrictions(hypothesis))
+        """Each restriction alone: text such as "a = b, c = 1", a matrix, or (matrix, values)."""
+        return self.inference.t_test(*restrictions(hypothesis, self.names))
 
     def f_test(self, hypothesis: Any) -> FTest:
         """All the restrictions together."""
-        return self.inference.f_test(*self._restrictions(hypothesis))
+        return self.inference.f_test(*restrictions(hypothesis, self.names))
 
     def anova(self, typ: int = 1) -> Any:
         """The classical table of each term's sum of squares."""
@@ -188,7 +186,7 @@ class OlsResult:
         return pd.DataFrame(vars(found), self.index)
 
     def predict(self, data: Any = None) -> Any:
-        """A prediction for each row, NaN where a value is missing. Without data, the fitted rows'."""
+        """One for each row, NaN where a value is missing. Without data, the fitted rows'."""
         if data is None:
             return self.fittedvalues
         X, _, complete = self.design.rows(frame := Frame(data))
@@ -208,22 +206,3 @@ class OlsResult:
 
     def _by_term(self, values: Floats) -> Any:
         return pd.Series(values, list(self.inference.names))
-
-    def _restrictions(self, hypothesis: Any) -> tuple[Floats, Floats]:
-        names = self.inference.names
-        if isinstance(hypothesis, list) and all(isinstance(part, str) for part in hypothesis):
-            hypothesis = ",".join(hypothesis)
-        if isinstance(
-            hypothesis, str
-        ):  # Names hold brackets and colons, so they get plain aliases.
-            known = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-            pattern = rf"(?<![\w.])`?({known})`?(?![\w.\[:])"
-            hypothesis = re.sub(pattern, lambda match: f"θ{names.index(match[1])}", hypothesis)
-        try:
-            found = LinearConstraints.from_spec(hypothesis, [f"θ{at}" for at in range(len(names))])
-        except (FormulaicError, KeyError, RuntimeError, ValueError) as error:
-            raise InputError(
-                f"Cannot read the hypothesis ({str(error).splitlines()[0]}). "
-                f"It must be linear in: {', '.join(names)}."
-            ) from None
-        return found.constraint_matrix, found.constraint_values

@@ -1,0 +1,200 @@
+"""Least squares: fits, standard errors, formulas, ridge's penalty, and correct digits."""
+
+from functools import partial
+
+from benchmarks.libraries import INTEL, OURS, SKLEARN, each, estimator
+from benchmarks.tables import Listing, Table, Trial
+
+STATSMODELS = "statsmodels"
+_SHAPES = [(2_000_000, 20), (500_000, 100), (50_000, 1_000)]
+_WARM_UP_ROWS = 2_000
+_FLIGHTS = "arr_delay ~ dep_delay + distance + air_time + carrier + origin + C(month)"
+
+
+def _name(rows, columns, *more):
+    return ", ".join([f"{rows:,}×{columns:,}", *more])
+
+
+def _trial(work, task, answer):
+    """`work(X, y)` on Gaussian data of the task's shape and order."""
+    from benchmarks import data
+
+    X, y, _ = data.gaussian(*task)
+    small = X[:_WARM_UP_ROWS], y[:_WARM_UP_ROWS]
+    return Trial(partial(work, X, y), answer=answer, warm_up=partial(work, *small))
+
+
+def _fit(library, task):
+    if library == SKLEARN and task[2] == "F":  # Its LAPACK call copies X in either order.
+        return None
+    return _trial(estimator(library, "LinearRegression").fit, task, lambda fitted: fitted.coef_)
+
+
+def _errors(library, task):
+    *shape, cov_type = task
+    if library == OURS:
+        from zerogap.least_squares.inference.building import infer
+
+        return _trial(lambda X, y: infer(X, y, cov_type=cov_type).bse, shape, lambda bse: bse)
+    import statsmodels.api as sm
+
+    from benchmarks import data
+
+    X, y, _ = data.gaussian(*shape)
+    X = sm.add_constant(X)
+
+    def errors(rows=None):
+        return sm.OLS(y[:rows], X[:rows]).fit(cov_type=cov_type).bse
+
+    return Trial(errors, answer=lambda bse: bse, warm_up=partial(errors, _WARM_UP_ROWS))
+
+
+def _formula(library, rows):
+    import statsmodels.formula.api as smf
+
+    import zerogap as zg
+    from benchmarks import data
+
+    def errors(table):
+        return (zg.ols(_FLIGHTS, table) if library == OURS else smf.ols(_FLIGHTS, table).fit()).bse
+
+    table = data.flights_table()
+    table = table if rows is None else table.sample(rows, random_state=0)
+    return Trial(
+        partial(errors, table),
+        answer=lambda bse: bse.sort_index().to_numpy(),
+        warm_up=partial(errors, table[::20] if rows is None else table),
+    )
+
+
+def _ridge_cv(library, task):
+    import numpy as np
+
+    model = estimator(library, "RidgeCV", alphas=np.logspace(-2, 4, 13))
+    return _trial(model.fit, task, lambda fitted: fitted.coef_)
+
+
+def _agreement(heading, peer):
+    def compare(task, results):
+        if not {OURS, peer} <= results.keys():
+            return {}
+        ours, theirs = results[OURS].answer, results[peer].answer
+        return {heading: f"{abs(ours - theirs).max() / abs(theirs).max():.0e}"}
+
+    return compare
+
+
+def _peer_params(library, problem):
+    import numpy as np
+    import statsmodels.api as sm
+
+    if library == STATSMODELS:
+        X = sm.add_constant(problem.X) if problem.has_intercept else problem.X
+        return sm.OLS(problem.y, X).fit().params
+    model = estimator(library, "LinearRegression", fit_intercept=problem.has_intercept)
+    model.fit(problem.X, problem.y)
+    return np.append(model.intercept_, model.coef_)[1 - problem.has_intercept :]
+
+
+def _regression_digits(name):
+    from benchmarks import data, nist
+    from zerogap import LinearRegression
+
+    problem = nist.regression(data.reference_file(f"nist/{name}.dat"))
+    X, y, certified = problem.X, problem.y, problem.certified
+    exact = nist.exact_regression(X, y, problem.has_intercept)
+    ours = LinearRegression(fit_intercept=problem.has_intercept).fit(X, y).inference(X, y)
+
+    def beside_ceiling(found, best, truth):
+        return f"{nist.digits(found, truth):.1f} ({nist.digits(best, truth):.1f})"
+
+    return {
+        "File": name,
+        OURS: beside_ceiling(ours.params, exact.params, certified.params),
+        **{
+            peer: f"{nist.digits(_peer_params(peer, problem), certified.params):.1f}"
+            for peer in (SKLEARN, INTEL, STATSMODELS)
+        },
+        "Our standard errors": beside_ceiling(ours.bse, exact.bse, certified.bse),
+        "Our residual deviation": beside_ceiling(
+            ours.scale**0.5, exact.deviation, certified.deviation
+        ),
+    }
+
+
+def _anova_digits(name):
+    import pandas as pd
+    import statsmodels.formula.api as smf
+
+    import zerogap as zg
+    from benchmarks import data, nist
+
+    groups, y, certified = nist.anova(data.reference_file(f"nist/{name}.dat"))
+    table = pd.DataFrame({"y": y, "g": groups})
+    found = {
+        OURS: zg.ols("y ~ C(g)", table).fvalue,
+        STATSMODELS: smf.ols("y ~ C(g)", table).fit().fvalue,
+        "Ceiling": nist.exact_f(groups, y),
+    }
+    return {"File": name} | {who: f"{nist.digits(f, certified):.1f}" for who, f in found.items()}
+
+
+def _each_file(row, names):
+    from benchmarks import nist
+
+    return [row(name) for name in getattr(nist, names)]
+
+
+TABLES = [
+    Table(
+        "least-squares",
+        "Least squares: fit",
+        "Gaussian data in C or Fortran order. The last column is the largest difference from "
+        "LAPACK's coefficients (scikit-learn's), relative to the largest coefficient.",
+        {_name(200, 5, "C"): (200, 5, "C")}
+        | {_name(*shape, order): (*shape, order) for shape in _SHAPES for order in "CF"},
+        each(_fit),
+        compare=_agreement("From LAPACK", SKLEARN),
+    ),
+    Table(
+        "standard-errors",
+        "Least squares: fit and standard errors",
+        "From arrays. statsmodels is given its column of ones beforehand.",
+        {
+            _name(*shape, kind): (*shape, kind)
+            for shape in [(200, 5), *_SHAPES[:2]]
+            for kind in ("nonrobust", "HC1")
+        },
+        each(_errors, (OURS, STATSMODELS)),
+        compare=_agreement("Difference", STATSMODELS),
+    ),
+    Table(
+        "formula",
+        "Least squares: a formula on the flights table",
+        f"From a pandas frame to the standard errors of `{_FLIGHTS}`.",
+        {"200 rows": 200, "336,776 rows": None},
+        each(_formula, (OURS, STATSMODELS)),
+        compare=_agreement("Difference", STATSMODELS),
+    ),
+    Table(
+        "ridge-cv",
+        "RidgeCV",
+        "Exact leave-one-out for 13 penalties, and the fit at the best.",
+        {_name(*shape): shape for shape in [(200, 5), (200_000, 50), (20_000, 500), (500, 5_000)]},
+        each(_ridge_cv, (OURS, SKLEARN)),
+        compare=_agreement("Difference", SKLEARN),
+    ),
+    Listing(
+        "nist",
+        "NIST's linear regressions",
+        "Correct digits of the worst coefficient, at default settings. In brackets is the ceiling: "
+        "the digits of the exact solution of the data once rounded to float64.",
+        partial(_each_file, _regression_digits, "REGRESSIONS"),
+    ),
+    Listing(
+        "nist-anova",
+        "NIST's analyses of variance",
+        "Correct digits of F.",
+        partial(_each_file, _anova_digits, "ANOVAS"),
+    ),
+]
