@@ -1,6 +1,7 @@
 """`save` and `load`, for every kind of fitted model."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,19 +20,32 @@ def load(path: str | os.PathLike[str]) -> Any:
     model = load_model(path)
     if not isinstance(model, SavedEstimator):
         return model
-    from zerogap.estimators.base import Parts, rebuild
-
-    names = None if model.feature_names is None else list(model.feature_names)
     try:
-        return rebuild(Parts(model.class_name, model.parameters, names, model.model_))
-    except (AttributeError, TypeError, ValueError) as error:
+        return _rebuilt(model)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"The estimator in {os.fspath(path)} cannot be rebuilt: {error}") from None
 
 
 def _taken_apart(estimator: Any) -> SavedEstimator:
     class_name, parameters, names, model = estimator.take_apart()
     if isinstance(parameters.get("random_state"), np.random.RandomState | np.random.Generator):
-        parameters["random_state"] = model.settings.random_state  # The seed that it gave the fit.
-    return SavedEstimator(
+        parameters["random_state"] = getattr(model.settings, "random_state", None)  # Its draw.
+    saved = SavedEstimator(
         class_name=class_name, parameters=parameters, feature_names=names, model_=model
     )
+    return replace(saved, attributes=_lacking(_rebuilt(saved), vars(estimator)))
+
+
+def _rebuilt(saved: SavedEstimator) -> Any:
+    from zerogap.estimators.base import Parts, rebuild
+
+    names = None if saved.feature_names is None else list(saved.feature_names)
+    estimator = rebuild(Parts(saved.class_name, saved.parameters, names, saved.model_))
+    vars(estimator).update(_lacking(estimator, saved.attributes))
+    return estimator
+
+
+def _lacking(estimator: Any, attributes: dict[str, Any]) -> dict[str, Any]:
+    """The fitted attributes among these that the estimator does not have."""
+    fitted = [name for name in attributes if name.endswith("_") and not name.startswith("_")]
+    return {name: attributes[name] for name in fitted if name not in vars(estimator)}

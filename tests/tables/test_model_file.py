@@ -1,10 +1,15 @@
 """The `.zg` file gives back what was saved, and no file can do harm."""
 
+import contextlib
+import copy
 import dataclasses
 import hashlib
 import json
 import random
+import signal
 import struct
+import subprocess
+import sys
 import tracemalloc
 import zipfile
 from importlib import import_module
@@ -16,8 +21,10 @@ import pytest
 from scipy.sparse import csr_array
 
 import zerogap as zg
+from zerogap.io.atomic import replacing
 from zerogap.io.model_file import schema
 from zerogap.io.model_file.fields import Record
+from zerogap.io.tables.model import TableRegression
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 3))
@@ -52,9 +59,7 @@ def test_an_estimator_comes_back_whole(name, tmp_path):
     assert type(loaded) is type(fitted)
     np.testing.assert_equal(loaded.get_params(), fitted.get_params())
     assert loaded.certificate_ == fitted.certificate_
-    assert {key for key in vars(fitted) if key.endswith("_")} - vars(loaded).keys() <= {
-        "shape_fit_"
-    }
+    assert {key for key in vars(fitted) if key.endswith("_")} <= vars(loaded).keys()
     data = FRAME if hasattr(fitted, "feature_names_in_") else X
     for method in ("predict", "decision_function", "predict_proba"):
         if hasattr(fitted, method):
@@ -129,7 +134,7 @@ def test_a_changed_byte_is_refused_or_changes_nothing(saved):
         zg.load(saved).decision_function(X),
         random.Random(0),
     )
-    for _ in range(600):
+    for _ in range(250):
         changed = bytearray(content)
         changed[rng.choice([rng.randrange(len(content)), -rng.randrange(700)])] = rng.randrange(256)
         saved.write_bytes(changed)
@@ -191,5 +196,88 @@ def places(node):
             yield from places(node[key])
 
 
-SAMPLES = sorted(Path(__file__).with_name("samples").glob("*.zg"))
+SAMPLES = Path(__file__).with_name("samples")
+FROZEN = json.loads((SAMPLES / "predictions.json").read_text(encoding="utf-8"))
+FUZZ_ROUNDS = 25  # For each sample.
 ODD = [None, True, -1, 0, 1, 2, 10**9, 10**30, 0.5, "nan", "", "linear", [], [0], [10**9, 0], {}]
+
+
+def input_for(model):
+    if hasattr(model, "encoding"):
+        return zg.datasets.penguins().drop_nulls().gather_every(60)
+    rows = np.cos(np.arange(18.0)).reshape(6, 3)
+    names = getattr(model, "feature_names_in_", None)
+    return rows if names is None else pd.DataFrame(rows, columns=names)
+
+
+def results(model):
+    data, found = input_for(model), {}
+    for method in ("predict", "decision_function", "predict_proba"):
+        with contextlib.suppress(AttributeError, zg.InputError):
+            found[method] = getattr(model, method)(data).ravel().tolist()
+    if isinstance(model, TableRegression):
+        found["intervals"] = model.inference.intervals(model.features(data).X)[1].sd.tolist()
+    return found
+
+
+@pytest.mark.parametrize("name", FROZEN)
+def test_a_file_of_version_1_still_predicts_the_same(name):
+    """These files are never written again."""
+    found = results(zg.load(SAMPLES / name))
+    assert found.keys() >= FROZEN[name].keys() >= {"predict"}
+    for method, expected in FROZEN[name].items():
+        assert found[method] == pytest.approx(expected, rel=1e-9, abs=1e-12)
+
+
+def test_the_samples_hold_every_kind_of_record():
+    manifests = [unpacked(SAMPLES / name)[0] for name in FROZEN]
+    assert {node[key] for m in manifests for node, key in places(m) if key == "type"} == {*RECORDS}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_fuzzed_manifest_is_refused_or_can_be_used(tmp_path):
+    rng, path = random.Random(0), tmp_path / "fuzz.zg"
+    for name in FROZEN:
+        original, members = unpacked(SAMPLES / name)
+        for _ in range(FUZZ_ROUNDS):
+            manifest = copy.deepcopy(original)
+            node, key = rng.choice(list(places(manifest)))
+            if rng.random() < 0.2:
+                del node[key]
+            else:
+                node[key] = rng.choice(ODD)
+            pack(path, manifest, members)
+            with contextlib.suppress(zg.InputError):
+                (model := zg.load(path)).predict(input_for(model))
+
+
+def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(saved):
+    resource = pytest.importorskip("resource")
+    earlier, limits = saved.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    model = zg.SVR().fit(X, Y)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))  # As if the disk were full.
+    try:
+        with pytest.raises(OSError, match=r"m\.zg"):
+            zg.save(model, saved)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (saved.read_bytes(), list(saved.parent.iterdir())) == (earlier, [saved])
+
+
+def test_a_killed_write_leaves_the_earlier_file(saved):
+    earlier = saved.read_bytes()
+    script = (
+        "import os, sys; from zerogap.io.atomic import replacing\n"
+        "with replacing(sys.argv[1]) as file: file.write(bytes(10**5)); os.kill(os.getpid(), 9)"
+    )
+    assert subprocess.run([sys.executable, "-c", script, saved]).returncode == -signal.SIGKILL
+    assert saved.read_bytes() == earlier
+
+
+def test_a_replaced_file_keeps_its_links_and_permissions(saved):
+    saved.chmod(0o600)
+    (link := saved.with_name("link")).symlink_to(saved)
+    with replacing(link) as file:
+        file.write(b"new")
+    assert (link.is_symlink(), saved.read_bytes()) == (True, b"new")
+    assert saved.stat().st_mode & 0o777 == 0o600

@@ -13,9 +13,13 @@ from zerogap.matrix.dataset import Block
 _MOST_KERNEL_ROWS = 10_000
 
 
-def training_score(core: Any, examples: Encoded | TableDataset) -> dict[str, float]:
+def training_score(model: Any, examples: Encoded | TableDataset) -> dict[str, float]:
     """The `rows` that were scored, and their `accuracy`, `outliers`, or `r2` and `rmse`."""
+    core, inference = model.model_, getattr(model, "inference", None)
     if isinstance(examples, TableDataset):
+        if inference is not None and inference.has_constant:  # This spares a pass over the files.
+            rmse = np.sqrt(inference.ssr / core.factor.sums[0])
+            return {"rows": core.factor.n_rows, "r2": inference.rsquared, "rmse": rmse}
         return score(core, examples.blocks())
     block = examples.as_block()
     if getattr(core, "planes", True) is None and len(block.y) > _MOST_KERNEL_ROWS:

@@ -21,7 +21,7 @@ from zerogap.io.tables.recipe import Encoded
 from zerogap.io.tables.source import Source
 
 _MEGABYTE = 1e6
-_HELD_FOR_LEAST_SQUARES = 200 * _MEGABYTE  # Its few passes cost little more from a file.
+_HELD_FOR_LEAST_SQUARES = 150 * _MEGABYTE  # Its few passes cost little more from a file.
 
 
 @dataclass(frozen=True)

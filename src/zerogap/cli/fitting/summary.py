@@ -30,7 +30,7 @@ def facts(outcome: Outcome) -> Facts:
         **(_svm_facts(core) if outcome.kind.is_svm else {}),
         **_plane_facts(outcome),
         **_inference_facts(getattr(outcome.model, "inference", None)),
-        "training_score": training_score(core, outcome.examples),
+        "training_score": training_score(outcome.model, outcome.examples),
         "certificate": certificate_facts(core.certificate),
     }
 
@@ -169,7 +169,11 @@ def _settings_lines(facts: Facts) -> Iterator[str]:
 
 def _score_line(facts: Facts) -> str:
     score = facts["training_score"]
-    rows = "the" if score["rows"] == facts["rows"] else f"a sample of {score['rows']:,}"
+    rows = (
+        "the"
+        if score["rows"] == facts["rows"] or facts.get("streamed")
+        else f"a sample of {score['rows']:,}"
+    )
     if "accuracy" in score:
         return f"Accuracy on {rows} training rows: {score['accuracy']:.2%}."
     if "outliers" in score:

@@ -1,7 +1,7 @@
 """The `.zg` model file: arrays and JSON, with a version and checksums, and never code."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ class SavedEstimator:
     parameters: dict[str, Any]
     feature_names: tuple[str, ...] | None
     model_: Any
+    attributes: dict[str, Any] = field(default_factory=dict)  # Those that the model cannot give.
 
 
 def save_model(model: Any, path: str | os.PathLike[str]) -> None:

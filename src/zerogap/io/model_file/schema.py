@@ -49,7 +49,7 @@ _SVM_SETTINGS = Record(
     _settings(
         "formulation C nu epsilon class_weight kernel gamma degree coef0 probability break_ties "
         "shrinking cache_size loss penalty fit_intercept intercept_scaling tol max_iter max_time "
-        "random_state n_jobs device"
+        "random_state n_jobs"
     ),
 )
 _SVM: dict[str, Field] = {
@@ -109,7 +109,7 @@ _LEAST_SQUARES_CERTIFICATE = Record(
 _LEAST_SQUARES_SETTINGS = Record(
     "least_squares_settings",
     "least_squares.settings:LeastSquaresSettings",
-    _settings("alpha fit_intercept positive solver learning_rate max_iter tol n_jobs device"),
+    _settings("alpha fit_intercept positive solver learning_rate max_iter tol n_jobs"),
 )
 _FACTOR = Record(
     "factor",
@@ -181,6 +181,7 @@ ESTIMATOR = Record(
         "class_name": TEXT,
         "parameters": Parameters(),
         "feature_names": Maybe(Several(TEXT)),
+        "attributes": Parameters(),
         "model_": _CORE,
     },
     consistency.estimator,

@@ -28,7 +28,7 @@ from zerogap.io.tables.options import ReadOptions
 Item = TypeVar("Item")
 Format = Literal["parquet", "workbook", "libsvm", "delimited"]
 
-CELLS_PER_BATCH = 1 << 22
+CELLS_PER_BATCH = 1 << 21
 _SIGNATURES: dict[Format, bytes] = {
     "parquet": rb"PAR1[\x00-\x1f]",
     "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
