@@ -42,6 +42,17 @@ def core_of(model: Any) -> Any:
     return model
 
 
+def on_device(model: Any, device: str) -> Any:
+    """The model, in whatever wraps it, set to predict there."""
+    if device == "cpu":
+        return model
+    if hasattr(model, "model_"):
+        return replace(model, model_=on_device(model.model_, device))
+    if not hasattr(model, "kernel"):
+        raise InputError("--device is for kernel SVMs: other models predict in one product.")
+    return replace(model, settings=replace(model.settings, device=device))
+
+
 def with_table(model: Any, source: Source, options: ReadOptions) -> tuple[TableModel, Table]:
     """The table, and the model as one of it. Features without names are taken by position."""
     roles = [name for role in ("target", "weights") if (name := getattr(options, role, None))]

@@ -38,6 +38,7 @@ def predict(
     *,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     json: Json = False,
+    device: str = "cpu",
     extras: Extras = Extras(),
     reading: FileOptions = ReadOptions(),
 ) -> None:
@@ -53,13 +54,15 @@ def predict(
         Write this file, and not standard output.
     json
         Write JSON: an array with an object for each row.
+    device
+        cpu, or cuda to compute a kernel SVM's predictions on a GPU.
     """
     from zerogap.cli import inputs
     from zerogap.cli.predictions import predictions
     from zerogap.io.tables.source import Source
     from zerogap.io.tables.writing import csv_pieces, json_pieces
 
-    loaded, source = inputs.load_model(model), Source(data)
+    loaded, source = inputs.on_device(inputs.load_model(model), device), Source(data)
     require_writable(output, model, *source.paths)
     pieces = (json_pieces if json else csv_pieces)(predictions(loaded, source, extras, reading))
     if output is None:

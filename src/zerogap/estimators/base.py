@@ -10,9 +10,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 import zerogap
+from zerogap.arrays import Array
 from zerogap.errors import InputError
-from zerogap.matrix.checks import is_sparse
+from zerogap.matrix.checks import is_dask, is_sparse
+from zerogap.matrix.elsewhere import by_rows
 from zerogap.matrix.products import dense
+from zerogap.runtime.device import on_host
 
 Model = TypeVar("Model")
 
@@ -64,7 +67,7 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     @model_.setter
     def model_(self, model: Model) -> None:
         self._hold(model)
-        vars(self).update(self._attributes(model), **self._coefficients(model))
+        self.__dict__.update(self._attributes(model), **self._coefficients(model))
 
     def _hold(self, model: Model) -> None:
         self._model, self._known = model, self._coefficients(model)
@@ -72,7 +75,7 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     def _adopt(self, model: Model, X: Any) -> Self:
         """Become the estimator that fitted `model` to X."""
         if _is_plain(X):
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         else:
             self._match_names(X, reset=True)
         self.model_ = model
@@ -83,7 +86,7 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         model = self.model_
         if "feature_names_in_" in vars(self) or not _is_plain(X):
             self._match_names(X, reset=False)
-        shape = getattr(X, "shape", ())
+        shape: Any = getattr(X, "shape", ())
         if len(shape) == 2 and shape[1] != self.n_features_in_:
             raise InputError(
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting "
@@ -91,7 +94,12 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
             )
         return model
 
+    def _applied(self, method: str, X: Any) -> Array:
+        """The core model's `method` of X: for a Dask collection, a lazy Dask array."""
+        return by_rows(self._checked(X), method, X)
+
     def _match_names(self, X: Any, reset: bool) -> None:
+        X = X._meta if is_dask(X) else X  # An empty frame or array, with any names.
         try:
             validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=False)
         except ValueError as error:
@@ -106,7 +114,7 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
 
     def _single_target(self, y: Any) -> Any:
         """y for an estimator of one target, which takes a column as a vector."""
-        y = y if hasattr(y, "shape") else np.asarray(self._required(y))
+        y = on_host(y) if hasattr(y, "shape") else np.asarray(self._required(y))
         if y.shape[1:] != (1,):
             return y
         warnings.warn(
@@ -114,7 +122,7 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
             exceptions.DataConversionWarning,
             stacklevel=3,
         )
-        return np.asarray(y)[:, 0]
+        return only_column(y)
 
     def take_apart(self) -> Parts:
         """What `rebuild` needs. A user's subclass is stored as the estimator that it extends."""
@@ -140,6 +148,10 @@ def sparse_like_sklearn(matrix: Any) -> Any:
     """In the sparse type that scikit-learn's own attributes would have."""
     as_array = get_config()["sparse_interface"] == "sparray"
     return (sparse.csr_array if as_array else sparse.csr_matrix)(matrix)
+
+
+def only_column(y: Any) -> Any:
+    return getattr(y, "iloc", y)[:, 0] if is_dask(y) else np.asarray(y)[:, 0]
 
 
 def _is_plain(X: Any) -> bool:

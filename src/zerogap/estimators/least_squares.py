@@ -1,6 +1,7 @@
 """LinearRegression, Ridge and RidgeCV, with scikit-learn's parameters and fitted attributes."""
 
 from dataclasses import replace
+from operator import add
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -8,14 +9,18 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 
 from zerogap.arrays import Floats
 from zerogap.errors import InputError
-from zerogap.estimators.base import Estimator
+from zerogap.estimators.base import Estimator, only_column
+from zerogap.estimators.scoring import Regressor
 from zerogap.least_squares import fitting
 from zerogap.least_squares.factor import targets_of
 from zerogap.least_squares.inference.building import classical, infer
-from zerogap.least_squares.leave_one_out import leave_one_out
+from zerogap.least_squares.leave_one_out import leave_one_out, leave_one_out_of
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.matrix.dataset import Block
+from zerogap.matrix.checks import is_dask
+from zerogap.matrix.dataset import Block, Dataset
+from zerogap.matrix.elsewhere import dataset_of
+from zerogap.runtime.device import on_host
 
 if TYPE_CHECKING:
     from zerogap.least_squares.inference.result import Inference
@@ -26,12 +31,12 @@ _SAME_SOLVERS = {"cholesky": "normal", "sparse_cg": "cg", "lsqr": "cg"}
 _SAME_SQUARES = 1e-9  # Relative to the spread of y: two fits to the same rows agree this well.
 
 
-class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator[LeastSquaresModel]):  # type: ignore[misc]
+class _LinearModel(MultiOutputMixin, Regressor, Estimator[LeastSquaresModel]):  # type: ignore[misc]
     coef_: Floats
     intercept_: float | Floats
 
     def predict(self, X: Any) -> Floats:
-        return self._checked(X).predict(X)
+        return self._applied("predict", X)
 
     def _attributes(self, model: LeastSquaresModel) -> dict[str, Any]:
         return {
@@ -49,8 +54,8 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator[LeastSquaresModel
 
     def _targets(self, y: Any) -> Any:
         """As scikit-learn's ridge estimators do, take a single column for a vector."""
-        y = np.asarray(self._required(y))
-        return y[:, 0] if y.shape[1:] == (1,) else y
+        y = y if is_dask(y) else np.asarray(on_host(self._required(y)))
+        return only_column(y) if y.shape[1:] == (1,) else y
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -247,6 +252,8 @@ class RidgeCV(_LinearModel):
             raise InputError(f"The 'alphas' parameter must be positive numbers; got {alphas!r}.")
         if self.gcv_mode not in (None, "auto", "svd", "eigen"):  # They all give the same errors.
             raise InputError("The 'gcv_mode' parameter must be None, 'auto', 'svd' or 'eigen'.")
+        if (dataset := dataset_of(X, self._targets(y), sample_weight)) is not None:
+            return self._adopt(self._by_passes(dataset, np.array(alphas, float), settings), X)
         block = fitting.checked_block(X, self._targets(y), sample_weight)
         search = self._leave_one_out if self.cv is None else self._folds
         scores = search(block, np.array(alphas, float), replace(settings, alpha=0.0))
@@ -256,6 +263,16 @@ class RidgeCV(_LinearModel):
 
     def _attributes(self, model: LeastSquaresModel) -> dict[str, Any]:
         return super()._attributes(model) | {"alpha_": np.array(model.settings.alpha, float)[()]}
+
+    def _by_passes(
+        self, dataset: Dataset, alphas: Floats, settings: LeastSquaresSettings
+    ) -> LeastSquaresModel:
+        for name in ("cv", "scoring", "store_cv_results", "alpha_per_target"):
+            if getattr(self, name) not in (None, False):
+                raise InputError(f"The '{name}' parameter needs all the rows in memory at once.")
+        squares = leave_one_out_of(dataset, alphas, settings).squares.mean(axis=0)
+        self.best_score_ = -np.nanmin(squares) / dataset.reduce(lambda block: len(block.y), add)
+        return fitting.fit_dataset(dataset, replace(settings, alpha=alphas[np.nanargmin(squares)]))
 
     def _leave_one_out(self, block: Block, alphas: Floats, settings: LeastSquaresSettings) -> Any:
         """A score for each alpha, or a row of them for each target."""

@@ -79,7 +79,7 @@ def decomposition_of(factor: Factor, settings: LeastSquaresSettings) -> Decompos
 
 
 def _by_cholesky(dataset: Dataset, settings: LeastSquaresSettings) -> Decomposition | None:
-    factor = gram_factor(dataset)
+    factor = gram_factor(dataset, settings.device)
     if not factor.in_range:
         return None
     basis = basis_of(factor, settings.fit_intercept, settings.penalty)

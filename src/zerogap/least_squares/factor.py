@@ -5,6 +5,7 @@ triangular root R of it, RᵀR = ZᵀDZ, made by QR (stable). Factors of any two
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack
@@ -111,9 +112,9 @@ def targets_of(block: Block) -> Floats:
     return block.y.reshape(len(block.y), -1)
 
 
-def gram_factor(dataset: Dataset) -> Factor:
+def gram_factor(dataset: Dataset, device: str = "cpu") -> Factor:
     """NaN and infinity in the data leave it out of range."""
-    return dataset.reduce(_gram_of, _merge_quietly)
+    return dataset.reduce(partial(_gram_of, device=device), _merge_quietly)
 
 
 def root_factor(dataset: Dataset) -> Factor:
@@ -125,12 +126,12 @@ def _merge_quietly(left: Factor, right: Factor) -> Factor:
         return left.merge(right)
 
 
-def _gram_of(block: Block) -> Factor:
+def _gram_of(block: Block, device: str) -> Factor:
     if block.weights is not None and not block.weights.all():  # The product will skip some rows.
         require_finite(block.X, "X", block.first_row)
     targets = targets_of(block)
     shift = typical_shift(block.X, block.weights, targets)
-    square = np.ascontiguousarray(gram(block.X, block.weights, shift, targets))
+    square = np.ascontiguousarray(gram(block.X, block.weights, shift, targets, device))
     return _factor(block, square, False, shift)
 
 

@@ -8,6 +8,8 @@ from typing import Literal, get_args
 import numpy as np
 
 from zerogap.errors import InputError
+from zerogap.runtime.device import open_device
+from zerogap.runtime.threads import check_n_jobs
 
 Solver = Literal["auto", "normal", "qr", "svd", "gd", "newton", "cg"]
 
@@ -52,10 +54,8 @@ class LeastSquaresSettings:
             self._require("learning_rate", self.solver == "gd", "None unless solver='gd'")
         if (steps := self.max_iter) is not None:
             self._require("max_iter", isinstance(steps, Integral) and steps > 0, "a count, or None")
-        self._require("device", self.device == "cpu", "'cpu'")
-        if self.n_jobs is not None:
-            whole = isinstance(self.n_jobs, Integral)
-            self._require("n_jobs", whole and self.n_jobs != 0, "a count, -1 or None")
+        open_device(self.device)
+        check_n_jobs(self.n_jobs)
         if self.solver in ("gd", "newton", "cg"):
             self._require("positive", not self.positive, f"False with solver={self.solver!r}")
 

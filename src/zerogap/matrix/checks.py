@@ -7,6 +7,7 @@ import numpy as np
 
 from zerogap.arrays import Array, Floats, Matrix
 from zerogap.errors import InputError
+from zerogap.runtime.device import on_host
 
 
 def is_sparse(X: object) -> bool:
@@ -15,9 +16,13 @@ def is_sparse(X: object) -> bool:
     return sparse is not None and bool(sparse.issparse(X))
 
 
+def is_dask(values: object) -> bool:
+    return hasattr(values, "__dask_graph__") and hasattr(values, "npartitions")
+
+
 def _as_floats(values: Any, name: str) -> Array:
     try:
-        array = np.asarray(values)
+        array = np.asarray(on_host(values))
     except ValueError:
         raise InputError(f"The rows of {name} are not all of one length.") from None
     if array.dtype.kind in "mM":
@@ -63,6 +68,7 @@ def as_matrix(X: Any, name: str = "X", *, check_finite: bool = True) -> Matrix:
     A caller whose own first pass would reveal NaN can skip that check, and call
     `require_finite` only then.
     """
+    X = on_host(X)
     matrix = _canonical_rows(X, name) if is_sparse(X) else _as_floats(X, name)
     if matrix.ndim != 2:
         raise InputError(
@@ -97,7 +103,7 @@ def require_finite(values: Matrix, name: str, first_row: int = 0) -> None:
     raise InputError(f"{name} contains {what} at row {first_row + place[0]}{column}.")
 
 
-def _require_length(values: Array, n_rows: int, name: str) -> None:
+def require_length(values: Array, n_rows: int, name: str) -> None:
     if values.ndim == 0 or len(values) != n_rows:
         raise InputError(
             f"X and {name} have inconsistent numbers of samples: X has {n_rows} rows, "
@@ -105,26 +111,35 @@ def _require_length(values: Array, n_rows: int, name: str) -> None:
         )
 
 
-def as_targets(y: Any, n_rows: int, name: str = "y") -> Floats:
+def as_targets(y: Any, n_rows: int, name: str = "y", first_row: int = 0) -> Floats:
     """Finite numbers, one (or one row of them) for each row of X."""
     targets = _as_floats(y, name).astype(np.float64, copy=False)
-    _require_length(targets, n_rows, name)
-    require_finite(targets, name)
+    require_length(targets, n_rows, name)
+    require_finite(targets, name, first_row)
     return targets
 
 
-def as_labels(y: Any, n_rows: int) -> Array:
+def as_labels(y: Any, n_rows: int, first_row: int = 0) -> Array:
     """One class label for each row of X, none of them missing."""
-    labels = np.asarray(y)
-    _require_length(labels, n_rows, "y")
+    labels = np.asarray(on_host(y))
+    require_length(labels, n_rows, "y")
     if labels.ndim != 1:
         raise InputError(f"y should be a 1d array of labels, but its shape is {labels.shape}.")
     if labels.dtype.kind == "f":
-        require_finite(labels, "y")
+        require_finite(labels, "y", first_row)
     elif labels.dtype.kind == "O":
-        for row, label in enumerate(labels):
+        for row, label in enumerate(labels, first_row):
             if not isinstance(label, str) and _is_missing(label):
                 raise InputError(f"y contains NaN (a missing value) at row {row}.")
+    return labels
+
+
+def require_discrete(labels: Array) -> Array:
+    if labels.dtype.kind == "f" and (np.floor(labels) < labels).any():
+        raise InputError(
+            "Unknown label type: continuous. A classifier needs whole numbers or text as "
+            "labels; to predict a quantity, use a regressor such as SVR."
+        )
     return labels
 
 
@@ -132,13 +147,18 @@ def as_weights(weights: Any, n_rows: int, name: str = "sample_weight") -> Floats
     """Finite, non-negative weights that are not all zero. None stays None."""
     if weights is None:
         return None
-    checked = as_targets(
-        np.full(n_rows, weights) if np.isscalar(weights) else weights, n_rows, name
-    )
+    checked = as_some_weights(weights, n_rows, name)
+    if not checked.any():
+        raise InputError(f"{name} is zero for every row: at least one weight must be non-zero.")
+    return checked
+
+
+def as_some_weights(weights: Any, n_rows: int, name: str, first_row: int = 0) -> Floats:
+    """Those of one block of rows, which may all be zero."""
+    weights = np.full(n_rows, weights) if np.isscalar(weights) else weights
+    checked = as_targets(weights, n_rows, name, first_row)
     if checked.ndim != 1:
         raise InputError(f"{name} must be a 1D array, but its shape is {checked.shape}.")
     if checked.min() < 0:
-        raise InputError(f"{name} is negative at row {np.argmax(checked < 0)}.")
-    if not checked.any():
-        raise InputError(f"{name} is zero for every row: at least one weight must be non-zero.")
+        raise InputError(f"{name} is negative at row {first_row + np.argmax(checked < 0)}.")
     return checked

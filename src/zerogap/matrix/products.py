@@ -14,6 +14,7 @@ from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.gram_tiles import PANEL_ROWS, dense_gram, sparse_gram
 from zerogap.matrix.strided import frozen, strided
 from zerogap.runtime.compiling import compiled
+from zerogap.runtime.device import Device, on_host, open_device
 from zerogap.runtime.simd import aligned_empty, strip_length
 
 _ENTRIES_PER_CHUNK = 1 << 16  # Half a megabyte, which a second-level cache holds.
@@ -76,6 +77,7 @@ def gram(
     weights: Floats | None = None,
     shift: Floats | None = None,
     extra: Floats | None = None,
+    device: str = "cpu",
 ) -> Floats:
     """ZᵀDZ for Z = [1, X - shift, extra] and D = diag(weights) ≥ 0. Zero weights cost nothing.
 
@@ -95,11 +97,24 @@ def gram(
         out = np.zeros((width, width))
         sparse_gram(*map(frozen, (rows.data, rows.indices, rows.indptr, flat)), weights, out)
         return out
+    if accelerator := open_device(device):
+        return _gram_on(accelerator, X, extra, weights, centre[:width])
     memory = aligned_empty((PANEL_ROWS + padded, padded), np.float64)
     memory.fill(0)
     panel, out = memory[:PANEL_ROWS].reshape(-1, PANEL_ROWS, _LANES), memory[PANEL_ROWS:]
     dense_gram(strided(X), strided(extra), n_rows, weights, centre, panel, out)
     return out[:width, :width]  # type: ignore[no-any-return]
+
+
+def _gram_on(device: Device, X: Array, extra: Floats, weights: Floats, centre: Floats) -> Floats:
+    xp, origin, total = device.xp, device.put(centre), device.put(np.zeros((len(centre),) * 2))
+    for span in spans(len(X), len(centre), least=device.tile_entries // len(centre)):
+        rows = np.flatnonzero(weights[span]) if len(weights) else slice(None)
+        features, more = device.put(X[span][rows]), device.put(extra[span][rows])
+        ones = device.put(np.ones((features.shape[0], 1)))
+        Z = xp.concat([ones, xp.astype(features, xp.float64), more], axis=1) - origin
+        total += Z.T @ (Z * device.put(weights[span][rows, None]) if len(weights) else Z)
+    return np.array(on_host(total))
 
 
 def typical_shift(X: Matrix, weights: Floats | None = None, extra: Floats | None = None) -> Floats:

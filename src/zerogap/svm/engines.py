@@ -1,16 +1,21 @@
 """Chooses how each sub-problem of a kernel model is solved."""
 
+import copy
 from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
 
 from zerogap.arrays import Floats, Indices, Matrix
+from zerogap.errors import InputError
 from zerogap.matrix.checks import is_sparse
+from zerogap.matrix.products import times
 from zerogap.runtime.control import Control
+from zerogap.runtime.device import open_device
 from zerogap.runtime.threads import out_of_turn, thread_count
 from zerogap.svm.decomposition.solver import Decomposition
 from zerogap.svm.dual import DualProblem, DualSolution
+from zerogap.svm.kernels.accelerated import OnDevice, Resident
 from zerogap.svm.kernels.functions import Kernel, dense_kernel
 from zerogap.svm.kernels.points import middle
 from zerogap.svm.kernels.sources import Computed, Formula, KernelData, KernelSource
@@ -44,27 +49,27 @@ class Solver(Protocol):
 class InFeatureSpace:
     """The linear kernel on many rows, through XᵀDX: unscaled features do not slow it."""
 
-    def __init__(self, X: Matrix, control: Control, threads: int) -> None:
-        self._X, self._control, self._threads = X, control, threads
-        self.plane = np.zeros(X.shape[1])
-        self.resolution = 0.0
+    def __init__(self, X: Matrix, control: Control, threads: int, device: str) -> None:
+        self._X, self._control, self._threads, self._device = X, control, threads, device
+        self._longest = float((X * X).sum(1).max())
+        self.plane, self.resolution = np.zeros(X.shape[1]), 0.0
 
     @property
     def products(self) -> Floats:
-        return self._X @ self.plane  # type: ignore[no-any-return]
+        return times(self._X, self.plane)
 
     def solve(self, problem: DualProblem, tol: float, limit: int) -> DualSolution:
         from zerogap.svm.linear.dual import solve_linear
 
         with out_of_turn():
             solution, self.plane = solve_linear(
-                self._X, problem, tol, self._control, limit, self._threads
+                self._X, problem, tol, self._control, limit, self._threads, self._device
             )
-        self.resolution = 1e-16 * float((self._X**2).sum(1).max() * np.linalg.norm(solution.beta))
+        self.resolution = 1e-16 * self._longest * float(np.sqrt(np.square(solution.beta).sum()))
         return solution
 
-    def branch(self) -> "InFeatureSpace":
-        return InFeatureSpace(self._X, self._control, self._threads)
+    def branch(self) -> Self:
+        return copy.copy(self)
 
 
 def cache_bytes(settings: SvmSettings) -> float:
@@ -86,6 +91,9 @@ class Engine:
 
     def __init__(self, X: Matrix, kernel: Kernel, settings: SvmSettings, control: Control) -> None:
         self.kernel, self._settings, self._control = kernel, settings, control
+        self._device = open_device(settings.device)
+        if self._device and kernel.is_given:
+            raise InputError("A precomputed or callable kernel leaves a GPU nothing to compute.")
         self.origin = linear_origin(X, settings)
         self.X = X if self.origin is None else X - self.origin
         if not is_sparse(X) and not kernel.is_given:
@@ -94,24 +102,23 @@ class Engine:
             values = kernel.name(X, X) if callable(kernel.name) else X
             self._matrix = dense_kernel(values, (X.shape[0], X.shape[0]))
         elif kernel.name != "linear":
-            self._formula  # noqa: B018  Made now, before the threads could each make their own.
+            self.formula  # noqa: B018  Made now, before the threads could each make their own.
 
     @cached_property
-    def _formula(self) -> Formula:
-        dtype = np.float32 if self.X.shape[0] > _SMALL else np.float64
-        return Formula(
-            KernelData(
-                self.X,
-                self.kernel,
-                thread_count(self._settings.n_jobs) if dtype is np.float32 else 1,
-            ),
-            self.kernel,
-            dtype,
-        )
+    def formula(self) -> Formula:
+        small = self.X.shape[0] <= _SMALL
+        threads = 1 if small else thread_count(self._settings.n_jobs)
+        data = KernelData(self.X, self.kernel, threads, must_be_dense=self._device is not None)
+        return Formula(data, self.kernel, np.float64 if small else np.float32)
+
+    @cached_property
+    def _resident(self) -> Resident:
+        assert self._device is not None
+        return Resident(self.formula, self._device)
 
     def solver(self, members: Indices, threads: int, cache_share: float) -> Solver:
         if self.kernel.name == "linear" and self._suits_feature_space(len(members)):
-            return InFeatureSpace(self.X[members], self._control, threads)
+            return InFeatureSpace(self.X[members], self._control, threads, self._settings.device)
         source = self._source(members, threads, cache_share)
         return Decomposition(source, len(members), self._control, self._settings.shrinking)
 
@@ -119,16 +126,16 @@ class Engine:
         width = self.X.shape[1]
         if width > min(_WIDEST_PRIMAL, n_rows):
             return False
-        return n_rows > _SMALL or self._settings.C * self._formula.typical_rounding > _UNSCALED
+        return n_rows > _SMALL or self._settings.C * self.formula.typical_rounding > _UNSCALED
 
     def _source(self, members: Indices, threads: int, cache_share: float) -> KernelSource:
         if self.kernel.is_given:
             return Given(self._matrix, members, threads)
-        if self._formula.entry_cost > _WORTH_CACHING and len(members) > _SMALL:
-            return Cached(
-                self._formula, members, threads, cache_share * cache_bytes(self._settings)
-            )
-        return Computed(self._formula, members, threads)
+        if self._device:
+            return OnDevice(self._resident, members, threads)
+        if self.formula.entry_cost > _WORTH_CACHING and len(members) > _SMALL:
+            return Cached(self.formula, members, threads, cache_share * cache_bytes(self._settings))
+        return Computed(self.formula, members, threads)
 
     def plane(self, solver: Solver, members: Indices, coefficients: Floats) -> Floats:
         """w, for the linear kernel."""

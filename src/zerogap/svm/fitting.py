@@ -1,12 +1,15 @@
 """Fitting a support vector machine of any formulation."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from zerogap.arrays import Floats, Indices
 from zerogap.certificate import SvmCertificate
-from zerogap.errors import InputError, warn_unproved
+from zerogap.errors import warn_unproved
+from zerogap.matrix.dataset import Dataset
 from zerogap.runtime.control import Control, OnProgress
 from zerogap.runtime.threads import parallel_map, taking_turns, thread_count
 from zerogap.svm import solving
@@ -18,7 +21,7 @@ from zerogap.svm.models import KernelModel, LinearModel, SvmModel
 from zerogap.svm.probability import Calibration
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import Subproblems
-from zerogap.svm.training import Training, prepare
+from zerogap.svm.training import Training, elsewhere, prepare
 
 # So few rows are solved to the last digits for next to nothing, and weights then equal repeats.
 _TINY, _LAST_DIGITS = 200, 1e-11
@@ -40,16 +43,42 @@ def fit(
     warm_start: SvmModel | None = None,
     on_progress: OnProgress | None = None,
 ) -> SvmModel:
+    if (dataset := elsewhere(X, y, weights, settings)) is not None:
+        return fit_dataset(dataset, settings, warm_start, on_progress)
     control = Control(settings.max_time, on_progress)
     training = prepare(X, y, weights, settings)
     with control.running():
-        if settings.is_primal:
-            from zerogap.svm.linear.fitting import fit_linear
+        model = fit_prepared(training, settings, control, warm_start)
+    warn_unless_proved(model)
+    return model
 
-            earlier = warm_start if isinstance(warm_start, LinearModel) else None
-            model: SvmModel = fit_linear(training, settings, control, earlier)
-        else:
-            model = _KernelFit(training, settings, control, warm_start).model()
+
+def fit_prepared(
+    training: Training, settings: SvmSettings, control: Control, earlier: SvmModel | None
+) -> SvmModel:
+    if not settings.is_primal:
+        return KernelFit(training, settings, control, earlier).model()
+    from zerogap.svm.linear.fitting import fit_linear
+
+    start = earlier if isinstance(earlier, LinearModel) else None
+    return fit_linear(training, settings, control, start)
+
+
+def fit_dataset(
+    dataset: Dataset,
+    settings: SvmSettings,
+    warm_start: SvmModel | None = None,
+    on_progress: OnProgress | None = None,
+) -> SvmModel:
+    """The same fit, by passes over rows that lie anywhere."""
+    from zerogap.svm.linear.fitting import fit_linear_dataset
+    from zerogap.svm.working_set.fitting import fit_by_rounds
+
+    control = Control(settings.max_time, on_progress)
+    solve: Any = fit_linear_dataset if settings.is_primal else fit_by_rounds
+    usable = isinstance(warm_start, LinearModel if settings.is_primal else KernelModel)
+    with control.running():
+        model: SvmModel = solve(dataset, settings, control, warm_start if usable else None)
     warn_unless_proved(model)
     return model
 
@@ -74,12 +103,16 @@ class _Machine(NamedTuple):
     sigmoid: tuple[float, float] | None
 
 
-class _KernelFit:
+class KernelFit:
     def __init__(
-        self, training: Training, settings: SvmSettings, control: Control, earlier: SvmModel | None
+        self,
+        training: Training,
+        settings: SvmSettings,
+        control: Control,
+        earlier: SvmModel | None,
+        nus: Sequence[float] = (),
     ) -> None:
-        if settings.device != "cpu":
-            raise InputError(f"The 'device' parameter must be 'cpu'; got {settings.device!r}.")
+        self._nus = nus  # Each sub-problem's own, where the rows are only a working set.
         self._training, self._settings, self._control = training, settings, control
         self._parts = Subproblems(training, settings)
         self._calibrator = (
@@ -101,6 +134,7 @@ class _KernelFit:
 
     def _machine(self, number: int, threads: int, cache_share: float) -> _Machine:
         settings, engine, part = self._settings, self._engine, self._parts[number]
+        settings = replace(settings, nu=self._nus[number]) if self._nus else settings
         solver = engine.solver(part.members, threads, cache_share)
         solved = solving.solve(settings, part, solver, self._guess(number, part.members), self._aim)
         certificate = solving.certify(self._judge, part, solved, solver)

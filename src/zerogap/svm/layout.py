@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from zerogap.arrays import Array
+from zerogap.errors import InputError
 from zerogap.matrix.products import dense
 
 
@@ -15,8 +16,12 @@ def public_sign(classes: Array | None) -> float:
 
 def core_coefficients(estimator: Any) -> dict[str, Any]:
     """A `KernelModel`'s fields, from the public attributes of our estimator or scikit-learn's."""
-    sign = public_sign(getattr(estimator, "classes_", None))
-    return {
-        "dual_coef": sign * np.array(dense(estimator.dual_coef_), float, ndmin=2),
-        "intercept": sign * np.array(estimator.intercept_, float, ndmin=1),
-    }
+    classes = getattr(estimator, "classes_", None)
+    count = 2 if classes is None else len(classes)
+    dual_coef = np.array(dense(estimator.dual_coef_), float, ndmin=2)
+    intercept = np.array(estimator.intercept_, float, ndmin=1)
+    shapes = (count - 1, len(estimator.support_)), (count * (count - 1) // 2,)
+    if (dual_coef.shape, intercept.shape) != shapes:
+        raise InputError(f"dual_coef_ and intercept_ must keep their shapes, {shapes}.")
+    sign = public_sign(classes)
+    return {"dual_coef": sign * dual_coef, "intercept": sign * intercept}

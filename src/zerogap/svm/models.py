@@ -1,7 +1,7 @@
 """Fitted support vector machines: plain arrays, and what they predict."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,8 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.certificate import SvmCertificate
 from zerogap.errors import InputError
 from zerogap.matrix.checks import as_matrix
-from zerogap.svm.expansion import Expansion
+from zerogap.matrix.products import times
+from zerogap.svm.expansion import Expansion, expansion_of
 from zerogap.svm.kernels.functions import Kernel
 from zerogap.svm.multiclass import class_pairs, pair_coefficients, vote_scores, votes
 from zerogap.svm.probability import Calibration
@@ -88,10 +89,16 @@ class KernelModel(SvmModel):
 
     @cached_property
     def _expansion(self) -> Expansion:
-        return Expansion(self)
+        return expansion_of(self)
 
     def raw_decisions(self, X: Any) -> Floats:
-        return self._expansion.decisions(self.checked(X))
+        decisions = self._expansion(self.checked(X))
+        decisions += self.intercept
+        return decisions
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is derived on first use, which may live on a device."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def decision_function(self, X: Any) -> Floats:
         """With a calibration the scores are log-odds, so that they name the likeliest class."""
@@ -143,8 +150,7 @@ class LinearModel(SvmModel):
     witnesses: tuple[Witness, ...] = ()  # Per sub-problem; none if another program trained it.
 
     def raw_decisions(self, X: Any) -> Floats:
-        decisions: Floats = self.checked(X) @ self.planes.T + self.intercept
-        return decisions
+        return times(self.checked(X), self.planes.T) + self.intercept
 
     def decision_function(self, X: Any) -> Floats:
         decisions = self.raw_decisions(X)

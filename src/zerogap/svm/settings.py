@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
 from zerogap.errors import InputError
-from zerogap.runtime.device import DEVICES
+from zerogap.runtime.device import open_device
 from zerogap.runtime.threads import check_n_jobs
 
 Formulation = Literal["svc", "nu_svc", "svr", "nu_svr", "one_class", "linear_svc", "linear_svr"]
@@ -90,7 +90,7 @@ class SvmSettings:
         for name in ("cache_size", "intercept_scaling", "max_time"):
             if getattr(self, name) is not None:
                 self._number(name, "positive, or None", lambda x: x > 0)
-        self._choice("device", DEVICES)
+        open_device(self.device)
         check_n_jobs(self.n_jobs)
         if not isinstance(self.class_weight, Mapping):
             self._choice("class_weight", (None, "balanced"))

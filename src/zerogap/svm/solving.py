@@ -18,7 +18,7 @@ from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import Subproblem
 
 # A large C turns a small violation into a wide gap. Beyond this multiple of `tol`, go on.
-_WIDEST_GAP = 30
+WIDEST_GAP = 30
 _MOST_REFINEMENTS = 8
 _NAMED_ROWS = 8
 
@@ -54,7 +54,7 @@ def solve(
     if guess is not None and guess.any():
         problem = _starting_near(problem, guess, formulations.is_normalised(settings))
     limit = settings.max_iter if settings.max_iter >= 0 else sys.maxsize
-    tol = min(aim, settings.tol * _unit(settings, part))
+    tol = min(aim, settings.tol * tolerance_unit(settings, part))
     solution, found = _refined(settings, part, solver, problem, tol, limit)
     if not math.isfinite(found.dual):
         raise InputError("The objective overflows: scale the features or the target, or lower C.")
@@ -89,7 +89,7 @@ def _refined(
         solution = solver.solve(problem, tol, limit - steps)
         found = assess(problem, solution.beta, solution.gradient)
         steps += solution.iterations
-        if settings.C == math.inf and found.squared_norm <= 100 * solver.resolution:
+        if math.inf == settings.C and found.squared_norm <= 100 * solver.resolution:
             raise _not_separable(part, solution.beta)
         tol = _finer_tolerance(settings, found)
         if solution.status != "optimal" or not solver.resolution < found.violation > tol:
@@ -123,14 +123,14 @@ def _with_boundary_inside(
 
 def certify(judge: Judge, part: Subproblem, solved: Solved, solver: Solver) -> SvmCertificate:
     found, scale = solved.found, solved.scale
-    if judge.settings.C == math.inf or judge.settings.formulation == "nu_svr":
+    if math.inf == judge.settings.C or judge.settings.formulation == "nu_svr":
         # These models keep less than the dual that was solved, and are judged on what they keep.
         function = solved.coefficients * scale, solver.products * scale, found.intercept * scale
         found, _ = judge.examine(part, *function)
     return judge.certify(part, found, "stalled" if solved.status == "optimal" else solved.status)
 
 
-def _unit(settings: SvmSettings, part: Subproblem) -> float:
+def tolerance_unit(settings: SvmSettings, part: Subproblem) -> float:
     """Targets that are all small need a tolerance to match, or zero would pass for the answer."""
     if settings.formulation not in ("svr", "nu_svr"):
         return 1.0
@@ -140,11 +140,11 @@ def _unit(settings: SvmSettings, part: Subproblem) -> float:
 def _finer_tolerance(settings: SvmSettings, found: Assessment) -> float:
     """The violation that this solution shows to be needed."""
     tol, needed = settings.tol, found.violation
-    if found.relative_gap > _WIDEST_GAP * tol:
-        needed *= 0.3 * _WIDEST_GAP * tol / found.relative_gap
+    if found.relative_gap > WIDEST_GAP * tol:
+        needed *= 0.3 * WIDEST_GAP * tol / found.relative_gap
     if formulations.is_normalised(settings):
         # Under a hard margin the two groups' violations add up.
-        unit = found.spread / 2 if settings.C == math.inf else min(1.0, found.spread)
+        unit = found.spread / 2 if math.inf == settings.C else min(1.0, found.spread)
         needed = needed if needed <= tol * unit else 0.9 * tol * unit
     return max(needed, 1e-3 * found.violation)
 

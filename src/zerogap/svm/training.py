@@ -7,7 +7,9 @@ import numpy as np
 
 from zerogap.arrays import Array, Floats, Matrix
 from zerogap.errors import InputError
-from zerogap.matrix.checks import as_labels, as_matrix, as_targets, as_weights
+from zerogap.matrix.checks import as_labels, as_matrix, as_targets, as_weights, require_discrete
+from zerogap.matrix.dataset import Dataset
+from zerogap.matrix.elsewhere import dataset_of
 from zerogap.svm.settings import SvmSettings
 
 
@@ -34,10 +36,7 @@ def prepare(X: Any, y: Any, weights: Any, settings: SvmSettings) -> Training:
     if settings.formulation == "one_class":
         return Training(X, np.zeros(n_rows), weights)
     if not settings.classifies:
-        targets = as_targets(y, n_rows)
-        if targets.ndim != 1:
-            raise InputError(f"y should be a 1d array, but its shape is {targets.shape}.")
-        return Training(X, targets, weights)
+        return Training(X, _as_vector(y, n_rows), weights)
 
     labels = as_labels(y, n_rows)
     try:  # A class whose rows all weigh nothing is as absent as rows repeated zero times.
@@ -47,6 +46,23 @@ def prepare(X: Any, y: Any, weights: Any, settings: SvmSettings) -> Training:
         raise InputError("The labels in y mix text and numbers.") from None
     totals = np.bincount(codes, weights, len(classes))
     return Training(X, codes, weights, classes, resolve_class_weights(settings, classes, totals))
+
+
+def _as_vector(y: Any, n_rows: int, first_row: int = 0) -> Floats:
+    targets = as_targets(y, n_rows, first_row=first_row)
+    if targets.ndim != 1:
+        raise InputError(f"y should be a 1d array, but its shape is {targets.shape}.")
+    return targets
+
+
+def _as_classes(y: Any, n_rows: int, first_row: int) -> Array:
+    return require_discrete(as_labels(y, n_rows, first_row))
+
+
+def elsewhere(X: Any, y: Any, weights: Any, settings: SvmSettings) -> Dataset | None:
+    """The rows, if they are not for `prepare` to take whole."""
+    y = None if settings.formulation == "one_class" else y
+    return dataset_of(X, y, weights, _as_classes if settings.classifies else _as_vector)
 
 
 def resolve_class_weights(settings: SvmSettings, classes: Array, totals: Floats) -> Floats:

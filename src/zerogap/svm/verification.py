@@ -1,5 +1,6 @@
 """A model's certificate, recomputed in float64 from the model and the data alone."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,32 +10,56 @@ from zerogap.arrays import Floats, Matrix
 from zerogap.certificate import SvmCertificate
 from zerogap.errors import InputError
 from zerogap.matrix.checks import is_sparse
+from zerogap.matrix.dataset import Dataset
 from zerogap.svm.certifying import Judge
 from zerogap.svm.engines import linear_origin
 from zerogap.svm.models import KernelModel, LinearModel, SvmModel
 from zerogap.svm.subproblems import Subproblems
-from zerogap.svm.training import Training, prepare
+from zerogap.svm.training import Training, elsewhere, prepare
 
 _DECISIONS_AT_ONCE = 1 << 24
+NOT_ITS_CLASSES = "the data's classes are not the model's"
+NOT_ITS_ROWS = "the support vectors are not the rows of this data that they claim"
 
 
 def verify(model: SvmModel, X: Any, y: Any, weights: Any = None) -> SvmCertificate:
+    if isinstance(model, KernelModel) and len(model.support) != model.dual_coef.shape[1]:
+        raise InputError("This model does not say which training rows its support vectors are.")
+    if (dataset := elsewhere(X, y, weights, model.settings)) is not None:
+        return _verify_dataset(model, dataset)
     training = prepare(model.checked(X), y, weights, model.settings)
-    if model.classes is not None and not np.array_equal(model.classes, training.classes):
-        return _refuted(model, "the data's classes are not the model's")
+    if has_other_classes(model, training.classes):
+        return refuted(model, NOT_ITS_CLASSES)
     if isinstance(model, LinearModel):
         from zerogap.svm.linear.verification import verify_linear
 
         return verify_linear(model, training)
     assert isinstance(model, KernelModel)
-    if len(model.support) != model.dual_coef.shape[1]:
-        raise InputError("This model does not say which training rows its support vectors are.")
     if not support_is_in(model, training.X):
-        return _refuted(model, "the support vectors are not the rows of this data that they claim")
-    return _verify_expansion(model, training)
+        return refuted(model, NOT_ITS_ROWS)
+    return verify_expansion(model, training)
 
 
-def _refuted(model: SvmModel, reason: str) -> SvmCertificate:
+def _verify_dataset(model: SvmModel, dataset: Dataset) -> SvmCertificate:
+    from zerogap.svm.linear.streaming import task_of
+    from zerogap.svm.linear.verification import verify_task
+    from zerogap.svm.working_set.fitting import verify_by_passes
+
+    model.checked(np.zeros((1, dataset.n_features)))
+    if isinstance(model, KernelModel):
+        return verify_by_passes(model, dataset)
+    assert isinstance(model, LinearModel)
+    task = task_of(dataset, model.settings)
+    if has_other_classes(model, task.classes):
+        return refuted(model, NOT_ITS_CLASSES)
+    return verify_task(model, task)
+
+
+def has_other_classes(model: SvmModel, classes: Any) -> bool:
+    return model.classes is not None and not np.array_equal(model.classes, classes)
+
+
+def refuted(model: SvmModel, reason: str) -> SvmCertificate:
     figures = {"primal": np.inf, "dual": -np.inf, "gap": np.inf, "kkt_violation": np.inf}
     return SvmCertificate(status="stalled", reason=reason, tol=model.settings.tol, **figures)  # type: ignore[arg-type]
 
@@ -53,7 +78,10 @@ def support_is_in(model: KernelModel, X: Matrix) -> bool:
     )
 
 
-def _verify_expansion(model: KernelModel, training: Training) -> SvmCertificate:
+def verify_expansion(
+    model: KernelModel, training: Training, completed: Callable[..., Any] | None = None
+) -> SvmCertificate:
+    """`completed` adds, to a sub-problem and its function, the rows that `training` lacks."""
     parts, X = Subproblems(training, model.settings), training.X
     judge = Judge(model.settings, not model.kernel.may_be_indefinite)
     intercepts, mismatch = model.intercept, ""
@@ -62,7 +90,7 @@ def _verify_expansion(model: KernelModel, training: Training) -> SvmCertificate:
     # Without its intercepts, the model gives Kβ.
     bare = replace(model, intercept=np.zeros(len(intercepts)))
     products = [
-        _own_products(bare, X, rows, label) for label, rows in enumerate(parts.rows_by_class)
+        own_decisions(bare, X, rows, label) for label, rows in enumerate(parts.rows_by_class)
     ]
     by_row, certificates = np.zeros(X.shape[0]), []
     for number, (earlier, later) in enumerate(parts.pairs):
@@ -70,14 +98,15 @@ def _verify_expansion(model: KernelModel, training: Training) -> SvmCertificate:
         own = products[earlier][:, max(later - 1, 0)]
         if later:
             own = np.concatenate([own, products[later][:, earlier]])
-        found, reason = judge.examine(part, by_row[part.members], own, intercepts[number])
+        claim = part, by_row[part.members], own, intercepts[number]
+        found, reason = judge.examine(*(completed(number, *claim) if completed else claim))
         if np.count_nonzero(by_row) > np.count_nonzero(by_row[part.members]):
             reason = "a support vector has another label in this data, or no weight"
         certificates.append(judge.certify(part, found, reason=reason or mismatch))
     return SvmCertificate.worst_of(certificates)
 
 
-def _own_products(model: KernelModel, X: Matrix, rows: Any, label: int) -> Floats:
+def own_decisions(model: KernelModel, X: Matrix, rows: Any, label: int) -> Floats:
     """One class's decisions in the sub-problems that it takes part in."""
     from zerogap.svm.multiclass import pair_numbers
 

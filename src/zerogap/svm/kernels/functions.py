@@ -32,6 +32,7 @@ _KINDS = {
 }
 # Beyond this γ‖x‖², expanding ‖x - z‖² into products would cost float64 five of its digits.
 FAR_FROM_ORIGIN = 1e5
+_MOST_DENSIFIED = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,13 @@ class Kernel:
     def may_be_indefinite(self) -> bool:
         return self.is_given or self.name == "sigmoid" or (self.name == "poly" and self.coef0 < 0)
 
-    def frame(self, X: Matrix) -> Frame:
-        return Frame.around(X, centred=self.of_distances, absolute=self.name == "laplacian")
+    def frame(self, X: Matrix, must_be_dense: bool = False) -> Frame:
+        if must_be_dense and is_sparse(X) and X.shape[0] * X.shape[1] > _MOST_DENSIFIED:
+            raise InputError(
+                f"A GPU works on dense rows, and this sparse data would fill more than "
+                f"{_MOST_DENSIFIED:,} entries. Use device='cpu'."
+            )
+        return Frame.around(X, self.of_distances, self.name == "laplacian", must_be_dense)
 
     def form(self, points: Points) -> tiles.Form:
         """For the compiled tiles, with these points as the sources."""

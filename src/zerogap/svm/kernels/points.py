@@ -44,9 +44,13 @@ class Frame:
     shifted: Indices | None = None
 
     @classmethod
-    def around(cls, X: Matrix, *, centred: bool, absolute: bool = False) -> "Frame":
+    def around(cls, X: Matrix, centred: bool, absolute: bool, must_be_dense: bool) -> "Frame":
         n_rows, width = X.shape
-        if is_sparse(X) and n_rows * width > max(_ALWAYS_DENSE, X.nnz / _DENSE_SHARE):
+        if (
+            is_sparse(X)
+            and not must_be_dense
+            and n_rows * width > max(_ALWAYS_DENSE, X.nnz / _DENSE_SHARE)
+        ):
             kept, counts = _column_counts(X)
             # Shifting a column that is mostly filled at most doubles its entries.
             shifted = kept[(counts > n_rows / 2) & centred]

@@ -48,11 +48,13 @@ class KernelBlock(NamedTuple):
     on_demand: OnDemand | None = None
 
 
-def block_memory(size: int, dtype: Any) -> Array:
+def blank_block(size: int, dtype: Any, padded_with_zeros: bool = True) -> Array:
     """Room for a block's values, which holds until this thread asks for another."""
     _latest.owner = None
     padded = whole_strips(size, dtype)
-    return scratch("block", size * padded, dtype).reshape(size, padded)
+    values = scratch("block", size * padded, dtype).reshape(size, padded)
+    values[: size * padded_with_zeros, size:] = 0
+    return values
 
 
 class KernelSource(ABC):
@@ -106,9 +108,9 @@ class KernelSource(ABC):
 class KernelData:
     """The training rows, converted on first use and shared by all sub-problems."""
 
-    def __init__(self, X: Matrix, kernel: Kernel, threads: int) -> None:
+    def __init__(self, X: Matrix, kernel: Kernel, threads: int, must_be_dense: bool) -> None:
         self.X, self._threads = X, threads
-        self.frame = kernel.frame(X)
+        self.frame = kernel.frame(X, must_be_dense)
         self._points: dict[Any, Points] = {}
 
     def points(self, dtype: Any) -> Points:
@@ -173,7 +175,7 @@ class Computed(KernelSource):
         return self.formula.data.select(self.members[rows], dtype)
 
     def block(self, rows: Indices, dtype: Any) -> KernelBlock:
-        chosen, values = self._select(rows, dtype), block_memory(len(rows), dtype)
+        chosen, values = self._select(rows, dtype), blank_block(len(rows), dtype, False)
         if len(rows) > self._on_demand_limit(dtype):
             return KernelBlock(
                 kernel_values(self.formula.form, chosen, chosen, self.threads, values)

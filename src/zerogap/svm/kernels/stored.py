@@ -15,7 +15,7 @@ from zerogap.svm.kernels.sources import (
     Formula,
     KernelBlock,
     KernelSource,
-    block_memory,
+    blank_block,
 )
 
 _ROWS_AT_ONCE = 8  # As many streams as a processor prefetches well.
@@ -79,12 +79,6 @@ def _fetch(
     parallel_map(fetch, range(threads), threads)
 
 
-def _empty_block(size: int, dtype: Any) -> Array:
-    values = block_memory(size, dtype)
-    values[:, size:] = 0
-    return values
-
-
 class Given(KernelSource):
     """Reads a whole float64 kernel matrix."""
 
@@ -102,7 +96,7 @@ class Given(KernelSource):
         return np.sqrt(sizes * sizes.max())  # type: ignore[no-any-return]
 
     def block(self, rows: Indices, dtype: Any) -> KernelBlock:
-        values, chosen = _empty_block(len(rows), np.float64), self.members[rows]
+        values, chosen = blank_block(len(rows), np.float64), self.members[rows]
         _fetch(self._matrix, chosen, chosen, values, np.arange(len(rows)), self.threads)
         return KernelBlock(values)
 
@@ -144,7 +138,7 @@ class Cached(Computed):
     def block(self, rows: Indices, dtype: Any) -> KernelBlock:
         if dtype != np.float32:
             return super().block(rows, dtype)
-        values, slots = _empty_block(len(rows), dtype), self._slots[rows]
+        values, slots = blank_block(len(rows), dtype), self._slots[rows]
         known, new = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
         _fetch(self._rows, slots[known], rows, values, known, self.threads)
         if len(new):

@@ -34,9 +34,10 @@ def solve_linear(
     control: Control,
     limit: int = -1,
     n_jobs: int | None = None,
+    device: str = "cpu",
 ) -> tuple[DualSolution, Floats]:
     """β, with a KKT violation and a relative gap of at most `tol`, and w = Σβx."""
-    twin = _Twin(X, problem, n_jobs)
+    twin = _Twin(X, problem, n_jobs, device)
     effort = Effort(control, tol, math.inf if limit < 0 else limit, widest=tol / 2)
     errors, best = (math.inf, math.inf), (problem.start, problem.linear, np.zeros(X.shape[1]))
     with arithmetic(X.size):
@@ -66,7 +67,7 @@ def _with_column(X: Matrix, column: Floats) -> Matrix:
 class _Twin:
     """A dual problem beside its primal."""
 
-    def __init__(self, X: Matrix, dual: DualProblem, n_jobs: int | None) -> None:
+    def __init__(self, X: Matrix, dual: DualProblem, n_jobs: int | None, device: str) -> None:
         numbers, self._dual, self._width = np.arange(len(dual.rows)), dual, X.shape[1]
         X = X if np.array_equal(dual.rows, numbers) and len(numbers) == X.shape[0] else X[dual.rows]
         self._glimpse = Glimpse.of(X, dual.upper - dual.lower, may_shift=True)
@@ -75,15 +76,21 @@ class _Twin:
         self._offset = np.zeros(self._width) if shift is None else total * shift
         pull, penalised = np.append(-total, self._offset), np.append(0.0, np.ones(self._width))
         if len(dual.groups) == 2:
-            X, shift = _with_column(X, 1.0 * (numbers >= dual.split)), _longer(shift)
-            pull, penalised = np.append(pull, -dual.start[dual.split :].sum()), _longer(penalised)
+            X, shift = (
+                _with_column(X, (numbers >= dual.split).astype(float)),
+                None if shift is None else np.append(shift, 0),
+            )
+            pull, penalised = (
+                np.append(pull, -dual.start[dual.split :].sum()),
+                np.append(penalised, 0),
+            )
         targets = np.median(dual.linear) - dual.linear  # A common offset only moves the intercept.
         self._rows = Block(X, np.column_stack([targets, dual.upper, -dual.lower, numbers]))
         self._primal = Primal(
             data=InMemory(self._rows, n_jobs),
             n_rows=len(numbers),
             row_entries=max(X.size / len(numbers), 1.0),
-            model=RowModel(epsilon=0.0, squared=False, unit=1.0, shift=shift),
+            model=RowModel(epsilon=0.0, squared=False, unit=1.0, shift=shift, device=device),
             penalised=penalised,
             l1=False,
             pull=pull,
@@ -114,7 +121,3 @@ class _Twin:
         if not (np.abs(weights - summed) <= _SAME_PLANE * terms).all():
             weights = summed
         return beta, products.times(self._X, weights) + self._dual.linear, weights
-
-
-def _longer(values: Floats | None) -> Floats:
-    return None if values is None else np.append(values, 0.0)

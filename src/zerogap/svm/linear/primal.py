@@ -11,14 +11,13 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.matrix import products
-from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.dataset import Block, Dataset, InMemory
 from zerogap.runtime.threads import single_threaded_blas
 from zerogap.svm.linear import losses
@@ -28,6 +27,7 @@ Sums = TypeVar("Sums", bound=tuple[Any, ...])
 
 # Distances from the zone are binned from a thousandth of its width upwards.
 _DISTANCE_UNIT = 2.0**52
+_GRAM_WORK = 3 * 10**10  # Rows × features² in one compiled call, which Ctrl-C must wait for.
 LARGE = 100_000  # Entries; a pass over fewer costs little more than its overhead.
 
 
@@ -81,13 +81,15 @@ class RowModel:
     squared: bool
     unit: float
     shift: Floats | None
+    device: str = "cpu"
 
     def _is_plain(self, X: Matrix) -> bool:
         """Whether BLAS can take X as it is. On a hundred rows, a detour costs more than BLAS."""
         return self.shift is None and type(X) is np.ndarray and X.dtype == np.float64
 
     def scores(self, X: Matrix, plane: Floats) -> Floats:
-        scores = X @ plane[1:] if self._is_plain(X) else products.times(X, plane[1:], self.shift)
+        w = plane[1:]
+        scores: Floats = X @ w if self._is_plain(X) else products.times(X, w, self.shift)
         scores += self.unit * plane[0]
         return scores
 
@@ -119,7 +121,17 @@ class RowModel:
         return self._distances(self.residuals(block, at.plane), block.y, at.width)
 
     def gram(self, X: Matrix, response: Floats, shift: Floats | None) -> Floats:
-        gram = products.gram(X, response[1], shift, response[2, :, None])
+        _, slopes, excess = response
+        step = 1 + _GRAM_WORK // (1 + X.shape[1]) ** 2
+        if len(slopes) <= step:
+            gram = products.gram(X, slopes, shift, excess[:, None], self.device)
+        else:
+            runs = (slice(first, first + step) for first in range(0, len(slopes), step))
+            parts = (
+                products.gram(X[run], slopes[run], shift, excess[run, None], self.device)
+                for run in runs
+            )
+            gram = reduce(np.add, parts)
         if self.unit != 1:
             gram[0] *= self.unit
             gram[:, 0] *= self.unit
@@ -163,12 +175,8 @@ def _sampled(stride: int, block: Block) -> _Gathered:
 def _stacked(blocks: list[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
-    parts, terms = [block.X for block in blocks], np.concatenate([block.y for block in blocks])
-    if is_sparse(parts[0]):
-        from scipy.sparse import vstack
-
-        return Block(vstack(parts, format="csr"), terms)
-    return Block(np.concatenate(parts), terms)
+    X = products.stacked([block.X for block in blocks])
+    return Block(X, np.concatenate([block.y for block in blocks]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -230,7 +238,7 @@ class Primal:
             return (length if crossed else 1.0), crossed
         counted = self.penalised * step
         return losses.first_root(
-            kinks, counted @ step, value + counted @ at.plane, losses.LONGEST_STEP
+            kinks, float(counted @ step), value + float(counted @ at.plane), losses.LONGEST_STEP
         )
 
     def band(self, at: Point, last_bin: int) -> "Primal":

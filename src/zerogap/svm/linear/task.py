@@ -1,4 +1,4 @@
-"""From data and settings to one `Primal` for each sub-problem, and between its planes and users'."""
+"""From data and settings to each sub-problem's `Primal`, and from its plane back to w and b."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ import numpy as np
 from zerogap.arrays import Array, Floats, Matrix
 from zerogap.matrix import products
 from zerogap.matrix.checks import is_sparse
-from zerogap.matrix.dataset import Block, Dataset, InMemory, Summary
+from zerogap.matrix.dataset import Block, Dataset, InMemory, Mapped
 from zerogap.svm.linear.losses import COST_ABOVE, COST_BELOW, ROW_NUMBER, TARGET
 from zerogap.svm.linear.primal import Point, Primal, RowModel
 from zerogap.svm.settings import SvmSettings
@@ -63,30 +63,8 @@ class Overview(NamedTuple):
     glimpse: Glimpse
 
 
-class _Mapped:
-    """A dataset whose blocks are transformed on their way to each pass."""
-
-    def __init__(self, source: Dataset, transform: Callable[[Block], Block]) -> None:
-        self._source, self._transform = source, transform
-
-    @property
-    def n_features(self) -> int:
-        return self._source.n_features
-
-    def reduce(
-        self, summarise: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
-    ) -> Summary:
-        return self._source.reduce(partial(_after, self._transform, summarise), merge)
-
-
-def _after(
-    transform: Callable[[Block], Block], summarise: Callable[[Block], Summary], block: Block
-) -> Summary:
-    return summarise(transform(block))
-
-
 def _with_terms(positive: object, above: float, below: float, block: Block) -> Block:
-    """Describe the rows' losses: of the class `positive` against the rest, or None for regression."""
+    """The rows' losses, for the class `positive` against the rest or, if None, for regression."""
     terms = np.empty((len(block.y), 4))
     weights = 1.0 if block.weights is None else block.weights
     if positive is None:
@@ -155,7 +133,7 @@ class Task:
             data: Dataset = InMemory(transform(self.source), n_jobs)
             shift = None if is_sparse(self.source.X) else shift
         else:
-            data = _Mapped(self.source, transform)
+            data = Mapped(self.source, transform)
         penalised = np.ones(1 + data.n_features)
         penalised[0] = not has_free_intercept(settings)
         epsilon = 0.0 if settings.classifies else float(settings.epsilon)
@@ -164,7 +142,7 @@ class Task:
             data=data,
             n_rows=overview.n_rows,
             row_entries=max(overview.row_entries, 1.0),
-            model=RowModel(epsilon, squared, self.unit, shift),
+            model=RowModel(epsilon, squared, self.unit, shift, settings.device),
             penalised=penalised,
             l1=settings.penalty == "l1",
             pull=np.zeros(len(penalised)),
