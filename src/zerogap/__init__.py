@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from zerogap import datasets as datasets
+    from zerogap import plots as plots
     from zerogap.api import load as load
     from zerogap.api import save as save
     from zerogap.errors import ConvergenceWarning as ConvergenceWarning
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
     from zerogap.estimators.least_squares import RidgeCV as RidgeCV
     from zerogap.estimators.linear_svm import LinearSVC as LinearSVC
     from zerogap.estimators.linear_svm import LinearSVR as LinearSVR
+    from zerogap.estimators.tuned_svm import SVCCV as SVCCV
+    from zerogap.estimators.tuned_svm import SVRCV as SVRCV
+    from zerogap.explanation.explaining import explain as explain
     from zerogap.least_squares.formula.ols import ols as ols
     from zerogap.least_squares.objective import LeastSquares as LeastSquares
     from zerogap.verification import verify as verify
@@ -34,6 +38,8 @@ _HOMES = {
     "SVR": "estimators.kernel_svm",
     "NuSVR": "estimators.kernel_svm",
     "OneClassSVM": "estimators.kernel_svm",
+    "SVCCV": "estimators.tuned_svm",
+    "SVRCV": "estimators.tuned_svm",
     "LinearSVC": "estimators.linear_svm",
     "LinearSVR": "estimators.linear_svm",
     "LinearRegression": "estimators.least_squares",
@@ -41,6 +47,7 @@ _HOMES = {
     "RidgeCV": "estimators.least_squares",
     "LeastSquares": "least_squares.objective",
     "ols": "least_squares.formula.ols",
+    "explain": "explanation.explaining",
     "load": "api",
     "save": "api",
     "verify": "verification",
@@ -51,8 +58,8 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> object:
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
-    if name == "datasets":
-        return import_module("zerogap.datasets")
+    if name in ("datasets", "plots"):
+        return import_module(f"zerogap.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'zerogap' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"zerogap.{_HOMES[name]}"), name)

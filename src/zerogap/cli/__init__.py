@@ -29,6 +29,7 @@ COMMANDS = {
     "fit": Command("fit:fit", "Fit a model to a table, and prove that it is the best one."),
     "predict": Command("predict:predict", "Apply a model to a table, and write CSV."),
     "verify": Command("verify:verify", "Recompute a model's certificate from its data."),
+    "explain": Command("explain:explain", "Derive a model step by step, as text or as a page."),
     "export": Command("export:export", "Write a model as ONNX, or for LIBSVM."),
     "example": Command("example:example", "Write one of the bundled tables to a file."),
     "svm-train": Command("libsvm.programs:svm_train", "LIBSVM's svm-train.", True),

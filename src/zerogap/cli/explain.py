@@ -1,0 +1,92 @@
+"""`zerogap explain`, and the page of `zerogap fit --report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from zerogap.cli.options import Data, Reading
+from zerogap.errors import InputError
+from zerogap.explanation.document import Section
+from zerogap.explanation.explaining import explanation_of
+from zerogap.explanation.explaining import require_report_extra as require_report_extra
+from zerogap.explanation.subject import Subject
+from zerogap.io.atomic import require_writable
+
+_FIRST_ROW = 1  # As people count the rows of a file.
+
+
+def explain(
+    model: Path,
+    data: Data,
+    /,
+    *,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    at: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    row: int | None = None,
+    part: int | None = None,
+    reading: Reading = Reading(),
+) -> None:
+    """Derive a model step by step on its own data, from the certificate to one prediction.
+
+    Parameters
+    ----------
+    model
+        A .zg file.
+    data
+        The table, or the file in LIBSVM's format, that it was fitted to.
+    output
+        Write one self-contained HTML page, with plots, in place of the text.
+    at
+        Derive least squares at these coefficients, intercept first: 2,0.5,0.5.
+    row
+        Explain only the prediction for this row, counted from 1 below the header. The data may
+        then be new.
+    part
+        Which sub-problem of a multiclass model, or which of several targets, counted from 0.
+    """
+    from zerogap.cli import inputs
+
+    if output:
+        require_writable(output, model, data)
+        require_report_extra()
+    theta, loaded = at and _numbers(" ".join(at)), inputs.load_model(model)
+    if row is None:
+        subject = Subject.of_encoded(
+            loaded, inputs.training_data(loaded, data, reading), _FIRST_ROW
+        )
+    else:
+        subject = _to_predict(loaded, data, reading)
+    explanation = explanation_of(subject, at=theta, row=row, part=part)
+    if output:
+        explanation.to_html(output)
+    print(f"Wrote {output}." if output else explanation)
+
+
+def write_report(model: Any, rows: Any, path: Path, extra: Sequence[Section] = ()) -> None:
+    """The page for a model that was just fitted to these `Encoded` rows."""
+    explanation_of(Subject.of_encoded(model, rows, _FIRST_ROW), extra=extra).to_html(path)
+    print(f"Wrote {path}.")
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(word) for word in text.strip("()[] ").replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"--at takes numbers, as in 2,0.5,0.5; got {text!r}.") from None
+
+
+def _to_predict(model: Any, data: str, reading: Reading) -> Subject:
+    """The rows' features, which need no targets."""
+    from dataclasses import replace
+
+    from zerogap.cli import inputs
+    from zerogap.io.tables.source import Source
+
+    source = Source(data)
+    if source.format == "libsvm":
+        subject = Subject.of(inputs.by_index(model), inputs.read_libsvm(source), None, None)
+        return replace(subject, first_row=_FIRST_ROW)
+    recipe, table = inputs.with_table(model, source, reading)
+    return Subject.of_encoded(recipe, recipe.features(table), _FIRST_ROW)

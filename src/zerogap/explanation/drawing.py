@@ -1,0 +1,128 @@
+"""What all plots share. Each draws on the axes that it is given, and changes no global setting."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats, Indices
+from zerogap.explanation.wording import number, printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+BLUE, ORANGE, INK, GREY = "#1769aa", "#d9640a", "#1c2430", "#8a94a6"
+POINTS_DRAWN = 1500  # More would only overprint, at 150 bytes of SVG each.
+_LONGEST_NAME = 28
+_MOST_TICKS, _MOST_WRITTEN_CELLS = 26, 64
+
+
+def drawn_rows(n_rows: int, *extremes: Floats) -> Indices:
+    """Every row if they are few; else the largest by each measure, and a fixed random sample."""
+    if n_rows <= POINTS_DRAWN:
+        return np.arange(n_rows)
+    each = POINTS_DRAWN // 20
+    kept = [np.argpartition(-np.nan_to_num(measure), each)[:each] for measure in extremes]
+    sample = np.random.default_rng(0).choice(n_rows, POINTS_DRAWN - each * len(kept), replace=False)
+    return np.unique(np.concatenate([*kept, sample]))
+
+
+def dots(ax: "Axes", x: Array, y: Array, crowd: int, **style: Any) -> None:
+    """Points, which are smaller and fainter in a larger `crowd`."""
+    size, alpha = (7.0, 1.0) if crowd <= 30 else (4.5, 0.75) if crowd <= 400 else (3.0, 0.5)
+    if style.pop("ring", False):
+        style |= {"markerfacecolor": "none", "markeredgewidth": size / 7, "color": INK}
+        size *= 1.9
+    plain = {"marker": "o", "color": BLUE, "markeredgewidth": 0, "markersize": size, "alpha": alpha}
+    ax.plot(x, y, linestyle="", **plain | style)
+
+
+def finish(ax: "Axes", across: str, upward: str) -> None:
+    """Name the axes, and put a legend above them if anything has a label."""
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set_xlabel(printable(across), **literal([across]))
+    ax.set_ylabel(printable(upward), **literal([upward]))
+    entries = [*ax.lines, *ax.patches]
+    if entries := [entry for entry in entries if not str(entry.get_label()).startswith("_")]:
+        legend = ax.legend(
+            handles=entries,
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+            ncols=2 if sum(len(str(entry.get_label())) for entry in entries) > 40 else 4,
+            frameon=False,
+            fontsize="small",
+            borderaxespad=0.2,
+            columnspacing=1.2,
+            handletextpad=0.4,
+        )
+        for text in legend.get_texts():
+            text.set(**literal([text.get_text()]))
+
+
+def brief(name: str) -> str:
+    """A user's name for a tick or a legend, where a leading underscore would hide it."""
+    name = printable(name)
+    name = name[: _LONGEST_NAME - 1] + "…" if name[_LONGEST_NAME:] else name
+    return f" {name}" if name.startswith("_") else name
+
+
+def literal(texts: Iterable[str]) -> dict[str, Any]:
+    """Text properties under which a $ is no formula, and every script has a font."""
+    from matplotlib import rcParams
+
+    fonts = {_font_for(character) for character in set("".join(texts)) if not character.isascii()}
+    family = [*rcParams["font.family"], *sorted(font for font in fonts if font)]
+    return {"parse_math": False, "usetex": False, "family": family}
+
+
+@cache
+def _font_for(character: str) -> str | None:
+    """An installed font with this character, since Matplotlib falls back only on named ones."""
+    from matplotlib import font_manager
+
+    upright = [font for font in font_manager.fontManager.ttflist if font.style == "normal"]
+    ranked = sorted(upright, key=lambda f: (f.name != "DejaVu Sans", "Sans" not in f.name, f.name))
+    for font in ranked:
+        usable = font.weight == 400 and "Last Resort" not in font.name
+        if usable and font_manager.get_font(font.fname).get_char_index(ord(character)):
+            return font.name
+    return None
+
+
+def name_ticks(axis: Any, names: Sequence[str], **style: Any) -> None:
+    stride = math.ceil(len(names) / _MOST_TICKS)
+    shown = [brief(name) for name in names[::stride]]
+    size = "medium" if len(shown) <= 14 else "x-small"
+    axis.set_ticks(range(0, len(names), stride), shown, fontsize=size, **literal(shown), **style)
+
+
+def bars(ax: "Axes", names: Sequence[str], values: Floats, title: str) -> None:
+    """Signed amounts, from the top down."""
+    ax.barh(range(len(names)), values, 0.7, color=[BLUE if v > 0 else ORANGE for v in values])
+    ax.axvline(0, color=INK, linewidth=0.8)
+    name_ticks(ax.yaxis, names)
+    ax.invert_yaxis()
+    ax.locator_params(axis="x", nbins=5)
+    finish(ax, title, "")
+
+
+def heat_map(
+    ax: "Axes", values: Array, across: tuple[str, Sequence[str]], down: tuple[str, Sequence[str]]
+) -> None:
+    """A grid of numbers. Each direction has a title, and a name for each of its cells."""
+    edges = [np.arange(size + 1) - 0.5 for size in values.shape[::-1]]
+    is_large = values.size > _MOST_TICKS**2
+    mesh = ax.pcolormesh(*edges, values, cmap="Blues", edgecolors="face", rasterized=is_large)
+    if values.size > _MOST_WRITTEN_CELLS:
+        ax.figure.colorbar(mesh, ax=ax)
+    else:
+        for (row, column), value in np.ndenumerate(values):
+            colour = "white" if mesh.norm(value) > 0.55 else INK
+            ax.text(column, row, number(value, 3), color=colour, ha="center", va="center", size=9)
+    crowded = len(across[1]) * max(map(len, across[1])) > 40
+    name_ticks(ax.xaxis, across[1], **({"rotation": 45, "ha": "right"} if crowded else {}))
+    name_ticks(ax.yaxis, down[1])
+    ax.invert_yaxis()
+    finish(ax, across[0], down[0])

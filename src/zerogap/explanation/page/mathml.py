@@ -1,0 +1,57 @@
+"""A formula's Unicode as MathML, so that it is written once for the terminal and the page."""
+
+import re
+import unicodedata
+from html import escape
+
+_TOKEN = re.compile(
+    r"(?:(?P<number>-?\d+(?:\.\d+)?(?:e[+-]\d+)?)"
+    r"|(?P<function>(?:max|min|exp|tanh|sign)(?=\())"
+    r"|(?P<words> ?(?:[a-z]{3,}(?: [a-z]{2,})*)(?: (?=\S))?)"
+    r"|(?P<symbol>\S))"
+    r"(?P<below>[₀-₉ᵢⱼₛ]*)(?P<above>[⁰¹²³⁴-⁹⁻⁺ᵀ]*)"
+)
+_TIGHT = "()[]‖|/√∂·∇"  # Browsers would stretch these, or space them as relations.
+_BEFORE_A_SIGN = ("", "(", ",", "=", "≥", "≤")
+
+
+def to_mathml(formula: str) -> str:
+    """One element for each clause, so that a narrow screen can break the line between them."""
+    return "".join(f"<math>{_row(clause)}</math>" for clause in formula.split("  "))
+
+
+def _row(clause: str) -> str:
+    elements = []
+    for token in _TOKEN.finditer(clause):
+        element = _base(token, clause[: token.start()].rstrip()[-1:])
+        for tag, script in (("msub", token["below"]), ("msup", token["above"])):
+            if script:
+                element = f"<{tag}>{element}{_script(script)}</{tag}>"
+        elements.append(element)
+    return f"<mrow>{''.join(elements)}</mrow>"
+
+
+def _script(characters: str) -> str:
+    return (
+        "<mtext>T</mtext>" if characters == "ᵀ" else _row(unicodedata.normalize("NFKC", characters))
+    )
+
+
+def _base(token: re.Match[str], previous: str) -> str:
+    if token["number"]:
+        return f"<mn>{token['number'].replace('-', '−')}</mn>"
+    if words := token["function"] or token["words"]:
+        return f"<mtext>{words.replace(' ', '&ensp;')}</mtext>"
+    return _symbol(token["symbol"], previous)
+
+
+def _symbol(symbol: str, previous: str) -> str:
+    if symbol in "½¼":
+        return f"<mfrac><mn>1</mn><mn>{2 if symbol == '½' else 4}</mn></mfrac>"
+    if symbol == "Σ":
+        return "<mo>∑</mo>"
+    if symbol.isalpha():
+        return f"<mi>{symbol}</mi>"
+    if symbol in _TIGHT or (symbol in "+−" and previous in _BEFORE_A_SIGN):
+        return f'<mo stretchy="false" lspace="0" rspace="0">{symbol}</mo>'
+    return f"<mo>{escape(symbol)}</mo>"

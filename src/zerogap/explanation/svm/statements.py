@@ -1,0 +1,153 @@
+"""Each formulation's primal, Lagrangian and dual, as formulas.
+
+They are put together from what the formulations share. A ξ is a row's slack; a regression row has
+one α for each edge of the tube, and β is their difference.
+"""
+
+import math
+
+from zerogap.explanation.wording import number
+from zerogap.svm.settings import SvmSettings
+
+
+class Statements:
+    def __init__(self, settings: SvmSettings, weighted: bool) -> None:
+        self._kind, self._settings, self._weighted = settings.formulation, settings, weighted
+        self.is_hard = math.inf == settings.C
+        self.is_l1 = settings.is_primal and settings.penalty == "l1"
+        self._squared = settings.is_primal and settings.loss.startswith("squared")
+        self._regresses = self._kind.endswith("svr")
+        self._no_intercept = settings.is_primal and not settings.fit_intercept
+        self.intercept_scale = None
+        if settings.is_primal and settings.fit_intercept:
+            self.intercept_scale = settings.intercept_scaling
+        self._is_linear = settings.kernel == "linear"
+        self.x = "xᵢ" if self._is_linear else "φ(xᵢ)"
+        self.beta = "βᵢ" if self._regresses else "αᵢyᵢ" if settings.classifies else "αᵢ"
+        self.level = (
+            "yᵢ − f(xᵢ)" if self._regresses else "yᵢf(xᵢ)" if settings.classifies else "f(xᵢ)"
+        )
+        price = "" if self._kind in ("nu_svc", "one_class") else "C"
+        self.bound = price + "sᵢ" * weighted or "1"
+
+    @property
+    def function(self) -> str:
+        return (
+            f"f(x) = w·{'x' if self._is_linear else 'φ(x)'}{'' if self._no_intercept else ' + b'}"
+        )
+
+    @property
+    def penalty(self) -> str:
+        if self.intercept_scale is None:
+            return "‖w‖₁" if self.is_l1 else "½‖w‖²"
+        scaled = "b" if self.intercept_scale == 1 else f"b/{number(self.intercept_scale)}"
+        return f"‖w‖₁ + |{scaled}|" if self.is_l1 else f"½‖w‖² + ½({scaled})²"
+
+    @property
+    def loss(self) -> str:
+        price = "C" if self.bound.startswith("C") else ""
+        return f"{price}Σ{'sᵢ' * self._weighted}ξᵢ{'²' * self._squared}"
+
+    @property
+    def reward(self) -> str:
+        """The term through which ν sets the margin, the tube or the boundary; else nothing."""
+        return {"nu_svc": "−νnρ", "nu_svr": "Cνnε", "one_class": "νnb"}.get(self._kind, "")
+
+    @property
+    def _objective(self) -> str:
+        reward = f" + {self.reward}".replace("+ −", "− ") if self.reward else ""
+        return self.penalty + ("" if self.is_hard else f" + {self.loss}") + reward
+
+    @property
+    def _plane(self) -> str:
+        return {"nu_svc": "ρ", "one_class": "0"}.get(self._kind, "1")
+
+    @property
+    def primal(self) -> str:
+        if self._regresses:
+            return f"minimise {self._objective}  subject to |{self.level}| ≤ ε + ξᵢ,  ξᵢ ≥ 0"
+        least = self._plane if self.is_hard else f"{self._plane} − ξᵢ,  ξᵢ ≥ 0".replace("0 − ", "−")
+        return f"minimise {self._objective}  subject to {self.level} ≥ {least}"
+
+    @property
+    def lagrangian(self) -> str:
+        if self._regresses:
+            prices = "− Σαᵢ⁺(ε + ξᵢ − yᵢ + f(xᵢ))  − Σαᵢ⁻(ε + ξᵢ + yᵢ − f(xᵢ))"
+        else:
+            plane = f" − {self._plane}".removesuffix(" − 0")
+            prices = f"− Σαᵢ({self.level}{plane}{'' if self.is_hard else ' + ξᵢ'})"
+        return f"L = {self._objective}  {prices}{'' if self.is_hard else '  − Σμᵢξᵢ'}"
+
+    @property
+    def _alpha(self) -> str:
+        return "|βᵢ|" if self._regresses else "αᵢ"
+
+    @property
+    def _balance(self) -> list[str]:
+        """What a free intercept asks of the multipliers."""
+        if self._no_intercept or self.intercept_scale is not None:
+            return []
+        return [f"Σ{self.beta} = {'νn' if self._kind == 'one_class' else 0}"]
+
+    @property
+    def _mass(self) -> list[str]:
+        return {"nu_svc": ["Σαᵢ = νn"], "nu_svr": ["Σ|βᵢ| ≤ Cνn"]}.get(self._kind, [])
+
+    @property
+    def _box(self) -> str:
+        if self.is_hard or self._squared:
+            return "" if self._regresses else "αᵢ ≥ 0"
+        return f"|βᵢ| ≤ {self.bound}" if self._regresses else f"0 ≤ αᵢ ≤ {self.bound}"
+
+    @property
+    def stationarity(self) -> list[str]:
+        pull = f"Σ{self.beta}{self.x}"
+        lines = [f"∂L/∂w = 0  ⇒ {f'{pull} ∈ ∂‖w‖₁' if self.is_l1 else f'w = {pull}'}"]
+        lines += [f"∂L/∂b = 0  ⇒ {balance}" for balance in self._balance]
+        if not self.is_hard:
+            slack = f"{self._alpha} = 2{self.bound}ξᵢ" if self._squared else self._box
+            lines.append(f"∂L/∂ξᵢ = 0  ⇒ {slack}")
+        free = "ρ" if self._kind == "nu_svc" else "ε"
+        return lines + [f"∂L/∂{free} = 0  ⇒ {mass}" for mass in self._mass]
+
+    @property
+    def gain(self) -> str:
+        """The dual's linear term, if it has one."""
+        if self._kind in ("nu_svc", "one_class"):
+            return ""
+        return "Σβᵢyᵢ" + " − εΣ|βᵢ|" * (self._kind != "nu_svr") if self._regresses else "Σαᵢ"
+
+    @property
+    def dual(self) -> str:
+        pairs = "βᵢβⱼ" if self._regresses else "αᵢαⱼ" + "yᵢyⱼ" * self._settings.classifies
+        product = "xᵢ·xⱼ" if self._is_linear else "K(xᵢ,xⱼ)"
+        limits = [self._box, *self._balance, *self._mass]
+        terms = [self.gain]
+        if self.is_l1:
+            limits.append(f"|Σ{self.beta}xᵢⱼ| ≤ 1")
+        else:
+            extra = self.intercept_scale and number(self.intercept_scale**2)
+            terms.append(f"½ΣΣ{pairs}{f'({product} + {extra})' if extra else product}")
+        if self._squared:
+            terms.append(f"Σ{self._alpha}²/(4{self.bound})")
+        conditions = ",  ".join(filter(None, limits))
+        return f"maximise {' − '.join(terms).strip()}" + f"  subject to {conditions}" * bool(
+            conditions
+        )
+
+    @property
+    def cases(self) -> list[tuple[str, str]]:
+        """Each KKT case that can occur: what α is, and where that puts the row."""
+        alpha = self._alpha.replace("ᵢ", "")
+        bound = f"{'sᵢ' if self._weighted else 1}/ρ" if self._kind == "nu_svc" else self.bound
+        bound = bound.replace("ᵢ", "")
+        if self._regresses:
+            places = ["|y − f| ≤ ε", "|y − f| = ε", "|y − f| ≥ ε"]
+        else:
+            level, plane = ("y·f", 1) if self._settings.classifies else ("f", 0)
+            places = [f"{level} {relation} {plane}" for relation in "≥=≤"]
+        if self.is_hard or self._squared:
+            place = places[1] if self.is_hard else places[2].replace("≤", "<").replace("≥", ">")
+            return [(f"{alpha} = 0", places[0]), (f"{alpha} > 0", place)]
+        sizes = [f"{alpha} = 0", f"0 < {alpha} < {bound}", f"{alpha} = {bound}"]
+        return list(zip(sizes, places, strict=True))
