@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PENGUINS := src/zerogap/datasets/penguins.csv
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: .venv/installed-report
 	@mkdir -p build
@@ -25,6 +25,11 @@ lint: .venv/installed-test .venv/installed-lint
 # ONLY names suites, tables or rows: make bench ONLY=kernel-fit/letter
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# On a machine with an NVIDIA GPU.
+gpu: .venv/installed-bench .venv/installed-cuda
+	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python -m benchmarks gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -219,7 +219,7 @@ matrix, and intelex a dense copy, on which it is faster. Agreement is on 2,000 t
     Table(
         "kernel-probability",
         "The cost of probabilities",
-        "`probability=True` calibrates by five-fold cross-validation.",
+        "`probability=True` calibrates by three-fold cross-validation.",
         _some("fashion", "letter", "letter-binary", "flights"),
         {
             "zerogap, probability=True": partial(_fit_alone, OURS, probability=True),
