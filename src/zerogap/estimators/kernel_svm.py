@@ -5,16 +5,19 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import OutlierMixin, RegressorMixin
+from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
 
 from zerogap.arrays import Array
 from zerogap.estimators.base import sparse_like_sklearn
+from zerogap.estimators.scoring import Regressor
 from zerogap.estimators.svm import SvmClassifier, SvmEstimator
 from zerogap.matrix.checks import is_sparse
 from zerogap.svm.layout import core_coefficients, public_sign
 from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings
+
+_UNCALIBRATED = (False, "deprecated")  # The latter is in scikit-learn's `get_params()`.
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -29,7 +32,9 @@ class _KernelEstimator(SvmEstimator[KernelModel]):
     max_iter: int = -1
 
     def _adopt(self, model: KernelModel, X: Any) -> Self:
-        self.shape_fit_ = np.shape(X) if hasattr(X, "shape") else np.asarray(X).shape
+        shape = np.shape(X) if hasattr(X, "shape") else np.asarray(X).shape
+        # A Dask frame's length would cost a pass over it.
+        self.shape_fit_ = tuple(size if isinstance(size, int) else np.nan for size in shape)
         return super()._adopt(model, X)
 
     def _attributes(self, model: KernelModel) -> dict[str, Any]:
@@ -70,7 +75,7 @@ def _in_storage_of(model: KernelModel, matrix: Any) -> Any:
 
 
 def _calibrates(estimator: "_KernelClassifier") -> bool:
-    if not estimator.probability:
+    if estimator.probability in _UNCALIBRATED:
         raise AttributeError("predict_proba is not available when probability=False")
     return True
 
@@ -85,7 +90,8 @@ class _KernelClassifier(SvmClassifier[KernelModel], _KernelEstimator):
 
     def _settings(self) -> SvmSettings:
         self._require_one_of("decision_function_shape", ("ovr", "ovo"))
-        return super()._settings()
+        self._require_one_of("probability", (True, *_UNCALIBRATED))
+        return replace(super()._settings(), probability=self.probability not in _UNCALIBRATED)
 
     def _attributes(self, model: KernelModel) -> dict[str, Any]:
         calibration = model.calibration
@@ -103,17 +109,17 @@ class _KernelClassifier(SvmClassifier[KernelModel], _KernelEstimator):
         """
         if self.decision_function_shape == "ovr":
             return super().decision_function(X)
-        decisions = self._checked(X).raw_decisions(X)
+        decisions = self._applied("raw_decisions", X)
         return -decisions[:, 0] if decisions.shape[1] == 1 else decisions
 
     @available_if(_calibrates)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability, in the order of `classes_`."""
-        return self._checked(X).predict_proba(X)
+        return self._applied("predict_proba", X)
 
     @available_if(_calibrates)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Array:
-        return np.log(self._checked(X).predict_proba(X))
+        return np.log(self._applied("predict_proba", X))
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -137,7 +143,7 @@ class NuSVC(_KernelClassifier):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class SVR(RegressorMixin, _KernelEstimator):  # type: ignore[misc]
+class SVR(Regressor, _KernelEstimator):
     """Support vector regression: minimise ½‖w‖² + C·Σ max(0, |y - f(x)| - epsilon).
 
     The parameters and fitted attributes are scikit-learn's, with the additions of `SVC`.
@@ -149,7 +155,7 @@ class SVR(RegressorMixin, _KernelEstimator):  # type: ignore[misc]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class NuSVR(RegressorMixin, _KernelEstimator):  # type: ignore[misc]
+class NuSVR(Regressor, _KernelEstimator):
     """`SVR` with nu for epsilon: the greatest share of the rows that may lie outside the tube."""
 
     _formulation = "nu_svr"
@@ -176,7 +182,7 @@ class OneClassSVM(OutlierMixin, _KernelEstimator):  # type: ignore[misc]
 
     def decision_function(self, X: Any) -> Array:
         """Positive inside the region, and negative outside."""
-        return self._checked(X).decision_function(X)
+        return self._applied("decision_function", X)
 
     def score_samples(self, X: Any) -> Any:
         """The decision value before `offset_` is taken from it."""

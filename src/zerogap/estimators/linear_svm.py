@@ -5,9 +5,9 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from zerogap.estimators.base import sparse_like_sklearn
+from zerogap.estimators.scoring import Regressor
 from zerogap.estimators.svm import SvmClassifier, SvmEstimator
 from zerogap.matrix.products import dense
 from zerogap.svm.models import LinearModel
@@ -69,7 +69,7 @@ class LinearSVC(SvmClassifier[LinearModel], _LinearEstimator):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class LinearSVR(RegressorMixin, _LinearEstimator):  # type: ignore[misc]
+class LinearSVR(Regressor, _LinearEstimator):
     """Linear regression that forgives errors of up to epsilon. In all else it is as `LinearSVC`."""
 
     _formulation = "linear_svr"

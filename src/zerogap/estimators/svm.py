@@ -3,17 +3,18 @@
 They are dataclasses so that each parameter and its default is written once.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 
 from zerogap.arrays import Array
 from zerogap.errors import InputError
 from zerogap.estimators.base import Estimator
+from zerogap.estimators.scoring import Classifier
+from zerogap.matrix.checks import is_dask, require_discrete
 from zerogap.runtime.control import Progress
 from zerogap.svm import fitting
 from zerogap.svm.models import SvmModel
@@ -22,7 +23,8 @@ from zerogap.svm.settings import Formulation, SvmSettings
 Model = TypeVar("Model", bound=SvmModel)
 
 _SETTINGS = {field.name for field in fields(SvmSettings)}
-_FLAGS = ("shrinking", "probability", "break_ties", "fit_intercept", "warm_start")
+_FLAGS = ("shrinking", "break_ties", "fit_intercept", "warm_start")
+_READ_WHEN_PREDICTING = ("break_ties", "n_jobs", "device")
 _SECONDS_BETWEEN_LINES = 0.5
 
 
@@ -52,7 +54,15 @@ class SvmEstimator(Estimator[Model]):
         return self._adopt(model, X)
 
     def predict(self, X: Any) -> Array:
-        return self._checked(X).predict(X)
+        return self._applied("predict", X)
+
+    def _checked(self, X: Any) -> Model:
+        model = super()._checked(X)
+        for name in _READ_WHEN_PREDICTING:  # They may have been set since the fit.
+            if name in vars(self) and (value := vars(self)[name]) != getattr(model.settings, name):
+                model = replace(model, settings=replace(model.settings, **{name: value}))
+                self._hold(model)
+        return model
 
     def _targets(self, y: Any) -> Any:
         return self._single_target(y)
@@ -87,19 +97,14 @@ class SvmEstimator(Estimator[Model]):
         return tags
 
 
-class SvmClassifier(ClassifierMixin, SvmEstimator[Model]):  # type: ignore[misc]
+class SvmClassifier(Classifier, SvmEstimator[Model]):
     def decision_function(self, X: Any) -> Array:
         """A score for each class; with two classes, one that is positive for `classes_[1]`."""
-        return self._checked(X).decision_function(X)
+        return self._applied("decision_function", X)
 
     def _targets(self, y: Any) -> Any:
-        labels = np.asarray(self._single_target(y))
-        if labels.dtype.kind == "f" and (np.floor(labels) < labels).any():
-            raise InputError(
-                "Unknown label type: continuous. A classifier needs whole numbers or text as "
-                "labels; to predict a quantity, use a regressor such as SVR."
-            )
-        return labels
+        y = self._single_target(y)
+        return y if is_dask(y) else require_discrete(np.asarray(y))
 
 
 class _Printer:

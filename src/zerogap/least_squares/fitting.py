@@ -14,6 +14,7 @@ from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.least_squares.wide import fit_cg, fit_dual
 from zerogap.matrix.checks import as_matrix, as_targets, as_weights, is_sparse
 from zerogap.matrix.dataset import Block, Dataset, InMemory
+from zerogap.matrix.elsewhere import dataset_of
 
 DEFAULTS = LeastSquaresSettings()
 _ALWAYS_FACTORED = 64  # So few features are factored even when there are fewer rows.
@@ -35,12 +36,15 @@ def checked_block(X: Any, y: Any, weights: Any = None) -> Block:
 def fit(
     X: Any, y: Any, weights: Any = None, settings: LeastSquaresSettings = DEFAULTS
 ) -> LeastSquaresModel:
+    if (dataset := dataset_of(X, y, weights)) is not None:
+        return fit_dataset(dataset, settings)
     return warned(fit_block(checked_block(X, y, weights), settings))
 
 
 def fit_dataset(dataset: Dataset, settings: LeastSquaresSettings = DEFAULTS) -> LeastSquaresModel:
     """In a few passes, holding nothing that grows with the rows."""
     require_factorable(dataset.n_features, settings)
+    require_one_alpha(settings)
     return warned(solve(dataset, decompose(dataset, settings), settings))
 
 
@@ -54,17 +58,17 @@ def partial_fit(
     """The fit to these rows together with all that `model` has seen."""
     if model is not None and weights is not None and not np.any(weights):
         return model
-    block = checked_block(X, y, weights)
-    require_factorable(block.X.shape[1], settings)
-    factor = root_factor(InMemory(block, settings.n_jobs))
+    dataset = dataset_of(X, y, weights) or InMemory(checked_block(X, y, weights), settings.n_jobs)
+    require_factorable(dataset.n_features, settings)
+    factor = root_factor(dataset)
     if model is not None:
-        require_width(block.X, model.n_features)
+        require_width(np.empty((0, dataset.n_features)), model.n_features)
         if model.factor is None:
             raise InputError(
                 "This model kept no factor to add rows to: use partial_fit throughout."
             )
         if len(model.factor.shift) != len(factor.shift):
-            raise InputError(f"y has shape {block.y.shape}, but earlier rows had other targets.")
+            raise InputError("Earlier rows had other targets: y has another number of columns.")
         factor = model.factor.as_root().merge(factor)
     return warned(solve(None, decomposition_of(factor, settings), settings))
 
@@ -140,6 +144,11 @@ def require_factorable(n_features: int, settings: LeastSquaresSettings) -> None:
             f"{n_features} features are too many to factor (the limit is {MOST_FACTORED}). "
             "Fit rows in memory with solver='cg'."
         )
+
+
+def require_one_alpha(settings: LeastSquaresSettings) -> None:
+    if isinstance(settings.alpha, tuple):
+        raise InputError("An alpha for each target needs all the rows in memory at once.")
 
 
 def warned(model: LeastSquaresModel) -> LeastSquaresModel:

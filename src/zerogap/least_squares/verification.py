@@ -12,16 +12,25 @@ from zerogap.least_squares.centred import Centred
 from zerogap.least_squares.certifying import certificate_of, column_distances, yardsticks
 from zerogap.least_squares.direct import decompose
 from zerogap.least_squares.factor import targets_of
-from zerogap.least_squares.fitting import by_target, checked_block, fit_block, route_of
+from zerogap.least_squares.fitting import (
+    by_target,
+    checked_block,
+    fit_block,
+    require_one_alpha,
+    route_of,
+)
 from zerogap.least_squares.model import LeastSquaresModel, require_width
 from zerogap.least_squares.refinement import gradients
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.matrix.dataset import Block, Dataset, InMemory
+from zerogap.matrix.elsewhere import dataset_of
 
 
 def verify(
     model: LeastSquaresModel, X: Any, y: Any, weights: Any = None
 ) -> LeastSquaresCertificate:
+    if (dataset := dataset_of(X, y, weights)) is not None:
+        return verify_dataset(model, dataset)
     block, theta = checked_block(X, y, weights), np.atleast_2d(model.theta)
     require_width(block.X, model.n_features)
     if targets_of(block).shape[1] != len(theta):
@@ -34,6 +43,8 @@ def verify(
 
 
 def verify_dataset(model: LeastSquaresModel, dataset: Dataset) -> LeastSquaresCertificate:
+    require_one_alpha(model.settings)
+    require_width(np.empty((0, dataset.n_features)), model.n_features)
     return _verify_factored(np.atleast_2d(model.theta), dataset, model.settings)
 
 
@@ -55,6 +66,8 @@ def _verify_factored(
     theta: Floats, dataset: Dataset, settings: LeastSquaresSettings
 ) -> LeastSquaresCertificate:
     basis = decompose(dataset, replace(settings, solver="auto", learning_rate=None)).basis
+    if len(basis.targets) != len(theta):
+        raise InputError(f"The model has {len(theta)} target(s), but y has {len(basis.targets)}.")
     rows = np.hstack([theta, -np.eye(len(theta))])
     pair = np.stack([rows, np.zeros_like(rows)])
     gradient, _ = gradients(dataset, basis.factor.shift, pair, settings.penalty)

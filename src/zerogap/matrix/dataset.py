@@ -6,7 +6,7 @@ on a cluster. Its passes keep no state in the blocks, and they and their argumen
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Protocol, TypeVar
 
@@ -73,3 +73,25 @@ class InMemory:
             return summarise(self.whole)
         with single_threaded_blas():
             return reduce(merge, parallel_map(summarise, self._blocks, len(self._blocks)))
+
+
+class Mapped:
+    """A dataset whose blocks are transformed on their way to each pass."""
+
+    def __init__(self, source: Dataset, transform: Callable[[Block], Block]) -> None:
+        self._source, self._transform = source, transform
+
+    @property
+    def n_features(self) -> int:
+        return self._source.n_features
+
+    def reduce(
+        self, summarise: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
+    ) -> Summary:
+        return self._source.reduce(partial(_after, self._transform, summarise), merge)
+
+
+def _after(
+    transform: Callable[[Block], Block], summarise: Callable[[Block], Summary], block: Block
+) -> Summary:
+    return summarise(transform(block))

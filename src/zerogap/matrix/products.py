@@ -126,10 +126,23 @@ def typical_shift(X: Matrix, weights: Floats | None = None, extra: Floats | None
     if weights is not None:
         counted = np.flatnonzero(weights)
         picked = np.append(weights.argmax(), counted[:: 1 + len(counted) // _SAMPLED_ROWS])
-    parts = [dense(X[picked])] if extra is None else [dense(X[picked]), extra[picked]]
+    rows, shares = X[picked], UNWEIGHTED if weights is None else frozen(weights[picked])
+    if not is_sparse(X):
+        return _shift_of([rows] if extra is None else [rows, extra[picked]], shares)
+    # Only a column that is at least half full can have a mean as large as its spread.
+    shares = shares if len(shares) else frozen(np.ones(rows.shape[0]))
+    fullness = np.bincount(rows.indices, shares.repeat(np.diff(rows.indptr)), X.shape[1])
+    more = np.empty((len(shares), 0)) if extra is None else extra[picked]
+    full = np.append(fullness >= shares.sum() / 2, np.ones(more.shape[1], bool))
+    shift = np.zeros(len(full))
+    shift[full] = _shift_of([dense(rows[:, full[: X.shape[1]]]), more], shares)
+    return shift
+
+
+def _shift_of(parts: list[Array], weights: Floats) -> Floats:
     sample = np.ascontiguousarray(np.concatenate(parts, axis=1), np.float64)
     shift = np.zeros(sample.shape[1])
-    _offsets(sample, UNWEIGHTED if weights is None else frozen(weights[picked]), shift)
+    _offsets(sample, weights, shift)
     return shift
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -22,12 +23,14 @@ from zerogap.least_squares.inference.rows import Plane
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.refinement import gradients, refine
 from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.least_squares.sharpening import sharpened
 from zerogap.matrix.checks import as_labels, as_weights
-from zerogap.matrix.dataset import Block, Dataset, InMemory
+from zerogap.matrix.dataset import Block, Dataset, InMemory, Mapped
+from zerogap.matrix.elsewhere import dataset_of
 
 COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 _SPELLINGS = {name.lower(): name for name in COV_TYPES} | {"classical": "nonrobust"}
-_ACCURATE = 1e-10  # A large fit's variances are refined only if the factor's are worse than this.
+_ACCURATE = 1e-9  # A large fit's variances are refined only if the factor's are worse than this.
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,10 @@ def infer(
 ) -> Inference:
     """Fit and infer. `weights` are precisions; `cluster` is one or two columns of labels."""
     errors = errors_of(cov_type, cluster is not None, maxlags, use_t)
+    if dataset := dataset_of(X, y, weights, freq_weights=freq_weights, cluster=cluster):
+        _require_rows_in_time(errors, freq_weights)
+        dataset = dataset if cluster is None else _numbered_alike(dataset)
+        return infer_dataset(dataset, settings, errors, names, target)
     block = observed(checked_block(X, y), weights, freq_weights, cluster)
     return infer_block(block, settings, errors, names, target)
 
@@ -98,9 +105,32 @@ def infer_block(
     names: Sequence[str] | None = None,
     target: str = "y",
 ) -> Inference:
-    if errors.cov_type == "HAC" and block.repeats is not None:
-        raise InputError("cov_type='HAC' needs one row for each time, so no frequency weights.")
+    _require_rows_in_time(errors, block.repeats)
     return infer_dataset(InMemory(block, settings.n_jobs), settings, errors, names, target)
+
+
+def _require_rows_in_time(errors: Errors, repeats: Any) -> None:
+    if errors.cov_type == "HAC" and repeats is not None:
+        raise InputError("cov_type='HAC' needs one row for each time, so no frequency weights.")
+
+
+def _numbered_alike(dataset: Dataset) -> Dataset:
+    """The clusters' labels become numbers that all the blocks agree on."""
+    labels = dataset.reduce(_labels, lambda left, right: list(map(np.union1d, left, right)))
+    return Mapped(dataset, partial(_renumbered, labels))
+
+
+def _ways(block: Block) -> Array:
+    return np.reshape(block.groups, (len(block.y), -1)).T  # type: ignore[arg-type]
+
+
+def _labels(block: Block) -> list[Array]:
+    _numbered(block.groups, len(block.y))  # It refuses what cannot be numbered.
+    return [np.unique(way) for way in _ways(block)]
+
+
+def _renumbered(labels: list[Array], block: Block) -> Block:
+    return replace(block, groups=np.column_stack(list(map(np.searchsorted, labels, _ways(block)))))
 
 
 def _numbered(cluster: Any, n_rows: int) -> Array:
@@ -127,6 +157,7 @@ def infer_dataset(
     require_factorable(dataset.n_features, settings)
     decomposition = direct.decompose(dataset, settings)
     model = warned(direct.solve(dataset, decomposition, settings))
+    decomposition = replace(decomposition, basis=sharpened(dataset, decomposition.basis))
     inference = _classical(model, decomposition, names, target, dataset)
     if errors.cov_type != "nonrobust":
         inference = _robust(inference, decomposition.basis, dataset, errors)
@@ -198,9 +229,10 @@ def _plane(model: LeastSquaresModel, basis: Basis) -> Plane:
 
 def _spreads(factor: Factor) -> Floats:
     """The length of each column of Z about its mean."""
-    return factor.about(factor.shift + factor.sums[1:] / factor.sums[0]).norms * (
-        np.arange(len(factor.sums)) > 0
-    )
+    if factor.is_root:
+        return lengths(factor.matrix[1:])
+    squares = factor.matrix.diagonal() - factor.sums * (factor.sums / factor.sums[0])
+    return np.sqrt(np.maximum(squares, 0))  # type: ignore[no-any-return]
 
 
 def _unit_errors(basis: Basis, plane: Plane, dataset: Dataset | None) -> Floats:

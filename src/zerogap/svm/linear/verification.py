@@ -6,6 +6,7 @@ are clipped and scaled until they do, so a wrong proposal can only widen the gap
 """
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -128,9 +129,16 @@ def multipliers(model: LinearModel, training: Training, part: int = 0) -> Floats
 
 def verify_linear(model: LinearModel, training: Training) -> SvmCertificate:
     """The certificate of `model` on `training`, recomputed from the two alone."""
-    task, parts = Task.in_memory(training, model.settings), []
+    return verify_task(model, Task.in_memory(training, model.settings))
+
+
+def verify_task(model: LinearModel, task: Task) -> SvmCertificate:
+    parts = []
     for part, name in enumerate(task.names):
         problem = task.problem(part, model.settings.n_jobs)
         claim = claim_of(model, part, task, problem)
-        parts.append(certify(problem, claim, model.settings.tol, name))
+        found = certify(problem, claim, model.settings.tol, name)
+        if model.intercept[part] and not task.unit:
+            found = replace(found, status="stalled", reason="the intercept should be zero")
+        parts.append(found)
     return SvmCertificate.worst_of(parts)

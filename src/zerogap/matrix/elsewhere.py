@@ -1,0 +1,98 @@
+"""The one place that decides whether users' rows are taken whole, or by passes over blocks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from zerogap.arrays import Array
+from zerogap.matrix import checks
+from zerogap.matrix.dataset import Block, Dataset, Summary
+from zerogap.matrix.products import spans
+
+# Called with a block's y, its number of rows and `first_row`.
+TargetCheck = Callable[..., Array]
+
+_CONVERTED_AT_ONCE = 1 << 20  # Entries: 8 MB.
+
+
+def dataset_of(
+    X: Any, y: Any, weights: Any, check: TargetCheck = checks.as_targets, **more: Any
+) -> Dataset | None:
+    """None for rows that the solvers can read as they are. `more` are the columns of inference."""
+    if not (checks.is_dask(X) or _is_too_large_to_convert(X)):
+        return None
+    given = {"y": y, "sample_weight": weights} | more
+    given = {name: values for name, values in given.items() if values is not None}
+    constants = {name: given.pop(name) for name in list(given) if np.isscalar(given[name])}
+    block_of = partial(_checked_block, check, constants)
+    if checks.is_dask(X):
+        from zerogap.matrix.aligning import aligned
+
+        dataset: Dataset = aligned(X, given, block_of)
+    else:
+        dataset = _Converted(X, given, block_of)
+    if weights is not None or more.get("freq_weights") is not None:
+        checks.as_weights(dataset.reduce(_heaviest, max), 1)
+    return dataset
+
+
+def by_rows(model: Any, method: str, X: Any) -> Array:
+    """A model's predictions for X: of a Dask collection, a lazy Dask array."""
+    if checks.is_dask(X):
+        from zerogap.matrix.partitioned import lazily
+
+        return lazily(getattr(replace(model), method), X)  # The copy has no caches to send.
+    predict: Callable[[Any], Array] = getattr(model, method)
+    if not _is_too_large_to_convert(X):
+        return predict(X)
+    return np.concatenate([predict(X[span]) for span in _spans(X)])
+
+
+def _spans(X: Array) -> Iterator[slice]:
+    return spans(*X.shape, least=_CONVERTED_AT_ONCE // X.shape[1])
+
+
+def _is_too_large_to_convert(X: Any) -> bool:
+    """Whether X is a memory map of integers or the like, which would be copied whole as floats."""
+    is_map = isinstance(X, np.memmap) and X.ndim == 2 and X.size > _CONVERTED_AT_ONCE
+    return is_map and X.dtype not in (np.float32, np.float64)
+
+
+def _heaviest(block: Block) -> float:
+    return 1.0 if block.weights is None else float(block.weights.max())
+
+
+def _checked_block(
+    check: TargetCheck, constants: dict[str, Any], first_row: int, X: Any, columns: dict[str, Any]
+) -> Block:
+    X = checks.as_matrix(X, check_finite=False)
+    checks.require_finite(X, "X", first_row)
+    n_rows, columns = X.shape[0], constants | columns
+    y = check(columns.get("y", np.zeros(n_rows)), n_rows, first_row=first_row)
+    weights, repeats = (
+        checks.as_some_weights(columns[name], n_rows, name, first_row) if name in columns else None
+        for name in ("sample_weight", "freq_weights")
+    )
+    if repeats is not None:
+        weights = repeats if weights is None else weights * repeats
+    return Block(X, y, weights, first_row, repeats, columns.get("cluster"))
+
+
+class _Converted:
+    def __init__(self, X: Array, columns: dict[str, Any], block_of: Callable[..., Block]) -> None:
+        self._X, self._block_of, self.n_features = X, block_of, X.shape[1]
+        self._columns = {name: np.asarray(values) for name, values in columns.items()}
+        for name, values in self._columns.items():
+            checks.require_length(values, len(X), name)
+
+    def _block(self, span: slice) -> Block:
+        columns = {name: values[span] for name, values in self._columns.items()}
+        return self._block_of(span.start, self._X[span], columns)
+
+    def reduce(
+        self, summarise: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
+    ) -> Summary:
+        return reduce(merge, (summarise(self._block(span)) for span in _spans(self._X)))
