@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from libsvm import svm, svmutil
 from pytest import approx
+from threadpoolctl import threadpool_limits
 
 import zerogap as zg
 from benchmarks.kkt import kkt_violation
@@ -12,6 +13,13 @@ from tests.kernel_svm.problems import MUST_CONVERGE
 pytestmark = MUST_CONVERGE
 TYPES = ["SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"]
 KERNELS = ["linear", "poly", "rbf", "sigmoid"]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_openmp_thread():
+    """On a busy machine, LIBSVM's threads spin for minutes waiting for each other."""
+    with threadpool_limits(1, "openmp"):
+        yield
 
 
 def as_dicts(X):

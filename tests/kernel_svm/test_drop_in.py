@@ -81,6 +81,21 @@ def test_pairwise_scores_and_unbroken_ties_are_scikit_learns():
     assert np.array_equal(ours.predict(X + 0.3), theirs.predict(X + 0.3))
 
 
+def test_break_ties_can_be_changed_after_the_fit():
+    X, y = blobs(90, classes=5, apart=0.5)
+    model, fresh = zg.SVC().fit(X, y), blobs(2000, seed=1)[0]
+    unbroken = zg.SVC(break_ties=False).fit(X, y).predict(fresh)
+    assert not np.array_equal(model.predict(fresh), unbroken)
+    assert np.array_equal(model.set_params(break_ties=False).predict(fresh), unbroken)
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_scikit_learns_own_parameters_are_taken_as_they_are(name):
+    model = getattr(zg, name)(**getattr(svm, name)().get_params()).fit(*data_for(name, 40))
+    assert model.certificate_.ok
+    assert not hasattr(model, "predict_proba")
+
+
 def test_one_class_scores_are_scikit_learns():
     X, _ = blobs(80)
     ours, theirs = (home.OneClassSVM(nu=0.2, tol=1e-8).fit(X) for home in (zg, svm))

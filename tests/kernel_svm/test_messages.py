@@ -107,6 +107,13 @@ def test_an_infeasible_nu_is_refused_with_the_largest_that_works():
         zg.NuSVC(nu=0.5).fit(X, np.arange(20) < 2)
 
 
+def test_coefficients_of_another_shape_are_refused():
+    model = zg.SVC().fit(X, y)
+    model.dual_coef_ = model.dual_coef_[:, 1:]
+    with pytest.raises(zg.InputError, match="shapes"):
+        model.predict(X)
+
+
 def test_a_precomputed_kernel_must_be_square():
     with pytest.raises(zg.InputError, match="square"):
         zg.SVC(kernel="precomputed").fit(X, y)

@@ -12,6 +12,7 @@ from sklearn import linear_model, svm
 import zerogap as zg
 from benchmarks.kkt import kkt_violation
 from tests.kernel_svm.problems import ESTIMATORS, KERNEL_ESTIMATORS, blobs, data_for, scores
+from zerogap.cli import main
 
 EVERY_KIND = [*ESTIMATORS, "LinearRegression", "Ridge"]
 
@@ -106,6 +107,22 @@ def test_scikit_learns_false_success_at_a_large_c_is_exposed(svmguide1):
 def test_what_cannot_be_verified_is_named(model, cause):
     with pytest.raises(zg.InputError, match=cause):
         zg.verify(model, *blobs(10))
+
+
+@pytest.mark.parametrize("target", ["species", "body_mass_g"])
+def test_a_model_of_a_table_with_gaps(target, tmp_path):
+    path, table = zg.datasets.path("penguins"), zg.datasets.penguins()
+    assert main(["fit", str(path), "--target", target, "-o", str(tmp_path / "model.zg")]) == 0
+    model = zg.load(tmp_path / "model.zg")
+    assert zg.verify(model, path).ok
+    assert zg.verify(model, table.drop(target), table[target]).ok
+    assert not zg.verify(model, table[:200]).ok
+
+
+def test_columns_in_another_order_are_refused():
+    frame = zg.datasets.houses().select("area", "rooms")
+    with pytest.raises(zg.InputError, match="columns"):
+        zg.verify(zg.SVR().fit(frame, range(4)), frame.select("rooms", "area"), range(4))
 
 
 def test_targets_are_needed_except_by_a_one_class_model():
