@@ -103,7 +103,7 @@ def test_chunks_give_the_batch_answer(problem, size, starts_with_fit):
     assert_digits(params(model), exact_regression(X, y, weights=weights).params, 1e-7)
 
 
-@pytest.mark.parametrize("digits", [0, 3, 7, 11])
+@pytest.mark.parametrize("digits", [0, 3, 4, 7, 11])
 def test_large_fits_on_threads_get_every_digit(digits):
     """Repeating rows changes nothing, so the exact answer of a few holds for many."""
     random = np.random.default_rng(digits)
@@ -112,6 +112,8 @@ def test_large_fits_on_threads_get_every_digit(digits):
     model = zg.LinearRegression(n_jobs=3).fit(X.repeat(5000, 0), y.repeat(5000))
     assert_digits(params(model), exact_regression(X, y).params, 1e-12)
     assert model.solver_ == ("normal" if digits < 5 else "qr")
+    bse = model.inference(X.repeat(5000, 0), y.repeat(5000)).bse
+    assert_allclose(bse * np.sqrt((100_000 - 5) / (20 - 5)), exact_regression(X, y).bse, 1e-9)
 
 
 @pytest.mark.parametrize("unit", [1e-250, 1e-160, 1e160, 1e250])

@@ -19,7 +19,8 @@ from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.matrix.dataset import Block
 
 FORMULA = "mass ~ sex + bill + flipper + depth"
-FIGURES = "params bse tvalues pvalues rsquared rsquared_adj fvalue f_pvalue llf aic bic scale ssr ess nobs df_model df_resid"
+FIGURES = """params bse tvalues pvalues rsquared rsquared_adj fvalue f_pvalue llf aic bic
+    scale ssr ess nobs df_model df_resid"""
 
 
 @pytest.fixture(scope="module")

@@ -256,10 +256,11 @@ class RidgeCV(_LinearModel):
             return self._adopt(self._by_passes(dataset, np.array(alphas, float), settings), X)
         block = fitting.checked_block(X, self._targets(y), sample_weight)
         search = self._leave_one_out if self.cv is None else self._folds
-        scores = search(block, np.array(alphas, float), replace(settings, alpha=0.0))
+        scores, refit = search(block, np.array(alphas, float), replace(settings, alpha=0.0))
         self.best_score_ = np.nanmax(scores, axis=-1)
         settings = replace(settings, alpha=_penalties(np.take(alphas, np.nanargmax(scores, -1))))
-        return self._adopt(fitting.fit(block.X, block.y, block.weights, settings), X)
+        model = refit(settings) if refit and np.ndim(scores) == 1 else None
+        return self._adopt(fitting.warned(model or fitting.fit_block(block, settings)), X)
 
     def _attributes(self, model: LeastSquaresModel) -> dict[str, Any]:
         return super()._attributes(model) | {"alpha_": np.array(model.settings.alpha, float)[()]}
@@ -275,11 +276,11 @@ class RidgeCV(_LinearModel):
         return fitting.fit_dataset(dataset, replace(settings, alpha=alphas[np.nanargmin(squares)]))
 
     def _leave_one_out(self, block: Block, alphas: Floats, settings: LeastSquaresSettings) -> Any:
-        """A score for each alpha, or a row of them for each target."""
+        """A score for each alpha, or a row of them for each target; and `LeftOut.refit`."""
         if (len(block.y) if block.weights is None else np.count_nonzero(block.weights)) < 2:
             raise InputError("Leaving one out needs at least two rows, but there is 1 sample.")
         keep = self.store_cv_results or self.scoring is not None
-        squares, errors = leave_one_out(block, alphas, settings, keep)
+        squares, errors, refit = leave_one_out(block, alphas, settings, keep)
         apart = self.alpha_per_target and block.y.ndim == 2
         if self.scoring is None:
             scores = -(squares if apart else squares.mean(axis=0)) / len(block.y)
@@ -292,7 +293,7 @@ class RidgeCV(_LinearModel):
             scores = scores if apart else scores[0]
         if self.store_cv_results and results is not None:
             self.cv_results_ = results.reshape(*block.y.shape, -1)
-        return scores
+        return scores, refit
 
     def _scored(self, block: Block, predictions: Floats, targets: Any) -> list[float]:
         from sklearn.metrics import get_scorer
@@ -318,7 +319,7 @@ class RidgeCV(_LinearModel):
             error_score="raise",
         )
         weights = {} if block.weights is None else {"sample_weight": block.weights}
-        return search.fit(block.X, block.y, **weights).cv_results_["mean_test_score"]
+        return search.fit(block.X, block.y, **weights).cv_results_["mean_test_score"], None
 
 
 def _penalties(alpha: Any) -> Any:

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack, qr
+from scipy.linalg import blas, lapack, qr
 
 from zerogap.arrays import Floats, Indices
 from zerogap.least_squares.conditioning import conditioning
@@ -42,12 +42,12 @@ class Basis:
 
     def whiten(self, gradients: Floats) -> Floats:
         """R⁻ᵀg for each row g over the shifted [1, X], as columns."""
-        return _solve(self.triangle, gradients.take(self.columns, axis=1).T, transposed=True)
+        return solve_upper(self.triangle, gradients.take(self.columns, axis=1).T, transposed=True)
 
     def unwhiten(self, whitened: Floats) -> Floats:
         """R⁻¹u for each column u, as rows over the shifted Z."""
         rows = np.zeros((whitened.shape[1], len(self.norms)))
-        rows.T[self.columns] = _solve(self.triangle, whitened, transposed=False)
+        rows.T[self.columns] = solve_upper(self.triangle, whitened)
         return rows
 
     def unshift(self, rows: Floats) -> Floats:
@@ -91,17 +91,19 @@ def _unshift(rows: Floats, shift: Floats) -> None:
             row[0] -= row[1 + column] * shift[column]
 
 
-def _solve(triangle: Floats, right: Floats, transposed: bool) -> Floats:
-    if len(triangle) == 0:
+def solve_upper(triangle: Floats, right: Floats, transposed: bool = False) -> Floats:
+    if right.size == 0:
         return right
-    return lapack.dtrtrs(triangle, right, 0, transposed)[0]  # type: ignore[no-any-return]
+    return blas.dtrsm(1.0, triangle, right, 0, 0, transposed)  # type: ignore[no-any-return]
 
 
 def noise(factor: Factor) -> Floats:
     """For each column of Z, the length of the errors from storing it and from factoring it."""
     norms = factor.norms
     factoring = factor.blur + EPSILON * (_QR_ROUNDINGS + math.sqrt(factor.n_rows) / 4)
-    return factoring * norms + EPSILON * norms[0] * np.abs(np.append(0, factor.shift))  # type: ignore[no-any-return]
+    errors = factoring * norms
+    errors[1:] += EPSILON * norms[0] * np.abs(factor.shift)
+    return errors
 
 
 def basis_of(factor: Factor, has_intercept: bool, alpha: float = 0.0) -> Basis:
@@ -122,8 +124,8 @@ def basis_of(factor: Factor, has_intercept: bool, alpha: float = 0.0) -> Basis:
         if basis.error * _LEAST_PIVOT < EPSILON:
             return basis
     order, triangle = _pivoted_cholesky(square, noise(factor)[first:end], has_intercept)
-    columns, dependent = np.split(first + order, [len(triangle)])
-    right = factor.matrix[np.ix_(columns, [*dependent, *range(end, len(factor.matrix))])]
+    columns, dependent = first + order[: len(triangle)], first + order[len(triangle) :]
+    right = factor.matrix[:, np.append(dependent, np.arange(end, len(factor.matrix)))][columns]
     return _from_cholesky(factor, has_intercept, columns, dependent, triangle, right)
 
 
@@ -151,7 +153,7 @@ def _from_cholesky(
     triangle: Floats,
     right: Floats,
 ) -> Basis:
-    coupling = _solve(triangle, right, transposed=True)
+    coupling = solve_upper(triangle, right, transposed=True)
     return _basis(factor, has_intercept, columns, dependent, triangle, coupling)
 
 
@@ -161,7 +163,9 @@ def _pivoted_cholesky(
     """Of two columns that say the same, it takes the one with less rounding, or else the first."""
     scale = np.sqrt(square.diagonal())
     scale[scale == 0] = 1
-    scale *= np.log2(2 + errors / (EPSILON * scale)).round() / 8 + np.linspace(0, 0.1, len(scale))
+    scale *= np.log2(2 + errors / (EPSILON * scale)).round() / 8 + np.arange(len(scale)) / (
+        10 * len(scale)
+    )
     scale[0] /= 1 + 9 * has_intercept  # The ones, now the longest column, come before all.
     upper, order, rank, _ = lapack.dpstrf(square / np.outer(scale, scale), _LEAST_PIVOT)
     order = order.astype(np.intp) - 1

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import qr, solve_triangular
 
 from zerogap.arrays import Floats, Indices
-from zerogap.least_squares.basis import Basis, noise
+from zerogap.least_squares.basis import Basis, noise, solve_upper
 from zerogap.least_squares.factor import lengths
 from zerogap.least_squares.refinement import refine
 from zerogap.matrix.dataset import Dataset
@@ -26,7 +25,7 @@ class Dependence:
     @property
     def unidentified(self) -> Indices:
         """The positions in [1, X] whose coefficients the data do not determine."""
-        return np.union1d(self.columns[self.clean.any(axis=1)], self.dependent)
+        return np.sort(np.concatenate([self.columns[self.clean.any(axis=1)], self.dependent]))
 
     def null_space(self) -> Floats:
         """Columns v such that [1, X]·v = 0."""
@@ -39,8 +38,8 @@ class Dependence:
         basic = theta[:, self.columns] + theta[:, self.dependent] @ self.recipes.T
         involved = self.clean.any(axis=1) & (self.columns > 0)
         system = np.vstack([np.eye(involved.sum()), self.clean[involved].T])
-        rotation, upper = qr(system, mode="economic")
-        shares = rotation[len(upper) :] @ solve_triangular(upper, basic[:, involved].T, trans="T")
+        rotation, upper = np.linalg.qr(system)
+        shares = rotation[len(upper) :] @ solve_upper(upper, basic[:, involved].T, transposed=True)
         shortest = np.zeros_like(theta)
         shortest[:, self.dependent] = shares.T
         shortest[:, self.columns] = basic - (self.recipes @ shares).T
@@ -49,26 +48,31 @@ class Dependence:
 
 def dependence_of(basis: Basis) -> Dependence:
     """As far as the factor alone can tell."""
-    whitened = basis.coupling[:, : len(basis.dependent)]
-    recipes = solve_triangular(basis.triangle, whitened)
-    if basis.has_intercept:
-        shift = np.append(0, basis.factor.shift)
-        recipes[0] += shift[basis.dependent] - shift[basis.columns] @ recipes
-    return _cleaned(basis, recipes, 1.0 if basis.factor.is_root else basis.condition)
+    recipes = _recipes(basis)
+    inflation = 1.0 if basis.factor.is_root else basis.condition
+    return _cleaned(basis, recipes, inflation * _levels(basis, recipes))
 
 
 def confirmed_dependence(dataset: Dataset, basis: Basis) -> Dependence | None:
     """What a Gram matrix suspects, checked on the rows. None if a column is merely close."""
-    varying = np.flatnonzero(basis.norms[basis.dependent])
-    recipes = dependence_of(basis).recipes
-    if len(varying):
+    recipes, left = _recipes(basis), np.zeros(len(basis.dependent))
+    if (varying := basis.norms[basis.dependent] > 0).any():
         regressed = basis.dependent[varying]
-        start = basis.regressions(basis.unwhiten(basis.coupling[:, varying]), regressed)
+        start = basis.regressions(
+            basis.unwhiten(basis.coupling[:, : len(left)][:, varying]), regressed
+        )
         refined = refine(dataset, basis, start, basis.norms[regressed])
-        recipes[:, varying] = refined.theta[:, basis.columns].T
-        if not (np.sqrt(refined.squares) <= _levels(basis, recipes)[varying]).all():
-            return None
-    return _cleaned(basis, recipes, 1.0)
+        recipes[:, varying], left[varying] = refined.theta[:, basis.columns].T, refined.squares
+    levels = _levels(basis, recipes)
+    return _cleaned(basis, recipes, levels) if (np.sqrt(left) <= levels).all() else None
+
+
+def _recipes(basis: Basis) -> Floats:
+    recipes = solve_upper(basis.triangle, basis.coupling[:, : len(basis.dependent)])
+    if basis.has_intercept:
+        shift = basis.factor.shift
+        recipes[0] += shift[basis.dependent - 1] - shift[basis.columns[1:] - 1] @ recipes[1:]
+    return recipes
 
 
 def _levels(basis: Basis, recipes: Floats) -> Floats:
@@ -78,8 +82,8 @@ def _levels(basis: Basis, recipes: Floats) -> Floats:
     return np.hypot(lengths(errors[basis.columns, None] * recipes), errors[basis.dependent])
 
 
-def _cleaned(basis: Basis, recipes: Floats, inflation: float) -> Dependence:
+def _cleaned(basis: Basis, recipes: Floats, levels: Floats) -> Dependence:
     inverse = basis.unshift(basis.unwhiten(np.eye(len(basis.columns))))
-    doubt = np.outer(lengths(inverse[:, basis.columns]), _levels(basis, recipes) * inflation)
+    doubt = np.outer(lengths(inverse[:, basis.columns]), levels)
     clean = np.where(np.abs(recipes) > _STANDARD_ERRORS * doubt, recipes, 0.0)
     return Dependence(basis.columns, basis.dependent, recipes, clean)

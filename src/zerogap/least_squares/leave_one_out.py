@@ -4,6 +4,7 @@ Leaving out row i turns its residual eᵢ into eᵢ/(1 - hᵢ), where hᵢ is it
 X's singular vectors both are sums whose terms depend on α through 1/(σ² + α) alone.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -13,10 +14,12 @@ from scipy.linalg import lapack
 
 from zerogap.arrays import Floats
 from zerogap.least_squares.centred import Centred
-from zerogap.least_squares.direct import decompose
+from zerogap.least_squares.direct import decompose, decomposition_of, solve
 from zerogap.least_squares.factor import lengths, targets_of
 from zerogap.least_squares.fitting import require_factorable
+from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.least_squares.wide import solve_dual
 from zerogap.matrix.dataset import Block, Dataset, InMemory
 from zerogap.matrix.products import spans, times
 
@@ -28,6 +31,8 @@ _ROW_CONDITION = 1e10  # Of AAᵀ + α: beyond it, too few digits of the errors 
 class LeftOut(NamedTuple):
     squares: Floats  # (targets, alphas): the weighted sums of squared errors.
     errors: list[Floats]  # If kept, runs of (rows, targets, alphas): y minus its prediction.
+    # The fit at one of the alphas, from what is already factored.
+    refit: Callable[[LeastSquaresSettings], LeastSquaresModel | None] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +59,8 @@ def leave_one_out_of(
     dataset: Dataset, alphas: Floats, settings: LeastSquaresSettings, keep_errors: bool = False
 ) -> LeftOut:
     require_factorable(dataset.n_features, settings)
-    basis = decompose(dataset, replace(settings, alpha=float(alphas.min()))).basis
+    decomposition = decompose(dataset, replace(settings, alpha=float(alphas.min())))
+    basis, factor = decomposition.basis, decomposition.factor
     root, end = basis.root()[int(basis.has_intercept) :], 1 + dataset.n_features
     left, values, vectors = _singular(root[:, 1:end], basis.condition)
     inverses = 1 / (values[:, None] ** 2 + (alphas - alphas.min()))
@@ -63,7 +69,8 @@ def leave_one_out_of(
     share = basis.has_intercept / sums[0]
     slopes = slopes.reshape(len(values), len(basis.targets) * len(alphas))
     path = _Path(basis.factor.shift, sums[1:] * share, vectors, inverses, slopes, share)
-    return dataset.reduce(partial(_left_out, path=path, keep_errors=keep_errors), _merge)
+    found = dataset.reduce(partial(_left_out, path=path, keep_errors=keep_errors), _merge)
+    return found._replace(refit=lambda best: solve(dataset, decomposition_of(factor, best), best))
 
 
 def _singular(root: Floats, condition: float) -> tuple[Floats, Floats, Floats]:
@@ -116,4 +123,6 @@ def _by_rows(block: Block, alphas: Floats, settings: LeastSquaresSettings) -> Le
     errors = np.zeros((len(block.y), *scaled.shape[1:]))
     counted = slice(None) if block.weights is None else block.weights > 0
     errors[counted] = scaled / data.roots[:, None, None]
-    return LeftOut(np.square(scaled).sum(axis=0), [errors])
+    return LeftOut(
+        np.square(scaled).sum(axis=0), [errors], partial(solve_dual, data, square, filler)
+    )

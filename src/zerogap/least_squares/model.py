@@ -69,7 +69,8 @@ class LeastSquaresModel:
 def require_width(X: Any, n_features: int) -> None:
     if X.shape[1] != n_features:
         raise InputError(
-            f"X has {X.shape[1]} features, but the model is expecting {n_features} features as input."
+            f"X has {X.shape[1]} features, but the model is expecting {n_features} "
+            "features as input."
         )
 
 

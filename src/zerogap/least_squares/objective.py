@@ -119,7 +119,7 @@ class LeastSquares:
         if learning_rate is not None and learning_rate > (stable := self.largest_stable_step()):
             raise InputError(
                 f"Gradient descent diverges at learning_rate={learning_rate:g}: on these data the "
-                f"largest stable step is {stable:.6g}. Take a smaller one, or None for a line search."
+                f"largest stable step is {stable:.6g}. Lower it, or give None for a line search."
             )
         while True:
             gradient = self.gradient(theta)

@@ -28,8 +28,16 @@ _MARGIN = 0.1  # Conjugate gradients' own residual drifts from the true one.
 def fit_dual(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel | None:
     """slopes = Aᵀ(AAᵀ + α)⁻¹b. None if, without a penalty, the rows are nearly dependent."""
     with np.errstate(all="ignore"):  # Data too extreme to square fail the test of the condition.
-        data, alpha = Centred(block, settings.fit_intercept), settings.penalty
+        data = Centred(block, settings.fit_intercept)
         square, filler = data.row_gram()
+    return solve_dual(data, square, filler, settings)
+
+
+def solve_dual(
+    data: Centred, square: Floats, filler: Floats, settings: LeastSquaresSettings
+) -> LeastSquaresModel | None:
+    """From `data.row_gram()`."""
+    alpha, square = settings.penalty, square.copy()
     square.ravel()[:: len(square) + 1] += alpha
     triangle, condition = _cholesky(square)
     if not condition < _CHOLESKY_CONDITION:

@@ -11,7 +11,7 @@ import numpy as np
 from zerogap.arrays import Array, Floats, Indices
 from zerogap.matrix.strided import Strided
 from zerogap.runtime.compiling import compiled, inlined
-from zerogap.runtime.simd import add_to, lanes, load, load_doubles, peek, spread, store
+from zerogap.runtime.simd import add_to, lanes, load, load_doubles, peek, prefetch, spread, store
 
 PANEL_ROWS = 120  # One strip of the panel then stays in a 32 KB first-level cache.
 
@@ -43,14 +43,19 @@ def _pack_strips(X: Strided, rows: Indices, roots: Floats, shift: Floats, panel:
 
 
 @inlined
-def _multiply(panel: Floats, count: int, width: int, out: Floats) -> None:
-    size, step = lanes(panel), out.shape[1]
+def _multiply(panel: Floats, count: int, width: int, out: Floats, X: Strided, ahead: int) -> None:
+    """Meanwhile, each tile fetches four columns' worth of the panel that starts at row `ahead`."""
+    origin, row_step, column_step, n_features = X
+    size, step, run = lanes(panel), out.shape[1], column_step if row_step == 1 else PANEL_ROWS
     for start in range(0, width, size):
         right = start * PANEL_ROWS
         for column in range(start, width, 4):
             left = (column - column % size) * PANEL_ROWS + column % size
+            coming = ahead * row_step + (column if start == 0 and column < n_features else 0) * run
             first = second = third = fourth = spread(0, panel)
-            for at in range(0, count * size, size):
+            for row in range(count):
+                prefetch(origin, coming + (row & 3) * run + row)
+                at = row * size
                 strip = load(panel, right + at)
                 first += strip * peek(panel, left + at)
                 second += strip * peek(panel, left + at + 1)
@@ -104,7 +109,7 @@ def dense_gram(
         _pack_columns(extra, 1 + n_features, rows[:count], roots, shift, panel)
         for at in range(count):
             panel[0, at, 0] = roots[at]
-        _multiply(panel, count, width, out)
+        _multiply(panel, count, width, out, X, row)
     _mirror(out, width)
 
 

@@ -342,3 +342,16 @@ def load_doubles(typing: Any, array: Any, offset: Any) -> Any:
         return builder.fpext(builder.load(pointer, align=4), strip.vector)
 
     return strip(array, types.intp), build
+
+
+@_instruction
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """Start to bring an entry's cache line to the second-level cache. Any offset is harmless."""
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        address = builder.bitcast(_address(context, builder, array, *arguments), cgutils.voidptr_t)
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 2, 1))])
+
+    return types.void(array, types.intp), build

@@ -1,4 +1,4 @@
-"""What a formula learnt from its data, as plain data that can turn other rows into the same columns."""
+"""What a formula learnt from its rows: plain data that turns other rows into the same columns."""
 
 import copy
 import math
