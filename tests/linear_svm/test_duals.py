@@ -33,7 +33,7 @@ def rbf(X, gamma):
 @pytest.mark.parametrize("seed", range(6))
 def test_exact_solver_and_interior_point_agree_with_clarabel(formulation, seed):
     X, score, weights = awkward(seed, 40, 1 + seed)
-    problem = dual_problem(formulation, score, 10.0 ** (seed - 3) * (1 + weights))
+    problem = dual_problem(formulation, score, 10.0 ** (seed - 3) * weights)
     K, optimum = X @ X.T, approx(dual_optimum(X, problem), rel=1e-7, abs=1e-9)
     assert value(K, problem, solve_dense(K, problem, Control()).beta) == optimum
     near, _ = near_optimum(K[np.ix_(problem.rows, problem.rows)], problem, Control())

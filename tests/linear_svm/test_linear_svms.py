@@ -11,7 +11,7 @@ from sklearn import svm
 
 import zerogap as zg
 from tests.linear_svm.problems import MUST_CONVERGE, awkward, quadratic_programme
-from zerogap.errors import ConvergenceWarning
+from zerogap.errors import ConvergenceWarning, InputError
 from zerogap.svm.fitting import fit
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.verification import verify
@@ -178,6 +178,8 @@ def test_verification_refuses_another_plane_or_other_data(loss):
     assert not verify(replace(model, planes=1.05 * model.planes), X, y).ok
     assert not verify(replace(model, intercept=model.intercept + 0.2), X, y).ok
     assert not verify(model, X, y[::-1]).ok
+    through_origin = fit(X, y, None, replace(settings, fit_intercept=False))
+    assert not verify(replace(through_origin, intercept=np.ones(1)), X, y).ok
 
 
 def test_no_forged_multipliers_prove_a_wrong_plane():
@@ -201,3 +203,20 @@ def test_an_early_stop_says_so_and_a_warm_start_goes_on(limit, status):
     finished = fit(X, y, None, settings, warm_start=stopped)
     assert finished.certificate.ok
     assert fit(X, y, None, settings, warm_start=finished).iterations[0] == 0
+
+
+@each_loss
+@pytest.mark.parametrize("n_rows", [50, 1000])
+def test_overflow_never_passes_for_a_model(loss, n_rows):
+    X, score, _ = awkward(1, n_rows, 3)
+    y, settings = case(loss, score)
+    with pytest.raises((InputError, ConvergenceWarning), match=r"[Ss]cale the features"):
+        fit(1e200 * X, y, None, settings)
+
+
+@each_loss
+@pytest.mark.parametrize("penalty", ["l2", "l1"])
+@pytest.mark.parametrize("X", [np.zeros((300, 2)), sparse.csr_array((300, 5000))], ids=["0", "nil"])
+def test_features_that_say_nothing_get_no_weight(loss, penalty, X):
+    y, settings = case(loss, np.arange(300.0) % 3, penalty=penalty)
+    assert not fit(X, y, None, settings).planes.any()

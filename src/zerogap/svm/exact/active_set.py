@@ -34,13 +34,6 @@ class Face(NamedTuple):
     leniency: Floats  # One number: the multiple of the noise that counts as zero.
 
 
-def newton_matrix(K: Floats, second_group: Floats, constant: float) -> Floats:
-    """K, overwritten, plus the groups' constant and the ridge."""
-    K += constant * (second_group[:, None] == second_group)
-    K.flat[:: len(K) + 1] *= 1 + RIDGE
-    return K
-
-
 class ActiveSet:
     """Steps from a feasible point, each of which lowers the objective."""
 
@@ -64,9 +57,9 @@ class ActiveSet:
             return
         from scipy.linalg.lapack import dpotrf
 
-        matrix = newton_matrix(
-            self._K[np.ix_(free, free)], free >= self._problem.split, self._constant
-        )
+        matrix, in_second = self._K[np.ix_(free, free)], free >= self._problem.split
+        matrix += self._constant * (in_second[:, None] == in_second)
+        matrix.flat[:: size + 1] *= 1 + RIDGE
         lower_factor, failed = dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
         if not failed:
             self.face.factor[:size, :size] = lower_factor.T

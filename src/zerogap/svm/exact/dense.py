@@ -40,7 +40,7 @@ def _interior_point_work(size: int) -> float:
 def _per_variable(K: Floats, problem: DualProblem) -> Floats:
     rows = problem.rows
     if len(rows) == len(K) and (rows == np.arange(len(K))).all():
-        return np.require(K, np.float64, "CW")
+        return np.require(K, np.float64, ["C", "W"])
     return K.take(rows, 0).take(rows, 1)
 
 

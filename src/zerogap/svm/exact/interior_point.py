@@ -47,7 +47,8 @@ class _Iterate:
         """What maps the wanted products of slack and price to the step that reaches them."""
         solve = solver(self.K, self.K.diagonal() + (self.prices / self.slacks).sum(0))
         responses = solve(self.groups)
-        inverse = np.linalg.pinv(self.groups.T @ responses, rcond=0, hermitian=True)
+        coupling = np.nan_to_num(self.groups.T @ responses)  # Overflow shows in the step.
+        inverse = np.linalg.pinv(coupling, rcond=0, hermitian=True)
         excess = gradient - self.groups @ self.levels
 
         def step(products: Floats) -> _Step:
@@ -91,8 +92,21 @@ class _Iterate:
 
 def near_optimum(K: Floats, problem: DualProblem, control: Control) -> tuple[Floats, int]:
     """A feasible point on, or next to, the optimal face; and the iterations that it took."""
-    point, iterations, converged = _Iterate(K, problem), 0, False
+    if (movable := problem.lower < problem.upper).all():
+        return _near_optimum(K, problem, control)
+    beta = np.where(movable, 0.0, problem.start)
+    vectors = (problem.linear + K @ beta, problem.lower, problem.upper)
+    linear, lower, upper = (vector[movable] for vector in vectors)
+    split, start = int(movable[: problem.split].sum()), problem.start[movable]
+    rest = DualProblem(np.arange(len(start)), linear, lower, upper, split, start)
+    beta[movable], iterations = _near_optimum(K[np.ix_(movable, movable)], rest, control)
+    return beta, iterations
+
+
+def _near_optimum(K: Floats, problem: DualProblem, control: Control) -> tuple[Floats, int]:
+    problem = problem if problem.split else problem._replace(split=len(K))
     with np.errstate(all="ignore"):
+        point, iterations, converged = _Iterate(K, problem), 0, False
         while not converged:
             vanishing, converged = point.advance()
             iterations += 1

@@ -76,14 +76,10 @@ class _Twin:
         self._offset = np.zeros(self._width) if shift is None else total * shift
         pull, penalised = np.append(-total, self._offset), np.append(0.0, np.ones(self._width))
         if len(dual.groups) == 2:
-            X, shift = (
-                _with_column(X, (numbers >= dual.split).astype(float)),
-                None if shift is None else np.append(shift, 0),
-            )
-            pull, penalised = (
-                np.append(pull, -dual.start[dual.split :].sum()),
-                np.append(penalised, 0),
-            )
+            X = _with_column(X, (numbers >= dual.split).astype(float))
+            shift = None if shift is None else np.append(shift, 0)
+            pull = np.append(pull, -dual.start[dual.split :].sum())
+            penalised = np.append(penalised, 0)
         targets = np.median(dual.linear) - dual.linear  # A common offset only moves the intercept.
         self._rows = Block(X, np.column_stack([targets, dual.upper, -dual.lower, numbers]))
         self._primal = Primal(
@@ -115,9 +111,7 @@ class _Twin:
         summed = products.transposed_times(self._X, beta, self._shift) + self._offset
         weights = candidate.point.plane[1 : 1 + self._width]
         used = beta.nonzero()[0]
-        terms = (
-            products.transposed_times(abs(self._X[used]), np.abs(beta[used])) if len(used) else 0
-        )
+        terms = np.abs(beta[used]) @ abs(self._X[used])
         if not (np.abs(weights - summed) <= _SAME_PLANE * terms).all():
             weights = summed
         return beta, products.times(self._X, weights) + self._dual.linear, weights

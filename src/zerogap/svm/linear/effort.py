@@ -17,6 +17,7 @@ class Effort:
     widest: float = math.inf  # The widest ramp whose multipliers would be accepted.
     quiet: bool = False  # A sample's gap is not the problem's.
     iterations: float = 0
+    fraction: float = 0.0  # The share of the goal's digits that has been reached.
 
     def exhausted(self) -> Status | None:
         if self.control.out_of_time():
@@ -26,4 +27,5 @@ class Effort:
     def report(self, gap: float) -> None:
         if self.control.wants_report() and gap > 0 and not self.quiet:
             digits_gained = math.log(gap) / math.log(min(self.goal, 0.1))
-            self.control.report(min(max(digits_gained, 0.0), 1.0), gap)
+            self.fraction = min(max(digits_gained, self.fraction), 1.0)
+            self.control.report(self.fraction, gap)

@@ -24,6 +24,7 @@ _AT_BOUND = 1e-11
 _ROUGH = 1e-11
 # An optimum needs no more free variables than features, and active-set steps pay for each.
 _CROWDED, _CROWD = 2, 10
+_DEPENDENT = 1e-10  # Free rows that are this close to dependent count as such.
 _MOST_REFINED = 1_000_000  # Entries of the free rows; beyond it their SVD takes seconds.
 
 
@@ -32,15 +33,13 @@ def finish(problem: Primal, at: Point, control: Control) -> Candidate:
     rows = problem.rows
     dual = _Dual(problem, rows, at)
     beta, gradient = dual.solve(control)
-    multipliers = np.bincount(dual.owners, beta, len(rows.y))
+    multipliers: Any = np.bincount(dual.owners, beta, len(rows.y))
     pull = problem.model.pull(rows.X, multipliers, multipliers.sum())
     plane = dual.base + problem.penalised * pull
     margin = _AT_BOUND * np.abs(beta).max()
     may_fall, may_rise = beta > dual.lower + margin, beta < dual.upper - margin
     if not problem.penalised[0]:
-        levels = [
-            _level(gradient[group], may_fall[group], may_rise[group]) for group in dual.groups
-        ]
+        levels = [_level(gradient[part], may_fall[part], may_rise[part]) for part in dual.groups]
         plane[0] -= levels[0]
         plane[-1] -= levels[-1] - levels[0]
     plane += dual.correction(plane, beta, may_fall & may_rise)
@@ -78,11 +77,8 @@ class _Dual:
         costs = self.upper - self.lower
         if model.squared:  # No row's loss exceeds the whole loss at the base, which bounds β.
             room = 1 + 4 * np.sqrt((costs @ self.linear**2) / costs)
-            self.lower, self.upper, self.softness = (
-                self.lower * room,
-                self.upper * room,
-                0.5 / costs,
-            )
+            self.lower, self.upper = self.lower * room, self.upper * room
+            self.softness = 0.5 / costs
         beta = model.response(rows, at)[0]
         self.start = beta[self.owners].clip(self.lower, self.upper)
         self.groups, self.sums = [slice(0, len(costs))], [-problem.pull[0]]
@@ -131,12 +127,13 @@ class _Dual:
     def correction(self, plane: Floats, beta: Floats, free: Array) -> Floats | float:
         """The least change to the plane that puts the free rows where they belong."""
         model, owners = self.problem.model, self.owners[free]
-        errors = (
-            model.residuals(self.rows, plane)[owners] - (self.tube + self.softness * beta)[free]
-        )
-        if not 0 < len(owners) * len(plane) <= _MOST_REFINED or np.abs(errors).max() < _ROUGH:
+        wanted = (self.tube + self.softness * beta)[free]
+        errors = model.residuals(self.rows, plane)[owners] - wanted
+        worst = np.abs(errors).max(initial=0)
+        if not _ROUGH < worst < np.inf or len(owners) * len(plane) > _MOST_REFINED:
             return 0.0
         design = np.column_stack([np.full(len(owners), model.unit), products.dense(self.X[owners])])
         scale = np.abs(design).max(0)
         scale[scale == 0] = 1
-        return np.linalg.lstsq(design / scale, errors, rcond=1e-10)[0] / scale
+        change: Floats = np.linalg.lstsq(design / scale, errors, rcond=_DEPENDENT)[0] / scale
+        return change

@@ -30,7 +30,8 @@ BIN_ENDS = (np.arange(_FIRST_BIN + 1, _FIRST_BIN + BINS + 1) << _DROPPED_BITS).v
 
 @inlined
 def _bin(value: float) -> int:
-    return min(max((np.float64(value).view(np.int64) >> _DROPPED_BITS) - _FIRST_BIN, 0), BINS - 1)
+    leading = int(np.float64(value).view(np.int64)) >> _DROPPED_BITS
+    return min(max(leading - _FIRST_BIN, 0), BINS - 1)
 
 
 @inlined
@@ -71,14 +72,14 @@ def respond(
 def measure_distances(
     residuals: Floats, terms: Floats, epsilon: float, reach: float, unit: float, counts: Floats
 ) -> None:
-    """Replace each residual by the bin of its distance from the zone, and count the bins."""
+    """Replace each residual by the bin of its distance from the zone, itself bin 0; count them."""
     for i in range(len(residuals)):
         distance = math.inf
         for column, sign in ((COST_ABOVE, 1.0), (COST_BELOW, -1.0)):
             excess = sign * residuals[i] - epsilon
             if terms[i, column] > 0:
                 distance = min(distance, max(-excess, excess - reach, 0.0))
-        position = _bin(distance / unit)
+        position = max(_bin(distance / unit), 1) if distance > 0 else 0
         residuals[i] = position
         counts[position] += 1
 

@@ -145,7 +145,7 @@ class Descent:
             yield from outlook.finished()
 
     def _is_ripe(self, outlook: Outlook) -> bool:
-        """Whether the zone is small, or so thin that Newton's steps zigzag, or no longer shrinks."""
+        """Whether the zone is small, so thin that Newton's steps zigzag, or no longer shrinks."""
         if outlook.zone <= max(_QUICK_ZONE, min(len(self.at.plane) / _STEADY, _BEARABLE_ZONE)):
             return True
         late = outlook.smoothing < _LATE * outlook.size or outlook.at.width < _LATE * self.spread

@@ -1,4 +1,4 @@
-"""What one pass shows of a point: Newton's step, the state of the gap, and the rows near the zone."""
+"""What one pass shows of a point: Newton's step, the gap's parts, and the rows near the zone."""
 
 from zerogap.arrays import Floats
 from zerogap.svm.linear import directions, l1
@@ -82,7 +82,7 @@ class Outlook:
         return [] if band is None else [finish(band, self.at, self._control)]
 
     def corrected(self) -> list[Candidate]:
-        """A steep ramp magnifies the plane's rounding, so list the multipliers that Newton means."""
+        """A steep ramp magnifies the plane's rounding, so list the multipliers that were meant."""
         if (band := self._around_zone(_MOST_LISTED)) is None:
             return []
         beta, slopes, _ = band.model.response(band.rows, self.at)

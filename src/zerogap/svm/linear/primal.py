@@ -25,8 +25,7 @@ from zerogap.svm.linear.losses import COST_ABOVE, COST_BELOW, ROW_NUMBER, TARGET
 
 Sums = TypeVar("Sums", bound=tuple[Any, ...])
 
-# Distances from the zone are binned from a thousandth of its width upwards.
-_DISTANCE_UNIT = 2.0**52
+_DISTANCE_UNIT = 2.0**30  # In widths: it centres the bins of distance on the zone's own width.
 _GRAM_WORK = 3 * 10**10  # Rows × features² in one compiled call, which Ctrl-C must wait for.
 LARGE = 100_000  # Entries; a pass over fewer costs little more than its overhead.
 

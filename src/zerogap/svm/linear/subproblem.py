@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from zerogap.certificate import SvmCertificate
+from zerogap.errors import InputError
 from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.dataset import InMemory
 from zerogap.runtime.control import Control
@@ -54,6 +55,10 @@ class Subproblem:
             self._best = best
             if best.certificate.ok and self._is_final(best):
                 break
+        if not math.isfinite(best.certificate.primal):
+            raise InputError(
+                "The objective overflows: scale the features or the target, or lower C."
+            )
         if not best.certificate.ok and (stop := effort.exhausted()):
             best = best._replace(certificate=replace(best.certificate, status=stop))
         return best._replace(iterations=math.ceil(min(effort.iterations, effort.max_iter)))
