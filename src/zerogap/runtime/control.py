@@ -41,8 +41,8 @@ class Control:
         """Say how many sub-problems the job has."""
         self._parts = parts
 
-    def finish_part(self) -> None:
-        self._finished.append(None)
+    def finish_part(self, count: int = 1) -> None:
+        self._finished.extend([None] * count)
 
     def checkpoint(self) -> None:
         """A place where a helper thread can be stopped, if the job has been given up."""

@@ -24,7 +24,7 @@ class Judge(NamedTuple):
     convex: bool
 
     def certify(
-        self, part: Subproblem, found: Assessment, failure: Status = "stalled", reason: str = ""
+        self, name: str, found: Assessment, failure: Status = "stalled", reason: str = ""
     ) -> SvmCertificate:
         violation, tol = found.violation, self.settings.tol
         if self.settings.formulation == "nu_svc":
@@ -41,7 +41,7 @@ class Judge(NamedTuple):
             gap=relative_gap(found.dual + found.gap, found.dual),
             kkt_violation=violation,
             convex=self.convex,
-            name=part.name,
+            name=name,
         )
 
     def examine(

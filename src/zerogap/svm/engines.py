@@ -136,9 +136,3 @@ class Engine:
         if self.formula.entry_cost > _WORTH_CACHING and len(members) > _SMALL:
             return Cached(self.formula, members, threads, cache_share * cache_bytes(self._settings))
         return Computed(self.formula, members, threads)
-
-    def plane(self, solver: Solver, members: Indices, coefficients: Floats) -> Floats:
-        """w, for the linear kernel."""
-        if isinstance(solver, InFeatureSpace):
-            return solver.plane
-        return self.X[members].T @ coefficients  # type: ignore[no-any-return]

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from zerogap.arrays import Floats, Indices
+from zerogap.runtime.compiling import allocation_free
 
 
 def class_pairs(n_classes: int) -> list[tuple[int, int]]:
@@ -30,21 +31,32 @@ def pair_coefficients(dual_coef: Floats, n_support: Indices) -> Floats:
     return unfolded
 
 
-def _tally(decisions: Floats, n_classes: int) -> tuple[Floats, Floats]:
-    """Each class's wins, and the sum of its pairs' decisions in its favour."""
-    wins, lead = np.empty((2, n_classes, len(decisions)))
-    for label, numbers in enumerate(pair_numbers(n_classes)):
-        as_later, as_earlier = np.split(decisions.T[numbers], [label])
-        wins[label] = (as_later <= 0).sum(0) + (as_earlier > 0).sum(0)
-        lead[label] = as_earlier.sum(0) - as_later.sum(0)
-    return wins.T, lead.T
+@allocation_free
+def _count(decisions: Floats, wins: Floats, lead: Floats) -> None:
+    for row in range(len(decisions)):
+        number = 0
+        for earlier in range(wins.shape[1]):
+            for later in range(earlier + 1, wins.shape[1]):
+                decision = decisions[row, number]
+                wins[row, earlier] += decision > 0
+                wins[row, later] += decision <= 0
+                lead[row, earlier] += decision
+                lead[row, later] -= decision
+                number += 1
+
+
+def _tally(decisions: Floats, n_classes: int) -> Floats:
+    """Each class's wins, over the sum of its pairs' decisions in its favour."""
+    tally = np.zeros((2, len(decisions), n_classes))
+    _count(np.ascontiguousarray(decisions), *tally)
+    return tally
 
 
 def votes(decisions: Floats, n_classes: int) -> Floats:
-    return _tally(decisions, n_classes)[0]
+    return _tally(decisions, n_classes)[0]  # type: ignore[no-any-return]
 
 
 def vote_scores(decisions: Floats, n_classes: int) -> Floats:
     """Votes, plus a confidence within ±1/3 that can break a tie but never overturn a vote."""
     wins, lead = _tally(decisions, n_classes)
-    return wins + lead / (3 * (np.abs(lead) + 1))
+    return wins + lead / (3 * (np.abs(lead) + 1))  # type: ignore[no-any-return]

@@ -25,6 +25,10 @@ class Assessment(NamedTuple):
     spread: float  # Half of the second group's less the first's; zero with one group.
 
     @property
+    def margin(self) -> float:
+        return 2 / math.sqrt(self.squared_norm) if self.squared_norm > 0 else math.inf
+
+    @property
     def relative_gap(self) -> float:
         return relative_gap(self.dual + self.gap, self.dual)
 
@@ -37,11 +41,11 @@ def assess(
     spread: float = math.nan,
 ) -> Assessment:
     """Judge β with the given intercept and spread, or else with the best ones."""
-    return Assessment(*_assess(problem, beta, gradient, intercept, spread))
+    return Assessment(*assessed(problem, beta, gradient, intercept, spread))
 
 
 @step
-def _extremes(
+def group_extremes(
     problem: DualProblem, beta: Floats, gradient: Floats, start: int, stop: int
 ) -> tuple[float, float, float]:
     """A group's top and bottom scores, and its multiplier.
@@ -63,12 +67,12 @@ def _extremes(
 
 
 @allocation_free
-def _assess(
+def assessed(
     problem: DualProblem, beta: Floats, gradient: Floats, intercept: float, spread: float
 ) -> tuple[float, float, float, float, float, float]:
     size, split = len(beta), problem.split
-    first = _extremes(problem, beta, gradient, 0, split)
-    second = _extremes(problem, beta, gradient, split, size) if split < size else first
+    first = group_extremes(problem, beta, gradient, 0, split)
+    second = group_extremes(problem, beta, gradient, split, size) if split < size else first
     if math.isnan(intercept):
         intercept = (first[2] + second[2]) / 2
     if math.isnan(spread):

@@ -36,11 +36,6 @@ class Solved:
     def decisions(self, products: Floats) -> Floats:
         return self.scale * (products + self.found.intercept)
 
-    @property
-    def margin(self) -> float:
-        norm = self.scale * math.sqrt(max(self.found.squared_norm, 0.0))
-        return 2 / norm if norm else math.inf
-
 
 def solve(
     settings: SvmSettings,
@@ -127,7 +122,9 @@ def certify(judge: Judge, part: Subproblem, solved: Solved, solver: Solver) -> S
         # These models keep less than the dual that was solved, and are judged on what they keep.
         function = solved.coefficients * scale, solver.products * scale, found.intercept * scale
         found, _ = judge.examine(part, *function)
-    return judge.certify(part, found, "stalled" if solved.status == "optimal" else solved.status)
+    return judge.certify(
+        part.name, found, "stalled" if solved.status == "optimal" else solved.status
+    )
 
 
 def tolerance_unit(settings: SvmSettings, part: Subproblem) -> float:

@@ -1,6 +1,8 @@
 """A fit's sub-problems: one for each pair of classes, or else just one."""
 
 import warnings
+from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -49,8 +51,22 @@ class Subproblems:
         y = np.empty(self.sizes[number])
         y[: len(members)], y[len(members) :] = 1.0, -1.0
         members = np.concatenate([members, self.rows_by_class[later]])
-        name = f"{self._labels[earlier]} against {self._labels[later]}"
-        return Subproblem(members, y, self._costs[members], name)
+        return Subproblem(members, y, self._costs[members], self.name(number))
+
+    def name(self, number: int) -> str:
+        earlier, later = self.pairs[number]
+        return f"{self._labels[earlier]} against {self._labels[later]}"
+
+    @cached_property
+    def pair_table(self) -> Indices:
+        return np.fromiter(chain.from_iterable(self.pairs), np.intp).reshape(-1, 2)
+
+    def joined(self, numbers: Indices) -> tuple[Subproblem, Indices]:
+        """Several pairs one after another, and the edges between them."""
+        sides = [self.rows_by_class[label] for label in self.pair_table[numbers].ravel().tolist()]
+        counts, members = np.array(list(map(len, sides))), np.concatenate(sides)
+        y = np.tile([1.0, -1.0], len(numbers)).repeat(counts)
+        return Subproblem(members, y, self._costs[members]), np.append(0, counts.cumsum()[1::2])
 
     def _check_nu(self, nu: float) -> None:
         """Refuse a ν that suits no pair of classes; a pair that it does not suit takes its largest."""

@@ -102,7 +102,7 @@ def verify_expansion(
         found, reason = judge.examine(*(completed(number, *claim) if completed else claim))
         if np.count_nonzero(by_row) > np.count_nonzero(by_row[part.members]):
             reason = "a support vector has another label in this data, or no weight"
-        certificates.append(judge.certify(part, found, reason=reason or mismatch))
+        certificates.append(judge.certify(part.name, found, reason=reason or mismatch))
     return SvmCertificate.worst_of(certificates)
 
 

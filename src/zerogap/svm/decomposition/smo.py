@@ -55,7 +55,7 @@ def optimise(
     padded = block.values.shape[1]
     work = scratch("smo", 6 * padded, block.values.dtype).reshape(6, padded)
     bounds = problem.lower, problem.upper, problem.split
-    return _optimise(*block, *bounds, beta, scores, pending, target, limit, work)
+    return optimise_block(*block, *bounds, beta, scores, pending, target, limit, work)
 
 
 @step
@@ -133,7 +133,7 @@ def _row(values: Array, on_demand: OnDemand | None, k: int) -> int:
 
 
 @allocation_free
-def _optimise(
+def optimise_block(
     values: Array,
     on_demand: OnDemand | None,
     lower: Floats,

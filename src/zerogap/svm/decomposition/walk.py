@@ -7,10 +7,10 @@ import numpy as np
 
 from zerogap.arrays import Array, Floats
 from zerogap.runtime.compiling import allocation_free
-from zerogap.svm.decomposition.smo import _optimise
+from zerogap.svm.decomposition.smo import optimise_block
 from zerogap.svm.dual import DualProblem
 from zerogap.svm.kernels.evaluation import scratch
-from zerogap.svm.optimality import _extremes
+from zerogap.svm.optimality import group_extremes
 
 # With more than this share of its support at a bound, a solution grows with C. Otherwise it stays.
 SCALING_SHARE = 0.5
@@ -48,7 +48,7 @@ def _walk(
             if was_held and growth > 1:  # On its bound exactly, whatever the rounding.
                 beta[k] = upper[k] if beta[k] > 0 else lower[k]
             scores[k] = growth * (scores[k] + unit.linear[k]) - unit.linear[k]
-        _, violation = _optimise(
+        _, violation = optimise_block(
             values, None, lower, upper, unit.split, beta, scores, beta[:0], tol, _MOST_STEPS, work
         )
         if not violation <= tol:
@@ -58,6 +58,6 @@ def _walk(
             betas[at, k], gradient[k] = beta[k], -scores[k]
             support += beta[k] != 0
             held += beta[k] != 0 and (beta[k] == lower[k] or beta[k] == upper[k])
-        intercepts[at] = _extremes(problem, beta, gradient, 0, len(beta))[2]
+        intercepts[at] = group_extremes(problem, beta, gradient, 0, len(beta))[2]
         growth = Cs[min(at + 1, len(Cs) - 1)] / C if held > SCALING_SHARE * support else 1.0
     return len(Cs)

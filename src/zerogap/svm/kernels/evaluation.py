@@ -16,7 +16,7 @@ _FUNCTION_COST = 14
 _SPARSE_COST = 2
 _COST_PER_THREAD = 8e6
 _NOTHING = np.empty(0, np.intp)
-_NO_TERMS = Terms(np.empty(0), _NOTHING, _NOTHING)
+NO_TERMS = Terms(np.empty(0), _NOTHING, _NOTHING)
 _FIXED_PLACES = np.arange(1, NARROW + 1, dtype=np.int32)
 _LARGEST_SCRATCH = 1 << 22  # Entries. Larger buffers are not kept after their use.
 _scratch = threading.local()
@@ -80,11 +80,11 @@ def kernel_values(
     dtype = sources.points.values.dtype
     if out is None:
         out = aligned_empty((len(sources.rows), whole_strips(len(targets.rows), dtype)), dtype)
-    _run(form, sources, targets, _NO_TERMS, np.empty((0, 0)), out, threads)
+    _run(form, sources, targets, NO_TERMS, np.empty((0, 0)), out, threads)
     return out
 
 
-def _workspace(targets: Selection) -> Workspace:
+def workspace(targets: Selection) -> Workspace:
     points, rows = targets
     dtype, features, places = points.values.dtype, points.width, _FIXED_PLACES
     strip = strip_length(dtype)
@@ -112,7 +112,7 @@ def _run(
 
     def work(_: int) -> None:
         sums = scratch("sums", totals.shape[1] * strip_length(values.dtype), np.float64)
-        sweep(form, *sources, *targets, terms, totals, values, _workspace(targets), sums, tickets)
+        sweep(form, *sources, *targets, terms, totals, values, workspace(targets), sums, tickets)
 
     cost = len(sources.rows) * len(targets.rows) * entry_cost(sources.points)
     threads = max(1, min(threads, int(cost / _COST_PER_THREAD)))

@@ -15,7 +15,7 @@ from zerogap.certificate import SvmCertificate
 from zerogap.errors import InputError, NotSeparableError
 from zerogap.matrix.dataset import Dataset
 from zerogap.runtime.control import Control
-from zerogap.svm.fitting import KernelFit
+from zerogap.svm.kernel_fit import KernelFit
 from zerogap.svm.kernels.functions import scale_gamma
 from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings

@@ -1,0 +1,117 @@
+"""A kernel model's fit: its sub-problems, shared out among the threads."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from zerogap.arrays import Floats, Indices
+from zerogap.runtime.control import Control
+from zerogap.runtime.threads import parallel_map, taking_turns, thread_count
+from zerogap.svm import small_pairs, solving
+from zerogap.svm.calibrating import Calibrator
+from zerogap.svm.certifying import Judge
+from zerogap.svm.engines import Engine, InFeatureSpace
+from zerogap.svm.kernels.functions import Kernel
+from zerogap.svm.machines import Machine, assemble
+from zerogap.svm.models import KernelModel, SvmModel
+from zerogap.svm.settings import SvmSettings
+from zerogap.svm.subproblems import Subproblems
+from zerogap.svm.training import Training
+
+# So few rows are solved to the last digits for next to nothing, and weights then equal repeats.
+_TINY, _LAST_DIGITS = 200, 1e-11
+_WORTH_ALL_THREADS = 3000  # Rows of one sub-problem.
+_WORTH_A_THREAD = 300  # Rows; smaller sub-problems spend their time waiting for the interpreter.
+
+
+class KernelFit:
+    def __init__(
+        self,
+        training: Training,
+        settings: SvmSettings,
+        control: Control,
+        earlier: SvmModel | None,
+        nus: Sequence[float] = (),
+    ) -> None:
+        self._nus = nus  # Each sub-problem's own, where the rows are only a working set.
+        self._training, self._settings, self._control = training, settings, control
+        self._parts = Subproblems(training, settings)
+        self._calibrator = (
+            Calibrator(training, self._parts, settings) if settings.probability else None
+        )
+        kernel = Kernel.of(settings, training.X, training.weights)
+        self._engine = Engine(training.X, kernel, settings, control)
+        self._judge = Judge(settings, not kernel.may_be_indefinite)
+        self._aim = _LAST_DIGITS if training.X.shape[0] <= _TINY else np.inf
+        usable = isinstance(earlier, KernelModel) and len(earlier.intercept) == len(self._parts)
+        self._earlier = earlier if isinstance(earlier, KernelModel) and usable else None
+
+    def _guess(self, number: int, members: Indices) -> Floats | None:
+        if self._earlier is None:
+            return None
+        by_row = np.zeros(max(self._training.X.shape[0], self._earlier.support.max(initial=0) + 1))
+        by_row[self._earlier.support] = self._earlier.coefficients[:, number]
+        return by_row[members]
+
+    def model(self) -> KernelModel:
+        count = len(self._parts)
+        self._control.expect(count)
+        machines = self._small_pairs()
+        machines |= self._one_by_one([number for number in range(count) if number not in machines])
+        in_order = [machines[number] for number in range(count)]
+        return assemble(in_order, self._training, self._parts, self._engine, self._settings)
+
+    def _small_pairs(self) -> dict[int, Machine]:
+        settings, engine = self._settings, self._engine
+        soft_margin = settings.formulation == "svc" and math.isfinite(settings.C)
+        more_asked = self._calibrator or self._earlier or settings.max_iter >= 0
+        if not soft_margin or more_asked or engine.kernel.is_given:
+            return {}
+        machines: dict[int, Machine] = {}
+
+        def solve(numbers: Indices) -> None:
+            if not self._control.out_of_time():
+                tol = min(settings.tol, self._aim)
+                solved = small_pairs.solve_pairs(numbers, self._parts, engine, self._judge, tol)
+                machines.update(solved)
+                self._control.finish_part(len(solved))
+
+        batches = small_pairs.batches(self._parts, engine)
+        parallel_map(solve, batches, thread_count(settings.n_jobs) if len(batches) > 1 else 1)
+        return machines
+
+    def _one_by_one(self, numbers: list[int]) -> dict[int, Machine]:
+        """Sub-problems that outweigh the rest take all threads in turn; the others take one each."""
+        sizes = self._parts.sizes
+        threads = thread_count(self._settings.n_jobs) if max(sizes) > _WORTH_A_THREAD else 1
+        waiting, left = sorted(numbers, key=sizes.__getitem__), sum(sizes[n] for n in numbers)
+        machines = {}
+        while waiting and (
+            len(waiting) == 1 or sizes[waiting[-1]] > max(_WORTH_ALL_THREADS, left / (2 * threads))
+        ):
+            left -= sizes[number := waiting.pop()]
+            machines[number] = self._machine(number, threads, 1.0)
+        waiting.reverse()
+        alone = taking_turns(lambda number: self._machine(number, 1, 1 / threads))
+        return machines | dict(zip(waiting, parallel_map(alone, waiting, threads), strict=True))
+
+    def _machine(self, number: int, threads: int, cache_share: float) -> Machine:
+        settings, part = self._settings, self._parts[number]
+        settings = replace(settings, nu=self._nus[number]) if self._nus else settings
+        solver = self._engine.solver(part.members, threads, cache_share)
+        solved = solving.solve(settings, part, solver, self._guess(number, part.members), self._aim)
+        used, scale = solved.coefficients.nonzero()[0], solved.scale
+        machine = Machine(
+            part.members[used],
+            solved.coefficients[used] * scale,
+            solved.found.intercept * scale,
+            solved.found.margin / scale,
+            solved.iterations,
+            solving.certify(self._judge, part, solved, solver),
+            solver.plane * scale if isinstance(solver, InFeatureSpace) else None,
+            self._calibrator.sigmoid(part, solver, solved) if self._calibrator else None,
+        )
+        self._control.finish_part()
+        return machine
