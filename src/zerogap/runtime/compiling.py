@@ -51,7 +51,7 @@ def vectorised(function: Function) -> Function:
 
 
 def allocation_free(function: Function) -> Function:
-    """As `compiled`, without the reference counts that threads sharing an array would fight over."""
+    """As `compiled`, without reference counts, which threads that share an array fight over."""
     return _compile(function, _nrt=False)
 
 

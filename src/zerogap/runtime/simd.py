@@ -1,8 +1,8 @@
 """Explicit vector instructions for compiled code.
 
 A *strip* is several vector registers' worth of floats, used as one value: `+ - * /`, `min` and
-`max` work lane by lane, with a scalar on either side, and `a * b + c` fuses. Six strips of sums, the
-strip that they multiply and a scalar just fill the register file, which is the shape of a fast
+`max` work lane by lane, with a scalar on either side, and `a * b + c` fuses. Six strips of sums,
+the strip that they multiply and a scalar just fill the register file, which is the shape of a fast
 matrix product. LLVM's own vectoriser cannot hold such a tile in registers.
 
 Loads and stores address an array's memory by flat offset, and check no bounds.
@@ -51,7 +51,7 @@ class _StripType(types.Type):  # type: ignore[misc]
         return ir.VectorType(lane, self.length)
 
 
-@register_model(_StripType)  # type: ignore[untyped-decorator]
+@register_model(_StripType)
 class _StripModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, strip: _StripType) -> None:
         super().__init__(manager, strip, strip.vector)

@@ -55,7 +55,7 @@ class Judge(NamedTuple):
         # A ν-classifier's scale states the level of its margin, and is held to it.
         level = scale if self.settings.formulation == "nu_svc" else math.nan
         found = assess(problem, beta, gradient, intercept * scale, level)
-        if self.settings.C == math.inf:
+        if self.settings.has_hard_margin:
             # Only once w is scaled until every row clears the margin is the primal feasible.
             least = float((part.y * (products + found.intercept)).min())
             primal = found.squared_norm / 2 / least**2 if least > 0 else math.inf
@@ -65,7 +65,7 @@ class Judge(NamedTuple):
     def _problem_of(self, part: Subproblem, coefficients: Floats) -> tuple[DualProblem, float]:
         """The problem that these coefficients claim to solve, and their factor to its units."""
         mass = float(np.abs(coefficients).sum())
-        if self.settings.C == math.inf:
+        if self.settings.has_hard_margin:
             return formulations.soft_margin(part.y, np.full(len(part.y), 2 * mass + 1)), 1.0
         problem = formulations.build(self.settings, part.y, part.costs)
         due = float(np.abs(problem.start).sum())

@@ -81,7 +81,7 @@ def cache_bytes(settings: SvmSettings) -> float:
 
 
 def linear_origin(X: Matrix, settings: SvmSettings) -> Floats | None:
-    """Where to move the origin, which spares digits and, when Σβ = 0, changes only the intercept."""
+    """A new origin, which spares digits and, when Σβ = 0, changes only the intercept."""
     movable = settings.kernel == "linear" and settings.formulation != "one_class"
     return middle(X) if movable and not is_sparse(X) else None
 

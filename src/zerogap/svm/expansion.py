@@ -29,7 +29,7 @@ Expansion = Callable[[Matrix], Floats]
 
 
 def expansion_of(model: "KernelModel") -> Expansion:
-    """X ↦ Σ coefficient·K(support vector, x) for each sub-problem, made ready for any number of X."""
+    """X ↦ Σ coefficient·K(support vector, x) of each sub-problem, made ready once."""
     planes, kernel = model.planes, model.kernel
     if planes is not None:
         return lambda X: times(X, planes.T)

@@ -4,8 +4,6 @@
 zero holds a row out.
 """
 
-import math
-
 import numpy as np
 
 from zerogap.arrays import Floats
@@ -15,9 +13,9 @@ from zerogap.svm.settings import SvmSettings
 
 def build(settings: SvmSettings, y: Floats, costs: Floats) -> DualProblem:
     match settings.formulation:
-        case "svc" if settings.C == math.inf:
+        case "svc" if settings.has_hard_margin:
             # The nearest points of the two convex hulls. No weight reaches this bound.
-            return two_hulls(y, 2.0 * (costs > 0), 1.0)
+            return two_hulls(y, np.where(costs > 0, 2.0, 0.0), 1.0)
         case "svc":
             return soft_margin(y, settings.C * costs)
         case "nu_svc":
@@ -33,7 +31,7 @@ def build(settings: SvmSettings, y: Floats, costs: Floats) -> DualProblem:
 
 def is_normalised(settings: SvmSettings) -> bool:
     """Whether the dual fixes Σ|β| and leaves the margin's level free, to be scaled to 1 after."""
-    return settings.formulation == "nu_svc" or settings.C == math.inf
+    return settings.formulation == "nu_svc" or settings.has_hard_margin
 
 
 def soft_margin(y: Floats, bounds: Floats) -> DualProblem:
@@ -92,4 +90,4 @@ def variables_of(problem: DualProblem, coefficients: Floats, rescaled: bool = Tr
 
 
 def coefficients_of(problem: DualProblem, beta: Floats, n_rows: int) -> Floats:
-    return beta if len(beta) == n_rows else np.bincount(problem.rows, beta, n_rows)
+    return beta if len(beta) == n_rows else beta[:n_rows] + beta[n_rows:]

@@ -1,8 +1,8 @@
 """A kernel model's fit: its sub-problems, shared out among the threads."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class KernelFit:
 
     def _small_pairs(self) -> dict[int, Machine]:
         settings, engine = self._settings, self._engine
-        soft_margin = settings.formulation == "svc" and math.isfinite(settings.C)
+        soft_margin = settings.formulation == "svc" and not settings.has_hard_margin
         more_asked = self._calibrator or self._earlier or settings.max_iter >= 0
         if not soft_margin or more_asked or engine.kernel.is_given:
             return {}
@@ -83,7 +83,7 @@ class KernelFit:
         return machines
 
     def _one_by_one(self, numbers: list[int]) -> dict[int, Machine]:
-        """Sub-problems that outweigh the rest take all threads in turn; the others take one each."""
+        """Those that outweigh the rest take all threads in turn; the others take one each."""
         sizes = self._parts.sizes
         threads = thread_count(self._settings.n_jobs) if max(sizes) > _WORTH_A_THREAD else 1
         waiting, left = sorted(numbers, key=sizes.__getitem__), sum(sizes[n] for n in numbers)
@@ -94,7 +94,7 @@ class KernelFit:
             left -= sizes[number := waiting.pop()]
             machines[number] = self._machine(number, threads, 1.0)
         waiting.reverse()
-        alone = taking_turns(lambda number: self._machine(number, 1, 1 / threads))
+        alone = taking_turns(partial(self._machine, threads=1, cache_share=1 / threads))
         return machines | dict(zip(waiting, parallel_map(alone, waiting, threads), strict=True))
 
     def _machine(self, number: int, threads: int, cache_share: float) -> Machine:

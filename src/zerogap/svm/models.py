@@ -49,7 +49,7 @@ class SvmModel(ABC):
             return np.where(scores > 0, 1, -1)
         if self.classes is None:
             return scores
-        return self.classes[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
+        return self.classes.take((scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1))  # type: ignore[no-any-return]
 
     def checked(self, X: Any) -> Matrix:
         matrix = as_matrix(X)
@@ -116,7 +116,7 @@ class KernelModel(SvmModel):
     def predict(self, X: Any) -> Array:
         decisions = self.raw_decisions(X)
         if self.classes is not None and self.calibration is None and not self.settings.break_ties:
-            return self.classes[votes(decisions, len(self.classes)).argmax(1)]
+            return self._winners(votes(decisions, len(self.classes)))
         return self._winners(self._scores(decisions))
 
     def predict_proba(self, X: Any) -> Floats:

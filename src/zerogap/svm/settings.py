@@ -67,6 +67,10 @@ class SvmSettings:
         return self.formulation.endswith("svc")
 
     @property
+    def has_hard_margin(self) -> bool:
+        return self.formulation == "svc" and math.inf == self.C
+
+    @property
     def is_primal(self) -> bool:
         """Whether this is LinearSVC or LinearSVR, whose model is a plane and not an expansion."""
         return self.formulation in _LOSSES
@@ -79,7 +83,7 @@ class SvmSettings:
             self._choice("kernel", get_args(KernelName))
         if self.gamma not in ("scale", "auto"):
             self._number("gamma", "'scale', 'auto' or a number, at least 0", lambda x: x >= 0)
-        if not (self.formulation == "svc" and math.inf == self.C):
+        if not self.has_hard_margin:
             self._number("C", "positive, and finite except for SVC", lambda x: x > 0)
         self._number("nu", "above 0 and at most 1", lambda x: 0 < x <= 1)
         self._number("epsilon", "at least 0", lambda x: x >= 0)

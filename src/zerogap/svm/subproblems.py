@@ -69,7 +69,7 @@ class Subproblems:
         return Subproblem(members, y, self._costs[members]), np.append(0, counts.cumsum()[1::2])
 
     def _check_nu(self, nu: float) -> None:
-        """Refuse a ν that suits no pair of classes; a pair that it does not suit takes its largest."""
+        """Refuse a ν that suits no pair of classes. A pair that it overshoots takes its largest."""
         totals = np.array([self._costs[rows].sum() for rows in self.rows_by_class])
         largest = 2 * totals.min() / (totals.min() + totals.max())
         if nu <= largest * (1 + 1e-12):

@@ -26,7 +26,7 @@ class Training:
         """What multiplies C for each row."""
         if self.class_weights is None:
             return self.weights
-        return self.weights * self.class_weights[self.y]  # type: ignore[no-any-return]
+        return self.weights * self.class_weights[self.y]
 
 
 def prepare(X: Any, y: Any, weights: Any, settings: SvmSettings) -> Training:
@@ -44,7 +44,7 @@ def prepare(X: Any, y: Any, weights: Any, settings: SvmSettings) -> Training:
         codes = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
     except TypeError:
         raise InputError("The labels in y mix text and numbers.") from None
-    totals = np.bincount(codes, weights, len(classes))
+    totals = np.bincount(codes, weights, len(classes)).astype(float)
     return Training(X, codes, weights, classes, resolve_class_weights(settings, classes, totals))
 
 

@@ -11,9 +11,11 @@ from zerogap.certificate import SvmCertificate
 from zerogap.errors import InputError
 from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.dataset import Dataset
+from zerogap.matrix.products import dense
 from zerogap.svm.certifying import Judge
 from zerogap.svm.engines import linear_origin
 from zerogap.svm.models import KernelModel, LinearModel, SvmModel
+from zerogap.svm.multiclass import pair_numbers
 from zerogap.svm.subproblems import Subproblems
 from zerogap.svm.training import Training, elsewhere, prepare
 
@@ -60,8 +62,10 @@ def has_other_classes(model: SvmModel, classes: Any) -> bool:
 
 
 def refuted(model: SvmModel, reason: str) -> SvmCertificate:
-    figures = {"primal": np.inf, "dual": -np.inf, "gap": np.inf, "kkt_violation": np.inf}
-    return SvmCertificate(status="stalled", reason=reason, tol=model.settings.tol, **figures)  # type: ignore[arg-type]
+    figures: dict[str, Any] = dict.fromkeys(("primal", "gap", "kkt_violation"), np.inf)
+    return SvmCertificate(
+        status="stalled", reason=reason, tol=model.settings.tol, dual=-np.inf, **figures
+    )
 
 
 def support_is_in(model: KernelModel, X: Matrix) -> bool:
@@ -73,9 +77,7 @@ def support_is_in(model: KernelModel, X: Matrix) -> bool:
     rows, claimed = X[support], model.support_vectors
     if is_sparse(rows) and is_sparse(claimed):
         return bool((rows != claimed).nnz == 0)
-    return np.array_equal(
-        *(side.toarray() if is_sparse(side) else side for side in (rows, claimed))
-    )
+    return np.array_equal(dense(rows), dense(claimed))
 
 
 def verify_expansion(
@@ -108,21 +110,14 @@ def verify_expansion(
 
 def own_decisions(model: KernelModel, X: Matrix, rows: Any, label: int) -> Floats:
     """One class's decisions in the sub-problems that it takes part in."""
-    from zerogap.svm.multiclass import pair_numbers
-
     columns = pair_numbers(len(model.n_support))[label]
-    batches = (
-        1
-        + len(rows)
-        * max(len(model.intercept), X.shape[1] * (not is_sparse(X)))
-        // _DECISIONS_AT_ONCE
-    )
-    batches = np.array_split(rows, min(batches, len(rows)))
+    width = max(len(model.intercept), 0 if is_sparse(X) else X.shape[1])
+    batches = np.array_split(rows, min(1 + len(rows) * width // _DECISIONS_AT_ONCE, len(rows)))
     return np.vstack([model.raw_decisions(X[batch])[:, columns] for batch in batches])
 
 
 def _centred(model: KernelModel, X: Matrix) -> tuple[KernelModel, Matrix, Floats, str]:
-    """A linear-kernel model about an origin amid the data, and whether w = Σ coefficient·x fails."""
+    """A linear-kernel model about an origin amid the data, and any fault in its w = Σβx."""
     origin = linear_origin(X, model.settings)
     X = X if origin is None else X - origin
     vectors = X[model.support]

@@ -4,7 +4,7 @@ SMO runs until it has cost as much as an exact solve would, so neither can waste
 other. Exact solves then go on for as long as they gain more for their cost.
 """
 
-# In a source's units of cost: the interpreter's share of a round, and an exact solve per cubed variable.
+# In a source's units: the interpreter's share of a round, and an exact solve per cubed variable.
 ROUND_COST, _EXACT_COST = 1e7, 30
 _LEAST_WAIT = 20 * ROUND_COST
 VIOLATORS = 512  # That join the free variables in a block.
@@ -34,6 +34,6 @@ class ExactTurns:
         return self._on_a_run or self._spent > _LEAST_WAIT
 
     def size_due(self, wanted: int, entry_fee: float) -> int:
-        """The size of the block to solve now, or zero. `entry_fee` is the cost of going to float64."""
+        """The size of the block to solve now, or zero. Going to float64 costs `entry_fee`."""
         size = min(wanted, self._limit)
         return size if self._on_a_run or self._spent > _EXACT_COST * size**3 + 8 * entry_fee else 0

@@ -42,7 +42,7 @@ class Products:
     def adopt(self, coefficients: Floats, beta: Floats) -> None:
         """Take coefficients whose products the caller has written to `values`."""
         self.coefficients = coefficients
-        self._travel += beta @ beta
+        self._travel += float(beta @ beta)
 
     def catch_up(self, targets: Indices, sources: Indices, earlier: Floats) -> None:
         """Update rows that went stale when `sources` had the coefficients `earlier`."""
@@ -57,7 +57,7 @@ class Products:
         if self.dtype is np.float32:
             self._exact_at[rows] = self._travel
         self._add(support, self.coefficients[support], rows, np.float64)
-        return np.abs(self.values[rows] - before)  # type: ignore[no-any-return]
+        return np.abs(self.values[rows] - before)
 
     def _add(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> None:
         if len(targets) == 0:

@@ -54,8 +54,20 @@ def optimise(
     """
     padded = block.values.shape[1]
     work = scratch("smo", 6 * padded, block.values.dtype).reshape(6, padded)
-    bounds = problem.lower, problem.upper, problem.split
-    return optimise_block(*block, *bounds, beta, scores, pending, target, limit, work)
+    lower, upper, split = problem.lower, problem.upper, problem.split
+    return optimise_block(
+        block.values,
+        block.on_demand,
+        lower,
+        upper,
+        split,
+        beta,
+        scores,
+        pending,
+        target,
+        limit,
+        work,
+    )
 
 
 @step

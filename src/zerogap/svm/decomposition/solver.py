@@ -247,7 +247,7 @@ class _Run:
         return bool((beta != part.start).any()) or self._survey() <= self._goal
 
     def _part(self, block: Indices) -> DualProblem:
-        """The problem in the sorted variables of `block`, with its present gradient in place of p."""
+        """The problem in the sorted variables of `block`, with its present gradient for p."""
         problem, rows = self.problem, self.problem.rows[block]
         gradient = self.products.values[rows] + problem.linear[block]
         split = int(block.searchsorted(problem.split)) or len(block)
@@ -261,9 +261,9 @@ class _Run:
         rows, change = part.rows, beta - part.start
         if len(self.beta) > len(self.products.values):  # A row can have two variables here.
             rows, places = np.unique(rows, return_inverse=True)
-            change = np.bincount(places, change)
+            change = np.bincount(places, change).astype(float, copy=False)
         self.products.move(rows, change, self._active.rows)
         products, linear = self.products.values[part.rows], self.problem.linear[block]
-        gain = (part.start - beta) @ (part.linear + products + linear) / 2
-        self._stagnation.note_gain(gain, np.abs(beta) @ (np.abs(products) + np.abs(linear)))
+        gain = float((part.start - beta) @ (part.linear + products + linear)) / 2
+        self._stagnation.note_gain(gain, float(np.abs(beta) @ (np.abs(products) + np.abs(linear))))
         return gain, self.products.cost - spent

@@ -2,7 +2,7 @@
 
 import math
 
-# Rounds without progress that are borne where rounding error may explain the violation, and elsewhere.
+# Rounds without progress that are borne where rounding may explain the violation, and elsewhere.
 _PATIENCE_NEAR_ROUNDING, _PATIENCE = 5, 30
 _NEAR_ROUNDING = 30
 _VISIBLE_GAIN = 1e-15  # Relative to the terms of the objective.

@@ -12,7 +12,7 @@ from zerogap.svm.kernels.sources import Computed, Formula, KernelBlock, blank_bl
 
 
 class DevicePoints:
-    """Dense points on a device, as rows (x, ‖x‖², 1), so that one product gives a whole exponent."""
+    """Dense points on a device, as rows (x, ‖x‖², 1): one product then gives an exponent."""
 
     def __init__(self, device: Device, points: Points) -> None:
         self.device, xp = device, device.xp

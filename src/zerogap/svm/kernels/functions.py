@@ -89,7 +89,7 @@ class Kernel:
             terms = len(points.values) / len(norms)
             exponents = self.gamma * (norms if self.name == "rbf" else np.sqrt(norms * terms))
             return 0.5 + exponents * (0.5 + np.sqrt(terms) / 20)  # type: ignore[no-any-return]
-        products = np.sqrt(norms * norms.max())
+        products: Floats = np.sqrt(norms * norms.max())
         if self.name == "linear":
             return products
         inner = self.gamma * products + abs(self.coef0)
@@ -115,7 +115,7 @@ def dense_kernel(values: Any, shape: tuple[int, int]) -> Floats:
             f"The kernel matrix must have the shape {shape}, with a column for each training row "
             f"(so it is a square matrix when fitting), but its shape is {matrix.shape}."
         )
-    return np.require(dense(matrix), np.float64, "CAW")
+    return np.require(dense(matrix), np.float64, ["C", "A", "W"])
 
 
 @vectorised

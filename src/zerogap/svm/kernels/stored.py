@@ -1,4 +1,4 @@
-"""Sources that keep kernel values: a given matrix, and a cache of rows that cost much to compute."""
+"""Sources that keep kernel values: a given matrix, and a cache of costly rows."""
 
 from typing import Any
 
@@ -51,19 +51,18 @@ def _combine(
 
 
 def _combination(
-    matrix: Array, rows: Indices, weights: Floats, spans: Indices, threads: int
+    matrix: Array, rows: Indices, weights: Floats, span: range, threads: int
 ) -> Floats:
-    """weights · matrix[rows], on the spans of columns that are wanted."""
+    """weights · matrix[rows], in the columns of `span` at least."""
     out = np.zeros(matrix.shape[1])
-    if threads > 1 and len(rows) * matrix.shape[1] > 2 * _ENTRIES_PER_THREAD:
-        # Cuts at multiples of any strip leave each sum's rounding the same for any thread count.
-        stride = 64 * (1 + matrix.shape[1] // (64 * threads))
-        spans = np.array(
-            [(at, min(at + stride, b)) for a, b in spans for at in range(a, b, stride)]
-        )
-    else:
-        threads = 1
-    parallel_map(lambda span: _combine(matrix, rows, weights, *span, out), spans.tolist(), threads)
+    threads = threads if len(rows) * len(span) > 2 * _ENTRIES_PER_THREAD else 1
+    # Cuts at multiples of any strip leave each sum's rounding the same for any thread count.
+    stride = 64 * (1 + len(span) // (64 * threads))
+
+    def combine(start: int) -> None:
+        _combine(matrix, rows, weights, start, min(start + stride, span.stop), out)
+
+    parallel_map(combine, span[::stride], threads)
     return out
 
 
@@ -107,7 +106,7 @@ class Given(KernelSource):
         sources, targets = self.members[sources], self.members[targets]
         if 8 * len(targets) < len(self._matrix):
             return weights @ self._matrix[np.ix_(sources, targets)]
-        span = np.array([[targets.min(), targets.max() + 1]])
+        span = range(targets.min(), targets.max() + 1)
         return _combination(self._matrix, sources, weights, span, self.threads)[targets]
 
 
@@ -152,7 +151,7 @@ class Cached(Computed):
             return super().sums(sources, weights, targets, dtype)
         self._store(sources[self._slots[sources] < 0][: len(self._rows) - self._used])
         slots = self._slots[sources]
-        known, span = slots >= 0, np.array([[0, self._rows.shape[1]]])
+        known, span = slots >= 0, range(self._rows.shape[1])
         sums = _combination(self._rows, slots[known], weights[known], span, self.threads)[targets]
         if not known.all():
             sums += super().sums(sources[~known], weights[~known], targets, dtype)

@@ -29,7 +29,7 @@ from zerogap.runtime.simd import (
 )
 from zerogap.svm.kernels.points import Points
 
-# RBF expands ‖x - z‖² into products. DIRECT_RBF subtracts first: slower, but safe far from the origin.
+# RBF expands ‖x - z‖² into products. DIRECT_RBF subtracts first: slower, but safe at any range.
 POLYNOMIAL, SIGMOID, RBF, DIRECT_RBF, LAPLACIAN = range(5)
 TILE = 48  # Sources per tile: a multiple of the six in registers.
 NARROW = 512  # Sparse rows of up to this many columns give each a fixed strip in the panel.
