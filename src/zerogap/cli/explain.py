@@ -1,6 +1,5 @@
 """`zerogap explain`, and the page of `zerogap fit --report`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +7,7 @@ from cyclopts import Parameter
 
 from zerogap.cli.options import Data, Reading
 from zerogap.errors import InputError
-from zerogap.explanation.document import Section
+from zerogap.explanation import tuning
 from zerogap.explanation.explaining import explanation_of
 from zerogap.explanation.explaining import require_report_extra as require_report_extra
 from zerogap.explanation.subject import Subject
@@ -23,7 +22,7 @@ def explain(
     /,
     *,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
-    at: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    at: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     row: int | None = None,
     part: int | None = None,
     reading: Reading = Reading(),
@@ -51,7 +50,7 @@ def explain(
     if output:
         require_writable(output, model, data)
         require_report_extra()
-    theta, loaded = at and _numbers(" ".join(at)), inputs.load_model(model)
+    theta, loaded = None if at is None else _numbers(at), inputs.load_model(model)
     if row is None:
         subject = Subject.of_encoded(
             loaded, inputs.training_data(loaded, data, reading), _FIRST_ROW
@@ -64,8 +63,9 @@ def explain(
     print(f"Wrote {output}." if output else explanation)
 
 
-def write_report(model: Any, rows: Any, path: Path, extra: Sequence[Section] = ()) -> None:
-    """The page for a model that was just fitted to these `Encoded` rows."""
+def write_report(model: Any, rows: Any, path: Path, search: Any = None) -> None:
+    """The page for a model that was just fitted to these `Encoded` rows, perhaps after a search."""
+    extra = tuning.sections(search)
     explanation_of(Subject.of_encoded(model, rows, _FIRST_ROW), extra=extra).to_html(path)
     print(f"Wrote {path}.")
 

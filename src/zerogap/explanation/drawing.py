@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 BLUE, ORANGE, INK, GREY = "#1769aa", "#d9640a", "#1c2430", "#8a94a6"
 POINTS_DRAWN = 1500  # More would only overprint, at 150 bytes of SVG each.
+_EXTREMES = 15  # More would look like a cluster of their own beside the sample.
 _LONGEST_NAME = 28
 _MOST_TICKS, _MOST_WRITTEN_CELLS = 26, 64
 
@@ -23,7 +24,7 @@ def drawn_rows(n_rows: int, *extremes: Floats) -> Indices:
     """Every row if they are few; else the largest by each measure, and a fixed random sample."""
     if n_rows <= POINTS_DRAWN:
         return np.arange(n_rows)
-    each = POINTS_DRAWN // 20
+    each = _EXTREMES
     kept = [np.argpartition(-np.nan_to_num(measure), each)[:each] for measure in extremes]
     sample = np.random.default_rng(0).choice(n_rows, POINTS_DRAWN - each * len(kept), replace=False)
     return np.unique(np.concatenate([*kept, sample]))
@@ -48,8 +49,8 @@ def finish(ax: "Axes", across: str, upward: str) -> None:
     if entries := [entry for entry in entries if not str(entry.get_label()).startswith("_")]:
         legend = ax.legend(
             handles=entries,
-            loc="lower left",
-            bbox_to_anchor=(0, 1),
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
             ncols=2 if sum(len(str(entry.get_label())) for entry in entries) > 40 else 4,
             frameon=False,
             fontsize="small",

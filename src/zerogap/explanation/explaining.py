@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from zerogap.errors import InputError
-from zerogap.explanation import terminal
+from zerogap.explanation import terminal, tuning
 from zerogap.explanation.document import Document, Section
 from zerogap.explanation.prediction import Prediction
 from zerogap.explanation.subject import Subject
@@ -73,6 +73,8 @@ def explain(
     extra: further sections, to follow the derivation.
     """
     subject = Subject.of(model, X, y, sample_weight, features_only=row is not None)
+    search = getattr(model, "search_", None) if row is None else None
+    extra = [*tuning.sections(search), *extra]
     return explanation_of(subject, at=at, row=row, part=part, extra=extra)
 
 

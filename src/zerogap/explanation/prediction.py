@@ -120,6 +120,8 @@ class Prediction:
     def _of_features(self, plane: Floats, intercept: float) -> Sum:
         subject, values = self._subject, dense(self._x)[0].astype(float)
         shown = foremost(np.abs(plane * values))
+        if len(shown) < len(values):
+            shown = shown[(plane * values)[shown] != 0]
         factors: list[Column] = [
             ("value", subject.own_values(np.array([self._position]), shown)[0]),
             *[("standardised", values[shown])] * subject.is_standardised,

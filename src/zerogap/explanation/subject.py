@@ -112,7 +112,7 @@ class Subject:
             n_dropped=len(kept) - n_rows,
             centres=getattr(encoding, "centres", np.zeros(width)),
             scales=getattr(encoding, "scales", np.ones(width)),
-            inference=getattr(model, "inference", None),
+            inference=None if hasattr(model, "fit") else getattr(model, "inference", None),
         )
 
     @cached_property

@@ -61,7 +61,8 @@ class Derivation:
         )
         ridge = f" + ½α‖Dθ‖²,  α = {number(problem.alpha)}" * bool(problem.alpha)
         yield Formula(f"r = Xθ − y,  J(θ) = ½Σ{weight}rᵢ²{ridge}")
-        yield "At the fit:" if problem.is_at_fit else "At the θ that you gave:"
+        fit = "At the fit (at= or --at derives it at another θ):"
+        yield fit if problem.is_at_fit else "At the θ that you gave:"
         theta, loss = problem.tidy_theta(problem.theta), problem.loss(problem.theta)
         yield Formula(f"θ = {vector(theta)},  J = {number(loss)}")
         yield self._residual_table(loss)

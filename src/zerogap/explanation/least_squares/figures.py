@@ -7,7 +7,17 @@ import numpy as np
 
 from zerogap.arrays import Floats, Indices
 from zerogap.errors import InputError
-from zerogap.explanation.drawing import BLUE, GREY, INK, ORANGE, brief, dots, drawn_rows, finish
+from zerogap.explanation.drawing import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    POINTS_DRAWN,
+    brief,
+    dots,
+    drawn_rows,
+    finish,
+)
 from zerogap.explanation.least_squares.problem import DESCENT_STEPS, Problem
 from zerogap.explanation.wording import number
 from zerogap.least_squares.objective import Parabola
@@ -85,7 +95,10 @@ def _judged(problem: Problem) -> tuple[Indices, Floats]:
 
 def qq(ax: "Axes", problem: Problem) -> None:
     scores = np.sort(_judged(problem)[1])
-    ranks = drawn_rows(len(scores), scores, -scores)
+    ranks = np.arange(len(scores))
+    if len(ranks) > POINTS_DRAWN:  # Ever denser towards the ends, where the plot spreads them out.
+        lower = np.unique(np.geomspace(1, len(ranks) / 2, POINTS_DRAWN // 2).astype(int)) - 1
+        ranks = np.union1d(lower, ranks[-1] - lower)
     normal = np.array([NormalDist().inv_cdf((rank + 0.5) / len(scores)) for rank in ranks])
     ax.axline((0, 0), slope=1, color=INK, linewidth=0.8)
     dots(ax, normal, scores[ranks], len(ranks))

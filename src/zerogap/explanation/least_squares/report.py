@@ -16,7 +16,7 @@ from zerogap.explanation.subject import Subject
 from zerogap.explanation.wording import COLUMNS_SHOWN, foremost, number, shortened
 from zerogap.least_squares.verification import verify
 
-_COEFFICIENTS_LISTED = 60
+_COEFFICIENTS_LISTED = 30
 
 
 def report(subject: Subject, part: int | None, at: Any) -> Document:
@@ -87,7 +87,7 @@ def _diagnostics(problem: Problem, has_inference: bool) -> Iterator[Block]:
     yield (
         "As is usual in such plots, a residual is now the observed value minus the prediction."
         + (
-            f" Of the {n_rows:,} rows they show the most extreme, and a random sample."
+            f" Of the {n_rows:,} rows they show the most extreme, and a sample."
             * (n_rows > POINTS_DRAWN)
         )
     )

@@ -7,7 +7,7 @@ from html import escape
 _TOKEN = re.compile(
     r"(?:(?P<number>-?\d+(?:\.\d+)?(?:e[+-]\d+)?)"
     r"|(?P<function>(?:max|min|exp|tanh|sign)(?=\())"
-    r"|(?P<words> ?(?:[a-z]{3,}(?: [a-z]{2,})*)(?: (?=\S))?)"
+    r"|(?P<words> ?(?:[a-z]{3,}(?: [a-z]{2,})*)(?: (?=[^=]))?)"
     r"|(?P<symbol>\S))"
     r"(?P<below>[₀-₉ᵢⱼₛ]*)(?P<above>[⁰¹²³⁴-⁹⁻⁺ᵀ]*)"
 )
@@ -17,16 +17,20 @@ _BEFORE_A_SIGN = ("", "(", ",", "=", "≥", "≤")
 
 def to_mathml(formula: str) -> str:
     """One element for each clause, so that a narrow screen can break the line between them."""
-    return "".join(f"<math>{_row(clause)}</math>" for clause in formula.split("  "))
+    spaced = formula.replace(",  ", ",␣  ").replace("  subject", "␣  subject")
+    return "".join(f"<math>{_row(clause)}</math>" for clause in spaced.split("  "))
 
 
 def _row(clause: str) -> str:
     elements = []
     for token in _TOKEN.finditer(clause):
         element = _base(token, clause[: token.start()].rstrip()[-1:])
-        for tag, script in (("msub", token["below"]), ("msup", token["above"])):
-            if script:
-                element = f"<{tag}>{element}{_script(script)}</{tag}>"
+        below, above = token["below"], token["above"]
+        if below or above:
+            tag = "m" + "sub" * bool(below) + "sup" * bool(above)
+            element = (
+                f"<{tag}>{element}{''.join(map(_script, filter(None, [below, above])))}</{tag}>"
+            )
         elements.append(element)
     return f"<mrow>{''.join(elements)}</mrow>"
 
@@ -48,8 +52,10 @@ def _base(token: re.Match[str], previous: str) -> str:
 def _symbol(symbol: str, previous: str) -> str:
     if symbol in "½¼":
         return f"<mfrac><mn>1</mn><mn>{2 if symbol == '½' else 4}</mn></mfrac>"
+    if symbol == "␣":
+        return '<mspace width="1em"/>'
     if symbol == "Σ":
-        return "<mo>∑</mo>"
+        return '<mo lspace="0.1em" rspace="0.1em">∑</mo>'
     if symbol.isalpha():
         return f"<mi>{symbol}</mi>"
     if symbol in _TIGHT or (symbol in "+−" and previous in _BEFORE_A_SIGN):

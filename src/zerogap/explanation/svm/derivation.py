@@ -262,7 +262,7 @@ class Derivation:
             ["sum", tidy(machine.beta.sum(), np.abs(machine.beta).sum()), *tidy(total, size)]
         )
         rows.append(["the model's w", "", *tidy(plane[columns], size)])
-        header = ["row", self._says.beta.replace("ᵢ", ""), *subject.names(columns)]
+        header = ["row", self._says.beta, *subject.names(columns)]
         return Table(
             header, rows, shortened(columns, len(plane), "features: the largest weights"), 2
         )

@@ -131,7 +131,7 @@ class Statements:
         if self._squared:
             terms.append(f"Σ{self._alpha}²/(4{self.bound})")
         conditions = ",  ".join(filter(None, limits))
-        return f"maximise {' − '.join(terms).strip()}" + f"  subject to {conditions}" * bool(
+        return f"maximise {'  − '.join(terms).strip()}" + f"  subject to {conditions}" * bool(
             conditions
         )
 

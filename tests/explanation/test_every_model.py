@@ -1,0 +1,163 @@
+"""What an explanation shows must add up, whatever the model."""
+
+import numpy as np
+import polars as pl
+import pytest
+import scipy.sparse
+import sklearn.metrics
+import sklearn.svm
+import statsmodels.api as sm
+from matplotlib.figure import Figure as Canvas
+
+import zerogap as zg
+from zerogap.explanation.document import Figure, Section
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(60, 4)) + 0.5
+TARGET = X @ [1, -2, 0, 0.5] + 3 + rng.normal(size=60)
+LABELS = np.where(TARGET > 3, "high", "low")
+CLASSES = np.digitize(TARGET, np.quantile(TARGET, [0.3, 0.6]))
+WEIGHTS = rng.integers(0, 4, 60).astype(float)
+WIDE = scipy.sparse.random_array((60, 3000), density=0.01, rng=0, format="csr")
+TIGHT = {"tol": 1e-9}
+
+MACHINES = {
+    "linear": (zg.SVC(kernel="linear"), X, LABELS, None),
+    "rbf, weighted": (zg.SVC(class_weight="balanced"), X[:, :2], LABELS, WEIGHTS),
+    "hard": (zg.SVC(C=np.inf), X, LABELS, None),
+    "poly": (zg.SVC(kernel="poly", coef0=1), X[:, :1], LABELS, None),
+    "sigmoid": (zg.SVC(kernel="sigmoid"), X, LABELS, None),
+    "precomputed": (zg.SVC(kernel="precomputed"), X @ X.T, LABELS, None),
+    "callable": (zg.SVC(kernel=lambda A, B: A @ B.T), X, LABELS, None),
+    "calibrated": (zg.SVC(kernel="laplacian", probability=True), X, LABELS, None),
+    "wide": (zg.SVC(kernel="linear"), WIDE, LABELS, None),
+    "nu": (zg.NuSVC(nu=0.4), X, LABELS, WEIGHTS),
+    "svr": (zg.SVR(), X[:, :1], TARGET, WEIGHTS),
+    "nu svr": (zg.NuSVR(kernel="linear", C=2), X, TARGET, None),
+    "one class": (zg.OneClassSVM(nu=0.2), X[:, :2], None, WEIGHTS),
+    "squared hinge": (zg.LinearSVC(**TIGHT), X, LABELS, WEIGHTS),
+    "hinge": (zg.LinearSVC(loss="hinge", C=0.5, **TIGHT), X.astype("f"), LABELS, None),
+    "l1": (zg.LinearSVC(penalty="l1", C=0.1, **TIGHT), X, LABELS, None),
+    "scaled intercept": (zg.LinearSVC(intercept_scaling=2, **TIGHT), X, LABELS, None),
+    "linear svr": (zg.LinearSVR(epsilon=0.3, fit_intercept=False, **TIGHT), X, TARGET, None),
+    "squared svr": (zg.LinearSVR(loss="squared_epsilon_insensitive", **TIGHT), X, TARGET, None),
+    "scikit-learn's": (sklearn.svm.SVC(**TIGHT), X, LABELS, None),
+}
+REGRESSIONS = {
+    "plain": (zg.LinearRegression(), X, TARGET, None),
+    "weighted": (zg.LinearRegression(), X[:, :1], TARGET, WEIGHTS),
+    "ridge": (zg.Ridge(alpha=5), X, TARGET, WEIGHTS),
+    "through zero": (zg.LinearRegression(fit_intercept=False), X[:, :1], TARGET, None),
+    "dependent": (zg.LinearRegression(), X[:, [0, 1, 1]], TARGET, None),
+    "constant target": (zg.LinearRegression(), X, np.zeros(60), None),
+    "sparse": (zg.LinearRegression(), scipy.sparse.csr_array(X * (X > 0)), TARGET, None),
+    "wide": (zg.Ridge(), WIDE, TARGET, None),
+}
+
+
+def explained(model, X, y, weights):
+    explanation = zg.explain(model.fit(X, y, sample_weight=weights), X, y, weights)
+    assert "nan" not in str(explanation).split()
+    for block in (block for section in explanation.sections for block in section.blocks):
+        if isinstance(block, Figure):
+            block.draw(Canvas().add_subplot())
+    return explanation
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", MACHINES)
+def test_a_machines_figures_add_up(name, table):
+    model, X, *_ = MACHINES[name]
+    explanation = explained(*MACHINES[name])
+    *terms, primal, _, _ = (cells[0] for cells in table(explanation, "term").values())
+    assert sum(terms) == pytest.approx(primal, rel=1e-5)
+
+    *parts, total = (cells[-1] for cells in table(explanation, "contribution").values())
+    assert sum(parts) == pytest.approx(total, abs=1e-12)
+    if name != "calibrated":  # Its scores are log-odds.
+        decide = getattr(model, "decision_function", model.predict)
+        assert total == pytest.approx(decide(X[:1])[0], abs=1e-10)
+
+    text = str(explanation)
+    if "the model's b" in text:
+        *_, mean, own = table(explanation, "so b is").values()
+        assert mean[-1] == pytest.approx(own[-1], abs=1e-4)
+    if "the model's w" in text and name != "l1":
+        *_, rebuilt, own = table(explanation, "βᵢ" if "βᵢ" in text else "αᵢyᵢ").values()
+        assert rebuilt[1:] == pytest.approx(own[1:], abs=1e-3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", REGRESSIONS)
+def test_a_regressions_figures_add_up(name, table):
+    model, X, y, weights = REGRESSIONS[name]
+    explanation = explained(*REGRESSIONS[name])
+    loss = np.average((model.predict(X) - y) ** 2, weights=weights) / 2
+    loss *= len(y) if weights is None else weights.sum()
+    loss += getattr(model, "alpha", 0) * model.coef_ @ model.coef_ / 2
+    *shares, total = (cells[-1] for cells in table(explanation, "prediction").values())
+    assert [sum(shares), total] == pytest.approx([loss, loss])
+    total = table(explanation, "contribution")["sum"][-1]
+    assert total == pytest.approx(model.predict(X[:1])[0])
+
+
+def test_intervals_and_influence_are_statsmodels(table):
+    explanation = zg.explain(zg.LinearRegression().fit(X, TARGET), X, TARGET)
+    theirs = sm.OLS(TARGET, sm.add_constant(X)).fit()
+    shown = np.array([cells[2:4] for cells in table(explanation, "95% from").values()])
+    assert shown == pytest.approx(theirs.conf_int())
+    distances = theirs.get_influence().cooks_distance[0]
+    row, cells = next(iter(table(explanation, "Cook's distance").items()))
+    assert (int(row), cells[-1]) == (distances.argmax(), pytest.approx(distances.max()))
+
+
+def test_a_formulas_result_keeps_its_own_standard_errors(table):
+    frame = pl.DataFrame({"a": X[:, 0], "kind": LABELS, "y": TARGET})
+    result = zg.ols("y ~ a + kind", frame, cov_type="HC3")
+    errors = [cells[1] for cells in table(zg.explain(result), "std. error").values()]
+    assert errors == pytest.approx(list(result.bse))
+    total = table(zg.explain(result, frame.drop("y"), row=7), "contribution")["sum"][-1]
+    assert total == pytest.approx(np.asarray(result.predict(frame))[7])
+
+
+def test_each_of_several_targets(table):
+    Y = pl.DataFrame({"near": TARGET, "far": 1000 - TARGET})
+    model = zg.LinearRegression().fit(X, Y)
+    explanation = zg.explain(model, X, Y, part=1)
+    assert "this is far's" in " ".join(str(explanation).split())
+    assert table(explanation, "std. error")["intercept"][0] == pytest.approx(model.intercept_[1])
+
+
+@pytest.mark.parametrize("model", [zg.SVC(), zg.LinearSVC(class_weight={0: 3}, **TIGHT)])
+def test_multiclass_goes_part_by_part(model, table):
+    model.fit(X, CLASSES)
+    for part in range(3):
+        terms = [
+            cells[0] for cells in table(zg.explain(model, X, CLASSES, part=part), "term").values()
+        ]
+        assert terms[0] + terms[1] == pytest.approx(model.certificate_[part].primal)
+    explanation = zg.explain(model, X, CLASSES)
+    assert len(table(explanation, "sub-problem")) == 3
+    expected = sklearn.metrics.confusion_matrix(CLASSES, model.predict(X))
+    assert list(table(explanation, "actual").values()) == expected.tolist()
+
+
+@pytest.mark.parametrize("model", [zg.SVC(), zg.LinearSVC(), zg.LinearRegression()])
+def test_other_data_is_never_called_optimal(model):
+    explanation = zg.explain(model.fit(X, CLASSES), X[::-2], CLASSES[::-2])
+    assert not explanation.ok
+    assert "Not proved optimal" in str(explanation)
+    assert "95% from" not in str(explanation)
+
+
+def test_a_long_table_shows_the_rows_that_matter_and_says_so(table):
+    y = TARGET + 100 * (np.arange(60) == 41)
+    explanation = zg.explain(zg.LinearRegression().fit(X, y), X, y)
+    assert next(iter(table(explanation, "prediction"))) == "41"
+    assert "Showing 12 of 60 rows" in str(explanation)
+
+
+def test_a_section_can_be_added():
+    model = zg.LinearRegression().fit(X, TARGET)
+    text = str(zg.explain(model, X, row=3, extra=[Section("Notes", ["Checked."])]))
+    assert text.endswith("2. Notes\n--------\n\nChecked.")
