@@ -39,7 +39,8 @@ def aligned(X: Any, columns: dict[str, Any], block_of: Callable[..., Block]) -> 
     """`block_of(first row, X, columns)` for each partition of X that has rows."""
     if X.ndim != 2:
         raise InputError(f"X must have rows and columns, but it has {X.ndim} dimension(s).")
-    runs = _measured(_settled({"X": X} | columns))
+    settled = _settled({"X": X} | columns)
+    runs = _measured(settled)
     parts, edges = runs.pop("X")
     if edges[-1] == 0:
         raise InputError("X is empty: it has 0 sample(s) while a minimum of 1 is required.")
@@ -55,7 +56,12 @@ def aligned(X: Any, columns: dict[str, Any], block_of: Callable[..., Block]) -> 
         for part, (start, stop) in zip(parts, pairwise(edges), strict=True)
         if stop > start
     ]
-    return Partitioned(persist(*blocks) if active_client() else blocks, X.shape[1])
+    if active_client():
+        from distributed import wait
+
+        blocks = persist(*blocks)
+        wait(blocks)  # Only then may `settled` go: it is all that keeps their parts alive.
+    return Partitioned(blocks, X.shape[1])
 
 
 def _joined(

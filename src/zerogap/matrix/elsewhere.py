@@ -1,6 +1,8 @@
 """The one place that decides whether users' rows are taken whole, or by passes over blocks."""
 
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -49,6 +51,18 @@ def by_rows(model: Any, method: str, X: Any) -> Array:
     if not _is_too_large_to_convert(X):
         return predict(X)
     return np.concatenate([predict(X[span]) for span in _spans(X)])
+
+
+def cluster_map() -> Callable[..., list[Any]] | None:
+    """A `map` over the workers of the active Dask client, if there is one."""
+    if (distributed := sys.modules.get("distributed")) is None:
+        return None
+    with suppress(ValueError):  # A task that waited for other tasks could wait for ever.
+        distributed.get_worker()
+        return None
+    from zerogap.matrix.partitioned import active_client, spread
+
+    return spread if active_client() else None
 
 
 def _spans(X: Array) -> Iterator[slice]:

@@ -8,7 +8,6 @@ import numpy as np
 from zerogap.cli.fitting.catalogue import Model
 from zerogap.cli.fitting.options import Errors, Request
 from zerogap.errors import InputError
-from zerogap.io.tables.dataset import TableDataset
 from zerogap.io.tables.recipe import Encoded
 from zerogap.least_squares import fitting
 from zerogap.least_squares.settings import LeastSquaresSettings
@@ -17,23 +16,22 @@ from zerogap.matrix.dataset import Dataset, InMemory
 _RIDGE_CV_ALPHAS = (0.1, 1.0, 10.0)  # scikit-learn's.
 # A covariance grows with the square of the features, so past this it is kept only on request.
 _MOST_FEATURES_INFERRED = 1000
-_FACTORING_SOLVERS = ("auto", "normal", "qr", "svd")
 
 
 def solve_least_squares(
     kind: Model,
     settings: LeastSquaresSettings,
-    examples: Encoded | TableDataset,
+    examples: Encoded | Dataset,
     request: Request,
     labels: tuple[list[str], str, int] | None,
 ) -> Any:
     """An `Inference` or a model. `labels` are the features, the target and the rows dropped."""
-    held = isinstance(examples, Encoded)
-    dataset = InMemory(examples.as_block(), settings.n_jobs) if held else examples
+    dataset = (
+        InMemory(examples.as_block(), settings.n_jobs) if isinstance(examples, Encoded) else examples
+    )
     if kind.name == "ridge-cv":
-        alphas = request.parameters.alphas or _RIDGE_CV_ALPHAS
-        settings = replace(settings, alpha=_best_alpha(examples, alphas, settings))
-    is_usual = settings.solver in _FACTORING_SOLVERS and not settings.positive
+        settings = with_best_alpha(settings, examples, request)
+    is_usual = request.parameters.factors and not settings.positive
     is_narrow = dataset.n_features <= _MOST_FEATURES_INFERRED
     if labels and (
         request.errors != Errors() or (kind.name == "least-squares" and is_usual and is_narrow)
@@ -46,18 +44,19 @@ def solve_least_squares(
     return model if is_narrow else replace(model, factor=None)
 
 
-def _best_alpha(
-    examples: Encoded | TableDataset, alphas: tuple[float, ...], settings: LeastSquaresSettings
-) -> float:
+def with_best_alpha(
+    settings: LeastSquaresSettings, examples: Encoded | Dataset, request: Request
+) -> LeastSquaresSettings:
     from zerogap.least_squares.leave_one_out import leave_one_out, leave_one_out_of
 
+    alphas = request.parameters.alphas or _RIDGE_CV_ALPHAS
     if not all(0 < alpha < np.inf for alpha in alphas):
         raise InputError(f"--alphas must be positive and finite; got {alphas}.")
     if isinstance(examples, Encoded):
         left_out = leave_one_out(examples.as_block(), np.array(alphas), settings)
     else:
         left_out = leave_one_out_of(examples, np.array(alphas), settings)
-    return alphas[int(left_out.squares[0].argmin())]
+    return replace(settings, alpha=alphas[int(left_out.squares[0].argmin())])
 
 
 def _infer(

@@ -4,13 +4,15 @@ from typing import Any
 
 from zerogap.cli import inputs
 from zerogap.cli.fitting.catalogue import Model
+from zerogap.cli.fitting.cluster import Dealt
 from zerogap.cli.fitting.options import Request
 from zerogap.cli.progress import showing_progress
 from zerogap.errors import InputError, NotSeparableError
 from zerogap.io.tables.batch import listing
 from zerogap.io.tables.dataset import TableDataset
 from zerogap.io.tables.recipe import Encoded
-from zerogap.runtime.control import Control, OnProgress
+from zerogap.matrix.dataset import Dataset
+from zerogap.runtime.control import OnProgress
 
 
 def solve(
@@ -21,15 +23,21 @@ def solve(
     labels: Any = None,
 ) -> Any:
     """The core model, or for least squares perhaps its `Inference`."""
+    rows: Encoded | Dataset = Dealt(examples) if request.running.scheduler else examples
     if not kind.is_svm:
         from zerogap.cli.fitting.regression import solve_least_squares
 
-        return solve_least_squares(kind, settings, examples, request, labels)
+        return solve_least_squares(kind, settings, rows, request, labels)
     earlier = _earlier_model(request)
-    with showing_progress(request.running.verbose) as on_progress:
-        if isinstance(examples, Encoded):
-            return _svm(settings, examples, earlier, on_progress)
-        return _streamed_svm(settings, examples, earlier, on_progress)
+    try:
+        with showing_progress(request.running.verbose) as on_progress:
+            return _svm(settings, rows, earlier, on_progress)
+    except NotSeparableError as error:
+        lines = listing(examples.whole().lines[list(error.rows)].tolist())
+        raise InputError(
+            "No hard margin exists: the classes' convex hulls overlap, as the rows on lines "
+            f"{lines} show. Give a finite -C, or another --kernel."
+        ) from None
 
 
 def _earlier_model(request: Request) -> Any:
@@ -41,31 +49,11 @@ def _earlier_model(request: Request) -> Any:
     return earlier
 
 
-def _svm(settings: Any, rows: Encoded, earlier: Any, on_progress: OnProgress | None) -> Any:
-    from zerogap.svm.fitting import fit
-
-    try:
-        return fit(
-            rows.X, rows.y, rows.weights, settings, warm_start=earlier, on_progress=on_progress
-        )
-    except NotSeparableError as error:
-        lines = listing(rows.lines[list(error.rows)].tolist())
-        raise InputError(
-            "No hard margin exists: the classes' convex hulls overlap, as the rows on lines "
-            f"{lines} show. Give a finite -C, or another --kernel."
-        ) from None
-
-
-def _streamed_svm(
-    settings: Any, dataset: TableDataset, earlier: Any, on_progress: OnProgress | None
+def _svm(
+    settings: Any, rows: Encoded | Dataset, earlier: Any, on_progress: OnProgress | None
 ) -> Any:
-    from zerogap.svm.fitting import warn_unless_proved
-    from zerogap.svm.linear.fitting import fit_linear_dataset
-    from zerogap.svm.models import LinearModel
+    from zerogap.svm.fitting import fit, fit_dataset
 
-    control = Control(settings.max_time, on_progress)
-    with control.running():
-        start = earlier if isinstance(earlier, LinearModel) else None
-        model = fit_linear_dataset(dataset, settings, control, start)
-    warn_unless_proved(model)
-    return model
+    if not isinstance(rows, Encoded):
+        return fit_dataset(rows, settings, earlier, on_progress)
+    return fit(rows.X, rows.y, rows.weights, settings, warm_start=earlier, on_progress=on_progress)
