@@ -19,7 +19,8 @@ _SVC = (
 )
 _LINE = (
     "from sklearn.linear_model import LinearRegression; "
-    "X = pd.get_dummies(table, drop_first=True); print(LinearRegression().fit(X, y).score(X, y))"
+    "X = pd.get_dummies(table, drop_first=True, dtype=float); "
+    "print(LinearRegression().fit(X, y).score(X, y))"
 )
 
 

@@ -129,6 +129,20 @@ def test_a_formula_is_that_of_statsmodels_and_is_stored(run, formula):
     assert run("verify m.zg penguins.csv").code == 0
 
 
+def test_a_formula_names_a_level_that_it_never_saw(run):
+    run("fit penguins.csv --formula 'body_mass_g ~ C(year)' -o m.zg")
+    Path("new.csv").write_text("year\nNA\n2008\n2030\n")
+    result = run("predict m.zg new.csv")
+    assert result.table["prediction"].is_null().to_list() == [True, False, True]
+    assert "'2030' on line 4" in result.err
+
+
+def test_columns_may_have_any_name(run):
+    Path("t.csv").write_text("^a$,*,x,X,y\nu,2,1,5,a\nv,1,2,3,b\nu,7,3,4,a\nv,5,4,1,b\n")
+    assert len(run("fit t.csv -t y -C 9 -o m.zg --json").json["features"]) == 5
+    assert run("predict m.zg t.csv --keep '^a$,*'").table["prediction"].to_list() == list("abab")
+
+
 def test_a_dot_in_a_formula_is_every_usable_column(run):
     PENGUINS.to_csv("t.csv")
     terms = run("fit t.csv --formula 'year ~ . - sex' --exclude species,island --json").json
@@ -327,6 +341,7 @@ def test_a_streamed_fit_is_the_fit_in_memory(run, options, monkeypatch):
         ("x,y\n1,1\n2,3\n", "--formula 'y ~ z'", "no column 'z'"),
         ("x,y\n1,1\n2,3\n", "--formula 'y ~ x' -m svr", "--formula does not apply"),
         ("x,y\n1,1\n2,3\n", "--formula 'y ~ open(x)'", "cannot be used"),
+        ("x,y\n,1\n1,1\n0,3\n", "--formula 'y ~ log(x)'", "infinite on line 4"),
         ("1 1:1\n2 1:2\n", "-t y", "--target is for tables"),
         ("1 1:1\n2 1:x\n", "", "line 2"),
     ],

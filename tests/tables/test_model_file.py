@@ -93,7 +93,10 @@ RECORDS = {r.type: r for r in vars(schema).values() if isinstance(r, Record)}
 def test_the_schema_and_the_manual_have_every_field(record):
     module, name = record.home.split(":")
     fields = dataclasses.fields(getattr(import_module(f"zerogap.{module}"), name))
-    assert record.fields.keys() == {field.name for field in fields if field.init} - {"context"}
+    assert record.fields.keys() == {field.name for field in fields if field.init} - {
+        "context",
+        "device",
+    }
     manual = (Path(__file__).parents[2] / "docs/model-file.md").read_text(encoding="utf-8")
     assert not [name for name in (record.type, *record.fields) if f"`{name}`" not in manual]
 
@@ -226,7 +229,8 @@ def test_a_file_of_version_1_still_predicts_the_same(name):
     found = results(zg.load(SAMPLES / name))
     assert found.keys() >= FROZEN[name].keys() >= {"predict"}
     for method, expected in FROZEN[name].items():
-        assert found[method] == pytest.approx(expected, rel=1e-9, abs=1e-12)
+        is_text = isinstance(expected[0], str)
+        assert found[method] == (expected if is_text else pytest.approx(expected, 1e-9, 1e-12))
 
 
 def test_the_samples_hold_every_kind_of_record():

@@ -126,6 +126,7 @@ def test_a_workbook_keeps_every_digit_and_its_row_numbers(read):
         (["-999", "1", "NA"], ",", {"missing": ("-999",)}, [None, 1, None]),
         (["NA", "EU", "", "None"], ",", {}, [None, "EU", None, "None"]),
         (["NA", "EU", ""], ",", {"missing": ("",)}, ["NA", "EU", None]),
+        (["NA", "EU", "n.d."], ",", {"missing": ("N.D.",)}, [None, "EU", None]),
         (["1st", "2nd", "3rd"], ",", {}, ["1st", "2nd", "3rd"]),
     ],
 )

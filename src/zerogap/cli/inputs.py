@@ -61,7 +61,10 @@ def with_table(model: Any, source: Source, options: ReadOptions) -> tuple[TableM
     table = Table(source, options, roles)
     taken = spelt(table, roles)
     names = [name for name in table.first.header if name not in taken]
-    if len(names) != (width := core_of(model).n_features):
+    width = core_of(model).n_features
+    if (indices := getattr(model, "features", None)) is not None:
+        width = indices[-1] + (indices[0] == 0)
+    if len(names) != width:
         raise InputError(
             f"The model's {width} features have no names, so they are matched by position, but "
             f"{table.first.source} has {len(names)} columns for them: {listing(names)}."

@@ -9,11 +9,14 @@ import polars as pl
 
 from zerogap.arrays import Array
 from zerogap.cli import inputs
-from zerogap.cli.printing import counted, shown_labels
+from zerogap.cli.printing import shown_labels
 from zerogap.errors import InputError
+from zerogap.explanation.wording import counted
+from zerogap.io.tables.batch import Batch
 from zerogap.io.tables.learning import product_of
 from zerogap.io.tables.model import TableModel
 from zerogap.io.tables.options import ReadOptions
+from zerogap.io.tables.recipe import Encoded, complaints
 from zerogap.io.tables.selection import spelt
 from zerogap.io.tables.source import Source
 from zerogap.io.tables.table import Table, storable
@@ -48,36 +51,45 @@ def _of_indexed(model: Any, source: Source, extras: "Extras") -> Iterator[pl.Dat
 
 
 def _of_table(model: TableModel, table: Table, extras: "Extras") -> Iterator[pl.DataFrame]:
-    kept = list(dict.fromkeys(spelt(table, extras.keep or ())))
-    inference, kinds = _inference(model, extras), model.feature_kinds
+    copied = list(dict.fromkeys(spelt(table, extras.keep or ())))
+    inference, kinds, gaps = _inference(model, extras), model.feature_kinds, _Gaps()
     # How far a new observation may stray depends on its own precision.
     precision = model.weights if extras.interval == "prediction" else None
-    n_empty, first_empty, unknown = 0, "", {}
     for batch in table.batches():
         rows = table.parse(batch, kinds | {precision: "number"} if precision else kinds)
         encoded = model.encode(rows)
-        results = _results(model.model_, X := encoded.rows_or_placeholder, extras)
+        X, kept = encoded.rows_or_placeholder, encoded.kept
+        results = _results(model.model_, X, extras)
         if inference is not None:
-            weights = (
-                product_of(rows.filter(encoded.kept), [precision]) if encoded.kept.any() else None
-            )
+            weights = product_of(rows.filter(kept), [precision]) if kept.any() else None
             results = results.hstack(_bounds(inference, X, extras, weights))
-        results = _spread(results, encoded.kept)
-        if clash := set(kept) & set(results.columns):
+        if clash := set(copied) & set(results.columns):
             raise InputError(f"--keep {clash.pop()!r} would give two columns of that name.")
-        yield pl.DataFrame([*(_copied(batch[name]) for name in kept), *results])
-        if len(empty := np.flatnonzero(~encoded.kept)):
-            n_empty, first_empty = n_empty + len(empty), first_empty or batch.place(empty[0])
-        if len(unknown) < _MOST_UNKNOWN_LEVELS:
-            unknown = encoded.unknown | unknown
-    for complaint in model.complaints(unknown):
-        warnings.warn(f"{complaint}.", stacklevel=1)
-    if n_empty:
-        cause = "a missing value" + " or an unknown level" * bool(unknown)
-        message = (
-            f"No prediction for {counted(n_empty, 'row')} with {cause} (first on {first_empty})."
-        )
-        warnings.warn(message, stacklevel=1)
+        yield pl.DataFrame([*(_copied(batch[name]) for name in copied), *_spread(results, kept)])
+        gaps.note(batch, encoded)
+    gaps.warn()
+
+
+class _Gaps:
+    """The rows that got no prediction."""
+
+    def __init__(self) -> None:
+        self._count, self._first = 0, ""
+        self._unknown: dict[tuple[str, str], int] = {}
+
+    def note(self, batch: Batch, encoded: Encoded) -> None:
+        if len(rows := np.flatnonzero(~encoded.kept)):
+            self._count += len(rows)
+            self._first = self._first or batch.place(rows[0])
+        if len(self._unknown) < _MOST_UNKNOWN_LEVELS:
+            self._unknown = encoded.unknown | self._unknown
+
+    def warn(self) -> None:
+        for complaint in complaints(self._unknown):
+            warnings.warn(f"{complaint}.", stacklevel=1)
+        if self._count:
+            rows = f"{counted(self._count, 'row')} with a missing or unknown value"
+            warnings.warn(f"No prediction for {rows} (first on {self._first}).", stacklevel=1)
 
 
 def _copied(cells: pl.Series) -> pl.Series:
@@ -95,11 +107,11 @@ def _spread(results: pl.DataFrame, kept: Array) -> pl.DataFrame:
 def _results(model: Any, X: Any, extras: "Extras") -> pl.DataFrame:
     """`model` is a core model or a `LibsvmModel`."""
     core = inputs.core_of(model)
-    classes = getattr(core, "classes", None)
+    classes: Any = getattr(core, "classes", None)
     labels = [] if classes is None else shown_labels(classes).tolist()
     predicted = model.predict(X)
     if labels:
-        columns = {"prediction": pl.Series(labels).gather(np.searchsorted(classes, predicted))}
+        columns = {"prediction": pl.Series(labels).gather(classes.searchsorted(predicted))}
     else:
         columns = _named("prediction", predicted)
     if extras.scores:

@@ -12,15 +12,6 @@ from zerogap.arrays import Array
 from zerogap.certificate import Certificate
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def printable(text: object) -> str:
-    """A user's text with its control characters escaped, so that a terminal only shows them."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
-
-
 def shown_labels(labels: Array) -> Array:
     """Classes that are whole numbers as such: 1, and not 1.0."""
     is_whole = labels.dtype.kind == "f" and ((labels % 1 == 0) & (abs(labels) < 2**53)).all()

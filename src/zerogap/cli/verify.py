@@ -19,6 +19,7 @@ def verify(model: Path, data: Data, /, *, json: Json = False, reading: Reading =
     """
     from zerogap import verification
     from zerogap.cli import inputs, printing
+    from zerogap.explanation.wording import counted
 
     loaded = inputs.load_model(model)
     rows = inputs.training_data(loaded, data, reading)
@@ -27,6 +28,6 @@ def verify(model: Path, data: Data, /, *, json: Json = False, reading: Reading =
         facts = printing.certificate_facts(certificate)
         printing.print_json({"ok": certificate.ok, "rows": len(rows.lines), "certificate": facts})
     else:
-        print(f"Checked {model} against {printing.counted(len(rows.lines), 'row')} of {data}.")
+        print(f"Checked {model} against {counted(len(rows.lines), 'row')} of {data}.")
         print(certificate)
     return 0 if certificate.ok else 1

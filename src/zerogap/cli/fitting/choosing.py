@@ -62,7 +62,8 @@ def settings_for(model: Model, request: Request, classes: list[Any]) -> Any:
         from zerogap.least_squares.settings import LeastSquaresSettings
 
         chosen.pop("alphas", None)
-        return LeastSquaresSettings(**({"alpha": 1.0} if model.name == "ridge" else {}) | chosen)
+        chosen.setdefault("alpha", 1.0 if model.name == "ridge" else 0.0)
+        return LeastSquaresSettings(**chosen)
     from zerogap.svm.settings import SvmSettings
 
     if "class_weight" in chosen:

@@ -131,8 +131,27 @@ class Parameters:
     device: str | None = None
     "Where the heavy products run."
 
+    @property
+    def factors(self) -> bool:
+        """Whether least squares would go by a factor, and so need no more than a batch at once."""
+        return self.solver not in ("gd", "newton", "cg")
 
-@Parameter(name="*", group=Group("Running", sort_key=4))
+
+@Parameter(name="*", group=Group("Cross-validation", sort_key=3))
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    tune: Annotated[bool, Parameter(show_default=False)] = False
+    "Choose C, nu, gamma or alpha by cross-validation. One that you give stays fixed."
+
+    cv: int | None = None
+    "Score the settings on held-out rows, in this many folds. For --tune, 5 by default."
+
+    @property
+    def is_asked(self) -> bool:
+        return self.tune or self.cv is not None
+
+
+@Parameter(name="*", group=Group("Running", sort_key=5))
 @dataclass(frozen=True, kw_only=True)
 class Running:
     warm_start: Path | None = None
@@ -144,8 +163,11 @@ class Running:
     memory: float | None = None
     "Megabytes of rows to hold. Past them, least squares, ridge and the linear SVMs stream."
 
+    scheduler: str | None = None
+    "The address of a Dask scheduler, whose workers then hold the rows and do the work."
 
-@Parameter(name="*", group=Group("Standard errors of least squares", sort_key=3))
+
+@Parameter(name="*", group=Group("Standard errors of least squares", sort_key=4))
 @dataclass(frozen=True, kw_only=True)
 class Errors:
     cov_type: str | None = None
@@ -168,3 +190,4 @@ class Request:
     errors: Errors
     running: Running
     reading: ReadOptions
+    tuning: Tuning

@@ -27,7 +27,9 @@ def solve_least_squares(
 ) -> Any:
     """An `Inference` or a model. `labels` are the features, the target and the rows dropped."""
     dataset = (
-        InMemory(examples.as_block(), settings.n_jobs) if isinstance(examples, Encoded) else examples
+        InMemory(examples.as_block(), settings.n_jobs)
+        if isinstance(examples, Encoded)
+        else examples
     )
     if kind.name == "ridge-cv":
         settings = with_best_alpha(settings, examples, request)

@@ -21,7 +21,7 @@ from zerogap.io.tables.recipe import Encoded
 from zerogap.io.tables.source import Source
 
 _MEGABYTE = 1e6
-_HELD_FOR_LEAST_SQUARES = 150 * _MEGABYTE  # Its few passes cost little more from a file.
+_HELD_FOR_LEAST_SQUARES = 300 * _MEGABYTE  # Its few passes cost little more from a file.
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Outcome:
     examples: Encoded | TableDataset  # The second if the rows were streamed.
     roles: Roles | None = None
     profile: Profile | None = None
+    search: Any = None  # The cross-validation, if one was asked for.
 
 
 def fit(source: Source, request: Request) -> Outcome:
@@ -44,7 +45,7 @@ def fit(source: Source, request: Request) -> Outcome:
 
 
 def _fit_table(source: Source, asked: Model | None, request: Request) -> Outcome:
-    budget = _budget(asked, request.running.memory)
+    budget = math.inf if request.tuning.is_asked else _budget(asked, request.running.memory)
     roles, rows = read_table(source, request, budget)
     profile = roles.profile(rows)
     values = roles.target_values(profile, request.columns.keep_case)
@@ -52,11 +53,13 @@ def _fit_table(source: Source, asked: Model | None, request: Request) -> Outcome
     settings = settings_for(kind, request, values)
     recipe = roles.recipe(profile, kind, settings, request.columns)
     dataset = TableDataset(rows, recipe, settings.n_jobs)
-    streams = kind.streams and 8 * profile.n_rows * recipe.encoding.entries_per_row > budget
+    held = 8 * profile.n_rows * (len(roles.kinds) + recipe.encoding.entries_per_row)
+    streams = kind.streams and request.parameters.factors and held > budget
     examples = dataset if streams else dataset.whole()
+    settings, search = _validated(kind, settings, examples, request, recipe.encoding)
     labels = recipe.encoding.feature_names, roles.target, profile.n_dropped
     model = TableModel.of(recipe, solve(kind, settings, examples, request, labels))
-    return Outcome(kind, reason, model, examples, roles, profile)
+    return Outcome(kind, reason, model, examples, roles, profile, search)
 
 
 def _fit_formula(source: Source, kind: Model, request: Request) -> Outcome:
@@ -76,9 +79,22 @@ def _fit_formula(source: Source, kind: Model, request: Request) -> Outcome:
     examples = TableDataset(rows, recipe).whole()
     profile.drop(profile.n_rows - len(examples.lines), "a term of the formula")
     settings = replace(settings, fit_intercept=encoding.design.has_intercept)
+    settings, search = _validated(kind, settings, examples, request, encoding)
     labels = encoding.feature_names, encoding.design.response, profile.n_dropped
     model = TableModel.of(recipe, solve(kind, settings, examples, request, labels))
-    return Outcome(kind, "", model, examples, replace(roles, target=labels[1]), profile)
+    return Outcome(kind, "", model, examples, replace(roles, target=labels[1]), profile, search)
+
+
+def _validated(
+    kind: Model, settings: Any, examples: Any, request: Request, encoding: Any = None
+) -> tuple[Any, Any]:
+    """The settings to fit with, and the search that chose or scored them."""
+    if not request.tuning.is_asked:
+        return settings, None
+    from zerogap.cli.fitting.tuning import cross_validate
+
+    search = cross_validate(kind, settings, examples, request, encoding)
+    return replace(settings, **search.best), search
 
 
 def _budget(asked: Model | None, megabytes: float | None) -> float:
@@ -106,8 +122,9 @@ def _fit_indexed(source: Source, asked: Model | None, request: Request) -> Outco
     values = np.unique(rows.y).tolist()
     kind, reason = choose_model(asked, "label", values, len(rows.y))
     examples = Encoded.all_of(rows.X, rows.y)
-    core = solve(kind, settings_for(kind, request, values), examples, request)
-    return Outcome(kind, reason, LibsvmModel(model_=core, features=rows.features), examples)
+    settings, search = _validated(kind, settings_for(kind, request, values), examples, request)
+    model = LibsvmModel(model_=solve(kind, settings, examples, request), features=rows.features)
+    return Outcome(kind, reason, model, examples, search=search)
 
 
 def _refuse_table_options(request: Request) -> None:

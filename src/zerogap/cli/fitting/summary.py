@@ -9,7 +9,8 @@ import numpy as np
 from zerogap.cli.fitting.catalogue import MODELS
 from zerogap.cli.fitting.scores import training_score
 from zerogap.cli.fitting.steps import Outcome
-from zerogap.cli.printing import certificate_facts, counted, printable, shown_labels
+from zerogap.cli.printing import certificate_facts, shown_labels
+from zerogap.explanation.wording import counted, printable
 from zerogap.io.tables.batch import listing
 from zerogap.io.tables.dataset import TableDataset
 
@@ -31,6 +32,7 @@ def facts(outcome: Outcome) -> Facts:
         **_plane_facts(outcome),
         **_inference_facts(getattr(outcome.model, "inference", None)),
         "training_score": training_score(outcome.model, outcome.examples),
+        **_search_facts(outcome.search),
         "certificate": certificate_facts(core.certificate),
     }
 
@@ -91,10 +93,22 @@ def _inference_facts(inference: Any) -> Facts:
     }
 
 
+def _search_facts(search: Any) -> Facts:
+    if search is None:
+        return {}
+    name, shown = "accuracy" if search.measure == "accuracy" else "rmse", search.shown
+    found = {
+        "held_out_score": {"folds": search.scores.shape[-1], name: shown.flat[search.best_index]}
+    }
+    if shown.size > 1:
+        found["tuning"] = {"best": search.best, "grid": search.axes, name: shown}
+    return found
+
+
 def text(outcome: Outcome, facts: Facts) -> str:
     saved = f"Saved in {facts['output']}." if facts["output"] else "Not saved: add -o MODEL.zg."
     opening = [*_model_lines(outcome, facts), *_data_lines(outcome, facts)]
-    closing = [*_settings_lines(facts), _score_line(facts)]
+    closing = [*_settings_lines(facts), _score_line(facts), *_held_out_lines(facts)]
     if "inference" in facts:  # Its summary ends with the certificate.
         middle = str(outcome.model.summary()).split("\n")[2:]
         paragraphs = [opening, middle + closing, [saved]]
@@ -132,8 +146,9 @@ def _data_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
     if dates := [column.name for column in columns if column.kind == "date"]:
         yield f"Read as dates, in days since 1970: {', '.join(dates)}."
     for column in filter(None, [outcome.model.target, *columns]):
-        merged = outcome.profile.spellings(column.name, column.keep_case) if column.levels else []
-        if merged := [" = ".join(spellings) for spellings in merged if len(spellings) > 1]:
+        levels_of = outcome.profile.spellings
+        spellings = levels_of(column.name, column.keep_case) if column.levels else []
+        if merged := [" = ".join(alike) for alike in spellings if len(alike) > 1]:
             yield f"Taken as one level of {column.name!r}: {listing(merged)} (see --keep-case)."
     for name, reason in facts["left_out"].items():
         yield f"Left out {name!r}: {reason}."
@@ -165,6 +180,17 @@ def _settings_lines(facts: Facts) -> Iterator[str]:
         margins = np.unique([f"{bound(facts['margins']):.4g}" for bound in (min, max)])
         margin = " to ".join(sorted(margins, key=float))
         yield f"{counted(facts['support_vectors'], 'support vector')}; the margin is {margin}."
+
+
+def _held_out_lines(facts: Facts) -> Iterator[str]:
+    if score := facts.get("held_out_score"):
+        name, form = ("accuracy", ".2%") if "accuracy" in score else ("rmse", ".4g")
+        title = "Accuracy" if name == "accuracy" else "RMSE"
+        yield f"{title} on held-out rows, in {score['folds']} folds: {score[name]:{form}}."
+        if tuning := facts.get("tuning"):
+            tuned = " and ".join(key for key, values in tuning["grid"].items() if len(values) > 1)
+            count = tuning[name].size
+            yield f"Tuned {tuned}: that is the best score of {count} settings, so a little optimistic."
 
 
 def _score_line(facts: Facts) -> str:

@@ -163,11 +163,19 @@ _F_TEST = Record(
 INFERENCE = Record(
     "inference",
     "least_squares.inference.result:Inference",
-    {"model": LEAST_SQUARES, "names": Several(TEXT), "target": TEXT, "plane": _PLANE}
-    | dict.fromkeys(("nobs", "log_weights", "ess"), REAL)
-    | dict.fromkeys(("meat", "bse", "vif", "null"), ANY_FLOATS)
-    | {"n_dropped": WHOLE, "has_constant": FLAG, "overall": _F_TEST, "cov_type": TEXT}
-    | {"n_clusters": Several(WHOLE), "maxlags": Maybe(WHOLE), "use_t": FLAG},
+    {
+        "model": LEAST_SQUARES,
+        "names": Several(TEXT),
+        "plane": _PLANE,
+        "overall": _F_TEST,
+        "n_dropped": WHOLE,
+        "n_clusters": Several(WHOLE),
+        "maxlags": Maybe(WHOLE),
+        **dict.fromkeys(("target", "cov_type"), TEXT),
+        **dict.fromkeys(("has_constant", "use_t"), FLAG),
+        **dict.fromkeys(("nobs", "log_weights", "ess"), REAL),
+        **dict.fromkeys(("meat", "bse", "vif", "null"), ANY_FLOATS),
+    },
     consistency.inference,
 )
 
@@ -204,9 +212,14 @@ _ENCODING = Record("encoding", "io.tables.encoding:Encoding", {"columns": Severa
 _DESIGN = Record(
     "design",
     "least_squares.formula.design:Design",
-    {"formula": TEXT, "response": TEXT, "has_intercept": FLAG, "term_widths": Several(WHOLE)}
-    | _settings("terms levels state")
-    | dict.fromkeys(("columns", "response_columns", "feature_names"), Several(TEXT)),
+    {
+        "formula": TEXT,
+        "response": TEXT,
+        "has_intercept": FLAG,
+        "term_widths": Several(WHOLE),
+        **_settings("terms levels state"),
+        **dict.fromkeys(("columns", "response_columns", "feature_names"), Several(TEXT)),
+    },
 )
 _FORMULA = Record(
     "formula",

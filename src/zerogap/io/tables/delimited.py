@@ -83,14 +83,15 @@ class _Layout:
             cells = pl.read_csv(content, separator=self.separator, schema=self._schema)
         except pl.exceptions.PolarsError:
             return None
-        if cells.height != chunk.count("\n") + (chunk[-1] != "\n"):
+        n_lines = np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")) - 1
+        if cells.height != n_lines + (chunk[-1] != "\n"):
             return None
         lines = np.arange(first_line, first_line + cells.height)
         if cells.width > 1 and cells.to_series(-1).has_nulls() and not filled_rows(cells).all():
             written = np.array([bool(line.strip(" \t")) for line in chunk.split("\n")])
             cells, lines = cells.filter(written[: len(lines)]), lines[written[: len(lines)]]
         batch = Batch(self.header, cells, lines, self.source, self.separator)
-        return batch, first_line + chunk.count("\n")
+        return batch, first_line + int(n_lines)
 
     def split_any(self, chunk: str, line: int, following: Iterator[str]) -> tuple[Batch, int]:
         """The rows and the next line's number. The last row may run on into `following`."""

@@ -1,7 +1,9 @@
 """An encoding whose features, and whose target, are the terms of a formula."""
 
 import re
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +14,7 @@ from zerogap.errors import InputError
 from zerogap.io.tables.batch import Batch
 from zerogap.io.tables.encoding import Column, Encoding
 from zerogap.io.tables.learning import Profile
+from zerogap.io.tables.table import LINE
 from zerogap.least_squares.formula.design import Design, learn
 from zerogap.least_squares.formula.terms import parse
 
@@ -50,7 +53,8 @@ class FormulaEncoding(Encoding):
         columns = {name: profile.column(name, keep_case=keep_case) for name in names}
         rows = rows.drop_nulls()
         coded = [c.codes(rows[c.name]) if c.levels else rows[c.name] for c in columns.values()]
-        design, _ = learn(formula, _typed(pl.DataFrame(coded), list(columns.values())))
+        with _naming_lines(rows):
+            design, _ = learn(formula, _typed(pl.DataFrame(coded), list(columns.values())))
         if not design.feature_names:
             raise InputError(f"The formula {formula!r} needs a feature to the right of '~'.")
         inputs, responses = (
@@ -73,13 +77,28 @@ class FormulaEncoding(Encoding):
 
     def arrays(self, rows: pl.DataFrame, training: bool) -> tuple[Matrix, Array | None, Array]:
         frame = _typed(rows, self.columns + self.responses * training)
-        try:
+        with _naming_lines(rows):
             X, y, usable = self.design.rows(frame, with_response=training, skip_unseen=True)
-        except InputError:
-            raise
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise InputError(f"The model's formula is damaged: {error!r}.") from None
+        if not usable.all():
+            try:  # Only its refusal names a level that training never saw.
+                with _naming_lines(rows.filter(~usable)):
+                    self.design.rows(frame.filter(~usable), with_response=training)
+            except InputError as error:
+                warnings.warn(str(error), stacklevel=1)
         return X, y, usable
+
+
+@contextmanager
+def _naming_lines(rows: pl.DataFrame) -> Iterator[None]:
+    """A design counts the rows that it is given, but users know the lines of their file."""
+    try:
+        yield
+    except InputError as error:
+        lines = rows[LINE]
+        message = re.sub(r"at row (\d+)", lambda row: f"on line {lines[int(row[1])]}", str(error))
+        raise InputError(message) from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"The formula's terms cannot be worked out: {error!r}.") from None
 
 
 def _typed(coded: pl.DataFrame, columns: Sequence[Column]) -> pl.DataFrame:

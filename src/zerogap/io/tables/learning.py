@@ -52,7 +52,8 @@ class Profile:
         complete = rows.drop_nulls()
         self.n_rows += complete.height
         self.n_dropped += rows.height - complete.height
-        self._add_moments(complete)
+        with np.errstate(all="ignore"):  # An overflow matters only if they are used.
+            self._add_moments(complete)
         for name, kind in self.kinds.items():
             if kind == "category" or name == self._target:
                 self._count(complete[name])

@@ -39,7 +39,9 @@ def _could_be_header(rows: Sequence[Sequence[str]], at: int) -> bool:
 
 
 def column_names(header: Sequence[str]) -> list[str]:
-    return [" ".join(name.split()) or f"unnamed {at}" for at, name in enumerate(header, 1)]
+    names = (" ".join(name.split()) or f"unnamed {at}" for at, name in enumerate(header, 1))
+    # Polars would take such a name for a pattern; a space at its end does not hinder finding it.
+    return [f"{name} " if name[0] + name[-1] == "^$" else name for name in names]
 
 
 def filled_rows(cells: pl.DataFrame) -> pl.Series:

@@ -10,7 +10,7 @@ import numpy as np
 from zerogap.arrays import Array
 from zerogap.certificate import Certificate
 from zerogap.errors import InputError
-from zerogap.io.tables.recipe import Encoded, Recipe
+from zerogap.io.tables.recipe import Encoded, Recipe, complaints
 
 if TYPE_CHECKING:
     from zerogap.least_squares.inference.result import Inference
@@ -55,7 +55,7 @@ class TableModel(Recipe):
         if not hasattr(self.model_, method):
             raise InputError(f"A {type(self.model_).__name__} has no {method}.")
         encoded = self.features(data)
-        for complaint in self.complaints(encoded.unknown):
+        for complaint in complaints(encoded.unknown):
             warnings.warn(f"{complaint}: such rows get no prediction.", stacklevel=3)
         return _for_every_row(getattr(self.model_, method), encoded)
 

@@ -22,7 +22,7 @@ class ReadOptions:
     "The order of day, month and year, which settles what 01/02/2024 means."
 
     missing: tuple[str, ...] | None = None
-    "What stands for a missing value, in place of NA, null and the like. Repeat it for several."
+    "Another word or number that means missing. With '', text such as NA no longer does."
 
     sheet: str | None = None
     "The sheet of a workbook, if not the first that has the columns."

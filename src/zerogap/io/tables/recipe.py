@@ -78,7 +78,7 @@ class Recipe:
         if isinstance(data, Table):
             return data
         options = options or ReadOptions()
-        missing = self.missing if options.missing is None else options.missing
+        missing = ("", *self.missing, *(options.missing or ()))
         return Table(data, replace(options, missing=missing), self.training_kinds)
 
     def encode(self, rows: pl.DataFrame, training: bool = False) -> Encoded:
@@ -102,21 +102,22 @@ class Recipe:
     def training_data(self, data: Any, options: ReadOptions | None = None) -> Encoded:
         """A path or a data frame, exactly as a fit sees it."""
         encoded = self.encode(pl.concat(self.table(data, options).rows(self.training_kinds)), True)
-        for complaint in self.complaints(encoded.unknown):
+        for complaint in complaints(encoded.unknown):
             raise InputError(f"{complaint}, so the model was not fitted to this table.")
         if not len(encoded.lines):
             raise InputError("Every row of the table lacks a value that the model needs.")
         return encoded
 
-    def complaints(self, unknown: dict[tuple[str, str], int]) -> Iterator[str]:
-        """For each column with `Encoded.unknown` levels, a sentence that names them."""
-        by_line = sorted(unknown, key=unknown.__getitem__)
-        for name in dict.fromkeys(name for name, _ in by_line):
-            levels = [level for column, level in by_line if column == name]
-            yield (
-                f"In column {name!r}, training never saw {listing(levels)} "
-                f"(first on line {unknown[name, levels[0]]})"
-            )
+
+def complaints(unknown: dict[tuple[str, str], int]) -> Iterator[str]:
+    """For each column with `Encoded.unknown` levels, a sentence that names them."""
+    by_line = sorted(unknown, key=unknown.__getitem__)
+    for name in dict.fromkeys(name for name, _ in by_line):
+        levels = [level for column, level in by_line if column == name]
+        yield (
+            f"In column {name!r}, training never saw {listing(levels)} "
+            f"(first on line {unknown[name, levels[0]]})"
+        )
 
 
 def _coded(

@@ -41,7 +41,7 @@ def select_features(
     categorical: Sequence[str] = (),
 ) -> Selection:
     """`features`, or else every usable column that is neither excluded nor `taken` by a role."""
-    named, unwanted = spelt(table, features), {*taken, *spelt(table, exclude)}
+    named, unwanted = spelt(table, features), {*(() if features else taken), *spelt(table, exclude)}
     categories = set(spelt(table, categorical))
     chosen = Selection({}, {}, [])
     for name in named or table.first.header:

@@ -147,4 +147,6 @@ def _from_pandas(column: Any) -> pl.Series:
     """Polars' own conversion would need PyArrow."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return pl.Series(column.to_numpy())
-    return pl.Series(column.astype("string").to_numpy(object, na_value=None).tolist(), dtype=str)
+    return pl.Series(
+        column.astype("string").to_numpy(object, na_value=None).tolist(), dtype=pl.String
+    )

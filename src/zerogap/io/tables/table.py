@@ -56,8 +56,9 @@ class Table:
     @cached_property
     def missing(self) -> tuple[str, ...]:
         """The words that stand for a missing value in a column of any kind."""
-        if self._options.missing is not None:
-            return tuple(word.strip().lower() for word in self._options.missing)
+        given = [word.strip().lower() for word in self._options.missing or ()]
+        if "" in given:
+            return tuple(filter(None, given))
         used = {
             word.strip().lower()
             for cells in self.first.other_texts
@@ -65,7 +66,7 @@ class Table:
             and self._kind_of(cells, words.MISSING) == "number"
             for word in found
         }
-        return (*words.MISSING, *sorted(used))
+        return (*words.MISSING, *sorted(used), *given)
 
     def kind(self, name: str) -> Kind | None:
         """What most of a column's cells are, or None if it has no values."""
@@ -83,7 +84,7 @@ class Table:
         if values.is_empty():
             return None if sample.is_empty() else "category"
         amounts = values.filter(values.str.contains(numbers.WITH_UNIT))
-        counts: dict[Kind, float] = {
+        counts: dict[Kind, Any] = {
             "number": values.str.contains(numbers.NUMBER).sum()
             + len(amounts) * (amounts.n_unique() > 2),
             "date": values.str.contains(dates.DATE).sum(),
