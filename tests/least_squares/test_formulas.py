@@ -122,6 +122,8 @@ def test_a_formula_from_a_file_cannot_run_code(table, factor, tmp_path, monkeypa
         ("a + b", "must have the form"),
         ("y + a ~ b", "one response"),
         ("y ~ 0", "nothing to fit"),
+        ("y ~ a + y", "on both sides"),
+        ("y ~ I(poly(a, 1) + b)", "needs one column"),
         ("g ~ a", "g must hold numbers"),
         ("y ~ np.log(g)", "needs numbers"),
         ("y ~ np.log(k - 1)", r"np.log\(k - 1\) is infinite at row"),

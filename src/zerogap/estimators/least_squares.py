@@ -12,7 +12,7 @@ from zerogap.errors import InputError
 from zerogap.estimators.base import Estimator, only_column
 from zerogap.estimators.scoring import Regressor
 from zerogap.least_squares import fitting
-from zerogap.least_squares.factor import targets_of
+from zerogap.least_squares.factor import EPSILON, targets_of
 from zerogap.least_squares.inference.building import classical, infer
 from zerogap.least_squares.leave_one_out import leave_one_out, leave_one_out_of
 from zerogap.least_squares.model import LeastSquaresModel
@@ -161,7 +161,8 @@ class LinearRegression(_Solved):
         model = self._checked(X)
         settings = replace(model.settings, solver="auto", learning_rate=None)
         found = infer(X, self._required(y), sample_weight, settings, names=names, **errors)
-        if abs(found.ssr - model.residual_squares[0]) > _SAME_SQUARES * (found.ssr + found.ess):
+        spread = found.ssr + found.ess + EPSILON * float(np.vdot(y, y))
+        if abs(found.ssr - model.residual_squares[0]) > _SAME_SQUARES * spread:
             raise InputError("These are not the rows and weights that the model was fitted to.")
         return found
 

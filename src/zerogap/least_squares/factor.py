@@ -67,7 +67,7 @@ class Factor:
         norms = np.where(self.norms > 0, self.norms, 1.0)
         values, vectors = np.linalg.eigh(self.matrix / np.outer(norms, norms))
         values[values < len(values) * EPSILON * values[-1]] = 0
-        root = _triangle(np.sqrt(values)[:, None] * vectors.T * self.norms)
+        root = triangle_of(np.sqrt(values)[:, None] * vectors.T * self.norms)
         return replace(self, matrix=root, is_root=True, blur=_BLUR_OF_GRAM)
 
     def merge(self, other: "Factor") -> "Factor":
@@ -78,7 +78,7 @@ class Factor:
         parts = self.about(shift).matrix, other.about(shift).matrix
         return replace(
             self,
-            matrix=_triangle(np.vstack(parts)) if self.is_root else parts[0] + parts[1],
+            matrix=triangle_of(np.vstack(parts)) if self.is_root else parts[0] + parts[1],
             shift=shift,
             n_rows=self.n_rows + other.n_rows,
             nobs=self.nobs + other.nobs,
@@ -149,14 +149,14 @@ def _root_of(block: Block) -> Factor:
         np.subtract(targets_of(rows), shift[n_features:], out=fresh[:, 1 + n_features :])
         if rows.weights is not None:
             fresh *= np.sqrt(rows.weights)[:, None]
-        root = _triangle(stack)
+        root = triangle_of(stack)
     return _factor(block, root, True, shift)
 
 
-def _triangle(stack: Floats) -> Floats:
+def triangle_of(stack: Floats) -> Floats:
     """R alone, by LAPACK's recursive QR, which suits tall matrices. It overwrites `stack`."""
     size = min(stack.shape)
-    return np.triu(lapack.dgeqrt(min(size, _QR_PANEL), stack, overwrite_a=True)[0][:size])
+    return np.triu(lapack.dgeqrt(min(size, _QR_PANEL), stack, overwrite_a=True)[0][:size])  # type: ignore[no-any-return]
 
 
 def _factor(block: Block, matrix: Floats, is_root: bool, shift: Floats) -> Factor:

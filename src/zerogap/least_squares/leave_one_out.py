@@ -25,7 +25,7 @@ from zerogap.matrix.products import spans, times
 
 _MILD = 1e3  # A condition number that can be squared and still leave ten digits.
 _GRADED = 1e4  # With columns so unlike in length, only Jacobi's SVD gets the small values right.
-_ROW_CONDITION = 1e10  # Of AAᵀ + α: beyond it, too few digits of the errors are left.
+_ROW_CONDITION = 1e8  # Of AAᵀ + α: beyond it, its eigenvalues have too few digits.
 
 
 class LeftOut(NamedTuple):
@@ -50,8 +50,8 @@ def leave_one_out(
 ) -> LeftOut:
     n_rows, n_features = block.X.shape
     require_factorable(min(n_rows, n_features), settings)
-    if n_features >= n_rows and (found := _by_rows(block, alphas, settings)) is not None:
-        return found
+    if n_features + settings.fit_intercept >= n_rows:
+        return _by_rows(block, alphas, settings)
     return leave_one_out_of(InMemory(block, settings.n_jobs), alphas, settings, keep_errors)
 
 
@@ -79,11 +79,15 @@ def _singular(root: Floats, condition: float) -> tuple[Floats, Floats, Floats]:
         squares, right = np.linalg.eigh(root.T @ root)  # Several times as fast as an SVD.
         return root @ right / np.sqrt(squares), np.sqrt(squares), right
     if len(root) == root.shape[1] and norms.max() > _GRADED * norms.min():
-        values, left, right, work, _, failed = lapack.dgejsv(root, joba=0)
-        if not failed:
-            return left, values * (work[0] / work[1]), right
+        return _jacobi(root)
     left, values, right = np.linalg.svd(root, full_matrices=False)
     return left, values, right.T
+
+
+def _jacobi(tall: Floats) -> tuple[Floats, Floats, Floats]:
+    """U, σ and V, each σ to its own last digits however the rows or columns are scaled."""
+    values, left, right, work, _, _ = lapack.dgejsv(tall, joba=2)
+    return left, values * (work[0] / work[1]), right
 
 
 def _left_out(block: Block, path: _Path, keep_errors: bool) -> LeftOut:
@@ -108,13 +112,15 @@ def _merge(left: LeftOut, right: LeftOut) -> LeftOut:
     return LeftOut(left.squares + right.squares, left.errors + right.errors)
 
 
-def _by_rows(block: Block, alphas: Floats, settings: LeastSquaresSettings) -> LeftOut | None:
+def _by_rows(block: Block, alphas: Floats, settings: LeastSquaresSettings) -> LeftOut:
     """With G = (AAᵀ + α)⁻¹, less the intercept's part, the error of row i is (Gb)ᵢ/Gᵢᵢ."""
     data = Centred(block, settings.fit_intercept)
     square, filler = data.row_gram()
     values, vectors = np.linalg.eigh(square)
     if not values[-1] < _ROW_CONDITION * (values[0] + alphas.min()):
-        return None
+        stack = np.vstack([data.transposed_times(np.eye(len(square))).T, filler])
+        _, roots, vectors = _jacobi(stack)
+        values = roots**2
     inverses = 1 / (values[:, None] + alphas)
     ones = data.has_intercept * (data.roots / data.norms[0]) ** 2
     diagonal = np.square(vectors) @ inverses - np.outer(ones, 1 / (filler @ filler + alphas))

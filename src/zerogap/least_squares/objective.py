@@ -69,7 +69,7 @@ class LeastSquares:
 
     def predictions(self, theta: Any) -> Floats:
         theta = self._checked(theta)
-        return times(self.X, theta[1:]) + theta[0] if self.fit_intercept else times(self.X, theta)  # type: ignore[no-any-return]
+        return times(self.X, theta[1:]) + theta[0] if self.fit_intercept else times(self.X, theta)
 
     def residuals(self, theta: Any) -> Floats:
         """Prediction minus observation."""
@@ -88,11 +88,11 @@ class LeastSquares:
         """Xᵀr: the column sums of the contributions."""
         pulls = self._weighted(self.residuals(theta))
         sums = np.concatenate([[pulls.sum()], transposed_times(self.X, pulls)])
-        return sums[self._first :] + self._penalties * self._checked(theta)
+        return sums[self._first :] + self._penalties * self._checked(theta)  # type: ignore[no-any-return]
 
     def hessian(self) -> Floats:
         """XᵀX, the same at every θ."""
-        return gram(self.X, self.weights)[self._first :, self._first :] + np.diag(self._penalties)
+        return gram(self.X, self.weights)[self._first :, self._first :] + np.diag(self._penalties)  # type: ignore[no-any-return]
 
     def along(self, theta: Any, direction: Any) -> Parabola:
         theta, direction = self._checked(theta), self._checked(direction)

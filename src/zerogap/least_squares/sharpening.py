@@ -11,7 +11,7 @@ from operator import add
 import numpy as np
 
 from zerogap.arrays import Floats
-from zerogap.least_squares.basis import Basis
+from zerogap.least_squares.basis import Basis, solve_upper
 from zerogap.least_squares.factor import EPSILON, lengths
 from zerogap.matrix.dataset import Block, Dataset
 from zerogap.matrix.products import shifted, spans
@@ -31,11 +31,11 @@ def sharpened(dataset: Dataset, basis: Basis) -> Basis:
     )
     errors = basis.whiten(dataset.reduce(products, add).T) - weak
     errors -= weak @ (weak.T @ errors) / 2  # Counted in both of the next line's terms.
-    lower = np.linalg.cholesky(np.eye(len(left)) + errors @ weak.T + weak @ errors.T)
+    upper: Floats = np.linalg.cholesky(np.eye(len(left)) + errors @ weak.T + weak @ errors.T).T
     return replace(
         basis,
-        triangle=np.asfortranarray(lower.T @ basis.triangle),
-        coupling=np.linalg.solve(lower, basis.coupling),
+        triangle=np.asfortranarray(upper @ basis.triangle),
+        coupling=solve_upper(upper, basis.coupling, transposed=True),
         error=max(_ACCURATE, EPSILON * basis.condition),
     )
 
@@ -43,7 +43,7 @@ def sharpened(dataset: Dataset, basis: Basis) -> Basis:
 def _products(block: Block, directions: Floats, shift: Floats) -> Floats:
     """ZᵀDZ·directions, for the shifted Z = [1, X]."""
     total = np.zeros_like(directions)
-    for span in spans(*block.X.shape, least=_LEAST_ROWS):
+    for span in spans(len(block.y), len(shift), least=_LEAST_ROWS):
         rows = shifted(block.X[span], shift)
         images = rows @ directions[1:] + directions[0]
         if block.weights is not None:

@@ -14,6 +14,7 @@ from zerogap.arrays import Floats
 from zerogap.certificate import Status
 from zerogap.least_squares.centred import Centred
 from zerogap.least_squares.conditioning import conditioning
+from zerogap.least_squares.factor import triangle_of
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.matrix.dataset import Block
@@ -45,7 +46,7 @@ def solve_dual(
             return None
         axes = np.eye(len(square))
         stack = np.vstack([data.transposed_times(axes).T, filler, math.sqrt(alpha) * axes])
-        triangle = np.linalg.qr(stack, mode="r")
+        triangle = triangle_of(stack)
         condition = conditioning(triangle, 0)[0]
     duals = lapack.dpotrs(triangle, data.targets.T)[0].T
     slopes = data.transposed_times(duals)
@@ -68,7 +69,7 @@ def solve_dual(
 
 def _cholesky(square: Floats) -> tuple[Floats, float]:
     try:  # NumPy's, since SciPy's threads would fight those that have just made the matrix.
-        triangle = np.linalg.cholesky(square).T
+        triangle = np.asarray(np.linalg.cholesky(square).T, float)
     except np.linalg.LinAlgError:
         return square, math.inf
     return triangle, conditioning(triangle, 0)[0]
@@ -143,7 +144,7 @@ def _conjugate_gradients(
     """Solve apply(x) = right, until the residual's length in the metric is well within `close`."""
     solution, residual = np.zeros_like(right), right.copy()
     direction = metric * residual
-    square = residual @ direction
+    square = float(residual @ direction)
     enough = max((_MARGIN * close) ** 2, _MOST_GAIN**2 * square)
     for taken in range(limit):
         if not square > enough:
@@ -154,6 +155,6 @@ def _conjugate_gradients(
         solution += square / curvature * direction
         residual -= square / curvature * image
         scaled, previous = metric * residual, square
-        square = residual @ scaled
+        square = float(residual @ scaled)
         direction = scaled + square / previous * direction
     return solution, limit

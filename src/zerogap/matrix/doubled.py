@@ -11,7 +11,7 @@ import numpy as np
 from zerogap.arrays import Array, Floats, Matrix
 from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.products import UNWEIGHTED
-from zerogap.matrix.strided import Strided, frozen, strided
+from zerogap.matrix.strided import Strided, compressed, frozen, strided
 from zerogap.runtime.compiling import compiled, inlined
 from zerogap.runtime.simd import fused, lanes, load, peek, spread, store
 
@@ -62,9 +62,7 @@ def residual_products(
     weights = UNWEIGHTED if weights is None else frozen(weights)
     out = np.zeros((2, theta.shape[1], n_features + 2))
     if is_sparse(X):
-        _sparse_products(
-            *map(frozen, (X.data, X.indices, X.indptr)), strided(Y), weights, theta, out
-        )
+        _sparse_products(*compressed(X), strided(Y), weights, theta, out)
     else:
         chunk = np.zeros((theta.shape[2] + 4, _PITCH))
         _dense_products(strided(X), strided(Y), n_rows, weights, theta, chunk, out)

@@ -12,7 +12,7 @@ import numpy as np
 from zerogap.arrays import Array, Floats, Matrix
 from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.gram_tiles import PANEL_ROWS, dense_gram, sparse_gram
-from zerogap.matrix.strided import frozen, strided
+from zerogap.matrix.strided import compressed, frozen, strided
 from zerogap.runtime.compiling import compiled
 from zerogap.runtime.device import Device, on_host, open_device
 from zerogap.runtime.simd import aligned_empty, strip_length
@@ -64,7 +64,7 @@ def _shifted_chunks(X: Matrix, shift: Floats | None) -> Iterator[tuple[slice, Ma
 def times(X: Matrix, v: Floats, shift: Floats | None = None) -> Floats:
     """(X - shift)·v, for a vector or a matrix v."""
     parts = [rows @ v for _, rows in _shifted_chunks(X, shift)]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)  # type: ignore[no-any-return]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def transposed_times(X: Matrix, v: Floats, shift: Floats | None = None) -> Floats:
@@ -95,7 +95,7 @@ def gram(
         rows = shifted(X, centre[1 : 1 + n_features])
         flat = (extra - centre[1 + n_features : width]).ravel()
         out = np.zeros((width, width))
-        sparse_gram(*map(frozen, (rows.data, rows.indices, rows.indptr, flat)), weights, out)
+        sparse_gram(*compressed(rows), frozen(flat), weights, out)
         return out
     if accelerator := open_device(device):
         return _gram_on(accelerator, X, extra, weights, centre[:width])

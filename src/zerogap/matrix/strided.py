@@ -1,10 +1,10 @@
-"""Dense matrices of any layout, as compiled code reads them."""
+"""Matrices of any layout, as compiled code reads them."""
 
 from typing import TypeAlias
 
 import numpy as np
 
-from zerogap.arrays import Array
+from zerogap.arrays import Array, Matrix
 
 # The first entry, the steps from row to row and from column to column, and the number of columns.
 Strided: TypeAlias = tuple[Array, int, int, int]
@@ -17,6 +17,11 @@ def strided(matrix: Array) -> Strided:
         return strided(np.array(matrix, order="C"))
     size = matrix.itemsize
     return frozen(matrix[0, :1]), row_step // size, column_step // size, matrix.shape[1]
+
+
+def compressed(matrix: Matrix) -> tuple[Array, Array, Array]:
+    """A sparse matrix's values, their columns, and where each row starts."""
+    return frozen(matrix.data), frozen(matrix.indices), frozen(matrix.indptr)
 
 
 def frozen(vector: Array) -> Array:

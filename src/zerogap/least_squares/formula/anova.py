@@ -31,7 +31,7 @@ def anova_table(design: Design, block: Block, whole: Inference, typ: int) -> Any
             return whole
         return infer_block(replace(block, X=block.X[:, columns]), whole.model.settings)
 
-    table = {}
+    table: dict[str, tuple[float, ...]] = {}
     for term, own in enumerate(factors):
         others = frozenset(
             other

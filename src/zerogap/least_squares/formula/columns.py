@@ -60,8 +60,9 @@ def _full(names: list[str], values: Array) -> Columns:
     return Columns(names, np.asarray(values, float), np.arange(len(names), dtype=np.int32)[:, None])
 
 
-def assemble(parts: Sequence[Columns], n_rows: int) -> Matrix:
+def assemble(terms: Sequence[Sequence[Columns]], n_rows: int) -> Matrix:
     """Side by side: sparse if there are many indicators."""
+    parts = [part for term in terms for part in term]
     starts = np.cumsum([0, *(len(part.names) for part in parts)]).tolist()
     slots = [
         (values, start + places)
@@ -76,8 +77,8 @@ def assemble(parts: Sequence[Columns], n_rows: int) -> Matrix:
         return X.T
     data = np.column_stack([values for values, _ in slots]).ravel()
     columns = np.column_stack([np.broadcast_to(places, n_rows) for _, places in slots]).ravel()
-    starts = np.arange(0, len(data) + 1, len(slots), np.int32 if len(data) < 2**31 else np.int64)
-    matrix = csr_array((data, columns, starts), (n_rows, width))
+    ends = np.arange(0, len(data) + 1, len(slots), dtype=np.int32 if len(data) < 2**31 else int)
+    matrix = csr_array((data, columns, ends), (n_rows, width))
     matrix.eliminate_zeros()
     matrix.sort_indices()
     return matrix

@@ -63,9 +63,7 @@ class Design:
                     "a category that the model was not fitted to."
                 )
             complete &= ~unseen
-        X = assemble(
-            [part for term in self._columns(factors, complete) for part in term], complete.sum()
-        )
+        X = assemble(self._columns(factors, complete), complete.sum())
         y = _response(self.response, response, complete) if with_response else None
         return Rows(X, y, complete)
 
@@ -78,7 +76,10 @@ class Design:
         width = sum(math.prod(len(coded[pair].names) for pair in product) for product in products)
         if width > MOST_FACTORED:
             raise InputError(f"The formula makes {width} columns; the limit is {MOST_FACTORED}.")
-        return [[reduce(mul, map(coded.get, product)) for product in term] for term in self.terms]
+        return [
+            [reduce(mul, [coded[pair] for pair in product]) for product in term]
+            for term in self.terms
+        ]
 
     def _coded(self, label: str, reduced: bool, factor: Values | Coded, complete: Array) -> Columns:
         if label not in self.levels:
@@ -97,49 +98,38 @@ def learn(
     """The design, learnt from the rows that are complete and `usable`, and those rows."""
     frame = data if isinstance(data, Frame) else Frame(data)
     response, terms = parse(formula, frame.names)
+    left, right = Evaluator(frame, {}, context=context), Evaluator(frame, {}, context=context)
     labels = dict.fromkeys(label for term in terms for label in term)
-    evaluator = Evaluator(frame, {}, context=context)
-    factors = {label: evaluator.factor(label) for label in labels}
-    columns, answering = (
-        tuple(evaluator.columns),
-        Evaluator(frame, evaluator.state, context=context),
-    )
-    factors[response] = answering.factor(response)
+    readers = dict.fromkeys(labels, right) | {response: left}
+    factors = {label: reader.factor(label) for label, reader in readers.items()}
     complete = _complete(factors, np.ones(len(frame), bool) if usable is None else usable.copy())
     if not complete.any():
         raise InputError(f"No row has all the values that {formula!r} needs.")
-    if evaluator.state and not complete.all():  # Dropped rows must not move a centre or a knot.
-        evaluator.state, evaluator.rows = {}, complete
-        factors = {label: evaluator.factor(label) for label in factors}
+    if (left.state or right.state) and not complete.all():  # Dropped rows must not move a knot.
+        left.state, right.state, left.rows, right.rows = {}, {}, complete, complete
+        factors = {label: reader.factor(label) for label, reader in readers.items()}
     levels = {
         label: _levels(label, factors[label], complete)
         for label in labels
         if isinstance(factors[label], Coded | pd.Categorical)
     }
-    borrowed = [found for found in (evaluator.borrowed, answering.borrowed) if found is not None]
+    borrowed = [side.borrowed for side in (left, right) if side.borrowed is not None]
     design = Design(
         formula=formula,
         response=response,
         has_intercept=() in terms,
-        terms=tuple(
-            coded for term, coded in zip(terms, products_of(terms, levels), strict=True) if term
-        ),
+        terms=products_of(terms, levels),
         levels=levels,
-        state=_storable(evaluator.state),
-        columns=columns,
-        response_columns=tuple(answering.columns),
+        state=_storable(left.state | right.state),
+        columns=tuple(right.columns),
+        response_columns=tuple(left.columns),
         context=borrowed[0] | borrowed[-1] if borrowed else None,
     )
     built = design._columns(factors, complete)
-    parts = [part for term in built for part in term]
-    design = replace(
-        design,
-        feature_names=tuple(name for part in parts for name in part.names),
-        term_widths=tuple(sum(len(part.names) for part in term) for term in built),
-    )
-    return design, Rows(
-        assemble(parts, complete.sum()), _response(response, factors, complete), complete
-    )
+    names = tuple(name for term in built for part in term for name in part.names)
+    widths = tuple(sum(len(part.names) for part in term) for term in built)
+    X, y = assemble(built, complete.sum()), _response(response, factors, complete)
+    return replace(design, feature_names=names, term_widths=widths), Rows(X, y, complete)
 
 
 def _values(factor: Values | Coded) -> Values:

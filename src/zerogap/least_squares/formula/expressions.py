@@ -213,6 +213,8 @@ def _numbers(values: Any) -> Array:
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         raise ValueError("it needs numbers, but is given text.")
+    if array.ndim > 1:
+        raise ValueError("it needs one column, but is given several.")
     return array
 
 

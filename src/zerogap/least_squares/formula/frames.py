@@ -85,4 +85,4 @@ def _from_polars(column: Any) -> Any:
 
 def is_missing(values: Values) -> Array:
     missing: Array = pd.isna(values)
-    return missing if missing.ndim == 1 else missing.any(axis=1)
+    return missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))

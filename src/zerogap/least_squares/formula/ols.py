@@ -54,17 +54,18 @@ def ols(
     usable = np.ones(len(frame), bool)
     for values in (weights, repeats, *ways):
         usable &= values is None or ~is_missing(values)
-    context = ChainMap[str, Any](capture_context(1), TRANSFORMS)  # type: ignore[arg-type]
+    context = ChainMap[str, Any](capture_context(1), TRANSFORMS)
     design, (X, y, complete) = learn(formula, frame, usable, context)
     block = observed(
         Block(X, np.asarray(y)),
-        *(None if values is None else values[complete] for values in (weights, repeats)),
+        None if weights is None else weights[complete],
+        None if repeats is None else repeats[complete],
         [getattr(way, "codes", way)[complete] for way in ways] or None,
     )
     settings = LeastSquaresSettings(fit_intercept=design.has_intercept, n_jobs=n_jobs)
     inference = infer_block(block, settings, errors, design.feature_names, design.response)
     inference = replace(inference, n_dropped=len(frame) - len(block.y))
-    return OlsResult(inference, design, block, frame.index[complete])
+    return OlsResult(inference, design, (block, frame.index[complete]))
 
 
 def _ways(cluster: Any, n_rows: int) -> list[Any]:
@@ -121,8 +122,21 @@ class OlsResult:
 
     inference: Inference
     design: Design
-    block: Block
-    index: Any  # The labels of the fitted rows.
+    rows: tuple[Block, Any] | None = None  # Those that were fitted, and their labels.
+
+    @property
+    def block(self) -> Block:
+        return self._rows[0]
+
+    @property
+    def index(self) -> Any:
+        return self._rows[1]
+
+    @property
+    def _rows(self) -> tuple[Block, Any]:
+        if self.rows is None:
+            raise InputError("This needs the fitted rows, which a model file does not hold.")
+        return self.rows
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "inference":

@@ -34,7 +34,10 @@ def parse(formula: str, columns: Sequence[Any]) -> Parsed:
         raise InputError(f"The formula {formula!r} needs one response to the left of '~'.")
     if len(right) == 0:
         raise InputError(f"The formula {formula!r} has nothing to fit.")
-    return Parsed(response[0], [_labels(term) for term in right])
+    terms = [_labels(term) for term in right]
+    if any(response[0] in term for term in terms):
+        raise InputError(f"The formula {formula!r} has its response on both sides.")
+    return Parsed(response[0], terms)
 
 
 def _labels(term: Any) -> Term:
@@ -44,8 +47,13 @@ def _labels(term: Any) -> Term:
     return tuple(factor.expr for factor in term.factors if factor.expr not in literal)
 
 
-def products_of(terms: Sequence[Term], categorical: Collection[str]) -> list[tuple[Product, ...]]:
-    """Each term spans a piece for every subset of its categories; it keeps the new pieces."""
+def products_of(
+    terms: Sequence[Term], categorical: Collection[str]
+) -> tuple[tuple[Product, ...], ...]:
+    """Each term spans a piece for every subset of its categories; it keeps the new pieces.
+
+    The intercept spans one too, but is not listed.
+    """
     spanned: set[frozenset[str]] = set()
     coded = []
     for term in terms:
@@ -57,8 +65,9 @@ def products_of(terms: Sequence[Term], categorical: Collection[str]) -> list[tup
                 if (key := frozenset([*numbers, *subset])) not in spanned:
                     spanned.add(key)
                     _absorb(pieces, {label: label in subset for label in term if label in key})
-        coded.append(tuple(tuple(piece.items()) for piece in pieces))
-    return coded
+        if term:
+            coded.append(tuple(tuple(piece.items()) for piece in pieces))
+    return tuple(coded)
 
 
 def _absorb(pieces: list[dict[str, bool]], piece: dict[str, bool]) -> None:

@@ -25,7 +25,7 @@ class Plane:
         """Observation minus prediction, as statisticians have it."""
         fitted = times(block.X, self.theta[1:], self.shift[:-1])
         fitted += self.theta[0]
-        return np.subtract(block.y - self.shift[-1], fitted, out=fitted)
+        return np.subtract(block.y - self.shift[-1], fitted, out=fitted)  # type: ignore[no-any-return]
 
     def whitened(self, X: Matrix) -> Floats:
         """The orthonormal coordinates of rows."""
@@ -33,7 +33,7 @@ class Plane:
 
     def directions(self, ones: Floats, slopes: Floats) -> Floats:
         """The same for combinations of the coefficients, which may lack the intercept."""
-        return np.hstack([ones, slopes - ones * self.shift[:-1]]) @ self.whitener
+        return np.hstack([ones, slopes - ones * self.shift[:-1]]) @ self.whitener  # type: ignore[no-any-return]
 
     def chunks(self, block: Block) -> Iterator[tuple[Block, Floats]]:
         """Cache-sized runs of rows, each with its orthonormal coordinates."""

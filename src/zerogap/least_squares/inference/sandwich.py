@@ -6,7 +6,7 @@ The small-sample corrections are those of statsmodels.
 
 from functools import partial, reduce
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,11 +73,11 @@ def _by_cluster(block: Block, plane: Plane) -> list[_Clusters]:
     pulls, found = _pulls(block, plane), []
     for way in ways:
         numbers, places = np.unique(way, return_inverse=True)
-        scores = sum(
+        scores: Any = sum(
             _totals(
                 shifted(block.X[span], plane.shift[:-1]), places[span], pulls[span], len(numbers)
             )
-            for span in spans(*block.X.shape, least=len(numbers))
+            for span in spans(len(places), block.X.shape[1], least=len(numbers))
         )
         leading = np.bincount(places, block.weights), np.bincount(places, pulls)
         found.append(_Clusters(numbers, np.column_stack([*leading, scores])))
@@ -111,7 +111,7 @@ class _Stretch(NamedTuple):
 def newey_west(dataset: Dataset, plane: Plane, lags: int) -> Floats:
     """Rows are consecutive in time, and those of zero weight are absent."""
     stretches = partial(_by_window, plane=plane, lags=lags)
-    return dataset.reduce(stretches, partial(_join, lags=lags)).meat
+    return dataset.reduce(stretches, partial(_join, lags=lags)).meat  # type: ignore[no-any-return]
 
 
 def _by_window(block: Block, plane: Plane, lags: int) -> _Stretch:
@@ -127,7 +127,7 @@ def _bartlett(scores: Floats, lags: int) -> Floats:
     """Σ (1 - |s - t|/(lags + 1))·uₛuₜᵀ: that weight is the share of windows holding both rows."""
     totals = np.cumsum(np.pad(scores, [(lags + 1, lags), (0, 0)]), axis=0)
     windows = totals[lags + 1 :] - totals[: -lags - 1]
-    return windows.T @ windows / (lags + 1)  # type: ignore[no-any-return]
+    return windows.T @ windows / (lags + 1)
 
 
 def _join(left: _Stretch, right: _Stretch, lags: int) -> _Stretch:
