@@ -10,6 +10,8 @@ from functools import partial, reduce
 from itertools import pairwise
 from typing import Protocol, TypeVar
 
+import numpy as np
+
 from zerogap.arrays import Array, Floats, Matrix
 from zerogap.runtime.threads import parallel_map, single_threaded_blas, thread_count
 
@@ -58,6 +60,10 @@ class InMemory:
         self.whole = whole
         n_rows = whole.X.shape[0]
         worthwhile = min(n_rows, whole.X.size // _ENTRIES_PER_THREAD)
+        if isinstance(
+            whole.X, np.ndarray
+        ):  # A summary may be square: keep it below its rows' size.
+            worthwhile = min(worthwhile, max(2, n_rows // max(whole.X.shape[1], 1)))
         count = min(thread_count(n_jobs), worthwhile) if worthwhile > 1 else 1
         edges = [n_rows * part // count for part in range(count + 1)]
         self._blocks = [whole.rows(*span) for span in pairwise(edges)] if count > 1 else [whole]

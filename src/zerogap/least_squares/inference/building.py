@@ -14,10 +14,10 @@ from zerogap.arrays import Array, Floats
 from zerogap.errors import InputError
 from zerogap.least_squares import direct
 from zerogap.least_squares.basis import Basis, basis_of
-from zerogap.least_squares.factor import Factor, lengths
+from zerogap.least_squares.factor import EPSILON, Factor, lengths
 from zerogap.least_squares.fitting import DEFAULTS, checked_block, require_factorable, warned
 from zerogap.least_squares.inference import sandwich
-from zerogap.least_squares.inference.hypotheses import FTest, wald
+from zerogap.least_squares.inference.hypotheses import FTest, orthonormal_wald
 from zerogap.least_squares.inference.result import Inference, deviations, ratio
 from zerogap.least_squares.inference.rows import Plane
 from zerogap.least_squares.model import LeastSquaresModel
@@ -30,6 +30,7 @@ from zerogap.matrix.elsewhere import dataset_of
 
 COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 _SPELLINGS = {name.lower(): name for name in COV_TYPES} | {"classical": "nonrobust"}
+_EXACT = 16 * EPSILON  # Refining could not add a digit to a factor this good.
 _ACCURATE = 1e-9  # A large fit's variances are refined only if the factor's are worse than this.
 
 
@@ -240,7 +241,9 @@ def _unit_errors(basis: Basis, plane: Plane, dataset: Dataset | None) -> Floats:
     axes = np.eye(len(plane.theta))
     whitened = plane.directions(axes[:, :1], axes[:, 1:]).T
     errors, columns = lengths(whitened), basis.columns
-    if dataset is None or not (direct.is_cheap(basis, len(columns)) or basis.error > _ACCURATE):
+    if dataset is None or basis.error < (
+        _EXACT if direct.is_cheap(basis, len(columns)) else _ACCURATE
+    ):
         return errors
     axes[0, 1:] = -plane.shift[:-1]
     size = 2.0 ** np.frexp(errors[columns, None])[1]  # Exact scaling, against overflow.
@@ -290,6 +293,6 @@ def _robust(plain: Inference, basis: Basis, dataset: Dataset, errors: Errors) ->
     axes = np.eye(len(plane.theta))[-len(plain.names) :]
     bse = deviations(plane.directions(axes[:, :1], axes[:, 1:]), meat)
     varying = _varying(basis, plain.has_constant)
-    overall = wald(varying, varying @ basis.coupling[:, -1], meat, df)
+    overall = orthonormal_wald(varying, varying @ basis.coupling[:, -1], meat, df)
     bse[np.isnan(plain.bse)] = np.nan
     return replace(plain, meat=meat, bse=bse, overall=overall, **fields)

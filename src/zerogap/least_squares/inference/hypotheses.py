@@ -58,11 +58,15 @@ def wald(directions: Floats, gaps: Floats, meat: Floats, df_denom: float) -> FTe
     scale[scale == 0] = 1
     left, values, right = np.linalg.svd(directions / scale[:, None], full_matrices=False)
     kept = values > _SINGULAR  # A restriction that others imply does not count.
-    count = int(kept.sum())
-    if count == 0 or not np.isfinite(meat).all():
-        return FTest(math.nan, count, df_denom)
     standard = left[:, kept].T @ (gaps / scale) / values[kept]
-    variances, axes = np.linalg.eigh(right[kept] @ meat @ right[kept].T)
-    if np.abs(variances).min() <= _SINGULAR * variances[-1]:  # As with too few clusters.
-        return FTest(math.nan, count, df_denom)
-    return FTest(float(np.square(standard @ axes) @ (1 / variances) / count), count, df_denom)
+    return orthonormal_wald(right[kept], standard, meat, df_denom)
+
+
+def orthonormal_wald(directions: Floats, gaps: Floats, meat: Floats, df_denom: float) -> FTest:
+    """The same for orthonormal directions. Too few clusters leave it singular, and so NaN."""
+    fvalue = math.nan
+    if len(gaps) and np.isfinite(meat).all():
+        variances, axes = np.linalg.eigh(directions @ meat @ directions.T)
+        if np.abs(variances).min() > _SINGULAR * variances[-1]:
+            fvalue = float(np.square(gaps @ axes) @ (1 / variances)) / len(gaps)
+    return FTest(fvalue, len(gaps), df_denom)
