@@ -12,6 +12,11 @@ from zerogap.io.model_file import SavedEstimator, load_model, save_model
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted model to a `.zg` file. An earlier file stays whole if this fails."""
+    if getattr(getattr(model, "design", None), "context", None) is not None:
+        raise InputError(
+            "The formula calls on objects of your program, and a model file holds only data. "
+            "Make those terms columns of the frame."
+        )
     save_model(_taken_apart(model) if hasattr(model, "take_apart") else model, path)
 
 

@@ -76,6 +76,18 @@ def test_a_precomputed_kernel_and_a_core_model(tmp_path):
         assert zg.verify(zg.load(tmp_path / "m.zg"), X @ X.T, Y > 0).ok
 
 
+def test_a_result_of_ols_comes_back_without_its_rows(tmp_path):
+    penguins, path = zg.datasets.penguins(), tmp_path / "m.zg"
+    fitted = zg.ols("body_mass_g ~ sex * poly(bill_depth_mm, 2)", penguins, cluster="island")
+    zg.save(fitted, path)
+    assert str(zg.load(path)) == str(fitted)
+    np.testing.assert_array_equal(zg.load(path).predict(penguins), fitted.predict(penguins))
+    with pytest.raises(zg.InputError, match="fitted rows"):
+        zg.load(path).anova()
+    with pytest.raises(zg.InputError, match="objects of your program"):
+        zg.save(zg.ols("year ~ I(body_mass_g * X.size)", penguins), path)
+
+
 def test_what_cannot_be_saved_is_named(tmp_path):
     with pytest.raises(zg.InputError, match="'kernel' is a function"):
         zg.save(zg.SVC(kernel=lambda a, b: a @ b.T).fit(X, Y > 0), tmp_path / "m.zg")
@@ -86,6 +98,7 @@ def test_what_cannot_be_saved_is_named(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+UNSTORED = {"design": {"context"}, "ols": {"rows"}}
 RECORDS = {r.type: r for r in vars(schema).values() if isinstance(r, Record)}
 
 
@@ -93,10 +106,8 @@ RECORDS = {r.type: r for r in vars(schema).values() if isinstance(r, Record)}
 def test_the_schema_and_the_manual_have_every_field(record):
     module, name = record.home.split(":")
     fields = dataclasses.fields(getattr(import_module(f"zerogap.{module}"), name))
-    assert record.fields.keys() == {field.name for field in fields if field.init} - {
-        "context",
-        "device",
-    }
+    names = {field.name for field in fields if field.init}
+    assert record.fields.keys() == names - UNSTORED.get(record.type, {"device"})
     manual = (Path(__file__).parents[2] / "docs/model-file.md").read_text(encoding="utf-8")
     assert not [name for name in (record.type, *record.fields) if f"`{name}`" not in manual]
 
@@ -206,7 +217,7 @@ ODD = [None, True, -1, 0, 1, 2, 10**9, 10**30, 0.5, "nan", "", "linear", [], [0]
 
 
 def input_for(model):
-    if hasattr(model, "encoding"):
+    if hasattr(model, "encoding") or hasattr(model, "design"):
         return zg.datasets.penguins().drop_nulls().gather_every(60)
     rows = np.cos(np.arange(18.0)).reshape(6, 3)
     names = getattr(model, "feature_names_in_", None)
@@ -217,7 +228,7 @@ def results(model):
     data, found = input_for(model), {}
     for method in ("predict", "decision_function", "predict_proba"):
         with contextlib.suppress(AttributeError, zg.InputError):
-            found[method] = getattr(model, method)(data).ravel().tolist()
+            found[method] = np.ravel(getattr(model, method)(data)).tolist()
     if isinstance(model, TableRegression):
         found["intervals"] = model.inference.intervals(model.features(data).X)[1].sd.tolist()
     return found

@@ -25,6 +25,8 @@ _MOST_NUMBERED = 1 << 26  # Numbering the features takes memory that the model f
 def load_model(path: str | Path) -> Any:
     """A `TableModel` if the features have names, and otherwise a `LibsvmModel` or a core model."""
     model = model_file.load_model(path)
+    if hasattr(model, "design"):
+        raise InputError(f"{path} holds a result of zg.ols, for Python only. See fit --formula.")
     if not isinstance(model, model_file.SavedEstimator):
         return model
     return _of_numbers(model.model_, model.feature_names) if model.feature_names else model.model_

@@ -93,6 +93,16 @@ def column(stored: Any) -> None:
     require(np.isfinite(stored.centre) and 0 < stored.scale < np.inf, "a scale is out of range")
 
 
+def design(stored: Any) -> None:
+    products = [product for term in stored.terms for product in term]
+    factors = {label: reduced for product in products for label, reduced in product}
+    kinds = {(type(label), type(reduced)) for product in products for label, reduced in product}
+    require(all(products) and all(stored.terms) and kinds <= {(str, bool)}, "a term is misshapen")
+    require(isinstance(stored.levels, dict) and isinstance(stored.state, dict), "it lacks a state")
+    for label, levels in stored.levels.items():
+        require(label in factors and len(set(levels)) == len(levels) > 0, "a level is misplaced")
+
+
 def _require_width(core: Any, width: int) -> None:
     require(width == core.n_features, f"it names {width} features, but has {core.n_features}")
 

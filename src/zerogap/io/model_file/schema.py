@@ -220,6 +220,7 @@ _DESIGN = Record(
         **_settings("terms levels state"),
         **dict.fromkeys(("columns", "response_columns", "feature_names"), Several(TEXT)),
     },
+    consistency.design,
 )
 _FORMULA = Record(
     "formula",
@@ -243,6 +244,9 @@ REGRESSION_TABLE = Record(
     _RECIPE | {"inference": INFERENCE},
     consistency.table,
 )
+OLS = Record(
+    "ols", "least_squares.formula.ols:OlsResult", {"design": _DESIGN, "inference": INFERENCE}
+)
 INDEXED = Record(
     "indexed",
     "io.libsvm.model:LibsvmModel",
@@ -257,4 +261,4 @@ INDEXED = Record(
     consistency.libsvm,
 )
 
-MODEL = OneOf(*_CORE.records.values(), ESTIMATOR, TABLE, REGRESSION_TABLE, INDEXED)
+MODEL = OneOf(*_CORE.records.values(), ESTIMATOR, TABLE, REGRESSION_TABLE, OLS, INDEXED)

@@ -37,6 +37,10 @@ class Column:
         return [f"{self.name}={level}" for level in self.indicated_levels]
 
     @cached_property
+    def _code_of_level(self) -> dict[str, int]:
+        return {level: code for code, level in enumerate(self.levels)}
+
+    @cached_property
     def _code_of_key(self) -> dict[str, int]:
         keys = level_keys(pl.Series(self.levels, dtype=pl.String), self.keep_case)
         return {key: code for code, key in enumerate(keys)}
@@ -44,7 +48,9 @@ class Column:
     def codes(self, cells: pl.Series) -> pl.Series:
         """Each cell's position in `levels`: null if it is missing, and -1 if it is not there."""
         distinct = cells.unique().drop_nulls()
-        codes = [self._code_of_key.get(key, -1) for key in level_keys(distinct, self.keep_case)]
+        codes = [self._code_of_level.get(text, -1) for text in distinct]
+        if -1 in codes:
+            codes = [self._code_of_key.get(key, -1) for key in level_keys(distinct, self.keep_case)]
         return cells.replace_strict(distinct, codes, default=None, return_dtype=pl.Int64)
 
 

@@ -178,16 +178,15 @@ def _stored_kind(cells: pl.Series) -> Kind:
 
 def _decimal_mark(batch: Batch, names: list[str]) -> DecimalMark | None:
     """The mark that the numbers in use show, or else the other columns. None if it is moot."""
-    everything = [cells for cells in batch.cells if cells.dtype == pl.String]
-    if not everything or not names:
+    if not (used := [cells for name in names if (cells := batch[name]).dtype == pl.String]):
         return None
+    everything = [cells for cells in batch.cells if cells.dtype == pl.String]
     commas = (cells.str.contains(",", literal=True).any() for cells in batch.other_texts)
     if batch.separator != ";" and not any(commas):
         return "." if pl.concat(everything).str.contains(".", literal=True).any() else None
-    used = [batch[name] for name in names if batch[name].dtype == pl.String]
     for columns in (used, everything):
         for sample in (_sample, pl.Series.drop_nulls):
-            if columns and (mark := numbers.evident_mark(pl.concat(map(sample, columns)))):
+            if mark := numbers.evident_mark(pl.concat(map(sample, columns))):
                 return mark
     if batch.separator == ",":  # Where the comma is the decimal mark, semicolons separate fields.
         return "."
