@@ -67,7 +67,7 @@ def explained(model, X, y, weights):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", MACHINES)
 def test_a_machines_figures_add_up(name, table):
-    model, X, *_ = MACHINES[name]
+    model, X, y, weights = MACHINES[name]
     explanation = explained(*MACHINES[name])
     *terms, primal, _, _ = (cells[0] for cells in table(explanation, "term").values())
     assert sum(terms) == pytest.approx(primal, rel=1e-5)
@@ -77,6 +77,10 @@ def test_a_machines_figures_add_up(name, table):
     if name != "calibrated":  # Its scores are log-odds.
         decide = getattr(model, "decision_function", model.predict)
         assert total == pytest.approx(decide(X[:1])[0], abs=1e-10)
+
+    if hasattr(model, "classes_"):
+        expected = sklearn.metrics.confusion_matrix(y, model.predict(X), sample_weight=weights)
+        assert list(table(explanation, "actual").values()) == expected.tolist()
 
     text = str(explanation)
     if "the model's b" in text:
@@ -140,6 +144,14 @@ def test_multiclass_goes_part_by_part(model, table):
     assert len(table(explanation, "sub-problem")) == 3
     expected = sklearn.metrics.confusion_matrix(CLASSES, model.predict(X))
     assert list(table(explanation, "actual").values()) == expected.tolist()
+
+
+@pytest.mark.filterwarnings("ignore:The specified nu is infeasible")
+def test_a_pair_with_a_rare_class_shows_the_nu_that_it_got(table):
+    y = np.where(np.arange(60) < 2, 2, TARGET > 3)
+    explanation = zg.explain(zg.NuSVC().fit(X, y), X, y, part=1)
+    *terms, primal, _, _ = (cells[0] for cells in table(explanation, "term").values())
+    assert sum(terms) == pytest.approx(primal)
 
 
 @pytest.mark.parametrize("model", [zg.SVC(), zg.LinearSVC(), zg.LinearRegression()])

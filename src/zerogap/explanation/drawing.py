@@ -36,7 +36,13 @@ def dots(ax: "Axes", x: Array, y: Array, crowd: int, **style: Any) -> None:
     if style.pop("ring", False):
         style |= {"markerfacecolor": "none", "markeredgewidth": size / 7, "color": INK}
         size *= 1.9
-    plain = {"marker": "o", "color": BLUE, "markeredgewidth": 0, "markersize": size, "alpha": alpha}
+    plain: dict[str, Any] = {
+        "marker": "o",
+        "color": BLUE,
+        "markeredgewidth": 0,
+        "markersize": size,
+        "alpha": alpha,
+    }
     ax.plot(x, y, linestyle="", **plain | style)
 
 
@@ -120,7 +126,7 @@ def heat_map(
         ax.figure.colorbar(mesh, ax=ax)
     else:
         for (row, column), value in np.ndenumerate(values):
-            colour = "white" if mesh.norm(value) > 0.55 else INK
+            colour = "white" if np.asarray(mesh.norm(value)) > 0.55 else INK
             ax.text(column, row, number(value, 3), color=colour, ha="center", va="center", size=9)
     crowded = len(across[1]) * max(map(len, across[1])) > 40
     name_ticks(ax.xaxis, across[1], **({"rotation": 45, "ha": "right"} if crowded else {}))

@@ -156,7 +156,7 @@ class Subject:
 
     def position(self, row: Any) -> int:
         """Where in X the row is that the user calls `row`."""
-        found = np.flatnonzero(self.rows == row) if isinstance(row, Integral) else ()
+        found = np.flatnonzero(self.rows == row) if isinstance(row, Integral) else self.rows[:0]
         if len(found) == 0:
             gaps = f", less {self.n_dropped:,} that the model cannot use" if self.n_dropped else ""
             raise InputError(

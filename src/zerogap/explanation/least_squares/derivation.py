@@ -5,7 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from zerogap.explanation.document import Block, Cell, Figure, Formula, Section, Slider, Table
+from zerogap.explanation.document import (
+    Block,
+    Cell,
+    Column,
+    Figure,
+    Formula,
+    Section,
+    Slider,
+    Table,
+)
 from zerogap.explanation.least_squares import figures
 from zerogap.explanation.least_squares.problem import DESCENT_STEPS, Problem
 from zerogap.explanation.wording import (
@@ -170,7 +179,7 @@ class Derivation:
         start = "θ = 0" if problem.is_at_fit else "your θ"
         yield f"Starting from {start}, with the best η at each step, the loss falls like this:"
         losses = [problem.loss(problem.descent[step]) for step in _STEPS_LISTED]
-        columns = [("step", _STEPS_LISTED), ("gradient descent", losses)]
+        columns: list[Column] = [("step", _STEPS_LISTED), ("gradient descent", losses)]
         if newton is None:
             yield Table.of_columns(columns)
             return
@@ -192,7 +201,7 @@ class Derivation:
         matrix = f"({self._hessian})" if problem.alpha else self._hessian
         yield Formula(f"{self._slope} = 0  ⇒ {matrix}θ = {right}")
         goal, gradient = -problem.gradient(0 * problem.fit), problem.gradient(problem.fit)
-        columns = [
+        columns: list[Column] = [
             ("column", problem.shown_names),
             ("θ at the fit", problem.fit[problem.shown]),
             ("Hθ", tidy(goal + gradient, np.abs(goal))),

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from zerogap.errors import InputError
-from zerogap.explanation.document import Block, Cell, Document, Facts, Figure, Section, Table
+from zerogap.explanation.document import (
+    Block,
+    Cell,
+    Column,
+    Document,
+    Facts,
+    Figure,
+    Section,
+    Table,
+)
 from zerogap.explanation.drawing import POINTS_DRAWN
 from zerogap.explanation.least_squares import figures
 from zerogap.explanation.least_squares.derivation import Derivation
@@ -60,7 +69,10 @@ def _why_no_inference(problem: Problem, is_optimal: bool) -> str:
 def _coefficients(problem: Problem, obstacle: str) -> Iterator[Block]:
     shown = problem.leading(_COEFFICIENTS_LISTED)
     which = shortened(shown, len(problem.names), "coefficients: those with the largest effects")
-    columns = [("term", [problem.names[k] for k in shown]), ("coefficient", problem.fit[shown])]
+    columns: list[Column] = [
+        ("term", [problem.names[k] for k in shown]),
+        ("coefficient", problem.fit[shown]),
+    ]
     if obstacle:
         yield from (Table.of_columns(columns, which), obstacle)
         return
@@ -103,7 +115,7 @@ def _diagnostics(problem: Problem, has_inference: bool) -> Iterator[Block]:
     yield Figure(partial(figures.leverage, problem=problem), caption)
     found = problem.influence
     rows = foremost(np.nan_to_num(found.cooks_distance, nan=0), COLUMNS_SHOWN)
-    columns = [
+    columns: list[Column] = [
         ("row", problem.subject.labels(rows)),
         ("residual", -problem.residuals(problem.fit)[rows]),
         ("studentised", found.studentized_internal[rows]),

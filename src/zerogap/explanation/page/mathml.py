@@ -7,12 +7,11 @@ from html import escape
 _TOKEN = re.compile(
     r"(?:(?P<number>-?\d+(?:\.\d+)?(?:e[+-]\d+)?)"
     r"|(?P<function>(?:max|min|exp|tanh|sign)(?=\())"
-    r"|(?P<words> ?(?:[a-z]{3,}(?: [a-z]{2,})*)(?: (?=[^=]))?)"
+    r"|(?P<words>[a-z]{3,}(?: [a-z]{2,})*(?: (?=[^=]))?)"
     r"|(?P<symbol>\S))"
     r"(?P<below>[₀-₉ᵢⱼₛ]*)(?P<above>[⁰¹²³⁴-⁹⁻⁺ᵀ]*)"
 )
-_TIGHT = "()[]‖|/√∂·∇"  # Browsers would stretch these, or space them as relations.
-_BEFORE_A_SIGN = ("", "(", ",", "=", "≥", "≤")
+_TIGHT = "()[]‖|/√∂·∇+−"  # Browsers would stretch these, or space them as relations.
 
 
 def to_mathml(formula: str) -> str:
@@ -24,7 +23,7 @@ def to_mathml(formula: str) -> str:
 def _row(clause: str) -> str:
     elements = []
     for token in _TOKEN.finditer(clause):
-        element = _base(token, clause[: token.start()].rstrip()[-1:])
+        element = _base(token)
         below, above = token["below"], token["above"]
         if below or above:
             tag = "m" + "sub" * bool(below) + "sup" * bool(above)
@@ -41,15 +40,15 @@ def _script(characters: str) -> str:
     )
 
 
-def _base(token: re.Match[str], previous: str) -> str:
+def _base(token: re.Match[str]) -> str:
     if token["number"]:
         return f"<mn>{token['number'].replace('-', '−')}</mn>"
     if words := token["function"] or token["words"]:
         return f"<mtext>{words.replace(' ', '&ensp;')}</mtext>"
-    return _symbol(token["symbol"], previous)
+    return _symbol(token["symbol"], token.string[token.end() :].startswith(" "))
 
 
-def _symbol(symbol: str, previous: str) -> str:
+def _symbol(symbol: str, is_spaced: bool) -> str:
     if symbol in "½¼":
         return f"<mfrac><mn>1</mn><mn>{2 if symbol == '½' else 4}</mn></mfrac>"
     if symbol == "␣":
@@ -58,6 +57,8 @@ def _symbol(symbol: str, previous: str) -> str:
         return '<mo lspace="0.1em" rspace="0.1em">∑</mo>'
     if symbol.isalpha():
         return f"<mi>{symbol}</mi>"
-    if symbol in _TIGHT or (symbol in "+−" and previous in _BEFORE_A_SIGN):
+    if symbol in "+−" and is_spaced:  # Not a sign, even at the start of a clause.
+        return f'<mo form="infix">{symbol}</mo>'
+    if symbol in _TIGHT:
         return f'<mo stretchy="false" lspace="0" rspace="0">{symbol}</mo>'
     return f"<mo>{escape(symbol)}</mo>"

@@ -39,7 +39,7 @@ class Derivation:
         self._subject, self._settings, self._f = machine.subject, machine.settings, machine.f
         weighted = self._subject.weights is not None or bool(self._settings.class_weight)
         self._weighted, self._says = weighted, Statements(self._settings, weighted)
-        self._intercept = float(machine.tidied(np.array(self._f.intercept)))
+        self._intercept = float(machine.tidied(self._f.intercept))
         self._alpha = machine.beta if machine.regresses else np.abs(machine.beta)
         self._alpha_name = "β" if machine.regresses else "α"
 
@@ -61,7 +61,7 @@ class Derivation:
     def digest(self) -> Section:
         """The figures alone, for a sub-problem whose steps are like another's."""
         blocks = [self._sides(), *self._solution(), *self._pictures(), self._case_table()]
-        return Section(self._f.name, [*blocks, str(self._certificate)])
+        return Section(f"Another sub-problem: {self._f.name}", [*blocks, str(self._certificate)])
 
     def _sides(self) -> str:
         positive, negative = self._f.sides
@@ -127,7 +127,10 @@ class Derivation:
         yield Formula(says.primal)
         given = [f"C = {number(float(settings.C))}"] * says.bound.startswith("C")
         if says.reward:
-            given += [f"ν = {number(settings.nu)}", f"n = {number(self._total_weight())}"]
+            given += [
+                f"ν = {number(self._machine.nu)}",
+                f"n = {number(self._machine.total_weight)}",
+            ]
         if settings.formulation == "nu_svc":
             given.append(f"ρ = {number(self._machine.rho)}")
         yield Formula(",  ".join(given))
@@ -138,10 +141,6 @@ class Derivation:
                 "The solver chooses ρ too. The model's w, b and α are this problem's divided by ρ, "
                 "which puts the margin's planes at ±1."
             )
-
-    def _total_weight(self) -> float:
-        price = self._settings.C if self._settings.formulation == "nu_svr" else 1.0
-        return float(self._machine.costs.sum() * self._machine.rho / price)
 
     def _lagrangian(self) -> Iterator[Block]:
         yield (
@@ -177,8 +176,7 @@ class Derivation:
         yield (
             "A price is paid only where its constraint binds, so it tells where the row lies. "
             f"Rows whose {name} is not zero are the support vectors, here "
-            f"{np.count_nonzero(alpha):,} of {len(alpha):,}. The others could be dropped, and "
-            "the model would stay the same."
+            f"{np.count_nonzero(alpha):,} of {len(alpha):,}. The others have no part in f."
         )
         yield self._case_table()
         if len(alpha) <= COLUMNS_SHOWN:
@@ -186,7 +184,8 @@ class Derivation:
         if np.allclose(alpha, alpha[0], rtol=1e-9, atol=0):
             yield f"Every {name} is {exactly(alpha[0])}."
         yield self._row_table()
-        yield "The best w is unique, but its α's need not be: a row can be on a plane with α = 0."
+        if self._certificate.convex and not self._says.is_l1:
+            yield "The best w is unique, but α need not be, and a row on a plane can have α = 0."
 
     def _telling_rows(self) -> Indices:
         """The most slack, the largest free α's, and the idle rows that come closest."""
@@ -269,7 +268,7 @@ class Derivation:
 
     def _plane_table(self, plane: Floats) -> Table:
         subject, shown = self._subject, foremost(np.abs(plane))
-        columns = [
+        columns: list[Column] = [
             ("feature", [*subject.names(shown), "b"]),
             ("w", [*plane[shown], self._intercept]),
         ]
@@ -322,10 +321,10 @@ class Derivation:
         terms: list[list[Cell]] = [[says.penalty, penalty]]
         if not says.is_hard:
             loss = machine.costs @ machine.slack ** (1 + machine.is_squared)
-            terms.append([says.loss, area * loss])
+            terms.append([says.loss, float(area * loss)])
         if says.reward:
             unit = {"−νnρ": -machine.rho, "Cνnε": self._settings.C * machine.epsilon}
-            mass = self._settings.nu * self._total_weight()
+            mass = machine.nu * machine.total_weight
             terms.append([says.reward, mass * unit.get(says.reward, self._intercept)])
         return terms
 
@@ -333,7 +332,7 @@ class Derivation:
         machine, found = self._machine, self._certificate
         yield "The primal's value at this w and b, beside the dual's at these α's:"
         gap = tidy(found.primal - found.dual, abs(found.primal))
-        totals = [["primal", found.primal], ["dual", found.dual], ["gap", gap]]
+        totals: list[list[Cell]] = [["primal", found.primal], ["dual", found.dual], ["gap", gap]]
         yield Table(["term", "value"], [*self._primal_terms(), *totals], totals=3)
         if not found.convex:
             yield "This kernel may be indefinite, so a small gap proves a stationary point only."

@@ -7,6 +7,7 @@ In every formulation, a row's *excess* is how far it lies on the wrong side of i
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from zerogap.svm.models import KernelModel, SvmModel
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import Subproblems
 from zerogap.svm.training import Training, prepare
-from zerogap.svm.verification import support_is_in
+from zerogap.svm.verification import has_other_classes, support_is_in
 
 IDLE, FREE, BOUND = range(3)  # The KKT cases: α = 0, 0 < α < C and α = C.
 _DECISIONS_AT_ONCE = 1 << 24
@@ -139,13 +140,26 @@ class Machine:
     def margin(self) -> float:
         return 2 / math.sqrt(self.squared_norm) if self.squared_norm > 0 else math.inf
 
+    @property
+    def total_weight(self) -> float:
+        """The n of the formulations that have a ν."""
+        price = self.settings.C if self.settings.formulation == "nu_svr" else 1 / self.rho
+        return float(self.costs.sum() / price)
+
+    @property
+    def nu(self) -> float:
+        """The setting, unless one class of this pair is too rare for it."""
+        if self.settings.formulation != "nu_svc":
+            return self.settings.nu
+        return float(self.rho * np.abs(self.beta).sum() / self.total_weight)
+
     def due(self, rows: Indices) -> Floats:
         """What f must be at these free support vectors."""
         beta = self.beta[rows]
         softening = beta / (2 * self.costs[rows]) if self.is_squared else 0.0
-        return self.y[rows] - np.sign(beta) * self.epsilon - softening  # type: ignore[no-any-return]
+        return self.y[rows] - np.sign(beta) * self.epsilon - softening
 
-    def tidied(self, values: Floats) -> Floats:
+    def tidied(self, values: Any) -> Floats:
         """Values in the units of f, without rounding's dust."""
         return tidy(values, 10 * np.abs(self.decisions).max())  # type: ignore[no-any-return]
 
@@ -154,8 +168,7 @@ def training_of(subject: Subject) -> Training | None:
     """The data as the solver saw it, or None if its classes are not the model's."""
     model = subject.model
     training = prepare(model.checked(subject.X), subject.y, subject.weights, model.settings)
-    same = model.classes is None or np.array_equal(model.classes, training.classes)
-    return training if same else None
+    return None if has_other_classes(model, training.classes) else training
 
 
 def knows_its_rows(subject: Subject) -> bool:
@@ -166,27 +179,32 @@ def knows_its_rows(subject: Subject) -> bool:
     return all(witness.rows.max(initial=0) < len(subject.rows) for witness in model.witnesses)
 
 
-def machine_of(subject: Subject, number: int) -> Machine:
+def machine_of(subject: Subject, number: int, decisions: Floats | None = None) -> Machine:
+    """`decisions` are f at every row of the data, if they are at hand."""
     training, f = training_of(subject), Function(subject.model, number)
     if training is None:
         raise InputError("The classes in this data are not the model's.")
     if isinstance(subject.model, KernelModel):
-        return _kernel_machine(subject, f, training)
+        return _kernel_machine(subject, f, training, decisions)
     return _linear_machine(subject, f, training)
 
 
-def _decisions(f: Function, X: Matrix, members: Indices) -> Floats:
-    decisions = f(X)[members] if 2 * len(members) > X.shape[0] else f(X[members])
+def _decisions(f: Function, X: Matrix, members: Indices, known: Floats | None = None) -> Floats:
+    if known is None and 2 * len(members) > X.shape[0]:
+        known = f(X)
+    decisions = f(X[members]) if known is None else known[members]
     return tidy(decisions, np.abs(decisions).max())  # type: ignore[no-any-return]
 
 
-def _kernel_machine(subject: Subject, f: Function, training: Training) -> Machine:
+def _kernel_machine(
+    subject: Subject, f: Function, training: Training, known: Floats | None
+) -> Machine:
     model, settings = subject.model, subject.model.settings
     part = Subproblems(training, settings)[f.number]
     by_row = np.zeros(len(training.y))
     if knows_its_rows(subject):
         by_row[model.support] = f.sign * model.coefficients[:, f.number]
-    beta, decisions = by_row[part.members], _decisions(f, training.X, part.members)
+    beta, decisions = by_row[part.members], _decisions(f, training.X, part.members, known)
     epsilon, rho, price = 0.0, 1.0, settings.C
     match settings.formulation:
         case "svr":
@@ -202,9 +220,9 @@ def _kernel_machine(subject: Subject, f: Function, training: Training) -> Machin
         case "one_class":
             price = 1.0
     order = part.members.argsort()
-    per_row = (part.members, f.sign * part.y, price * part.costs, beta, decisions)
-    members, y, costs, beta, decisions = (values[order] for values in per_row)
-    return Machine(subject, f, members, y, costs, beta, decisions, epsilon, rho)
+    per_row = (f.sign * part.y, price * part.costs, beta, decisions)
+    y, costs, beta, decisions = (values[order] for values in per_row)
+    return Machine(subject, f, part.members[order], y, costs, beta, decisions, epsilon, rho)
 
 
 def _linear_machine(subject: Subject, f: Function, training: Training) -> Machine:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zerogap.arrays import Array, Indices
+from zerogap.arrays import Array, Floats, Indices
 from zerogap.certificate import SvmCertificate
 from zerogap.explanation.document import (
     Block,
@@ -24,28 +24,53 @@ from zerogap.explanation.svm.derivation import Derivation
 from zerogap.explanation.svm.machine import Function, knows_its_rows, machine_of, training_of
 from zerogap.explanation.wording import COLUMNS_SHOWN, foremost, label, number, shortened
 from zerogap.svm.models import KernelModel, SvmModel
-from zerogap.svm.verification import verify
+from zerogap.svm.subproblems import Subproblem
+from zerogap.svm.training import Training
+from zerogap.svm.verification import verify, verify_expansion
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _DIGESTS = 2  # Sub-problems shown beside the one derived in full: all, with three classes.
-_PAIRS_LISTED = 45  # All, with ten classes.
+_PAIRS_LISTED = 15  # All, with six classes.
 
 
 def report(subject: Subject, part: int | None) -> Document:
     model = subject.model
-    certificate = verify(model, subject.X, subject.y, subject.weights)
+    training = training_of(subject)
+    is_its_data = training is not None and knows_its_rows(subject)
+    certificate, decisions = _verified(subject, training if is_its_data else None)
     opening: list[Block] = [_facts(model, certificate), subject.summary()]
     sections = []
-    if training_of(subject) is not None and knows_its_rows(subject):
-        sections = _derivations(subject, certificate, part)
+    if is_its_data:
+        sections = _derivations(subject, certificate, part, decisions)
     else:
-        opening.append("The model was not fitted to this data, so its derivation is left out.")
+        opening.append(
+            "The derivation is left out, since the model's multipliers cannot be matched with "
+            "these rows. It was fitted to other data, or its file does not number its rows."
+        )
     if model.classes is not None:
-        outcome = Section("How the rows are classified", list(_outcome(subject)))
+        outcome = Section("How the rows are classified", list(_outcome(subject, decisions)))
         sections.insert(len(sections) if len(model.intercept) == 1 else 0, outcome)
     return Document(subject.title(), str(certificate), certificate.ok, opening, sections)
+
+
+def _verified(subject: Subject, own: Training | None) -> tuple[SvmCertificate, Floats | None]:
+    """The certificate and, of a single kernel machine on its own data, f at every row.
+
+    Those kernel sums are nearly all of a report's time, so the ones of the check are kept.
+    """
+    model = subject.model
+    f = Function(model, 0)
+    if own is None or len(model.intercept) > 1 or f.plane is not None:
+        return verify(model, subject.X, subject.y, subject.weights), None
+    decisions = np.zeros(len(subject.rows))
+
+    def keep(_: int, part: Subproblem, beta: Floats, products: Floats, b: float) -> Any:
+        decisions[part.members] = f.sign * (products + b)
+        return part, beta, products, b
+
+    return verify_expansion(model, own, keep), decisions
 
 
 def _facts(model: SvmModel, certificate: SvmCertificate) -> Facts:
@@ -78,12 +103,14 @@ def chosen_part(model: SvmModel, part: int | None) -> int:
     return checked_part(part, len(model.intercept), "sub-problem")
 
 
-def _derivations(subject: Subject, certificate: SvmCertificate, part: int | None) -> list[Section]:
+def _derivations(
+    subject: Subject, certificate: SvmCertificate, part: int | None, decisions: Floats | None
+) -> list[Section]:
     model, first = subject.model, chosen_part(subject.model, part)
-    sections = Derivation(machine_of(subject, first), certificate[first]).sections()
+    sections = Derivation(machine_of(subject, first, decisions), certificate[first]).sections()
     if len(model.intercept) == 1:
         return sections
-    others = hardest_first(model)[1 : 1 + _DIGESTS] if part is None else []
+    others = hardest_first(model)[1 : 1 + _DIGESTS * (part is None)]
     digests = [Derivation(machine_of(subject, k), certificate[k]).digest() for k in others]
     overview = Section("The sub-problems", list(_overview(model, certificate, first)))
     return [overview, *sections, *digests]
@@ -112,11 +139,17 @@ def _overview(model: SvmModel, certificate: SvmCertificate, derived: int) -> Ite
     )
 
 
-def _confusion(subject: Subject) -> tuple[Array, list[str], list[str]]:
+def _confusion(
+    subject: Subject, decisions: Floats | None = None
+) -> tuple[Array, list[str], list[str]]:
     """Counts by true class (the rows) and predicted class, and the names of both."""
     present, actual = np.unique(subject.y, return_inverse=True)
     classes = subject.model.classes
-    cells = actual.ravel() * len(classes) + classes.searchsorted(subject.model.predict(subject.X))
+    if decisions is None or subject.model.calibration is not None:
+        predicted = classes.searchsorted(subject.model.predict(subject.X))
+    else:
+        predicted = decisions > 0
+    cells = actual.ravel() * len(classes) + predicted
     counts = np.bincount(cells, subject.weights, len(present) * len(classes))
     return counts.reshape(len(present), -1), list(map(label, present)), list(map(label, classes))
 
@@ -129,8 +162,8 @@ def _draw_confusion(ax: "Axes", counts: Array, actual: list[str], predicted: lis
     heat_map(ax, counts, ("predicted", predicted), ("actual", actual))
 
 
-def _outcome(subject: Subject) -> Iterator[Block]:
-    counts, actual, predicted = _confusion(subject)
+def _outcome(subject: Subject, decisions: Floats | None) -> Iterator[Block]:
+    counts, actual, predicted = _confusion(subject, decisions)
     wrong = counts * np.not_equal.outer(actual, predicted)
     yield (
         f"The model gets {number(wrong.sum())} of these {number(counts.sum())} rows wrong "

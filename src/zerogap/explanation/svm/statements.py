@@ -4,8 +4,6 @@ They are put together from what the formulations share. A ξ is a row's slack; a
 one α for each edge of the tube, and β is their difference.
 """
 
-import math
-
 from zerogap.explanation.wording import number
 from zerogap.svm.settings import SvmSettings
 
@@ -13,7 +11,7 @@ from zerogap.svm.settings import SvmSettings
 class Statements:
     def __init__(self, settings: SvmSettings, weighted: bool) -> None:
         self._kind, self._settings, self._weighted = settings.formulation, settings, weighted
-        self.is_hard = math.inf == settings.C
+        self.is_hard = settings.has_hard_margin
         self.is_l1 = settings.is_primal and settings.penalty == "l1"
         self._squared = settings.is_primal and settings.loss.startswith("squared")
         self._regresses = self._kind.endswith("svr")
