@@ -134,6 +134,12 @@ def test_cells(read, cells, separator, options, values):
     assert column(read, cells, separator, **options) == values
 
 
+def test_other_columns_settle_the_decimal_mark_unless_the_separator_disagrees(read):
+    assert read("mass;size\n3.750;39,1\n")["mass"].to_list() == [3750]
+    with pytest.raises(InputError, match="ambiguous"):
+        read('mass,answers\n3.750,"1,2"\n')
+
+
 def test_a_word_for_missing_numbers_also_means_missing_text(read):
     assert read("sex,mass\nm,-\n-,2\nf,3\n", ["sex"])["sex"].to_list() == ["m", None, "f"]
 

@@ -184,15 +184,15 @@ def _decimal_mark(batch: Batch, names: list[str]) -> DecimalMark | None:
     commas = (cells.str.contains(",", literal=True).any() for cells in batch.other_texts)
     if batch.separator != ";" and not any(commas):
         return "." if pl.concat(everything).str.contains(".", literal=True).any() else None
-    for columns in (used, everything):
-        for sample in (_sample, pl.Series.drop_nulls):
-            if mark := numbers.evident_mark(pl.concat(map(sample, columns))):
-                return mark
-    if batch.separator == ",":  # Where the comma is the decimal mark, semicolons separate fields.
-        return "."
+    if mark := _evident_mark(used):
+        return mark
+    # Where the comma is the decimal mark, it seldom separates the fields too.
+    elsewhere, usual = _evident_mark(everything), "." if batch.separator == "," else None
+    if (mark := elsewhere or usual) and usual in (None, mark):
+        return mark
     for cells in used:
         ambiguous = numbers.tidy(cells).str.contains(numbers.AMBIGUOUS)
-        if batch.separator != ";":
+        if batch.separator not in (";", ","):
             ambiguous &= cells.str.contains(",")
         if ambiguous.any():
             remedy = "is ambiguous. Name the decimal mark: --decimal . or --decimal ,"
@@ -200,10 +200,13 @@ def _decimal_mark(batch: Batch, names: list[str]) -> DecimalMark | None:
     return None
 
 
+def _evident_mark(columns: list[pl.Series]) -> DecimalMark | None:
+    sample = pl.concat(map(_sample, columns))
+    return numbers.evident_mark(sample) or numbers.evident_mark(pl.concat(columns))
+
+
 def _number_remedy(cell: str, mark: DecimalMark | None) -> str:
     text = numbers.tidy(pl.Series([cell]))
-    if text.str.contains("inf|INF|Inf").any() and text.str.contains(numbers.NUMBER).any():
-        return "is infinite. Correct or empty it"
     if text.str.contains(numbers.NUMBER).any():
         return f"is not a number with the decimal mark {mark!r}. Correct it, or see --decimal"
     if text.str.contains(numbers.WITH_UNIT).any():
