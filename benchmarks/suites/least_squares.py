@@ -63,7 +63,7 @@ def _formula(library, rows):
     return Trial(
         partial(errors, table),
         answer=lambda bse: bse.sort_index().to_numpy(),
-        warm_up=partial(errors, table[::20] if rows is None else table),
+        warm_up=partial(errors, table.dropna()[::20] if rows is None else table),
     )
 
 

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -172,6 +174,30 @@ def test_verify_fails_for_other_data_or_altered_coefficients(shape, model):
 def test_parameters_are_refused_by_name(model, message):
     with pytest.raises(zg.InputError, match=message):
         model.fit(*problem((20, 3)))
+
+
+@pytest.mark.parametrize(
+    "options", [{"solver": "qr"}, {"solver": "gd"}, {"positive": True}], ids=str
+)
+def test_too_many_features_to_factor_are_refused_at_once(options):
+    with pytest.raises(zg.InputError, match="too many to factor"):
+        zg.Ridge(**options).fit(sparse.eye_array(3, 100_000), [1, 2, 3])
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_fit_does_not_copy_x(order, dtype):
+    X, y, _ = problem((50_000, 30))
+    X[:, 0] += 1000 * X[:, 1]  # Awkward enough to need refinement.
+    X, model = X.astype(dtype, order=order), zg.LinearRegression(n_jobs=2)
+    model.fit(X, y)  # Compiling takes memory of its own.
+    tracemalloc.start()
+    model.fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 10
+    ones = np.column_stack([np.ones(len(y)), X])
+    assert_allclose(model.model_.theta, np.linalg.lstsq(ones, y)[0], rtol=1e-9)
 
 
 def test_the_normal_equations_refuse_what_they_cannot_solve():

@@ -96,12 +96,15 @@ def fit_block(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel
         route = "cg" if is_sparse(block.X) and block.X.shape[1] > _MOST_SPARSE_FACTORED else "qr"
     if route == "cg":
         return fit_cg(block, settings)
-    if route in ("gd", "newton"):
+    n_rows, n_features = block.X.shape
+    walks, is_wide = route in ("gd", "newton"), n_features > max(n_rows, _ALWAYS_FACTORED)
+    if walks or settings.penalty or not is_wide:  # Otherwise the factor is no larger than X.
+        _require_few(n_features)
+    if walks:
         return (fit_descent if route == "gd" else fit_newton)(block, settings)
     dataset = InMemory(block, settings.n_jobs)
-    if route in ("qr", "svd") or block.X.shape[1] > max(len(block.y), _ALWAYS_FACTORED):
+    if is_wide:
         return solve(dataset, decomposition_of(root_factor(dataset), settings), settings)
-    require_factorable(dataset.n_features, settings)
     return solve(dataset, decompose(dataset, settings), settings)
 
 
@@ -139,6 +142,10 @@ def _stacked(
 def require_factorable(n_features: int, settings: LeastSquaresSettings) -> None:
     if settings.solver in ("gd", "newton", "cg"):
         raise InputError(f"solver={settings.solver!r} needs all the rows in memory at once.")
+    _require_few(n_features)
+
+
+def _require_few(n_features: int) -> None:
     if n_features > MOST_FACTORED:
         raise InputError(
             f"{n_features} features are too many to factor (the limit is {MOST_FACTORED}). "
