@@ -101,6 +101,14 @@ def test_kernel_svms(estimator, y):
             assert ours.kkt_violation == pytest.approx(whole.kkt_violation, abs=1e-8)
 
 
+def test_copies_of_rows_on_the_margin_count_in_the_proof():
+    grid = X[:, :2].round()
+    y = grid.prod(1)
+    fitted = zg.SVR(epsilon=0).fit(spread(grid), y)
+    assert kkt_violation(fitted, grid, y, None) <= 1e-3
+    assert fitted.certificate_.gap == pytest.approx(zg.verify(fitted, grid, y).gap)
+
+
 def test_a_stopped_fit_states_the_gap_of_all_the_rows_and_can_go_on():
     estimator, data = zg.SVC(max_iter=20, warm_start=True), (spread(X), spread(LABELS))
     with pytest.warns(zg.ConvergenceWarning, match="max_iter"):

@@ -17,7 +17,8 @@ from zerogap.matrix.products import spans
 # Called with a block's y, its number of rows and `first_row`.
 TargetCheck = Callable[..., Array]
 
-_CONVERTED_AT_ONCE = 1 << 20  # Entries: 8 MB.
+# Entries: 1 GB of floats, and 8 MB. Rows in memory are quicker, and have every option.
+_CONVERTED_WHOLE, _CONVERTED_AT_ONCE = 1 << 27, 1 << 20
 
 
 def dataset_of(
@@ -66,12 +67,12 @@ def cluster_map() -> Callable[..., list[Any]] | None:
 
 
 def _spans(X: Array) -> Iterator[slice]:
-    return spans(*X.shape, least=_CONVERTED_AT_ONCE // X.shape[1])
+    return spans(len(X), X.shape[1], least=_CONVERTED_AT_ONCE // X.shape[1])
 
 
 def _is_too_large_to_convert(X: Any) -> bool:
     """Whether X is a memory map of integers or the like, which would be copied whole as floats."""
-    is_map = isinstance(X, np.memmap) and X.ndim == 2 and X.size > _CONVERTED_AT_ONCE
+    is_map = isinstance(X, np.memmap) and X.ndim == 2 and X.size > _CONVERTED_WHOLE
     return is_map and X.dtype not in (np.float32, np.float64)
 
 
