@@ -44,7 +44,7 @@ def fit(
 def fit_dataset(dataset: Dataset, settings: LeastSquaresSettings = DEFAULTS) -> LeastSquaresModel:
     """In a few passes, holding nothing that grows with the rows."""
     require_factorable(dataset.n_features, settings)
-    require_one_alpha(settings)
+    settings.require_one_alpha()
     return warned(solve(dataset, decompose(dataset, settings), settings))
 
 
@@ -151,11 +151,6 @@ def _require_few(n_features: int) -> None:
             f"{n_features} features are too many to factor (the limit is {MOST_FACTORED}). "
             "Fit rows in memory with solver='cg'."
         )
-
-
-def require_one_alpha(settings: LeastSquaresSettings) -> None:
-    if isinstance(settings.alpha, tuple):
-        raise InputError("An alpha for each target needs all the rows in memory at once.")
 
 
 def warned(model: LeastSquaresModel) -> LeastSquaresModel:

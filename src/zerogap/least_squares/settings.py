@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 import numpy as np
 
@@ -38,9 +38,12 @@ class LeastSquaresSettings:
     @property
     def penalty(self) -> float:
         """`alpha`, where all targets must share one."""
+        self.require_one_alpha()
+        return cast(float, self.alpha)
+
+    def require_one_alpha(self) -> None:
         if isinstance(self.alpha, tuple):
             raise InputError("An alpha for each target needs all the rows in memory at once.")
-        return self.alpha
 
     def __post_init__(self) -> None:
         alphas = self.alpha if isinstance(self.alpha, tuple) else (self.alpha,)

@@ -12,13 +12,7 @@ from zerogap.least_squares.centred import Centred
 from zerogap.least_squares.certifying import certificate_of, column_distances, yardsticks
 from zerogap.least_squares.direct import decompose
 from zerogap.least_squares.factor import targets_of
-from zerogap.least_squares.fitting import (
-    by_target,
-    checked_block,
-    fit_block,
-    require_one_alpha,
-    route_of,
-)
+from zerogap.least_squares.fitting import by_target, checked_block, fit_block, route_of
 from zerogap.least_squares.model import LeastSquaresModel, require_width
 from zerogap.least_squares.refinement import gradients
 from zerogap.least_squares.settings import LeastSquaresSettings
@@ -43,7 +37,7 @@ def verify(
 
 
 def verify_dataset(model: LeastSquaresModel, dataset: Dataset) -> LeastSquaresCertificate:
-    require_one_alpha(model.settings)
+    model.settings.require_one_alpha()
     require_width(np.empty((0, dataset.n_features)), model.n_features)
     return _verify_factored(np.atleast_2d(model.theta), dataset, model.settings)
 
