@@ -1,13 +1,13 @@
 """`zerogap fit`."""
 
 import sys
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from zerogap.cli.fitting.options import Columns, Errors, Parameters, Request, Running
+from zerogap.cli.fitting.options import Columns, Errors, Parameters, Request, Running, Tuning
 from zerogap.cli.options import Data, FileOptions, Json
 from zerogap.io.atomic import require_writable
 from zerogap.io.tables.options import ReadOptions
@@ -23,6 +23,7 @@ def fit(
     json: Json = False,
     columns: Columns = Columns(),
     parameters: Parameters = Parameters(),
+    tuning: Tuning = Tuning(),
     errors: Errors = Errors(),
     running: Running = Running(),
     reading: FileOptions = ReadOptions(),
@@ -45,7 +46,7 @@ def fit(
         Print the result as JSON.
     """
     from zerogap.cli import printing
-    from zerogap.cli.fitting import steps, summary
+    from zerogap.cli.fitting import cluster, steps, summary
     from zerogap.io.model_file import save_model
     from zerogap.io.tables.source import Source
 
@@ -56,7 +57,9 @@ def fit(
         from zerogap.cli import explain
 
         explain.require_report_extra()
-    outcome = steps.fit(source, Request(model, columns, parameters, errors, running, reading))
+    request = Request(model, columns, parameters, errors, running, reading, tuning)
+    with cluster.connected(running.scheduler) if running.scheduler else nullcontext():
+        outcome = steps.fit(source, request)
     facts = summary.facts(outcome) | {"output": output and str(output)}
     if output:
         save_model(outcome.model, output)
@@ -66,4 +69,4 @@ def fit(
         print(summary.text(outcome, facts))
     if report:
         with redirect_stdout(sys.stderr if json else sys.stdout):
-            explain.write_report(outcome.model, outcome.examples.whole(), report)
+            explain.write_report(outcome.model, outcome.examples.whole(), report, outcome.search)

@@ -7,6 +7,8 @@ import numpy as np
 
 from zerogap.arrays import Array, Indices
 
+Splits = list[tuple[Indices, Indices]]  # Each fold's training rows and held-out rows.
+
 
 def assign_folds(n_rows: int, n_folds: int, strata: Array | None = None) -> Indices:
     """Each row's fold, with every stratum spread evenly. More folds than rows leave one out.
@@ -26,6 +28,17 @@ def assign_folds(n_rows: int, n_folds: int, strata: Array | None = None) -> Indi
             np.diff(np.arange(n_folds + 1) * len(rows) // n_folds)
         )
     return folds
+
+
+def shuffled_splits(strata: Array, n_folds: int, seed: int, units: Indices | None = None) -> Splits:
+    """Folds of equal size, with each stratum spread evenly. Rows of one unit stay together.
+
+    There is a stratum for each unit; without `units`, each row is its own.
+    """
+    order = np.random.default_rng(seed).permutation(len(strata))
+    folds = order[strata[order].argsort(kind="stable")].argsort() % n_folds
+    folds = folds if units is None else folds[units]
+    return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(n_folds)]
 
 
 def held_out_predictions(folds: Indices, predict: Callable[[Indices, Indices], Array]) -> Array:

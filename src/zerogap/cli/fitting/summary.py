@@ -190,7 +190,7 @@ def _held_out_lines(facts: Facts) -> Iterator[str]:
         if tuning := facts.get("tuning"):
             tuned = " and ".join(key for key, values in tuning["grid"].items() if len(values) > 1)
             count = tuning[name].size
-            yield f"Tuned {tuned}: that is the best score of {count} settings, so a little optimistic."
+            yield f"Tuned {tuned}: as the best of {count} scores, that is a little optimistic."
 
 
 def _score_line(facts: Facts) -> str:

@@ -3,6 +3,7 @@
 import threading
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -137,12 +138,25 @@ class Formula:
         self.data, self.kernel, self.form = data, kernel, kernel.form(points)
         self.entry_cost = entry_cost(points) * 4 / points.values.itemsize
         with np.errstate(over="ignore", invalid="ignore"):
-            self.rounding = kernel.rounding(points)
+            self.rounding = kernel.rounding(points, self.form)
         if not self.rounding.max() < 1e150:
             raise InputError("The kernel's values overflow: scale the features, or lower gamma.")
-        self.typical_rounding = float(self.rounding.sum() / len(self.rounding))
+        sample = np.sort(self.rounding[:: 1 + len(self.rounding) // 100])
+        self.typical_rounding = float(sample[3 * len(sample) // 4])  # Wild rows do not move it.
         on_demand = kernel.of_distances and data.frame.kept is None
         self.on_demand_entries = _ON_DEMAND_BYTES // (points.width + 2) if on_demand else 0
+        # A search may know a quicker way to fill float32 values: (rows, columns, out, threads).
+        self.recall: Callable[[Indices, Indices, Array, int], None] | None = None
+
+    def fill(self, rows: Indices, columns: Indices, out: Array, threads: int) -> Array:
+        """K(rows, columns) into `out`, whose rows are padded to whole strips."""
+        dtype = out.dtype.type
+        if self.recall is not None and dtype is np.float32:
+            self.recall(rows, columns, out, threads)
+            return out
+        sources = self.data.select(rows, dtype)
+        targets = sources if columns is rows else self.data.select(columns, dtype)
+        return kernel_values(self.form, sources, targets, threads, out)
 
 
 class Computed(KernelSource):

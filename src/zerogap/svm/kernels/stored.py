@@ -8,7 +8,7 @@ from zerogap.arrays import Array, Floats, Indices
 from zerogap.runtime.compiling import allocation_free
 from zerogap.runtime.simd import add_to, aligned_empty, lanes, load, peek, spread
 from zerogap.runtime.threads import parallel_map
-from zerogap.svm.kernels.evaluation import Selection, kernel_values, whole_strips
+from zerogap.svm.kernels.evaluation import whole_strips
 from zerogap.svm.kernels.sources import (
     LARGEST_LATE_BLOCK,
     Computed,
@@ -66,16 +66,16 @@ def _combination(
     return out
 
 
-def _fetch(
+def fetch(
     matrix: Array, rows: Indices, columns: Indices, out: Array, places: Indices, threads: int
 ) -> None:
     """out[places] = matrix[rows][:, columns]"""
     threads = threads if len(rows) * len(columns) > _ENTRIES_PER_THREAD / 8 else 1
 
-    def fetch(first: int) -> None:
+    def share(first: int) -> None:
         _gather(matrix, rows[first::threads].copy(), columns, out, places[first::threads].copy())
 
-    parallel_map(fetch, range(threads), threads)
+    parallel_map(share, range(threads), threads)
 
 
 class Given(KernelSource):
@@ -96,7 +96,7 @@ class Given(KernelSource):
 
     def block(self, rows: Indices, dtype: Any) -> KernelBlock:
         values, chosen = blank_block(len(rows), np.float64), self.members[rows]
-        _fetch(self._matrix, chosen, chosen, values, np.arange(len(rows)), self.threads)
+        fetch(self._matrix, chosen, chosen, values, np.arange(len(rows)), self.threads)
         return KernelBlock(values)
 
     def matrix(self, rows: Indices) -> Floats:
@@ -139,11 +139,11 @@ class Cached(Computed):
             return super().block(rows, dtype)
         values, slots = blank_block(len(rows), dtype), self._slots[rows]
         known, new = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
-        _fetch(self._rows, slots[known], rows, values, known, self.threads)
+        fetch(self._rows, slots[known], rows, values, known, self.threads)
         if len(new):
-            fresh = self._select(rows[new], dtype)
-            among_new = kernel_values(self.formula.form, fresh, fresh, self.threads)
-            _mirror(values, among_new, known, new)
+            fresh = self.members[rows[new]]
+            among_new = aligned_empty((len(new), whole_strips(len(new), dtype)), dtype)
+            _mirror(values, self.formula.fill(fresh, fresh, among_new, self.threads), known, new)
         return KernelBlock(values)
 
     def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> Floats:
@@ -160,11 +160,8 @@ class Cached(Computed):
     def _store(self, rows: Indices) -> None:
         if len(rows):
             first, self._used = self._used, self._used + len(rows)
-            everyone = Selection(self.formula.data.points(np.float32), self.members)
             out = self._rows[first : self._used]
-            kernel_values(
-                self.formula.form, self._select(rows, np.float32), everyone, self.threads, out
-            )
+            self.formula.fill(self.members[rows], self.members, out, self.threads)
             if self.formula.kernel.of_distances:  # The one value whose long sum errs the most.
                 out[np.arange(len(rows)), rows] = 1
             self._slots[rows] = np.arange(first, self._used)

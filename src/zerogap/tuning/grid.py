@@ -1,0 +1,67 @@
+"""The values that a search tries, when the user does not list them."""
+
+from typing import Any
+
+import numpy as np
+
+from zerogap.arrays import Floats, Matrix
+from zerogap.errors import InputError
+from zerogap.matrix.checks import as_matrix
+from zerogap.matrix.dataset import Block
+from zerogap.matrix.products import shifted, typical_shift
+
+Axes = dict[str, list[Any]]  # A parameter, and its values. Paths run along the first.
+
+STEP = 4.0  # The ratio of neighbouring values.
+KERNELS_WITH_GAMMA = ("rbf", "laplacian", "poly", "sigmoid")
+# The least and greatest powers of the step, about each parameter's natural size.
+_POWERS = {"C": (-1, 3), "gamma": (-2, 2), "alpha": (-4, 5)}
+_LINEAR_POWERS = (-3, 3)
+_SHARES_OF_LARGEST_NU = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6])
+
+
+def default_values(name: str, rows: Block, settings: Any, count: int = 0) -> list[float]:
+    """`count` values cover the same range as the default number does."""
+    weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
+    if name == "nu":
+        return (_SHARES_OF_LARGEST_NU * _largest_nu(rows, weights, settings)).tolist()  # type: ignore[no-any-return]
+    is_linear = name == "C" and settings.kernel == "linear"
+    least, most = _LINEAR_POWERS if is_linear else _POWERS[name]
+    powers = np.linspace(least, most, count or most - least + 1) if count != 1 else np.zeros(1)
+    size = float(f"{_natural_size(name, rows, weights, settings):.2g}")  # Easy to read and retype.
+    return (size * STEP**powers).tolist()  # type: ignore[no-any-return]
+
+
+def _natural_size(name: str, rows: Block, weights: Floats, settings: Any) -> float:
+    if name == "C":
+        is_unitless = settings.classifies or settings.loss.startswith("squared")
+        size = 1.0 if is_unitless else _spreads(rows.y[:, None], weights)[0]
+        return (
+            size / (_spreads(rows.X, weights) ** 2).sum() if settings.kernel == "linear" else size
+        )
+    if name == "alpha":
+        return float(np.median(_spreads(rows.X, weights)) ** 2)
+    spreads = _spreads(rows.X, weights, centred=settings.kernel in ("rbf", "laplacian"))
+    return float(1 / (spreads if settings.kernel == "laplacian" else spreads**2).sum())
+
+
+def _spreads(X: Matrix, weights: Floats, centred: bool = True) -> Floats:
+    """The standard deviations of the columns that vary, or else their root mean squares."""
+    X, shares = (
+        as_matrix(shifted(X, typical_shift(X, weights)) if centred else X),
+        weights / weights.sum(),
+    )
+    variances = shares @ X**2 - centred * (shares @ X) ** 2
+    if not np.isfinite(variances).all():
+        raise InputError("The data is too large to square: scale it.")
+    return np.sqrt(variances[variances > 0]) if variances.max() > 0 else np.ones(1)
+
+
+def _largest_nu(rows: Block, weights: Floats, settings: Any) -> float:
+    if not settings.classifies:
+        return 1.0
+    from zerogap.svm.training import prepare
+
+    training = prepare(rows.X, rows.y, weights, settings)
+    totals = np.bincount(training.y, training.costs)
+    return float(2 * totals.min() / (totals.min() + totals.max()))

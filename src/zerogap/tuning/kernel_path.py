@@ -1,0 +1,157 @@
+"""SVC or SVR at rising values of C, for little more than the price of the last.
+
+Each sub-problem keeps its solver, with the kernel values and sums that it holds, from one C to the
+next, and one sweep over the held-out rows predicts them at every C. The models are for scoring:
+they carry no certificate.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zerogap.arrays import Floats, Matrix
+from zerogap.runtime.threads import thread_count
+from zerogap.svm import formulations, solving
+from zerogap.svm.decomposition.walk import SCALING_SHARE, walk
+from zerogap.svm.engines import Engine
+from zerogap.svm.kernels import evaluation
+from zerogap.svm.kernels.functions import Kernel
+from zerogap.svm.kernels.sources import Computed, blank_block
+from zerogap.svm.models import KernelModel
+from zerogap.svm.multiclass import pair_numbers
+from zerogap.svm.settings import SvmSettings
+from zerogap.svm.subproblems import Subproblem, Subproblems
+from zerogap.svm.training import Training
+from zerogap.tuning.grid import KERNELS_WITH_GAMMA
+from zerogap.tuning.paths import Fold
+
+# The most variables whose whole kernel matrix is walked, in each precision.
+_LARGEST_WALK = {np.float32: 1500, np.float64: 600}
+_MOST_SUMS = 256  # For one held-out row at once; more would crowd its kernel values out of cache.
+
+
+def suits(settings: SvmSettings) -> bool:
+    """Whether a fit is no more than the dual's solution, with nothing to limit it."""
+    is_plain = settings.formulation in ("svc", "svr") and not settings.probability
+    is_limited = settings.max_iter >= 0 or settings.max_time is not None
+    has_formula = settings.kernel in KERNELS_WITH_GAMMA
+    return is_plain and has_formula and not is_limited and np.isfinite(settings.C)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Primed(KernelModel):
+    """A model that may already know its decisions on the held-out rows."""
+
+    held_out: Matrix
+    decisions: Floats | None
+
+    def raw_decisions(self, X: Any) -> Floats:
+        if X is self.held_out and self.decisions is not None:
+            return self.decisions.copy()
+        return super().raw_decisions(X)
+
+
+class KernelPath:
+    def __init__(self, training: Training, path: Sequence[SvmSettings], fold: Fold) -> None:
+        self._training, self._path, self._fold = training, path, fold
+        self._Cs, self._threads = np.array([s.C for s in path], float), thread_count(path[0].n_jobs)
+        kernel = Kernel.of(path[0], training.X, training.weights)
+        self._engine = Engine(training.X, kernel, path[0], fold.control)
+        if fold.distances is not None:
+            fold.distances.lend_to(self._engine.formula)
+        self._parts = Subproblems(training, path[0])
+        self._rows = np.concatenate(self._parts.rows_by_class)
+        self._starts = np.cumsum([0, *map(len, self._parts.rows_by_class)])
+        self._suits_float32 = Computed(self._engine.formula, self._rows).suits_float32
+        self._proved = np.ones(len(path), bool)
+
+    def models(self) -> Iterator[tuple[KernelModel, bool]]:
+        """Each model, and whether it reached the tolerance."""
+        training, (dual_coefs, intercepts) = self._training, self._solutions()
+        held_out = self._fold.held_out
+        sums = self._sums(held_out, dual_coefs) if intercepts.size <= _MOST_SUMS else None
+        for at, settings in enumerate(self._path):
+            used = np.flatnonzero(dual_coefs[at].any(0))
+            model = _Primed(
+                settings=settings,
+                n_features=training.X.shape[1],
+                classes=training.classes,
+                class_weights=training.class_weights,
+                kernel=self._engine.kernel,
+                support=self._rows[used],
+                support_vectors=training.X[self._rows[used]].astype(np.float64, copy=False),
+                n_support=np.diff(used.searchsorted(self._starts)),
+                dual_coef=dual_coefs[at][:, used],
+                intercept=intercepts[at],
+                held_out=held_out,
+                decisions=None if sums is None else sums[:, at] + intercepts[at],
+            )
+            yield model, self._proved[at]
+
+    def _sums(self, X: Matrix, dual_coefs: Floats) -> Floats:
+        """Σ coefficient·K, by row of X, value of C and sub-problem."""
+        formula, shape = self._engine.formula, (len(self._Cs), len(self._parts))
+        used = np.flatnonzero(dual_coefs.any((0, 1)))
+        pairs = pair_numbers(len(self._starts) - 1).repeat(np.diff(self._starts), axis=0)[used]
+        places = np.hstack([pairs + at * shape[1] for at in range(shape[0])])
+        terms = evaluation.several_sums(np.vstack(dual_coefs)[:, used].T, places)  # type: ignore[call-overload]
+        sources = formula.data.select(self._rows[used], np.float64)
+        targets = evaluation.Selection.all_of(formula.data.frame.points(X, np.float64))
+        n_sums = shape[0] * shape[1]
+        sums = evaluation.kernel_sums(formula.form, sources, targets, terms, self._threads, n_sums)
+        return sums.reshape(-1, *shape)
+
+    def _solutions(self) -> tuple[Floats, Floats]:
+        """For each C, every row's coefficients in LIBSVM's layout, and the intercepts."""
+        starts = self._starts.tolist()
+        dual_coefs = np.zeros((len(self._Cs), max(len(starts) - 2, 1), starts[-1]))
+        intercepts = np.empty((len(self._Cs), len(self._parts)))
+        for number, (earlier, later) in enumerate(self._parts.pairs):
+            self._fold.control.checkpoint()
+            solutions, intercepts[:, number] = self._solve(self._parts[number])
+            count = starts[earlier + 1] - starts[earlier]
+            dual_coefs[:, later - 1, starts[earlier] : starts[earlier + 1]] = solutions[:, :count]
+            if later > earlier:
+                dual_coefs[:, earlier, starts[later] : starts[later + 1]] = solutions[:, count:]
+        return dual_coefs, intercepts
+
+    def _solve(self, part: Subproblem) -> tuple[Floats, Floats]:
+        """The coefficients and the intercept at each C."""
+        walked = self._walked(part)
+        if len(walked[0]) == len(self._Cs):
+            return walked
+        solver = self._engine.solver(part.members, self._threads, 1.0)
+        found = list(zip(*walked, strict=True))
+        for at in range(len(found), len(self._Cs)):
+            last = found[-1][0] if at else np.zeros(len(part.y))
+            held = np.abs(last) == self._Cs[at - 1] * part.costs
+            if at and not held.any() and self._proved[at - 1]:  # No larger C can matter.
+                found.append(found[-1])
+                continue
+            if held.sum() > SCALING_SHARE * np.count_nonzero(last):
+                grown = last * self._Cs[at] / self._Cs[at - 1]
+                last = np.where(held, np.sign(last) * self._Cs[at] * part.costs, grown)
+            solved = solving.solve(self._path[at], part, solver, last)
+            self._proved[at] &= solved.status == "optimal"
+            found.append((solved.coefficients, solved.found.intercept))
+        solutions, intercepts = map(np.array, zip(*found, strict=True))
+        return solutions, intercepts
+
+    def _walked(self, part: Subproblem) -> tuple[Floats, Floats]:
+        """The same for the first values of C, or all of them, if the problem is small."""
+        settings, n_rows, formula = self._path[0], len(part.y), self._engine.formula
+        if settings.classifies:
+            unit = formulations.soft_margin(part.y, part.costs)
+        else:
+            unit = formulations.tube(part.y, part.costs, settings.epsilon)
+        betas, intercepts = np.empty((0, size := len(unit.rows))), np.empty(0)
+        tol = settings.tol * solving.tolerance_unit(settings, part)
+        rows = part.members[unit.rows]
+        for dtype, largest in _LARGEST_WALK.items():
+            is_precise = dtype is np.float64 or self._suits_float32
+            if len(betas) < len(self._Cs) and size <= largest and is_precise:
+                values = formula.fill(rows, rows, blank_block(size, dtype, False), self._threads)
+                betas, intercepts = walk(values, formula.typical_rounding, unit, self._Cs, tol)
+        return betas if size == n_rows else betas[:, :n_rows] + betas[:, n_rows:], intercepts

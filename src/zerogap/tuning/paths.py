@@ -1,0 +1,54 @@
+"""The models along a path: settings in which one parameter rises, each begun from the last."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from zerogap.arrays import Matrix
+from zerogap.matrix.dataset import Block
+from zerogap.runtime.control import Control
+
+if TYPE_CHECKING:
+    from zerogap.tuning.distances import Distances
+
+Fits = Iterator[tuple[Any, bool]]  # Each model, and whether it reached its tolerance.
+
+
+class Fold(NamedTuple):
+    rows: Block  # To fit.
+    held_out: Matrix  # What the models will be asked to predict.
+    control: Control
+    distances: "Distances | None"
+
+
+def fit_path(fold: Fold, path: Sequence[Any]) -> Fits:
+    return _svms(fold, path) if hasattr(path[0], "formulation") else _ridges(fold.rows, path)
+
+
+def _svms(fold: Fold, path: Sequence[Any]) -> Fits:
+    from zerogap.svm.fitting import fit_prepared
+    from zerogap.svm.training import prepare
+    from zerogap.tuning import kernel_path
+
+    training = prepare(fold.rows.X, fold.rows.y, fold.rows.weights, path[0])
+    if all(map(kernel_path.suits, path)):
+        yield from kernel_path.KernelPath(training, path, fold).models()
+        return
+    model: Any = None
+    for settings in path:
+        control = fold.control if settings.max_time is None else Control(settings.max_time)
+        model = fit_prepared(training, settings, control, model)
+        yield model, model.certificate.ok
+
+
+def _ridges(rows: Block, path: Sequence[Any]) -> Fits:
+    """A factor that served one penalty serves any larger one, with no new pass over the rows."""
+    from zerogap.least_squares import direct, fitting
+
+    block, factor = fitting.checked_block(rows.X, rows.y, rows.weights), None
+    for settings in path:
+        if factor is None or settings.solver in ("gd", "newton", "cg"):
+            model = fitting.fit_block(block, settings)
+            factor, proved = model.factor, model.certificate.ok
+        else:
+            model = direct.solve(None, direct.decomposition_of(factor, settings), settings)
+        yield model, proved

@@ -1,0 +1,154 @@
+"""The search of a grid by cross-validation. The grid grows while its best cell is on an edge."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from zerogap.arrays import Floats
+from zerogap.errors import InputError, warn_unproved
+from zerogap.runtime.control import Control, OnProgress
+from zerogap.runtime.threads import parallel_map, thread_count
+from zerogap.svm.engines import cache_bytes
+from zerogap.tuning.distances import Distances
+from zerogap.tuning.grid import STEP, Axes
+from zerogap.tuning.validation import Cell, Task, Validation
+
+# Like `map`: the results of the tasks, in their order.
+Spread = Callable[[Validation, Sequence[Task]], Iterable[list[Cell]]]
+
+_MOST_GROWTH = 6  # New values of one parameter.
+# The largest C must beat the others by this share of its score, since a larger one is slower still.
+_WORTHWHILE_GAIN = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    axes: Axes
+    scores: Floats  # Held out: an axis for each parameter, and a last one for the folds.
+    measure: str = "score"
+
+    @property
+    def means(self) -> Floats:
+        return self.scores.mean(-1)  # type: ignore[no-any-return]
+
+    @property
+    def shown(self) -> Floats:
+        """The means as people read them: an RMSE is kept as its negated square."""
+        return np.sqrt(-self.means) if self.measure == "RMSE" else self.means
+
+    @property
+    def cells(self) -> list[dict[str, Any]]:
+        return [dict(zip(self.axes, cell, strict=True)) for cell in product(*self.axes.values())]
+
+    @property
+    def best_index(self) -> int:
+        """Among `cells`; the first of equals."""
+        return int(np.nanargmax(self.means))
+
+    @property
+    def best(self) -> dict[str, Any]:
+        return self.cells[self.best_index]
+
+
+def search(
+    validation: Validation,
+    settings: Any,
+    axes: Axes,
+    growing: Collection[str] = (),
+    on_progress: OnProgress | None = None,
+    spread: Spread | None = None,
+) -> Search:
+    """Score `settings` in every cell of `axes`, of which those named in `growing` must ascend."""
+    if spread is None and validation.preprocess is None and len(axes.get("gamma", ())) > 1:
+        validation, settings = _with_distances(validation, settings)
+    run, grown = _Run(validation, settings, on_progress, spread), axes
+    with validation.control.running():
+        while (wider := _widened(found := run.complete(grown), axes, growing)) != grown:
+            grown = wider
+    if unproved := sum(not cell.proved for cell in run.cells.values()):
+        warn_unproved(
+            f"{unproved} of the {len(run.cells)} cross-validation fits stopped short of their "
+            "tolerance, so their scores may be off. Raise max_iter or max_time, or scale the data."
+        )
+    return found
+
+
+def _with_distances(validation: Validation, settings: Any) -> tuple[Validation, Any]:
+    """Their room comes out of the fits' caches."""
+    distances = Distances.if_worthwhile(validation.rows, settings)
+    room = cache_bytes(settings) - (distances.matrix.nbytes if distances else 0)
+    return replace(validation, distances=distances), replace(settings, cache_size=room / 2**20)
+
+
+def _widened(found: Search, first: Axes, growing: Collection[str]) -> Axes:
+    axes, best = dict(found.axes), found.best
+    top, runner_up = np.nanmax(found.means), found.means[:-1].max(initial=-np.inf)
+    for name in growing:
+        values = axes[name]
+        is_futile = name == "C" and top - runner_up < _WORTHWHILE_GAIN * abs(top)
+        if len(values) - len(first[name]) == _MOST_GROWTH:
+            continue
+        if best[name] == values[0]:
+            axes[name] = [values[0] / STEP, *values]
+        elif best[name] == values[-1] and not is_futile:
+            axes[name] = [*values, values[-1] * STEP]
+    return axes
+
+
+class _Run:
+    def __init__(
+        self,
+        validation: Validation,
+        settings: Any,
+        on_progress: OnProgress | None,
+        spread: Spread | None,
+    ) -> None:
+        self._validation, self._settings, self._spread = validation, settings, spread
+        self._progress, self._n_tasks = Control(None, on_progress), 0
+        self._folds = range(len(validation.splits))
+        self.cells: dict[tuple[Any, ...], Cell] = {}  # By the parameters' values and the fold.
+
+    def complete(self, axes: Axes) -> Search:
+        """Score the cells that are not yet known."""
+        (first, *others), waiting = axes.values(), []
+        for rest in product(*others, self._folds):
+            if values := [value for value in set(first) if (value, *rest) not in self.cells]:
+                waiting.append([(value, *rest) for value in sorted(values)])
+        waiting.reverse()  # The largest gamma is the slowest, so it should not come last.
+        for keys, cells in zip(waiting, self._results(axes, waiting), strict=True):
+            self.cells.update(zip(keys, cells, strict=True))
+        scores = [self.cells[key].score for key in product(*axes.values(), self._folds)]
+        found = Search(axes, np.reshape(scores, (*map(len, axes.values()), -1)))
+        if np.isnan(found.means).all():
+            raise InputError("No setting has a score in every fold: use fewer, larger folds.")
+        return found
+
+    def _results(self, axes: Axes, waiting: list[list[tuple[Any, ...]]]) -> list[list[Cell]]:
+        self._n_tasks += len(waiting)
+        self._progress.expect(self._n_tasks)
+        threads = thread_count(self._settings.n_jobs)
+        at_once = min(threads, len(waiting))
+        shared = self._settings if self._spread else _share_of(self._settings, threads, at_once)
+        tasks = [
+            Task(tuple(replace(shared, **dict(zip(axes, key))) for key in keys), keys[0][-1])  # noqa: B905
+            for keys in waiting
+        ]
+        if self._spread:
+            return list(map(self._counted, self._spread(self._validation, tasks)))
+        return parallel_map(lambda task: self._counted(self._validation(task)), tasks, at_once)
+
+    def _counted(self, cells: list[Cell]) -> list[Cell]:
+        self._progress.finish_part()
+        self._progress.report(0.0)
+        return cells
+
+
+def _share_of(settings: Any, threads: int, at_once: int) -> Any:
+    """The settings for one of so many simultaneous fits, which divide the threads and the cache."""
+    settings = replace(settings, n_jobs=threads // at_once)
+    if not hasattr(settings, "cache_size"):
+        return settings
+    return replace(settings, cache_size=cache_bytes(settings) / 2**20 / at_once)
