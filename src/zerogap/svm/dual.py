@@ -46,9 +46,10 @@ def restore_sums(beta: Floats, problem: DualProblem) -> Floats:
 
 @allocation_free
 def _restore_sum(beta: Floats, start: Floats, lower: Floats, upper: Floats) -> None:
-    lacking = size = room = 0.0
-    for k in range(len(beta)):
-        lacking, size = lacking + (start[k] - beta[k]), size + abs(beta[k])
+    lacking = lost = size = room = 0.0
+    for k in range(len(beta)):  # Kahan's sum: equal terms would all round the same way.
+        term, size = start[k] - beta[k] - lost, size + abs(beta[k])
+        lacking, lost = lacking + term, (lacking + term - lacking) - term
     bounds, negligible = upper if lacking > 0 else lower, 1e-15 * size
     for k in range(len(beta)):
         room += (bounds[k] - beta[k]) * (lower[k] < beta[k] < upper[k])

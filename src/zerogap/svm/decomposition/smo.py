@@ -204,8 +204,8 @@ def optimise_block(
         curvature = max(work[_DIAGONAL, i] + work[_DIAGONAL, j] - 2.0 * values[rows[0], j], flat)
         headroom, legroom = upper[i] - beta[i], beta[j] - lower[j]
         amount = min((work[_SCORE, i] - work[_SCORE, j]) / curvature, min(headroom, legroom))
-        beta[i] = _landed(beta[i] + amount, upper[i], amount)
-        beta[j] = _landed(beta[j] - amount, lower[j], amount)
+        beta[i] = _landed(beta[i] + amount, upper[i], amount, split == size)
+        beta[j] = _landed(beta[j] - amount, lower[j], amount, split == size)
         _mask(work, i, group, beta, lower, upper)
         _mask(work, j, group, beta, lower, upper)
         steps += 1
@@ -215,9 +215,14 @@ def optimise_block(
 
 
 @step
-def _landed(value: float, bound: float, amount: float) -> float:
-    """A step that ends within rounding of its bound ends on it."""
-    return bound if abs(value - bound) <= 1e-14 * max(amount, abs(bound)) else value
+def _landed(value: float, bound: float, amount: float, one_group: bool) -> float:
+    """A step that ends within rounding of its bound ends on it.
+
+    Where balanced classes put every variable at a bound, the last inherits the rounding of all the
+    rest. Left free by that, it would pin the intercept to one end of its optimal range.
+    """
+    slack = max(1e-14 * amount, (1e-11 if one_group else 1e-14) * abs(bound))
+    return bound if abs(value - bound) <= slack else value
 
 
 @step
