@@ -15,7 +15,7 @@ from zerogap.svm.subproblems import Subproblem
 
 # What rounding may add to a bound or a sum, relative to the coefficients' own size.
 _ROUNDING = 1e-9
-_NO_MARGIN = 1e-6
+_NO_MARGIN = 1e-3  # A level of the ν-margin so low that it explains a failure.
 _OVERLAP = "the classes overlap too much to leave a margin at this nu; raise nu"
 
 
@@ -81,7 +81,7 @@ def _infeasibility(problem: DualProblem, beta: Floats, wanted: Floats) -> str:
     reached = formulations.coefficients_of(problem, beta, len(wanted))
     if not np.allclose(reached, wanted, rtol=_ROUNDING, atol=0):
         return "a dual coefficient lies outside its bounds"
-    allowed = _ROUNDING * np.abs(beta).sum()
+    allowed = _ROUNDING * np.abs(beta).sum() + 1e-15 * (problem.upper - problem.lower).sum()
     if any(
         abs(beta[group].sum() - problem.start[group].sum()) > allowed for group in problem.groups
     ):

@@ -99,7 +99,7 @@ class Engine:
         if not is_sparse(X) and not kernel.is_given:
             self.X = np.ascontiguousarray(self.X)
         if kernel.is_given:
-            values = kernel.name(X, X) if callable(kernel.name) else X
+            values = kernel(X, X) if callable(kernel.name) else X
             self._matrix = dense_kernel(values, (X.shape[0], X.shape[0]))
         elif kernel.name != "linear":
             self.formula  # noqa: B018  Made now, before the threads could each make their own.

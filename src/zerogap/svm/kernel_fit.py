@@ -9,7 +9,7 @@ import numpy as np
 from zerogap.arrays import Floats, Indices
 from zerogap.runtime.control import Control
 from zerogap.runtime.threads import parallel_map, taking_turns, thread_count
-from zerogap.svm import small_pairs, solving
+from zerogap.svm import hard_margin, small_pairs, solving
 from zerogap.svm.calibrating import Calibrator
 from zerogap.svm.certifying import Judge
 from zerogap.svm.engines import Engine, InFeatureSpace
@@ -100,6 +100,11 @@ class KernelFit:
     def _machine(self, number: int, threads: int, cache_share: float) -> Machine:
         settings, part = self._settings, self._parts[number]
         settings = replace(settings, nu=self._nus[number]) if self._nus else settings
+        if settings.has_hard_margin and settings.kernel == "linear":
+            cost = hard_margin.sufficient_cost(self._engine, part, settings, self._control)
+            # The two classes' violations add up once rows are held to the margin itself.
+            settings = replace(settings, C=cost, tol=settings.tol / 2)
+            part = part._replace(costs=np.ones(len(part.y)))
         solver = self._engine.solver(part.members, threads, cache_share)
         solved = solving.solve(settings, part, solver, self._guess(number, part.members), self._aim)
         used, scale = solved.coefficients.nonzero()[0], solved.scale

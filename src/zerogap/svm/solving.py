@@ -20,6 +20,8 @@ from zerogap.svm.subproblems import Subproblem
 # A large C turns a small violation into a wide gap. Beyond this multiple of `tol`, go on.
 WIDEST_GAP = 30
 _MOST_REFINEMENTS = 8
+# Going on may take this many times the first solve's steps, and a few more.
+_EFFORT_FOR_GAP, _EFFORT_FOR_NU, _FREE_STEPS = 3, 30, 50_000
 _NAMED_ROWS = 8
 
 
@@ -78,18 +80,27 @@ def _refined(
     tol: float,
     limit: int,
 ) -> tuple[DualSolution, Assessment]:
-    """Solve, and again more finely for as long as the answer shows that to be needed."""
-    steps = 0
-    for _ in range(_MOST_REFINEMENTS):
-        solution = solver.solve(problem, tol, limit - steps)
+    """Solve, and again more finely while the answer shows that to be needed and steps remain."""
+    steps, budget, asked = 0, limit, tol
+    for attempt in range(_MOST_REFINEMENTS):
+        solution = solver.solve(problem, tol, budget - steps)
         found = assess(problem, solution.beta, solution.gradient)
         steps += solution.iterations
-        if math.inf == settings.C and found.squared_norm <= 100 * solver.resolution:
-            raise _not_separable(part, solution.beta)
+        problem = problem._replace(start=solution.beta)
+        if settings.has_hard_margin and found.squared_norm <= 100 * solver.resolution:
+            raise not_separable(part, solution.beta)
+        if solution.status == "iteration_limit" and budget < limit:
+            # It has stopped halfway, where even the first tolerance need not hold.
+            solution = solver.solve(problem, asked, limit - steps)
+            found = assess(problem, solution.beta, solution.gradient)
+            steps += solution.iterations
+            break
+        if attempt == 0 and not settings.has_hard_margin:
+            effort = _EFFORT_FOR_NU if settings.formulation == "nu_svc" else _EFFORT_FOR_GAP
+            budget = min(limit, effort * steps + _FREE_STEPS)
         tol = _finer_tolerance(settings, found)
         if solution.status != "optimal" or not solver.resolution < found.violation > tol:
             break
-        problem = problem._replace(start=solution.beta)
     return DualSolution(solution.beta, solution.gradient, steps, solution.status), found
 
 
@@ -117,13 +128,13 @@ def _with_boundary_inside(
 
 
 def certify(judge: Judge, part: Subproblem, solved: Solved, solver: Solver) -> SvmCertificate:
-    found, scale = solved.found, solved.scale
-    if math.inf == judge.settings.C or judge.settings.formulation == "nu_svr":
+    found, scale, reason = solved.found, solved.scale, ""
+    if judge.settings.has_hard_margin or judge.settings.formulation == "nu_svr":
         # These models keep less than the dual that was solved, and are judged on what they keep.
         function = solved.coefficients * scale, solver.products * scale, found.intercept * scale
-        found, _ = judge.examine(part, *function)
+        found, reason = judge.examine(part, *function)
     return judge.certify(
-        part.name, found, "stalled" if solved.status == "optimal" else solved.status
+        part.name, found, "stalled" if solved.status == "optimal" else solved.status, reason
     )
 
 
@@ -141,7 +152,7 @@ def _finer_tolerance(settings: SvmSettings, found: Assessment) -> float:
         needed *= 0.3 * WIDEST_GAP * tol / found.relative_gap
     if formulations.is_normalised(settings):
         # Under a hard margin the two groups' violations add up.
-        unit = found.spread / 2 if math.inf == settings.C else min(1.0, found.spread)
+        unit = found.spread / 2 if settings.has_hard_margin else min(1.0, found.spread)
         needed = needed if needed <= tol * unit else 0.9 * tol * unit
     return max(needed, 1e-3 * found.violation)
 
@@ -154,7 +165,7 @@ def _starting_near(problem: DualProblem, guess: Floats, normalised: bool) -> Dua
     )
 
 
-def _not_separable(part: Subproblem, beta: Floats) -> NotSeparableError:
+def not_separable(part: Subproblem, beta: Floats) -> NotSeparableError:
     def listed(side: Floats) -> str:
         rows = part.members[side > 0].tolist()
         more = f" and {len(rows) - _NAMED_ROWS} more" if len(rows) > _NAMED_ROWS else ""
@@ -163,6 +174,6 @@ def _not_separable(part: Subproblem, beta: Floats) -> NotSeparableError:
     beta = np.where(np.abs(beta) > 1e-12, beta, 0.0)
     return NotSeparableError(
         f"No hard margin exists for {part.name}: the convex hull of rows {listed(beta)} overlaps "
-        f"that of rows {listed(-beta)}. Use a finite C, or a richer kernel.",
+        f"that of rows {listed(-beta)}, to within rounding error. Use a finite C, or a richer kernel.",
         np.sort(part.members[beta != 0]).tolist(),
     )

@@ -242,7 +242,9 @@ class _Run:
         linear = part.linear - np.einsum("ij,j", matrix, part.start)
         local = part._replace(rows=np.arange(len(block)), linear=linear)
         beta = solve_dense(matrix, local, self.control).beta
-        self.steps += 1
+        self.steps = min(
+            self.steps + len(block) ** 2 // 16 + 1, self.limit
+        )  # SMO steps of like cost.
         self._turns.note_exact(*self._accept(block, part, beta), size, size == wanted)
         return bool((beta != part.start).any()) or self._survey() <= self._goal
 

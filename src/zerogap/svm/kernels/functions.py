@@ -31,7 +31,7 @@ _KINDS = {
     "laplacian": tiles.LAPLACIAN,
 }
 # Beyond this γ‖x‖², expanding ‖x - z‖² into products would cost float64 five of its digits.
-FAR_FROM_ORIGIN = 1e5
+FAR_FROM_ORIGIN, _FARTHEST_SPARSE = 1e5, 1e12
 _MOST_DENSIFIED = 500_000_000
 
 
@@ -77,17 +77,24 @@ class Kernel:
         if self.name == "linear":
             return tiles.Form(tiles.POLYNOMIAL, 1.0, 1, 0.0)
         kind = _KINDS[str(self.name)]
-        far = self.gamma * float(points.norms.max(initial=0)) > FAR_FROM_ORIGIN
-        if kind == tiles.RBF and far and len(points.starts) == 0:
+        reach = self.gamma * float(points.norms.max(initial=0)) if kind == tiles.RBF else 0
+        if reach > FAR_FROM_ORIGIN and len(points.starts) == 0:
             kind = tiles.DIRECT_RBF
+        elif reach > _FARTHEST_SPARSE:
+            raise InputError(
+                f"gamma·‖x‖² reaches {reach:.2g}, and beyond {_FARTHEST_SPARSE:g} distances between "
+                "sparse rows lose their digits. Scale the features, or pass a dense array."
+            )
         return tiles.Form(kind, float(self.gamma), int(self.degree), float(self.coef0))
 
-    def rounding(self, points: Points) -> Floats:
+    def rounding(self, points: Points, form: tiles.Form) -> Floats:
         """How many units of rounding error the kernel values of each row may carry."""
         norms = points.norms.astype(np.float64)
         if self.of_distances:
             terms = len(points.values) / len(norms)
             exponents = self.gamma * (norms if self.name == "rbf" else np.sqrt(norms * terms))
+            if form.kind == tiles.DIRECT_RBF:  # Only the rounding of the rows themselves counts.
+                exponents = np.sqrt(exponents)
             return 0.5 + exponents * (0.5 + np.sqrt(terms) / 20)  # type: ignore[no-any-return]
         products: Floats = np.sqrt(norms * norms.max())
         if self.name == "linear":
@@ -101,15 +108,16 @@ class Kernel:
         if self.name == "precomputed":
             raise InputError("A precomputed kernel has no formula to evaluate.")
         if callable(self.name):
-            return dense_kernel(self.name(A, B), (A.shape[0], B.shape[0]))
+            return dense_kernel(
+                as_matrix(self.name(A, B), "The kernel matrix"), (A.shape[0], B.shape[0])
+            )
         frame = self.frame(A)
         rows, columns = (Selection.all_of(frame.points(side, np.float64)) for side in (A, B))
         return kernel_values(self.form(rows.points), rows, columns, thread_count())[:, : B.shape[0]]
 
 
-def dense_kernel(values: Any, shape: tuple[int, int]) -> Floats:
-    """A user's kernel values, checked."""
-    matrix = as_matrix(values, "The kernel matrix")
+def dense_kernel(matrix: Matrix, shape: tuple[int, int]) -> Floats:
+    """A user's kernel values, as the solver reads them."""
     if matrix.shape != shape:
         raise InputError(
             f"The kernel matrix must have the shape {shape}, with a column for each training row "
