@@ -95,7 +95,7 @@ class Kernel:
             exponents = self.gamma * (norms if self.name == "rbf" else np.sqrt(norms * terms))
             if form.kind == tiles.DIRECT_RBF:  # Only the rounding of the rows themselves counts.
                 exponents = np.sqrt(exponents)
-            return 0.5 + exponents * (0.5 + np.sqrt(terms) / 20)  # type: ignore[no-any-return]
+            return 0.5 + exponents * (0.5 + np.sqrt(min(terms, tiles.STRETCH)) / 20)  # type: ignore[no-any-return]
         products: Floats = np.sqrt(norms * norms.max())
         if self.name == "linear":
             return products

@@ -6,7 +6,7 @@ import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices
 from zerogap.runtime.compiling import allocation_free
-from zerogap.runtime.simd import add_to, aligned_empty, lanes, load, peek, spread
+from zerogap.runtime.simd import add_to, aligned_empty, lanes, load, peek, prefetch, spread
 from zerogap.runtime.threads import parallel_map
 from zerogap.svm.kernels.evaluation import whole_strips
 from zerogap.svm.kernels.sources import (
@@ -26,9 +26,11 @@ _FETCH_COST = 40  # In the units of `entry_cost`.
 @allocation_free
 def _gather(matrix: Array, rows: Indices, columns: Indices, out: Array, places: Indices) -> None:
     for i in range(len(rows)):
-        start = rows[i] * matrix.shape[1]
+        start, ahead = rows[i] * matrix.shape[1], rows[min(i + 1, len(rows) - 1)] * matrix.shape[1]
+        place = np.uintp(places[i])
         for j in range(len(columns)):
-            out[places[i], j] = peek(matrix, start + peek(columns, j))
+            prefetch(matrix, ahead + peek(columns, j))
+            out[place, j] = peek(matrix, start + peek(columns, j))
 
 
 @allocation_free

@@ -33,6 +33,7 @@ from zerogap.svm.kernels.points import Points
 POLYNOMIAL, SIGMOID, RBF, DIRECT_RBF, LAPLACIAN = range(5)
 TILE = 48  # Sources per tile: a multiple of the six in registers.
 NARROW = 512  # Sparse rows of up to this many columns give each a fixed strip in the panel.
+STRETCH = 128  # Features summed at a time. Longer sums err more, and spill from the nearest cache.
 _RUN = 8  # Terms summed at the tile's own precision; more would add to its rounding error.
 _LOG2_E = math.log2(math.e)
 
@@ -116,14 +117,15 @@ def _pack_sparse(points: Points, rows: Indices, first: int, space: Workspace) ->
 
 @step
 def _six_products(
-    points: Points, rows: Indices, first: int, panel: Array, tile: Array, at: int
+    points: Points, rows: Indices, first: int, panel: Array, tile: Array, at: int, skip: int
 ) -> None:
+    """Six rows' products over a stretch of features; those after the first stretch are added."""
     values, width, strip, last = points.values, points.width, lanes(panel), len(rows) - 1
     a, b = peek(rows, first) * width, peek(rows, min(first + 1, last)) * width
     c, d = peek(rows, min(first + 2, last)) * width, peek(rows, min(first + 3, last)) * width
     e, f = peek(rows, min(first + 4, last)) * width, peek(rows, min(first + 5, last)) * width
     sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = spread(0, panel)
-    for k in range(width):
+    for k in range(skip, min(skip + STRETCH, width)):
         feature = load(panel, (k + 2) * strip)
         sum_a += feature * peek(values, a + k)
         sum_b += feature * peek(values, b + k)
@@ -131,12 +133,17 @@ def _six_products(
         sum_d += feature * peek(values, d + k)
         sum_e += feature * peek(values, e + k)
         sum_f += feature * peek(values, f + k)
-    store(tile, at, sum_a)
-    store(tile, at + strip, sum_b)
-    store(tile, at + 2 * strip, sum_c)
-    store(tile, at + 3 * strip, sum_d)
-    store(tile, at + 4 * strip, sum_e)
-    store(tile, at + 5 * strip, sum_f)
+    _deposit(tile, at, sum_a, skip)
+    _deposit(tile, at + strip, sum_b, skip)
+    _deposit(tile, at + 2 * strip, sum_c, skip)
+    _deposit(tile, at + 3 * strip, sum_d, skip)
+    _deposit(tile, at + 4 * strip, sum_e, skip)
+    _deposit(tile, at + 5 * strip, sum_f, skip)
+
+
+@step
+def _deposit(tile: Array, at: int, sums: Strip, add: int) -> None:
+    store(tile, at, sums + load(tile, at) if add else sums)
 
 
 @step
@@ -199,8 +206,9 @@ def _fill_tile(form: Form, points: Points, rows: Indices, first: int, space: Wor
                 tile, j * strip, dense_distances(form.kind, points, peek(rows, first + j), panel, 0)
             )
     else:
-        for j in range(0, count, 6):
-            _six_products(points, rows, first + j, panel, tile, j * strip)
+        for skip in range(0, points.width, STRETCH):
+            for j in range(0, count, 6):
+                _six_products(points, rows, first + j, panel, tile, j * strip, skip)
 
     if form.kind == RBF:
         rate = form.gamma * _LOG2_E
