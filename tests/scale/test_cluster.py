@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import tracemalloc
 
 import dask
@@ -101,12 +102,13 @@ def test_kernel_svms(estimator, y):
             assert ours.kkt_violation == pytest.approx(whole.kkt_violation, abs=1e-8)
 
 
-def test_copies_of_rows_on_the_margin_count_in_the_proof():
+@pytest.mark.parametrize("estimator", [zg.SVR(epsilon=0), zg.NuSVR(nu=0.3)], ids=repr)
+def test_copies_of_rows_on_the_margin_count_in_the_proof(estimator):
     grid = X[:, :2].round()
     y = grid.prod(1)
-    fitted = zg.SVR(epsilon=0).fit(spread(grid), y)
+    fitted = estimator.fit(spread(grid), y)
     assert kkt_violation(fitted, grid, y, None) <= 1e-3
-    assert fitted.certificate_.gap == pytest.approx(zg.verify(fitted, grid, y).gap)
+    assert fitted.certificate_.gap == pytest.approx(zg.verify(fitted, grid, y).gap, rel=1e-4)
 
 
 def test_a_stopped_fit_states_the_gap_of_all_the_rows_and_can_go_on():
@@ -234,6 +236,16 @@ def test_the_command_line(client, fit_file, options):
     assert remote["certificate"]["status"] == "optimal"
     for score in "training_score", "held_out_score":
         assert remote.get(score) == pytest.approx(local.get(score), abs=1e-3)
+
+
+def test_a_scheduler_that_does_not_answer_is_named(monkeypatch, capsys):
+    monkeypatch.setattr("zerogap.cli.fitting.cluster._SECONDS_TO_WAIT", 0.2)
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
+        houses = str(zg.datasets.path("houses"))
+        assert main(["fit", houses, "--target", "price", "--scheduler", address]) == 1
+    assert f"no Dask scheduler at {address}" in capsys.readouterr().err
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ from zerogap.svm.verification import own_decisions, verify_expansion
 from zerogap.svm.working_set.rows import Census, Rows, lots
 
 _NEAR_SHARE = 0.25  # Of the newcomers, at most: rows that do not miss, but soon might.
+_NEXT_TO_NOTHING = 1e-100  # A row of no cost at all would be held out of the proof.
 
 
 class Survey(NamedTuple):
@@ -99,15 +100,17 @@ class Surveyor:
         and has the rest of their cost, which ν is a share of.
         """
         census, harmless = self.census, self._harmless
-        absent = (census.totals - census.totals_of(rows)).clip(0) / (1 + self._regresses)
+        misses = np.maximum(survey.worst, _NEXT_TO_NOTHING)
+        costs = (census.class_weights[:, None] * survey.slack / misses).clip(_NEXT_TO_NOTHING)
+        absent = (census.totals - census.totals_of(rows))[:, None]
+        # Regression's two sides share their rows.
+        rest = (absent - costs.sum()) * [0.5, 0.5] if self._regresses else absent - costs
 
         def stand_ins(sign: int, label: int, side: int) -> Floats:
             """Their y, costs and decisions."""
-            worst, slack = survey.worst[label, side], survey.slack[label, side]
-            cost = census.class_weights[label] * slack / worst if worst > 0 else absent[label]
-            y = 0 if census.classes is None else sign
+            y, worst = 0 if census.classes is None else sign, survey.worst[label, side]
             decisions = y - sign * (np.array([worst, harmless]) + self.width * self._regresses)
-            return np.array([[y, y], [cost, max(absent[label] - cost, 0)], decisions])
+            return np.array([[y, y], [costs[label, side], max(rest[label, side], 0)], decisions])
 
         def completed(
             number: int, part: Subproblem, coefficients: Floats, products: Floats, intercept: float
@@ -117,9 +120,10 @@ class Surveyor:
             columns.append(np.array([part.y, part.costs, products + intercept]))
             if later or self._regresses:
                 columns.append(stand_ins(-1, later, earlier if later else 1))
-            y, costs, decisions = np.hstack(columns)
+            y, all_costs, decisions = np.hstack(columns)
             coefficients = np.pad(coefficients, (2, len(y) - len(products) - 2))
-            return part._replace(y=y, costs=costs), coefficients, decisions - intercept, intercept
+            part = part._replace(y=y, costs=all_costs)
+            return part, coefficients, decisions - intercept, intercept
 
         model = replace(self.model, settings=census.settings)
         return verify_expansion(model, census.training(rows), completed)
