@@ -201,15 +201,18 @@ def test_the_default_grid_grows_past_its_edge_and_a_given_one_does_not():
     np.testing.assert_allclose(again.search_.means, grown.search_.means, atol=0.011)
 
 
-def test_tasks_can_be_sent_elsewhere_and_threads_change_nothing():
-    class Remote(zg.SVCCV):
-        def _spread(self):
-            return lambda *job: map(*pickle.loads(pickle.dumps(job)))
+def test_tasks_can_be_sent_elsewhere_and_threads_change_nothing(monkeypatch):
+    def scores(**options):
+        return zg.SVCCV(Cs=CS, gammas=GAMMAS, scoring="f1_macro", **options).fit(*classes()).scores_
 
-    options = {"Cs": CS, "gammas": GAMMAS, "scoring": "f1_macro"}
-    searches = Remote(**options), zg.SVCCV(**options, n_jobs=1), zg.SVCCV(**options, n_jobs=4)
-    first, *others = (estimator.fit(*classes()).scores_ for estimator in searches)
-    assert all((scores == first).all() for scores in others)
+    def remote_map(*job):
+        parcels.append(pickle.dumps(job))
+        return map(*pickle.loads(parcels[-1]))
+
+    alone, parcels = scores(n_jobs=1), []
+    assert (scores(n_jobs=4) == alone).all()
+    monkeypatch.setattr("zerogap.estimators.tuned_svm.cluster_map", lambda: remote_map)
+    assert (scores(verbose=True) == alone).all() and len(parcels) == 1
 
 
 def test_fits_that_stop_early_are_counted():

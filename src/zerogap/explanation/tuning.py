@@ -41,4 +41,4 @@ def _grid(search: Search) -> list[Block]:
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else number(value, 3)
+    return value if isinstance(value, str) else f"{value:.5g}"

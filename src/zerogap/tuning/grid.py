@@ -6,7 +6,6 @@ import numpy as np
 
 from zerogap.arrays import Floats, Matrix
 from zerogap.errors import InputError
-from zerogap.matrix.checks import as_matrix
 from zerogap.matrix.dataset import Block
 from zerogap.matrix.products import shifted, typical_shift
 
@@ -36,9 +35,10 @@ def _natural_size(name: str, rows: Block, weights: Floats, settings: Any) -> flo
     if name == "C":
         is_unitless = settings.classifies or settings.loss.startswith("squared")
         size = 1.0 if is_unitless else _spreads(rows.y[:, None], weights)[0]
-        return (
-            size / (_spreads(rows.X, weights) ** 2).sum() if settings.kernel == "linear" else size
-        )
+        if settings.kernel != "linear":
+            return float(size)
+        spreads = _spreads(rows.X, weights)  # Their median, lest one large unit set the scale.
+        return float(size / (len(spreads) * np.median(spreads) ** 2))
     if name == "alpha":
         return float(np.median(_spreads(rows.X, weights)) ** 2)
     spreads = _spreads(rows.X, weights, centred=settings.kernel in ("rbf", "laplacian"))
@@ -47,14 +47,15 @@ def _natural_size(name: str, rows: Block, weights: Floats, settings: Any) -> flo
 
 def _spreads(X: Matrix, weights: Floats, centred: bool = True) -> Floats:
     """The standard deviations of the columns that vary, or else their root mean squares."""
-    X, shares = (
-        as_matrix(shifted(X, typical_shift(X, weights)) if centred else X),
-        weights / weights.sum(),
-    )
-    variances = shares @ X**2 - centred * (shares @ X) ** 2
-    if not np.isfinite(variances).all():
+    X = shifted(X, typical_shift(X, weights) if centred else None)
+    shares = weights / weights.sum()
+    with np.errstate(over="ignore"):
+        squares = shares @ X**2
+    if not np.isfinite(squares).all():
         raise InputError("The data is too large to square: scale it.")
-    return np.sqrt(variances[variances > 0]) if variances.max() > 0 else np.ones(1)
+    variances = squares - centred * (shares @ X) ** 2
+    varies = variances > 1e-12 * squares  # By more than rounding.
+    return np.sqrt(variances[varies]) if varies.any() else np.ones(1)
 
 
 def _largest_nu(rows: Block, weights: Floats, settings: Any) -> float:

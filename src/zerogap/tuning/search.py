@@ -65,7 +65,7 @@ def search(
     if spread is None and validation.preprocess is None and len(axes.get("gamma", ())) > 1:
         validation, settings = _with_distances(validation, settings)
     run, grown = _Run(validation, settings, on_progress, spread), axes
-    with validation.control.running():
+    with run.validation.control.running():
         while (wider := _widened(found := run.complete(grown), axes, growing)) != grown:
             grown = wider
     if unproved := sum(not cell.proved for cell in run.cells.values()):
@@ -106,8 +106,11 @@ class _Run:
         on_progress: OnProgress | None,
         spread: Spread | None,
     ) -> None:
-        self._validation, self._settings, self._spread = validation, settings, spread
+        self._settings, self._spread = settings, spread
         self._progress, self._n_tasks = Control(None, on_progress), 0
+        # A long solve shows that it is alive, though only whole tasks move the bar.
+        pulse = (lambda _: self._progress.report(0.0)) if on_progress and not spread else None
+        self.validation = replace(validation, control=Control(None, pulse))
         self._folds = range(len(validation.splits))
         self.cells: dict[tuple[Any, ...], Cell] = {}  # By the parameters' values and the fold.
 
@@ -137,8 +140,8 @@ class _Run:
             for keys in waiting
         ]
         if self._spread:
-            return list(map(self._counted, self._spread(self._validation, tasks)))
-        return parallel_map(lambda task: self._counted(self._validation(task)), tasks, at_once)
+            return list(map(self._counted, self._spread(self.validation, tasks)))
+        return parallel_map(lambda task: self._counted(self.validation(task)), tasks, at_once)
 
     def _counted(self, cells: list[Cell]) -> list[Cell]:
         self._progress.finish_part()
