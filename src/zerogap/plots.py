@@ -13,6 +13,7 @@ from zerogap.explanation.least_squares import figures as least_squares
 from zerogap.explanation.least_squares.problem import Problem
 from zerogap.explanation.prediction import Prediction
 from zerogap.explanation.subject import Subject
+from zerogap.explanation.svm import confusion as svm_confusion
 from zerogap.explanation.svm import figures as svm
 from zerogap.explanation.svm import report
 from zerogap.explanation.svm.machine import machine_of
@@ -83,7 +84,7 @@ qq = _plot(least_squares.qq, _fit, "Studentised residuals against normal quantil
 leverage = _plot(least_squares.leverage, _fit, "Studentised residuals against leverage.")
 boundary = _plot(svm.boundary, _machine, "The boundary, margins or tube, and support vectors.")
 histogram = _plot(svm.histogram, _machine, "The histogram of y·f(x), y - f(x) or f(x).")
-confusion = _plot(report.confusion, _classifier, "The confusion matrix.")
+confusion = _plot(svm_confusion.confusion, _classifier, "The confusion matrix.")
 
 
 def contributions(

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure as Canvas
 
 import zerogap as zg
 from zerogap.explanation.document import Figure, Section
+from zerogap.explanation.svm import evidence
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(60, 4)) + 0.5
@@ -160,6 +161,41 @@ def test_other_data_is_never_called_optimal(model):
     assert not explanation.ok
     assert "Not proved optimal" in str(explanation)
     assert "95% from" not in str(explanation)
+
+
+@pytest.fixture
+def little_work(monkeypatch):
+    monkeypatch.setattr(evidence, "_MOST_WORK", 0)
+    monkeypatch.setattr(evidence, "_SAMPLED_ROWS", 20)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["rbf, weighted", "hard", "nu", "svr", "one class", "calibrated"])
+def test_too_much_work_takes_the_fits_certificate_and_says_so(name, table, request):
+    model, X, y, weights = MACHINES[name]
+    whole = zg.explain(model.fit(X, y, sample_weight=weights), X, y, weights)
+    request.getfixturevalue("little_work")
+    sampled = explained(*MACHINES[name])
+    assert sampled.verdict == f"From the fit, not recomputed. {model.certificate_}"
+    assert "a random sample of 20 rows" in " ".join(str(sampled).split())
+    assert table(sampled, "implies") == table(whole, "implies")
+    terms = [np.ravel(list(table(each, "term").values())) for each in (sampled, whole)]
+    assert terms[0] == pytest.approx(terms[1], rel=1e-6, abs=1e-6)
+
+
+@pytest.mark.parametrize("model", [zg.SVC(), zg.NuSVR()])
+def test_a_sample_that_contradicts_the_fit_has_every_row_checked(model, little_work):
+    model.fit(X, CLASSES)
+    assert zg.explain(model, X, CLASSES).verdict.startswith("From the fit")
+    assert zg.explain(model, X, CLASSES[::-1]).verdict.startswith("Not proved optimal")
+
+
+def test_nu_svr_shows_the_tube_that_it_found():
+    theirs = sklearn.svm.NuSVR(**TIGHT).fit(X, TARGET)
+    free = theirs.support_[np.abs(theirs.dual_coef_[0]) < 1]
+    tube = np.abs(TARGET - theirs.predict(X))[free].mean()
+    shown = str(zg.explain(zg.NuSVR(**TIGHT).fit(X, TARGET), X, TARGET)).split("ε = ")[1]
+    assert float(shown.split()[0]) == pytest.approx(tube, rel=1e-4)
 
 
 def test_a_long_table_shows_the_rows_that_matter_and_says_so(table):

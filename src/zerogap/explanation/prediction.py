@@ -91,7 +91,7 @@ class Prediction:
 
     def _outcome(self) -> Iterator[Block]:
         model, targets = self._model, self._subject.targets
-        if not self._is_svm or model.settings.formulation.endswith("svr"):
+        if not self._is_svm or model.settings.regresses:
             target = targets[self._part] if self._part < len(targets) else f"y{self._part + 1}"
             yield f"The model predicts {target} = {number(np.ravel(self._answer)[self._part])}."
             return

@@ -67,6 +67,18 @@ class SvmSettings:
         return self.formulation.endswith("svc")
 
     @property
+    def regresses(self) -> bool:
+        return self.formulation.endswith("svr")
+
+    @property
+    def is_squared(self) -> bool:
+        return self.is_primal and self.loss.startswith("squared")
+
+    @property
+    def has_free_intercept(self) -> bool:
+        return not self.is_primal or (self.fit_intercept and self.intercept_scaling is None)
+
+    @property
     def has_hard_margin(self) -> bool:
         return self.formulation == "svc" and math.inf == self.C
 

@@ -78,7 +78,7 @@ def _with_chances(model: LibsvmModel, data: LibsvmData) -> Floats:
 
 
 def _scores(model: LibsvmModel, predicted: Floats, actual: Floats, is_linear: bool) -> list[str]:
-    if model.model_.settings.formulation.endswith("svr"):
+    if model.model_.settings.regresses:
         return [f"{line} (regression)" for line in regression_lines(predicted, actual)]
     count = f"({np.count_nonzero(predicted == actual)}/{len(actual)})"
     kind = "" if is_linear else " (classification)"

@@ -58,7 +58,7 @@ def cross_validate(data: LibsvmData, settings: SvmSettings, folds: Indices, fit:
 
 def print_validation(predicted: Floats, actual: Floats, settings: SvmSettings) -> None:
     lines: Iterable[str] = [f"Accuracy = {accuracy(predicted, actual):g}%"]
-    if settings.formulation.endswith("svr"):
+    if settings.regresses:
         lines = regression_lines(predicted, actual)
     for line in lines:
         print("Cross Validation", line)

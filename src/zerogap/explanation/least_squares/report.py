@@ -97,13 +97,12 @@ def _coefficients(problem: Problem, obstacle: str) -> Iterator[Block]:
 def _diagnostics(problem: Problem, has_inference: bool) -> Iterator[Block]:
     n_rows = len(problem.weights)
     yield (
-        "As is usual in such plots, a residual is now the observed value minus the prediction."
-        + (
-            f" Of the {n_rows:,} rows they show the most extreme, and a sample."
-            * (n_rows > POINTS_DRAWN)
-        )
+        "From here on a residual is the observed value minus the prediction, as is usual in "
+        "statistics."
     )
     caption = "A bend suggests a missing term, and a funnel errors of unequal size."
+    if n_rows > POINTS_DRAWN:
+        caption += f" Of the {n_rows:,} rows, these plots show the most extreme and a sample."
     yield Figure(partial(figures.residuals, problem=problem), caption)
     if not has_inference:
         return

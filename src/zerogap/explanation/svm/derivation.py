@@ -40,8 +40,8 @@ class Derivation:
         weighted = self._subject.weights is not None or bool(self._settings.class_weight)
         self._weighted, self._says = weighted, Statements(self._settings, weighted)
         self._intercept = float(machine.tidied(self._f.intercept))
-        self._alpha = machine.beta if machine.regresses else np.abs(machine.beta)
-        self._alpha_name = "β" if machine.regresses else "α"
+        self._alpha = machine.beta if self._settings.regresses else np.abs(machine.beta)
+        self._alpha_name = "β" if self._settings.regresses else "α"
 
     def sections(self) -> list[Section]:
         shape = self._machine.shape
@@ -73,7 +73,7 @@ class Derivation:
                 f"{self._sides()} The plane f = 0 is the boundary between them. The planes f = +1 "
                 "and f = −1 run beside it, and the distance between those two is the margin."
             )
-        elif self._machine.regresses:
+        elif self._settings.regresses:
             yield (
                 f"The model predicts {self._subject.targets[0]} by f. A row within ε of its "
                 "prediction lies inside the tube and costs nothing, and the flattest f wins."
@@ -97,7 +97,7 @@ class Derivation:
     def _solution(self) -> Iterator[Block]:
         machine, plane = self._machine, self._f.plane
         slope = "" if plane is None else f"w = {vector(tidy(plane, np.abs(plane).max()))},  "
-        tube = f",  ε = {number(machine.epsilon)}" * machine.regresses
+        tube = f",  ε = {number(machine.epsilon)}" * self._settings.regresses
         yield Formula(f"{slope}b = {number(self._intercept)}{tube}")
         if self._settings.classifies:
             norm = number(machine.squared_norm)
@@ -110,22 +110,23 @@ class Derivation:
             reading = "Rows between the dashed lines are inside the tube."
             if self._settings.classifies:
                 reading = "Rows left of 1 have slack, and those left of 0 are on the wrong side."
-            elif not machine.regresses:
+            elif not self._settings.regresses:
                 reading = "Rows left of 0 are outliers."
-            caption = f"All {len(machine.members):,} rows; the end bars hold any beyond. {reading}"
+            scope = f"{'A sample of' if machine.is_sampled else 'All'} {len(machine.seen):,} rows"
+            caption = f"{scope}; the end bars hold any beyond. {reading}"
             yield Figure(partial(figures.histogram, machine=machine), caption)
 
     def _primal(self) -> Iterator[Block]:
         settings, says = self._settings, self._says
         if says.is_hard:
-            yield "The widest margin has the shortest w. It is hard: no row may enter it."
+            yield "The widest margin has the shortest w. C = ∞ makes it hard: no row may enter."
         else:
             yield (
                 "The first term keeps f simple. The second charges each row for its slack ξ, the "
                 "distance in f by which it falls on the wrong side of its plane."
             )
         yield Formula(says.primal)
-        given = [f"C = {number(float(settings.C))}"] * says.bound.startswith("C")
+        given = [f"C = {number(float(settings.C))}"] * says.has_cost
         if says.reward:
             given += [
                 f"ν = {number(self._machine.nu)}",
@@ -145,7 +146,7 @@ class Derivation:
     def _lagrangian(self) -> Iterator[Block]:
         yield (
             "Give each constraint a price that is never negative, and move it into the objective."
-            + " A row has an α for each edge of the tube; β = α⁺ − α⁻." * self._machine.regresses
+            + " A row has an α for each edge of the tube; β = α⁺ − α⁻." * self._settings.regresses
         )
         yield Formula(self._says.lagrangian)
         yield "At the optimum, L is stationary in each variable of the primal:"
@@ -163,7 +164,7 @@ class Derivation:
     def _case_table(self) -> Table:
         counts = np.bincount(self._machine.cases, minlength=3).tolist()
         places = _PLACES[self._machine.shape]
-        if self._machine.is_squared:
+        if self._settings.is_squared:
             places = places[IDLE], places[BOUND], ""
         rows = [
             [*case, place, count]
@@ -192,10 +193,9 @@ class Derivation:
         machine = self._machine
         if len(machine.members) <= ROWS_SHOWN:
             return np.arange(len(machine.members))
-        nearness = np.abs(machine.levels) if machine.regresses else -machine.levels
-        picks = []
-        for case, measure in (BOUND, nearness), (FREE, np.abs(machine.beta)), (IDLE, nearness):
-            rows = np.flatnonzero(machine.cases == case)
+        excess, picks = machine.excess, []
+        for case, measure in (BOUND, excess), (FREE, np.abs(machine.beta)), (IDLE, excess):
+            rows = machine.in_case(case)
             picks.append(rows[foremost(measure[rows], ROWS_SHOWN // 3)])
         return np.concatenate(picks)
 
@@ -209,15 +209,13 @@ class Derivation:
             columns.append(("y", machine.y[shown].tolist()))
         cases = [self._says.cases[case][0] for case in machine.cases[shown]]
         columns += [
-            (
-                self._says.level.replace("ᵢ", "").replace("yf", "y·f"),
-                machine.levels[shown].tolist(),
-            ),
+            (machine.level_name, machine.levels[shown].tolist()),
             ("slack ξ", machine.slack[shown].tolist()),
             (self._alpha_name, self._alpha[shown].tolist()),
             ("case", [*cases]),
         ]
         which = "rows: those with the most slack, the largest free α's, and the nearest with α = 0"
+        which += ", within the sample" * machine.is_sampled
         return Table.of_columns(columns, shortened(shown, len(machine.members), which))
 
     def _labels(self, rows: Indices) -> list[str]:
@@ -282,8 +280,8 @@ class Derivation:
 
     def _offset(self) -> Iterator[Block]:
         machine, b = self._machine, number(self._intercept)
-        free = np.flatnonzero(machine.cases == FREE)
-        if not machine.has_free_intercept:
+        free = machine.in_case(FREE)
+        if not self._settings.has_free_intercept:
             state = "penalised like a weight" if self._settings.fit_intercept else "fixed"
             yield f"The intercept is {state}: b = {b}."
         elif len(free) == 0:
@@ -309,7 +307,8 @@ class Derivation:
         rows.append([f"mean of {len(free):,}", "", "", float(machine.tidied(each.mean()))])
         rows.append(["the model's b", "", "", self._intercept])
         header = ["row", "f must be", "w·φ(x)" if self._f.plane is None else "w·x", "so b is"]
-        return Table(header, rows, shortened(shown, len(free), "free support vectors"), 2)
+        total = int(np.count_nonzero(machine.cases == FREE))
+        return Table(header, rows, shortened(shown, total, "free support vectors"), 2)
 
     def _primal_terms(self) -> list[list[Cell]]:
         machine, says, plane = self._machine, self._says, self._f.plane
@@ -318,15 +317,18 @@ class Derivation:
         penalty = area * (machine.squared_norm + extra**2) / 2
         if says.is_l1 and plane is not None:
             penalty = np.abs(plane).sum() + extra
+        unit = {"−νnρ": -machine.rho, "Cνnε": self._settings.C * machine.epsilon, "": 0.0}
+        reward = unit.get(says.reward, self._intercept)
+        reward *= machine.nu * machine.total_weight if says.reward else 0
         terms: list[list[Cell]] = [[says.penalty, penalty]]
-        if not says.is_hard:
-            loss = machine.costs @ machine.slack ** (1 + machine.is_squared)
+        if machine.is_sampled and not says.is_hard:
+            terms.append(
+                [f"{says.loss}, from the fit", self._certificate.primal - penalty - reward]
+            )
+        elif not says.is_hard:
+            loss = machine.costs @ machine.slack ** (1 + self._settings.is_squared)
             terms.append([says.loss, float(area * loss)])
-        if says.reward:
-            unit = {"−νnρ": -machine.rho, "Cνnε": self._settings.C * machine.epsilon}
-            mass = machine.nu * machine.total_weight
-            terms.append([says.reward, mass * unit.get(says.reward, self._intercept)])
-        return terms
+        return [*terms, [says.reward, reward]] if says.reward else terms
 
     def _meeting(self) -> Iterator[Block]:
         machine, found = self._machine, self._certificate
@@ -343,6 +345,7 @@ class Derivation:
                 "The optimum lies between the two, so no other model can improve on this one by "
                 "more than the gap."
             )
-        if self._settings.formulation in ("svc", "svr") and not self._says.is_hard:
+        is_soft = self._settings.formulation in ("svc", "svr") and not self._says.is_hard
+        if is_soft and not machine.is_sampled:
             caption = "As the α's grow, the dual rises and the primal falls. The gap is shaded."
             yield Figure(partial(figures.meeting, machine=machine), caption)

@@ -22,12 +22,13 @@ _MOST_RINGS = 300  # Beyond this they hide the rows, and only the free support v
 
 def _is_direct(machine: Machine) -> bool:
     """Whether the features themselves can be the axes."""
-    most = 1 if machine.regresses else 2
+    most = 1 if machine.settings.regresses else 2
     return machine.subject.X.shape[1] <= most and machine.settings.kernel != "precomputed"
 
 
 def _shown(machine: Machine) -> Indices:
-    return drawn_rows(len(machine.members), machine.slack, 1.0 * (machine.cases == FREE))
+    seen = machine.seen
+    return seen[drawn_rows(len(seen), machine.slack[seen], 1.0 * (machine.cases[seen] == FREE))]
 
 
 def _ringed(machine: Machine, shown: Indices) -> tuple[Indices, str]:
@@ -41,8 +42,9 @@ def _ringed(machine: Machine, shown: Indices) -> tuple[Indices, str]:
 
 def boundary_caption(machine: Machine) -> str:
     """What `boundary` shows, and through which projection."""
-    rows = shortened(_shown(machine), len(machine.members), "rows: the most extreme, and a sample")
-    if machine.regresses:
+    which = "a sample" if machine.is_sampled else "the most extreme, and a sample"
+    rows = shortened(_shown(machine), len(machine.members), f"rows: {which}")
+    if machine.settings.regresses:
         view = "The fit" if _is_direct(machine) else "Each row's target against its prediction"
         return f"{view}, with the tube dashed. {rows}"
     lines = "The boundary f = 0" + ", with f = ±1 dashed" * machine.settings.classifies
@@ -58,11 +60,11 @@ def boundary_caption(machine: Machine) -> str:
 def boundary(ax: "Axes", machine: Machine) -> None:
     shown = _shown(machine)
     if not _is_direct(machine):
-        view = _fit_against_target if machine.regresses else _projection
+        view = _fit_against_target if machine.settings.regresses else _projection
     else:
         view = _curve if machine.subject.X.shape[1] == 1 else _contours
     across, upward, titles = view(ax, machine, shown)
-    if machine.regresses:
+    if machine.settings.regresses:
         dots(ax, across, upward, len(shown))
     else:
         positive = (machine.y if machine.settings.classifies else machine.decisions)[shown] > 0
@@ -81,7 +83,7 @@ View = tuple[Floats, Floats, tuple[str, str]]  # The rows' places, and the axes'
 
 def _edges(machine: Machine) -> list[float]:
     """The margin's or the tube's offsets."""
-    half = machine.epsilon if machine.regresses else float(machine.settings.classifies)
+    half = machine.epsilon if machine.settings.regresses else float(machine.settings.classifies)
     return [-half, half] if half else []
 
 
@@ -113,10 +115,10 @@ def _curve(ax: "Axes", machine: Machine, shown: Indices) -> View:
     across = subject.own_values(machine.members[shown], np.arange(1))[:, 0]
     grid = _span(across)
     heights = _at(machine, grid[:, None])
-    ax.plot(grid, heights, color=INK if machine.regresses else GREY)
-    middle = heights if machine.regresses else np.zeros(_GRID)
+    ax.plot(grid, heights, color=INK if machine.settings.regresses else GREY)
+    middle = heights if machine.settings.regresses else np.zeros(_GRID)
     _band(ax, machine, grid, middle)
-    if machine.regresses:
+    if machine.settings.regresses:
         return across, machine.y[shown], (subject.features[0], subject.targets[0])
     return across, machine.decisions[shown], (subject.features[0], "f(x)")
 
@@ -158,20 +160,20 @@ def _main_component(X: Matrix, apart: Floats | None) -> Floats:
 
 
 def histogram(ax: "Axes", machine: Machine) -> None:
-    levels, weights = machine.levels, machine.subject.weights
+    seen, weights = machine.seen, machine.subject.weights
+    levels, y, members = machine.levels[seen], machine.y[seen], machine.members[seen]
     ends = np.quantile(levels, [0.002, 0.998]) if len(levels) > 1000 else levels
     bins = np.histogram_bin_edges([ends.min(), ends.max(), 0, *_edges(machine)], 41)
     groups = [(np.ones(len(levels), bool), "_", BLUE)]
     if machine.settings.classifies:
         names = map(brief, machine.f.sides)
-        groups = list(zip((machine.y > 0, machine.y < 0), names, (BLUE, ORANGE), strict=True))
+        groups = list(zip((y > 0, y < 0), names, (BLUE, ORANGE), strict=True))
     for rows, name, colour in groups:
-        repeats = None if weights is None else weights[machine.members[rows]]
+        repeats = None if weights is None else weights[members[rows]]
         counts, _ = np.histogram(levels[rows].clip(bins[0], bins[-1]), bins, weights=repeats)
         ax.stairs(counts, bins, fill=True, color=colour, alpha=0.55, label=name)
     _uprights(ax, 0, _edges(machine)[machine.settings.classifies :])
-    title = "y − f(x)" if machine.regresses else "y·f(x)" if machine.settings.classifies else "f(x)"
-    finish(ax, title, "rows")
+    finish(ax, machine.level_name, "rows")
 
 
 def meeting(ax: "Axes", machine: Machine) -> None:

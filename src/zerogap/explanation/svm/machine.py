@@ -5,7 +5,7 @@ In every formulation, a row's *excess* is how far it lies on the wrong side of i
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,8 +16,6 @@ from zerogap.errors import InputError
 from zerogap.explanation.subject import Subject
 from zerogap.explanation.wording import label, tidy
 from zerogap.svm import formulations
-from zerogap.svm.certifying import Judge
-from zerogap.svm.linear.task import has_free_intercept
 from zerogap.svm.models import KernelModel, SvmModel
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import Subproblems
@@ -27,6 +25,7 @@ from zerogap.svm.verification import has_other_classes, support_is_in
 IDLE, FREE, BOUND = range(3)  # The KKT cases: α = 0, 0 < α < C and α = C.
 _DECISIONS_AT_ONCE = 1 << 24
 _AT_BOUND = 1 - 1e-9
+_OF_EACH_CASE = 6  # Rows that join a sample, which might have none of a rare KKT case.
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +76,7 @@ class Function:
 
 @dataclass(frozen=True, eq=False)
 class Machine:
-    """Arrays have an entry for each of `members`."""
+    """Arrays have an entry for each of `members`. All that follows from f is NaN outside `seen`."""
 
     subject: Subject
     f: Function
@@ -85,47 +84,71 @@ class Machine:
     y: Floats  # ±1, regression targets, or zeros.
     costs: Floats  # What the primal charges for a unit of slack.
     beta: Floats  # yα, or the difference of a regression row's two α's.
-    decisions: Floats
-    epsilon: float = 0.0  # The tube's half-width, given or found.
+    epsilon: float  # The tube's half-width, given or found.
     rho: float = 1.0  # NuSVC's f is its problem's divided by this, and so are `costs` and `beta`.
+    decisions: Floats = field(default_factory=lambda: np.empty(0))  # `machine_of` adds them.
 
     @property
     def settings(self) -> SvmSettings:
         return self.f.model.settings
 
+    @cached_property
+    def seen(self) -> Indices:
+        """The positions at which f was evaluated."""
+        return np.flatnonzero(~np.isnan(self.decisions))
+
     @property
-    def regresses(self) -> bool:
-        return self.settings.formulation.endswith("svr")
+    def is_sampled(self) -> bool:
+        return len(self.seen) < len(self.members)
 
     @property
     def shape(self) -> str:
-        return "margin" if self.settings.classifies else "tube" if self.regresses else "region"
+        return (
+            "margin"
+            if self.settings.classifies
+            else "tube"
+            if self.settings.regresses
+            else "region"
+        )
 
     @property
-    def is_squared(self) -> bool:
-        return self.settings.is_primal and self.settings.loss.startswith("squared")
-
-    @property
-    def has_free_intercept(self) -> bool:
-        return not self.settings.is_primal or has_free_intercept(self.settings)
+    def level_name(self) -> str:
+        return {"margin": "y·f(x)", "tube": "y − f(x)", "region": "f(x)"}[self.shape]
 
     @cached_property
     def levels(self) -> Floats:
-        """y·f, the residual y - f, or f."""
         if self.settings.classifies:
             return self.y * self.decisions
-        return self.tidied(self.y - self.decisions) if self.regresses else self.decisions
+        return self.tidied(self.y - self.decisions) if self.settings.regresses else self.decisions
+
+    @cached_property
+    def excess(self) -> Floats:
+        if self.settings.regresses:
+            return self.tidied(np.abs(self.levels) - self.epsilon)
+        return self.tidied(self.settings.classifies - self.levels)
 
     @cached_property
     def slack(self) -> Floats:
-        if self.regresses:
-            return self.tidied(np.abs(self.levels) - self.epsilon).clip(0)
-        return self.tidied(self.settings.classifies - self.levels).clip(0)
+        return self.excess.clip(0)
+
+    @property
+    def violation(self) -> float:
+        """How far the worst of the rows seen lies from where its KKT case puts it."""
+        if (np.abs(self.beta) * _AT_BOUND > self.costs).any():
+            return math.inf
+        # A support vector is measured from the plane that its multiplier pushes on.
+        off = np.sign(self.beta) * (self.due(slice(None)) - self.decisions)
+        misses = np.choose(self.cases, [self.excess, np.abs(off), -off])
+        return float(misses[self.seen].max())
+
+    def in_case(self, case: int) -> Indices:
+        """Those of the rows seen."""
+        return self.seen[self.cases[self.seen] == case]
 
     @cached_property
     def cases(self) -> Indices:
         alpha = np.abs(self.beta)
-        at_bound = (alpha >= _AT_BOUND * self.costs) & (not self.is_squared)
+        at_bound = (alpha >= _AT_BOUND * self.costs) & (not self.settings.is_squared)
         return np.where(alpha == 0, IDLE, np.where(at_bound, BOUND, FREE))
 
     @cached_property
@@ -134,6 +157,8 @@ class Machine:
         plane = self.f.plane
         if plane is not None:
             return float(plane @ plane)
+        if self.is_sampled:
+            return float(4 / self.subject.model.margins[self.f.number] ** 2)
         return float(self.beta @ (self.decisions - self.f.intercept))
 
     @property
@@ -153,15 +178,15 @@ class Machine:
             return self.settings.nu
         return float(self.rho * np.abs(self.beta).sum() / self.total_weight)
 
-    def due(self, rows: Indices) -> Floats:
+    def due(self, rows: Indices | slice) -> Floats:
         """What f must be at these free support vectors."""
         beta = self.beta[rows]
-        softening = beta / (2 * self.costs[rows]) if self.is_squared else 0.0
+        softening = beta / (2 * self.costs[rows]) if self.settings.is_squared else 0.0
         return self.y[rows] - np.sign(beta) * self.epsilon - softening
 
     def tidied(self, values: Any) -> Floats:
         """Values in the units of f, without rounding's dust."""
-        return tidy(values, 10 * np.abs(self.decisions).max())  # type: ignore[no-any-return]
+        return tidy(values, 10 * np.nanmax(np.abs(self.decisions)))  # type: ignore[no-any-return]
 
 
 def training_of(subject: Subject) -> Training | None:
@@ -179,50 +204,57 @@ def knows_its_rows(subject: Subject) -> bool:
     return all(witness.rows.max(initial=0) < len(subject.rows) for witness in model.witnesses)
 
 
-def machine_of(subject: Subject, number: int, decisions: Floats | None = None) -> Machine:
-    """`decisions` are f at every row of the data, if they are at hand."""
+def machine_of(
+    subject: Subject, number: int, sample: Indices | None = None, known: Floats | None = None
+) -> Machine:
+    """f is evaluated at the rows of `sample`, or at all, unless it is `known` at each of them."""
     training, f = training_of(subject), Function(subject.model, number)
     if training is None:
         raise InputError("The classes in this data are not the model's.")
-    if isinstance(subject.model, KernelModel):
-        return _kernel_machine(subject, f, training, decisions)
-    return _linear_machine(subject, f, training)
+    build = _kernel_machine if isinstance(subject.model, KernelModel) else _linear_machine
+    machine = build(subject, f, training)
+    decisions = _evaluated(machine, sample) if known is None else known[machine.members]
+    machine = replace(machine, decisions=tidy(decisions, np.nanmax(np.abs(decisions))))
+    if machine.settings.formulation == "nu_svr":
+        return replace(machine, epsilon=_found_epsilon(machine))
+    return machine
 
 
-def _decisions(f: Function, X: Matrix, members: Indices, known: Floats | None = None) -> Floats:
-    if known is None and 2 * len(members) > X.shape[0]:
-        known = f(X)
-    decisions = f(X[members]) if known is None else known[members]
-    return tidy(decisions, np.abs(decisions).max())  # type: ignore[no-any-return]
+def _evaluated(machine: Machine, sample: Indices | None) -> Floats:
+    X, members = machine.subject.X, machine.members
+    if sample is None:
+        return machine.f(X if len(members) == X.shape[0] else X[members])
+    chosen, decisions = np.isin(members, sample), np.full(len(members), np.nan)
+    for case in IDLE, FREE, BOUND:
+        chosen[np.flatnonzero(machine.cases == case)[:_OF_EACH_CASE]] = True
+    decisions[chosen] = machine.f(X[members[chosen]])
+    return decisions
 
 
-def _kernel_machine(
-    subject: Subject, f: Function, training: Training, known: Floats | None
-) -> Machine:
+def _found_epsilon(machine: Machine) -> float:
+    """NuSVR's tube has its edges at the free support vectors, or else between the other cases."""
+    idle, free, bound = (np.abs(machine.levels[machine.in_case(case)]) for case in range(3))
+    if np.abs(machine.beta).sum() < _AT_BOUND * machine.nu * machine.costs.sum():
+        return 0.0  # With some of Σ|β| to spare, only a tube of no width is optimal.
+    if len(free):
+        return float(free.mean())
+    return float(np.mean([idle.max(initial=0), *np.sort(bound)[:1]]))
+
+
+def _kernel_machine(subject: Subject, f: Function, training: Training) -> Machine:
     model, settings = subject.model, subject.model.settings
     part = Subproblems(training, settings)[f.number]
     by_row = np.zeros(len(training.y))
     if knows_its_rows(subject):
         by_row[model.support] = f.sign * model.coefficients[:, f.number]
-    beta, decisions = by_row[part.members], _decisions(f, training.X, part.members, known)
-    epsilon, rho, price = 0.0, 1.0, settings.C
-    match settings.formulation:
-        case "svr":
-            epsilon = settings.epsilon
-        case "nu_svr":
-            products = decisions - f.intercept
-            found, _ = Judge(settings, True).examine(part, beta, products, f.intercept)
-            epsilon = max(-found.spread, 0.0)
-        case "nu_svc" if beta.any():
-            start = formulations.build(settings, part.y, part.costs).start
-            rho = float(np.abs(start).sum() / np.abs(beta).sum())
-            price = 1 / rho
-        case "one_class":
-            price = 1.0
-    order = part.members.argsort()
-    per_row = (f.sign * part.y, price * part.costs, beta, decisions)
-    y, costs, beta, decisions = (values[order] for values in per_row)
-    return Machine(subject, f, part.members[order], y, costs, beta, decisions, epsilon, rho)
+    beta, rho = by_row[part.members], 1.0
+    if settings.formulation == "nu_svc" and beta.any():
+        start = formulations.build(settings, part.y, part.costs).start
+        rho = float(np.abs(start).sum() / np.abs(beta).sum())
+    price = 1 / rho if settings.formulation in ("nu_svc", "one_class") else settings.C
+    order, epsilon = part.members.argsort(), settings.epsilon * settings.regresses
+    y, costs, beta = (values[order] for values in (f.sign * part.y, price * part.costs, beta))
+    return Machine(subject, f, part.members[order], y, costs, beta, epsilon, rho)
 
 
 def _linear_machine(subject: Subject, f: Function, training: Training) -> Machine:
@@ -236,5 +268,4 @@ def _linear_machine(subject: Subject, f: Function, training: Training) -> Machin
         costs = costs if is_binary else np.where(y > 0, costs, training.weights)
     beta = multipliers(model, training, f.number)
     per_row = y[members], settings.C * costs[members], beta[members]
-    epsilon = 0.0 if settings.classifies else settings.epsilon
-    return Machine(subject, f, members, *per_row, _decisions(f, training.X, members), epsilon)
+    return Machine(subject, f, members, *per_row, settings.epsilon * settings.regresses)

@@ -13,20 +13,20 @@ class Statements:
         self._kind, self._settings, self._weighted = settings.formulation, settings, weighted
         self.is_hard = settings.has_hard_margin
         self.is_l1 = settings.is_primal and settings.penalty == "l1"
-        self._squared = settings.is_primal and settings.loss.startswith("squared")
-        self._regresses = self._kind.endswith("svr")
+        self._squared = settings.is_squared
+        self._regresses = settings.regresses
         self._no_intercept = settings.is_primal and not settings.fit_intercept
         self.intercept_scale = None
         if settings.is_primal and settings.fit_intercept:
             self.intercept_scale = settings.intercept_scaling
         self._is_linear = settings.kernel == "linear"
-        self.x = "xᵢ" if self._is_linear else "φ(xᵢ)"
+        self._x = "xᵢ" if self._is_linear else "φ(xᵢ)"
         self.beta = "βᵢ" if self._regresses else "αᵢyᵢ" if settings.classifies else "αᵢ"
-        self.level = (
+        self._level = (
             "yᵢ − f(xᵢ)" if self._regresses else "yᵢf(xᵢ)" if settings.classifies else "f(xᵢ)"
         )
-        price = "" if self._kind in ("nu_svc", "one_class") else "C"
-        self.bound = price + "sᵢ" * weighted or "1"
+        self.has_cost = not self.is_hard and self._kind not in ("nu_svc", "one_class")
+        self._bound = "C" * self.has_cost + "sᵢ" * weighted or "1"
 
     @property
     def function(self) -> str:
@@ -43,8 +43,7 @@ class Statements:
 
     @property
     def loss(self) -> str:
-        price = "C" if self.bound.startswith("C") else ""
-        return f"{price}Σ{'sᵢ' * self._weighted}ξᵢ{'²' * self._squared}"
+        return f"{'C' * self.has_cost}Σ{'sᵢ' * self._weighted}ξᵢ{'²' * self._squared}"
 
     @property
     def reward(self) -> str:
@@ -63,9 +62,9 @@ class Statements:
     @property
     def primal(self) -> str:
         if self._regresses:
-            return f"minimise {self._objective}  subject to |{self.level}| ≤ ε + ξᵢ,  ξᵢ ≥ 0"
+            return f"minimise {self._objective}  subject to |{self._level}| ≤ ε + ξᵢ,  ξᵢ ≥ 0"
         least = self._plane if self.is_hard else f"{self._plane} − ξᵢ,  ξᵢ ≥ 0".replace("0 − ", "−")
-        return f"minimise {self._objective}  subject to {self.level} ≥ {least}"
+        return f"minimise {self._objective}  subject to {self._level} ≥ {least}"
 
     @property
     def lagrangian(self) -> str:
@@ -73,7 +72,7 @@ class Statements:
             prices = "− Σαᵢ⁺(ε + ξᵢ − yᵢ + f(xᵢ))  − Σαᵢ⁻(ε + ξᵢ + yᵢ − f(xᵢ))"
         else:
             plane = f" − {self._plane}".removesuffix(" − 0")
-            prices = f"− Σαᵢ({self.level}{plane}{'' if self.is_hard else ' + ξᵢ'})"
+            prices = f"− Σαᵢ({self._level}{plane}{'' if self.is_hard else ' + ξᵢ'})"
         return f"L = {self._objective}  {prices}{'' if self.is_hard else '  − Σμᵢξᵢ'}"
 
     @property
@@ -95,21 +94,21 @@ class Statements:
     def _box(self) -> str:
         if self.is_hard or self._squared:
             return "" if self._regresses else "αᵢ ≥ 0"
-        return f"|βᵢ| ≤ {self.bound}" if self._regresses else f"0 ≤ αᵢ ≤ {self.bound}"
+        return f"|βᵢ| ≤ {self._bound}" if self._regresses else f"0 ≤ αᵢ ≤ {self._bound}"
 
     @property
     def stationarity(self) -> list[str]:
-        pull = f"Σ{self.beta}{self.x}"
+        pull = f"Σ{self.beta}{self._x}"
         lines = [f"∂L/∂w = 0  ⇒ {f'{pull} ∈ ∂‖w‖₁' if self.is_l1 else f'w = {pull}'}"]
         lines += [f"∂L/∂b = 0  ⇒ {balance}" for balance in self._balance]
         if not self.is_hard:
-            slack = f"{self._alpha} = 2{self.bound}ξᵢ" if self._squared else self._box
+            slack = f"{self._alpha} = 2{self._bound}ξᵢ" if self._squared else self._box
             lines.append(f"∂L/∂ξᵢ = 0  ⇒ {slack}")
         free = "ρ" if self._kind == "nu_svc" else "ε"
         return lines + [f"∂L/∂{free} = 0  ⇒ {mass}" for mass in self._mass]
 
     @property
-    def gain(self) -> str:
+    def _gain(self) -> str:
         """The dual's linear term, if it has one."""
         if self._kind in ("nu_svc", "one_class"):
             return ""
@@ -120,14 +119,14 @@ class Statements:
         pairs = "βᵢβⱼ" if self._regresses else "αᵢαⱼ" + "yᵢyⱼ" * self._settings.classifies
         product = "xᵢ·xⱼ" if self._is_linear else "K(xᵢ,xⱼ)"
         limits = [self._box, *self._balance, *self._mass]
-        terms = [self.gain]
+        terms = [self._gain]
         if self.is_l1:
             limits.append(f"|Σ{self.beta}xᵢⱼ| ≤ 1")
         else:
             extra = self.intercept_scale and number(self.intercept_scale**2)
             terms.append(f"½ΣΣ{pairs}{f'({product} + {extra})' if extra else product}")
         if self._squared:
-            terms.append(f"Σ{self._alpha}²/(4{self.bound})")
+            terms.append(f"Σ{self._alpha}²/(4{self._bound})")
         conditions = ",  ".join(filter(None, limits))
         return f"maximise {'  − '.join(terms).strip()}" + f"  subject to {conditions}" * bool(
             conditions
@@ -137,7 +136,7 @@ class Statements:
     def cases(self) -> list[tuple[str, str]]:
         """Each KKT case that can occur: what α is, and where that puts the row."""
         alpha = self._alpha.replace("ᵢ", "")
-        bound = f"{'sᵢ' if self._weighted else 1}/ρ" if self._kind == "nu_svc" else self.bound
+        bound = f"{'sᵢ' if self._weighted else 1}/ρ" if self._kind == "nu_svc" else self._bound
         bound = bound.replace("ᵢ", "")
         if self._regresses:
             places = ["|y − f| ≤ ε", "|y − f| = ε", "|y − f| ≥ ε"]

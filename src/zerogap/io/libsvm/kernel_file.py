@@ -70,7 +70,7 @@ def parse_kernel_model(text: bytes, source: str) -> LibsvmModel:
         dual_coef=np.ascontiguousarray(rows.leading.T),
         calibration=_calibration(header, n_pairs) if settings.probability and n_pairs else None,
     )
-    has_scale = settings.formulation.endswith("svr") and "probA" in header
+    has_scale = settings.regresses and "probA" in header
     has_marks = settings.formulation == "one_class" and "prob_density_marks" in header
     return LibsvmModel(
         model_=model if labels is None else reordered(model, labels.argsort()),

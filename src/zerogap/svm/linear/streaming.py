@@ -10,7 +10,7 @@ import numpy as np
 from zerogap.errors import InputError
 from zerogap.matrix.checks import as_labels, as_weights, require_finite
 from zerogap.matrix.dataset import Block, Dataset
-from zerogap.svm.linear.task import Glimpse, Overview, Task, has_free_intercept
+from zerogap.svm.linear.task import Glimpse, Overview, Task
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.training import resolve_class_weights
 
@@ -32,7 +32,7 @@ def _count(settings: SvmSettings, block: Block) -> _Census:
         return _Census(n_rows, block.X.size)
     weights = as_weights(block.weights, n_rows)
     weights = np.ones(n_rows) if weights is None else weights
-    glimpse = Glimpse.of(block.X, weights, has_free_intercept(settings))
+    glimpse = Glimpse.of(block.X, weights, settings.has_free_intercept)
     census = _Census(n_rows, block.X.size, float(weights.sum()), glimpse=glimpse)
     if settings.classifies:
         labels, codes = np.unique(as_labels(block.y, n_rows), return_inverse=True)

@@ -78,10 +78,6 @@ def _with_terms(positive: object, above: float, below: float, block: Block) -> B
     return Block(block.X, terms)
 
 
-def has_free_intercept(settings: SvmSettings) -> bool:
-    return settings.fit_intercept and settings.intercept_scaling is None
-
-
 @dataclass(frozen=True, eq=False)
 class Task:
     source: Block | Dataset
@@ -98,7 +94,7 @@ class Task:
         if classes is None:
             centre = float(weights @ y) / total
             deviation = math.sqrt(weights @ (y - centre) ** 2 / total)
-        glimpse = Glimpse.of(X, weights, has_free_intercept(settings))
+        glimpse = Glimpse.of(X, weights, settings.has_free_intercept)
         overview = Overview(len(y), X.size / len(y), total / len(y), centre, deviation, glimpse)
         labels = None if classes is None else np.arange(len(classes))
         X = products.shifted(X, glimpse.shift) if is_sparse(X) else X  # Too slow to do each pass.
@@ -135,9 +131,9 @@ class Task:
         else:
             data = Mapped(self.source, transform)
         penalised = np.ones(1 + data.n_features)
-        penalised[0] = not has_free_intercept(settings)
+        penalised[0] = not settings.has_free_intercept
         epsilon = 0.0 if settings.classifies else float(settings.epsilon)
-        squared = settings.loss.startswith("squared")
+        squared = settings.is_squared
         return Primal(
             data=data,
             n_rows=overview.n_rows,
@@ -154,12 +150,12 @@ class Task:
         """The size of the residuals at the start, as a ramp's width: it holds most of the rows."""
         if self.settings.classifies:
             return 2.0
-        offset = 0.0 if has_free_intercept(self.settings) else self.overview.centre
+        offset = 0.0 if self.settings.has_free_intercept else self.overview.centre
         return 2 * math.hypot(self.overview.deviation, offset) or 1.0
 
     def start(self, problem: Primal) -> Point:
         plane = np.zeros(len(problem.penalised))
-        plane[0] = self.overview.centre if has_free_intercept(self.settings) else 0.0
+        plane[0] = self.overview.centre if self.settings.has_free_intercept else 0.0
         cost = self.settings.C * self.overview.mean_weight
         return Point(plane, first_width(problem, self.spread, cost, self.overview.glimpse))
 
