@@ -106,3 +106,12 @@ def test_without_cupy_the_error_says_what_to_install(name, monkeypatch):
     devices._cuda.cache_clear()
     with pytest.raises(zg.InputError, match=r"needs CuPy.*pip install"):
         getattr(zg, name)(device="cuda").fit(*blobs(20))
+
+
+def test_tuning(transfers):
+    X, y = blobs(4400, 5)
+    grid = {"Cs": [1, 10], "gammas": [0.05, 0.5], "cv": 2}
+    tuned = zg.SVCCV(device="cuda", **grid).fit(X, y)
+    assert len(transfers) > 100
+    plain = zg.SVCCV(**grid).fit(X, y).cv_results_["mean_test_score"]
+    assert tuned.cv_results_["mean_test_score"] == approx(plain, abs=2e-3)

@@ -27,6 +27,7 @@ _WORTH_CACHING = 100
 _SHARE_OF_FREE_MEMORY = 0.25
 _SMALL = 256  # Rows; so few are solved in float64, as one block.
 _UNSCALED = 1e5  # C‖x‖², beyond which the matrix of products has too few digits left.
+_LONGEST_BY_PRODUCTS = 512  # Rows; up to here SMO on their products is the quicker for a plane.
 _WIDEST_PRIMAL = 2000  # Features; XᵀDX must be cheap to form and to factor.
 
 
@@ -126,7 +127,10 @@ class Engine:
         width = self.X.shape[1]
         if width > min(_WIDEST_PRIMAL, n_rows):
             return False
-        return n_rows > _SMALL or self._settings.C * self.formula.typical_rounding > _UNSCALED
+        return (
+            n_rows > _LONGEST_BY_PRODUCTS
+            or self._settings.C * self.formula.typical_rounding > _UNSCALED
+        )
 
     def _source(self, members: Indices, threads: int, cache_share: float) -> KernelSource:
         if self.kernel.is_given:

@@ -71,7 +71,8 @@ class KernelPath:
         """Each model, and whether it reached the tolerance."""
         training, (dual_coefs, intercepts) = self._training, self._solutions()
         held_out = self._fold.held_out
-        sums = self._sums(held_out, dual_coefs) if intercepts.size <= _MOST_SUMS else None
+        at_once = intercepts.size <= _MOST_SUMS and self._path[0].device == "cpu"
+        sums = self._sums(held_out, dual_coefs) if at_once else None
         for at, settings in enumerate(self._path):
             used = np.flatnonzero(dual_coefs[at].any(0))
             model = _Primed(

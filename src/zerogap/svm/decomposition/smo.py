@@ -24,7 +24,7 @@ from zerogap.runtime.simd import (
 from zerogap.svm.dual import DualProblem
 from zerogap.svm.kernels.evaluation import scratch
 from zerogap.svm.kernels.sources import KernelBlock, OnDemand
-from zerogap.svm.kernels.tiles import fill_row
+from zerogap.svm.kernels.tiles import fill_diagonal, fill_row
 
 # Rows of the work array. Each group has its own RISE and FALL masks, two rows apart.
 _SCORE, _DIAGONAL, _RISE, _FALL = range(4)
@@ -171,6 +171,8 @@ def optimise_block(
         work[_SCORE, k], work[_DIAGONAL, k] = 0, 1
         work[_RISE, k] = work[_RISE + 2, k] = -np.inf
         work[_FALL, k] = work[_FALL + 2, k] = np.inf
+    if on_demand is not None:
+        fill_diagonal(on_demand.form, on_demand.points, on_demand.panels, work, _DIAGONAL)
     for k in range(size):
         work[_SCORE, k] = scores[k] - origins[int(k >= split)]
         _mask(work, k, int(k >= split), beta, lower, upper)

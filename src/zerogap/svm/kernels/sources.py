@@ -26,7 +26,8 @@ from zerogap.svm.kernels.tiles import Form, pack_all
 
 # Rows computed one at a time stream all their partners, which must then fit a core's own cache.
 _ON_DEMAND_BYTES = 600_000
-_LARGEST_BLOCK, _LARGEST_WHOLE_BLOCK = 2048, 256
+_LARGEST_BLOCK, _LARGEST_WHOLE_BLOCK = 2048, 512
+_DEAR_ENTRY = 100  # A cost beyond which a block that is computed whole is best kept to half that.
 LARGEST_LATE_BLOCK = 4096
 # float32 is of no use once one kernel value can carry this many units of rounding.
 _HOPELESS_ROUNDING = 1e5
@@ -103,7 +104,7 @@ class KernelSource(ABC):
 
     def largest_block(self, dtype: Any, late: bool = False) -> int:
         """How many variables are better solved at once than in turns."""
-        return _LARGEST_WHOLE_BLOCK
+        return _LARGEST_WHOLE_BLOCK // (1 if self.entry_cost < _DEAR_ENTRY else 2)
 
 
 class KernelData:
@@ -143,7 +144,7 @@ class Formula:
             raise InputError("The kernel's values overflow: scale the features, or lower gamma.")
         sample = np.sort(self.rounding[:: 1 + len(self.rounding) // 100])
         self.typical_rounding = float(sample[3 * len(sample) // 4])  # Wild rows do not move it.
-        on_demand = kernel.of_distances and data.frame.kept is None
+        on_demand = data.frame.kept is None
         self.on_demand_entries = _ON_DEMAND_BYTES // (points.width + 2) if on_demand else 0
         # A search may know a quicker way to fill float32 values: (rows, columns, out, threads).
         self.recall: Callable[[Indices, Indices, Array, int], None] | None = None
@@ -183,7 +184,7 @@ class Computed(KernelSource):
 
     def largest_block(self, dtype: Any, late: bool = False) -> int:
         most = LARGEST_LATE_BLOCK if late and dtype == np.float32 else _LARGEST_BLOCK
-        return max(_LARGEST_WHOLE_BLOCK, min(self._on_demand_limit(dtype), most))
+        return max(super().largest_block(dtype), min(self._on_demand_limit(dtype), most))
 
     def _select(self, rows: Indices, dtype: Any) -> Selection:
         return self.formula.data.select(self.members[rows], dtype)

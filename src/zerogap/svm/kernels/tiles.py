@@ -147,15 +147,17 @@ def _deposit(tile: Array, at: int, sums: Strip, add: int) -> None:
 
 
 @step
-def dense_distances(kind: int, points: Points, row: int, panel: Array, at: int) -> Strip:
-    """From one row to a panel: sums of absolute differences (Laplacian) or of squared ones."""
+def _one_row(kind: int, points: Points, row: int, panel: Array, at: int) -> Strip:
+    """From one dense row to a panel: products, or sums of absolute or squared differences."""
     strip, start, result = lanes(panel), row * points.width, spread(0, panel)
     for k in range(points.width):
-        difference = load(panel, at + (k + 2) * strip) - peek(points.values, start + k)
-        if kind == LAPLACIAN:
-            result += magnitude(difference)
+        feature, value = load(panel, at + (k + 2) * strip), peek(points.values, start + k)
+        if kind < RBF:
+            result += feature * value
+        elif kind == LAPLACIAN:
+            result += magnitude(feature - value)
         else:
-            result += difference * difference
+            result += (feature - value) * (feature - value)
     return result
 
 
@@ -175,7 +177,7 @@ def _sparse_products(kind: int, points: Points, row: int, space: Workspace) -> S
 
 
 @step
-def decay(form: Form, distances: Strip) -> Strip:
+def _decay(form: Form, distances: Strip) -> Strip:
     return exp2(distances * (-form.gamma * _LOG2_E))
 
 
@@ -202,9 +204,7 @@ def _fill_tile(form: Form, points: Points, rows: Indices, first: int, space: Wor
             )
     elif form.kind >= DIRECT_RBF:
         for j in range(count):
-            store(
-                tile, j * strip, dense_distances(form.kind, points, peek(rows, first + j), panel, 0)
-            )
+            store(tile, j * strip, _one_row(form.kind, points, peek(rows, first + j), panel, 0))
     else:
         for skip in range(0, points.width, STRETCH):
             for j in range(0, count, 6):
@@ -218,7 +218,7 @@ def _fill_tile(form: Form, points: Points, rows: Indices, first: int, space: Wor
             store(tile, j * strip, exp2(min(load(tile, j * strip) * (2 * rate) + of_both, 0)))
     elif form.kind >= DIRECT_RBF:
         for j in range(count):
-            store(tile, j * strip, decay(form, load(tile, j * strip)))
+            store(tile, j * strip, _decay(form, load(tile, j * strip)))
     else:
         for j in range(count):
             store(tile, j * strip, _product_kernel(form, load(tile, j * strip)))
@@ -295,7 +295,17 @@ def pack_all(points: Points, rows: Indices, offsets: Indices, panels: Array) -> 
 
 @step
 def fill_row(form: Form, points: Points, row: int, panels: Array, values: Array, slot: int) -> None:
-    """`values[slot]` = a kernel of distances, from one dense row to all of `pack_all`'s."""
+    """`values[slot]` = the kernel from one dense row to all of `pack_all`'s."""
     for first in range(0, values.shape[1], lanes(panels)):
-        distances = dense_distances(form.kind, points, row, panels, first * (points.width + 2))
-        store(values, slot * values.shape[1] + first, decay(form, distances))
+        raw = _one_row(form.kind, points, row, panels, first * (points.width + 2))
+        kernel = _product_kernel(form, raw) if form.kind < RBF else _decay(form, raw)
+        store(values, slot * values.shape[1] + first, kernel)
+
+
+@step
+def fill_diagonal(form: Form, points: Points, panels: Array, values: Array, slot: int) -> None:
+    """`values[slot]` = the kernel of each of `pack_all`'s rows with itself."""
+    for first in range(0, values.shape[1], lanes(panels)):
+        norms = load(panels, first * (points.width + 2))
+        kernel = _product_kernel(form, norms) if form.kind < RBF else spread(1, norms)
+        store(values, slot * values.shape[1] + first, kernel)
