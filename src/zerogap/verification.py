@@ -11,9 +11,9 @@ from zerogap.errors import InputError
 from zerogap.matrix.checks import as_matrix, as_weights
 from zerogap.svm import verification
 from zerogap.svm.kernels.functions import Kernel
-from zerogap.svm.layout import core_coefficients
 from zerogap.svm.models import KernelModel, SvmModel
 from zerogap.svm.settings import Formulation, SvmSettings
+from zerogap.svm.signs import core_coefficients
 
 _SKLEARN_FORMULATIONS: dict[str, Formulation] = {
     "SVC": "svc",

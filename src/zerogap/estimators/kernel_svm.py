@@ -13,9 +13,9 @@ from zerogap.estimators.base import sparse_like_sklearn
 from zerogap.estimators.scoring import Regressor
 from zerogap.estimators.svm import SvmClassifier, SvmEstimator
 from zerogap.matrix.checks import is_sparse
-from zerogap.svm.layout import core_coefficients, public_sign
 from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings
+from zerogap.svm.signs import core_coefficients, public_sign
 
 _UNCALIBRATED = (False, "deprecated")  # The latter is in scikit-learn's `get_params()`.
 

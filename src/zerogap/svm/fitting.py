@@ -5,7 +5,7 @@ from typing import Any
 from zerogap.errors import warn_unproved
 from zerogap.matrix.dataset import Dataset
 from zerogap.runtime.control import Control, OnProgress
-from zerogap.svm.kernel_fit import KernelFit
+from zerogap.svm.kernel_fit.fitting import KernelFit
 from zerogap.svm.models import KernelModel, LinearModel, SvmModel
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.training import Training, elsewhere, prepare

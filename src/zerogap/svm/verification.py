@@ -13,7 +13,7 @@ from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.dataset import Dataset
 from zerogap.matrix.products import dense
 from zerogap.svm.certifying import Judge
-from zerogap.svm.engines import linear_origin
+from zerogap.svm.kernels.functions import linear_origin
 from zerogap.svm.models import KernelModel, LinearModel, SvmModel
 from zerogap.svm.multiclass import pair_numbers
 from zerogap.svm.subproblems import Subproblems

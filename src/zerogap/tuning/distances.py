@@ -13,11 +13,10 @@ import numpy as np
 from zerogap.arrays import Array, Indices
 from zerogap.matrix.dataset import Block
 from zerogap.runtime.threads import thread_count
-from zerogap.svm.engines import cache_bytes
 from zerogap.svm.kernels.evaluation import Selection, entry_cost, kernel_values
 from zerogap.svm.kernels.functions import Kernel
 from zerogap.svm.kernels.sources import Formula
-from zerogap.svm.kernels.stored import fetch
+from zerogap.svm.kernels.stored import cache_bytes, fetch
 from zerogap.svm.settings import SvmSettings
 
 _WORTH_STORING = 300  # The multiplications in one distance.

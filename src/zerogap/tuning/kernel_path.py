@@ -13,9 +13,10 @@ import numpy as np
 
 from zerogap.arrays import Floats, Matrix
 from zerogap.runtime.threads import thread_count
-from zerogap.svm import formulations, solving
+from zerogap.svm import formulations
 from zerogap.svm.decomposition.walk import SCALING_SHARE, walk
-from zerogap.svm.engines import Engine
+from zerogap.svm.kernel_fit import solving
+from zerogap.svm.kernel_fit.engines import Engine
 from zerogap.svm.kernels import evaluation
 from zerogap.svm.kernels.functions import Kernel
 from zerogap.svm.kernels.sources import Computed, blank_block

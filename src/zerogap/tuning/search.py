@@ -11,7 +11,7 @@ from zerogap.arrays import Floats
 from zerogap.errors import InputError, warn_unproved
 from zerogap.runtime.control import Control, OnProgress
 from zerogap.runtime.threads import parallel_map, thread_count
-from zerogap.svm.engines import cache_bytes
+from zerogap.svm.kernels.stored import cache_bytes
 from zerogap.tuning.distances import Distances
 from zerogap.tuning.grid import STEP, Axes
 from zerogap.tuning.validation import Cell, Task, Validation

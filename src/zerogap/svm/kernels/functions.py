@@ -21,7 +21,7 @@ from zerogap.runtime.compiling import vectorised
 from zerogap.runtime.threads import thread_count
 from zerogap.svm.kernels import tiles
 from zerogap.svm.kernels.evaluation import Selection, kernel_values
-from zerogap.svm.kernels.points import Frame, Points
+from zerogap.svm.kernels.points import Frame, Points, middle
 from zerogap.svm.settings import KernelName, SvmSettings
 
 _KINDS = {
@@ -114,6 +114,12 @@ class Kernel:
         frame = self.frame(A)
         rows, columns = (Selection.all_of(frame.points(side, np.float64)) for side in (A, B))
         return kernel_values(self.form(rows.points), rows, columns, thread_count())[:, : B.shape[0]]
+
+
+def linear_origin(X: Matrix, settings: SvmSettings) -> Floats | None:
+    """A new origin, which spares digits and, when Σβ = 0, changes only the intercept."""
+    movable = settings.kernel == "linear" and settings.formulation != "one_class"
+    return middle(X) if movable and not is_sparse(X) else None
 
 
 def dense_kernel(matrix: Matrix, shape: tuple[int, int]) -> Floats:

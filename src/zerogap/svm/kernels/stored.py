@@ -17,10 +17,20 @@ from zerogap.svm.kernels.sources import (
     KernelSource,
     blank_block,
 )
+from zerogap.svm.settings import SvmSettings
 
 _ROWS_AT_ONCE = 8  # As many streams as a processor prefetches well.
 _ENTRIES_PER_THREAD = 400_000
 _FETCH_COST = 40  # In the units of `entry_cost`.
+_SHARE_OF_FREE_MEMORY = 0.25
+
+
+def cache_bytes(settings: SvmSettings) -> float:
+    if settings.cache_size is not None:
+        return settings.cache_size * 2**20
+    import psutil
+
+    return float(_SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available)
 
 
 @allocation_free

@@ -15,11 +15,11 @@ from zerogap.certificate import SvmCertificate
 from zerogap.errors import InputError, NotSeparableError
 from zerogap.matrix.dataset import Dataset
 from zerogap.runtime.control import Control
-from zerogap.svm.kernel_fit import KernelFit
+from zerogap.svm.kernel_fit.fitting import KernelFit
+from zerogap.svm.kernel_fit.solving import WIDEST_GAP
 from zerogap.svm.kernels.functions import scale_gamma
 from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.solving import WIDEST_GAP
 from zerogap.svm.verification import (
     NOT_ITS_CLASSES,
     NOT_ITS_ROWS,

@@ -7,7 +7,7 @@ import numpy as np
 
 from zerogap.arrays import Floats, Indices
 from zerogap.certificate import SvmCertificate
-from zerogap.svm.engines import Engine
+from zerogap.svm.kernel_fit.engines import Engine
 from zerogap.svm.models import KernelModel
 from zerogap.svm.multiclass import pair_coefficients
 from zerogap.svm.probability import Calibration

@@ -10,10 +10,10 @@ import numpy as np
 
 from zerogap.arrays import Floats
 from zerogap.errors import InputError
-from zerogap.svm.engines import Solver
+from zerogap.svm.kernel_fit.engines import Solver
+from zerogap.svm.kernel_fit.sigmoid import fit_sigmoid
+from zerogap.svm.kernel_fit.solving import Solved, solve
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.sigmoid import fit_sigmoid
-from zerogap.svm.solving import Solved, solve
 from zerogap.svm.subproblems import Subproblem, Subproblems
 from zerogap.svm.training import Training
 

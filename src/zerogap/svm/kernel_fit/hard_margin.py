@@ -13,8 +13,8 @@ from zerogap.errors import NotSeparableError
 from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.products import dense
 from zerogap.runtime.control import Control
-from zerogap.svm import solving
-from zerogap.svm.engines import Engine, InFeatureSpace
+from zerogap.svm.kernel_fit import solving
+from zerogap.svm.kernel_fit.engines import Engine, InFeatureSpace
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import Subproblem
 

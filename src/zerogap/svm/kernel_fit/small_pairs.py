@@ -15,13 +15,13 @@ from zerogap.svm import formulations
 from zerogap.svm.certifying import Judge
 from zerogap.svm.decomposition.smo import optimise_block
 from zerogap.svm.dual import DualProblem
-from zerogap.svm.engines import Engine
+from zerogap.svm.kernel_fit.engines import Engine
+from zerogap.svm.kernel_fit.machines import Machine
+from zerogap.svm.kernel_fit.solving import WIDEST_GAP
 from zerogap.svm.kernels.evaluation import NO_TERMS, Selection, scratch, whole_strips, workspace
 from zerogap.svm.kernels.points import Points
 from zerogap.svm.kernels.tiles import Form, Terms, Workspace, sweep
-from zerogap.svm.machines import Machine
 from zerogap.svm.optimality import Assessment, assessed
-from zerogap.svm.solving import WIDEST_GAP
 from zerogap.svm.subproblems import Subproblems
 
 _LEAST_PAIRS = 10  # Fewer would not repay the compiling.

@@ -12,7 +12,7 @@ from zerogap.errors import InputError, NotSeparableError
 from zerogap.svm import formulations
 from zerogap.svm.certifying import Judge
 from zerogap.svm.dual import DualProblem, DualSolution, restore_sums
-from zerogap.svm.engines import Solver
+from zerogap.svm.kernel_fit.engines import Solver
 from zerogap.svm.optimality import Assessment, assess
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import Subproblem

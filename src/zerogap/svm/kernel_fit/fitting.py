@@ -9,12 +9,12 @@ import numpy as np
 from zerogap.arrays import Floats, Indices
 from zerogap.runtime.control import Control
 from zerogap.runtime.threads import parallel_map, taking_turns, thread_count
-from zerogap.svm import hard_margin, small_pairs, solving
-from zerogap.svm.calibrating import Calibrator
 from zerogap.svm.certifying import Judge
-from zerogap.svm.engines import Engine, InFeatureSpace
+from zerogap.svm.kernel_fit import hard_margin, small_pairs, solving
+from zerogap.svm.kernel_fit.calibrating import Calibrator
+from zerogap.svm.kernel_fit.engines import Engine, InFeatureSpace
+from zerogap.svm.kernel_fit.machines import Machine, assemble
 from zerogap.svm.kernels.functions import Kernel
-from zerogap.svm.machines import Machine, assemble
 from zerogap.svm.models import KernelModel, SvmModel
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import Subproblems

@@ -16,15 +16,13 @@ from zerogap.runtime.threads import out_of_turn, thread_count
 from zerogap.svm.decomposition.solver import Decomposition
 from zerogap.svm.dual import DualProblem, DualSolution
 from zerogap.svm.kernels.accelerated import OnDevice, Resident
-from zerogap.svm.kernels.functions import Kernel, dense_kernel
-from zerogap.svm.kernels.points import middle
+from zerogap.svm.kernels.functions import Kernel, dense_kernel, linear_origin
 from zerogap.svm.kernels.sources import Computed, Formula, KernelData, KernelSource
-from zerogap.svm.kernels.stored import Cached, Given
+from zerogap.svm.kernels.stored import Cached, Given, cache_bytes
 from zerogap.svm.settings import SvmSettings
 
 # A kernel value that costs more multiplications than this is quicker fetched than recomputed.
 _WORTH_CACHING = 100
-_SHARE_OF_FREE_MEMORY = 0.25
 _SMALL = 256  # Rows; so few are solved in float64, as one block.
 _UNSCALED = 1e5  # C‖x‖², beyond which the matrix of products has too few digits left.
 _LONGEST_BY_PRODUCTS = 512  # Rows; up to here SMO on their products is the quicker for a plane.
@@ -71,20 +69,6 @@ class InFeatureSpace:
 
     def branch(self) -> Self:
         return copy.copy(self)
-
-
-def cache_bytes(settings: SvmSettings) -> float:
-    if settings.cache_size is not None:
-        return settings.cache_size * 2**20
-    import psutil
-
-    return float(_SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available)
-
-
-def linear_origin(X: Matrix, settings: SvmSettings) -> Floats | None:
-    """A new origin, which spares digits and, when Σβ = 0, changes only the intercept."""
-    movable = settings.kernel == "linear" and settings.formulation != "one_class"
-    return middle(X) if movable and not is_sparse(X) else None
 
 
 class Engine:
