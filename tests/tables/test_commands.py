@@ -90,7 +90,7 @@ def test_least_squares_has_scikit_learns_coefficients(run, options, drop, peer):
     ],
 )
 def test_inference_and_intervals_are_those_of_statsmodels(run, options, peer, monkeypatch):
-    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 5000)
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", 5000)
     line = f"fit penguins.csv -t body_mass_g --features sex bill_length_mm {options}"
     ours = run(f"{line} --json -o m.zg").json["inference"]
     weights = COMPLETE.bill_depth_mm.to_numpy() if "weights" in options else 1.0
@@ -183,6 +183,38 @@ def test_auto_goes_by_the_target(run, values, model):
         assert run("predict m.zg t.csv").out == "prediction\n0\n1\n1\n0\n"
 
 
+@pytest.mark.parametrize(
+    "labels", ["+1 -1", "1.0 2.0", "0.50 1.50", "007 08 100", "None Mild", "TRUE FALSE"]
+)
+def test_predictions_are_in_the_tables_own_labels(run, labels):
+    y = [label for label in labels.split() for _ in range(2)]
+    pl.DataFrame({"x": range(len(y)), "y": y}).write_csv("t.csv")
+    assert run("fit t.csv -t y -C 100 -o m.zg").code == 0
+    assert run("predict m.zg t.csv").out.split() == ["prediction", *y]
+    assert run("verify m.zg t.csv").code == 0
+    if labels == "+1 -1":
+        assert run("predict m.zg t.csv --json").json[0] == {"prediction": 1}
+
+
+@pytest.mark.parametrize("codes", [["NA", "EU", "AS"], ["Na", "K", "Ca"]])
+def test_na_among_codes_must_be_settled(run, codes):
+    table = pl.DataFrame({"x": list("123456"), "y": codes * 2})
+    table.write_csv("t.csv")
+    assert f"{codes[0]!r} on line 2 of t.csv may be a code" in run("fit t.csv -t y").err
+    assert run("fit t.csv -t y --missing '' --json").json["classes"] == sorted(codes)
+    assert run("fit t.csv -t y --missing NA --json").json["rows"] == 4
+    table.with_columns(pl.col("x").replace("1", codes[0])).write_csv("t.csv")
+    assert run("fit t.csv -t y --json").json["rows"] == 4
+
+
+def test_a_kept_column_stays_as_written_in_every_batch(run, monkeypatch):
+    run("fit houses.csv -t price -o m.zg")
+    Path("new.csv").write_text("area,rooms\n" + "02.50,1\n" * 200)
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", 100)
+    rows = run("predict m.zg new.csv --keep area").out.split()[1:]
+    assert [row.split(",")[0] for row in rows] == ["02.50"] * 200
+
+
 def test_a_linear_svm_is_shown_in_the_users_units(run):
     pl.DataFrame({"x": [100, 101, 103, 104], "y": list("nnpp")}).write_csv("t.csv")
     facts = run("fit t.csv -t y --kernel linear -C inf --json").json
@@ -195,7 +227,7 @@ def test_predict_keeps_every_row_in_its_place(run, monkeypatch):
     changed["SEX"] = " " + changed["SEX"].str.title()
     changed.loc[200, "ISLAND"] = "Atlantis"
     changed.to_csv("new.csv", index=False)
-    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 2000)
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", 2000)
     result = run("predict m.zg new.csv --keep year --probabilities")
     assert "'Atlantis' (first on line 202)" in result.err
     assert "12 rows" in result.err
@@ -232,6 +264,9 @@ def test_identifiers_are_left_out_and_named(run):
         *("unnamed 1", "tag", "birdId", "blank")
     ]
     assert "'step' rises by one" in run("fit t.csv -t species").out
+    COMPLETE.assign(case=COMPLETE.index, nest_id=COMPLETE.index // 9).to_csv("u.csv", index=False)
+    facts = run("fit u.csv -t species --json").json
+    assert (list(facts["left_out"]), list(facts["doubtful"])) == (["case"], ["nest_id"])
     assert run("fit t.csv -t species --features birdId --json").json["features"] == ["birdId"]
 
 
@@ -308,7 +343,7 @@ def test_a_streamed_fit_is_the_fit_in_memory(run, options, monkeypatch):
     for number, part in enumerate(pl.from_pandas(PENGUINS).iter_slices(150)):
         part.write_parquet(f"part{number}.parquet")
     held = run(f"fit penguins.csv {options} --tol 1e-10 --json").json
-    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 5000)
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", 5000)
     for data in ("penguins.csv", "part*.parquet"):
         streamed = run(f"fit {data} {options} --tol 1e-10 --memory 0.001 --json -o m.zg").json
         assert (held["streamed"], streamed["streamed"]) == (False, True)
@@ -337,6 +372,7 @@ def test_a_streamed_fit_is_the_fit_in_memory(run, options, monkeypatch):
         ("x,y\n1,a\n2,b\n", "-t y -C -1", "'C' parameter"),
         ("x,y\n1,a\n2,b\n", "-t y -C many", "many"),
         ("x,y,w\n1,a,1\n2,b,-1\n", "-t y --weights w", "negative on line 3"),
+        ("x,y,w\n1,a,1\n2,b,1\n", "-t y --weights y", "both a category and the weights"),
         ("x,y\n0,a\n\n1,b\n2,a\n", "-t y --kernel linear -C inf", "lines 2, 4, 5"),
         ("x,y\n1,1\n2,3\n", "--formula 'y ~ z'", "no column 'z'"),
         ("x,y\n1,1\n2,3\n", "--formula 'y ~ x' -m svr", "--formula does not apply"),

@@ -55,6 +55,10 @@ SPELLINGS = {
     "group names": "Place,Figures,,When\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n  \n") + ",,,\n,,,\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
+    "separators after the rows only": CLEAN.replace("\n", ",\n").replace("day,", "day"),
+    "separators after the header only": CLEAN.replace("day", "day,,"),
+    "doubled carriage returns": CLEAN.replace("\n", "\r\r\n"),
+    "compact dates": re.sub(r"-(\d\d)-", r"\1", CLEAN),
     "header case": CLEAN.replace("town,mass", " TOWN ,Mass "),
     "spaces and quotes": CLEAN.replace(",", ", ").replace("1234.5", '"1,234.5"'),
     "missing word": CLEAN.replace(",,", ", #DIV/0!,"),
@@ -73,7 +77,55 @@ def test_totals_are_left_out_and_named(read):
         assert read(CLEAN + "Total,17950,1234.25,\n", KINDS).drop(LINE).rows() == VALUES
 
 
+def test_a_firm_named_total_is_data(read):
+    with pytest.warns(match="line 4 .* was kept"):
+        assert read("firm,mass\nShell,5\nBP,7\nTotal,6\n")["mass"].to_list() == [5, 7, 6]
+
+
+@pytest.mark.parametrize("name", ["Li", '"Li, Na"'])
+@pytest.mark.parametrize("row", ["Ng,7", "Ng", "Ng,1,234,"])
+def test_a_row_of_another_length_is_refused_unless_declared(read, name, row):
+    content = f"name,age,mass\n{name},30,\n\nBo,5,6\n{row}\nAl,1,2\n"
+    with pytest.raises(InputError, match=r"Line 5 .* has [124] field.*--ragged"):
+        read(content)
+    assert read(content, ragged=True)["mass"].to_list() == [
+        None,
+        6,
+        234 if "234" in row else None,
+        2,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("separator", "early"), [(",", "1.5"), (",", "2"), (";", "2"), (";", "1,5")]
+)
+@pytest.mark.parametrize("late", ["1.234", "1,234", "NA", "", " 7 ", "1e3", "x", "inf"])
+def test_a_late_cell_reads_the_same_in_any_batch(read, monkeypatch, separator, early, late):
+    content = f"mass{separator}n\n" + f'"{early}"{separator}1\n' * 70
+    content += f'"{late}"{separator}1\n"{early}"{separator}1\n'
+
+    def outcome():
+        try:
+            return read(content).rows()
+        except InputError as error:
+            return re.search(r"line \d+", str(error))[0]
+
+    at_once = outcome()
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", 20)
+    assert outcome() == at_once
+
+
+def test_months_are_their_first_days(read):
+    for cells in (["1970-02", "1971-01"], ["Feb 1970", "January 1971"], ["2/1970", "01/1971"]):
+        assert column(read, cells) == [31, 365]
+    assert column(read, ["20240131", "20240231"]) == [20240131, 20240231]
+
+
 def test_a_row_of_missing_values_keeps_its_place(read):
+    assert read("a\tmass\n1\t2\n\t\n\n3\t4\n")["mass"].to_list() == [2, None, 4]
+    assert read('mass\n2\n""\n\n')["mass"].to_list() == [2, None]
+    pl.DataFrame({"mass": [2, None, 4]}).write_excel(buffer := io.BytesIO())
+    assert read(buffer.getvalue())["mass"].to_list() == [2, None, 4]
     assert read("a,mass\n1,2\n,\n3,4\n")["mass"].to_list() == [2, None, 4]
     assert read("mass\n2\n\n4\n\n")["mass"].to_list() == [2, None, 4]
 
@@ -207,7 +259,7 @@ def test_files_that_are_refused(read, content, message):
 
 def test_an_endless_line_is_refused(read, monkeypatch):
     monkeypatch.setattr(delimited, "LONGEST_LINE", 1000)
-    with pytest.raises(InputError, match="limit of 1,000 characters"):
+    with pytest.raises(InputError, match="limit of 1,000 bytes"):
         read(gzip.compress(b"1" * 100_000))
 
 
@@ -222,7 +274,7 @@ def test_fuzzed_tables_come_back_cell_for_cell_with_their_lines(tmp_path, monkey
     rng, path = random.Random(0), tmp_path / "fuzz.csv"
     monkeypatch.setattr(delimited, "HEADER_SEARCH_ROWS", 2)
     for _ in range(150):
-        monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", rng.choice([1, 9, 40, 1000]))
+        monkeypatch.setattr(delimited, "CHUNK_BYTES", rng.choice([1, 9, 40, 1000]))
         separator, alphabet = rng.choice(",;\t"), rng.choice(["ab1é", 'a1",;\t', 'a"\n, ^x'])
         cell = lambda: "".join(rng.choices(alphabet, k=rng.randrange(4))).lstrip(" ")  # noqa: B023, E731
         rows = [[f"r{at}", cell(), cell()] for at in range(rng.randrange(1, 12))]
@@ -234,7 +286,7 @@ def test_fuzzed_tables_come_back_cell_for_cell_with_their_lines(tmp_path, monkey
             lines.append(text.getvalue().count("\n") + 1)
             writer.writerow(row)
         path.write_text(text.getvalue(), encoding="utf-8")
-        batches = list(Source(path).batches(ReadOptions(), ["row"]))
+        batches = list(Source(path).batches(ReadOptions(), ["row"], {}))
         assert [list(row) for b in batches for row in b.cells.fill_null("").rows()] == rows
         assert [line for batch in batches for line in batch.lines] == lines
 

@@ -17,6 +17,7 @@ from zerogap.errors import InputError
 
 _FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141  # As shells have them.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_LARGEST_REUSED_BLOCK = 31 << 20  # Just under the 32 MB of M_MMAP_THRESHOLD in mallopt(3).
 
 
 class Command(NamedTuple):
@@ -67,6 +68,9 @@ def prepare_process() -> None:
     # Looking for garbage among the libraries' own objects takes a fifth of a short command's time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+    # Once it has freed so large a block, glibc reuses smaller ones in place of mapping fresh pages
+    # for each batch, which takes a fifth of the time of a fit to a large file.
+    bytes(_LARGEST_REUSED_BLOCK)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 

@@ -1,7 +1,7 @@
 """`zerogap predict`."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -64,6 +64,8 @@ def predict(
 
     loaded, source = inputs.on_device(inputs.load_model(model), device), Source(data)
     require_writable(output, model, *source.paths)
+    if json and getattr(loaded, "spellings", ()):  # JSON has its own way to write a number.
+        loaded = replace(loaded, spellings=())
     pieces = (json_pieces if json else csv_pieces)(predictions(loaded, source, extras, reading))
     if output is None:
         sys.stdout.writelines(pieces)

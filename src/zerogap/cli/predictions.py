@@ -1,7 +1,7 @@
 """The rows that `zerogap predict` writes, batch by batch."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -55,11 +55,10 @@ def _of_table(model: TableModel, table: Table, extras: "Extras") -> Iterator[pl.
     inference, kinds, gaps = _inference(model, extras), model.feature_kinds, _Gaps()
     # How far a new observation may stray depends on its own precision.
     precision = model.weights if extras.interval == "prediction" else None
-    for batch in table.batches():
-        rows = table.parse(batch, kinds | {precision: "number"} if precision else kinds)
+    for batch, rows in table.batches(kinds | {precision: "number"} if precision else kinds, copied):
         encoded = model.encode(rows)
         X, kept = encoded.rows_or_placeholder, encoded.kept
-        results = _results(model.model_, X, extras)
+        results = _results(model.model_, X, extras, model.spellings)
         if inference is not None:
             weights = product_of(rows.filter(kept), [precision]) if kept.any() else None
             results = results.hstack(_bounds(inference, X, extras, weights))
@@ -104,11 +103,13 @@ def _spread(results: pl.DataFrame, kept: Array) -> pl.DataFrame:
     return results.select(pl.all().gather(pl.Series(kept.cumsum() - 1).set(pl.Series(~kept), None)))
 
 
-def _results(model: Any, X: Any, extras: "Extras") -> pl.DataFrame:
+def _results(model: Any, X: Any, extras: "Extras", spellings: Sequence[str] = ()) -> pl.DataFrame:
     """`model` is a core model or a `LibsvmModel`."""
     core = inputs.core_of(model)
     classes: Any = getattr(core, "classes", None)
     labels = [] if classes is None else shown_labels(classes).tolist()
+    if written := {float(text): text for text in spellings}:
+        labels = [written.get(label, str(label)) for label in labels]
     predicted = model.predict(X)
     if labels:
         columns = {"prediction": pl.Series(labels).gather(classes.searchsorted(predicted))}

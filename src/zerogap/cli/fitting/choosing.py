@@ -1,5 +1,6 @@
 """Which model is fitted to a target, and with which settings."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
@@ -10,22 +11,18 @@ from zerogap.errors import InputError
 from zerogap.io.tables.batch import listing
 from zerogap.io.tables.words import level_keys
 
-_MOST_CLASSES = 2000  # They make two million pairs.
+MOST_CLASSES = 2000  # They make two million pairs.
 _FEW_CLASSES = 20
 
 
 def choose_model(
     asked: Model | None, target: str, values: list[Any], n_rows: int
-) -> tuple[Model, str]:
-    """The model for a target with these distinct values, and the reason if none was asked for."""
-    if asked is not None:
-        model, reason = asked, ""
-    elif isinstance(values[0], str):
-        model, reason = MODELS["svc"], f"{target!r} holds labels"
-    elif len(values) <= 2:
-        model, reason = MODELS["svc"], f"{target!r} has two values"
-    else:
-        model, reason = MODELS["least-squares"], f"{target!r} holds numbers"
+) -> tuple[Model, list[str]]:
+    """The model for a target with these distinct values, and why if none was asked for."""
+    model = (
+        asked
+        or MODELS["svc" if isinstance(values[0], str) or len(values) <= 2 else "least-squares"]
+    )
     if model.classifies:
         _require_classes(target, values, n_rows)
     elif model.name != "one-class" and isinstance(values[0], str):
@@ -33,7 +30,21 @@ def choose_model(
             f"{model.name} predicts numbers, but {target!r} holds labels such as "
             f"{listing(values[:3])}. Choose --model svc or linear-svc."
         )
-    return model, reason
+    return model, [] if asked else list(_advice(model, target, values))
+
+
+def _advice(model: Model, target: str, values: list[Any]) -> Iterator[str]:
+    if isinstance(values[0], str):
+        reason = "holds labels"
+    else:
+        reason = "has two values" if model.classifies else "holds numbers"
+    alike = [name for name, other in MODELS.items() if other.classifies == model.classifies]
+    others = ", ".join(name for name in alike if name not in (model.name, "one-class"))
+    yield f"It was chosen because {target!r} {reason}. Others for --model: {others}."
+    if model.classifies and not isinstance(values[0], str):
+        yield "If those two are amounts, give --model least-squares."
+    elif not model.classifies and len(values) <= _FEW_CLASSES and not any(v % 1 for v in values):
+        yield "If those numbers are classes, give --model svc."
 
 
 def _require_classes(target: str, values: list[Any], n_rows: int) -> None:
@@ -47,11 +58,11 @@ def _require_classes(target: str, values: list[Any], n_rows: int) -> None:
             f"The target {target!r} holds fractions, which are hardly classes. Choose --model svr "
             "or least-squares, or name it with --categorical."
         )
-    if len(values) > min(_MOST_CLASSES, max(_FEW_CLASSES, n_rows // 2)):
+    if len(values) > min(MOST_CLASSES, max(_FEW_CLASSES, n_rows // 2)):
         raise InputError(
             f"The target {target!r} has {len(values):,} values in {n_rows:,} rows, such as "
             f"{listing(values[:3])}: too many to be classes. The limit is one for every two rows, "
-            f"and {_MOST_CLASSES:,} in all."
+            f"and {MOST_CLASSES:,} in all."
         )
 
 

@@ -40,7 +40,7 @@ class Columns:
     "Give numbers and dates mean 0 and deviation 1. By default, only for an SVM."
 
     keep_case: Annotated[bool, Parameter(show_default=False)] = False
-    "Take levels that differ only in letter case as different."
+    "Take levels that differ only in letter case or a final full stop as different."
 
 
 @Parameter(

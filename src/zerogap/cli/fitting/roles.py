@@ -1,13 +1,14 @@
 """What each column of the table is for, and what is learnt about it before the fit."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from zerogap.cli.fitting.catalogue import MODELS, Model, model_named
+from zerogap.cli.fitting.choosing import MOST_CLASSES
 from zerogap.cli.fitting.options import Columns, Request
 from zerogap.errors import InputError
 from zerogap.io.tables.batch import listing
@@ -31,6 +32,7 @@ class Roles:
     clusters: tuple[str, ...]
     kinds: dict[str, Kind]  # Of every column that is read.
     missing: tuple[str, ...]
+    spellings: tuple[str, ...]  # Of a target of numbers, such as +1 and 2.0.
 
     def profile(self, rows: Iterable[pl.DataFrame]) -> Profile:
         return Profile(rows, self.kinds, self.target, [self.weights, self.freq_weights])
@@ -54,7 +56,8 @@ class Roles:
             keep_case=columns.keep_case,
         )
         target = profile.column(self.target, keep_case=columns.keep_case) if self.target else None
-        return self.recipe_with(encoding, target)
+        spellings = self.spellings if model.classifies else ()
+        return replace(self.recipe_with(encoding, target), spellings=spellings)
 
     def recipe_with(self, encoding: Encoding, target: Column | None = None) -> Recipe:
         return Recipe(
@@ -76,7 +79,7 @@ def read_table(source: Source, request: Request, budget: float) -> tuple[Roles, 
         expected += mentioned(columns.formula)
     table = Table(source, options, expected)
     _require_target(table, request)
-    roles = _roles(table, columns, request.errors.cluster or ())
+    roles = _roles(table, request)
 
     def reread() -> Iterator[pl.DataFrame]:
         return Table(source, options, expected).rows(roles.kinds)
@@ -95,12 +98,13 @@ def _require_target(table: Table, request: Request) -> None:
         raise InputError(f"Name the column to predict with --target: one of {columns}.")
 
 
-def _roles(table: Table, columns: Columns, clusters: tuple[str, ...]) -> Roles:
+def _roles(table: Table, request: Request) -> Roles:
+    columns = request.columns
     target, weights, repeats = (
-        None if name is None else table.first.header[table.first.position(name)]
+        None if name is None else table.first.spelt(name)
         for name in (columns.target, columns.weights, columns.freq_weights)
     )
-    clusters = tuple(spelt(table, clusters))
+    clusters = tuple(spelt(table, request.errors.cluster or ()))
     if len(clusters) > 2:
         raise InputError(f"--cluster takes one or two columns, not {len(clusters)}.")
     if target in spelt(table, columns.features or ()):
@@ -117,9 +121,14 @@ def _roles(table: Table, columns: Columns, clusters: tuple[str, ...]) -> Roles:
     kinds: dict[str, Kind] = dict.fromkeys(clusters, "category")
     kinds |= dict.fromkeys(filter(None, (weights, repeats)), "number")
     if target:
-        kinds[target] = _target_kind(table, target, spelt(table, columns.categorical or ()))
+        kinds[target] = _target_kind(table, target, request)
     kinds |= selection.features
-    return Roles(selection, target, weights, repeats, clusters, kinds, table.missing)
+    for name in [name for name, kind in kinds.items() if kind == "category"]:
+        if name in (weights, repeats):
+            raise InputError(f"Column {name!r} cannot be both a category and the weights.")
+        table.require_clear_levels(name)
+    spellings = _spellings(table.first[target]) if target and kinds[target] == "number" else ()
+    return Roles(selection, target, weights, repeats, clusters, kinds, table.missing, spellings)
 
 
 def _formula_selection(table: Table, columns: Columns, usable: Selection) -> Selection:
@@ -128,12 +137,33 @@ def _formula_selection(table: Table, columns: Columns, usable: Selection) -> Sel
 
     names = columns_of(columns.formula or "", table.first, list(usable.features))
     categorical = spelt(table, columns.categorical or ())
-    kinds = [("category" if spelt(table, [n])[0] in categorical else table.kind(n)) for n in names]
-    return Selection({n: kind or "number" for n, kind in zip(names, kinds, strict=True)}, {}, [])
+    kinds = [("category" if table.first.spelt(n) in categorical else table.kind(n)) for n in names]
+    return Selection({n: kind or "number" for n, kind in zip(names, kinds, strict=True)}, {}, {})
 
 
-def _target_kind(table: Table, target: str, categorical: list[str]) -> Kind:
-    kind = "category" if target in categorical else table.kind(target) or "number"
-    if kind == "date":
+def _target_kind(table: Table, target: str, request: Request) -> Kind:
+    if target in spelt(table, request.columns.categorical or ()):
+        return "category"
+    kind, cells, asked = table.kind(target), table.first[target], model_named(request.model)
+    if kind == "date" and table.first.plain_numbers(target) is None:
         raise InputError(f"The target {target!r} holds dates, which no model here predicts.")
-    return kind
+    if kind == "category" or (_are_codes(cells) and (asked is None or asked.classifies)):
+        return "category"
+    return "number"
+
+
+def _are_codes(cells: pl.Series) -> bool:
+    """Whole numbers, some of them written as 007 is."""
+    if cells.dtype != pl.String or not cells.str.contains("^0[0-9]+$").any():
+        return False
+    return not cells.str.contains("^-|[0-9][.,][0-9]").any()
+
+
+def _spellings(cells: pl.Series) -> tuple[str, ...]:
+    """The commonest way in which each number is written, if they are few enough to be classes."""
+    if cells.dtype != pl.String or cells.n_unique() > MOST_CLASSES:
+        return ()
+    counts = cells.str.strip_chars().alias("text").value_counts().sort("count", "text")
+    values = counts["text"].cast(pl.Float64, strict=False).fill_nan(None)
+    by_value = dict(zip(values, counts["text"], strict=True))
+    return tuple(sorted(text for value, text in by_value.items() if value is not None))

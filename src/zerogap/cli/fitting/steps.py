@@ -27,7 +27,7 @@ _HELD_FOR_LEAST_SQUARES = 300 * _MEGABYTE  # Its few passes cost little more fro
 @dataclass(frozen=True)
 class Outcome:
     kind: Model
-    reason: str  # Why that kind was chosen, if the user did not name it.
+    advice: list[str]  # Why that kind was chosen, if the user did not name it.
     model: Any  # A `TableModel` or a `LibsvmModel`.
     examples: Encoded | TableDataset  # The second if the rows were streamed.
     roles: Roles | None = None
@@ -49,7 +49,7 @@ def _fit_table(source: Source, asked: Model | None, request: Request) -> Outcome
     roles, rows = read_table(source, request, budget)
     profile = roles.profile(rows)
     values = roles.target_values(profile, request.columns.keep_case)
-    kind, reason = choose_model(asked, roles.target or "", values, profile.n_rows)
+    kind, advice = choose_model(asked, roles.target or "", values, profile.n_rows)
     settings = settings_for(kind, request, values)
     recipe = roles.recipe(profile, kind, settings, request.columns)
     dataset = TableDataset(rows, recipe, settings.n_jobs)
@@ -59,7 +59,7 @@ def _fit_table(source: Source, asked: Model | None, request: Request) -> Outcome
     settings, search = _validated(kind, settings, examples, request, recipe.encoding)
     labels = recipe.encoding.feature_names, roles.target, profile.n_dropped
     model = TableModel.of(recipe, solve(kind, settings, examples, request, labels))
-    return Outcome(kind, reason, model, examples, roles, profile, search)
+    return Outcome(kind, advice, model, examples, roles, profile, search)
 
 
 def _fit_formula(source: Source, kind: Model, request: Request) -> Outcome:
@@ -82,7 +82,7 @@ def _fit_formula(source: Source, kind: Model, request: Request) -> Outcome:
     settings, search = _validated(kind, settings, examples, request, encoding)
     labels = encoding.feature_names, encoding.design.response, profile.n_dropped
     model = TableModel.of(recipe, solve(kind, settings, examples, request, labels))
-    return Outcome(kind, "", model, examples, replace(roles, target=labels[1]), profile, search)
+    return Outcome(kind, [], model, examples, replace(roles, target=labels[1]), profile, search)
 
 
 def _validated(
@@ -120,11 +120,11 @@ def _fit_indexed(source: Source, asked: Model | None, request: Request) -> Outco
     _refuse_table_options(request)
     rows = inputs.read_libsvm(source)
     values = np.unique(rows.y).tolist()
-    kind, reason = choose_model(asked, "label", values, len(rows.y))
+    kind, advice = choose_model(asked, "label", values, len(rows.y))
     examples = Encoded.all_of(rows.X, rows.y)
     settings, search = _validated(kind, settings_for(kind, request, values), examples, request)
     model = LibsvmModel(model_=solve(kind, settings, examples, request), features=rows.features)
-    return Outcome(kind, reason, model, examples, search=search)
+    return Outcome(kind, advice, model, examples, search=search)
 
 
 def _refuse_table_options(request: Request) -> None:

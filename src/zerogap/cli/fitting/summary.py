@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from zerogap.cli.fitting.catalogue import MODELS
 from zerogap.cli.fitting.scores import training_score
 from zerogap.cli.fitting.steps import Outcome
 from zerogap.cli.printing import certificate_facts, shown_labels
@@ -48,6 +47,7 @@ def _data_facts(outcome: Outcome) -> Facts:
         "rows_dropped": profile.n_dropped,
         "missing": dict(profile.gaps.most_common()),
         "left_out": roles.selection.left_out,
+        "doubtful": roles.selection.suspects,
         "streamed": isinstance(outcome.examples, TableDataset),
         "features": model.encoding.feature_names,
     }
@@ -121,13 +121,9 @@ def text(outcome: Outcome, facts: Facts) -> str:
 def _model_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
     kind = outcome.kind
     target = f" to predict {facts['target']!r}" if facts.get("target") else ""
-    yield f"Fitted {kind.title} ({kind.name}){target}."
-    if outcome.reason:
-        others = [name for name in MODELS if name not in (kind.name, "one-class")]
-        alike = [name for name in others if MODELS[name].classifies == kind.classifies]
-        yield f"It was chosen because {outcome.reason}. Others for --model: {', '.join(alike)}."
-        if not kind.classifies:
-            yield "If those numbers are classes, give --model svc."
+    name = "" if kind.name == "least-squares" else f" ({kind.name})"
+    yield f"Fitted {kind.title}{name}{target}."
+    yield from outcome.advice
 
 
 def _data_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
@@ -152,8 +148,8 @@ def _data_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
             yield f"Taken as one level of {column.name!r}: {listing(merged)} (see --keep-case)."
     for name, reason in facts["left_out"].items():
         yield f"Left out {name!r}: {reason}."
-    for name in outcome.roles.selection.suspects:
-        yield f"{name!r} rises by one on every row. If it is only an identifier, --exclude it."
+    for name, doubt in facts["doubtful"].items():
+        yield f"{name!r} {doubt}. If it is an identifier, see --exclude and --categorical."
 
 
 def _coefficient_lines(facts: Facts) -> Iterator[str]:

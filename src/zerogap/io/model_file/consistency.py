@@ -110,6 +110,7 @@ def _require_width(core: Any, width: int) -> None:
 def table(model: Any) -> None:
     _require_width(model.model_, len(model.encoding.feature_names))
     require(len(model.feature_kinds) == len(model.encoding.columns), "a column is there twice")
+    require(not np.isnan([float(text) for text in model.spellings]).any(), "a class is misspelt")
 
 
 def estimator(saved: Any) -> None:

@@ -230,6 +230,7 @@ _FORMULA = Record(
 _RECIPE: dict[str, Field] = {
     "encoding": OneOf(_ENCODING, _FORMULA),
     "target": Maybe(_COLUMN),
+    "spellings": Several(TEXT),
     "weights": Maybe(TEXT),
     "freq_weights": Maybe(TEXT),
     "clusters": Several(TEXT),

@@ -86,8 +86,12 @@ class Batch:
                 f"There is no column {name!r} in {self.source}. "
                 + (f"Did you mean {guess[0]!r}? " if guess else "")
                 + f"Its columns are {listing(self.header)}."
+                + " See --separator." * bool(self.separator and len(self.header) == 1)
             )
         return found[0]
+
+    def spelt(self, name: str) -> str:
+        return self.header[self.position(name)]
 
     def __getitem__(self, name: str) -> pl.Series:
         return self.cells.to_series(self.position(name)).alias(name)

@@ -8,7 +8,7 @@ from zerogap.io.tables.options import DateOrder
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]*"
 _BETWEEN = r"(?:st|nd|rd|th)?[-/., 年년月월]{1,3}"
-DATE = (
+_DATE = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"(?<first>[0-9]{{4}}|[0-9]{{1,2}}|{_MONTH})(?<between>{_BETWEEN})"
     rf"(?<second>[0-9]{{1,2}}|{_MONTH}){_BETWEEN}(?<third>[0-9]{{4}}|[0-9]{{1,2}})[.日일]?"
@@ -16,8 +16,27 @@ DATE = (
     r"(?::(?<seconds>[0-6][0-9](?:\.[0-9]+)?))? ?(?<half>[ap]m)? ?(?:z|utc|gmt)?"
     r"(?:(?<zone_sign>[+-])(?<zone_hours>[0-9]{2}):?(?<zone_minutes>[0-9]{2})?)?)?$"
 )
+# Shorter spellings, each with its long form. A month is taken as its first day.
+_SHORT_FORMS = {
+    r"^((?:19|20)[0-9]{2})(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])(?:\.0)?$": "$1-$2-$3",
+    r"^([12][0-9]{3})[-/](0[1-9]|1[0-2])$": "$1-$2-01",
+    r"^(0?[1-9]|1[0-2])/([12][0-9]{3})$": "$2-$1-01",
+    rf"^({_MONTH})[- ]([0-9]{{4}})$": "1 $1 $2",
+}
 SECONDS_PER_DAY = 86_400
 _FIRST_SHORT_YEAR = 69  # As POSIX has it: 69 is 1969, and 68 is 2068.
+
+
+def count_dates(texts: pl.Series) -> int:
+    return int(_spelt_out(texts).str.contains(_DATE).sum())
+
+
+def are_compact_dates(numbers: pl.Series) -> bool:
+    """Whether every one of these numbers reads as 20240131 does."""
+    if numbers.is_empty() or not 19000101 <= numbers[0] <= 20991231 or (numbers % 1 != 0).any():
+        return False
+    texts = numbers.cast(pl.String)
+    return not read_dates(texts, "ymd").has_nulls()
 
 
 def read_dates(texts: pl.Series, order: DateOrder) -> pl.Series:
@@ -40,7 +59,14 @@ def possible_orders(texts: pl.Series) -> list[DateOrder]:
 
 
 def _parts(texts: pl.Series) -> pl.DataFrame:
-    return tidy(texts).str.to_lowercase().str.extract_groups(DATE).struct.unnest()
+    return _spelt_out(texts).str.extract_groups(_DATE).struct.unnest()
+
+
+def _spelt_out(texts: pl.Series) -> pl.Series:
+    texts = tidy(texts).str.to_lowercase()
+    for short, long in _SHORT_FORMS.items():
+        texts = texts.str.replace(short, long)
+    return texts
 
 
 def _day(order: DateOrder) -> pl.Expr:

@@ -1,4 +1,4 @@
-"""CSV and its relatives, as batches of text cells that know their line numbers.
+"""CSV and its relatives, as batches of cells that know their line numbers.
 
 Polars splits a chunk that has one row on each line. The csv module takes any other chunk, since
 it can tell on which line a row begins.
@@ -6,10 +6,11 @@ it can tell on which line a row begins.
 
 import csv
 import io
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import TextIO
+from statistics import mode
+from typing import BinaryIO
 
 import numpy as np
 import polars as pl
@@ -23,36 +24,51 @@ from zerogap.io.tables.margins import (
     header_position,
     names_found,
 )
+from zerogap.io.tables.options import ReadOptions
 
-CHUNK_CHARACTERS = 1 << 23
+CHUNK_BYTES = 1 << 23
 LONGEST_LINE = 1 << 24  # So that a file without line ends cannot fill the memory.
 _SEPARATORS = ",\t;|"
 
 
 def read_delimited(
-    text: TextIO, source: str, expected: Collection[str], separator: str | None
+    utf8: BinaryIO,
+    source: str,
+    options: ReadOptions,
+    expected: Collection[str],
+    dtypes: Mapping[str, type[pl.DataType]],
 ) -> Iterator[Batch]:
-    lines = _lines(text, source)
+    """Cells are text, except in the columns of `dtypes` wherever a whole chunk conforms to them.
+
+    The caller may change `dtypes` between batches, as it learns what the columns hold.
+    """
+    lines = _lines(utf8, source)
     head = "".join(islice(lines, HEADER_SEARCH_ROWS)).removeprefix("\ufeff")
     if not head.strip(_SEPARATORS + ' "\n'):
         raise InputError(f"The table is empty: there is nothing in {source}.")
-    layout = max(
-        (_layout(head, source, expected, choice) for choice in _choices(separator)),
-        key=lambda layout: layout.plausibility,
-    )
+    layouts = [_layout(head, source, expected, choice) for choice in _choices(options.separator)]
+    layout = max(layouts, key=lambda layout: layout.plausibility)
     line = layout.header_lines + 1
-    chunk = "".join(io.StringIO(head).readlines()[layout.header_lines :])
-    while chunk := chunk + text.read(CHUNK_CHARACTERS) + next(lines, ""):
-        batch, line = layout.split_regular(chunk, line) or layout.split_any(chunk, line, lines)
+    chunk = "".join(io.StringIO(head).readlines()[layout.header_lines :]).encode()
+    while chunk := b"".join([chunk, utf8.read(CHUNK_BYTES), _line(utf8, source)]):
+        batch, line = (
+            layout.split_regular(chunk, line, dtypes)
+            or (layout.split_regular(chunk, line, {}) if dtypes else None)
+            or layout.split_any(chunk, line, lines, options.ragged)
+        )
         yield batch
-        chunk = ""
+        chunk = b""
 
 
-def _lines(text: TextIO, source: str) -> Iterator[str]:
-    while line := text.readline(LONGEST_LINE):
-        if len(line) == LONGEST_LINE:
-            raise InputError(f"A line of {source} is over the limit of {len(line):,} characters.")
-        yield line
+def _line(utf8: BinaryIO, source: str) -> bytes:
+    if len(line := utf8.readline(LONGEST_LINE)) == LONGEST_LINE:
+        raise InputError(f"A line of {source} is over the limit of {len(line):,} bytes.")
+    return line
+
+
+def _lines(utf8: BinaryIO, source: str) -> Iterator[str]:
+    while line := _line(utf8, source):
+        yield line.decode().replace("\r\n", "\n")
 
 
 def _choices(separator: str | None) -> str:
@@ -68,54 +84,87 @@ class _Layout:
     separator: str
     header: list[str]
     header_lines: int
+    n_fields: int  # More than the header has, if the rows end in separators that it lacks.
     plausibility: tuple[float, ...]
 
-    @property
-    def _schema(self) -> dict[str, type[pl.String]]:
-        return {str(position): pl.String for position in range(len(self.header))}
-
-    def split_regular(self, chunk: str, first_line: int) -> tuple[Batch, int] | None:
-        """The rows and the next line's number, if every line is one row."""
-        if '"' in chunk and (chunk.count('"') % 2 or f'{self.separator} "' in chunk):
+    def split_regular(
+        self, chunk: bytes, first_line: int, dtypes: Mapping[str, type[pl.DataType]]
+    ) -> tuple[Batch, int] | None:
+        """The rows and the next line's number, if every line is one whole row or is blank."""
+        has_quotes, width = b'"' in chunk, len(self.header)
+        if has_quotes and (_count(chunk, '"') % 2 or f'{self.separator} "'.encode() in chunk):
             return None
-        content = f"{self.separator.join(self._schema)}\n{chunk}".encode()
+        chunk += b"" if chunk.endswith(b"\n") else b"\n"
+        schema = dict.fromkeys(map(str, range(self.n_fields)), pl.String) | {
+            str(at): dtypes[name] for at, name in enumerate(self.header) if name in dtypes
+        }
         try:
-            cells = pl.read_csv(content, separator=self.separator, schema=self._schema)
+            cells = pl.read_csv(chunk, has_header=False, separator=self.separator, schema=schema)
         except pl.exceptions.PolarsError:
             return None
-        n_lines = np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")) - 1
-        if cells.height != n_lines + (chunk[-1] != "\n"):
+        lines = first_line + np.arange(_count(chunk, "\n"))
+        if cells.height != len(lines) or any(extra.count() for extra in cells[:, width:]):
             return None
-        lines = np.arange(first_line, first_line + cells.height)
-        if cells.width > 1 and cells.to_series(-1).has_nulls() and not filled_rows(cells).all():
-            written = np.array([bool(line.strip(" \t")) for line in chunk.split("\n")])
-            cells, lines = cells.filter(written[: len(lines)]), lines[written[: len(lines)]]
-        batch = Batch(self.header, cells, lines, self.source, self.separator)
-        return batch, first_line + int(n_lines)
+        next_line = first_line + len(lines)
+        if cells.width > 1 and cells.to_series(-1).has_nulls():  # Polars pads any short line.
+            if not filled_rows(cells).all():
+                blanks = b" \t\r".replace(self.separator.encode(), b"")
+                written = [bool(line.strip(blanks)) for line in chunk.split(b"\n")[:-1]]
+                cells, lines = cells.filter(written), lines[written]
+            if self._n_separators(chunk, cells) != cells.height * (cells.width - 1):
+                return None
+        return Batch(self.header, cells[:, :width], lines, self.source, self.separator), next_line
 
-    def split_any(self, chunk: str, line: int, following: Iterator[str]) -> tuple[Batch, int]:
+    def _n_separators(self, content: bytes, cells: pl.DataFrame) -> int:
+        """Those between fields, and not those within quotes."""
+        texts = [column for column in cells if column.dtype == pl.String] if b'"' in content else []
+        quoted = (text.str.count_matches(self.separator, literal=True).sum() for text in texts)
+        return _count(content, self.separator) - int(sum(quoted))
+
+    def split_any(
+        self, chunk: bytes, line: int, following: Iterator[str], ragged: bool | None
+    ) -> tuple[Batch, int]:
         """The rows and the next line's number. The last row may run on into `following`."""
-        own_lines = io.StringIO(chunk).readlines()
+        own_lines = io.StringIO(chunk.decode(), newline=None).readlines()
         end, width = line + len(own_lines), len(self.header)
         rows, lines = [], []
         try:
             for row, span in _records(chain(own_lines, following), self.separator):
-                if any(cell.strip() for cell in row[width:]):
-                    raise csv.Error(f"it has {len(row)} fields, but the header has {width}")
-                if len(row) > 1 or width == 1 or "".join(row).strip():
-                    rows.append(
-                        [cell or None for cell in row[:width]] + [None] * (width - len(row))
-                    )
+                if len(row) > 1 or width == 1 or _is_filled(row):
+                    self._require_whole(row, line, ragged)
+                    rows.append(row[:width] + [None] * (width - len(row)))
                     lines.append(line)
                 if (line := line + span) >= end:
                     break
         except csv.Error as error:
             raise InputError(
-                f"Line {line} of {self.source} cannot be read: {error}. Look there for a stray "
-                f"quote, or for a value that holds {self.separator!r} and is not in quotes."
+                f"Line {line} of {self.source} cannot be read: {error}. Look for a stray quote."
             ) from None
-        cells = pl.DataFrame(rows, self._schema, orient="row")
+        cells = pl.DataFrame(rows, dict.fromkeys(map(str, range(width)), pl.String), orient="row")
+        cells = cells.select(pl.all().replace("", None)) if width > 1 else cells
         return Batch(self.header, cells, np.array(lines, int), self.source, self.separator), line
+
+    def _require_whole(self, row: list[str], line: int, ragged: bool | None) -> None:
+        """A field too few or too many would move the values after it into other columns."""
+        if _is_filled(row[len(self.header) :]):
+            fault = f"the header has {len(self.header)}. Quote any value with {self.separator!r}"
+        elif len(row) != self.n_fields and _is_filled(row) and not ragged:
+            fault = (
+                f"a row should have {self.n_fields}, so its values may be in the wrong columns. "
+                "Correct it, or give --ragged if rows differ only by empty fields at their ends"
+            )
+        else:
+            return
+        fields = f"{len(row)} field{'s' * (len(row) != 1)}"
+        raise InputError(f"Line {line} of {self.source} has {fields}, but {fault}.")
+
+
+def _count(content: bytes, character: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(character)))
+
+
+def _is_filled(row: list[str]) -> bool:
+    return bool("".join(row).strip())
 
 
 def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[list[str], int]]:
@@ -145,10 +194,14 @@ def _layout(head: str, source: str, expected: Collection[str], separator: str) -
             ends.append(reader.line_num)
     except csv.Error:  # With the wrong separator, a long line is one overlong field.
         pass
-    if not any(cell.strip() for row in rows for cell in row):
-        return _Layout(source, separator, column_names([""]), 0, ())
+    if not any(map(_is_filled, rows)):
+        return _Layout(source, separator, column_names([""]), 0, 1, ())
     at = header_position(rows, expected)
-    header, body = rows[at], [row for row in rows[at:] if row]
-    regularity = sum(len(row) == len(header) for row in body) / len(body)
+    header, lengths = rows[at], [len(row) for row in rows[at + 1 :] if _is_filled(row)]
+    regularity = (1 + lengths.count(len(header))) / (1 + len(lengths))
     plausibility = (names_found(header, expected), len(header) > 1, regularity, len(header))
-    return _Layout(source, separator, column_names(header), ends[at], plausibility)
+    usual = mode(lengths or [len(header)])
+    if not _is_filled(header[usual:]):  # Only the header ends in separators.
+        header = header[:usual]
+    n_fields = max(usual, len(header))
+    return _Layout(source, separator, column_names(header), ends[at], n_fields, plausibility)

@@ -1,7 +1,8 @@
-"""Learning an encoding from parsed rows, in one pass that holds no more than a batch."""
+"""Learning an encoding from parsed rows, in passes that hold no more than a batch."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -21,6 +22,7 @@ class Profile:
     """The counts, means and spreads of the complete rows: those with no missing value.
 
     A weight is a number of repeats. The values of `target` are counted even if they are numbers.
+    `batches` is gone through a second time if a column is standardised.
     """
 
     def __init__(
@@ -30,13 +32,11 @@ class Profile:
         target: str | None = None,
         weights: Sequence[str | None] = (),
     ) -> None:
-        self.kinds, self._target, self._weights = kinds, target, weights
+        self.kinds, self._batches, self._target, self._weights = kinds, batches, target, weights
         self.n_rows = self.n_dropped = 0
         self.gaps: Counter[str] = Counter()
         self.values: dict[str, Counter[str | float]] = defaultdict(Counter)
-        self._numbers = [name for name, kind in kinds.items() if kind != "category"]
-        self._mass = 0.0
-        self._means, self._squares = np.zeros((2, len(self._numbers)))
+        self._has_weight = False
         for rows in batches:
             self._add(rows)
         if not self.n_rows:
@@ -44,16 +44,16 @@ class Profile:
             raise InputError(
                 f"Every row lacks a value (missing: {gaps}). Leave columns out with --exclude."
             )
-        if not self._mass:
+        if not self._has_weight:
             raise InputError("The weight of every row is zero.")
 
     def _add(self, rows: pl.DataFrame) -> None:
         self.gaps += {column.name: column.null_count() for column in rows}
-        complete = rows.drop_nulls()
+        complete = _complete(rows)
         self.n_rows += complete.height
         self.n_dropped += rows.height - complete.height
-        with np.errstate(all="ignore"):  # An overflow matters only if they are used.
-            self._add_moments(complete)
+        weights = product_of(complete, self._weights)
+        self._has_weight |= weights is None or bool(weights.any())
         for name, kind in self.kinds.items():
             if kind == "category" or name == self._target:
                 self._count(complete[name])
@@ -68,24 +68,15 @@ class Profile:
         if len(counts) <= MOST_LEVELS:
             counts.update(dict(cells.alias("value").value_counts().head(MOST_LEVELS + 1).rows()))
 
-    def _add_moments(self, rows: pl.DataFrame) -> None:
-        """Chan's update, which loses nothing to a large offset."""
-        if (weights := product_of(rows, self._weights)) is None:
-            weights = np.ones(rows.height)
-        if not (mass := weights.sum()):
-            return
-        share = mass / (self._mass + mass)
-        for at, name in enumerate(self._numbers):
-            values = rows[name].to_numpy()
-            origin = values[weights.argmax()]  # So a constant column has exactly no spread.
-            deviations = values - origin
-            mean = np.einsum("i,i", weights, deviations) / mass
-            deviations -= mean
-            step = origin + mean - self._means[at]
-            own = np.einsum("i,i,i", weights, deviations, deviations)
-            self._squares[at] += own + step * step * self._mass * share
-            self._means[at] += step * share
-        self._mass += mass
+    @cached_property
+    def _moments(self) -> dict[str, "_Moments"]:
+        moments = {name: _Moments() for name, kind in self.kinds.items() if kind != "category"}
+        for rows in map(_complete, self._batches):
+            if (weights := product_of(rows, self._weights)) is None:
+                weights = np.ones(rows.height)
+            for name in moments if weights.any() else ():
+                moments[name].add(rows[name].to_numpy(), weights)
+        return moments
 
     def spellings(self, name: str, keep_case: bool) -> list[list[str]]:
         """For each level of a category, in order, its spellings from the commonest down."""
@@ -110,11 +101,32 @@ class Profile:
             return Column(name, kind, levels, baseline, keep_case)
         if not standardise:
             return Column(name, kind)
-        at = self._numbers.index(name)
-        spread = float(np.sqrt(self._squares[at] / self._mass))
+        moments = self._moments[name]
+        spread = float(np.sqrt(moments.squares / moments.mass))
         if not np.isfinite(spread):
             raise InputError(f"The numbers in column {name!r} are too large to be standardised.")
-        return Column(name, kind, centre=float(self._means[at]), scale=spread or 1.0)
+        return Column(name, kind, centre=float(moments.mean), scale=spread or 1.0)
+
+
+class _Moments:
+    mass = mean = squares = 0.0
+
+    @np.errstate(all="ignore")  # An overflow matters only if the column is used.
+    def add(self, values: Floats, weights: Floats) -> None:
+        """Chan's update, which loses nothing to a large offset."""
+        mass, origin = weights.sum(), values[weights.argmax()]  # So a constant has no spread.
+        deviations = values - origin
+        mean = np.einsum("i,i", weights, deviations) / mass
+        deviations -= mean
+        share, step = mass / (self.mass + mass), origin + mean - self.mean
+        own = np.einsum("i,i,i", weights, deviations, deviations)
+        self.squares += own + step * step * self.mass * share
+        self.mean += step * share
+        self.mass += mass
+
+
+def _complete(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.drop_nulls() if any(column.has_nulls() for column in rows) else rows
 
 
 def product_of(rows: pl.DataFrame, weights: Sequence[str | None]) -> Floats | None:

@@ -1,14 +1,19 @@
 """What people put around a table: titles above its header, and totals and empty rows below."""
 
+import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import get_args
 
 import numpy as np
 import polars as pl
 
 from zerogap.io.tables.batch import Batch, name_key
+from zerogap.io.tables.numbers import read_numbers
+from zerogap.io.tables.options import DecimalMark
 
 HEADER_SEARCH_ROWS = 60
+_ROUNDED_TOTAL = 0.98  # Of the sum of its rounded terms, the least that a total may be.
 _TOTAL = r"(?i)^\s*((grand |sub)?totals?|sum|summe|gesamt|итого|합계|총계|合計|合计|总计):?\s*$"
 
 
@@ -45,16 +50,16 @@ def column_names(header: Sequence[str]) -> list[str]:
 
 
 def filled_rows(cells: pl.DataFrame) -> pl.Series:
-    """Which rows of text hold anything but spaces."""
-    filled = pl.any_horizontal(pl.all().str.contains(r"\S").fill_null(False))
-    return cells.select(filled).to_series()
+    """Which rows hold anything but spaces."""
+    words = pl.selectors.string().str.contains(r"\S").fill_null(False)
+    return cells.select(pl.any_horizontal(words, pl.selectors.numeric().is_not_null())).to_series()
 
 
 def without_footer(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Batches of text without the rows of bare separators, or of totals, that end the table."""
+    """The batches without the rows of bare separators, or of totals, that end the table."""
     held: list[Batch] = []  # They are part of the table only if more data follows.
     for batch in batches:
-        if end := _end_of_data(batch.cells):
+        if end := _end_of_data(batch):
             yield from held
             held.clear()
             yield batch.rows(0, end)
@@ -65,12 +70,33 @@ def without_footer(batches: Iterable[Batch]) -> Iterator[Batch]:
             warnings.warn(f"The totals on {batch.place(0)} were left out.", stacklevel=1)
 
 
-def _end_of_data(cells: pl.DataFrame) -> int:
+def _end_of_data(batch: Batch) -> int:
+    cells = batch.cells
+    # With one column, "" is a row with a missing value, and only a blank line is none.
+    is_data = (lambda rows: rows.to_series().is_not_null()) if cells.width == 1 else filled_rows
     end = cells.height
-    if end and not any(cell and cell.strip() for cell in cells.row(-1)):
-        end = int(np.flatnonzero(filled_rows(cells).to_numpy()).max(initial=-1)) + 1
-    if end < 2 or cells.width < 2:
+    if end and not is_data(cells.tail(1)).item():
+        end = int(np.flatnonzero(is_data(cells).to_numpy()).max(initial=-1)) + 1
+    if end < 2 or cells.width < 2 or not _ends_in_total_label(cells[:end]):
         return end
-    label = next(at for at, cell in enumerate(cells.row(end - 1)) if cell and cell.strip())
-    totals = cells.to_series(label).str.contains(_TOTAL)
-    return end - 1 if totals[end - 1] and totals.sum() == 1 else end
+    if any(map(_ends_in_sum, cells[:end])):
+        return end - 1
+    warnings.warn(f"No number on {batch.place(end - 1)} is a total, so it was kept.", stacklevel=1)
+    return end
+
+
+def _ends_in_total_label(cells: pl.DataFrame) -> bool:
+    at, label = next(
+        (at, c) for at, c in enumerate(cells.row(-1)) if c is not None and str(c).strip()
+    )
+    is_total = re.match(_TOTAL, str(label))
+    return bool(is_total and cells.to_series(at).str.contains(_TOTAL).sum() == 1)
+
+
+def _ends_in_sum(cells: pl.Series) -> bool:
+    """With either decimal mark. It may be larger, since earlier batches are part of it."""
+    for mark in get_args(DecimalMark):
+        *terms, last = read_numbers(cells.cast(pl.String), mark).fill_null(0)
+        if abs(last) >= _ROUNDED_TOTAL * abs(sum(terms)) > 0:
+            return True
+    return False

@@ -15,6 +15,9 @@ class ReadOptions:
     separator: str | None = None
     "The character between fields, if not a comma, semicolon, tab or bar."
 
+    ragged: bool | None = None
+    "Let rows differ in length: one with too few fields then lacks its last values."
+
     decimal: DecimalMark | None = None
     "The decimal mark, which settles what 1,234 and 1.234 mean."
 

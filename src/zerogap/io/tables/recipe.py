@@ -54,6 +54,7 @@ class Encoded:
 class Recipe:
     encoding: Encoding
     target: Column | None = None
+    spellings: tuple[str, ...] = ()  # How the table writes classes that are numbers: +1, 2.0.
     weights: str | None = None
     freq_weights: str | None = None
     clusters: tuple[str, ...] = ()  # A row without its cluster was not fitted.

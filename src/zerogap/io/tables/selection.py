@@ -11,10 +11,13 @@ from zerogap.errors import InputError
 from zerogap.io.tables.table import Kind, Table
 from zerogap.io.tables.words import without_missing
 
-_IDENTIFIER_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|index|idx|row ?(names?|number)?|no\.?|#|unnamed:? \d+)"
-    r"|.*[a-z]I[dD]"
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*)|.*[a-z]I[dD]")
+# These can also name a measurement, so they are believed only of mostly distinct whole numbers.
+_SERIAL_NAME = re.compile(
+    r"(?i)index|idx|key|#|번호|(.*[\W_])?(no|nr)\.?|unnamed:? \d+|\.{3}\d+|"
+    r"(row|obs|observation|case|record|serial|sample|subject|patient)[ _]?(no|num|number)?"
 )
+_ROW_NAMES = re.compile(r"(?i)row[ _.]?names?")
 # With fewer rows or levels than this, a column can look like an identifier by chance.
 _FEW = 20
 
@@ -23,14 +26,14 @@ _FEW = 20
 class Selection:
     features: dict[str, Kind]
     left_out: dict[str, str]  # The columns that were not fit to be features, each with its reason.
-    suspects: list[str]  # Features that count the rows, which a year or a dose can also do.
+    suspects: dict[str, str]  # Features that may be identifiers, each with its reason.
 
 
 def spelt(table: Table, names: Sequence[str]) -> list[str]:
     """Columns as the table spells them. One entry may list several, with commas between."""
     batch = table.first
     listed = [part for name in names for part in ([name] if name in batch else name.split(","))]
-    return [batch.header[batch.position(name)] for name in listed]
+    return [batch.spelt(name) for name in listed]
 
 
 def select_features(
@@ -43,7 +46,7 @@ def select_features(
     """`features`, or else every usable column that is neither excluded nor `taken` by a role."""
     named, unwanted = spelt(table, features), {*(() if features else taken), *spelt(table, exclude)}
     categories = set(spelt(table, categorical))
-    chosen = Selection({}, {}, [])
+    chosen = Selection({}, {}, {})
     for name in named or table.first.header:
         if name in unwanted:
             continue
@@ -57,7 +60,9 @@ def select_features(
         else:
             chosen.features[name] = kind
             if kind == "number" and _counts_rows(table.first.plain_numbers(name)):
-                chosen.suspects.append(name)
+                chosen.suspects[name] = "rises by one on every row"  # As a year or a dose can.
+            elif kind == "number" and _ID_NAME.fullmatch(name):
+                chosen.suspects[name] = "was taken as an amount, despite its name"
     if not chosen.features:
         reasons = "".join(
             f" {name!r} was left out: {why}." for name, why in chosen.left_out.items()
@@ -67,7 +72,9 @@ def select_features(
 
 
 def _identifies_rows(cells: pl.Series, kind: Kind, missing: Collection[str]) -> bool:
-    is_named_so = _IDENTIFIER_NAME.fullmatch(cells.name) is not None
+    if _ROW_NAMES.fullmatch(cells.name):
+        return True
+    is_named_so = _ID_NAME.fullmatch(cells.name) or _SERIAL_NAME.fullmatch(cells.name)
     if kind == "date" or (kind == "number" and not is_named_so):
         return False
     values = without_missing(cells.cast(pl.String), missing).drop_nulls()

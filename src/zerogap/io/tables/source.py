@@ -1,6 +1,5 @@
 """Where rows come from: a file, a glob of files, standard input or a data frame."""
 
-import codecs
 import errno
 import glob
 import gzip
@@ -10,9 +9,8 @@ import re
 import sys
 import weakref
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
@@ -29,6 +27,7 @@ Item = TypeVar("Item")
 Format = Literal["parquet", "workbook", "libsvm", "delimited"]
 
 CELLS_PER_BATCH = 1 << 21
+_LONGEST_CHARACTER = 4  # In bytes of UTF-8.
 _SIGNATURES: dict[Format, bytes] = {
     "parquet": rb"PAR1[\x00-\x1f]",
     "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
@@ -71,9 +70,29 @@ class Source:
             file = io.BufferedReader(gzip.GzipFile(fileobj=file))
         return cast(io.BufferedReader, file)
 
-    def batches(self, options: ReadOptions, expected: Collection[str]) -> Iterator[Batch]:
-        """The rows of every file. `expected` names columns, which helps to find the header."""
-        return self.read(partial(_batches, options=options, expected=expected), options.encoding)
+    def batches(
+        self,
+        options: ReadOptions,
+        expected: Collection[str],
+        dtypes: Mapping[str, type[pl.DataType]],
+    ) -> Iterator[Batch]:
+        """The rows of every file. `expected` names columns, which helps to find the header, and
+        `dtypes` are those of `read_delimited`."""
+
+        def batches_of(stream: io.BufferedReader, name: str) -> Iterator[Batch]:
+            match _format_of(stream):
+                case "parquet":
+                    return _parquet_batches(stream, name)
+                case "workbook":
+                    from zerogap.io.tables.workbook import read_workbook
+
+                    return without_footer([read_workbook(stream, name, expected, options.sheet)])
+                case "libsvm":
+                    raise InputError(f"{name} is in LIBSVM's format, but named columns are needed.")
+            utf8 = _as_utf8(stream, options.encoding)
+            return without_footer(read_delimited(utf8, name, options, expected, dtypes))
+
+        return self.read(batches_of, options.encoding)
 
 
 def _matching(path: str) -> list[str]:
@@ -102,27 +121,32 @@ def _explained(name: str, encoding: str = "") -> Iterator[None]:
         raise InputError(f"{name} is damaged or cut off: {str(error).splitlines()[0]}.") from None
 
 
-def _batches(
-    stream: io.BufferedReader, name: str, options: ReadOptions, expected: Collection[str]
-) -> Iterator[Batch]:
-    match _format_of(stream):
-        case "parquet":
-            on_disk = isinstance(stream.raw, io.FileIO) and stream.seekable()
-            return _parquet_batches(pl.scan_parquet(stream if on_disk else stream.read()), name)
-        case "workbook":
-            from zerogap.io.tables.workbook import read_workbook
-
-            return without_footer([read_workbook(stream.read(), name, expected, options.sheet)])
-        case "libsvm":
-            raise InputError(f"{name} is in LIBSVM's format, but named columns are needed here.")
+def _as_utf8(stream: io.BufferedReader, encoding: str) -> io.BufferedReader:
+    """In UTF-8, with line feeds. Most files are so already, and Polars takes their bytes."""
+    if encoding == "utf-8" and re.match(rb"[^\r\n]*\r?\n", stream.peek()):
+        return stream
     try:
-        text = io.TextIOWrapper(stream, codecs.lookup(options.encoding).name)
+        return io.BufferedReader(_Recoded(io.TextIOWrapper(stream, encoding)))
     except LookupError:
-        raise InputError(f"--encoding {options.encoding!r} is not a known encoding.") from None
-    return without_footer(read_delimited(text, name, expected, options.separator))
+        raise InputError(f"--encoding {encoding!r} is not a known encoding.") from None
 
 
-def _parquet_batches(scan: pl.LazyFrame, name: str) -> Iterator[Batch]:
+class _Recoded(io.RawIOBase):
+    def __init__(self, text: io.TextIOWrapper) -> None:
+        self._text = text
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        content = self._text.read(len(buffer) // _LONGEST_CHARACTER).encode()
+        buffer[: len(content)] = content
+        return len(content)
+
+
+def _parquet_batches(stream: io.BufferedReader, name: str) -> Iterator[Batch]:
+    on_disk = isinstance(stream.raw, io.FileIO) and stream.seekable()
+    scan = pl.scan_parquet(stream if on_disk else stream.read())
     rows, done = 1 + CELLS_PER_BATCH // max(1, scan.collect_schema().len()), 0
     for cells in scan.collect_batches(chunk_size=rows):
         yield frame_batch(cells, name, first_row=done + 1)

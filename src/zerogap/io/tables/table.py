@@ -33,8 +33,9 @@ class Table:
     ) -> None:
         self._options = options or ReadOptions()
         source = Source(data) if isinstance(data, str | os.PathLike) else data
+        self._dtypes: dict[str, type[pl.DataType]] = {}  # For the reader to try.
         self._later: Iterator[Batch] = (
-            source.batches(self._options, expected)
+            source.batches(self._options, expected, self._dtypes)
             if isinstance(source, Source)
             else iter([frame_batch(source)])
         )
@@ -47,11 +48,23 @@ class Table:
         self._codes = codes.drop_nans().drop_nulls().unique().to_list()  # Such as -999.
         self._date_orders: dict[str, DateOrder] = {}
 
-    def batches(self) -> Iterator[Batch]:
-        return chain([self.first], self._later)
+    def batches(
+        self, kinds: Mapping[str, Kind], verbatim: Collection[str] = ()
+    ) -> Iterator[tuple[Batch, pl.DataFrame]]:
+        """Each batch and its parsed rows. In the batch, the `verbatim` columns stay as written."""
+        wanted = [self.first.spelt(name) for name, kind in kinds.items() if kind == "number"]
+        plain = [name for name in wanted if name not in verbatim]
+        for batch in chain([self.first], self._later):
+            rows = self._parse(batch, kinds)
+            # Numbers that have been plain so far are read as such: twice as fast as by way of text.
+            plain = [name for name in plain if batch.plain_numbers(name) is not None]
+            self._dtypes.clear()
+            if self._decimal != ",":
+                self._dtypes |= dict.fromkeys(plain, pl.Float64 if self._decimal else pl.Int64)
+            yield batch, rows
 
     def rows(self, kinds: Mapping[str, Kind]) -> Iterator[pl.DataFrame]:
-        return (self.parse(batch, kinds) for batch in self.batches())
+        return (rows for _, rows in self.batches(kinds))
 
     @cached_property
     def missing(self) -> tuple[str, ...]:
@@ -70,9 +83,26 @@ class Table:
 
     def kind(self, name: str) -> Kind | None:
         """What most of a column's cells are, or None if it has no values."""
-        if self.first.plain_numbers(name) is not None:
-            return "number"
-        return self._kind_of(self.first[name], self.missing)
+        if (values := self.first.plain_numbers(name)) is None:
+            if (kind := self._kind_of(self.first[name], self.missing)) != "number":
+                return kind
+            values = numbers.read_numbers(_sample(storable(self.first[name])).cast(pl.String), ".")
+        return "date" if dates.are_compact_dates(values.drop_nans().drop_nulls()) else "number"
+
+    def require_clear_levels(self, name: str) -> None:
+        """Among EU and AS, NA may be North America, and among K and Ca, Na is sodium."""
+        cells, given = self.first[name], self._options.missing or ()
+        if cells.dtype != pl.String or "" in given or "na" in map(str.lower, given):
+            return
+        codes = _sample(cells).unique().str.strip_chars()
+        if not (codes.str.len_chars() <= 2).all():
+            return
+        for word, shape in (("NA", "^[A-Z]{2}$"), ("Na", "^[A-Z][a-z]$")):
+            if word in cells and (codes.str.contains(shape) & (codes != word)).any():
+                users = (other for other in self.first.other_texts if word in other)
+                if not any(self._kind_of(other, self.missing) == "number" for other in users):
+                    remedy = 'may be a code. Give --missing "" if so, and otherwise --missing NA'
+                    raise _refusal(self.first, cells, (cells == word).arg_true()[0], remedy)
 
     def _kind_of(self, cells: pl.Series, missing: Collection[str]) -> Kind | None:
         if not cells.count():
@@ -87,11 +117,11 @@ class Table:
         counts: dict[Kind, Any] = {
             "number": values.str.contains(numbers.NUMBER).sum()
             + len(amounts) * (amounts.n_unique() > 2),
-            "date": values.str.contains(dates.DATE).sum(),
+            "date": dates.count_dates(values),
         }
         return next((kind for kind, n in counts.items() if 2 * n >= len(values)), "category")
 
-    def parse(self, batch: Batch, kinds: Mapping[str, Kind]) -> pl.DataFrame:
+    def _parse(self, batch: Batch, kinds: Mapping[str, Kind]) -> pl.DataFrame:
         """These columns and `LINE`: floats for numbers and dates, text for categories, and null
         for what is missing."""
         if self._decimal is None:
@@ -208,7 +238,7 @@ def _evident_mark(columns: list[pl.Series]) -> DecimalMark | None:
 def _number_remedy(cell: str, mark: DecimalMark | None) -> str:
     text = numbers.tidy(pl.Series([cell]))
     if text.str.contains(numbers.NUMBER).any():
-        return f"is not a number with the decimal mark {mark!r}. Correct it, or see --decimal"
+        return f"is not a number with the decimal mark {mark!r}. See --decimal and --categorical"
     if text.str.contains(numbers.WITH_UNIT).any():
         return "has a unit beside the number. Remove the unit, or see --categorical"
     return "is not a number. Correct it, or see --missing, --categorical and --exclude"

@@ -27,6 +27,7 @@ def without_missing(texts: pl.Series, missing: Collection[str]) -> pl.Series:
 
 
 def level_keys(texts: pl.Series, keep_case: bool) -> pl.Series:
-    """The same for `Male`, ` male`, `Ｍａｌｅ` and `male.`, and for `3` and `3.0`."""
-    keys = tidy(texts).str.replace_all(r"\s+", " ").str.replace(r"^(-?\d+)\.0+$|(\w)\.$", "$1$2")
-    return keys if keep_case else keys.str.to_lowercase()
+    """The same for `Male`, ` Male` and `Ｍａｌｅ`, and for `3` and `3.0`; and unless `keep_case`,
+    for `male` and `male.` too."""
+    keys = tidy(texts).str.replace_all(r"\s+", " ").str.replace(r"^(-?\d+)\.0+$", "$1")
+    return keys if keep_case else keys.str.to_lowercase().str.replace(r"(\w)\.$", "$1")

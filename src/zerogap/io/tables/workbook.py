@@ -1,6 +1,7 @@
 """A sheet of an Excel workbook, as one batch of text cells."""
 
 from collections.abc import Collection
+from typing import BinaryIO
 
 import fastexcel
 import numpy as np
@@ -20,12 +21,12 @@ _READINGS: tuple[fastexcel.DType, ...] = ("string", "float")
 
 
 def read_workbook(
-    content: bytes, source: str, expected: Collection[str], sheet: str | None
+    stream: BinaryIO, source: str, expected: Collection[str], sheet: str | None
 ) -> Batch:
     """The named sheet, or else the first that has an expected column, or else the very first."""
     first = None
     try:
-        book = fastexcel.read_excel(content)
+        book = fastexcel.read_excel(stream.read())
         if sheet is not None and sheet not in book.sheet_names:
             sheets = listing(book.sheet_names)
             raise InputError(f"There is no sheet {sheet!r} in {source}. Its sheets are {sheets}.")
@@ -53,6 +54,8 @@ def _table(
     cells = pl.DataFrame([_every_digit(*pair) for pair in zip(texts, numbers, strict=True)])
     if cells.is_empty() or not (filled := filled_rows(cells)).any():
         return None
+    if cells.width == 1:  # Then an empty row is a missing value.
+        filled = filled.cum_max()
     cells, lines = cells.filter(filled), np.flatnonzero(filled.to_numpy()) + 1
     head = cells.head(HEADER_SEARCH_ROWS).fill_null("").rows()
     at = header_position(head, expected)
