@@ -77,9 +77,17 @@ def test_totals_are_left_out_and_named(read):
         assert read(CLEAN + "Total,17950,1234.25,\n", KINDS).drop(LINE).rows() == VALUES
 
 
+@pytest.mark.parametrize("padding", ["", ",,,"])
+def test_means_and_notes_below_the_table_are_left_out_and_named(read, padding):
+    footer = f"Mean,5983,617.1,\nSum,17950,,\n\nSource: a survey{padding}\n* Not final{padding}\n"
+    with pytest.warns(match="left out") as told:
+        assert read(CLEAN + footer, KINDS).drop(LINE).rows() == VALUES
+    assert [re.search(r"line (\d)", str(each.message))[1] for each in told] == list("5689")
+
+
 def test_a_firm_named_total_is_data(read):
     with pytest.warns(match="line 4 .* was kept"):
-        assert read("firm,mass\nShell,5\nBP,7\nTotal,6\n")["mass"].to_list() == [5, 7, 6]
+        assert read("firm,mass\nShell,5\nBP,7\nTotal,8\n")["mass"].to_list() == [5, 7, 8]
 
 
 @pytest.mark.parametrize("name", ["Li", '"Li, Na"'])
@@ -217,6 +225,7 @@ def test_dates(read, form):
     ("cells", "separator", "message"),
     [
         (["1", "2", "three"], ",", "'three' on line 4 .* is not a number"),
+        (["7.1", "<5", "<5", "<5", "8.2"], ",", "'<5' on line 3 .* is not a number"),
         (["1", "inf"], ",", "'inf' on line 3 .* is infinite"),
         (["1.5", "2.5", "3,5"], ";", "'3,5' on line 4 .* --decimal"),
         (["1.234", "2"], ";", "'1.234' on line 2 .* ambiguous.*--decimal"),

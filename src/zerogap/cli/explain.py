@@ -1,5 +1,6 @@
 """`zerogap explain`, and the page of `zerogap fit --report`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,8 +9,7 @@ from cyclopts import Parameter
 from zerogap.cli.options import Data, Reading
 from zerogap.errors import InputError
 from zerogap.explanation import tuning
-from zerogap.explanation.explaining import explanation_of
-from zerogap.explanation.explaining import require_report_extra as require_report_extra
+from zerogap.explanation.explaining import explanation_of, require_report_extra
 from zerogap.explanation.subject import Subject
 from zerogap.io.atomic import require_writable
 
@@ -40,8 +40,7 @@ def explain(
     at
         Derive least squares at these coefficients, intercept first: 2,0.5,0.5.
     row
-        Explain only the prediction for this row, counted from 1 below the header. The data may
-        then be new.
+        Explain only the prediction for this row, from 1 below the header. The data may be new.
     part
         Which sub-problem of a multiclass model, or which of several targets, counted from 0.
     """
@@ -79,8 +78,6 @@ def _numbers(text: str) -> list[float]:
 
 def _to_predict(model: Any, data: str, reading: Reading) -> Subject:
     """The rows' features, which need no targets."""
-    from dataclasses import replace
-
     from zerogap.cli import inputs
     from zerogap.io.tables.source import Source
 

@@ -23,8 +23,7 @@ def export(
     model
         A .zg file, or a model of LIBSVM or LIBLINEAR.
     to
-        onnx: one graph from the table's columns to the prediction. libsvm: a model for
-        svm-predict, and a range file for svm-scale if the features are standardised.
+        onnx: one graph, from the table's columns. libsvm: files for svm-scale and svm-predict.
     output
         The file to write. By default, the model's name with .onnx or .model.
     """
@@ -34,23 +33,17 @@ def export(
     require_writable(output, model)
     loaded = load_model(model)
     encoding = getattr(loaded, "encoding", None)
+    if hasattr(encoding, "design"):
+        raise InputError(
+            "A model fitted with --formula cannot be exported: "
+            "make its terms columns of the table, and fit those."
+        )
     if encoding is not None:
-        _require_plain(encoding)
         loaded = loaded.model_
     if to == "onnx":
         _write_onnx(loaded, encoding, output)
     else:
         _write_libsvm(loaded, encoding, output, model)
-
-
-def _require_plain(encoding: Any) -> None:
-    from zerogap.io.tables.encoding import Encoding
-
-    if type(encoding) is not Encoding:
-        raise InputError(
-            "A model fitted with --formula cannot be exported: "
-            "make its terms columns of the table, and fit those."
-        )
 
 
 def _write_onnx(model: Any, encoding: Any, output: Path) -> None:

@@ -7,17 +7,23 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from zerogap.cli.fitting.catalogue import MODELS
 from zerogap.cli.fitting.options import Columns, Errors, Parameters, Request, Running, Tuning
 from zerogap.cli.options import Data, FileOptions, Json
 from zerogap.io.atomic import require_writable
 from zerogap.io.tables.options import ReadOptions
+
+_MODEL_HELP = (
+    f"{', '.join(MODELS)}. "
+    "auto is svc for a target of text or of two values, and otherwise least-squares."
+)
 
 
 def fit(
     data: Data,
     /,
     *,
-    model: Annotated[str, Parameter(alias="-m")] = "auto",
+    model: Annotated[str, Parameter(alias="-m", help=_MODEL_HELP)] = "auto",
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     report: Path | None = None,
     json: Json = False,
@@ -33,11 +39,7 @@ def fit(
     Parameters
     ----------
     data
-        CSV, TSV, Parquet, Excel or LIBSVM's format, perhaps gzipped: a file, a quoted glob, or -
-        for standard input.
-    model
-        least-squares, ridge, ridge-cv, svc, nu-svc, svr, nu-svr, one-class, linear-svc or
-        linear-svr. auto is svc for a target of text or of two values, and otherwise least-squares.
+        CSV, TSV, Parquet, Excel or LIBSVM data: a file, a quoted glob, or - for standard input.
     output
         Save the model in this .zg file.
     report
@@ -47,6 +49,7 @@ def fit(
     """
     from zerogap.cli import printing
     from zerogap.cli.fitting import cluster, steps, summary
+    from zerogap.cli.fitting.facts import facts_of
     from zerogap.io.model_file import save_model
     from zerogap.io.tables.source import Source
 
@@ -55,12 +58,13 @@ def fit(
     require_writable(report, *source.paths, *filter(None, [output]))
     if report:
         from zerogap.cli import explain
+        from zerogap.explanation.explaining import require_report_extra
 
-        explain.require_report_extra()
+        require_report_extra()
     request = Request(model, columns, parameters, errors, running, reading, tuning)
     with cluster.connected(running.scheduler) if running.scheduler else nullcontext():
         outcome = steps.fit(source, request)
-    facts = summary.facts(outcome) | {"output": output and str(output)}
+    facts = facts_of(outcome) | {"output": output and str(output)}
     if output:
         save_model(outcome.model, output)
     if json:

@@ -64,7 +64,7 @@ def predict(
 
     loaded, source = inputs.on_device(inputs.load_model(model), device), Source(data)
     require_writable(output, model, *source.paths)
-    if json and getattr(loaded, "spellings", ()):  # JSON has its own way to write a number.
+    if json and hasattr(loaded, "spellings"):  # JSON has its own way to write a number.
         loaded = replace(loaded, spellings=())
     pieces = (json_pieces if json else csv_pieces)(predictions(loaded, source, extras, reading))
     if output is None:

@@ -11,7 +11,8 @@ import polars as pl
 from zerogap.arrays import Indices
 from zerogap.errors import InputError
 
-_NAMES_SHOWN = 12
+_NAMES_SHOWN, _CHARACTERS_SHOWN = 12, 80
+_SAMPLE_ROWS = 2000
 
 
 def name_key(name: str) -> str:
@@ -23,6 +24,10 @@ def listing(names: Sequence[object]) -> str:
     """Users' words for a message: quoted, with control characters escaped, and not too many."""
     shown = ", ".join(map(repr, names[:_NAMES_SHOWN]))
     return shown + (f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else "")
+
+
+def sample_of(cells: pl.Series) -> pl.Series:
+    return cells.drop_nulls().gather_every(1 + (len(cells) - cells.null_count()) // _SAMPLE_ROWS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +44,10 @@ class Batch:
 
     def place(self, row: int) -> str:
         return f"{'line' if self.separator else 'row'} {self.lines[row]} of {self.source}"
+
+    def refusal(self, cells: pl.Series, row: int, fault: str) -> InputError:
+        value = str(cells[row])[:_CHARACTERS_SHOWN]
+        return InputError(f"In column {cells.name!r}, {value!r} on {self.place(row)} {fault}.")
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:

@@ -27,8 +27,8 @@ SECONDS_PER_DAY = 86_400
 _FIRST_SHORT_YEAR = 69  # As POSIX has it: 69 is 1969, and 68 is 2068.
 
 
-def count_dates(texts: pl.Series) -> int:
-    return int(_spelt_out(texts).str.contains(_DATE).sum())
+def are_dates(texts: pl.Series) -> pl.Series:
+    return _spelt_out(texts).str.contains(_DATE)
 
 
 def are_compact_dates(numbers: pl.Series) -> bool:

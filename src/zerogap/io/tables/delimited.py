@@ -6,6 +6,7 @@ it can tell on which line a row begins.
 
 import csv
 import io
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -19,6 +20,7 @@ from zerogap.errors import InputError
 from zerogap.io.tables.batch import Batch
 from zerogap.io.tables.margins import (
     HEADER_SEARCH_ROWS,
+    NOTE,
     column_names,
     filled_rows,
     header_position,
@@ -146,9 +148,11 @@ class _Layout:
 
     def _require_whole(self, row: list[str], line: int, ragged: bool | None) -> None:
         """A field too few or too many would move the values after it into other columns."""
+        if not _is_filled(row) or (len(row) == 1 and re.match(NOTE, row[0])):
+            return
         if _is_filled(row[len(self.header) :]):
             fault = f"the header has {len(self.header)}. Quote any value with {self.separator!r}"
-        elif len(row) != self.n_fields and _is_filled(row) and not ragged:
+        elif len(row) != self.n_fields and not ragged:
             fault = (
                 f"a row should have {self.n_fields}, so its values may be in the wrong columns. "
                 "Correct it, or give --ragged if rows differ only by empty fields at their ends"

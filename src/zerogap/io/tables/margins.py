@@ -1,4 +1,4 @@
-"""What people put around a table: titles above its header, and totals and empty rows below."""
+"""What people put around a table: titles above its header, and totals and notes below."""
 
 import re
 import warnings
@@ -13,8 +13,12 @@ from zerogap.io.tables.numbers import read_numbers
 from zerogap.io.tables.options import DecimalMark
 
 HEADER_SEARCH_ROWS = 60
-_ROUNDED_TOTAL = 0.98  # Of the sum of its rounded terms, the least that a total may be.
-_TOTAL = r"(?i)^\s*((grand |sub)?totals?|sum|summe|gesamt|итого|합계|총계|合計|合计|总计):?\s*$"
+_ROUNDING = 0.02  # How far a printed total or mean may be from that of its printed terms.
+_SUMMARY = (
+    r"(?i)^\s*((grand |sub)?totals?|sum|summe|gesamt|итого|합계|총계|合計|合计|总计|"
+    r"average|mean|평균):?\s*$"
+)
+NOTE = r"(?i)^\s*([*#©※] ?\S+ |(sources?|notes?|quelle|출처|주) ?[:)])"
 
 
 def names_found(row: Sequence[str], expected: Collection[str]) -> int:
@@ -56,47 +60,60 @@ def filled_rows(cells: pl.DataFrame) -> pl.Series:
 
 
 def without_footer(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """The batches without the rows of bare separators, or of totals, that end the table."""
+    """The batches without the bare separators, notes and totals that end the table."""
     held: list[Batch] = []  # They are part of the table only if more data follows.
     for batch in batches:
-        if end := _end_of_data(batch):
+        if end := _without_summaries(batch, _end_of_data(batch.cells)):
             yield from held
             held.clear()
             yield batch.rows(0, end)
         if end < len(batch.lines):
             held.append(batch.rows(end, len(batch.lines)))
     for batch in held:
-        if filled_rows(batch.cells)[0]:
-            warnings.warn(f"The totals on {batch.place(0)} were left out.", stacklevel=1)
+        for row in filled_rows(batch.cells).arg_true():
+            what = "totals" if _is_data(batch.cells[row])[0] else "notes"
+            warnings.warn(f"The {what} on {batch.place(row)} were left out.", stacklevel=1)
 
 
-def _end_of_data(batch: Batch) -> int:
-    cells = batch.cells
-    # With one column, "" is a row with a missing value, and only a blank line is none.
-    is_data = (lambda rows: rows.to_series().is_not_null()) if cells.width == 1 else filled_rows
-    end = cells.height
-    if end and not is_data(cells.tail(1)).item():
-        end = int(np.flatnonzero(is_data(cells).to_numpy()).max(initial=-1)) + 1
-    if end < 2 or cells.width < 2 or not _ends_in_total_label(cells[:end]):
-        return end
-    if any(map(_ends_in_sum, cells[:end])):
-        return end - 1
-    warnings.warn(f"No number on {batch.place(end - 1)} is a total, so it was kept.", stacklevel=1)
+def _is_data(cells: pl.DataFrame) -> pl.Series:
+    first = cells.to_series()
+    if cells.width == 1:  # Then "" is a row with a missing value, and only a blank line is none.
+        return first.is_not_null()
+    is_word = first.cast(pl.String).str.contains(r"\S") & ~first.cast(pl.String).str.contains(NOTE)
+    return is_word.fill_null(False) | filled_rows(cells[:, 1:])
+
+
+def _end_of_data(cells: pl.DataFrame) -> int:
+    if cells.is_empty() or _is_data(cells.tail(1)).item():
+        return cells.height
+    return int(np.flatnonzero(_is_data(cells).to_numpy()).max(initial=-1)) + 1
+
+
+def _without_summaries(batch: Batch, end: int) -> int:
+    """Where the first `end` rows stop, less any last rows of totals and means."""
+    start = end
+    while start > 1 and batch.cells.width > 1 and _ends_in_summary_label(batch.cells[:start]):
+        start -= 1
+    if start == end or any(_sums_up(cells[:start], cells[start]) for cells in batch.cells):
+        return start
+    warnings.warn(f"No number on {batch.place(start)} is a total, so it was kept.", stacklevel=1)
     return end
 
 
-def _ends_in_total_label(cells: pl.DataFrame) -> bool:
-    at, label = next(
-        (at, c) for at, c in enumerate(cells.row(-1)) if c is not None and str(c).strip()
-    )
-    is_total = re.match(_TOTAL, str(label))
-    return bool(is_total and cells.to_series(at).str.contains(_TOTAL).sum() == 1)
+def _ends_in_summary_label(cells: pl.DataFrame) -> bool:
+    """One that the column has nowhere else, so that it is no level."""
+    written = ((at, str(cell)) for at, cell in enumerate(cells.row(-1)) if cell is not None)
+    at, label = next(((at, text) for at, text in written if text.strip()), (0, ""))
+    return bool(re.match(_SUMMARY, label) and (cells.to_series(at) == label).sum() == 1)
 
 
-def _ends_in_sum(cells: pl.Series) -> bool:
-    """With either decimal mark. It may be larger, since earlier batches are part of it."""
+def _sums_up(cells: pl.Series, summary: object) -> bool:
+    """With either decimal mark. A total may be larger, since earlier batches are part of it."""
     for mark in get_args(DecimalMark):
-        *terms, last = read_numbers(cells.cast(pl.String), mark).fill_null(0)
-        if abs(last) >= _ROUNDED_TOTAL * abs(sum(terms)) > 0:
-            return True
+        terms = read_numbers(cells.cast(pl.String), mark).drop_nulls().to_numpy()
+        value = read_numbers(pl.Series([str(summary)]), mark).item()
+        if value is not None and terms.any():
+            is_total = abs(value) >= (1 - _ROUNDING) * abs(terms.sum())
+            if is_total or abs(value - terms.mean()) <= _ROUNDING * terms.std():
+                return True
     return False

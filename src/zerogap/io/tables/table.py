@@ -10,7 +10,8 @@ import polars as pl
 
 from zerogap.errors import InputError
 from zerogap.io.tables import dates, numbers, words
-from zerogap.io.tables.batch import Batch
+from zerogap.io.tables.batch import Batch, sample_of
+from zerogap.io.tables.decimal_mark import decimal_mark
 from zerogap.io.tables.options import DateOrder, DecimalMark, ReadOptions
 from zerogap.io.tables.source import Source, frame_batch
 
@@ -18,7 +19,6 @@ Kind = Literal["number", "date", "category"]
 
 # The column of parsed rows that holds their line numbers. No header's name starts with a space.
 LINE = " line"
-_SAMPLE_ROWS = 2000
 
 
 class Table:
@@ -75,7 +75,7 @@ class Table:
         used = {
             word.strip().lower()
             for cells in self.first.other_texts
-            if (found := words.words_among(_sample(cells), words.MISSING_NUMBER))
+            if (found := words.words_among(sample_of(cells), words.MISSING_NUMBER))
             and self._kind_of(cells, words.MISSING) == "number"
             for word in found
         }
@@ -86,7 +86,9 @@ class Table:
         if (values := self.first.plain_numbers(name)) is None:
             if (kind := self._kind_of(self.first[name], self.missing)) != "number":
                 return kind
-            values = numbers.read_numbers(_sample(storable(self.first[name])).cast(pl.String), ".")
+            values = numbers.read_numbers(
+                sample_of(storable(self.first[name])).cast(pl.String), "."
+            )
         return "date" if dates.are_compact_dates(values.drop_nans().drop_nulls()) else "number"
 
     def require_clear_levels(self, name: str) -> None:
@@ -94,7 +96,7 @@ class Table:
         cells, given = self.first[name], self._options.missing or ()
         if cells.dtype != pl.String or "" in given or "na" in map(str.lower, given):
             return
-        codes = _sample(cells).unique().str.strip_chars()
+        codes = sample_of(cells).unique().str.strip_chars()
         if not (codes.str.len_chars() <= 2).all():
             return
         for word, shape in (("NA", "^[A-Z]{2}$"), ("Na", "^[A-Z][a-z]$")):
@@ -102,30 +104,28 @@ class Table:
                 users = (other for other in self.first.other_texts if word in other)
                 if not any(self._kind_of(other, self.missing) == "number" for other in users):
                     remedy = 'may be a code. Give --missing "" if so, and otherwise --missing NA'
-                    raise _refusal(self.first, cells, (cells == word).arg_true()[0], remedy)
+                    raise self.first.refusal(cells, (cells == word).arg_true()[0], remedy)
 
     def _kind_of(self, cells: pl.Series, missing: Collection[str]) -> Kind | None:
         if not cells.count():
             return None
         if cells.dtype != pl.String:
             return _stored_kind(cells)
-        sample = numbers.tidy(words.without_missing(_sample(cells), missing).drop_nulls())
+        sample = numbers.tidy(words.without_missing(sample_of(cells), missing).drop_nulls())
         values = words.without_missing(sample, words.MISSING + words.MISSING_NUMBER).drop_nulls()
         if values.is_empty():
             return None if sample.is_empty() else "category"
-        amounts = values.filter(values.str.contains(numbers.WITH_UNIT))
-        counts: dict[Kind, Any] = {
-            "number": values.str.contains(numbers.NUMBER).sum()
-            + len(amounts) * (amounts.n_unique() > 2),
-            "date": dates.count_dates(values),
-        }
-        return next((kind for kind, n in counts.items() if 2 * n >= len(values)), "category")
+        amounts = values.str.contains(numbers.WITH_UNIT)
+        amounts &= values.filter(amounts).n_unique() > 2
+        if _prevail(values.str.contains(numbers.NUMBER) | amounts, values):
+            return "number"
+        return "date" if _prevail(dates.are_dates(values), values) else "category"
 
     def _parse(self, batch: Batch, kinds: Mapping[str, Kind]) -> pl.DataFrame:
         """These columns and `LINE`: floats for numbers and dates, text for categories, and null
         for what is missing."""
         if self._decimal is None:
-            self._decimal = _decimal_mark(batch, [n for n in kinds if kinds[n] == "number"])
+            self._decimal = decimal_mark(batch, [n for n in kinds if kinds[n] == "number"])
         readers = {"number": self._numbers, "date": self._dates, "category": self._levels}
 
         def parsed(name: str) -> pl.Series:
@@ -149,9 +149,9 @@ class Table:
         if self._codes:
             values = values.replace(self._codes, float("nan"))
         if (row := self._first_unread(cells, values)) is not None:
-            raise _refusal(batch, cells, row, _number_remedy(str(cells[row]), self._decimal))
+            raise batch.refusal(cells, row, _number_remedy(str(cells[row]), self._decimal))
         if (infinite := values.is_infinite()).any():
-            raise _refusal(batch, cells, infinite.arg_true()[0], "is infinite. Correct or empty it")
+            raise batch.refusal(cells, infinite.arg_true()[0], "is infinite. Correct or empty it")
         return values.fill_nan(None)
 
     def _dates(self, batch: Batch, cells: pl.Series) -> pl.Series:
@@ -162,7 +162,7 @@ class Table:
         days = dates.read_dates(texts, order) if order else self._settle_dates(batch, texts)
         if (row := self._first_unread(cells, days)) is not None:
             remedy = "is not a date. Correct it, or see --date-order and --categorical"
-            raise _refusal(batch, cells, row, remedy)
+            raise batch.refusal(cells, row, remedy)
         return days
 
     def _settle_dates(self, batch: Batch, texts: pl.Series) -> pl.Series:
@@ -171,7 +171,7 @@ class Table:
         for other in others:
             if (differs := days.ne_missing(dates.read_dates(texts, other))).any():
                 remedy = f"is ambiguous. Give --date-order {order} or --date-order {other}"
-                raise _refusal(batch, texts, differs.arg_true()[0], remedy)
+                raise batch.refusal(texts, differs.arg_true()[0], remedy)
         if not others:
             self._date_orders[texts.name] = order
         return days
@@ -186,8 +186,11 @@ class Table:
         return rows.filter(unread)[0] if unread.any() else None
 
 
-def _sample(cells: pl.Series) -> pl.Series:
-    return cells.drop_nulls().gather_every(1 + (len(cells) - cells.null_count()) // _SAMPLE_ROWS)
+def _prevail(marked: pl.Series, values: pl.Series) -> bool:
+    """Whether they are half of the values, or two in three of the distinct ones: a word such as
+    "untested" may fill most of a column of numbers."""
+    kin = values.filter(marked)
+    return 2 * len(kin) >= len(values) or 3 * kin.n_unique() >= 2 * values.n_unique()
 
 
 def storable(cells: pl.Series) -> pl.Series:
@@ -206,35 +209,6 @@ def _stored_kind(cells: pl.Series) -> Kind:
     return "number" if dtype.is_numeric() else "date" if dtype.is_temporal() else "category"
 
 
-def _decimal_mark(batch: Batch, names: list[str]) -> DecimalMark | None:
-    """The mark that the numbers in use show, or else the other columns. None if it is moot."""
-    if not (used := [cells for name in names if (cells := batch[name]).dtype == pl.String]):
-        return None
-    everything = [cells for cells in batch.cells if cells.dtype == pl.String]
-    commas = (cells.str.contains(",", literal=True).any() for cells in batch.other_texts)
-    if batch.separator != ";" and not any(commas):
-        return "." if pl.concat(everything).str.contains(".", literal=True).any() else None
-    if mark := _evident_mark(used):
-        return mark
-    # Where the comma is the decimal mark, it seldom separates the fields too.
-    elsewhere, usual = _evident_mark(everything), "." if batch.separator == "," else None
-    if (mark := elsewhere or usual) and usual in (None, mark):
-        return mark
-    for cells in used:
-        ambiguous = numbers.tidy(cells).str.contains(numbers.AMBIGUOUS)
-        if batch.separator not in (";", ","):
-            ambiguous &= cells.str.contains(",")
-        if ambiguous.any():
-            remedy = "is ambiguous. Name the decimal mark: --decimal . or --decimal ,"
-            raise _refusal(batch, cells, ambiguous.arg_true()[0], remedy, end="")
-    return None
-
-
-def _evident_mark(columns: list[pl.Series]) -> DecimalMark | None:
-    sample = pl.concat(map(_sample, columns))
-    return numbers.evident_mark(sample) or numbers.evident_mark(pl.concat(columns))
-
-
 def _number_remedy(cell: str, mark: DecimalMark | None) -> str:
     text = numbers.tidy(pl.Series([cell]))
     if text.str.contains(numbers.NUMBER).any():
@@ -242,8 +216,3 @@ def _number_remedy(cell: str, mark: DecimalMark | None) -> str:
     if text.str.contains(numbers.WITH_UNIT).any():
         return "has a unit beside the number. Remove the unit, or see --categorical"
     return "is not a number. Correct it, or see --missing, --categorical and --exclude"
-
-
-def _refusal(batch: Batch, cells: pl.Series, row: int, fault: str, end: str = ".") -> InputError:
-    value = str(cells[row])[:80]
-    return InputError(f"In column {cells.name!r}, {value!r} on {batch.place(row)} {fault}{end}")
