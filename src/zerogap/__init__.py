@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from zerogap.estimators.kernel_svm import OneClassSVM as OneClassSVM
     from zerogap.estimators.least_squares import LinearRegression as LinearRegression
     from zerogap.estimators.least_squares import Ridge as Ridge
-    from zerogap.estimators.least_squares import RidgeCV as RidgeCV
     from zerogap.estimators.linear_svm import LinearSVC as LinearSVC
     from zerogap.estimators.linear_svm import LinearSVR as LinearSVR
+    from zerogap.estimators.ridge_cv import RidgeCV as RidgeCV
     from zerogap.estimators.tuned_svm import SVCCV as SVCCV
     from zerogap.estimators.tuned_svm import SVRCV as SVRCV
     from zerogap.explanation.explaining import explain as explain
@@ -44,7 +44,7 @@ _HOMES = {
     "LinearSVR": "estimators.linear_svm",
     "LinearRegression": "estimators.least_squares",
     "Ridge": "estimators.least_squares",
-    "RidgeCV": "estimators.least_squares",
+    "RidgeCV": "estimators.ridge_cv",
     "LeastSquares": "least_squares.objective",
     "ols": "least_squares.formula.ols",
     "explain": "explanation.explaining",

@@ -57,6 +57,11 @@ def unwrapped(model: Any, X: Any, y: Any, weights: Any) -> Unwrapped:
         y = table.y if y is None else _kept(y, table.kept)
         weights = table.weights if weights is None else _kept(weights, table.kept)
         return Unwrapped(model.model_, table.X, y, weights, table.kept)
+    if y is None and hasattr(model, "design"):  # From `zg.ols`: X is a frame, which holds y.
+        X, y, kept = model.design.rows(X, with_response=True)
+        return Unwrapped(
+            model.model_, X, y, None if weights is None else _kept(weights, kept), kept
+        )
     if hasattr(model, "aligned"):  # Its columns go by LIBSVM's indices.
         core, matrix = model.aligned(X)
         return Unwrapped(core, matrix, getattr(X, "y", None) if y is None else y, weights)

@@ -1,5 +1,6 @@
 import tracemalloc
 
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,6 +75,67 @@ def test_large_sparse_data_are_never_made_dense(shape, alpha):
     assert model.solver_ == "cg" and zg.verify(model, X, y).ok
     model.coef_[np.abs(model.coef_).argmax()] *= 1.001
     assert not zg.verify(model, X, y).ok
+
+
+def with_indicators(*columns, levels=2010):
+    """Sparse: full indicators of a grouping, then the columns. Also the groups."""
+    groups = np.arange(len(columns[0])) % levels
+    indicators = sparse.eye_array(levels, format="csr")[groups]
+    return sparse.hstack([indicators, np.column_stack(columns)], format="csr"), groups
+
+
+def within_groups(columns, y, groups):
+    """The slopes, and the shortest effects of the groups, by subtracting the groups' means."""
+    table = pd.DataFrame(np.column_stack([*columns, y]))
+    left = (table - table.groupby(groups).transform("mean")).to_numpy()
+    slopes = zg.LinearRegression().fit(left[:, :-1], left[:, -1]).coef_
+    effects = table.groupby(groups).mean().to_numpy() @ np.append(-slopes, 1)
+    return effects - effects.mean(), slopes
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-9])
+def test_large_sparse_data_in_unlike_units_get_the_shortest_solution(alpha):
+    a, b, y = np.random.default_rng(0).normal(size=(3, 8000))
+    X, groups = with_indicators(a * 2**30, a * 2**29, b / 8)
+    effects, (of_a, of_b) = within_groups([a, b], y, groups)
+    model = zg.Ridge(alpha).fit(X, y)
+    assert model.solver_ == "cg"
+    assert_allclose(model.coef_[:-3], effects, atol=1e-8)
+    assert_allclose(model.coef_[-3:] * [2**30, 2**30, 1 / 8], [0.8 * of_a, 0.4 * of_a, of_b], 1e-7)
+    if not alpha:
+        assert zg.LinearRegression().fit(X, y).dependent_columns_ == list(range(X.shape[1] - 1))
+
+
+def test_sparse_data_too_ill_conditioned_to_iterate_on_are_factored(monkeypatch):
+    monkeypatch.setattr("zerogap.least_squares.fitting._MOST_SPARSE_FACTORED", 100)
+    random = np.random.default_rng(0)
+    years, y = random.integers(1990, 2020, 1000).astype(float), random.normal(size=1000)
+    X, _ = with_indicators(*(years**power for power in range(1, 5)), levels=110)
+    model = zg.LinearRegression().fit(X, y)
+    assert_allclose(model.coef_, zg.LinearRegression().fit(X.toarray(), y).coef_, rtol=1e-8)
+    monkeypatch.setattr("zerogap.least_squares.fitting._MOST_AS_FALLBACK", 100)
+    with pytest.warns(zg.ConvergenceWarning):
+        model.fit(X, y)
+
+
+@pytest.mark.parametrize("shape", [(5, 9), (7, 70)], ids=str)
+@pytest.mark.parametrize("seed", range(5))
+def test_the_shortest_solution_whatever_the_units(shape, seed):
+    X, y, _ = problem(shape)
+    X *= 2.0 ** np.random.default_rng(seed).integers(-30, 30, shape[1])
+    with mpmath.workdps(100):
+        rows = mpmath.matrix(X.tolist())
+        exact = np.array(list(rows.T * mpmath.lu_solve(rows * rows.T, y.tolist())), float)
+    model = zg.LinearRegression(fit_intercept=False).fit(np.vstack([X, X]), np.tile(y, 2))
+    assert_allclose(model.coef_, exact, rtol=0, atol=1e-10 * np.abs(exact).max())
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "sag", "saga", "lbfgs", "lsqr", "sparse_cg", "svd"])
+def test_every_solver_of_scikit_learn_is_taken(solver):
+    options = {"solver": solver, "positive": solver == "lbfgs", "tol": 1e-12, "max_iter": 10_000}
+    X, y, _ = problem((60, 5))
+    theirs = linear_model.Ridge(**options, random_state=0).fit(X, y)
+    assert_same(zg.Ridge(**options).fit(X, y), theirs, tolerance=1e-5)
 
 
 @shapes
@@ -160,7 +222,7 @@ def test_verify_fails_for_other_data_or_altered_coefficients(shape, model):
     [
         (zg.Ridge(-1), "'alpha' parameter"),
         (zg.Ridge([1, 2]), "2 values of alpha for 1 target"),
-        (zg.Ridge(solver="saga"), "'solver' parameter"),
+        (zg.Ridge(solver="adam"), "'solver' parameter"),
         (zg.LinearRegression(learning_rate=0.1), "'learning_rate' parameter"),
         (zg.LinearRegression(solver="gd", positive=True), "'positive' parameter"),
         (zg.LinearRegression(fit_intercept="no"), "'fit_intercept' parameter"),

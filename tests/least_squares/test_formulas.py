@@ -84,6 +84,67 @@ def test_the_callers_own_functions_and_variables(table):
     assert_allclose(fit.predict(table)[1:], fit.fittedvalues)
 
 
+def test_new_rows_get_the_fitted_rows_means(table):
+    fit = zg.ols("y ~ I((a - a.mean()) / np.std(a)) + I(b / b.max())", table)
+    assert_allclose(fit.predict(table[:2]), fit.fittedvalues[:2])
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("np.where(a > 2, 'up', 'down')", "I(a > 2)"),
+        ("C(g, Treatment(1))", "C(g, Treatment('q'))"),
+        ("k.astype(str)", "C(k, levels=[1, 10, 3])"),
+        ("np.vander(a, 3)[:, :2]", "I(a**2) + a"),
+    ],
+)
+def test_patsys_spellings(table, written, meant):
+    assert_allclose(zg.ols(f"y ~ {written}", table).params, zg.ols(f"y ~ {meant}", table).params)
+
+
+@pytest.mark.parametrize("name", ["weights", "freq_weights", "cluster"])
+def test_a_series_in_another_order_than_the_rows_is_refused(table, name):
+    with pytest.raises(zg.InputError, match=f"{name} has the data's row labels in another order"):
+        zg.ols("y ~ a", table.sort_values("a"), **{name: table.k})
+
+
+@pytest.mark.parametrize(
+    "right",
+    ["poly(a, 30):poly(b, 30):poly(a + b, 20)", "C(a, Sum)", "bs(a, knots=a)", "C(k, Helmert)"],
+)
+def test_a_formula_cannot_exhaust_memory(right):
+    rows = np.arange(200_000)
+    table = {"y": rows, "a": np.sin(rows), "b": np.cos(rows), "k": rows % 4000}
+    with pytest.raises(zg.InputError, match=r"the limit is|at most|more than"):
+        learn(f"y ~ {right}", table)
+
+
+def test_statsmodels_spellings_of_tests(table):
+    fit = zg.ols("y ~ a + b + g", table)
+    assert fit.f_test("(a = 0), (b = 2)") == fit.f_test("a = 0, b = 2")
+    assert fit.f_test("(a + 1) = (b)") == fit.f_test("a - b = -1")
+    assert fit.anova("II").equals(fit.anova(2))
+
+
+def test_a_fit_is_verified_from_its_frame(table):
+    gappy = table.assign(a=table.a.where(table.index > 4))
+    fit = zg.ols("np.log(y) ~ a * g", gappy, weights="b")
+    assert zg.verify(fit, gappy, sample_weight=gappy.b).ok
+    assert not zg.verify(fit, table, sample_weight=table.b).ok
+
+
+@pytest.mark.parametrize("errors", [{"cov_type": "HC1"}, {"cov_type": "HC3"}, {"cluster": "many"}])
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_robust_errors_whatever_the_units(table, errors, unit):
+    scaled = zg.ols("y ~ a + g", table.assign(a=table.a * unit), **errors)
+    assert_allclose(scaled.pvalues, zg.ols("y ~ a + g", table, **errors).pvalues)
+
+
+def test_a_response_whose_squares_vanish_is_refused(table):
+    with pytest.raises(zg.InputError, match="y is too large or too small"):
+        zg.ols("y ~ a", table.assign(y=table.y * 1e-200))
+
+
 def test_a_design_is_plain_data(table):
     design = zg.ols("y ~ bs(a, df=4) + scale(b) + C(k, Sum):g", table).design
     assert design.context is None and set(design.columns) == {"a", "b", "k", "g"}
@@ -103,6 +164,10 @@ def test_a_design_is_plain_data(table):
         "np.log(a, b)",
         "poly(a, 10**9)",
         "I('x' * 10**12)",
+        "bs(a, None, None, 10**9)",
+        "bs(a, knots=[a, a])",
+        "clip(poly(a, 1), a, b)",
+        "where(poly(a, 1), a, b)",
     ],
 )
 def test_a_formula_from_a_file_cannot_run_code(table, factor, tmp_path, monkeypatch):
@@ -125,6 +190,7 @@ def test_a_formula_from_a_file_cannot_run_code(table, factor, tmp_path, monkeypa
         ("y ~ a + y", "on both sides"),
         ("y ~ I(poly(a, 1) + b)", "needs one column"),
         ("g ~ a", "g must hold numbers"),
+        ("y ~ I(a^2)", r"write a power as a\*\*2"),
         ("y ~ np.log(g)", "needs numbers"),
         ("y ~ np.log(k - 1)", r"np.log\(k - 1\) is infinite at row"),
         ("y ~ np.log(-a)", "No row has all the values"),

@@ -1,37 +1,36 @@
-"""LinearRegression, Ridge and RidgeCV, with scikit-learn's parameters and fitted attributes."""
+"""LinearRegression and Ridge, with scikit-learn's parameters and fitted attributes."""
 
 from dataclasses import replace
-from operator import add
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 
 from zerogap.arrays import Floats
 from zerogap.errors import InputError
 from zerogap.estimators.base import Estimator, only_column
 from zerogap.estimators.scoring import Regressor
 from zerogap.least_squares import fitting
-from zerogap.least_squares.factor import EPSILON, targets_of
+from zerogap.least_squares.factor import EPSILON
 from zerogap.least_squares.inference.building import classical, infer
-from zerogap.least_squares.leave_one_out import leave_one_out, leave_one_out_of
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.matrix.checks import is_dask
-from zerogap.matrix.dataset import Block, Dataset
-from zerogap.matrix.elsewhere import dataset_of
 from zerogap.runtime.device import on_host
 
 if TYPE_CHECKING:
     from zerogap.least_squares.inference.result import Inference
     from zerogap.least_squares.inference.summary import Summary
 
-# scikit-learn's names for solvers that are ours too. LSQR takes the steps of conjugate gradients.
-_SAME_SOLVERS = {"cholesky": "normal", "sparse_cg": "cg", "lsqr": "cg"}
+# scikit-learn's solvers all seek the same optimum. LSQR takes the steps of conjugate gradients, and
+# its Cholesky, like our default, moves on to a stabler route where it must.
+_SAME_SOLVERS = {"sparse_cg": "cg", "lsqr": "cg"} | dict.fromkeys(
+    ("cholesky", "sag", "saga", "lbfgs"), "auto"
+)
 _SAME_SQUARES = 1e-9  # Relative to the spread of y: two fits to the same rows agree this well.
 
 
-class _LinearModel(MultiOutputMixin, Regressor, Estimator[LeastSquaresModel]):  # type: ignore[misc]
+class LeastSquaresEstimator(MultiOutputMixin, Regressor, Estimator[LeastSquaresModel]):  # type: ignore[misc]
     coef_: Floats
     intercept_: float | Floats
 
@@ -63,7 +62,7 @@ class _LinearModel(MultiOutputMixin, Regressor, Estimator[LeastSquaresModel]):  
         return tags
 
 
-class _Solved(_LinearModel):
+class _Solved(LeastSquaresEstimator):
     """What LinearRegression and Ridge share."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -212,118 +211,10 @@ class Ridge(_Solved):
         self.device = device
 
     def _settings(self, alpha: Any = 0.0) -> LeastSquaresSettings:
-        return super()._settings(_penalties(self.alpha))
+        return super()._settings(penalties(self.alpha))
 
 
-class _Echo(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """Lets a scorer judge predictions that are already made."""
-
-    def predict(self, predictions: Floats) -> Floats:
-        return predictions
-
-
-class RidgeCV(_LinearModel):
-    """Ridge at the best of `alphas`: by exact leave-one-out, or by the folds of `cv`."""
-
-    def __init__(
-        self,
-        alphas: Any = (0.1, 1.0, 10.0),
-        *,
-        fit_intercept: bool = True,
-        scoring: Any = None,
-        cv: Any = None,
-        gcv_mode: str | None = None,
-        store_cv_results: bool = False,
-        alpha_per_target: bool = False,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.scoring = scoring
-        self.cv = cv
-        self.gcv_mode = gcv_mode
-        self.store_cv_results = store_cv_results
-        self.alpha_per_target = alpha_per_target
-        self.n_jobs = n_jobs
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        alphas = tuple(np.ravel(self.alphas).tolist())
-        settings = LeastSquaresSettings(alphas, self.fit_intercept, n_jobs=self.n_jobs)
-        if not alphas or (self.cv is None and min(alphas) == 0):
-            raise InputError(f"The 'alphas' parameter must be positive numbers; got {alphas!r}.")
-        if self.gcv_mode not in (None, "auto", "svd", "eigen"):  # They all give the same errors.
-            raise InputError("The 'gcv_mode' parameter must be None, 'auto', 'svd' or 'eigen'.")
-        if (dataset := dataset_of(X, self._targets(y), sample_weight)) is not None:
-            return self._adopt(self._by_passes(dataset, np.array(alphas, float), settings), X)
-        block = fitting.checked_block(X, self._targets(y), sample_weight)
-        search = self._leave_one_out if self.cv is None else self._folds
-        scores, refit = search(block, np.array(alphas, float), replace(settings, alpha=0.0))
-        self.best_score_ = np.nanmax(scores, axis=-1)
-        settings = replace(settings, alpha=_penalties(np.take(alphas, np.nanargmax(scores, -1))))
-        model = refit(settings) if refit and np.ndim(scores) == 1 else None
-        return self._adopt(fitting.warned(model or fitting.fit_block(block, settings)), X)
-
-    def _attributes(self, model: LeastSquaresModel) -> dict[str, Any]:
-        return super()._attributes(model) | {"alpha_": np.array(model.settings.alpha, float)[()]}
-
-    def _by_passes(
-        self, dataset: Dataset, alphas: Floats, settings: LeastSquaresSettings
-    ) -> LeastSquaresModel:
-        for name in ("cv", "scoring", "store_cv_results", "alpha_per_target"):
-            if getattr(self, name) not in (None, False):
-                raise InputError(f"The '{name}' parameter needs all the rows in memory at once.")
-        squares = leave_one_out_of(dataset, alphas, settings).squares.mean(axis=0)
-        self.best_score_ = -np.nanmin(squares) / dataset.reduce(lambda block: len(block.y), add)
-        return fitting.fit_dataset(dataset, replace(settings, alpha=alphas[np.nanargmin(squares)]))
-
-    def _leave_one_out(self, block: Block, alphas: Floats, settings: LeastSquaresSettings) -> Any:
-        """A score for each alpha, or a row of them for each target; and `LeftOut.refit`."""
-        if (len(block.y) if block.weights is None else np.count_nonzero(block.weights)) < 2:
-            raise InputError("Leaving one out needs at least two rows, but there is 1 sample.")
-        keep = self.store_cv_results or self.scoring is not None
-        squares, errors, refit = leave_one_out(block, alphas, settings, keep)
-        apart = self.alpha_per_target and block.y.ndim == 2
-        if self.scoring is None:
-            scores = -(squares if apart else squares.mean(axis=0)) / len(block.y)
-            weights = 1.0 if block.weights is None else block.weights[:, None, None]
-            results = weights * np.square(np.concatenate(errors)) if keep else None
-        else:
-            results = targets_of(block)[:, :, None] - np.concatenate(errors)
-            parts = range(results.shape[1]) if apart else [0 if block.y.ndim == 1 else slice(None)]
-            scores = np.array([self._scored(block, results, part) for part in parts])
-            scores = scores if apart else scores[0]
-        if self.store_cv_results and results is not None:
-            self.cv_results_ = results.reshape(*block.y.shape, -1)
-        return scores, refit
-
-    def _scored(self, block: Block, predictions: Floats, targets: Any) -> list[float]:
-        from sklearn.metrics import get_scorer
-
-        scorer, y = get_scorer(self.scoring), targets_of(block)[:, targets]
-        weights = {} if block.weights is None else {"sample_weight": block.weights}
-        by_alpha = np.moveaxis(predictions[:, targets], -1, 0)
-        return [scorer(_Echo(), predicted, y, **weights) for predicted in by_alpha]
-
-    def _folds(self, block: Block, alphas: Floats, settings: LeastSquaresSettings) -> Any:
-        from sklearn.model_selection import GridSearchCV
-
-        for name in ("store_cv_results", "alpha_per_target"):
-            if getattr(self, name):
-                raise InputError(f"The '{name}' parameter goes with leave-one-out only: cv=None.")
-        ridge = Ridge(fit_intercept=settings.fit_intercept, n_jobs=settings.n_jobs)
-        search = GridSearchCV(
-            ridge,
-            {"alpha": alphas},
-            cv=self.cv,
-            scoring=self.scoring,
-            refit=False,
-            error_score="raise",
-        )
-        weights = {} if block.weights is None else {"sample_weight": block.weights}
-        return search.fit(block.X, block.y, **weights).cv_results_["mean_test_score"], None
-
-
-def _penalties(alpha: Any) -> Any:
+def penalties(alpha: Any) -> Any:
     """One number, or a tuple of one for each target."""
     if isinstance(alpha, float):
         return alpha

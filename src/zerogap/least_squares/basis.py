@@ -8,11 +8,11 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import blas, lapack, qr
+from scipy.linalg import blas, lapack
 
 from zerogap.arrays import Floats, Indices
 from zerogap.least_squares.conditioning import conditioning
-from zerogap.least_squares.factor import EPSILON, Factor
+from zerogap.least_squares.factor import EPSILON, Factor, pivoted_qr
 from zerogap.runtime.compiling import compiled
 
 _LEAST_PIVOT = 1e-12  # Below this, a pivot of a Gram matrix with a unit diagonal may be rounding.
@@ -111,7 +111,7 @@ def basis_of(factor: Factor, has_intercept: bool, alpha: float = 0.0) -> Basis:
     if not has_intercept:
         factor = factor.about(np.zeros_like(factor.shift))
     if factor.is_root:
-        return _basis(factor, has_intercept, *_pivoted_qr(factor, has_intercept, alpha))
+        return _basis(factor, has_intercept, *_from_root(factor, has_intercept, alpha))
     first, end = 1 - has_intercept, 1 + factor.n_features
     square = factor.matrix[first:end, first:end]
     if alpha:
@@ -172,7 +172,7 @@ def _pivoted_cholesky(
     return order, np.asfortranarray(np.triu(upper[:rank, :rank]) * scale[order[:rank]])
 
 
-def _pivoted_qr(
+def _from_root(
     factor: Factor, has_intercept: bool, alpha: float
 ) -> tuple[Indices, Indices, Floats, Floats]:
     n_features, root = factor.n_features, factor.matrix
@@ -181,7 +181,7 @@ def _pivoted_qr(
         centred = np.vstack([centred, math.sqrt(alpha) * np.eye(n_features, centred.shape[1])])
     scale = np.maximum(noise(factor)[1 : 1 + n_features], EPSILON * math.sqrt(alpha))
     scale[scale == 0] = 1
-    rotation, upper, order = qr(centred[:, :n_features] / scale, mode="economic", pivoting=True)
+    rotation, upper, order = pivoted_qr(centred[:, :n_features] / scale)
     rank = int(np.count_nonzero(np.abs(upper.diagonal()) > 1))
     explained = rotation[:, :rank].T @ centred[:, n_features:]
     rows = np.hstack([upper[:rank] * scale[order], explained])

@@ -1,6 +1,8 @@
 """A = √D·(X - mean) as products, never formed, for data with too many features to factor."""
 
 import math
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,14 @@ from zerogap.least_squares.model import LeastSquaresModel, model_of
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.matrix.checks import is_sparse, require_finite
 from zerogap.matrix.dataset import Block
+from zerogap.matrix.gram_operator import gram_operator
 from zerogap.matrix.products import dense, shifted, typical_shift
 
 
 class Centred:
     """A, and the targets b treated likewise. Without an intercept nothing is centred."""
 
-    def __init__(self, block: Block, has_intercept: bool) -> None:
+    def __init__(self, block: Block, has_intercept: bool, n_jobs: int | None = None) -> None:
         require_finite(block.X, "X")
         X, Y, weights = block.X, targets_of(block), block.weights
         if weights is not None and not weights.all():
@@ -28,17 +31,17 @@ class Centred:
         self.n_rows, self.n_features = X.shape
         self.shift = typical_shift(X, weights, Y) * has_intercept
         self.rows, Y = shifted(X, self.shift[: X.shape[1]]), Y - self.shift[X.shape[1] :]
-        self._columns = self.rows.T
+        self._columns, self._weights, self._n_jobs = self.rows.T, weights, n_jobs
         weights = np.ones(len(Y)) if weights is None else weights
         shares = weights * has_intercept / weights.sum()
         self.roots, self.mean, self.target_mean = np.sqrt(weights), shares @ self.rows, shares @ Y
         self.targets = (Y - self.target_mean).T * self.roots  # A row for each.
         if is_sparse(X):
-            squares = weights @ self.rows.power(2)
+            self.squares = weights @ self.rows.power(2)
         else:
-            squares = np.einsum("i,ij,ij->j", weights, self.rows, self.rows)
+            self.squares = np.einsum("i,ij,ij->j", weights, self.rows, self.rows)
         self.norms = np.concatenate(
-            [np.sqrt([weights.sum()]), np.sqrt(squares), lengths(self.targets.T)]
+            [np.sqrt([weights.sum()]), np.sqrt(self.squares), lengths(self.targets.T)]
         )
 
     def times(self, slopes: Floats) -> Floats:
@@ -46,10 +49,30 @@ class Centred:
         return ((self.rows @ slopes.T) - self.mean @ slopes.T).T * self.roots  # type: ignore[no-any-return]
 
     def transposed_times(self, values: Floats) -> Floats:
-        """Aᵀ·u, likewise. Taking √w out of u is the same as centring X, and is cheaper."""
-        if self.has_intercept:
-            values = values - (values @ self.roots)[..., None] * (self.roots / self.norms[0] ** 2)
-        return (self._columns @ (values * self.roots).T).T  # type: ignore[no-any-return]
+        """Aᵀ·u, likewise."""
+        return (self._columns @ (self._level(values) * self.roots).T).T  # type: ignore[no-any-return]
+
+    def gram_times(self, slopes: Floats) -> Floats:
+        """AᵀA·v."""
+        return self._by_rows(slopes) - self.mean * (self.norms[0] ** 2 * (self.mean @ slopes))  # type: ignore[no-any-return]
+
+    def row_gram_times(self, values: Floats) -> Floats:
+        """AAᵀ·u."""
+        return self._level(self._by_columns(self._level(values) * self.roots) * self.roots)
+
+    def _level(self, values: Floats) -> Floats:
+        """Taking √w out of u is the same as centring X, and is cheaper."""
+        if not self.has_intercept:
+            return values
+        return values - (values @ self.roots)[..., None] * (self.roots / self.norms[0] ** 2)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _by_rows(self) -> Callable[[Floats], Floats]:
+        return gram_operator(self.rows, self._weights, self._n_jobs)
+
+    @cached_property
+    def _by_columns(self) -> Callable[[Floats], Floats]:
+        return gram_operator(self._columns, None, self._n_jobs)
 
     def row_gram(self) -> tuple[Floats, Floats]:
         """AAᵀ + ffᵀ and f, where f fills the null space that centring leaves.

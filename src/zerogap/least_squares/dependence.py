@@ -6,7 +6,7 @@ import numpy as np
 
 from zerogap.arrays import Floats, Indices
 from zerogap.least_squares.basis import Basis, noise, solve_upper
-from zerogap.least_squares.factor import lengths
+from zerogap.least_squares.factor import lengths, pivoted_qr
 from zerogap.least_squares.refinement import refine
 from zerogap.matrix.dataset import Dataset
 
@@ -21,6 +21,7 @@ class Dependence:
     dependent: Indices
     recipes: Floats
     clean: Floats  # The recipes, with exact zeros in place of rounding.
+    sizes: Floats  # The lengths of `columns`.
 
     @property
     def unidentified(self) -> Indices:
@@ -37,13 +38,25 @@ class Dependence:
         """Rows θ over [1, X] with the same fitted values and the least norm, intercept aside."""
         basic = theta[:, self.columns] + theta[:, self.dependent] @ self.recipes.T
         involved = self.clean.any(axis=1) & (self.columns > 0)
-        system = np.vstack([np.eye(involved.sum()), self.clean[involved].T])
-        rotation, upper = np.linalg.qr(system)
-        shares = rotation[len(upper) :] @ solve_upper(upper, basic[:, involved].T, transposed=True)
+        count, sizes = int(involved.sum()), self.sizes[involved]
+        system = np.vstack([np.eye(count), self.clean[involved].T]) * sizes
+        shares = _least_norm(system, basic[:, involved] * sizes)
+        unshared = self.recipes - self.clean * involved[:, None]  # It keeps the fitted values.
         shortest = np.zeros_like(theta)
-        shortest[:, self.dependent] = shares.T
-        shortest[:, self.columns] = basic - (self.recipes @ shares).T
+        shortest[:, self.dependent] = shares[:, count:]
+        basic[:, involved] = shares[:, :count]
+        shortest[:, self.columns] = basic - shares[:, count:] @ unshared.T
         return shortest
+
+
+def _least_norm(system: Floats, rights: Floats) -> Floats:
+    """The shortest rows x with x·system = rights. Sorting and pivoting make units harmless."""
+    if system.size == 0:
+        return np.zeros((len(rights), len(system)))
+    order = np.argsort(-np.abs(system).max(axis=1), kind="stable")
+    rotation, upper, pivots = pivoted_qr(system[order])
+    rows = (rotation @ solve_upper(upper, rights[:, pivots].T, transposed=True)).T
+    return rows[:, np.argsort(order)]
 
 
 def dependence_of(basis: Basis) -> Dependence:
@@ -86,4 +99,4 @@ def _cleaned(basis: Basis, recipes: Floats, levels: Floats) -> Dependence:
     inverse = basis.unshift(basis.unwhiten(np.eye(len(basis.columns))))
     doubt = np.outer(lengths(inverse[:, basis.columns]), levels)
     clean = np.where(np.abs(recipes) > _STANDARD_ERRORS * doubt, recipes, 0.0)
-    return Dependence(basis.columns, basis.dependent, recipes, clean)
+    return Dependence(basis.columns, basis.dependent, recipes, clean, basis.norms[basis.columns])

@@ -74,8 +74,7 @@ def fit_descent(block: Block, settings: LeastSquaresSettings) -> LeastSquaresMod
         ):
             break
     final = restored(theta)
-    pair = np.stack([final, np.zeros_like(final)])
-    gradient, squares = gradients(dataset, basis.factor.shift, pair, settings.penalty)
+    gradient, squares = gradients(dataset, basis.factor.shift, final, settings.penalty)
     return decomposition.model(
         final[:, :-1],
         np.linalg.norm(basis.whiten(gradient), axis=0),

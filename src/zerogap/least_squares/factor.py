@@ -4,23 +4,26 @@ With Z = [1, X - shift, Y - shift] and D the weights, that is the Gram matrix Z�
 triangular root R of it, RᵀR = ZᵀDZ, made by QR (stable). Factors of any two sets of rows merge.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, qr
 
-from zerogap.arrays import Floats
+from zerogap.arrays import Floats, Indices
 from zerogap.matrix.checks import require_finite
 from zerogap.matrix.dataset import Block, Dataset
 from zerogap.matrix.products import dense, gram, spans, typical_shift
 from zerogap.runtime.compiling import compiled
+from zerogap.runtime.threads import single_threaded_blas
 
 EPSILON = float(np.finfo(float).eps)
 TINY = float(np.finfo(float).tiny)
 _FEW_ENTRIES = 500  # Up to here, one slow NumPy call beats five fast ones.
 _SAFE_SQUARES = 1e-200, 1e200  # Beyond these, sums of squares may underflow or overflow.
 _QR_PANEL = 16
+_NEVER_THREADED = 5000  # Entries: BLAS keeps so few to one thread by itself.
 _BLUR_OF_GRAM = 1e-9  # A root taken from a Gram matrix shows dependence no finer than this.
 
 
@@ -157,6 +160,12 @@ def triangle_of(stack: Floats) -> Floats:
     """R alone, by LAPACK's recursive QR, which suits tall matrices. It overwrites `stack`."""
     size = min(stack.shape)
     return np.triu(lapack.dgeqrt(min(size, _QR_PANEL), stack, overwrite_a=True)[0][:size])  # type: ignore[no-any-return]
+
+
+def pivoted_qr(matrix: Floats) -> tuple[Floats, Floats, Indices]:
+    """Q, R and the columns' order. Its many small steps leave threads waiting on each other."""
+    with single_threaded_blas() if matrix.size > _NEVER_THREADED else nullcontext():
+        return qr(matrix, mode="economic", pivoting=True, check_finite=False)  # type: ignore[no-any-return]
 
 
 def _factor(block: Block, matrix: Floats, is_root: bool, shift: Floats) -> Factor:

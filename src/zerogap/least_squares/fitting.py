@@ -1,17 +1,19 @@
 """Minimise ½Σwᵢ(xᵢ·coef + intercept - yᵢ)² + ½α‖coef‖², by the route that suits the data."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from zerogap.errors import InputError, warn_unproved
+from zerogap.least_squares.conjugate import fit_cg
 from zerogap.least_squares.descent import fit_descent, fit_newton
 from zerogap.least_squares.direct import decompose, decomposition_of, solve
+from zerogap.least_squares.dual import fit_dual
 from zerogap.least_squares.factor import root_factor, targets_of
 from zerogap.least_squares.model import LeastSquaresModel, require_width
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.least_squares.wide import fit_cg, fit_dual
 from zerogap.matrix.checks import as_matrix, as_targets, as_weights, is_sparse
 from zerogap.matrix.dataset import Block, Dataset, InMemory
 from zerogap.matrix.elsewhere import dataset_of
@@ -19,6 +21,9 @@ from zerogap.matrix.elsewhere import dataset_of
 DEFAULTS = LeastSquaresSettings()
 _ALWAYS_FACTORED = 64  # So few features are factored even when there are fewer rows.
 _MOST_SPARSE_FACTORED = 2000  # Beyond this, a dense factor dwarfs a sparse matrix.
+_MOST_SPARSE_RIDGE = 1000  # The same with a penalty, when no standard errors can want the factor.
+_MOST_AS_FALLBACK = 8000  # After a cheaper route has failed, a factor may take a few gigabytes.
+_PATIENCE = 2000  # Steps of conjugate gradients, where there is a factor to fall back on.
 MOST_FACTORED = 20_000  # The factor and its copies then take 10 GB.
 
 
@@ -75,34 +80,55 @@ def partial_fit(
 
 def route_of(block: Block, settings: LeastSquaresSettings) -> str:
     """The solver, or "dual" or "cg" where the features are too many to factor."""
-    n_rows, n_features = block.X.shape
     if settings.solver in ("auto", "normal") and not settings.positive:
-        if is_sparse(block.X) and min(n_rows, n_features) > _MOST_SPARSE_FACTORED:
+        most = _MOST_SPARSE_RIDGE if np.all(settings.alpha) else _MOST_SPARSE_FACTORED
+        if is_sparse(block.X) and min(block.X.shape) > most:
             return "cg" if settings.solver == "auto" else "normal"
-        if n_features > max(n_rows, _ALWAYS_FACTORED):
+        if _is_wide(block):
             return "dual"
     return settings.solver
 
 
+def _is_wide(block: Block) -> bool:
+    return bool(block.X.shape[1] > max(block.X.shape[0], _ALWAYS_FACTORED))
+
+
 def fit_block(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel:
-    route = route_of(block, settings)
-    if isinstance(settings.alpha, tuple) or (route in ("gd", "newton") and block.y.ndim == 2):
+    walks = settings.solver in ("gd", "newton")
+    if isinstance(settings.alpha, tuple) or (walks and block.y.ndim == 2):
         return _stacked(
             [fit_block(*problem) for problem in by_target(block, settings)], block, settings
         )
-    if route == "dual":
-        if (model := fit_dual(block, settings)) is not None:
-            return model
-        route = "cg" if is_sparse(block.X) and block.X.shape[1] > _MOST_SPARSE_FACTORED else "qr"
-    if route == "cg":
-        return fit_cg(block, settings)
-    n_rows, n_features = block.X.shape
-    walks, is_wide = route in ("gd", "newton"), n_features > max(n_rows, _ALWAYS_FACTORED)
-    if walks or settings.penalty or not is_wide:  # Otherwise the factor is no larger than X.
-        _require_few(n_features)
     if walks:
-        return (fit_descent if route == "gd" else fit_newton)(block, settings)
-    dataset = InMemory(block, settings.n_jobs)
+        _require_few(block.X.shape[1])
+        return (fit_descent if settings.solver == "gd" else fit_newton)(block, settings)
+    if settings.solver == "cg":
+        return fit_cg(block, settings)
+    for model in filter(None, _attempts(block, settings)):
+        if model.certificate.ok:
+            break
+    return model
+
+
+def _attempts(block: Block, settings: LeastSquaresSettings) -> Iterator[LeastSquaresModel | None]:
+    """Fits by ever dearer routes, for as long as none is proved optimal."""
+    route, (n_rows, n_features) = route_of(block, settings), block.X.shape
+    height = n_features if settings.penalty else min(n_rows, n_features)  # Of the factor.
+    can_factor = height * n_features <= _MOST_AS_FALLBACK**2
+    if route == "cg":
+        yield fit_cg(block, settings, _PATIENCE if can_factor else None)
+    if route == "dual" or (route == "cg" and _is_wide(block) and n_rows <= _MOST_AS_FALLBACK):
+        yield fit_dual(block, settings)
+    if route == "dual" and is_sparse(block.X) and n_features > _MOST_SPARSE_FACTORED:
+        yield fit_cg(block, settings, _PATIENCE if can_factor else None)
+    if route not in ("cg", "dual") or can_factor or not (is_sparse(block.X) or settings.penalty):
+        yield _fit_factored(block, settings)
+
+
+def _fit_factored(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel:
+    dataset, is_wide = InMemory(block, settings.n_jobs), _is_wide(block)
+    if settings.penalty or not is_wide:  # Otherwise the factor is no larger than X.
+        _require_few(dataset.n_features)
     if is_wide:
         return solve(dataset, decomposition_of(root_factor(dataset), settings), settings)
     return solve(dataset, decompose(dataset, settings), settings)

@@ -15,11 +15,11 @@ from scipy.linalg import lapack
 from zerogap.arrays import Floats
 from zerogap.least_squares.centred import Centred
 from zerogap.least_squares.direct import decompose, decomposition_of, solve
+from zerogap.least_squares.dual import solve_dual
 from zerogap.least_squares.factor import lengths, targets_of
 from zerogap.least_squares.fitting import require_factorable
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.least_squares.wide import solve_dual
 from zerogap.matrix.dataset import Block, Dataset, InMemory
 from zerogap.matrix.products import spans, times
 

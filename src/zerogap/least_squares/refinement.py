@@ -31,7 +31,8 @@ class Refined(NamedTuple):
 def gradients(
     dataset: Dataset, shift: Floats, theta: Floats, alpha: float, goal: Floats | None = None
 ) -> tuple[Floats, Floats]:
-    """For each row of the doubled θ, the gradient over the shifted [1, X] and twice the loss."""
+    """Of each row θ, doubled or not: the gradient over the shifted [1, X], and twice the loss."""
+    theta = theta if theta.ndim == 3 else doubled.of(theta)
     pair = dataset.reduce(partial(_products, theta=theta, shift=shift), doubled.add)
     high = pair[0]
     if goal is not None:
@@ -60,9 +61,7 @@ def refine(
 
     `scale` is the rough length of each row's fitted values.
     """
-    theta = np.zeros((2, *start.shape))
-    theta[0] = start
-    previous = np.inf + scale
+    theta, previous = doubled.of(start), np.inf + scale
     for _ in range(_MOST_PASSES):
         gradient, squares = gradients(dataset, basis.factor.shift, theta, alpha, goal)
         whitened = basis.whiten(gradient)

@@ -63,8 +63,7 @@ def _verify_factored(
     if len(basis.targets) != len(theta):
         raise InputError(f"The model has {len(theta)} target(s), but y has {len(basis.targets)}.")
     rows = np.hstack([theta, -np.eye(len(theta))])
-    pair = np.stack([rows, np.zeros_like(rows)])
-    gradient, _ = gradients(dataset, basis.factor.shift, pair, settings.penalty)
+    gradient, _ = gradients(dataset, basis.factor.shift, rows, settings.penalty)
     with np.errstate(all="ignore"):  # Coefficients may have been altered to anything.
         if settings.positive:
             distance = column_distances(gradient, theta, basis.norms, settings)

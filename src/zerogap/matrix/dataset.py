@@ -7,13 +7,11 @@ on a cluster. Its passes keep no state in the blocks, and they and their argumen
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import pairwise
 from typing import Protocol, TypeVar
 
-import numpy as np
-
 from zerogap.arrays import Array, Floats, Matrix
-from zerogap.runtime.threads import parallel_map, single_threaded_blas, thread_count
+from zerogap.matrix.checks import is_sparse
+from zerogap.runtime.threads import parallel_map, shares, single_threaded_blas, thread_count
 
 Summary = TypeVar("Summary")
 
@@ -60,13 +58,12 @@ class InMemory:
         self.whole = whole
         n_rows = whole.X.shape[0]
         worthwhile = min(n_rows, whole.X.size // _ENTRIES_PER_THREAD)
-        if isinstance(
-            whole.X, np.ndarray
-        ):  # A summary may be square: keep it below its rows' size.
+        if not is_sparse(whole.X):  # A summary may be square: keep it below its rows' size.
             worthwhile = min(worthwhile, max(2, n_rows // max(whole.X.shape[1], 1)))
-        count = min(thread_count(n_jobs), worthwhile) if worthwhile > 1 else 1
-        edges = [n_rows * part // count for part in range(count + 1)]
-        self._blocks = [whole.rows(*span) for span in pairwise(edges)] if count > 1 else [whole]
+        self._blocks = [whole]
+        if worthwhile > 1 and (threads := thread_count(n_jobs)) > 1:
+            parts = shares(n_rows, min(threads, worthwhile))
+            self._blocks = [whole.rows(part.start, part.stop) for part in parts]
 
     @property
     def n_features(self) -> int:

@@ -37,6 +37,12 @@ def _add_product(
     return high, low + (rounding + lost)
 
 
+def of(plain: Floats) -> Floats:
+    pair = np.zeros((2, *plain.shape))
+    pair[0] = plain
+    return pair
+
+
 def add(left: Floats, right: Floats) -> Floats:
     """The sum of two doubled arrays."""
     two_sum = _two_sum.py_func  # type: ignore[attr-defined]

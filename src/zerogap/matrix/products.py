@@ -19,6 +19,7 @@ from zerogap.runtime.simd import aligned_empty, strip_length
 
 _ENTRIES_PER_CHUNK = 1 << 16  # Half a megabyte, which a second-level cache holds.
 _SAMPLED_ROWS = 64
+_FULL = 0.9  # An emptier column's mean is at most three times its spread, which does no harm.
 _LANES = strip_length(np.float64)
 UNWEIGHTED = frozen(np.empty(0))
 
@@ -129,11 +130,10 @@ def typical_shift(X: Matrix, weights: Floats | None = None, extra: Floats | None
     rows, shares = X[picked], UNWEIGHTED if weights is None else frozen(weights[picked])
     if not is_sparse(X):
         return _shift_of([rows] if extra is None else [rows, extra[picked]], shares)
-    # Only a column that is at least half full can have a mean as large as its spread.
     shares = shares if len(shares) else frozen(np.ones(rows.shape[0]))
     fullness = np.bincount(rows.indices, shares.repeat(np.diff(rows.indptr)), X.shape[1])
     more = np.empty((len(shares), 0)) if extra is None else extra[picked]
-    full = np.append(fullness >= shares.sum() / 2, np.ones(more.shape[1], bool))
+    full = np.append(fullness >= _FULL * shares.sum(), np.ones(more.shape[1], bool))
     shift = np.zeros(len(full))
     shift[full] = _shift_of([dense(rows[:, full[: X.shape[1]]]), more], shares)
     return shift

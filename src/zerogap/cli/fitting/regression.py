@@ -68,10 +68,10 @@ def _infer(
     names: list[str],
     target: str,
 ) -> Any:
-    from zerogap.least_squares.inference import building
+    from zerogap.least_squares.inference import building, sampling
 
     asked = request.errors
-    errors = building.errors_of(asked.cov_type, bool(asked.cluster), asked.maxlags, None)
+    errors = sampling.errors_of(asked.cov_type, bool(asked.cluster), asked.maxlags, None)
     if errors.cov_type == "HAC" and request.columns.freq_weights:
         raise InputError("--cov-type HAC needs one row for each time, so no --freq-weights.")
     return building.infer_dataset(dataset, settings, errors, names, target)

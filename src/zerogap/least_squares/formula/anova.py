@@ -16,10 +16,12 @@ from zerogap.least_squares.inference.hypotheses import FTest
 from zerogap.least_squares.inference.result import Inference, ratio
 from zerogap.matrix.dataset import Block
 
+_TYPES: dict[int | str, int] = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 
-def anova_table(design: Design, block: Block, whole: Inference, typ: int) -> Any:
+
+def anova_table(design: Design, block: Block, whole: Inference, typ: int | str) -> Any:
     """The others are the earlier terms (type 1), all that do not contain it (2), or all (3)."""
-    if typ not in (1, 2, 3):
+    if (number := _TYPES.get(typ)) is None:
         raise InputError(f"typ must be 1, 2 or 3; got {typ!r}.")
     factors = [dict.fromkeys(label for label, _ in term[-1]) for term in design.terms]
     spans = [range(*edges) for edges in pairwise(np.cumsum([0, *design.term_widths]))]
@@ -36,7 +38,7 @@ def anova_table(design: Design, block: Block, whole: Inference, typ: int) -> Any
         others = frozenset(
             other
             for other, theirs in enumerate(factors)
-            if (other < term, not own.keys() <= theirs.keys(), other != term)[typ - 1]
+            if (other < term, not own.keys() <= theirs.keys(), other != term)[number - 1]
         )
         smaller, larger = fit(others), fit(others | {term})
         df, squares = round(smaller.df_resid - larger.df_resid), _added(smaller, larger)

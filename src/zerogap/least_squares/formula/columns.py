@@ -12,6 +12,9 @@ from zerogap.errors import InputError
 
 _SPARSE_SHARE = 1 / 4  # Fuller than this, a dense matrix is the faster one.
 _SMALL = 1 << 17  # Entries; a matrix of fewer is always dense.
+_MOST_CONTRASTED = 5000  # Contrasts other than Treatment need a square matrix of the levels.
+_MOST_ENTRIES = 500_000_000  # 4 GB, which a few words of a formula could otherwise far exceed.
+_FEW_SLOTS = 50  # With no more numbers than this for each row, the table itself is what is large.
 
 
 class Columns(NamedTuple):
@@ -44,16 +47,37 @@ def of_categories(
     try:
         if not isinstance(contrasts, Contrasts):
             contrasts = TreatmentContrasts() if contrasts is None else CustomContrasts(contrasts)
+        if type(contrasts) is TreatmentContrasts:
+            contrasts = _based(contrasts, levels)
+        elif len(levels) > _MOST_CONTRASTED and not isinstance(contrasts, TreatmentContrasts):
+            raise ValueError(f"these contrasts take at most {_MOST_CONTRASTED} levels.")
         fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
         form = contrasts.get_factor_format(levels, reduced_rank=reduced)
         names = [form.format(name=label, field=field) for field in fields]
         if not isinstance(contrasts, TreatmentContrasts):
+            require_room(len(codes), len(names))
             return _full(names, contrasts.get_coding_matrix(levels, reduced).to_numpy().T[:, codes])
     except (ValueError, TypeError, IndexError) as error:
         raise InputError(f"Cannot code {label!r}: {error}") from None
     column_of = {field: place for place, field in enumerate(fields)}
     places = np.array([column_of.get(level, -1) for level in levels], np.int32)
     return Columns(names, (places >= 0).astype(float)[codes][None], places.clip(0)[codes][None])
+
+
+def _based(contrasts: TreatmentContrasts, levels: Sequence[Any]) -> TreatmentContrasts:
+    """As in patsy, a whole number among text levels is the baseline's position."""
+    base = contrasts.base
+    is_position = isinstance(base, int) and all(isinstance(level, str) for level in levels)
+    return TreatmentContrasts(levels[base]) if is_position else contrasts
+
+
+def require_room(n_rows: int, n_slots: int) -> None:
+    """Of the numbers that a formula adds to each row of its table."""
+    if n_rows * n_slots > _MOST_ENTRIES and n_slots > _FEW_SLOTS:
+        raise InputError(
+            f"The formula adds {n_slots} numbers to each of {n_rows} rows; "
+            f"the limit is {_MOST_ENTRIES} in all."
+        )
 
 
 def _full(names: list[str], values: Array) -> Columns:

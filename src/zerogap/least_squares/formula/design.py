@@ -14,7 +14,13 @@ import pandas as pd
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.errors import InputError
 from zerogap.least_squares.fitting import MOST_FACTORED
-from zerogap.least_squares.formula.columns import Columns, assemble, of_categories, of_numbers
+from zerogap.least_squares.formula.columns import (
+    Columns,
+    assemble,
+    of_categories,
+    of_numbers,
+    require_room,
+)
 from zerogap.least_squares.formula.expressions import Coded, Evaluator
 from zerogap.least_squares.formula.frames import Frame, Values, is_missing
 from zerogap.least_squares.formula.terms import Product, parse, products_of
@@ -76,6 +82,8 @@ class Design:
         width = sum(math.prod(len(coded[pair].names) for pair in product) for product in products)
         if width > MOST_FACTORED:
             raise InputError(f"The formula makes {width} columns; the limit is {MOST_FACTORED}.")
+        slots = (math.prod(len(coded[pair].values) for pair in product) for product in products)
+        require_room(int(complete.sum()), sum(slots) - len(self.columns))
         return [
             [reduce(mul, [coded[pair] for pair in product]) for product in term]
             for term in self.terms

@@ -6,10 +6,12 @@ spreadsheet's sum. Only a formula that a program wrote itself gets a `context` o
 """
 
 import ast
+import inspect
 import operator
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from formulaic.transforms import TRANSFORMS
 
 from zerogap.arrays import Array
 from zerogap.errors import InputError
+from zerogap.least_squares.formula.columns import require_room
 from zerogap.least_squares.formula.frames import Frame, Values, is_missing, values_of
 
 _MATHEMATICS = (
@@ -53,7 +56,7 @@ _LOGIC: dict[type, Callable[..., Any]] = {
     ast.BitOr: np.logical_or,
     ast.Invert: np.logical_not,
 }
-_MOST_COLUMNS = 1000  # Of one spline or polynomial.
+_MOST_COLUMNS, _HIGHEST_DEGREE = 1000, 50  # Of one spline or polynomial.
 _QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 
 
@@ -67,14 +70,20 @@ class Coded:
 
 
 def _where(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    return np.where(pd.isna(condition), np.nan, np.where(condition, chosen, otherwise))
+    picked = np.where(*map(_one_column, (condition, chosen, otherwise)))
+    return np.where(pd.isna(condition), np.nan, picked)
+
+
+def _clip(values: Any, low: Any, high: Any) -> Any:
+    low, high = (bound if bound is None else _numbers(bound) for bound in (low, high))
+    return np.clip(_numbers(values), low, high)
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "I": lambda values: values,
     "C": Coded,
     "where": _where,
-    "clip": lambda values, low, high: np.clip(values, low, high),
+    "clip": _clip,
     **_CONTRASTS,
 }
 
@@ -87,6 +96,7 @@ class Evaluator:
     context: Mapping[str, Any] | None = None
     columns: dict[str, Values] = field(default_factory=dict)  # Those that were read.
     borrowed: dict[str, Any] | None = None  # What was taken from the context, if it was needed.
+    width: int = 0  # The columns that the learning functions have made.
 
     def factor(self, label: str) -> Values | Coded:
         if label in self.frame.names:
@@ -119,8 +129,10 @@ class Evaluator:
         match node:
             case ast.Constant(value):
                 return value
-            case ast.List(items) | ast.Tuple(items):
-                return [self._value(item) for item in items]
+            case ast.List(items):
+                return self._items(items)
+            case ast.Tuple(items):
+                return tuple(self._items(items))
             case ast.Name(name) if name in self.frame.names:
                 return self._column(name)
             case ast.Name() | ast.Attribute() if (name := ast.unparse(node)) in _CONTRASTS:
@@ -137,6 +149,12 @@ class Evaluator:
                 return self._call(node)
         return self._foreign(node)
 
+    def _items(self, nodes: list[ast.expr]) -> list[Any]:
+        items = list(map(self._value, nodes))
+        if self.context is None and any(hasattr(item, "__array__") and item.ndim for item in items):
+            raise ValueError("a list cannot hold columns.")
+        return items
+
     def _call(self, node: ast.Call) -> Any:
         name = re.sub(r"^(np|numpy)\.", "", ast.unparse(node.func))
         arguments = [self._value(argument) for argument in node.args]
@@ -150,15 +168,17 @@ class Evaluator:
         if name in _LEARNING:
             state = self.state.setdefault(ast.unparse(node), {})
             return self._learning(TRANSFORMS[name], state, *arguments, **options)
-        return _plain(self._foreign(node.func)(*map(_series, arguments), **options))
+        value = _plain(self._foreign(node.func)(*map(_series, arguments), **options))
+        if isinstance(value, Real):  # Such as a.mean(): new rows must get the fitted rows'.
+            return self.state.setdefault(ast.unparse(node), value)
+        return value
 
     def _learning(
         self, function: Any, state: Any, x: Any, /, *arguments: Any, **options: Any
     ) -> Any:
-        sizes = [*arguments[:1], options.get("df"), options.get("degree")]
-        if any(isinstance(size, int | float) and size > _MOST_COLUMNS for size in sizes):
-            raise ValueError(f"it asks for more than {_MOST_COLUMNS} columns.")
         x = _numbers(x).astype(float)
+        self.width += _width(function, *arguments, **options)
+        require_room(len(x), self.width + sum(map(np.size, state.values())))
         usable = ~is_missing(x) if self.rows is None else self.rows & ~is_missing(x)
         result = function(x[usable], *arguments, **options, _state=state)
         result = getattr(result, "__wrapped__", result)
@@ -198,6 +218,8 @@ def _operate(sign: type, *operands: Any) -> Any:
         result = np.asarray(_LOGIC[sign](*map(_comparable, operands)))
         unknown = sum(pd.isna(operand) for operand in operands) > 0  # Never quietly false.
         return np.where(unknown, np.nan, result) if np.any(unknown) else result
+    if sign is ast.BitXor:
+        raise ValueError("write a power as a**2, not a^2.")
     if sign not in _ARITHMETIC:
         raise ValueError("a formula cannot hold this operator.")
     wide = float if sign in (ast.Mult, ast.Pow) else np.int64  # Whole numbers must not overflow.
@@ -210,12 +232,29 @@ def _comparable(values: Any) -> Any:
 
 
 def _numbers(values: Any) -> Array:
-    array = np.asarray(values)
+    array = _one_column(values)
     if array.dtype.kind not in "biuf":
         raise ValueError("it needs numbers, but is given text.")
+    return array
+
+
+def _one_column(values: Any) -> Array:
+    """Broadcasting anything wider could take memory for every pair of rows."""
+    array = np.asarray(values, object if isinstance(values, str) else None)
     if array.ndim > 1:
         raise ValueError("it needs one column, but is given several.")
     return array
+
+
+def _width(function: Any, *arguments: Any, **options: Any) -> int:
+    """Roughly how many columns a spline or a polynomial will make."""
+    given = inspect.signature(function).bind_partial(None, *arguments, **options).arguments
+    degree, df = (given.get(name) or 0 for name in ("degree", "df"))
+    if degree > _HIGHEST_DEGREE:
+        raise ValueError(f"its degree is above {_HIGHEST_DEGREE}.")
+    if (width := max(degree, df, *map(np.size, given.values()))) > _MOST_COLUMNS:
+        raise ValueError(f"it asks for more than {_MOST_COLUMNS} columns.")
+    return int(width)
 
 
 def _series(value: Any) -> Any:

@@ -16,13 +16,16 @@ from zerogap.least_squares.formula.anova import anova_table
 from zerogap.least_squares.formula.design import Design, learn
 from zerogap.least_squares.formula.frames import Frame, Values, is_missing, values_of
 from zerogap.least_squares.formula.restrictions import restrictions
-from zerogap.least_squares.inference.building import errors_of, infer_block, observed
+from zerogap.least_squares.inference.building import infer_block
 from zerogap.least_squares.inference.hypotheses import FTest, TTest
 from zerogap.least_squares.inference.result import Inference
 from zerogap.least_squares.inference.rows import influence_of, precisions
+from zerogap.least_squares.inference.sampling import errors_of, observed
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.matrix.dataset import Block
+
+_TYPES = {kind.__name__: kind for kind in (bool, float, int, str)}  # As in k.astype(str).
 
 
 def ols(
@@ -54,7 +57,7 @@ def ols(
     usable = np.ones(len(frame), bool)
     for values in (weights, repeats, *ways):
         usable &= values is None or ~is_missing(values)
-    context = ChainMap[str, Any](capture_context(1), TRANSFORMS)
+    context = ChainMap[str, Any](capture_context(1), TRANSFORMS, _TYPES)
     design, (X, y, complete) = learn(formula, frame, usable, context)
     block = observed(
         Block(X, np.asarray(y)),
@@ -87,7 +90,18 @@ def _per_row(given: Any, frame: Frame, name: str) -> Values:
         raise InputError(
             f"{name} needs a value for each of the {len(frame)} rows, or a column's name."
         )
+    if _is_reordered(given, frame.native):
+        raise InputError(
+            f"{name} has the data's row labels in another order. Pass {name}.loc[data.index] to "
+            f"match rows by label, or {name}.to_numpy() to match them by position."
+        )
     return values_of(given)
+
+
+def _is_reordered(given: Any, data: Any) -> bool:
+    if not (isinstance(given, pd.Series) and isinstance(data, pd.DataFrame)):
+        return False
+    return not given.index.equals(data.index) and bool(given.index.isin(data.index).all())
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,7 +203,7 @@ class OlsResult:
         """All the restrictions together."""
         return self.inference.f_test(*restrictions(hypothesis, self.names))
 
-    def anova(self, typ: int = 1) -> Any:
+    def anova(self, typ: int | str = 1) -> Any:
         """The classical table of each term's sum of squares."""
         return anova_table(self.design, self.block, self.inference, typ)
 
@@ -212,11 +226,9 @@ class OlsResult:
             found = self.inference.intervals(self.block.X, precisions(self.block))
             return Prediction(*found, np.ones(len(self.index), bool), self.index)
         X, _, complete = self.design.rows(frame := Frame(data))
-        given = 1.0 if weights is None else weights
-        given = (
-            given if isinstance(given, int | float) else _per_row(given, frame, "weights")[complete]
-        )
-        return Prediction(*self.inference.intervals(X, given), complete, frame.index)
+        if not (weights is None or isinstance(weights, int | float)):
+            weights = _per_row(weights, frame, "weights")[complete]
+        return Prediction(*self.inference.intervals(X, weights), complete, frame.index)
 
     def _by_term(self, values: Floats) -> Any:
         return pd.Series(values, list(self.inference.names))

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -33,6 +34,9 @@ def restrictions(hypothesis: Any, names: Sequence[str]) -> tuple[Any, Any]:
 
 def _rows(equation: str, size: int) -> list[Floats]:
     """Each is a multiple of every coefficient, then a constant, and should come to zero."""
+    if bracketed := re.fullmatch(r"\s*\((.*=.*)\)\s*", equation):
+        with suppress(SyntaxError):  # In "(a + b) = (c)", the brackets are not a pair.
+            return _rows(bracketed[1], size)
     trees = (ast.parse(side.strip(), mode="eval").body for side in re.split("=+", equation))
     sides = [_linear(tree, size) for tree in trees]
     return [left - right for left, right in pairwise(sides)] or sides

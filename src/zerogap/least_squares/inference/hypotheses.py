@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
+from scipy.linalg import lapack
 
 from zerogap.arrays import Floats
 from zerogap.errors import InputError
@@ -66,7 +67,7 @@ def orthonormal_wald(directions: Floats, gaps: Floats, meat: Floats, df_denom: f
     """The same for orthonormal directions. Too few clusters leave it singular, and so NaN."""
     fvalue = math.nan
     if len(gaps) and np.isfinite(meat).all():
-        variances, axes = np.linalg.eigh(directions @ meat @ directions.T)
+        variances, axes, _ = lapack.dsyevd(directions @ meat @ directions.T)
         if np.abs(variances).min() > _SINGULAR * variances[-1]:
             fvalue = float(np.square(gaps @ axes) @ (1 / variances)) / len(gaps)
     return FTest(fvalue, len(gaps), df_denom)

@@ -8,6 +8,7 @@ import numpy as np
 
 from zerogap.arrays import Floats
 from zerogap.errors import InputError
+from zerogap.least_squares.factor import TINY, lengths
 from zerogap.least_squares.inference.hypotheses import FTest, TTest, wald
 from zerogap.least_squares.inference.rows import Influence, Plane, influence_of
 from zerogap.least_squares.inference.summary import Summary, summarise
@@ -197,5 +198,7 @@ def ratio(top: float, bottom: float) -> float:
 
 def deviations(directions: Floats, meat: Floats) -> Floats:
     """Two-way clustering can make a variance negative, which leaves NaN."""
+    sizes = lengths(directions.T) + TINY
+    units = directions / sizes[:, None]  # Squaring the directions themselves could overflow.
     with np.errstate(invalid="ignore"):
-        return np.sqrt(np.einsum("ij,ij->i", directions @ meat, directions))  # type: ignore[no-any-return]
+        return sizes * np.sqrt(np.einsum("ij,ij->i", units @ meat, units))  # type: ignore[no-any-return]

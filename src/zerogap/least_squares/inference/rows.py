@@ -35,6 +35,12 @@ class Plane:
         """The same for combinations of the coefficients, which may lack the intercept."""
         return np.hstack([ones, slopes - ones * self.shift[:-1]]) @ self.whitener  # type: ignore[no-any-return]
 
+    def coefficients(self) -> Floats:
+        """The directions of the intercept and of each slope."""
+        directions = self.whitener.copy()
+        directions[0] -= self.shift[:-1] @ directions[1:]
+        return directions
+
     def chunks(self, block: Block) -> Iterator[tuple[Block, Floats]]:
         """Cache-sized runs of rows, each with its orthonormal coordinates."""
         for span in spans(len(block.y), len(self.theta), least=256):

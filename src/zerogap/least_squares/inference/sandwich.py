@@ -4,6 +4,7 @@ its meat is left: the sum of the outer products of the scores wᵢeᵢxᵢ, by r
 The small-sample corrections are those of statsmodels.
 """
 
+from dataclasses import replace
 from functools import partial, reduce
 from operator import add
 from typing import Any, NamedTuple
@@ -12,7 +13,12 @@ import numpy as np
 
 from zerogap.arrays import Array, Floats
 from zerogap.errors import InputError
+from zerogap.least_squares.basis import Basis
+from zerogap.least_squares.inference.classical import varying_axes
+from zerogap.least_squares.inference.hypotheses import orthonormal_wald
+from zerogap.least_squares.inference.result import Inference, deviations, ratio
 from zerogap.least_squares.inference.rows import Plane, freedom, leverages, per_repeat
+from zerogap.least_squares.inference.sampling import Errors
 from zerogap.matrix.dataset import Block, Dataset
 from zerogap.matrix.products import dense, gram, shifted, spans
 
@@ -21,14 +27,37 @@ _WHITEN_AFTERWARDS = 1e3  # Up to this condition number, squaring it costs nothi
 _CLUSTER_BITS = 31  # Two clusters' numbers side by side number their intersection.
 
 
+def robust_errors(plain: Inference, basis: Basis, dataset: Dataset, errors: Errors) -> Inference:
+    kind, plane, df = errors.cov_type, plain.plane, plain.df_resid
+    fields: dict[str, Any] = {"cov_type": kind, "use_t": False}
+    if kind == "cluster":
+        meat, fields["n_clusters"] = _clustered(dataset, plane)
+        meat, df = meat * ratio(plain.nobs - 1, df), min(fields["n_clusters"]) - 1
+    elif kind == "HAC":
+        usual = int(4 * (plain.nobs / 100) ** (2 / 9))
+        fields["maxlags"] = lags = usual if errors.maxlags is None else int(errors.maxlags)
+        if lags >= plain.nobs:
+            raise InputError(f"maxlags is {lags}, but there are only {plain.nobs:.0f} rows.")
+        meat = _newey_west(dataset, plane, lags)
+    else:
+        meat = _heteroscedastic(dataset, plane, kind, basis)
+        meat = meat * ratio(plain.nobs, df) if kind == "HC1" else meat
+    meat = meat if plain.df_resid > 0 else plain.meat
+    bse = deviations(plane.coefficients()[-len(plain.names) :], meat)
+    varying = varying_axes(basis, plain.has_constant)
+    overall = orthonormal_wald(varying, varying @ basis.coupling[:, -1], meat, df)
+    bse[np.isnan(plain.bse)] = np.nan
+    return replace(plain, meat=meat, bse=bse, overall=overall, **fields)
+
+
 def _pulls(block: Block, plane: Plane) -> Floats:
     residuals = plane.residuals(block)
     return residuals if block.weights is None else block.weights * residuals
 
 
-def heteroscedastic(dataset: Dataset, plane: Plane, kind: str, condition: float) -> Floats:
+def _heteroscedastic(dataset: Dataset, plane: Plane, kind: str, basis: Basis) -> Floats:
     """White's estimator, with HC2's and HC3's allowances for leverage."""
-    if kind in _LEVERAGE_POWERS or condition > _WHITEN_AFTERWARDS:
+    if kind in _LEVERAGE_POWERS or basis.factor.is_root or basis.condition > _WHITEN_AFTERWARDS:
         return dataset.reduce(partial(_by_row, plane=plane, kind=kind), add)
     squares: Floats = dataset.reduce(partial(_by_row_unwhitened, plane=plane), add)
     return plane.whitener.T @ squares @ plane.whitener
@@ -53,7 +82,7 @@ class _Clusters(NamedTuple):
     sums: Floats  # Each one's weight, then its scores over the shifted [1, X].
 
 
-def clustered(dataset: Dataset, plane: Plane) -> tuple[Floats, tuple[int, ...]]:
+def _clustered(dataset: Dataset, plane: Plane) -> tuple[Floats, tuple[int, ...]]:
     """The meat, and the number of clusters each way. Two ways add up, less their intersection."""
     meats, counts = [], []
     for clusters in dataset.reduce(partial(_by_cluster, plane=plane), _merge_ways):
@@ -108,13 +137,16 @@ class _Stretch(NamedTuple):
     tail: Floats
 
 
-def newey_west(dataset: Dataset, plane: Plane, lags: int) -> Floats:
+def _newey_west(dataset: Dataset, plane: Plane, lags: int) -> Floats:
     """Rows are consecutive in time, and those of zero weight are absent."""
     stretches = partial(_by_window, plane=plane, lags=lags)
     return dataset.reduce(stretches, partial(_join, lags=lags)).meat  # type: ignore[no-any-return]
 
 
 def _by_window(block: Block, plane: Plane, lags: int) -> _Stretch:
+    if block.repeats is not None:
+        raise InputError("cov_type='HAC' needs one row for each time, so no frequency weights.")
+
     def stretch(rows: Block, whitened: Floats) -> _Stretch:
         scores = whitened * _pulls(rows, plane)[:, None]
         scores = scores if rows.weights is None else scores[rows.weights > 0]

@@ -1,0 +1,141 @@
+"""Conjugate gradients on (AᵀA + α)·slopes = Aᵀb, where A is the weighted and centred X.
+
+Bringing the columns to one length makes their units harmless, but changes which solution is the
+shortest. So dependent columns, which a solve with a known answer reveals, all share one scale.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats
+from zerogap.certificate import Status
+from zerogap.least_squares.centred import Centred
+from zerogap.least_squares.model import LeastSquaresModel
+from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.matrix.checks import is_sparse
+from zerogap.matrix.dataset import Block
+from zerogap.runtime.threads import single_threaded_blas
+
+_STEPS_PER_DIMENSION = 10  # In exact arithmetic one would do.
+_RUNS = 3  # Each starts from the true residual, from which the last one's own has drifted.
+_MOST_GAIN = 1e-13  # Beyond it, a run follows rounding into the null space.
+_MARGIN = 0.1  # For that drift.
+_WEAK_PENALTY = 1e-6  # Beside the longest column's square: it no longer bounds the condition.
+_NULL, _INVOLVED = 1e-12, 1e-7  # How small A·v is for a null vector v, and how large v's entries.
+
+_Run = tuple[Floats, int]  # A solution, and the steps that it took.
+
+
+def fit_cg(
+    block: Block, settings: LeastSquaresSettings, patience: int | None = None
+) -> LeastSquaresModel:
+    """`patience` limits the steps, if the settings do not."""
+    with single_threaded_blas() if is_sparse(block.X) else nullcontext():
+        return _fit(block, settings, patience)
+
+
+def _fit(block: Block, settings: LeastSquaresSettings, patience: int | None) -> LeastSquaresModel:
+    data = Centred(block, settings.fit_intercept, settings.n_jobs)
+    limit = settings.max_iter or patience or _STEPS_PER_DIMENSION * min(block.X.shape) + 100
+    alpha, is_wide = settings.penalty, data.n_rows < data.n_features
+    is_weak = alpha <= _WEAK_PENALTY * data.squares.max()
+    dependent, is_resolved = np.full(data.n_features, is_wide and not alpha), True
+    if is_weak and not is_wide:
+        dependent, is_resolved = _dependent_columns(data, alpha, limit)
+    metric, sizes = _metric(data, alpha, dependent), data.norms[1 + data.n_features :]
+    tol = 0.0 if is_weak and settings.solver == "auto" else settings.tolerance
+    slopes, taken = np.zeros((len(data.targets), data.n_features)), 0
+    for attempt in range(_RUNS):
+        runs = [
+            _by_rows(data, target, alpha, tol * size, limit - limit // 2)
+            if attempt == 0 and alpha and is_wide
+            else _by_columns(data, start, target, alpha, metric, tol * size, limit - taken)
+            for start, target, size in zip(slopes, data.targets, sizes, strict=True)
+        ]
+        slopes, taken = np.array([run[0] for run in runs]), taken + max(run[1] for run in runs)
+        failure: Status = "iteration_limit" if taken >= limit else "stalled"
+        model = data.model(slopes, settings, failure, solver="cg", iterations=taken)
+        if model.certificate.ok or taken >= limit:
+            break
+        tol = settings.tolerance
+    if settings.solver == "auto" and model.certificate.ok and (taken >= limit or not is_resolved):
+        reason = "the columns are too nearly dependent for conjugate gradients"
+        return replace(
+            model, certificate=replace(model.certificate, status="stalled", reason=reason)
+        )
+    return model if alpha else replace(model, unidentified=1 + np.flatnonzero(dependent))
+
+
+def _dependent_columns(data: Centred, alpha: float, limit: int) -> tuple[Array, bool]:
+    """Fitting zero from a random start leaves a null vector, unless the condition is too poor.
+
+    Returns the columns that it involves, and whether it is truly null.
+    """
+    metric = _metric(data, alpha, np.zeros(data.n_features, bool))
+    left = np.random.default_rng(0).normal(size=data.n_features) * np.sqrt(metric)
+    zeros, nil = np.zeros(data.n_rows), _NULL * math.sqrt(data.n_features)
+    for close in nil, nil / 100:
+        left, taken = _by_columns(data, left, zeros, alpha, metric, close, limit)
+        if (is_null := bool(np.linalg.norm(data.times(left)) <= nil)) or taken >= limit:
+            break
+    return np.abs(left) > _INVOLVED * np.sqrt(metric), is_null
+
+
+def _metric(data: Centred, alpha: float, dependent: Array) -> Floats:
+    """One over each column's curvature; the dependent ones share the middle one of theirs."""
+    curvatures = data.squares + alpha
+    if (shared := dependent & (curvatures > 0)).any():
+        curvatures[shared] = np.median(curvatures[shared])
+    return 1 / np.where(curvatures > 0, curvatures, 1.0)
+
+
+def _by_rows(data: Centred, target: Floats, alpha: float, close: float, limit: int) -> _Run:
+    """slopes = Aᵀ(AAᵀ + α)⁻¹b, whose vectors are the shorter ones for wide data."""
+    duals, taken = _conjugate_gradients(data.row_gram_times, alpha, target, 1.0, close, limit)
+    return data.transposed_times(duals), taken
+
+
+def _by_columns(
+    data: Centred,
+    start: Floats,
+    target: Floats,
+    alpha: float,
+    metric: Floats,
+    close: float,
+    limit: int,
+) -> _Run:
+    residuals = target - data.times(start) if start.any() else target
+    right = data.transposed_times(residuals) - alpha * start
+    step, taken = _conjugate_gradients(data.gram_times, alpha, right, metric, close, limit)
+    return start + step, taken
+
+
+def _conjugate_gradients(
+    gram_times: Callable[[Floats], Floats],
+    alpha: float,
+    right: Floats,
+    metric: Floats | float,
+    close: float,
+    limit: int,
+) -> _Run:
+    """Solve (G + α)·x = right, until the residual's length in the metric is well within `close`."""
+    solution, residual = np.zeros_like(right), right.copy()
+    direction = metric * residual
+    square = float(residual @ direction)
+    enough = max((_MARGIN * close) ** 2, _MOST_GAIN**2 * square)
+    for taken in range(limit):
+        if not square > enough:
+            return solution, taken
+        image = gram_times(direction) + alpha * direction
+        if not (curvature := direction @ image) > 0:
+            return solution, taken
+        solution += square / curvature * direction
+        residual -= square / curvature * image
+        scaled, previous = metric * residual, square
+        square = float(residual @ scaled)
+        direction = scaled + square / previous * direction
+    return solution, limit
