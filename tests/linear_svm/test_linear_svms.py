@@ -1,5 +1,6 @@
 """LinearSVC and LinearSVR against Clarabel and LIBLINEAR, and the cases that others get wrong."""
 
+import warnings
 from dataclasses import replace
 from itertools import product
 
@@ -13,6 +14,7 @@ import zerogap as zg
 from tests.linear_svm.problems import MUST_CONVERGE, awkward, quadratic_programme
 from zerogap.errors import ConvergenceWarning, InputError
 from zerogap.svm.fitting import fit
+from zerogap.svm.linear import plane_fit
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.verification import verify
 
@@ -100,6 +102,55 @@ def test_wide_sparse_problems_reach_it_too(loss, unit):
     assert_optimal(X, y, random.integers(0, 3, 600).astype(float), settings, 1e-4)
 
 
+def words_in_unlike_units(n_rows, n_features):
+    random = np.random.default_rng(3)
+    words = sparse.random_array((n_rows, n_features), density=20 / n_features, rng=random)
+    units = sparse.diags_array(10 ** random.uniform(-3, 5, n_features))
+    return (words @ units).tocsr(), words @ random.normal(size=n_features)
+
+
+@each_loss
+def test_wide_rows_in_unlike_units_are_proved_in_few_steps(loss):
+    X, score = words_in_unlike_units(400, 4500)
+    y, settings = case(loss, score, max_iter=400)
+    model = fit(X, y, None, settings)
+    assert verify(model, X, y).ok
+    assert objective(model, X, y, np.ones(400)) == approx(model.certificate.dual, rel=1e-4)
+
+
+@pytest.mark.parametrize("intercept", INTERCEPTS)
+def test_a_weak_l1_penalty_does_not_zigzag(intercept):
+    X, score = words_in_unlike_units(250, 1500)
+    y, settings = case("squared_hinge", score, penalty="l1", max_iter=100, **intercept)
+    model = fit(X, y, None, settings)
+    assert verify(model, X, y).ok
+    assert objective(model, X, y, np.ones(250)) == approx(model.certificate.dual, rel=1e-4)
+    assert np.count_nonzero(model.planes) <= 250
+
+
+@pytest.mark.parametrize("loss", LOSSES[1::2])
+@pytest.mark.parametrize("intercept", INTERCEPTS)
+def test_the_l1_interior_point_method_alone_reaches_clarabels_optimum(loss, intercept, monkeypatch):
+    monkeypatch.setattr(plane_fit.PlaneFit, "_steps", lambda *_: [])
+    X, score, weights = awkward(1, 60, 100)
+    y, settings = case(loss, score, penalty="l1", **intercept)
+    assert_optimal(X, y, weights, settings, 1e-6)
+
+
+def test_an_l1_penalty_keeps_thousands_of_sparse_columns():
+    random = np.random.default_rng(0)
+    X = sparse.random_array((2600, 8000), density=0.003, rng=random, format="csr")
+    y, settings = case("squared_hinge", X @ random.normal(size=8000), penalty="l1")
+    model, theirs = (
+        fit(X, y, None, settings),
+        svm.LinearSVC(penalty="l1", tol=1e-5, max_iter=10**5).fit(X, y),
+    )
+    assert np.count_nonzero(model.planes) > 1500
+    reference = replace(model, planes=theirs.coef_, intercept=theirs.intercept_)
+    reached, best = (objective(each, X, y, np.ones(2600)) for each in (model, reference))
+    assert best * (1 - 1e-4) <= reached <= best * (1 + 1e-4)
+
+
 def test_an_l1_penalty_on_wide_rows_leaves_exact_zeros():
     X, score, weights = awkward(1, 80, 300)
     y, settings = case("squared_hinge", score, penalty="l1", C=0.05)
@@ -114,6 +165,16 @@ def test_extreme_c_is_proved(loss, C):
         X, score, weights = awkward(seed, n_rows, 4)
         y, settings = case(loss, X[:, 0] + 0.5 if "hinge" in loss and seed == 1 else score, C=C)
         assert verify(fit(X, y, weights, settings), X, y, weights).ok
+
+
+def test_a_fit_that_rounding_keeps_from_its_proof_ends_by_itself():
+    random = np.random.default_rng(2)
+    X = random.normal(size=(20_000, 10))
+    slopes, offsets = random.normal(size=10) / 3, random.choice([0, 1.7e9], 10)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model = zg.LinearSVR().fit(X + offsets, X @ slopes)
+    assert model.n_iter_ < 200
+    assert model.coef_ == approx(slopes, abs=1e-6)
 
 
 @each_loss

@@ -15,7 +15,7 @@ from zerogap.svm.exact.cholesky import EPSILON, solver
 
 _MAX_ITERATIONS = 100  # Twice what the hardest problems seen have needed.
 _RELATIVE_GAP = 1e-12  # Active-set steps settle the few variables that are undecided by then.
-_TO_BOUNDARY = 0.995
+TO_BOUNDARY = 0.995  # The share of the way to a bound that a step may go.
 _LEAST_SHARE = 1e-12  # A group with no interior is given this much of one.
 _SIDES = np.array([[1.0], [-1.0]])
 
@@ -83,7 +83,7 @@ class _Iterate:
         return vanishing, False
 
     def _take(self, step: _Step) -> None:
-        length = _TO_BOUNDARY * self._reach(step)
+        length = TO_BOUNDARY * self._reach(step)
         self.beta += length * step.beta
         self.slacks += length * _SIDES * step.beta
         self.levels += length * step.levels

@@ -22,7 +22,7 @@ _COUPLING = 0.03  # The weight of (Σβ)², as a share of the mean ‖x‖².
 _SWEEPS_BETWEEN_RECALLS = 20  # Rows set aside are looked at again at least this often.
 
 
-def _compressed(X: Matrix) -> tuple[Floats, Array, Array]:
+def compressed(X: Matrix) -> tuple[Floats, Array, Array]:
     """The values, their columns and where each row starts. Full rows need no columns."""
     if is_sparse(X):
         return frozen(X.data), X.indices.astype(np.uint32), X.indptr.astype(np.uint64)
@@ -36,7 +36,7 @@ def sweeps(
     """Candidates from at most the work of `most` full sweeps, starting with `at`'s intercept."""
     model, n_rows, free = problem.model, problem.n_rows, not problem.penalised[0]
     rows = problem.rows
-    matrix = _compressed(shifted(rows.X, model.shift))
+    matrix = compressed(shifted(rows.X, model.shift))
     coupling = _COUPLING * float(matrix[0] @ matrix[0]) / n_rows or 1.0 if free else model.unit**2
     beta, weights = np.zeros(n_rows), np.zeros(len(at.plane) - 1)
     # The intercept, Σβ, the dual objective and the last sweep's worst violation.

@@ -12,13 +12,12 @@ import numpy as np
 from zerogap.arrays import Floats, Matrix
 from zerogap.certificate import Status
 from zerogap.matrix import products
-from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.dataset import Block, InMemory
 from zerogap.runtime.control import Control
 from zerogap.svm.dual import DualProblem, DualSolution, restore_sums
 from zerogap.svm.linear.effort import Effort
 from zerogap.svm.linear.newton import Descent
-from zerogap.svm.linear.primal import Candidate, Point, Primal, RowModel, arithmetic
+from zerogap.svm.linear.primal import Candidate, Point, Primal, RowModel, arithmetic, side_by_side
 from zerogap.svm.linear.task import Glimpse, first_width
 from zerogap.svm.linear.verification import multipliers_of
 from zerogap.svm.optimality import assess
@@ -56,14 +55,6 @@ def solve_linear(
     return DualSolution(beta, gradient, int(effort.iterations), status), weights
 
 
-def _with_column(X: Matrix, column: Floats) -> Matrix:
-    if is_sparse(X):
-        from scipy.sparse import csr_array, hstack
-
-        return hstack([X, csr_array(column[:, None])], format="csr")
-    return np.column_stack([X, column])
-
-
 class _Twin:
     """A dual problem beside its primal."""
 
@@ -76,7 +67,7 @@ class _Twin:
         self._offset = np.zeros(self._width) if shift is None else total * shift
         pull, penalised = np.append(-total, self._offset), np.append(0.0, np.ones(self._width))
         if len(dual.groups) == 2:
-            X = _with_column(X, (numbers >= dual.split).astype(float))
+            X = side_by_side(X, 1.0 * (numbers >= dual.split)[:, None])
             shift = None if shift is None else np.append(shift, 0)
             pull = np.append(pull, -dual.start[dual.split :].sum())
             penalised = np.append(penalised, 0)

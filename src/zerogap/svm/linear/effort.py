@@ -17,12 +17,13 @@ class Effort:
     widest: float = math.inf  # The widest ramp whose multipliers would be accepted.
     quiet: bool = False  # A sample's gap is not the problem's.
     iterations: float = 0
+    patience: float = math.inf  # The steps left before the solvers at work give way to another.
     fraction: float = 0.0  # The share of the goal's digits that has been reached.
 
     def exhausted(self) -> Status | None:
         if self.control.out_of_time():
             return "time_limit"
-        return "iteration_limit" if self.iterations >= self.max_iter else None
+        return "iteration_limit" if self.iterations >= self.max_iter or self.patience <= 0 else None
 
     def report(self, gap: float) -> None:
         if self.control.wants_report() and gap > 0 and not self.quiet:

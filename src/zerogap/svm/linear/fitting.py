@@ -6,9 +6,9 @@ from zerogap.certificate import SvmCertificate
 from zerogap.matrix.dataset import Block, Dataset
 from zerogap.runtime.control import Control
 from zerogap.runtime.threads import parallel_map, thread_count
+from zerogap.svm.linear.plane_fit import Fitted, PlaneFit
 from zerogap.svm.linear.primal import LARGE, arithmetic
 from zerogap.svm.linear.streaming import task_of
-from zerogap.svm.linear.subproblem import Fitted, Subproblem
 from zerogap.svm.linear.task import Task
 from zerogap.svm.models import LinearModel, Witness
 from zerogap.svm.settings import SvmSettings
@@ -36,7 +36,7 @@ def _fit(task: Task, control: Control, earlier: LinearModel | None) -> LinearMod
 
     def solve(part: int) -> Fitted:
         with arithmetic(entries):
-            fitted = Subproblem(task, part, threads // side_by_side, control).fit(earlier)
+            fitted = PlaneFit(task, part, threads // side_by_side, control).fit(earlier)
         control.finish_part()
         return fitted
 

@@ -47,7 +47,8 @@ class Descent:
 
     def __post_init__(self) -> None:
         self._serves = self.floor > 0
-        self.floor = max(self.floor, self.problem.true_width, _NARROWEST * self.spread)
+        noise = max(_NARROWEST * self.spread, _ROUNDING * abs(self.at.plane[0]))
+        self.floor = max(self.floor, self.problem.true_width, noise)
         allowed = _STEPS_IN_SERVICE if self._serves else math.inf
         self._last_iteration = self.effort.iterations + allowed
         self._earlier_zone = self._finished_width = math.inf
@@ -98,7 +99,8 @@ class Descent:
                     break
                 if in_vain or not crossed:
                     yield from outlook.corrected()
-                in_vain, refused_gain = in_vain or outlook.gain > refused_gain, outlook.gain
+                in_vain |= outlook.gain > refused_gain and not outlook.is_rough
+                refused_gain = outlook.gain
             patience -= 1 if in_vain else _PATIENCE / _STEPS_PER_WIDTH
         return None
 
@@ -118,7 +120,8 @@ class Descent:
             floor = max(at.width / _FAST_NARROWING, self.floor)
             inner = Descent(band, at, self.spread, self.effort, floor, self.is_sample)
             yield from inner
-            self.at = Point(at.plane, inner.at.width)
+            # A band that saw no need to narrow would be asked again, for ever.
+            self.at = Point(at.plane, min(inner.at.width, max(at.width / _NARROWING, self.floor)))
             self._move(inner.at.plane - at.plane)
         else:
             self.at = Point(at.plane, max(at.width / self._next_narrowing(), self.floor))

@@ -1,9 +1,12 @@
 """What one pass shows of a point: Newton's step, the gap's parts, and the rows near the zone."""
 
+import numpy as np
+
 from zerogap.arrays import Floats
-from zerogap.svm.linear import directions, l1
+from zerogap.svm.linear import directions
 from zerogap.svm.linear.effort import Effort
 from zerogap.svm.linear.finish import finish
+from zerogap.svm.linear.l1 import direction as l1
 from zerogap.svm.linear.primal import Candidate, Point, Primal
 
 MOST_GATHERED_ENTRIES = 1 << 24  # 128 MB: what bounds the client's memory.
@@ -28,15 +31,19 @@ class Outlook:
         self._survey = survey = problem.survey(at, with_gram)
         self._gradient = directions.smooth_gradient(problem, at, survey)
         self.zone = survey.zone
+        effort.patience -= l1.blindness(at, survey) if problem.l1 else 1
         self.slack = survey.dual  # What the rows' multipliers pay for missing their margins.
         self.size = abs(problem.beside_losses(at.plane) + survey.dual)  # About the dual objective.
         # The part of the duality gap that only a narrower ramp removes.
         self.smoothing = max(survey.loss - survey.dual, 0.0)
         self.step = self.step_for(at.width)
         # The objective's slope along the step: twice what the quadratic model expects to gain.
-        self.gain = -float(self._gradient @ self.step)
-        if problem.l1:
-            self.gain += problem.penalty(at.plane) - problem.penalty(at.plane + self.step)
+        self.gain = problem.gain(at.plane, self._gradient, self.step)
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether the step is too inexact for a rise in its gain to be a sign of rounding."""
+        return self._problem.l1 and int(np.count_nonzero(self.at.plane)) > l1.MOST_SOLVED
 
     @property
     def rough_gap(self) -> float:

@@ -18,6 +18,7 @@ import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.matrix import products
+from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.dataset import Block, Dataset, InMemory
 from zerogap.runtime.threads import single_threaded_blas
 from zerogap.svm.linear import losses
@@ -159,6 +160,14 @@ class RowModel:
         return _Gathered([_taken(block, kept)], pull, beta @ excess)
 
 
+def side_by_side(*parts: Matrix) -> Matrix:
+    if not any(map(is_sparse, parts)):
+        return np.hstack(parts)
+    from scipy.sparse import csr_array, hstack
+
+    return hstack(list(map(csr_array, parts)), format="csr")
+
+
 def _taken(block: Block, rows: Array) -> Block:
     return Block(block.X[rows], block.y[rows])
 
@@ -199,6 +208,10 @@ class Primal:
         return self.n_rows * self.row_entries >= LARGE
 
     @property
+    def in_memory(self) -> bool:
+        return isinstance(self.data, InMemory)
+
+    @property
     def rows(self) -> Block:
         """All of them, for a problem in memory."""
         return cast(InMemory, self.data).whole
@@ -211,6 +224,11 @@ class Primal:
     def penalty(self, plane: Floats) -> float:
         return float(self.penalised @ (np.abs(plane) if self.l1 else 0.5 * plane * plane))
 
+    def gain(self, plane: Floats, gradient: Floats, step: Floats) -> float:
+        """The objective's fall along `step` to first order, given its `smooth_gradient`."""
+        saved = self.penalty(plane) - self.penalty(plane + step) if self.l1 else 0.0
+        return saved - float(gradient @ step)
+
     def beside_losses(self, plane: Floats) -> float:
         return self.penalty(plane) - float(self.pull @ plane) + self.constant
 
@@ -219,8 +237,7 @@ class Primal:
 
     def survey(self, at: Point, with_gram: bool) -> Survey:
         # A pass over rows that are not in memory is too dear to spend on distances alone.
-        with_distances = not isinstance(self.data, InMemory)
-        return self.data.reduce(partial(self.model.survey, at, with_gram, with_distances), add)
+        return self.data.reduce(partial(self.model.survey, at, with_gram, not self.in_memory), add)
 
     def distances(self, at: Point, survey: Survey) -> Floats:
         if isinstance(survey.distances, np.ndarray):

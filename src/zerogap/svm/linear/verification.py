@@ -16,7 +16,7 @@ from zerogap.arrays import Floats
 from zerogap.certificate import SvmCertificate, relative_gap
 from zerogap.matrix.dataset import Block
 from zerogap.runtime.compiling import compiled
-from zerogap.svm.linear.losses import COST_ABOVE, ROW_NUMBER
+from zerogap.svm.linear.losses import COST_ABOVE, COST_BELOW, ROW_NUMBER, TARGET
 from zerogap.svm.linear.primal import Candidate, Point, Primal, RowModel
 from zerogap.svm.linear.task import Task
 from zerogap.svm.models import LinearModel
@@ -119,12 +119,13 @@ def claim_of(model: LinearModel, part: int, task: Task, problem: Primal) -> Cand
     return Candidate(Point(plane, witness.width), witness.rows, witness.multipliers)
 
 
-def multipliers(model: LinearModel, training: Training, part: int = 0) -> Floats:
-    """β = yα for each training row, as the model proposes it for one sub-problem."""
+def row_by_row(model: LinearModel, training: Training, part: int) -> tuple[Floats, Floats, Floats]:
+    """One sub-problem's targets, costs, and the β = yα that the model proposes."""
     task = Task.in_memory(training, model.settings)
     problem = task.problem(part, 1)
     claim = claim_of(model, part, task, problem)
-    return multipliers_of(problem.model, claim, problem.rows)[1][0]  # type: ignore[no-any-return]
+    terms, beta = problem.rows.y, multipliers_of(problem.model, claim, problem.rows)[1][0]
+    return terms[:, TARGET], np.maximum(terms[:, COST_ABOVE], terms[:, COST_BELOW]), beta
 
 
 def verify_linear(model: LinearModel, training: Training) -> SvmCertificate:

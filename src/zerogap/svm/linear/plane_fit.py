@@ -8,15 +8,16 @@ from typing import NamedTuple
 from zerogap.certificate import SvmCertificate
 from zerogap.errors import InputError
 from zerogap.matrix.checks import is_sparse
-from zerogap.matrix.dataset import InMemory
 from zerogap.runtime.control import Control
 from zerogap.svm.linear.coordinate import sweeps
 from zerogap.svm.linear.effort import Effort
 from zerogap.svm.linear.finish import finish
+from zerogap.svm.linear.l1.interior_point import interior_points
 from zerogap.svm.linear.newton import Descent
-from zerogap.svm.linear.outlook import is_factored
+from zerogap.svm.linear.outlook import EXACT_ROWS, MOST_GATHERED_ENTRIES, is_factored
 from zerogap.svm.linear.primal import Candidate, Point, Primal
 from zerogap.svm.linear.proximal import rounds
+from zerogap.svm.linear.small import is_small, solve_small
 from zerogap.svm.linear.task import Task
 from zerogap.svm.linear.verification import certify, claim_of
 from zerogap.svm.models import LinearModel
@@ -28,6 +29,7 @@ _ITERATIONS_FOR_EXACT = 50  # A lower max_iter asks for less work than an exact 
 _HAIR = 1e-4  # A KKT violation that stretching the plane may cure.
 _WIDE = 256  # With fewer features than this, Newton's steps are always cheap.
 _FEWEST_SWEEPS, _MOST_SWEEPS = 20, 300
+_FEWEST_STEPS, _ROWS_PER_STEP = 20, 30  # They cost about as much as factoring would.
 _NEAR = 0.5  # A plane with a smaller gap than this is worth a narrower ramp.
 _WARM_WIDTH = 1 / 256  # Of the spread: a still narrower one would not find the new zone.
 
@@ -38,7 +40,7 @@ class Fitted(NamedTuple):
     iterations: int = 0
 
 
-class Subproblem:
+class PlaneFit:
     def __init__(self, task: Task, part: int, threads: int, control: Control) -> None:
         settings = task.settings
         self._task, self._part, self._problem = task, part, task.problem(part, threads)
@@ -98,9 +100,26 @@ class Subproblem:
         at = task.start(problem)
         if earlier is not None and earlier.planes.shape == (len(task.names), len(at.plane) - 1):
             yield claim_of(earlier, self._part, task, problem)
-        if isinstance(problem.data, InMemory) and not problem.l1 and not effort.exhausted():
+        if problem.in_memory and not problem.l1 and not effort.exhausted():
             yield from self._shortcuts(at)
-        descent = Descent(problem, self._resumed(at), task.spread, effort)
+        if math.isfinite(patience := _steps_before_factoring_rows(problem)):
+            effort.patience = patience
+            yield from self._steps(at)
+            effort.patience = math.inf
+            yield from interior_points(problem, effort) if problem.l1 else self._exactly(at)
+        yield from self._steps(at)
+
+    def _exactly(self, at: Point) -> Iterator[Candidate]:
+        if self._effort.max_iter >= _ITERATIONS_FOR_EXACT and not self._effort.exhausted():
+            self._effort.iterations += 1
+            yield finish(self._problem, Point(at.plane, math.inf), self._effort.control)
+
+    def _steps(self, at: Point) -> Iterator[Candidate]:
+        problem, effort = self._problem, self._effort
+        by_gradients = not (is_factored(problem) or problem.l1)
+        if by_gradients and problem.in_memory and not problem.model.squared:
+            yield from rounds(problem, self._resumed(at)._replace(width=at.width), effort)
+        descent = Descent(problem, self._resumed(at), self._task.spread, effort)
         if descent.at is at:
             descent.start_from_sample()
         yield from descent
@@ -121,14 +140,24 @@ class Subproblem:
         problem, effort = self._problem, self._effort
         # Under a squared loss most multipliers are free, and Newton's few steps are cheaper.
         few_free = not problem.model.squared or problem.n_rows < 2 * len(at.plane)
-        if problem.n_rows <= _TINY and few_free and effort.max_iter >= _ITERATIONS_FOR_EXACT:
-            effort.iterations += 1
-            yield finish(problem, Point(at.plane, math.inf), effort.control)
+        if problem.n_rows <= _TINY and few_free:
+            yield from self._exactly(at)
+        elif is_small(problem):
+            yield solve_small(problem, self._resumed(at), effort)
         elif (most := _sweeps_worth_trying(problem)) >= _FEWEST_SWEEPS:
             most = min(most, _MOST_SWEEPS, effort.max_iter / 2)
             yield from sweeps(problem, at, effort, most, self._task.settings.random_state)
-            if not (is_factored(problem) or problem.model.squared):
-                yield from rounds(problem, self._resumed(at)._replace(width=at.width), effort)
+
+
+def _steps_before_factoring_rows(problem: Primal) -> float:
+    """Inexact steps may crawl where a matrix of rows by rows would not, but are usually cheaper."""
+    n_rows = problem.n_rows
+    is_few = n_rows <= EXACT_ROWS and n_rows * problem.row_entries <= MOST_GATHERED_ENTRIES
+    is_suited = problem.model.squared if problem.l1 else not is_factored(problem)
+    if not (is_few and is_suited and problem.in_memory):
+        return math.inf
+    tallness = max(1.0, n_rows / problem.data.n_features)
+    return (_FEWEST_STEPS + n_rows / _ROWS_PER_STEP) * tallness**2
 
 
 def _sweeps_worth_trying(problem: Primal) -> float:

@@ -10,22 +10,23 @@ from typing import NamedTuple
 import numpy as np
 
 from zerogap.arrays import Floats, Indices
+from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.dataset import Block
-from zerogap.runtime.compiling import vectorised
 from zerogap.runtime.control import Control
 from zerogap.svm.dual import DualProblem
 from zerogap.svm.exact import solve_dense
 from zerogap.svm.exact.cholesky import solver
+from zerogap.svm.linear.coordinate import compressed
 from zerogap.svm.linear.directions import narrowed
-from zerogap.svm.linear.primal import Point, Primal, RowModel, Survey
+from zerogap.svm.linear.l1.sweeps import sweep_columns, sweep_hessian
+from zerogap.svm.linear.primal import Point, Primal, RowModel, Survey, side_by_side
 
 FEW_COLUMNS = 64  # So many zeros may always move at once.
-_MOST_SOLVED = 1200  # Coordinates; with more, the exact solver takes tenths of a second.
+MOST_SOLVED = 1200  # Coordinates; with more, the exact solver takes tenths of a second.
+_MANY_COLUMNS = 300  # With more, the Hessian of sparse rows is not worth forming.
 _LATE = 1e-5  # While a rough step gains more of the objective than this, it will do.
 _BOX = 1e4  # Bounds a step, in units in which a useful one is at most about 1.
 _ON_FACE = 1e-7  # Beside a price of 1.
-_SWEEPS = 300
-_SWEEP_REDUCTION = 1e-5  # Sweeps end when one gains this share of what all have gained.
 
 
 class _Model(NamedTuple):
@@ -35,6 +36,11 @@ class _Model(NamedTuple):
     slope: Floats
     weights: Floats
     prices: Floats
+
+
+def blindness(at: Point, survey: Survey) -> float:
+    """How many steps this one counts as. Weights that outnumber the zone's rows herald a zigzag."""
+    return max(1.0, np.count_nonzero(at.plane) / (survey.zone + 1)) ** 4
 
 
 def direction(
@@ -47,15 +53,33 @@ def direction(
     control: Control,
 ) -> Floats:
     moving: Indices | slice = slice(None)
-    gram = survey.gram
+    gram, step = survey.gram, np.zeros_like(gradient)
     if len(gradient) > FEW_COLUMNS:
         moving = _moving_coordinates(at.plane, gradient)
+        if len(moving) > _MANY_COLUMNS and problem.in_memory and is_sparse(problem.rows.X):
+            step[moving] = _by_sparse_columns(problem, at, gradient[moving], moving, narrowing)
+            gain = problem.gain(at.plane, gradient, step)
+            if len(moving) > MOST_SOLVED or gain > _LATE * objective:
+                return step
         gram = problem.total(partial(_gram_of_columns, problem.model, at, moving[1:] - 1))
     hessian, slope = narrowed(gram, gradient[moving], narrowing)
     model = _Model(hessian, slope, at.plane[moving], problem.penalised[moving])
-    step = np.zeros_like(gradient)
     step[moving] = _minimise(model, objective, control)
     return step
+
+
+def _by_sparse_columns(
+    problem: Primal, at: Point, gradient: Floats, moving: Indices, narrowing: float
+) -> Floats:
+    """A rough step that never forms the Hessian, which would be far denser than the rows."""
+    _, slopes, excess = problem.model.response(problem.rows, at)
+    zone = slopes.nonzero()[0]
+    roots, units = np.sqrt(slopes[zone]), np.full((len(zone), 1), problem.model.unit)
+    Z = (side_by_side(units, problem.rows.X[zone][:, moving[1:] - 1]) * roots[:, None]).tocsc()
+    slope = gradient - (narrowing - 1) * ((roots * excess[zone]) @ Z)
+    columns, moved = compressed(math.sqrt(narrowing) * Z), at.plane[moving]
+    sweep_columns(*columns, problem.penalised[moving], moved, slope, np.zeros(len(zone)))
+    return moved - at.plane[moving]
 
 
 def _moving_coordinates(plane: Floats, gradient: Floats) -> Indices:
@@ -75,40 +99,16 @@ def _gram_of_columns(model: RowModel, at: Point, columns: Indices, block: Block)
 
 def _minimise(model: _Model, objective: float, control: Control) -> Floats:
     """Coordinate descent usually finds the signs, which make the rest one linear system."""
-    hessian, moved, slope = (
-        np.ascontiguousarray(model.hessian),
-        model.weights.copy(),
-        model.slope.copy(),
-    )
-    _sweep(hessian, model.prices, moved, slope)
+    hessian = np.ascontiguousarray(model.hessian)
+    moved, slope = model.weights.copy(), model.slope.copy()
+    sweep_hessian(hessian, model.prices, moved, slope)
     if (exact := _with_signs_of(model, moved)) is not None:
         return exact
     step = moved - model.weights
     gain = model.prices @ (np.abs(model.weights) - np.abs(moved)) - step @ (model.slope + slope) / 2
-    if len(moved) <= (_MOST_SOLVED if gain < _LATE * objective else 2 * FEW_COLUMNS):
+    if len(moved) <= (MOST_SOLVED if gain < _LATE * objective else 2 * FEW_COLUMNS):
         moved = _by_active_set(_Model(hessian, slope, moved, model.prices), objective, control)
     return moved - model.weights
-
-
-@vectorised
-def _sweep(hessian: Floats, prices: Floats, weights: Floats, slope: Floats) -> None:
-    """Improve `weights`, and keep `slope` the quadratic's gradient there."""
-    gained = 0.0
-    for _ in range(_SWEEPS):
-        gain = 0.0
-        for j in range(len(weights)):
-            curvature = hessian[j, j]
-            aim = weights[j] * curvature - slope[j]
-            size = abs(aim) - prices[j]
-            new = math.copysign(size, aim) / curvature if size > 0 and curvature > 0 else 0.0
-            change = new - weights[j]
-            if change != 0 and (curvature > 0 or size < 0):
-                weights[j], gain = new, gain + curvature * change * change
-                for k in range(len(weights)):
-                    slope[k] += change * hessian[j, k]
-        gained += gain
-        if gain <= _SWEEP_REDUCTION * gained:
-            break
 
 
 def _with_signs_of(model: _Model, guess: Floats) -> Floats | None:

@@ -1,0 +1,1 @@
+"""What only an L1 penalty needs."""
