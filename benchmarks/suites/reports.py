@@ -5,6 +5,9 @@ from benchmarks.tables import Table, Trial, scratch
 TASKS = {
     "least squares": ["--target", "arr_delay", "--exclude", "late"],
     "linear SVC": ["--target", "late", "--exclude", "arr_delay", "--model", "linear-svc"],
+    "kernel SVC, without destinations": [
+        *("--target", "late", "--exclude", "arr_delay", "--exclude", "dest", "--model", "svc")
+    ],
 }
 COLUMNS = ["arr_delay", "dep_delay", "air_time", "distance", "hour", "month", "carrier", "origin"]
 
@@ -37,7 +40,8 @@ TABLES = [
         "reports",
         "Reports",
         "`zerogap explain -o` as a whole process, reading the CSV file included, on all 327,346 "
-        "complete flights with their carriers, origins and destinations as categories.",
+        "complete flights with their carriers, origins and destinations as categories. "
+        "The kernel model's page shows the fit's own certificate, and draws from a sample.",
         TASKS,
         {"zerogap": ours},
     )

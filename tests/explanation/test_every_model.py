@@ -205,6 +205,14 @@ def test_a_long_table_shows_the_rows_that_matter_and_says_so(table):
     assert "Showing 12 of 60 rows" in str(explanation)
 
 
+def test_a_selection_of_coefficients_keeps_the_order_of_theta(table):
+    wide = np.column_stack([X, X**2, X**3])
+    explanation = zg.explain(zg.LinearRegression().fit(wide, TARGET), wide, TARGET, at=np.ones(13))
+    names = list(table(explanation, "H"))[1:]
+    assert names == sorted(names, key=lambda name: int(name[1:]))
+    assert "∇J = Xᵀr\n" in str(explanation)
+
+
 def test_a_section_can_be_added():
     model = zg.LinearRegression().fit(X, TARGET)
     text = str(zg.explain(model, X, row=3, extra=[Section("Notes", ["Checked."])]))

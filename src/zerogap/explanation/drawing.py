@@ -17,6 +17,7 @@ BLUE, ORANGE, INK, GREY = "#1769aa", "#d9640a", "#1c2430", "#8a94a6"
 POINTS_DRAWN = 1500  # More would only overprint, at 150 bytes of SVG each.
 _EXTREMES = 15  # More would look like a cluster of their own beside the sample.
 _LONGEST_NAME = 28
+_NUMBERED_TICKS = 6  # More run into each other once they have six digits.
 _MOST_TICKS, _MOST_WRITTEN_CELLS = 26, 64
 
 
@@ -48,6 +49,11 @@ def dots(ax: "Axes", x: Array, y: Array, crowd: int, **style: Any) -> None:
 
 def finish(ax: "Axes", across: str, upward: str) -> None:
     """Name the axes, and put a legend above them if anything has a label."""
+    from matplotlib.ticker import AutoLocator
+
+    for axis in ax.xaxis, ax.yaxis:
+        if isinstance(locator := axis.get_major_locator(), AutoLocator):
+            locator.set_params(nbins=_NUMBERED_TICKS, steps=[1, 2, 5, 10])
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_xlabel(printable(across), **literal([across]))
     ax.set_ylabel(printable(upward), **literal([upward]))
@@ -111,7 +117,6 @@ def bars(ax: "Axes", names: Sequence[str], values: Floats, title: str) -> None:
     ax.axvline(0, color=INK, linewidth=0.8)
     name_ticks(ax.yaxis, names)
     ax.invert_yaxis()
-    ax.locator_params(axis="x", nbins=5)
     finish(ax, title, "")
 
 

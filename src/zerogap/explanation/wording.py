@@ -13,6 +13,7 @@ from zerogap.arrays import Floats, Indices
 from zerogap.explanation.document import Cell
 
 ROWS_SHOWN, COLUMNS_SHOWN = 12, 6
+FEW_FEATURES = 3  # So many fit beside a row's other figures.
 _DUST = 1e-13  # Relative to the terms of a sum, what rounding leaves of zero.
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")

@@ -18,6 +18,7 @@ from zerogap.explanation.document import (
 from zerogap.explanation.least_squares import figures
 from zerogap.explanation.least_squares.problem import DESCENT_STEPS, Problem
 from zerogap.explanation.wording import (
+    FEW_FEATURES,
     counted,
     foremost,
     number,
@@ -28,7 +29,6 @@ from zerogap.explanation.wording import (
 )
 from zerogap.least_squares.objective import Parabola
 
-_FEW_FEATURES = 3  # So many fit beside a row's other figures.
 _STEPS_LISTED = (0, 1, 2, 3, 5, 10, DESCENT_STEPS)
 
 
@@ -78,7 +78,7 @@ class Derivation:
 
     def _residual_table(self, loss: float) -> Table:
         subject, rows, y = self._subject, self._rows, self._objective.y[self._rows]
-        few = np.arange(subject.X.shape[1] * (subject.X.shape[1] <= _FEW_FEATURES))
+        few = np.arange(subject.X.shape[1] * (subject.X.shape[1] <= FEW_FEATURES))
         residuals, shares = self._residuals[rows], self._shares[rows]
         columns = [
             *zip(subject.names(few), subject.values(rows, few).T, strict=True),
@@ -139,8 +139,8 @@ class Derivation:
         rows += [["penalty", *ridge]] * bool(problem.alpha) + [["sum", *gradient]]
         yield Table(["row", *problem.shown_names], rows, self._which_rows + self._which_columns, 1)
         yield "One matrix product makes all those sums at once. They are the gradient:"
-        rest = ", …)" if self._which_columns else ")"
-        yield Formula(f"∇J = {self._slope}  = {vector(gradient)[:-1]}{rest}")
+        # A selection of its entries would pass for the first few, as θ's are.
+        yield Formula(f"∇J = {self._slope}" + f"  = {vector(gradient)}" * (not self._which_columns))
 
     def _curvature(self) -> Iterator[Block]:
         problem, names = self._problem, self._problem.shown_names
@@ -153,9 +153,10 @@ class Derivation:
             return
         least, most = problem.spectrum[0][[0, -1]]
         if least > 0:
+            ratio = float(f"{most / least:.4g}")
             yield (
                 f"Its eigenvalues run from {number(least)} to {number(most)}: the loss curves "
-                f"{number(most / least, 4)} times as sharply one way as another. The larger that "
+                f"{number(ratio)} times as sharply one way as another. The larger that "
                 "ratio, the narrower the valley."
             )
         else:

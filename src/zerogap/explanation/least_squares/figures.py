@@ -38,7 +38,6 @@ def parabola(ax: "Axes", problem: Problem) -> None:
     marks = np.array([-nudge, nudge])
     dots(ax, marks, curve(marks), 2, label=f"δ = ±{number(nudge)}")
     dots(ax, np.zeros(1), curve([0]), 1, color=ORANGE)
-    ax.locator_params(nbins=6)
     finish(ax, f"step δ along {brief(name)}", "loss J")
 
 
@@ -60,7 +59,6 @@ def descent(ax: "Axes", problem: Problem) -> None:
     ax.plot(*path.T, ".-", color=BLUE, linewidth=1, label=f"{DESCENT_STEPS} gradient steps")
     ax.plot(*np.array([path[0], centre]).T, color=ORANGE, label="Newton's step")
     dots(ax, centre[:1], centre[1:], 1, color=INK, label="minimum")
-    ax.locator_params(nbins=6)
     finish(ax, *titles)
 
 
@@ -118,5 +116,4 @@ def leverage(ax: "Axes", problem: Problem) -> None:
         name, place = str(problem.subject.rows[rows[k]]), (levers[k], scores[k])
         ax.annotate(name, place, (0, 6), textcoords="offset points", ha="center", size="small")
     ax.margins(0.08)
-    ax.locator_params(nbins=5)
     finish(ax, "leverage", "studentised residual")

@@ -71,7 +71,7 @@ class Problem:
 
     @cached_property
     def shown(self) -> Indices:
-        return self.leading(COLUMNS_SHOWN)
+        return np.sort(self.leading(COLUMNS_SHOWN))
 
     @property
     def shown_names(self) -> list[str]:

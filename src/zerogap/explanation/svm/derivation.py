@@ -14,6 +14,7 @@ from zerogap.explanation.svm.machine import BOUND, FREE, IDLE, Machine
 from zerogap.explanation.svm.statements import Statements
 from zerogap.explanation.wording import (
     COLUMNS_SHOWN,
+    FEW_FEATURES,
     ROWS_SHOWN,
     counted,
     exactly,
@@ -25,7 +26,7 @@ from zerogap.explanation.wording import (
 )
 from zerogap.matrix import products
 
-_FEW_FEATURES = 3  # So many fit beside a row's other figures.
+_VISIBLE = 1e-6  # In numbers of six digits.
 _PLACES = {
     "margin": ("clear of the margin", "on the margin", "inside it, or wrong"),
     "tube": ("inside the tube", "on its edge", "outside it"),
@@ -112,7 +113,7 @@ class Derivation:
                 reading = "Rows left of 1 have slack, and those left of 0 are on the wrong side."
             elif not self._settings.regresses:
                 reading = "Rows left of 0 are outliers."
-            scope = f"{'A sample of' if machine.is_sampled else 'All'} {len(machine.seen):,} rows"
+            scope = "The sample" if machine.is_sampled else f"All {len(machine.members):,} rows"
             caption = f"{scope}; the end bars hold any beyond. {reading}"
             yield Figure(partial(figures.histogram, machine=machine), caption)
 
@@ -137,6 +138,10 @@ class Derivation:
         yield Formula(",  ".join(given))
         if self._weighted:
             yield "A row's s is its weight times its class's: it counts as that many rows."
+        if says.reward:
+            yield f"Here n is the {'sum of those' if self._weighted else 'number of rows'}."
+        if settings.formulation == "nu_svr":
+            yield "The solver chooses ε too: the last term charges for a wider tube."
         if settings.formulation == "nu_svc":
             yield (
                 "The solver chooses ρ too. The model's w, b and α are this problem's divided by ρ, "
@@ -146,6 +151,7 @@ class Derivation:
     def _lagrangian(self) -> Iterator[Block]:
         yield (
             "Give each constraint a price that is never negative, and move it into the objective."
+            + " A row's α prices its plane, and its μ prices ξ ≥ 0." * (not self._says.is_hard)
             + " A row has an α for each edge of the tube; β = α⁺ − α⁻." * self._settings.regresses
         )
         yield Formula(self._says.lagrangian)
@@ -180,6 +186,8 @@ class Derivation:
             f"{np.count_nonzero(alpha):,} of {len(alpha):,}. The others have no part in f."
         )
         yield self._case_table()
+        if (miss := self._certificate.kkt_violation) > _VISIBLE:
+            yield f"These hold to within the certificate's KKT violation, {number(miss, 2)}."
         if len(alpha) <= COLUMNS_SHOWN:
             yield Formula(f"{name} = {vector(alpha)}")
         if np.allclose(alpha, alpha[0], rtol=1e-9, atol=0):
@@ -201,7 +209,7 @@ class Derivation:
 
     def _row_table(self) -> Table:
         machine, subject, shown = self._machine, self._subject, self._telling_rows()
-        few = np.arange(subject.X.shape[1] if subject.X.shape[1] <= _FEW_FEATURES else 0)
+        few = np.arange(subject.X.shape[1] if subject.X.shape[1] <= FEW_FEATURES else 0)
         columns: list[Column] = [("row", self._labels(shown))]
         values = subject.own_values(machine.members[shown], few).T.tolist()
         columns += zip(subject.names(few), values, strict=True)
@@ -214,7 +222,7 @@ class Derivation:
             (self._alpha_name, self._alpha[shown].tolist()),
             ("case", [*cases]),
         ]
-        which = "rows: those with the most slack, the largest free α's, and the nearest with α = 0"
+        which = "rows: those with the most slack, the largest free α's, and the nearest others"
         which += ", within the sample" * machine.is_sampled
         return Table.of_columns(columns, shortened(shown, len(machine.members), which))
 

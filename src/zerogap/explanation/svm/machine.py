@@ -143,7 +143,7 @@ class Machine:
 
     def in_case(self, case: int) -> Indices:
         """Those of the rows seen."""
-        return self.seen[self.cases[self.seen] == case]
+        return np.flatnonzero((self.cases == case) & ~np.isnan(self.decisions))
 
     @cached_property
     def cases(self) -> Indices:
@@ -258,14 +258,8 @@ def _kernel_machine(subject: Subject, f: Function, training: Training) -> Machin
 
 
 def _linear_machine(subject: Subject, f: Function, training: Training) -> Machine:
-    from zerogap.svm.linear.verification import multipliers
+    from zerogap.svm.linear.verification import row_by_row
 
-    model, settings = subject.model, subject.model.settings
-    members, y, costs = np.flatnonzero(training.weights), training.y, training.costs
-    if model.classes is not None:
-        is_binary = len(model.classes) == 2
-        y = np.where(y == (1 if is_binary else f.number), 1.0, -1.0)
-        costs = costs if is_binary else np.where(y > 0, costs, training.weights)
-    beta = multipliers(model, training, f.number)
-    per_row = y[members], settings.C * costs[members], beta[members]
-    return Machine(subject, f, members, *per_row, settings.epsilon * settings.regresses)
+    members, settings = np.flatnonzero(training.weights), subject.model.settings
+    y, costs, beta = (values[members] for values in row_by_row(subject.model, training, f.number))
+    return Machine(subject, f, members, y, costs, beta, settings.epsilon * settings.regresses)

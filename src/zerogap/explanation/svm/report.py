@@ -65,15 +65,13 @@ def _facts(model: SvmModel, certificate: SvmCertificate) -> Facts:
     if isinstance(model, KernelModel):
         kernel = "callable" if callable(settings.kernel) else settings.kernel
         facts = {"Kernel": kernel, "Support vectors": model.dual_coef.shape[1]}
-    return Facts(
-        facts
-        | {
-            "Primal": certificate.primal,
-            "Dual": certificate.dual,
-            "Relative gap": number(certificate.gap, 2),
-            "KKT violation": number(certificate.kkt_violation, 2),
-        }
-    )
+    if certificate.parts:  # Each has a primal and a dual of its own.
+        facts["Sub-problems"], worst = len(certificate.parts), ", at worst"
+    else:
+        facts["Primal"], facts["Dual"], worst = certificate.primal, certificate.dual, ""
+    facts[f"Relative gap{worst}"] = number(certificate.gap, 2)
+    facts[f"KKT violation{worst}"] = number(certificate.kkt_violation, 2)
+    return Facts(facts)
 
 
 def hardest_first(model: SvmModel) -> Indices:

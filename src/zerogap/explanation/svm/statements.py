@@ -102,7 +102,9 @@ class Statements:
         lines = [f"∂L/∂w = 0  ⇒ {f'{pull} ∈ ∂‖w‖₁' if self.is_l1 else f'w = {pull}'}"]
         lines += [f"∂L/∂b = 0  ⇒ {balance}" for balance in self._balance]
         if not self.is_hard:
-            slack = f"{self._alpha} = 2{self._bound}ξᵢ" if self._squared else self._box
+            prices = "αᵢ⁺ + αᵢ⁻" if self._regresses else "αᵢ"
+            slack = f"{prices} + μᵢ = {self._bound}  ⇒ {self._box}"
+            slack = f"{self._alpha} = 2{self._bound}ξᵢ" if self._squared else slack
             lines.append(f"∂L/∂ξᵢ = 0  ⇒ {slack}")
         free = "ρ" if self._kind == "nu_svc" else "ε"
         return lines + [f"∂L/∂{free} = 0  ⇒ {mass}" for mass in self._mass]
