@@ -105,9 +105,11 @@ def test_a_row_of_another_length_is_refused_unless_declared(read, name, row):
 
 
 @pytest.mark.parametrize(
-    ("separator", "early"), [(",", "1.5"), (",", "2"), (";", "2"), (";", "1,5")]
+    ("separator", "early"), [(",", "1.5"), (",", "2"), (";", "2"), (";", "1,5"), (",", "1,5")]
 )
-@pytest.mark.parametrize("late", ["1.234", "1,234", "NA", "", " 7 ", "1e3", "x", "inf"])
+@pytest.mark.parametrize(
+    "late", ["1.234", "1,234", "1,2,3", "1.5", "NA", "", " 7 ", "1e3", "x", "inf"]
+)
 def test_a_late_cell_reads_the_same_in_any_batch(read, monkeypatch, separator, early, late):
     content = f"mass{separator}n\n" + f'"{early}"{separator}1\n' * 70
     content += f'"{late}"{separator}1\n"{early}"{separator}1\n'
@@ -187,6 +189,7 @@ def test_a_workbook_keeps_every_digit_and_its_row_numbers(read):
         (["NA", "EU", "", "None"], ",", {}, [None, "EU", None, "None"]),
         (["NA", "EU", ""], ",", {"missing": ("",)}, ["NA", "EU", None]),
         (["NA", "EU", "n.d."], ",", {"missing": ("N.D.",)}, [None, "EU", None]),
+        (["May 20-26", "June 2-14"], ",", {}, ["May 20-26", "June 2-14"]),
         (["1st", "2nd", "3rd"], ",", {}, ["1st", "2nd", "3rd"]),
     ],
 )
@@ -295,7 +298,7 @@ def test_fuzzed_tables_come_back_cell_for_cell_with_their_lines(tmp_path, monkey
             lines.append(text.getvalue().count("\n") + 1)
             writer.writerow(row)
         path.write_text(text.getvalue(), encoding="utf-8")
-        batches = list(Source(path).batches(ReadOptions(), ["row"], {}))
+        batches = list(Source(path).batches(ReadOptions(), ["row"], delimited.PlainNumbers()))
         assert [list(row) for b in batches for row in b.cells.fill_null("").rows()] == rows
         assert [line for batch in batches for line in batch.lines] == lines
 

@@ -1,7 +1,9 @@
 """From a file to a fitted model: read, choose the model, learn the recipe, solve."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from zerogap.io.tables.model import TableModel
 from zerogap.io.tables.recipe import Encoded
 from zerogap.io.tables.source import Source
 
+_SOLVERS_LIBRARIES = ("numba", "scipy.linalg", "scipy.special", "joblib")
 _MEGABYTE = 1e6
 _HELD_FOR_LEAST_SQUARES = 300 * _MEGABYTE  # Its few passes cost little more from a file.
 
@@ -47,7 +50,10 @@ def fit(source: Source, request: Request) -> Outcome:
 def _fit_table(source: Source, asked: Model | None, request: Request) -> Outcome:
     budget = math.inf if request.tuning.is_asked else _budget(asked, request.running.memory)
     roles, rows = read_table(source, request, budget)
-    profile = roles.profile(rows)
+    with ThreadPoolExecutor(1) as pool:
+        if source.is_large:  # Python can import them while it waits for Polars.
+            pool.map(import_module, _SOLVERS_LIBRARIES)
+        profile = roles.profile(rows)
     values = roles.target_values(profile, request.columns.keep_case)
     kind, advice = choose_model(asked, roles.target or "", values, profile.n_rows)
     settings = settings_for(kind, request, values)

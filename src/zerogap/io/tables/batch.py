@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
 
@@ -39,8 +39,7 @@ class Batch:
     separator: str | None = None  # None where the source is not delimited text.
 
     def rows(self, start: int, stop: int) -> "Batch":
-        cells, lines = self.cells[start:stop], self.lines[start:stop]
-        return Batch(self.header, cells, lines, self.source, self.separator)
+        return replace(self, cells=self.cells[start:stop], lines=self.lines[start:stop])
 
     def place(self, row: int) -> str:
         return f"{'line' if self.separator else 'row'} {self.lines[row]} of {self.source}"
@@ -73,6 +72,12 @@ class Batch:
     def plain_numbers(self, name: str) -> pl.Series | None:
         """A column as floats, if each of its cells is empty or a finite number such as 12.5."""
         return self._plain_numbers[self.position(name)]
+
+    @cached_property
+    def with_marks_swapped(self) -> "Batch":
+        """In which 12,5 is the plain number, and 1.234 is not."""
+        swapped = pl.selectors.string().str.replace_many([",", "."], [".", ","])
+        return replace(self, cells=self.cells.with_columns(swapped))
 
     @property
     def other_texts(self) -> list[pl.Series]:

@@ -23,6 +23,7 @@ _SHORT_FORMS = {
     r"^(0?[1-9]|1[0-2])/([12][0-9]{3})$": "$2-$1-01",
     rf"^({_MONTH})[- ]([0-9]{{4}})$": "1 $1 $2",
 }
+_RANGE_OF_DAYS = rf"^{_MONTH} [0-9]{{1,2}} ?- ?[0-9]{{1,2}}$"  # May 20-26 is no day of 2026.
 SECONDS_PER_DAY = 86_400
 _FIRST_SHORT_YEAR = 69  # As POSIX has it: 69 is 1969, and 68 is 2068.
 
@@ -63,7 +64,7 @@ def _parts(texts: pl.Series) -> pl.DataFrame:
 
 
 def _spelt_out(texts: pl.Series) -> pl.Series:
-    texts = tidy(texts).str.to_lowercase()
+    texts = tidy(texts).str.to_lowercase().str.replace(_RANGE_OF_DAYS, "")
     for short, long in _SHORT_FORMS.items():
         texts = texts.str.replace(short, long)
     return texts

@@ -7,7 +7,7 @@ it can tell on which line a row begins.
 import csv
 import io
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from statistics import mode
@@ -26,11 +26,23 @@ from zerogap.io.tables.margins import (
     header_position,
     names_found,
 )
-from zerogap.io.tables.options import ReadOptions
+from zerogap.io.tables.options import DecimalMark, ReadOptions
 
 CHUNK_BYTES = 1 << 23
 LONGEST_LINE = 1 << 24  # So that a file without line ends cannot fill the memory.
 _SEPARATORS = ",\t;|"
+
+
+@dataclass
+class PlainNumbers:
+    """The columns that have held nothing but plain numbers so far, and their mark if one was seen.
+
+    Reading them as numbers is twice as fast as by way of text. Whoever takes the batches keeps
+    this up to date, and a chunk that does not conform to it comes as text.
+    """
+
+    names: Collection[str] = ()
+    mark: DecimalMark | None = None
 
 
 def read_delimited(
@@ -38,12 +50,8 @@ def read_delimited(
     source: str,
     options: ReadOptions,
     expected: Collection[str],
-    dtypes: Mapping[str, type[pl.DataType]],
+    plain: PlainNumbers,
 ) -> Iterator[Batch]:
-    """Cells are text, except in the columns of `dtypes` wherever a whole chunk conforms to them.
-
-    The caller may change `dtypes` between batches, as it learns what the columns hold.
-    """
     lines = _lines(utf8, source)
     head = "".join(islice(lines, HEADER_SEARCH_ROWS)).removeprefix("\ufeff")
     if not head.strip(_SEPARATORS + ' "\n'):
@@ -54,8 +62,8 @@ def read_delimited(
     chunk = "".join(io.StringIO(head).readlines()[layout.header_lines :]).encode()
     while chunk := b"".join([chunk, utf8.read(CHUNK_BYTES), _line(utf8, source)]):
         batch, line = (
-            layout.split_regular(chunk, line, dtypes)
-            or (layout.split_regular(chunk, line, {}) if dtypes else None)
+            layout.split_regular(chunk, line, plain)
+            or (layout.split_regular(chunk, line, PlainNumbers()) if plain.names else None)
             or layout.split_any(chunk, line, lines, options.ragged)
         )
         yield batch
@@ -90,19 +98,14 @@ class _Layout:
     plausibility: tuple[float, ...]
 
     def split_regular(
-        self, chunk: bytes, first_line: int, dtypes: Mapping[str, type[pl.DataType]]
+        self, chunk: bytes, first_line: int, plain: PlainNumbers
     ) -> tuple[Batch, int] | None:
         """The rows and the next line's number, if every line is one whole row or is blank."""
         has_quotes, width = b'"' in chunk, len(self.header)
         if has_quotes and (_count(chunk, '"') % 2 or f'{self.separator} "'.encode() in chunk):
             return None
         chunk += b"" if chunk.endswith(b"\n") else b"\n"
-        schema = dict.fromkeys(map(str, range(self.n_fields)), pl.String) | {
-            str(at): dtypes[name] for at, name in enumerate(self.header) if name in dtypes
-        }
-        try:
-            cells = pl.read_csv(chunk, has_header=False, separator=self.separator, schema=schema)
-        except pl.exceptions.PolarsError:
+        if (cells := self._cells(chunk, plain)) is None:
             return None
         lines = first_line + np.arange(_count(chunk, "\n"))
         if cells.height != len(lines) or any(extra.count() for extra in cells[:, width:]):
@@ -113,15 +116,28 @@ class _Layout:
                 blanks = b" \t\r".replace(self.separator.encode(), b"")
                 written = [bool(line.strip(blanks)) for line in chunk.split(b"\n")[:-1]]
                 cells, lines = cells.filter(written), lines[written]
-            if self._n_separators(chunk, cells) != cells.height * (cells.width - 1):
+            if _count_outside_text(chunk, self.separator, cells) != cells.height * (
+                cells.width - 1
+            ):
                 return None
         return Batch(self.header, cells[:, :width], lines, self.source, self.separator), next_line
 
-    def _n_separators(self, content: bytes, cells: pl.DataFrame) -> int:
-        """Those between fields, and not those within quotes."""
-        texts = [column for column in cells if column.dtype == pl.String] if b'"' in content else []
-        quoted = (text.str.count_matches(self.separator, literal=True).sum() for text in texts)
-        return _count(content, self.separator) - int(sum(quoted))
+    def _cells(self, chunk: bytes, plain: PlainNumbers) -> pl.DataFrame | None:
+        number, comma = pl.Float64 if plain.mark else pl.Int64, plain.mark == ","
+        names = [*self.header, *[""] * (self.n_fields - len(self.header))]
+        schema = {str(at): number if n in plain.names else pl.String for at, n in enumerate(names)}
+        try:
+            cells = pl.read_csv(
+                chunk,
+                has_header=False,
+                separator=self.separator,
+                schema=schema,
+                decimal_comma=comma,
+            )
+        except pl.exceptions.PolarsError:
+            return None
+        # Polars would take the point of 1.234 for a decimal mark too.
+        return None if comma and _count_outside_text(chunk, ".", cells) else cells
 
     def split_any(
         self, chunk: bytes, line: int, following: Iterator[str], ragged: bool | None
@@ -132,7 +148,7 @@ class _Layout:
         rows, lines = [], []
         try:
             for row, span in _records(chain(own_lines, following), self.separator):
-                if len(row) > 1 or width == 1 or _is_filled(row):
+                if len(row) > 1 or self.n_fields == 1 or _is_filled(row):
                     self._require_whole(row, line, ragged)
                     rows.append(row[:width] + [None] * (width - len(row)))
                     lines.append(line)
@@ -165,6 +181,11 @@ class _Layout:
 
 def _count(content: bytes, character: str) -> int:
     return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(character)))
+
+
+def _count_outside_text(content: bytes, character: str, cells: pl.DataFrame) -> int:
+    within = pl.selectors.string().str.count_matches(character, literal=True).sum()
+    return _count(content, character) - sum(column.item() for column in cells.select(within))
 
 
 def _is_filled(row: list[str]) -> bool:

@@ -11,7 +11,7 @@ from zerogap.arrays import Floats
 from zerogap.errors import InputError
 from zerogap.io.tables.batch import listing
 from zerogap.io.tables.encoding import Column, Encoding
-from zerogap.io.tables.numbers import tidy
+from zerogap.io.tables.numbers import BLANKS, tidy
 from zerogap.io.tables.table import LINE, Kind
 from zerogap.io.tables.words import level_keys
 
@@ -89,7 +89,7 @@ class Profile:
         texts = pl.Series([text for text, _ in counts], dtype=pl.String)
         levels: dict[str, dict[str, None]] = defaultdict(dict)
         for key, text in zip(level_keys(texts, keep_case), texts, strict=True):
-            levels[key][text.strip(" \t\n\0")] = None
+            levels[key][text.strip(BLANKS)] = None
         return [list(levels[key]) for key in _in_order(list(levels))]
 
     def column(

@@ -84,7 +84,7 @@ def _is_data(cells: pl.DataFrame) -> pl.Series:
 
 
 def _end_of_data(cells: pl.DataFrame) -> int:
-    if cells.is_empty() or _is_data(cells.tail(1)).item():
+    if cells.is_empty() or any(cell and str(cell).strip() for cell in cells.row(-1)[1:]):
         return cells.height
     return int(np.flatnonzero(_is_data(cells).to_numpy()).max(initial=-1)) + 1
 

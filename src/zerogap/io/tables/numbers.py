@@ -11,6 +11,7 @@ def _pattern(mark: str, other: str) -> str:
     return rf"[+-]?(([0-9]+|{grouped}|{lakhs})([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][+-]?[0-9]+)?"
 
 
+BLANKS = " \t\r\n\0"
 _OTHER_MARK = {".": ",", ",": "."}
 _WRITTEN_WITH = {mark: f"^{_pattern(mark, other)}$" for mark, other in _OTHER_MARK.items()}
 _EITHER = f"(?:{_pattern('.', ',')}|{_pattern(',', '.')})"
@@ -24,9 +25,7 @@ AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 
 def tidy(texts: pl.Series) -> pl.Series:
     """Without stray spaces, and with full-width digits, odd spaces and the minus sign as ASCII."""
-    return (
-        texts.str.normalize("NFKC").str.strip_chars(" \t\n\0").str.replace("−", "-", literal=True)
-    )
+    return texts.str.normalize("NFKC").str.strip_chars(BLANKS).str.replace("−", "-", literal=True)
 
 
 def evident_mark(texts: pl.Series) -> DecimalMark | None:

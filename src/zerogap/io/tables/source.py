@@ -9,7 +9,7 @@ import re
 import sys
 import weakref
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
@@ -19,7 +19,7 @@ import polars as pl
 
 from zerogap.errors import InputError
 from zerogap.io.tables.batch import Batch
-from zerogap.io.tables.delimited import read_delimited
+from zerogap.io.tables.delimited import CHUNK_BYTES, PlainNumbers, read_delimited
 from zerogap.io.tables.margins import column_names, without_footer
 from zerogap.io.tables.options import ReadOptions
 
@@ -52,6 +52,10 @@ class Source:
     def repeatable(self) -> bool:
         return all(path != "-" and Path(path).is_file() for path in self.paths)
 
+    @property
+    def is_large(self) -> bool:
+        return self.repeatable and sum(Path(p).stat().st_size for p in self.paths) > 2 * CHUNK_BYTES
+
     def read(
         self, reader: Callable[[io.BufferedReader, str], Iterable[Item]], encoding: str = ""
     ) -> Iterator[Item]:
@@ -71,13 +75,9 @@ class Source:
         return cast(io.BufferedReader, file)
 
     def batches(
-        self,
-        options: ReadOptions,
-        expected: Collection[str],
-        dtypes: Mapping[str, type[pl.DataType]],
+        self, options: ReadOptions, expected: Collection[str], plain: PlainNumbers
     ) -> Iterator[Batch]:
-        """The rows of every file. `expected` names columns, which helps to find the header, and
-        `dtypes` are those of `read_delimited`."""
+        """The rows of every file. `expected` names columns, which helps to find the header."""
 
         def batches_of(stream: io.BufferedReader, name: str) -> Iterator[Batch]:
             match _format_of(stream):
@@ -90,7 +90,7 @@ class Source:
                 case "libsvm":
                     raise InputError(f"{name} is in LIBSVM's format, but named columns are needed.")
             utf8 = _as_utf8(stream, options.encoding)
-            return without_footer(read_delimited(utf8, name, options, expected, dtypes))
+            return without_footer(read_delimited(utf8, name, options, expected, plain))
 
         return self.read(batches_of, options.encoding)
 

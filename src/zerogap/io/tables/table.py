@@ -12,6 +12,7 @@ from zerogap.errors import InputError
 from zerogap.io.tables import dates, numbers, words
 from zerogap.io.tables.batch import Batch, sample_of
 from zerogap.io.tables.decimal_mark import decimal_mark
+from zerogap.io.tables.delimited import PlainNumbers
 from zerogap.io.tables.options import DateOrder, DecimalMark, ReadOptions
 from zerogap.io.tables.source import Source, frame_batch
 
@@ -33,9 +34,9 @@ class Table:
     ) -> None:
         self._options = options or ReadOptions()
         source = Source(data) if isinstance(data, str | os.PathLike) else data
-        self._dtypes: dict[str, type[pl.DataType]] = {}  # For the reader to try.
+        self._plain = PlainNumbers()
         self._later: Iterator[Batch] = (
-            source.batches(self._options, expected, self._dtypes)
+            source.batches(self._options, expected, self._plain)
             if isinstance(source, Source)
             else iter([frame_batch(source)])
         )
@@ -53,14 +54,11 @@ class Table:
     ) -> Iterator[tuple[Batch, pl.DataFrame]]:
         """Each batch and its parsed rows. In the batch, the `verbatim` columns stay as written."""
         wanted = [self.first.spelt(name) for name, kind in kinds.items() if kind == "number"]
-        plain = [name for name in wanted if name not in verbatim]
+        plain = set(wanted) - set(verbatim)
         for batch in chain([self.first], self._later):
             rows = self._parse(batch, kinds)
-            # Numbers that have been plain so far are read as such: twice as fast as by way of text.
-            plain = [name for name in plain if batch.plain_numbers(name) is not None]
-            self._dtypes.clear()
-            if self._decimal != ",":
-                self._dtypes |= dict.fromkeys(plain, pl.Float64 if self._decimal else pl.Int64)
+            plain = {name for name in plain if self._plain_numbers(batch, name) is not None}
+            self._plain.names, self._plain.mark = plain, self._decimal
             yield batch, rows
 
     def rows(self, kinds: Mapping[str, Kind]) -> Iterator[pl.DataFrame]:
@@ -129,12 +127,15 @@ class Table:
         readers = {"number": self._numbers, "date": self._dates, "category": self._levels}
 
         def parsed(name: str) -> pl.Series:
-            plain = batch.plain_numbers(name) if kinds[name] == "number" else None
-            if plain is None or self._decimal == "," or self._codes:
+            plain = self._plain_numbers(batch, name) if kinds[name] == "number" else None
+            if plain is None or self._codes:
                 return readers[kinds[name]](batch, storable(batch[name])).alias(name)
             return plain.alias(name)
 
         return pl.DataFrame([*map(parsed, kinds), pl.Series(LINE, batch.lines)])
+
+    def _plain_numbers(self, batch: Batch, name: str) -> pl.Series | None:
+        return (batch.with_marks_swapped if self._decimal == "," else batch).plain_numbers(name)
 
     def _levels(self, _: Batch, cells: pl.Series) -> pl.Series:
         if cells.dtype.is_float():
