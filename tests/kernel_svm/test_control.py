@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from threadpoolctl import threadpool_info
 import zerogap as zg
 from benchmarks.kkt import kkt_violation
 from tests.kernel_svm.problems import KERNEL_ESTIMATORS, blobs, data_for, scores
+from zerogap.runtime.threads import single_threaded_blas
 
 
 def endless(classes):
@@ -109,3 +111,24 @@ def test_a_warm_start_from_other_data_and_settings_changes_no_answer(name):
         model.set_params(**{key: change[key] for key in change if key in model.get_params()})
         cold = type(model)(**model.get_params()).fit(X, y)
         assert scores(model.fit(X, y), X) == approx(scores(cold, X), abs=1e-4)
+
+
+def test_blas_is_limited_and_restored_whichever_threads_come_first_and_last():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with single_threaded_blas():
+        pass
+    before, limit = counts(), single_threaded_blas()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(limit.__enter__).result()
+        with single_threaded_blas():
+            other.submit(limit.__exit__, None, None, None).result()
+            assert counts() == {1}
+        assert counts() == before
+
+
+def test_exact_solves_give_one_answer_on_any_threads():
+    X, y = blobs(900, 3, classes=3)
+    one, several = (zg.SVC(C=1e5, n_jobs=n_jobs).fit(X, y).dual_coef_ for n_jobs in (1, 3))
+    assert np.array_equal(one, several)

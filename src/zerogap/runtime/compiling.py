@@ -56,12 +56,7 @@ def allocation_free(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A small step of compiled functions, which Python itself never calls."""
-    return _compile(function, forceinline=True, no_cpython_wrapper=True)
-
-
-def step(function: Function) -> Function:
-    """An inlined part of `allocation_free` functions."""
+    """A part of other compiled functions. It neither allocates nor returns an array."""
     return _compile(function, forceinline=True, no_cpython_wrapper=True, _nrt=False)
 
 

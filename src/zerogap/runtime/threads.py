@@ -28,7 +28,7 @@ class _Process:
         self.pool = ThreadPoolExecutor(_POOL_LIMIT, thread_name_prefix="zerogap")
         self.blas_lock = threading.Lock()
         self.blas_users = 0
-        self.blas_limit: Any = None
+        self.blas_threads: list[int] = []  # Each library's own, while it is limited.
 
 
 _process = _Process()
@@ -105,12 +105,11 @@ def taking_turns(function: Callable[[Item], Result]) -> Callable[[Item], Result]
     lock = threading.Lock()
 
     def in_turn(item: Item) -> Result:
-        with lock:
-            _turn.lock = lock
-            try:
-                return function(item)
-            finally:
-                _turn.lock = None
+        _take_turn(lock)
+        try:
+            return function(item)
+        finally:
+            _end_turn()
 
     return in_turn
 
@@ -118,23 +117,40 @@ def taking_turns(function: Callable[[Item], Result]) -> Callable[[Item], Result]
 @contextmanager
 def out_of_turn() -> Iterator[None]:
     """Let another job run during this stretch of compiled work."""
-    lock, _turn.lock = getattr(_turn, "lock", None), None
-    if lock:
-        lock.release()
+    lock = _end_turn()
     try:
         yield
     finally:
         if lock:
-            lock.acquire()
-        _turn.lock = lock
+            _take_turn(lock)
+
+
+def _take_turn(lock: Any) -> None:
+    lock.acquire()
+    _turn.lock = lock  # Only now: if Ctrl-C ends the wait, the turn is still another thread's.
+
+
+def _end_turn() -> Any:
+    lock, _turn.lock = getattr(_turn, "lock", None), None
+    if lock:
+        lock.release()
+    return lock
 
 
 @cache
-def _blas() -> Any:
+def _blas_libraries() -> list[Any]:
     import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded to be found.
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _set_blas_threads(counts: list[int]) -> None:
+    for library, count in zip(_blas_libraries(), counts, strict=True):
+        library.set_num_threads(count)
+        # From version 3.8, threadpoolctl ignores all other threads until this one lets go.
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()
 
 
 @contextmanager
@@ -142,7 +158,8 @@ def single_threaded_blas() -> Iterator[None]:
     """Keep BLAS from fighting our threads. Its limit is process-wide, so users are counted."""
     with _process.blas_lock:
         if _process.blas_users == 0:
-            _process.blas_limit = _blas().limit(limits=1)
+            _process.blas_threads = [library.num_threads for library in _blas_libraries()]
+            _set_blas_threads([1] * len(_process.blas_threads))
         _process.blas_users += 1
     try:
         yield
@@ -150,4 +167,4 @@ def single_threaded_blas() -> Iterator[None]:
         with _process.blas_lock:
             _process.blas_users -= 1
             if _process.blas_users == 0:
-                _process.blas_limit.restore_original_limits()
+                _set_blas_threads(_process.blas_threads)

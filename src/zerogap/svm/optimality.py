@@ -12,7 +12,7 @@ import numpy as np
 
 from zerogap.arrays import Floats
 from zerogap.certificate import relative_gap
-from zerogap.runtime.compiling import allocation_free, step
+from zerogap.runtime.compiling import allocation_free, inlined
 from zerogap.svm.dual import DualProblem
 
 
@@ -44,7 +44,7 @@ def assess(
     return Assessment(*assessed(problem, beta, gradient, intercept, spread))
 
 
-@step
+@inlined
 def group_extremes(
     problem: DualProblem, beta: Floats, gradient: Floats, start: int, stop: int
 ) -> tuple[float, float, float]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from zerogap.arrays import Array, Floats
 from zerogap.io.libsvm.rows import Rows, format_rows
-from zerogap.runtime.compiling import allocation_free, step
+from zerogap.runtime.compiling import allocation_free, inlined
 from zerogap.runtime.simd import fused
 
 _LEAST_SIGNIFICAND = 100_000  # Six digits.
@@ -31,7 +31,7 @@ def format_rounded(rows: Rows) -> Iterable[bytes]:
     return [b"".join([b"%.17g %s\n" % (label, text[start:end]) for label, start, end in lines])]
 
 
-@step
+@inlined
 def _significand(size: float) -> tuple[int, int]:
     """`size`, correctly rounded, as digits / 10^decimals, with no needless zero at the end."""
     decimals = 0
@@ -47,7 +47,7 @@ def _significand(size: float) -> tuple[int, int]:
     return digits, decimals
 
 
-@step
+@inlined
 def _length(whole: int) -> int:
     length = 1
     while whole >= _POWERS[length]:
@@ -55,7 +55,7 @@ def _length(whole: int) -> int:
     return length
 
 
-@step
+@inlined
 def _write(text: Array, at: int, digits: int, decimals: int) -> int:
     """Write digits / 10^decimals at `at`, and give its end."""
     end = at + max(_length(digits), decimals + 1) + (decimals > 0)

@@ -14,7 +14,7 @@ from numba import types
 
 from zerogap.arrays import Array, Floats, Indices
 from zerogap.errors import InputError
-from zerogap.runtime.compiling import allocation_free, step
+from zerogap.runtime.compiling import allocation_free, inlined
 
 LARGEST_INDEX = 2**31 - 1  # The originals keep indices and labels in a C int.
 
@@ -103,24 +103,24 @@ def _count(text: Array) -> tuple[int, int]:
     return n_lines, n_pairs
 
 
-@step
+@inlined
 def _is_blank(byte: int) -> bool:
     return (byte == _SPACE) | (byte == _TAB)
 
 
-@step
+@inlined
 def _ends_row(byte: int) -> bool:
     return (byte == _LF) | (byte == _CR) | (byte == _HASH)
 
 
-@step
+@inlined
 def _past_blanks(text: Array, at: int) -> int:
     while _is_blank(text[at]):
         at += 1
     return at
 
 
-@step
+@inlined
 def _digits(text: Array, at: int, whole: int) -> tuple[int, int]:
     """`whole` with the digits at `at` appended, and where they end. Over 18 digits overflow."""
     while _ZERO <= text[at] <= _NINE:
@@ -129,7 +129,7 @@ def _digits(text: Array, at: int, whole: int) -> tuple[int, int]:
     return whole, at
 
 
-@step
+@inlined
 def _number(text: Array, at: int, scratch: Array) -> tuple[float, int]:
     """The number at `at` and where it ends, which is -1 if the word is anything else."""
     first = at + ((text[at] == _MINUS) | (text[at] == _PLUS))
@@ -151,7 +151,7 @@ def _number(text: Array, at: int, scratch: Array) -> tuple[float, int]:
     return value, (end if end > at and (_is_blank(text[end]) or _ends_row(text[end])) else -1)
 
 
-@step
+@inlined
 def _past_query_id(text: Array, at: int) -> int:
     if text[at] == _Q and text[at + 1] == _I and text[at + 2] == _D and text[at + 3] == _COLON:
         end = _digits(text, at + 4, 0)[1]
@@ -160,7 +160,7 @@ def _past_query_id(text: Array, at: int) -> int:
     return at
 
 
-@step
+@inlined
 def _scan_pairs(
     text: Array, at: int, least: int, count: int, indices: Array, values: Floats, scratch: Array
 ) -> tuple[int, int, int]:

@@ -9,7 +9,7 @@ The passes are free of branches: a variable that cannot move one way has an infi
 import numpy as np
 
 from zerogap.arrays import Array, Floats
-from zerogap.runtime.compiling import allocation_free, step
+from zerogap.runtime.compiling import allocation_free, inlined
 from zerogap.runtime.simd import (
     Strip,
     lane_numbers,
@@ -70,18 +70,18 @@ def optimise(
     )
 
 
-@step
+@inlined
 def _mask(work: Array, k: int, group: int, beta: Floats, lower: Floats, upper: Floats) -> None:
     work[_RISE + 2 * group, k] = 0.0 if beta[k] < upper[k] else -np.inf
     work[_FALL + 2 * group, k] = 0.0 if beta[k] > lower[k] else np.inf
 
 
-@step
+@inlined
 def _position_of(best: Strip, places: Strip, value: float) -> int:
     return int(largest(where_greater(spread(value, best), best, -1, places)))
 
 
-@step
+@inlined
 def _shift_and_scan(
     work: Array,
     values: Array,
@@ -113,7 +113,7 @@ def _shift_and_scan(
     return highest, smallest(bottom), _position_of(top, places, highest)
 
 
-@step
+@inlined
 def _best_partner(
     work: Array, values: Array, i: int, row: int, group: int, start: int, stop: int, flat: float
 ) -> int:
@@ -131,7 +131,7 @@ def _best_partner(
     return _position_of(best, places, largest(best))
 
 
-@step
+@inlined
 def _row(values: Array, on_demand: OnDemand | None, k: int) -> int:
     """Where in `values` variable k's kernel row is, once it has been computed."""
     if on_demand is None:
@@ -216,7 +216,7 @@ def optimise_block(
     return steps, max(violation, 0.0)
 
 
-@step
+@inlined
 def _landed(value: float, bound: float, amount: float, one_group: bool) -> float:
     """A step that ends within rounding of its bound ends on it.
 
@@ -227,7 +227,7 @@ def _landed(value: float, bound: float, amount: float, one_group: bool) -> float
     return bound if abs(value - bound) <= slack else value
 
 
-@step
+@inlined
 def _origin(
     scores: Floats, beta: Floats, lower: Floats, upper: Floats, start: int, stop: int
 ) -> float:

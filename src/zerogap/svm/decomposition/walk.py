@@ -6,7 +6,7 @@ Solved one by one, such problems spend their time in the interpreter, and so on 
 import numpy as np
 
 from zerogap.arrays import Array, Floats
-from zerogap.runtime.compiling import allocation_free, step
+from zerogap.runtime.compiling import allocation_free, inlined
 from zerogap.svm.decomposition.smo import optimise_block, step_cost
 from zerogap.svm.dual import DualProblem
 from zerogap.svm.kernels.evaluation import scratch
@@ -34,13 +34,13 @@ def walk(
     return betas[:solved], intercepts[:solved]
 
 
-@step
+@inlined
 def _is_held(problem: DualProblem, k: int) -> bool:
     beta = problem.start[k]
     return bool(beta != 0 and (beta == problem.lower[k] or beta == problem.upper[k]))
 
 
-@step
+@inlined
 def _move_to(problem: DualProblem, unit: DualProblem, C: float, growth: float) -> None:
     beta, lower, upper = problem.start, problem.lower, problem.upper
     for k in range(len(beta)):
@@ -51,7 +51,7 @@ def _move_to(problem: DualProblem, unit: DualProblem, C: float, growth: float) -
         )
 
 
-@step
+@inlined
 def _rescore(values: Array, problem: DualProblem, scores: Floats) -> None:
     for k in range(len(scores)):
         scores[k] = -problem.linear[k]

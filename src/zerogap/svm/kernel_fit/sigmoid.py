@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from zerogap.arrays import Array, Floats
-from zerogap.runtime.compiling import allocation_free, step
+from zerogap.runtime.compiling import allocation_free, inlined
 
 _BINS = 128  # For each class.
 _WEIGHT, _SUM = range(2)
@@ -19,7 +19,7 @@ def fit_sigmoid(decisions: Floats, positive: Array, weights: Floats) -> tuple[fl
     return _fit(decisions, positive, weights, np.zeros((2, _BINS, 2)))
 
 
-@step
+@inlined
 def _moments(
     bins: Floats, targets: tuple[float, float], slope: float, offset: float
 ) -> tuple[float, ...]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices
-from zerogap.runtime.compiling import allocation_free, step
+from zerogap.runtime.compiling import allocation_free, inlined
 from zerogap.runtime.simd import (
     SQUARE,
     Strip,
@@ -64,7 +64,7 @@ class Terms(NamedTuple):
     sums: Indices
 
 
-@step
+@inlined
 def pack_dense(
     points: Points, rows: Indices, first: int, offsets: Indices, panel: Array, at: int
 ) -> None:
@@ -86,7 +86,7 @@ def pack_dense(
             transpose_square(points.values, offsets, lane, k, panel, at + k * strip + lane)
 
 
-@step
+@inlined
 def _place_columns(points: Points, rows: Indices, first: int, places: Array, on: bool) -> int:
     """Give the next strip of the panel to each column that a strip of wide rows uses, or take
     them all back. Returns the number of strips that hold features."""
@@ -102,7 +102,7 @@ def _place_columns(points: Points, rows: Indices, first: int, places: Array, on:
     return used
 
 
-@step
+@inlined
 def _pack_sparse(points: Points, rows: Indices, first: int, space: Workspace) -> None:
     panel, strip = space.panel, lanes(space.panel)
     for place in range(2 + _place_columns(points, rows, first, space.places, True)):
@@ -115,7 +115,7 @@ def _pack_sparse(points: Points, rows: Indices, first: int, space: Workspace) ->
             panel[np.uintp(place * strip + lane)] = peek(points.values, entry)
 
 
-@step
+@inlined
 def _six_products(
     points: Points, rows: Indices, first: int, panel: Array, tile: Array, at: int, skip: int
 ) -> None:
@@ -141,12 +141,12 @@ def _six_products(
     _deposit(tile, at + 5 * strip, sum_f, skip)
 
 
-@step
+@inlined
 def _deposit(tile: Array, at: int, sums: Strip, add: int) -> None:
     store(tile, at, sums + load(tile, at) if add else sums)
 
 
-@step
+@inlined
 def _one_row(kind: int, points: Points, row: int, panel: Array, at: int) -> Strip:
     """From one dense row to a panel: products, or sums of absolute or squared differences."""
     strip, start, result = lanes(panel), row * points.width, spread(0, panel)
@@ -161,7 +161,7 @@ def _one_row(kind: int, points: Points, row: int, panel: Array, at: int) -> Stri
     return result
 
 
-@step
+@inlined
 def _sparse_products(kind: int, points: Points, row: int, space: Workspace) -> Strip:
     """From one row to a panel: products, or for the Laplacian sums of absolute differences."""
     panel, strip = space.panel, lanes(space.panel)
@@ -176,12 +176,12 @@ def _sparse_products(kind: int, points: Points, row: int, space: Workspace) -> S
     return result
 
 
-@step
+@inlined
 def _decay(form: Form, distances: Strip) -> Strip:
     return exp2(distances * (-form.gamma * _LOG2_E))
 
 
-@step
+@inlined
 def _product_kernel(form: Form, products: Strip) -> Strip:
     inner = products * form.gamma + form.coef0
     if form.kind == SIGMOID:
@@ -192,7 +192,7 @@ def _product_kernel(form: Form, products: Strip) -> Strip:
     return power
 
 
-@step
+@inlined
 def _fill_tile(form: Form, points: Points, rows: Indices, first: int, space: Workspace) -> int:
     """K(sources, the packed targets) for the next tile of `rows`. Returns how many it holds."""
     panel, tile, strip = space.panel, space.tile, lanes(space.tile)
@@ -225,7 +225,7 @@ def _fill_tile(form: Form, points: Points, rows: Indices, first: int, space: Wor
     return count
 
 
-@step
+@inlined
 def _add_tile(tile: Array, count: int, terms: Terms, first: int, sums: Floats) -> None:
     strip = lanes(tile)
     if len(terms.starts) == 0:
@@ -293,7 +293,7 @@ def pack_all(points: Points, rows: Indices, offsets: Indices, panels: Array) -> 
         pack_dense(points, rows, first, offsets, panels, first * (points.width + 2))
 
 
-@step
+@inlined
 def fill_row(form: Form, points: Points, row: int, panels: Array, values: Array, slot: int) -> None:
     """`values[slot]` = the kernel from one dense row to all of `pack_all`'s."""
     for first in range(0, values.shape[1], lanes(panels)):
@@ -302,7 +302,7 @@ def fill_row(form: Form, points: Points, row: int, panels: Array, values: Array,
         store(values, slot * values.shape[1] + first, kernel)
 
 
-@step
+@inlined
 def fill_diagonal(form: Form, points: Points, panels: Array, values: Array, slot: int) -> None:
     """`values[slot]` = the kernel of each of `pack_all`'s rows with itself."""
     for first in range(0, values.shape[1], lanes(panels)):
