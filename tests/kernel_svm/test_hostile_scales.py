@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy import sparse
+from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer
+from sklearn.metrics.pairwise import rbf_kernel
 
 import zerogap as zg
 from benchmarks.kkt import kkt_violation
@@ -66,3 +68,42 @@ def test_a_tube_that_closes_on_noise_free_targets(rows, C):
 def test_a_kernel_of_low_rank_at_a_large_c():
     model = zg.SVC(kernel="poly", degree=2, coef0=1, gamma=2, C=1e4).fit(X[:1200], y[:1200])
     assert kkt_violation(model, X[:1200], y[:1200]) <= model.tol
+
+
+def test_a_fit_is_judged_by_the_intercept_that_it_can_store():
+    far, labels = X[:300] + 1.7e9, y[:300]
+    assert zg.verify(zg.SVC(kernel="linear").fit(far, labels), far, labels).ok
+    with pytest.warns(zg.ConvergenceWarning, match="Rounding"):
+        model = zg.SVC(kernel="linear", tol=1e-9).fit(far, labels)
+    assert model.certificate_ == zg.verify(model, far, labels)
+
+
+def test_mingled_classes_are_shown_to_overlap_by_a_neighbourhood():
+    features, labels = blobs(20_000, 4)
+    with pytest.raises(zg.NotSeparableError) as refusal:
+        zg.SVC(C=np.inf, gamma=0.25, max_time=60).fit(features, labels)
+    rows = list(refusal.value.rows)
+    assert len(rows) < 600
+    sizes, axes = np.linalg.eigh(rbf_kernel(features[rows], gamma=0.25))
+    images, side = (axes * np.sqrt(sizes.clip(0))).T, labels[rows]
+    conditions = np.vstack([images * (2 * side - 1), side, 1 - side])
+    _, distance = nnls(conditions, np.append(np.zeros(len(rows)), [1, 1]), maxiter=10**5)
+    assert distance < 2e-6
+
+
+def test_a_one_class_machine_does_not_mind_the_unit_of_its_weights():
+    plain, light = (zg.OneClassSVM(nu=0.1).fit(X, None, weight) for weight in (1.0, 1e-6))
+    assert 1e6 * light.decision_function(X) == approx(plain.decision_function(X), abs=0.01)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+def test_a_row_that_overflows_the_kernel_gets_no_prediction(kernel):
+    with pytest.raises(zg.InputError, match="overflows"):
+        zg.SVC(kernel=kernel).fit(X[:50], y[:50]).predict([[1e308, -1e308, 0, 0]])
+
+
+def test_narrow_numpy_parameters_are_plain_numbers():
+    narrow = zg.SVC(C=np.int8(100), cache_size=np.int16(200), tol=np.float32(2**-10))
+    wide = np.tile(X[:600], 40)
+    expected = zg.SVC(C=100, tol=2**-10).fit(wide, y[:600]).dual_coef_
+    assert np.array_equal(narrow.fit(wide, y[:600]).dual_coef_, expected)

@@ -139,3 +139,27 @@ def test_bad_rows_to_predict(name):
             model.predict(rows)
     with pytest.raises(zg.InputError, match=f"X has 3 features, but {name} is expecting 4"):
         model.fit(X, y).predict(X[:, :3])
+
+
+def test_an_asymmetric_kernel_is_refused_but_not_one_of_float32():
+    K = X @ X.T
+    assert zg.SVC(kernel="precomputed").fit(K + 1e-7 * np.triu(K), y).certificate_.ok
+    K[2, 7] += 0.5
+    with pytest.raises(zg.InputError, match=r"symmetric, but K\[(2, 7|7, 2)\]"):
+        zg.SVC(kernel="precomputed").fit(K, y)
+    with pytest.raises(zg.InputError, match=r"NaN.* row 3, column 1"):
+        zg.SVC(kernel="precomputed").fit(spoilt(K, (3, 1), np.nan), y)
+
+
+@pytest.mark.parametrize(
+    ("features", "labels", "cause"),
+    [
+        (np.ma.masked_equal(X, X[3, 1]), y, "NaN.* row 3, column 1"),
+        (sparse.csr_array((y + 1.0, y * 9, np.arange(21)), shape=(20, 4)), y, "outside its"),
+        (X, ["a", "b", np.nan, "a"] * 5, "NaN.* row 2"),
+        (X, X[:, 0].astype(object), "continuous"),
+    ],
+)
+def test_faults_that_a_conversion_would_hide(features, labels, cause):
+    with pytest.raises(zg.InputError, match=cause):
+        zg.SVC().fit(features, labels)

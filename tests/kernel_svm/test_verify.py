@@ -135,3 +135,10 @@ def test_targets_are_needed_except_by_a_one_class_model():
 def test_verify_does_not_import_scikit_learn():
     program = "import sys, zerogap; zerogap.verify; sys.exit('sklearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize("name", KERNEL_ESTIMATORS)
+def test_an_intercept_that_is_no_number_fails(name):
+    model, X, y = fitted(zg, name)
+    model.intercept_[-1] = np.nan
+    assert not zg.verify(model, X, y).ok

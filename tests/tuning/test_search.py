@@ -269,3 +269,15 @@ def test_save_verify_and_explain(estimator, tmp_path):
     assert "The best of 6 settings" in " ".join(str(zg.explain(loaded, X, y)).split())
     with pytest.raises(zg.InputError, match="unsaved KFold"):
         loaded.fit(X, y)
+
+
+@pytest.mark.parametrize("options", [{"kernel": "sigmoid"}, {"kernel": "poly", "coef0": -1.0}])
+def test_an_indefinite_kernel_scores_the_stationary_point_that_a_fit_would_reach(options):
+    ours = zg.SVRCV(Cs=CS, gammas=[0.3, 3.0], cv=3, **options)
+    assert_same_cells(ours, zg.SVR(**options), *quantities(), atol=1e-9)
+
+
+def test_a_precomputed_kernel_may_be_a_list():
+    X, y = classes()
+    search, K = zg.SVCCV(kernel="precomputed", Cs=CS), rbf_kernel(X)
+    assert search.fit(K.tolist(), y).best_score_ == search.fit(K, y).best_score_

@@ -12,7 +12,7 @@ from sklearn.utils.validation import validate_data
 import zerogap
 from zerogap.arrays import Array
 from zerogap.errors import InputError
-from zerogap.matrix.checks import is_dask, is_sparse
+from zerogap.matrix.checks import as_array, is_dask, is_sparse
 from zerogap.matrix.elsewhere import by_rows
 from zerogap.matrix.products import dense
 from zerogap.runtime.device import on_host
@@ -114,7 +114,8 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
 
     def _single_target(self, y: Any) -> Any:
         """y for an estimator of one target, which takes a column as a vector."""
-        y = on_host(y) if hasattr(y, "shape") else np.asarray(self._required(y))
+        y = dense(y) if is_sparse(y) else y
+        y = on_host(y) if hasattr(y, "shape") else as_array(self._required(y))
         if y.shape[1:] != (1,):
             return y
         warnings.warn(
@@ -146,8 +147,8 @@ def rebuild(parts: Parts) -> Estimator[Any]:
 
 def sparse_like_sklearn(matrix: Any) -> Any:
     """In the sparse type that scikit-learn's own attributes would have."""
-    as_array = get_config()["sparse_interface"] == "sparray"
-    return (sparse.csr_array if as_array else sparse.csr_matrix)(matrix)
+    is_array = get_config()["sparse_interface"] == "sparray"
+    return (sparse.csr_array if is_array else sparse.csr_matrix)(matrix)
 
 
 def only_column(y: Any) -> Any:

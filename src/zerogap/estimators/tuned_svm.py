@@ -17,7 +17,7 @@ from zerogap.matrix.checks import as_labels
 from zerogap.matrix.dataset import Block
 from zerogap.matrix.elsewhere import cluster_map
 from zerogap.svm import fitting
-from zerogap.svm.kernels.functions import dense_kernel
+from zerogap.svm.kernels.given import checked_asymmetry, dense_kernel
 from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.training import prepare
@@ -176,8 +176,9 @@ class SVRCV(Regressor, _Tuned):
 def _checked_rows(X: Any, y: Any, weights: Any, settings: SvmSettings) -> Block:
     """Faults are named here, by their place in the whole data and not in some fold."""
     training = prepare(X, y, weights, settings)
-    n_rows = len(training.y)
-    X = dense_kernel(X, (n_rows, n_rows)) if settings.kernel == "precomputed" else training.X
+    X, n_rows = training.X, len(training.y)
+    if settings.kernel == "precomputed":
+        checked_asymmetry(X := dense_kernel(X, (n_rows, n_rows)))
     y = as_labels(y, n_rows) if settings.classifies else training.y
     return Block(X, y, None if weights is None else training.weights)
 

@@ -1,6 +1,7 @@
 """Users' arrays, checked and brought to the few forms that the solvers read."""
 
 import sys
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ def _as_floats(values: Any, name: str) -> Array:
         raise InputError(f"{name} must hold numbers, not dates or durations.")
     if array.dtype.kind == "c":
         raise InputError(f"Complex data not supported: {name} must hold real numbers.")
+    if hasattr(values, "recordmask") and values.mask.any():  # Masked entries are missing.
+        return np.where(values.mask, np.nan, _as_floats(array, name))
     if array.dtype in (np.float32, np.float64):
         return array
     try:
@@ -56,6 +59,9 @@ def _canonical_rows(X: Any, name: str) -> Matrix:
 
     rows = csr_array(X)
     rows.data = _as_floats(rows.data, name)
+    # SciPy does not look, and neither does compiled code.
+    if rows.nnz and not 0 <= rows.indices.min() <= rows.indices.max() < rows.shape[-1]:
+        raise InputError(f"{name} has entries outside its stated shape, {rows.shape}.")
     if not rows.has_canonical_format:
         rows = rows.copy()
         rows.sum_duplicates()
@@ -119,9 +125,16 @@ def as_targets(y: Any, n_rows: int, name: str = "y", first_row: int = 0) -> Floa
     return targets
 
 
+def as_array(values: Any) -> Array:
+    """NumPy would turn a NaN in a list of text into the word "nan"."""
+    array = np.asarray(values)
+    hides_nan = isinstance(values, list | tuple) and array.dtype.kind == "U" and "nan" in array
+    return np.array(values, object) if hides_nan else array
+
+
 def as_labels(y: Any, n_rows: int, first_row: int = 0) -> Array:
     """One class label for each row of X, none of them missing."""
-    labels = np.asarray(on_host(y))
+    labels = as_array(on_host(y))
     require_length(labels, n_rows, "y")
     if labels.ndim != 1:
         raise InputError(f"y should be a 1d array of labels, but its shape is {labels.shape}.")
@@ -135,7 +148,9 @@ def as_labels(y: Any, n_rows: int, first_row: int = 0) -> Array:
 
 
 def require_discrete(labels: Array) -> Array:
-    if labels.dtype.kind == "f" and (np.floor(labels) < labels).any():
+    holds_numbers = labels.dtype == object and all(isinstance(one, Real) for one in labels.flat)
+    values = labels.astype(float) if holds_numbers else labels
+    if values.dtype.kind == "f" and (np.floor(values) < values).any():
         raise InputError(
             "Unknown label type: continuous. A classifier needs whole numbers or text as "
             "labels; to predict a quantity, use a regressor such as SVR."

@@ -58,7 +58,7 @@ class Judge(NamedTuple):
         if self.settings.has_hard_margin:
             # Only once w is scaled until every row clears the margin is the primal feasible.
             least = float((part.y * (products + found.intercept)).min())
-            primal = found.squared_norm / 2 / least**2 if least > 0 else math.inf
+            primal = found.squared_norm / 2 / least / least if least > 0 else math.inf
             found = found._replace(gap=max(primal - found.dual, 0.0))
         return found, _infeasibility(problem, beta, wanted)
 
@@ -78,7 +78,7 @@ class Judge(NamedTuple):
 
 
 def _infeasibility(problem: DualProblem, beta: Floats, wanted: Floats) -> str:
-    reached = formulations.coefficients_of(problem, beta, len(wanted))
+    reached = formulations.coefficients_of(beta, len(wanted))
     if not np.allclose(reached, wanted, rtol=_ROUNDING, atol=0):
         return "a dual coefficient lies outside its bounds"
     allowed = _ROUNDING * np.abs(beta).sum() + 1e-15 * (problem.upper - problem.lower).sum()

@@ -1,11 +1,13 @@
 """Prediction: the decision values of a kernel model, in float64."""
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from zerogap.arrays import Floats, Matrix
+from zerogap.errors import InputError
 from zerogap.matrix.products import times
 from zerogap.runtime.device import Device, open_device
 from zerogap.runtime.threads import parallel_map, thread_count
@@ -62,7 +64,10 @@ class _InTiles:
 
     def _of_batch(self, X: Matrix) -> Floats:
         targets = Selection.all_of(self._frame.points(X, np.float64))
-        return kernel_sums(self._form, self._sources, targets, self._terms, 1, self._n_sums)
+        sums = kernel_sums(self._form, self._sources, targets, self._terms, 1, self._n_sums)
+        if not math.isfinite(targets.points.norms.max() + sums.sum()):
+            raise InputError("X holds values so large that the kernel overflows on them.")
+        return sums
 
     def __call__(self, X: Matrix) -> Floats:
         if X.shape[0] <= self._batch:

@@ -34,6 +34,11 @@ def is_normalised(settings: SvmSettings) -> bool:
     return settings.formulation == "nu_svc" or settings.has_hard_margin
 
 
+def largest_nu(totals: Floats) -> float:
+    """The largest ν that is feasible for every pair of classes with these total costs."""
+    return float(2 * totals.min() / (totals.min() + totals.max()))
+
+
 def soft_margin(y: Floats, bounds: Floats) -> DualProblem:
     signed, size = y * bounds, len(y)
     lower, upper = np.minimum(signed, 0), np.maximum(signed, 0)
@@ -60,9 +65,8 @@ def tube(y: Floats, bounds: Floats, epsilon: float) -> DualProblem:
 
 
 def tube_of_free_width(y: Floats, bounds: Floats, nu: float) -> DualProblem:
-    pulls = _fill(
-        bounds, nu * bounds.sum() / 2
-    )  # They cancel, so the start costs no kernel values.
+    """The first pulls cancel, so the start costs no kernel values."""
+    pulls = _fill(bounds, nu * bounds.sum() / 2)
     return tube(y, bounds, 0.0)._replace(split=len(y), start=np.concatenate([pulls, -pulls]))
 
 
@@ -89,5 +93,5 @@ def variables_of(problem: DualProblem, coefficients: Floats, rescaled: bool = Tr
     return beta
 
 
-def coefficients_of(problem: DualProblem, beta: Floats, n_rows: int) -> Floats:
+def coefficients_of(beta: Floats, n_rows: int) -> Floats:
     return beta if len(beta) == n_rows else beta[:n_rows] + beta[n_rows:]

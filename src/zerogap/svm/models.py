@@ -49,7 +49,8 @@ class SvmModel(ABC):
             return np.where(scores > 0, 1, -1)
         if self.classes is None:
             return scores
-        return self.classes.take((scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1))  # type: ignore[no-any-return]
+        winners: Indices = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)
+        return self.classes[winners]
 
     def checked(self, X: Any) -> Matrix:
         matrix = as_matrix(X)

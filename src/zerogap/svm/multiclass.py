@@ -2,6 +2,7 @@
 
 from functools import cache
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,14 @@ from zerogap.runtime.compiling import allocation_free
 
 def class_pairs(n_classes: int) -> list[tuple[int, int]]:
     return list(combinations(range(n_classes), 2))
+
+
+def folded_lines(earlier: Any, later: Any) -> tuple[Any, Any]:
+    """The rows of `dual_coef` that hold a pair's coefficients, for its earlier and later class.
+
+    Each is the other class's number, with the own class left out of the count.
+    """
+    return np.maximum(later - 1, 0), earlier
 
 
 @cache

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
+import numpy as np
+
 from zerogap.errors import InputError
 from zerogap.runtime.device import open_device
 from zerogap.runtime.threads import check_n_jobs
@@ -88,12 +90,15 @@ class SvmSettings:
         return self.formulation in _LOSSES
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, np.generic):  # Its narrow type would spread to the arithmetic.
+                object.__setattr__(self, name, value.item())
         self._choice("formulation", get_args(Formulation))
         self._choice("penalty", ("l1", "l2"))
         self._choice("loss", _LOSSES.get(self.formulation, get_args(Loss)))
         if not callable(self.kernel):
             self._choice("kernel", get_args(KernelName))
-        if self.gamma not in ("scale", "auto"):
+        if not (isinstance(self.gamma, str) and self.gamma in ("scale", "auto")):
             self._number("gamma", "'scale', 'auto' or a number, at least 0", lambda x: x >= 0)
         if not self.has_hard_margin:
             self._number("C", "positive, and finite except for SVC", lambda x: x > 0)

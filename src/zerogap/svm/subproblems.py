@@ -9,6 +9,7 @@ import numpy as np
 
 from zerogap.arrays import Floats, Indices
 from zerogap.errors import InputError
+from zerogap.svm.formulations import largest_nu
 from zerogap.svm.multiclass import class_pairs
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.training import Training
@@ -71,7 +72,7 @@ class Subproblems:
     def _check_nu(self, nu: float) -> None:
         """Refuse a ν that suits no pair of classes. A pair that it overshoots takes its largest."""
         totals = np.array([self._costs[rows].sum() for rows in self.rows_by_class])
-        largest = 2 * totals.min() / (totals.min() + totals.max())
+        largest = largest_nu(totals)
         if nu <= largest * (1 + 1e-12):
             return
         rare, common = self._labels[totals.argmin()], self._labels[totals.argmax()]

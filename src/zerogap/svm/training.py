@@ -1,6 +1,7 @@
 """Checked training data, with its classes numbered and their weights resolved."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,8 @@ class Training:
 
 
 def prepare(X: Any, y: Any, weights: Any, settings: SvmSettings) -> Training:
-    X = as_matrix(X)
+    # The pass that checks a kernel matrix for symmetry also finds NaN.
+    X = as_matrix(X, check_finite=settings.is_primal or settings.kernel != "precomputed")
     n_rows = X.shape[0]
     weights = np.ones(n_rows) if weights is None else as_weights(weights, n_rows)
     if settings.formulation == "one_class":
@@ -80,7 +82,7 @@ def resolve_class_weights(settings: SvmSettings, classes: Array, totals: Floats)
         raise InputError(
             f"class_weight names {sorted(spare, key=str)}, but the classes are {labels}."
         )
-    weights = np.array([chosen.get(label, 1.0) for label in labels], float)
-    if not (np.isfinite(weights) & (weights > 0)).all():
+    weights = [chosen.get(label, 1.0) for label in labels]
+    if not all(isinstance(weight, Real) and 0 < float(weight) < np.inf for weight in weights):
         raise InputError(f"class_weight must be positive and finite; got {chosen!r}.")
-    return weights
+    return np.array(weights, float)

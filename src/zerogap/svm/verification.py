@@ -15,7 +15,7 @@ from zerogap.matrix.products import dense
 from zerogap.svm.certifying import Judge
 from zerogap.svm.kernels.functions import linear_origin
 from zerogap.svm.models import KernelModel, LinearModel, SvmModel
-from zerogap.svm.multiclass import pair_numbers
+from zerogap.svm.multiclass import folded_lines, pair_numbers
 from zerogap.svm.subproblems import Subproblems
 from zerogap.svm.training import Training, elsewhere, prepare
 
@@ -27,6 +27,8 @@ NOT_ITS_ROWS = "the support vectors are not the rows of this data that they clai
 def verify(model: SvmModel, X: Any, y: Any, weights: Any = None) -> SvmCertificate:
     if isinstance(model, KernelModel) and len(model.support) != model.dual_coef.shape[1]:
         raise InputError("This model does not say which training rows its support vectors are.")
+    if not np.isfinite(model.intercept).all():
+        return refuted(model, "an intercept is not a finite number")
     if (dataset := elsewhere(X, y, weights, model.settings)) is not None:
         return _verify_dataset(model, dataset)
     training = prepare(model.checked(X), y, weights, model.settings)
@@ -97,9 +99,10 @@ def verify_expansion(
     by_row, certificates = np.zeros(X.shape[0]), []
     for number, (earlier, later) in enumerate(parts.pairs):
         part, by_row[model.support] = parts[number], model.coefficients[:, number]
-        own = products[earlier][:, max(later - 1, 0)]
+        lines = folded_lines(earlier, later)
+        own = products[earlier][:, lines[0]]
         if later:
-            own = np.concatenate([own, products[later][:, earlier]])
+            own = np.concatenate([own, products[later][:, lines[1]]])
         claim = part, by_row[part.members], own, intercepts[number]
         found, reason = judge.examine(*(completed(number, *claim) if completed else claim))
         if np.count_nonzero(by_row) > np.count_nonzero(by_row[part.members]):

@@ -33,7 +33,7 @@ def default_values(name: str, rows: Block, settings: Any, count: int = 0) -> lis
 
 def _natural_size(name: str, rows: Block, weights: Floats, settings: Any) -> float:
     if name == "C":
-        is_unitless = settings.classifies or settings.loss.startswith("squared")
+        is_unitless = settings.classifies or settings.is_squared
         size = 1.0 if is_unitless else _spreads(rows.y[:, None], weights)[0]
         if settings.kernel != "linear":
             return float(size)
@@ -61,8 +61,8 @@ def _spreads(X: Matrix, weights: Floats, centred: bool = True) -> Floats:
 def _largest_nu(rows: Block, weights: Floats, settings: Any) -> float:
     if not settings.classifies:
         return 1.0
+    from zerogap.svm.formulations import largest_nu
     from zerogap.svm.training import prepare
 
     training = prepare(rows.X, rows.y, weights, settings)
-    totals = np.bincount(training.y, training.costs)
-    return float(2 * totals.min() / (totals.min() + totals.max()))
+    return largest_nu(np.bincount(training.y, training.costs).astype(float))

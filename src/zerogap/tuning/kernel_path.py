@@ -21,7 +21,7 @@ from zerogap.svm.kernels import evaluation
 from zerogap.svm.kernels.functions import Kernel
 from zerogap.svm.kernels.sources import Computed, blank_block
 from zerogap.svm.models import KernelModel
-from zerogap.svm.multiclass import pair_numbers
+from zerogap.svm.multiclass import folded_lines, pair_numbers
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import Subproblem, Subproblems
 from zerogap.svm.training import Training
@@ -113,10 +113,10 @@ class KernelPath:
         for number, (earlier, later) in enumerate(self._parts.pairs):
             self._fold.control.checkpoint()
             solutions, intercepts[:, number] = self._solve(self._parts[number])
-            count = starts[earlier + 1] - starts[earlier]
-            dual_coefs[:, later - 1, starts[earlier] : starts[earlier + 1]] = solutions[:, :count]
+            count, lines = starts[earlier + 1] - starts[earlier], folded_lines(earlier, later)
+            dual_coefs[:, lines[0], starts[earlier] : starts[earlier + 1]] = solutions[:, :count]
             if later > earlier:
-                dual_coefs[:, earlier, starts[later] : starts[later + 1]] = solutions[:, count:]
+                dual_coefs[:, lines[1], starts[later] : starts[later + 1]] = solutions[:, count:]
         return dual_coefs, intercepts
 
     def _solve(self, part: Subproblem) -> tuple[Floats, Floats]:
@@ -156,4 +156,4 @@ class KernelPath:
             if len(betas) < len(self._Cs) and size <= largest and is_precise:
                 values = formula.fill(rows, rows, blank_block(size, dtype, False), self._threads)
                 betas, intercepts = walk(values, formula.typical_rounding, unit, self._Cs, tol)
-        return betas if size == n_rows else betas[:, :n_rows] + betas[:, n_rows:], intercepts
+        return formulations.coefficients_of(betas.T, n_rows).T, intercepts

@@ -26,17 +26,20 @@ def fit_path(fold: Fold, path: Sequence[Any]) -> Fits:
 
 def _svms(fold: Fold, path: Sequence[Any]) -> Fits:
     from zerogap.svm.fitting import fit_prepared
+    from zerogap.svm.kernels.functions import is_indefinite
     from zerogap.svm.training import prepare
     from zerogap.tuning import kernel_path
 
     training = prepare(fold.rows.X, fold.rows.y, fold.rows.weights, path[0])
-    if all(map(kernel_path.suits, path)):
+    # Where the start decides the answer, a cell must begin as the final fit will: from nothing.
+    is_warm = not is_indefinite(path[0].kernel, path[0].coef0)
+    if is_warm and all(map(kernel_path.suits, path)):
         yield from kernel_path.KernelPath(training, path, fold).models()
         return
     model: Any = None
     for settings in path:
         control = fold.control if settings.max_time is None else Control(settings.max_time)
-        model = fit_prepared(training, settings, control, model)
+        model = fit_prepared(training, settings, control, model if is_warm else None)
         yield model, model.certificate.ok
 
 

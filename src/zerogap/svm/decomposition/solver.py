@@ -7,6 +7,7 @@ hold every free variable are solved exactly.
 
 import copy
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from zerogap.arrays import Floats, Indices
 from zerogap.certificate import Status
 from zerogap.runtime.control import Control
-from zerogap.runtime.threads import out_of_turn
+from zerogap.runtime.threads import out_of_turn, single_threaded_blas
 from zerogap.svm.decomposition.active import ActiveSet
 from zerogap.svm.decomposition.exact_turns import ROUND_COST, VIOLATORS, ExactTurns
 from zerogap.svm.decomposition.products import Products
@@ -33,6 +34,7 @@ _REDUCTION, _DEEP_REDUCTION = 0.2, 1e-3
 _STEPS_PER_VARIABLE = 10  # In one visit to a block.
 _RECALL = 10  # Times the tolerance: when wrongly shrunk variables get a first chance to return.
 _FAILED_CHECKS = 3  # In one precision.
+_FACTORED_BY_BLAS = 200  # Variables. Its threads would fight ours, and ignore `n_jobs`.
 
 
 class Decomposition:
@@ -41,7 +43,7 @@ class Decomposition:
     def __init__(
         self, source: KernelSource, n_rows: int, control: Control, shrinking: bool = True
     ) -> None:
-        self._source, self._control, self._shrinking = source, control, shrinking
+        self.source, self.control, self._shrinking = source, control, shrinking
         small = n_rows <= source.largest_block(np.float64)
         dtype = np.float32 if not small and source.suits_float32 else np.float64
         self._products = Products(source, n_rows, control, dtype)
@@ -62,9 +64,7 @@ class Decomposition:
 
     def solve(self, problem: DualProblem, tol: float, limit: int) -> DualSolution:
         """Reach a violation of `tol` within `limit` steps."""
-        run = _Run(
-            problem, tol, limit, self._source, self._products, self._control, self._shrinking
-        )
+        run = _Run(problem, tol, limit, self.source, self._products, self.control, self._shrinking)
         status = run.solve()
         return DualSolution(run.beta, run.gradient(), run.steps, status)
 
@@ -84,7 +84,7 @@ class _Run:
 
     def solve(self) -> Status:
         self.beta, self.steps, n_rows = self.problem.start.copy(), 0, len(self.products.values)
-        change = coefficients_of(self.problem, self.beta, n_rows) - self.products.coefficients
+        change = coefficients_of(self.beta, n_rows) - self.products.coefficients
         may_begin = self.products.dtype is np.float64 and not self.control.out_of_time()
         if may_begin and len(self.beta) <= self.source.largest_block(np.float64):
             if self._solve_at_once(change):
@@ -105,7 +105,7 @@ class _Run:
                 block, problem, self.beta, scores, target, limit, change
             )
         products.values[problem.rows] = -scores - problem.linear
-        products.adopt(coefficients_of(problem, self.beta.copy(), len(products.values)), self.beta)
+        products.adopt(coefficients_of(self.beta.copy(), len(products.values)), self.beta)
         return violation + products.typical_error() <= self.tol
 
     def _solve_in_rounds(self) -> Status:
@@ -161,9 +161,7 @@ class _Run:
     def _check(self) -> bool:
         """Whether the tolerance holds once the rows that may decide it are redone in float64."""
         products = self.products
-        products.coefficients = coefficients_of(
-            self.problem, self.beta.copy(), len(products.values)
-        )
+        products.coefficients = coefficients_of(self.beta.copy(), len(products.values))
         errors = products.errors()
         rows = self._active.doubtful_rows(errors)
         if (products.recompute(rows) > 3 * errors[rows]).any():
@@ -241,10 +239,10 @@ class _Run:
         matrix = self.source.matrix(part.rows)
         linear = part.linear - np.einsum("ij,j", matrix, part.start)
         local = part._replace(rows=np.arange(len(block)), linear=linear)
-        beta = solve_dense(matrix, local, self.control).beta
-        self.steps = min(
-            self.steps + len(block) ** 2 // 16 + 1, self.limit
-        )  # SMO steps of like cost.
+        with single_threaded_blas() if len(block) > _FACTORED_BY_BLAS else nullcontext():
+            beta = solve_dense(matrix, local, self.control).beta
+        of_like_cost = len(block) ** 2 // 16 + 1  # In SMO steps.
+        self.steps = min(self.steps + of_like_cost, self.limit)
         self._turns.note_exact(*self._accept(block, part, beta), size, size == wanted)
         return bool((beta != part.start).any()) or self._survey() <= self._goal
 

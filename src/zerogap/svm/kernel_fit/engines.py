@@ -1,6 +1,7 @@
 """Chooses how each sub-problem of a kernel model is solved."""
 
 import copy
+import math
 from functools import cached_property
 from typing import Protocol, Self
 
@@ -16,13 +17,16 @@ from zerogap.runtime.threads import out_of_turn, thread_count
 from zerogap.svm.decomposition.solver import Decomposition
 from zerogap.svm.dual import DualProblem, DualSolution
 from zerogap.svm.kernels.accelerated import OnDevice, Resident
-from zerogap.svm.kernels.functions import Kernel, dense_kernel, linear_origin
+from zerogap.svm.kernels.functions import Kernel, linear_origin
+from zerogap.svm.kernels.given import checked_asymmetry, dense_kernel
 from zerogap.svm.kernels.sources import Computed, Formula, KernelData, KernelSource
 from zerogap.svm.kernels.stored import Cached, Given, cache_bytes
+from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings
 
 # A kernel value that costs more multiplications than this is quicker fetched than recomputed.
 _WORTH_CACHING = 100
+_ROUNDING = 1e-15  # A few units of float64.
 _SMALL = 256  # Rows; so few are solved in float64, as one block.
 _UNSCALED = 1e5  # C‖x‖², beyond which the matrix of products has too few digits left.
 _LONGEST_BY_PRODUCTS = 512  # Rows; up to here SMO on their products is the quicker for a plane.
@@ -86,6 +90,7 @@ class Engine:
         if kernel.is_given:
             values = kernel(X, X) if callable(kernel.name) else X
             self._matrix = dense_kernel(values, (X.shape[0], X.shape[0]))
+            self._asymmetry = checked_asymmetry(self._matrix)
         elif kernel.name != "linear":
             self.formula  # noqa: B018  Made now, before the threads could each make their own.
 
@@ -100,6 +105,16 @@ class Engine:
     def _resident(self) -> Resident:
         assert self._device is not None
         return Resident(self.formula, self._device)
+
+    def discrepancy(self, model: KernelModel) -> float:
+        """How far rounding may set the finished model's f apart from the solvers'."""
+        if model.planes is not None and self.origin is not None:
+            # Its intercept has had to absorb w·origin.
+            return _ROUNDING * float((np.abs(model.planes) @ np.abs(self.origin)).max())
+        walk = math.sqrt(np.einsum("ij,ij", model.dual_coef, model.dual_coef))
+        if self.kernel.is_given:
+            return 2 * walk * self._asymmetry
+        return 0.0 if model.planes is not None else walk * _ROUNDING * self.formula.worst_rounding
 
     def solver(self, members: Indices, threads: int, cache_share: float) -> Solver:
         if self.kernel.name == "linear" and self._suits_feature_space(len(members)):

@@ -19,6 +19,7 @@ from zerogap.svm.models import KernelModel, SvmModel
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import Subproblems
 from zerogap.svm.training import Training
+from zerogap.svm.verification import verify_expansion
 
 # So few rows are solved to the last digits for next to nothing, and weights then equal repeats.
 _TINY, _LAST_DIGITS = 200, 1e-11
@@ -61,7 +62,16 @@ class KernelFit:
         machines = self._small_pairs()
         machines |= self._one_by_one([number for number in range(count) if number not in machines])
         in_order = [machines[number] for number in range(count)]
-        return assemble(in_order, self._training, self._parts, self._engine, self._settings)
+        model = assemble(in_order, self._training, self._parts, self._engine, self._settings)
+        return self._judged_as_stored(model)
+
+    def _judged_as_stored(self, model: KernelModel) -> KernelModel:
+        """Where rounding could overturn the solvers' verdict, `verify` gives it."""
+        assert model.certificate is not None
+        room = self._settings.tol - model.certificate.kkt_violation
+        if self._nus or not model.certificate.ok or self._engine.discrepancy(model) <= room:
+            return model
+        return replace(model, certificate=verify_expansion(model, self._training))
 
     def _small_pairs(self) -> dict[int, Machine]:
         settings, engine = self._settings, self._engine

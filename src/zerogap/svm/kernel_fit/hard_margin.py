@@ -48,6 +48,9 @@ def _thinned(refusal: NotSeparableError, part: Subproblem, X: Matrix) -> NotSepa
     named = np.flatnonzero(np.isin(part.members, refusal.rows))
     y, beta = part.y[named], np.zeros(len(part.y))
     conditions = np.vstack([dense(X[named]).T * y, y > 0, y < 0])
-    shares, misfit = nnls(conditions, np.append(np.zeros(X.shape[1]), [1, 1]))
+    try:
+        shares, misfit = nnls(conditions, np.append(np.zeros(X.shape[1]), [1, 1]))
+    except RuntimeError:  # It has run out of iterations.
+        return refusal
     beta[named] = shares * y
     return solving.not_separable(part, beta) if misfit < 1e-9 else refusal

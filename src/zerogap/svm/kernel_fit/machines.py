@@ -9,7 +9,7 @@ from zerogap.arrays import Floats, Indices
 from zerogap.certificate import SvmCertificate
 from zerogap.svm.kernel_fit.engines import Engine
 from zerogap.svm.models import KernelModel
-from zerogap.svm.multiclass import pair_coefficients
+from zerogap.svm.multiclass import folded_lines, pair_coefficients
 from zerogap.svm.probability import Calibration
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import Subproblems
@@ -77,8 +77,7 @@ def _folded(
     columns = np.empty(n_rows, np.intp)
     columns[support] = np.arange(len(support))
     earlier, later = parts.pair_table.repeat(list(map(len, rows_of)), axis=0).T
-    # A row's coefficient stands in the line of the other class, its own class being left out.
-    lines = np.where(values > 0, np.maximum(later - 1, 0), earlier)
+    lines = np.where(values > 0, *folded_lines(earlier, later))
     dual_coef = np.zeros((max(len(by_class) - 1, 1), len(support)))
     dual_coef[lines, columns[rows]] = values
     return support, np.array([len(members) for members in by_class]), dual_coef

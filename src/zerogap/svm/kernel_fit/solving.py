@@ -11,8 +11,10 @@ from zerogap.certificate import Status, SvmCertificate
 from zerogap.errors import InputError, NotSeparableError
 from zerogap.svm import formulations
 from zerogap.svm.certifying import Judge
+from zerogap.svm.decomposition.solver import Decomposition
 from zerogap.svm.dual import DualProblem, DualSolution, restore_sums
 from zerogap.svm.kernel_fit.engines import Solver
+from zerogap.svm.kernel_fit.overlap import touching_hulls
 from zerogap.svm.optimality import Assessment, assess
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import Subproblem
@@ -23,6 +25,7 @@ _MOST_REFINEMENTS = 8
 # Going on may take this many times the first solve's steps, and a few more.
 _EFFORT_FOR_GAP, _EFFORT_FOR_NU, _FREE_STEPS = 3, 30, 50_000
 _NAMED_ROWS = 8
+_NO_DISTANCE, _SMALL_DISTANCE = 100, 1e10  # In units of rounding error.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +58,7 @@ def solve(
     solution, found = _refined(settings, part, solver, problem, tol, limit)
     if not math.isfinite(found.dual):
         raise InputError("The objective overflows: scale the features or the target, or lower C.")
-    coefficients = formulations.coefficients_of(problem, solution.beta, len(part.y))
+    coefficients = formulations.coefficients_of(solution.beta, len(part.y))
     if settings.formulation == "nu_svr" and np.prod(np.split(solution.beta, 2), axis=0).any():
         # A row is pulled both ways, so the tube has closed. Without the two pulls' cancelling,
         # the same problem is solved to all its digits.
@@ -81,14 +84,15 @@ def _refined(
     limit: int,
 ) -> tuple[DualSolution, Assessment]:
     """Solve, and again more finely while the answer shows that to be needed and steps remain."""
-    steps, budget, asked = 0, limit, tol
+    steps, budget, asked, earlier = 0, limit, tol, math.inf
     for attempt in range(_MOST_REFINEMENTS):
         solution = solver.solve(problem, tol, budget - steps)
         found = assess(problem, solution.beta, solution.gradient)
         steps += solution.iterations
         problem = problem._replace(start=solution.beta)
-        if settings.has_hard_margin and found.squared_norm <= 100 * solver.resolution:
-            raise not_separable(part, solution.beta)
+        if settings.has_hard_margin:
+            _require_margin(part, solver, solution.beta, found.squared_norm, earlier)
+            earlier = found.squared_norm
         if solution.status == "iteration_limit" and budget < limit:
             # It has stopped halfway, where even the first tolerance need not hold.
             solution = solver.solve(problem, asked, limit - steps)
@@ -102,6 +106,19 @@ def _refined(
         if solution.status != "optimal" or not solver.resolution < found.violation > tol:
             break
     return DualSolution(solution.beta, solution.gradient, steps, solution.status), found
+
+
+def _require_margin(
+    part: Subproblem, solver: Solver, beta: Floats, distance: float, earlier: float
+) -> None:
+    """Given the hulls' squared distance so far, now and after the solve before."""
+    if distance <= _NO_DISTANCE * solver.resolution:
+        raise not_separable(part, beta)
+    has_become_small = distance <= _SMALL_DISTANCE * solver.resolution < earlier
+    if has_become_small and isinstance(solver, Decomposition) and solver.source.convex:
+        touching = touching_hulls(solver.source, part, solver.control)
+        if touching is not None:
+            raise not_separable(part, touching)
 
 
 def _leaning_to_heavier(nu: float, part: Subproblem, found: Assessment) -> Assessment:
@@ -139,8 +156,11 @@ def certify(judge: Judge, part: Subproblem, solved: Solved, solver: Solver) -> S
 
 
 def tolerance_unit(settings: SvmSettings, part: Subproblem) -> float:
-    """Targets that are all small need a tolerance to match, or zero would pass for the answer."""
-    if settings.formulation not in ("svr", "nu_svr"):
+    """Small targets need a tolerance to match, or zero would pass for the answer. So do a
+    one-class machine's small weights, with which f shrinks."""
+    if settings.formulation == "one_class":
+        return min(1.0, float(part.costs.mean()))
+    if not settings.regresses:
         return 1.0
     return min(1.0, float(np.ptp(part.y)) / 2) or 1.0
 
@@ -174,6 +194,7 @@ def not_separable(part: Subproblem, beta: Floats) -> NotSeparableError:
     beta = np.where(np.abs(beta) > 1e-12, beta, 0.0)
     return NotSeparableError(
         f"No hard margin exists for {part.name}: the convex hull of rows {listed(beta)} overlaps "
-        f"that of rows {listed(-beta)}, to within rounding error. Use a finite C, or a richer kernel.",
+        f"that of rows {listed(-beta)}, to within rounding error. "
+        "Use a finite C, or a richer kernel.",
         np.sort(part.members[beta != 0]).tolist(),
     )

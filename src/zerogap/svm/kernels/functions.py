@@ -15,12 +15,12 @@ import numpy as np
 from zerogap.arrays import Array, Floats, Matrix
 from zerogap.errors import InputError
 from zerogap.matrix.checks import as_matrix, is_sparse
-from zerogap.matrix.products import dense
 from zerogap.matrix.strided import frozen
 from zerogap.runtime.compiling import vectorised
 from zerogap.runtime.threads import thread_count
 from zerogap.svm.kernels import tiles
 from zerogap.svm.kernels.evaluation import Selection, kernel_values
+from zerogap.svm.kernels.given import dense_kernel
 from zerogap.svm.kernels.points import Frame, Points, middle
 from zerogap.svm.settings import KernelName, SvmSettings
 
@@ -62,7 +62,7 @@ class Kernel:
 
     @property
     def may_be_indefinite(self) -> bool:
-        return self.is_given or self.name == "sigmoid" or (self.name == "poly" and self.coef0 < 0)
+        return self.is_given or is_indefinite(self.name, self.coef0)
 
     def frame(self, X: Matrix, must_be_dense: bool = False) -> Frame:
         if must_be_dense and is_sparse(X) and X.shape[0] * X.shape[1] > _MOST_DENSIFIED:
@@ -82,8 +82,8 @@ class Kernel:
             kind = tiles.DIRECT_RBF
         elif reach > _FARTHEST_SPARSE:
             raise InputError(
-                f"gamma·‖x‖² reaches {reach:.2g}, and beyond {_FARTHEST_SPARSE:g} distances between "
-                "sparse rows lose their digits. Scale the features, or pass a dense array."
+                f"gamma·‖x‖² reaches {reach:.2g}, and beyond {_FARTHEST_SPARSE:g} distances "
+                "between sparse rows lose their digits. Scale the features, or pass a dense array."
             )
         return tiles.Form(kind, float(self.gamma), int(self.degree), float(self.coef0))
 
@@ -116,20 +116,15 @@ class Kernel:
         return kernel_values(self.form(rows.points), rows, columns, thread_count())[:, : B.shape[0]]
 
 
+def is_indefinite(name: object, coef0: float) -> bool:
+    """Whether this formula's dual can have several stationary points."""
+    return name == "sigmoid" or (name == "poly" and coef0 < 0)
+
+
 def linear_origin(X: Matrix, settings: SvmSettings) -> Floats | None:
     """A new origin, which spares digits and, when Σβ = 0, changes only the intercept."""
     movable = settings.kernel == "linear" and settings.formulation != "one_class"
     return middle(X) if movable and not is_sparse(X) else None
-
-
-def dense_kernel(matrix: Matrix, shape: tuple[int, int]) -> Floats:
-    """A user's kernel values, as the solver reads them."""
-    if matrix.shape != shape:
-        raise InputError(
-            f"The kernel matrix must have the shape {shape}, with a column for each training row "
-            f"(so it is a square matrix when fitting), but its shape is {matrix.shape}."
-        )
-    return np.require(dense(matrix), np.float64, ["C", "A", "W"])
 
 
 @vectorised

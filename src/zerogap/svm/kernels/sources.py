@@ -140,7 +140,8 @@ class Formula:
         self.entry_cost = entry_cost(points) * 4 / points.values.itemsize
         with np.errstate(over="ignore", invalid="ignore"):
             self.rounding = kernel.rounding(points, self.form)
-        if not self.rounding.max() < 1e150:
+        self.worst_rounding = float(self.rounding.max())
+        if not self.worst_rounding < 1e150:
             raise InputError("The kernel's values overflow: scale the features, or lower gamma.")
         sample = np.sort(self.rounding[:: 1 + len(self.rounding) // 100])
         self.typical_rounding = float(sample[3 * len(sample) // 4])  # Wild rows do not move it.

@@ -15,6 +15,7 @@ from zerogap.certificate import SvmCertificate
 from zerogap.errors import InputError, NotSeparableError
 from zerogap.matrix.dataset import Dataset
 from zerogap.runtime.control import Control
+from zerogap.svm.formulations import largest_nu
 from zerogap.svm.kernel_fit.fitting import KernelFit
 from zerogap.svm.kernel_fit.solving import WIDEST_GAP
 from zerogap.svm.kernels.functions import scale_gamma
@@ -97,7 +98,7 @@ def _needed_costs(census: Census) -> Floats | float:
     settings, totals = census.settings, census.totals
     if settings.formulation != "nu_svc":
         return settings.nu * totals * (settings.formulation in ("nu_svr", "one_class"))
-    largest = 2 * totals.min() / (totals.min() + totals.max())
+    largest = largest_nu(totals)
     if settings.nu > largest * (1 + 1e-12):
         raise InputError(
             f"The specified nu is infeasible: a class is too rare for nu={settings.nu:g}. "

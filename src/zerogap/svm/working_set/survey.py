@@ -16,6 +16,7 @@ from zerogap.arrays import Floats, Indices
 from zerogap.certificate import SvmCertificate
 from zerogap.matrix.dataset import Block, Dataset
 from zerogap.svm.models import KernelModel
+from zerogap.svm.multiclass import folded_lines
 from zerogap.svm.subproblems import Subproblem
 from zerogap.svm.verification import own_decisions, verify_expansion
 from zerogap.svm.working_set.rows import Census, Rows, lots
@@ -53,7 +54,7 @@ class Surveyor:
 
     @property
     def _regresses(self) -> bool:
-        return self.model.settings.formulation.endswith("svr")
+        return self.model.settings.regresses
 
     @property
     def _harmless(self) -> float:
@@ -116,10 +117,11 @@ class Surveyor:
             number: int, part: Subproblem, coefficients: Floats, products: Floats, intercept: float
         ) -> tuple[Subproblem, Floats, Floats, float]:
             earlier, later = census.pairs[number]
-            columns = [stand_ins(1, earlier, max(later - 1, 0))]
+            sides = folded_lines(earlier, later) if later else (0, 1)
+            columns = [stand_ins(1, earlier, sides[0])]
             columns.append(np.array([part.y, part.costs, products + intercept]))
             if later or self._regresses:
-                columns.append(stand_ins(-1, later, earlier if later else 1))
+                columns.append(stand_ins(-1, later, sides[1]))
             y, all_costs, decisions = np.hstack(columns)
             coefficients = np.pad(coefficients, (2, len(y) - len(products) - 2))
             part = part._replace(y=y, costs=all_costs)

@@ -1,0 +1,48 @@
+"""Checks of kernel values that come from the user, precomputed or from a callable."""
+
+import numpy as np
+
+from zerogap.arrays import Floats, Matrix
+from zerogap.errors import InputError
+from zerogap.matrix.checks import require_finite
+from zerogap.matrix.products import dense
+from zerogap.runtime.compiling import vectorised
+
+_ASYMMETRY = 1e-4  # Well above what computing a kernel in float32 leaves.
+
+
+def dense_kernel(matrix: Matrix, shape: tuple[int, int]) -> Floats:
+    """A user's kernel values, as the solver reads them."""
+    if matrix.shape != shape:
+        raise InputError(
+            f"The kernel matrix must have the shape {shape}, with a column for each training row "
+            f"(so it is a square matrix when fitting), but its shape is {matrix.shape}."
+        )
+    return np.require(dense(matrix), np.float64, ["C", "A", "W"])
+
+
+@vectorised
+def _both_products(K: Floats, probe: Floats, by_rows: Floats, by_columns: Floats) -> None:
+    for i in range(len(K)):
+        total, weight = 0.0, probe[i]
+        for j in range(len(K)):
+            total += K[i, j] * probe[j]
+            by_columns[j] += K[i, j] * weight
+        by_rows[i] = total
+
+
+def checked_asymmetry(K: Floats) -> float:
+    """About the largest |K - Kᵀ|: the solver reads K by rows, and a prediction by columns."""
+    probe, (by_rows, by_columns) = np.sin(np.arange(1.0, len(K) + 1) ** 2), np.zeros((2, len(K)))
+    _both_products(K, probe, by_rows, by_columns)
+    if not np.isfinite(by_rows).all():
+        require_finite(K, "X")
+    apart = np.abs(by_rows - by_columns)
+    if apart.max() > _ASYMMETRY * np.abs(by_rows).max():
+        i = apart.argmax()
+        j = np.abs(K[i] - K[:, i]).argmax()
+        raise InputError(
+            f"The kernel matrix must be symmetric, but K[{i}, {j}] is {K[i, j]:.6g} and "
+            f"K[{j}, {i}] is {K[j, i]:.6g}. If that is only noise, use (K + K.T) / 2."
+        )
+    return float(apart.max())
