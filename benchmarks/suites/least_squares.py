@@ -74,6 +74,24 @@ def _ridge_cv(library, task):
     return _trial(model.fit, task, lambda fitted: fitted.coef_)
 
 
+def _sparse(library, task):
+    import numpy as np
+    from scipy import sparse
+
+    from benchmarks import data
+
+    name, columns = task
+    if columns is None:
+        X, labels, _ = data.load("r8")
+        y = (labels == labels[0]).astype(float)
+    else:
+        random = np.random.default_rng(0)
+        X = sparse.random_array((100_000, columns), density=10 / columns, format="csr", rng=random)
+        y = X @ random.normal(size=columns) + random.normal(size=X.shape[0])
+    fit = partial(estimator(library, name).fit, X, y)
+    return Trial(fit, answer=lambda fitted: fitted.coef_, warm_up=fit)
+
+
 def _agreement(heading, peer):
     def compare(task, results):
         if not {OURS, peer} <= results.keys():
@@ -182,6 +200,20 @@ TABLES = [
         "Exact leave-one-out for 13 penalties, and the fit at the best.",
         {_name(*shape): shape for shape in [(200, 5), (200_000, 50), (20_000, 500), (500, 5_000)]},
         each(_ridge_cv, (OURS, SKLEARN)),
+        compare=_agreement("Difference", SKLEARN),
+    ),
+    Table(
+        "sparse-least-squares",
+        "Least squares: sparse data",
+        "Random matrices with ten entries a row, and Reuters R8. At its defaults scikit-learn "
+        "stops early: the difference is its error.",
+        {
+            _name(100_000, columns, name): (name, columns)
+            for name in ("LinearRegression", "Ridge")
+            for columns in (1_900, 5_000)
+        }
+        | {"Reuters R8, Ridge": ("Ridge", None)},
+        each(_sparse, (OURS, SKLEARN)),
         compare=_agreement("Difference", SKLEARN),
     ),
     Listing(

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
+from scipy import optimize, sparse
 from sklearn import linear_model
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -75,6 +75,13 @@ def test_large_sparse_data_are_never_made_dense(shape, alpha):
     assert model.solver_ == "cg" and zg.verify(model, X, y).ok
     model.coef_[np.abs(model.coef_).argmax()] *= 1.001
     assert not zg.verify(model, X, y).ok
+
+
+def test_a_constant_column_gets_no_coefficient_however_weak_the_penalty():
+    X, y, weights = problem((30, 3))
+    model = zg.Ridge(1e-20).fit(np.column_stack([X, np.full(30, 2.6e11 / 7)]), y, weights)
+    assert model.coef_[-1] == 0
+    assert_allclose(model.intercept_, zg.LinearRegression().fit(X, y, weights).intercept_)
 
 
 def with_indicators(*columns, levels=2010):
@@ -151,6 +158,24 @@ def test_positive_coefficients(shape, fit_intercept):
     assert_same(ridge, theirs.fit(X, y, weights), tolerance=1e-3)
     for model in ours, ridge:
         assert model.coef_.min() == 0 and zg.verify(model, X, y, weights).ok
+
+
+@pytest.mark.parametrize("alpha", [1e-4, 1, 1e4])
+@pytest.mark.parametrize("stored", [np.asarray, sparse.csr_array])
+def test_positive_ridge_on_wide_data(alpha, stored):
+    X, y, _ = problem((20, 100))
+    X *= np.logspace(-2, 2, 100)
+    stack = np.vstack([X - X.mean(axis=0), np.sqrt(alpha) * np.eye(100)])
+    expected = optimize.nnls(stack, np.pad(y - y.mean(), (0, 100)))[0]
+    model = zg.Ridge(alpha, positive=True).fit(stored(X), y)
+    assert_allclose(model.coef_, expected, atol=1e-9 * expected.max())
+    assert model.solver_ == "active_set"
+
+
+def test_positive_ridge_on_more_features_than_could_be_factored():
+    model = zg.Ridge(positive=True, fit_intercept=False)
+    model.fit(sparse.eye_array(3, 100_000), [1, -2, 3])
+    assert_allclose(model.coef_, np.pad([0.5, 0, 1.5], (0, 99_997)))
 
 
 @shapes
@@ -239,7 +264,7 @@ def test_parameters_are_refused_by_name(model, message):
 
 
 @pytest.mark.parametrize(
-    "options", [{"solver": "qr"}, {"solver": "gd"}, {"positive": True}], ids=str
+    "options", [{"solver": "qr"}, {"solver": "gd"}, {"solver": "svd", "positive": True}], ids=str
 )
 def test_too_many_features_to_factor_are_refused_at_once(options):
     with pytest.raises(zg.InputError, match="too many to factor"):

@@ -13,6 +13,7 @@ from zerogap.least_squares.direct import decompose, decomposition_of, solve
 from zerogap.least_squares.dual import fit_dual
 from zerogap.least_squares.factor import root_factor, targets_of
 from zerogap.least_squares.model import LeastSquaresModel, require_width
+from zerogap.least_squares.positive import fit_positive
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.matrix.checks import as_matrix, as_targets, as_weights, is_sparse
 from zerogap.matrix.dataset import Block, Dataset, InMemory
@@ -79,14 +80,17 @@ def partial_fit(
 
 
 def route_of(block: Block, settings: LeastSquaresSettings) -> str:
-    """The solver, or "dual" or "cg" where the features are too many to factor."""
-    if settings.solver in ("auto", "normal") and not settings.positive:
-        most = _MOST_SPARSE_RIDGE if np.all(settings.alpha) else _MOST_SPARSE_FACTORED
-        if is_sparse(block.X) and min(block.X.shape) > most:
-            return "cg" if settings.solver == "auto" else "normal"
-        if _is_wide(block):
-            return "dual"
-    return settings.solver
+    """The solver; or "cg", "dual" or "active_set" where the features are too many to factor."""
+    is_ridge = settings.alpha != 0
+    most = _MOST_SPARSE_RIDGE if is_ridge else _MOST_SPARSE_FACTORED
+    is_large = is_sparse(block.X) and min(block.X.shape) > most
+    if settings.solver == "normal" and _is_wide(block) and not settings.positive:
+        return "dual"
+    if settings.solver != "auto" or not (is_large or _is_wide(block)):
+        return settings.solver
+    if settings.positive:
+        return "active_set" if is_ridge else "auto"
+    return "cg" if is_large else "dual"
 
 
 def _is_wide(block: Block) -> bool:
@@ -94,34 +98,39 @@ def _is_wide(block: Block) -> bool:
 
 
 def fit_block(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel:
-    walks = settings.solver in ("gd", "newton")
-    if isinstance(settings.alpha, tuple) or (walks and block.y.ndim == 2):
-        return _stacked(
-            [fit_block(*problem) for problem in by_target(block, settings)], block, settings
-        )
-    if walks:
+    route = route_of(block, settings)
+    one_by_one = route in ("gd", "newton", "active_set") and block.y.ndim == 2
+    if one_by_one or isinstance(settings.alpha, tuple):
+        models = [fit_block(*problem) for problem in by_target(block, settings)]
+        return _stacked(models, block, settings)
+    if route in ("gd", "newton"):
         _require_few(block.X.shape[1])
-        return (fit_descent if settings.solver == "gd" else fit_newton)(block, settings)
-    if settings.solver == "cg":
-        return fit_cg(block, settings)
-    for model in filter(None, _attempts(block, settings)):
+        return (fit_descent if route == "gd" else fit_newton)(block, settings)
+    if route == settings.solver:
+        return (fit_cg if route == "cg" else _fit_factored)(block, settings)
+    model = None
+    for model in filter(None, _attempts(block, settings, route)):
         if model.certificate.ok:
             break
-    return model
+    return model or _fit_factored(block, settings)
 
 
-def _attempts(block: Block, settings: LeastSquaresSettings) -> Iterator[LeastSquaresModel | None]:
+def _attempts(
+    block: Block, settings: LeastSquaresSettings, route: str
+) -> Iterator[LeastSquaresModel | None]:
     """Fits by ever dearer routes, for as long as none is proved optimal."""
-    route, (n_rows, n_features) = route_of(block, settings), block.X.shape
+    n_rows, n_features = block.X.shape
     height = n_features if settings.penalty else min(n_rows, n_features)  # Of the factor.
     can_factor = height * n_features <= _MOST_AS_FALLBACK**2
+    if route == "active_set":
+        yield fit_positive(block, settings, fit_block)
     if route == "cg":
         yield fit_cg(block, settings, _PATIENCE if can_factor else None)
     if route == "dual" or (route == "cg" and _is_wide(block) and n_rows <= _MOST_AS_FALLBACK):
         yield fit_dual(block, settings)
     if route == "dual" and is_sparse(block.X) and n_features > _MOST_SPARSE_FACTORED:
         yield fit_cg(block, settings, _PATIENCE if can_factor else None)
-    if route not in ("cg", "dual") or can_factor or not (is_sparse(block.X) or settings.penalty):
+    if can_factor:
         yield _fit_factored(block, settings)
 
 

@@ -64,6 +64,8 @@ def refine(
     theta, previous = doubled.of(start), np.inf + scale
     for _ in range(_MOST_PASSES):
         gradient, squares = gradients(dataset, basis.factor.shift, theta, alpha, goal)
+        if alpha:  # A constant column's is mere rounding, which a weak penalty would magnify.
+            gradient[:, basis.norms[: gradient.shape[1]] == 0] = 0
         whitened = basis.whiten(gradient)
         distance, squares = lengths(whitened), squares.copy()
         doubled.subtract(theta, basis.unshift(basis.unwhiten(whitened)))

@@ -9,12 +9,14 @@ import pandas as pd
 
 from zerogap.arrays import Array
 from zerogap.errors import InputError
+from zerogap.matrix.checks import is_dask
 
 Values = Any  # A NumPy array with NaN for what is missing, or a `pd.Categorical`.
 
 
 class Frame:
     def __init__(self, data: Any) -> None:
+        data = data.compute() if is_dask(data) else data
         if isinstance(data, Mapping | pd.Series):
             data = pd.DataFrame({name: _listed(values) for name, values in data.items()})
         elif not isinstance(data, pd.DataFrame):
