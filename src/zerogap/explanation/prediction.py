@@ -97,9 +97,11 @@ class Prediction:
             return
         f = Function(model, self._part)
         answer = f.sides[int(self._answer < 0)] if model.classes is None else label(self._answer)
+        where = "The" if len(model.intercept) == 1 else f"In the sub-problem {f.name}, the"
         yield (
-            f"The model predicts “{answer}”. The decision value f(x) is {number(f(self._x)[0])}, "
-            f"where a positive one favours “{f.sides[0]}” over “{f.sides[1]}”."
+            f"The model predicts “{answer}”. {where} decision value f(x) is "
+            f"{number(f(self._x)[0])}, where a positive one favours “{f.sides[0]}” over "
+            f"“{f.sides[1]}”."
         )
         if getattr(model, "calibration", None) is not None:
             chance = number(model.predict_proba(self._x).max(), 3)

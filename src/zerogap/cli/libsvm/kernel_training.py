@@ -21,6 +21,7 @@ from zerogap.io.libsvm.kernel_file import (
 from zerogap.io.libsvm.model import LibsvmModel
 from zerogap.io.libsvm.ordering import file_order
 from zerogap.svm.fitting import fit
+from zerogap.svm.formulations import largest_nu
 from zerogap.svm.kernels.functions import Kernel
 from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings
@@ -93,8 +94,7 @@ def _settings(options: SimpleNamespace) -> SvmSettings:
 
 
 def _require_feasible(nu: float, y: Floats) -> None:
-    counts = np.unique(y, return_counts=True)[1]
-    most = 2 * counts.min() / (counts.min() + counts.max())
+    most = largest_nu(np.unique(y, return_counts=True)[1].astype(float))
     require(nu <= most, f"specified nu is infeasible: these classes allow at most {most:g}")
 
 

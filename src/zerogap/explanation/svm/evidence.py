@@ -17,7 +17,7 @@ from zerogap.svm.subproblems import Subproblem
 from zerogap.svm.training import Training
 from zerogap.svm.verification import verify, verify_expansion
 
-# Multiplications, which take about three seconds on two cores. The kernel's function counts as 14.
+# Multiplications, which take about two seconds on two cores. The kernel's function counts as 14.
 _MOST_WORK, _FUNCTION_WORK = 2e11, 14
 _MULTICLASS_PASSES = 3  # For the certificate, the confusion matrix and the derived pairs.
 _SAMPLED_ROWS = 5000

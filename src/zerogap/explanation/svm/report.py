@@ -66,11 +66,11 @@ def _facts(model: SvmModel, certificate: SvmCertificate) -> Facts:
         kernel = "callable" if callable(settings.kernel) else settings.kernel
         facts = {"Kernel": kernel, "Support vectors": model.dual_coef.shape[1]}
     if certificate.parts:  # Each has a primal and a dual of its own.
-        facts["Sub-problems"], worst = len(certificate.parts), ", at worst"
+        facts["Sub-problems"] = len(certificate.parts)
     else:
-        facts["Primal"], facts["Dual"], worst = certificate.primal, certificate.dual, ""
-    facts[f"Relative gap{worst}"] = number(certificate.gap, 2)
-    facts[f"KKT violation{worst}"] = number(certificate.kkt_violation, 2)
+        facts["Primal"], facts["Dual"] = certificate.primal, certificate.dual
+    facts["Relative gap"] = number(certificate.gap, 2)
+    facts["KKT violation"] = number(certificate.kkt_violation, 2)
     return Facts(facts)
 
 

@@ -1,8 +1,6 @@
 """The text files of LIBSVM and LIBLINEAR: data, models and scaling ranges."""
 
 import codecs
-from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from zerogap.errors import InputError
@@ -14,10 +12,6 @@ if TYPE_CHECKING:
 def is_model(opening: bytes) -> bool:
     """Whether a file that begins so is a model of LIBSVM or LIBLINEAR. This imports nothing."""
     return _first_key(opening).startswith((b"svm_type", b"solver_type"))
-
-
-def read_model(path: str | PathLike[str]) -> "LibsvmModel":
-    return parse_model(Path(path).read_bytes(), str(path))
 
 
 def parse_model(text: bytes, source: str) -> "LibsvmModel":
