@@ -1,7 +1,6 @@
 """XᵀDX·v without XᵀDX, for solvers that ask for it again and again."""
 
 from collections.abc import Callable
-from itertools import pairwise
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from zerogap.runtime.compiling import compiled
 from zerogap.runtime.threads import parallel_map, thread_count
 
 _ENTRIES_PER_THREAD = 200_000  # Below this, waking a thread for each product does not pay.
-_SHORT_ROW = 8  # Such rows are sorted by length, so that the processor can foresee their ends.
+_SORTED_RUN = 512  # Rows, which must stay in cache while they are visited out of order.
 
 
 def gram_operator(
@@ -22,28 +21,32 @@ def gram_operator(
     if not is_sparse(X):
         return lambda v: X.T @ (X @ v if weights is None else weights * (X @ v))
     rows = X.tocsr()
-    if weights is None and rows.nnz < _SHORT_ROW * rows.shape[0]:
-        rows = rows[np.diff(rows.indptr).clip(max=255).astype(np.uint8).argsort(kind="stable")]
     arrays = *compressed(rows), UNWEIGHTED if weights is None else frozen(weights)
     threads = min(thread_count(n_jobs), 1 + rows.nnz // _ENTRIES_PER_THREAD)
-    work = rows.indptr + np.arange(len(rows.indptr))
-    edges = np.searchsorted(work, np.linspace(0, work[-1], threads + 1))
-    spans = list(pairwise(edges.tolist()))
+    orders = np.array_split(_by_length(rows.indptr), threads)
 
     def times(v: Floats) -> Floats:
-        parts = parallel_map(lambda span: _fused(*arrays, *span, v), spans, threads)
+        parts = parallel_map(lambda order: _fused(*arrays, order, v), orders, threads)
         return sum(parts[1:], parts[0])
 
     return times
 
 
+def _by_length(starts: Array) -> Array:
+    """The rows, each run of them sorted, so that the processor can foresee where they end."""
+    lengths = np.diff(starts).clip(max=255).astype(np.uint8)
+    runs = np.pad(lengths, (0, -len(lengths) % _SORTED_RUN)).reshape(-1, _SORTED_RUN)
+    order = runs.argsort(kind="stable") + np.arange(0, runs.size, _SORTED_RUN)[:, None]
+    return order[order < len(lengths)]  # type: ignore[no-any-return]
+
+
 @compiled
 def _fused(
-    data: Floats, columns: Array, starts: Array, weights: Floats, first: int, last: int, v: Floats
+    data: Floats, columns: Array, starts: Array, weights: Floats, order: Array, v: Floats
 ) -> Floats:
     """Each row is used twice while it is in cache. Unsigned indices spare a test for negatives."""
     out = np.zeros(len(v))
-    for row in range(first, last):
+    for row in order:
         start, stop, product = np.uintp(starts[row]), np.uintp(starts[row + 1]), 0.0
         for at in range(start, stop):
             product += data[at] * v[np.uintp(columns[at])]
