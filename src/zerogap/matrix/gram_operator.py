@@ -37,7 +37,7 @@ def _by_length(starts: Array) -> Array:
     lengths = np.diff(starts).clip(max=255).astype(np.uint8)
     runs = np.pad(lengths, (0, -len(lengths) % _SORTED_RUN)).reshape(-1, _SORTED_RUN)
     order = runs.argsort(kind="stable") + np.arange(0, runs.size, _SORTED_RUN)[:, None]
-    return order[order < len(lengths)]  # type: ignore[no-any-return]
+    return order[order < len(lengths)]
 
 
 @compiled
