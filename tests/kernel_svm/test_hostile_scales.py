@@ -107,3 +107,15 @@ def test_narrow_numpy_parameters_are_plain_numbers():
     wide = np.tile(X[:600], 40)
     expected = zg.SVC(C=100, tol=2**-10).fit(wide, y[:600]).dual_coef_
     assert np.array_equal(narrow.fit(wide, y[:600]).dual_coef_, expected)
+
+
+def test_small_targets_are_fitted_as_finely_by_passes():
+    da = pytest.importorskip("dask.array")
+    targets, model = 1e-4 * np.sin(3 * X[:, 0]), zg.SVR(C=1e-7, epsilon=1e-5)
+    expected = model.fit(X, targets).predict(X)
+    assert model.fit(da.from_array(X, (700, 4)), targets).predict(X) == approx(expected, abs=5e-7)
+
+
+def test_an_indefinite_kernel_is_named_as_the_cause_of_no_hard_margin():
+    with pytest.raises(zg.NotSeparableError, match="indefinite"):
+        zg.SVC(kernel="sigmoid", C=np.inf).fit(X[:300], X[:300, 0] > 0)

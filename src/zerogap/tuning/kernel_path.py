@@ -149,7 +149,7 @@ class KernelPath:
         else:
             unit = formulations.tube(part.y, part.costs, settings.epsilon)
         betas, intercepts = np.empty((0, size := len(unit.rows))), np.empty(0)
-        tol = settings.tol * solving.tolerance_unit(settings, part)
+        tol = solving.working_tolerance(settings, part.y, part.costs)
         rows = part.members[unit.rows]
         for dtype, largest in _LARGEST_WALK.items():
             is_precise = dtype is np.float64 or self._suits_float32

@@ -54,7 +54,7 @@ def solve(
     if guess is not None and guess.any():
         problem = _starting_near(problem, guess, formulations.is_normalised(settings))
     limit = settings.max_iter if settings.max_iter >= 0 else sys.maxsize
-    tol = min(aim, settings.tol * tolerance_unit(settings, part))
+    tol = min(aim, working_tolerance(settings, part.y, part.costs))
     solution, found = _refined(settings, part, solver, problem, tol, limit)
     if not math.isfinite(found.dual):
         raise InputError("The objective overflows: scale the features or the target, or lower C.")
@@ -112,10 +112,17 @@ def _require_margin(
     part: Subproblem, solver: Solver, beta: Floats, distance: float, earlier: float
 ) -> None:
     """Given the hulls' squared distance so far, now and after the solve before."""
+    is_convex = not isinstance(solver, Decomposition) or solver.source.convex
+    if not is_convex and distance < -_SMALL_DISTANCE * solver.resolution:
+        raise NotSeparableError(
+            f"No hard margin exists for {part.name}: the kernel is indefinite on these rows, so "
+            "the objective has no minimum. Use a finite C, or a positive definite kernel.",
+            np.sort(part.members[beta != 0]).tolist(),
+        )
     if distance <= _NO_DISTANCE * solver.resolution:
         raise not_separable(part, beta)
     has_become_small = distance <= _SMALL_DISTANCE * solver.resolution < earlier
-    if has_become_small and isinstance(solver, Decomposition) and solver.source.convex:
+    if has_become_small and is_convex and isinstance(solver, Decomposition):
         touching = touching_hulls(solver.source, part, solver.control)
         if touching is not None:
             raise not_separable(part, touching)
@@ -155,14 +162,14 @@ def certify(judge: Judge, part: Subproblem, solved: Solved, solver: Solver) -> S
     )
 
 
-def tolerance_unit(settings: SvmSettings, part: Subproblem) -> float:
+def working_tolerance(settings: SvmSettings, y: Floats, costs: Floats) -> float:
     """Small targets need a tolerance to match, or zero would pass for the answer. So do a
     one-class machine's small weights, with which f shrinks."""
     if settings.formulation == "one_class":
-        return min(1.0, float(part.costs.mean()))
+        return settings.tol * min(1.0, float(costs.mean()))
     if not settings.regresses:
-        return 1.0
-    return min(1.0, float(np.ptp(part.y)) / 2) or 1.0
+        return settings.tol
+    return settings.tol * (min(1.0, float(np.ptp(y)) / 2) or 1.0)
 
 
 def _finer_tolerance(settings: SvmSettings, found: Assessment) -> float:

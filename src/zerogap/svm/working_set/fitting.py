@@ -17,7 +17,7 @@ from zerogap.matrix.dataset import Dataset
 from zerogap.runtime.control import Control
 from zerogap.svm.formulations import largest_nu
 from zerogap.svm.kernel_fit.fitting import KernelFit
-from zerogap.svm.kernel_fit.solving import WIDEST_GAP
+from zerogap.svm.kernel_fit.solving import WIDEST_GAP, working_tolerance
 from zerogap.svm.kernels.functions import scale_gamma
 from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings
@@ -58,7 +58,7 @@ def fit_by_rounds(
         survey = surveyor.survey(dataset)
         stop = "time_limit" if control.out_of_time() else stop
         is_last = stop in _STOPS or survey.n_missing == 0
-        if is_last or survey.worst.max() <= settings.tol:
+        if is_last or survey.worst.max() <= working_tolerance(settings, rows.y, rows.weights):
             proof = surveyor.certificate(rows, survey)
             if is_last or (proof.ok and proof.gap <= WIDEST_GAP * settings.tol):
                 break
