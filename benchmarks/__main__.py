@@ -1,12 +1,15 @@
 """Time zerogap beside its peers, and write the results into docs/benchmarks.md."""
 
 import argparse
+import compileall
 import os
 import signal
 import sys
 import tempfile
 import time
+from pathlib import Path
 
+import zerogap
 from benchmarks import page
 from benchmarks.measure import measure
 from benchmarks.tables import Listing, suite_names, tables_of
@@ -84,6 +87,7 @@ def main():
         return 0
     for name in _BLAS_OVERRIDES:
         os.environ.pop(name, None)
+    compileall.compile_dir(Path(zerogap.__file__).parent, quiet=1)  # As an install does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that contestants end too.
     with tempfile.TemporaryDirectory(prefix="zerogap-bench-") as folder:
         os.environ["TMPDIR"] = tempfile.tempdir = folder

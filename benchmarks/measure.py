@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.tables import Listing, Result, scratch, tables_of
 
 REPEAT_FOR_SECONDS = 1.0
-SLOW_SECONDS = 3.0  # A peer that takes longer than this runs once.
+SLOW_SECONDS = 8.0  # A peer that takes longer than this runs once.
 
 
 def measure(table, suite, task="", contestant=""):
@@ -56,8 +56,7 @@ def _result(trial, is_ours):
     if trial.warm_up:
         trial.warm_up()
     best, outcome, megabytes = _first_run(trial)
-    may_have_compiled = is_ours and not trial.warm_up
-    if best < SLOW_SECONDS or may_have_compiled:
+    if best < SLOW_SECONDS or is_ours:  # Our first run may have compiled.
         deadline = time.perf_counter() + REPEAT_FOR_SECONDS
         while time.perf_counter() < deadline:
             best = min(best, _timed(trial.run)[0])

@@ -56,7 +56,7 @@ def test_products_that_drop_bits_are_not_used(device, monkeypatch):
 
 @pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "LinearSVC", "LinearSVR"])
 def test_gram_products(transfers, name):
-    X, y = data_for("SVC" if name == "LinearSVC" else "SVR", 9000, features=8)
+    X, y = data_for("SVC" if name == "LinearSVC" else "SVR", 9000, features=30)
     weights = np.random.default_rng(0).choice([0, 1, 2.5], len(y))
     model = getattr(zg, name)(device="cuda").fit(X + 50, y, weights)
     assert sum(transfers) > X.size / 2
