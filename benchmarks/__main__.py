@@ -73,6 +73,8 @@ def _run(chosen, order, arguments):
 
 def main():
     arguments = _arguments()
+    for name in _BLAS_OVERRIDES:  # Before NumPy loads, so that the page names the kernels in use.
+        os.environ.pop(name, None)
     everything = [(suite, table) for suite in suite_names() for table in tables_of(suite).values()]
     chosen = [
         (suite, table, tasks)
@@ -85,8 +87,6 @@ def main():
         for suite, table, tasks in chosen:
             print(f"{suite}: {table.name}: {'; '.join(tasks)}")
         return 0
-    for name in _BLAS_OVERRIDES:
-        os.environ.pop(name, None)
     compileall.compile_dir(Path(zerogap.__file__).parent, quiet=1)  # As an install does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that contestants end too.
     with tempfile.TemporaryDirectory(prefix="zerogap-bench-") as folder:

@@ -3,6 +3,7 @@
 import pickle
 import signal
 import time
+import timeit
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -60,9 +61,17 @@ def _fit(library, task):
     return Trial(
         lambda: model.fit(X, y),
         judge,
-        answer=lambda fitted: fitted.predict(held_out[:_COMPARED_ROWS]),
+        answer=lambda fitted: _by_votes_and_by_default(fitted, held_out[:_COMPARED_ROWS]),
         warm_up=warm_up,
     )
+
+
+def _by_votes_and_by_default(model, X, default=None):
+    """Predictions under the peers' rule for tied votes, and under the model's own."""
+    default = model.predict(X) if default is None else default
+    if not getattr(model, "break_ties", False):
+        return default, default
+    return model.set_params(break_ties=False).predict(X), default
 
 
 def _predict(library, task):
@@ -75,7 +84,7 @@ def _predict(library, task):
         model = estimator(library, task.model, **task.parameters).fit(X, y)
     return Trial(
         lambda: model.predict(held_out),
-        answer=lambda predictions: predictions,
+        answer=lambda predictions: _by_votes_and_by_default(model, held_out, predictions),
         warm_up=lambda: model.predict(held_out[:200]),
     )
 
@@ -84,10 +93,11 @@ def _agreement(task, results):
     peer = SKLEARN if SKLEARN in results else INTEL
     if peer not in results:
         return {}
-    ours, theirs = results[OURS].answer, results[peer].answer
+    (ours, by_default), (theirs, _) = results[OURS].answer, results[peer].answer
     if task.model.endswith("SVR"):
         return {"Agreement": f"within {abs(ours - theirs).max():.1e}"}
-    return {"Agreement": f"{(ours == theirs).mean():.2%}"}
+    with_ties = "" if (ours == by_default).all() else f" ({(by_default == theirs).mean():.2%})"
+    return {"Agreement": f"{(ours == theirs).mean():.2%}{with_ties}"}
 
 
 def _fit_alone(library, task, **parameters):
@@ -141,6 +151,25 @@ def _stopping_delays():
         yield {"Task": name, "After Ctrl-C": interrupted, "After max_time": timed_out}
 
 
+def _best_seconds(run):
+    return min(timeit.repeat(run, number=1, repeat=4))
+
+
+def _shares_of_peak():
+    import numpy as np
+
+    square = np.ones((3000, 3000), np.float32)
+    peak = 2 * 3000**3 / _best_seconds(partial(np.matmul, square, square)) / 1e9
+    time.sleep(1)  # BLAS's threads spin for a while.
+    for name in ("fashion-binary", "flights", "diamonds", "letter-binary"):
+        task = DENSE[name]
+        (X, y, _), model = task.load(OURS), estimator(OURS, task.model, **task.parameters)
+        seconds = _best_seconds(partial(model.fit, X, y))
+        rate = 2 * X.size * len(model.support_) / seconds / 1e9
+        rates = {"GEMM, GFLOP/s": f"{peak:.0f}", "Fit, GFLOP/s": f"{rate:.0f}"}
+        yield {"Task": name, **rates, "Share": f"{rate / peak:.0%}"}
+
+
 _TEN = {"C": 10}
 DENSE = {
     "fashion": Task("fashion", parameters=_TEN),
@@ -165,7 +194,8 @@ TABLES = [
         """
 RBF kernel, `gamma="scale"`, `tol=1e-3`, and `cache_size=2000` for the peers. The KKT violation is
 recomputed in float64 by benchmarks/kkt.py, and is infinite if the dual is not feasible. Agreement
-is with scikit-learn's predictions on 2,000 other rows (for fashion-whole, with intelex's).
+is with scikit-learn's predictions on 2,000 other rows (for fashion-whole, with intelex's), under
+their rule for tied votes; in brackets, under our default `break_ties=True`, where that differs.
 
 - fashion: 10,000 × 784, 10 classes; -binary: 15,000 rows; -whole: 60,000 rows; C = 10
 - letter: 15,000 × 16, 26 classes; -binary: A–M against the rest; C = 10
@@ -237,6 +267,16 @@ twice the data, the cache and {_ALLOWANCE_MEGABYTES} MB.
         _some("fashion", "fashion-binary", "letter", "shuttle", "flights"),
         {OURS: _fit_with_small_cache},
         compare=_memory_rule,
+    ),
+    Listing(
+        "kernel-peak",
+        "A kernel fit beside the processor's peak",
+        """
+The peak is NumPy's float32 product of two 3,000 × 3,000 matrices. A fit is credited only with the
+products that any proof of its answer needs, 2 × rows × support vectors × features, over its whole
+time: not with exponentials, nor with values that it computes twice.
+""",
+        _shares_of_peak,
     ),
     Listing(
         "kernel-stopping",

@@ -116,7 +116,7 @@ TABLES = [
         "SVC on varied input",
         """
 8,000 rows of letter-binary and default parameters, with one thing changed in each row. Agreement
-is with scikit-learn's labels on 1,000 of those rows.
+is with scikit-learn's labels on 1,000 of those rows, each library breaking tied votes its own way.
 """,
         {name: Variation(change) for name, change in _LAYOUTS.items()}
         | {
