@@ -13,6 +13,8 @@ from threadpoolctl import threadpool_info
 import zerogap as zg
 from benchmarks.kkt import kkt_violation
 from tests.kernel_svm.problems import KERNEL_ESTIMATORS, blobs, data_for, scores
+from zerogap.runtime.control import Control
+from zerogap.runtime.threads import parallel_map
 from zerogap.runtime.threads import single_threaded_blas
 
 
@@ -132,3 +134,23 @@ def test_exact_solves_give_one_answer_on_any_threads():
     X, y = blobs(900, 3, classes=3)
     one, several = (zg.SVC(C=1e5, n_jobs=n_jobs).fit(X, y).dual_coef_ for n_jobs in (1, 3))
     assert np.array_equal(one, several)
+
+
+def test_a_failed_job_returns_only_once_its_helper_threads_have_stopped():
+    control, begun, ended = Control(), threading.Event(), []
+
+    def work(_):
+        if threading.current_thread() is threading.main_thread():
+            begun.wait(30)
+            raise KeyboardInterrupt
+        begun.set()
+        try:
+            while not control.out_of_time():
+                pass
+        finally:
+            threading.Event().wait(0.1)  # It is slow to tidy up.
+            ended.append(True)
+
+    with pytest.raises(KeyboardInterrupt), control.running():
+        parallel_map(work, range(2), 2)
+    assert ended == [True]

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from zerogap.runtime.threads import await_stragglers
+
 _SECONDS_BETWEEN_REPORTS = 0.1
 
 
@@ -73,4 +75,5 @@ class Control:
             yield
         except BaseException:
             self._abandoned = True
+            await_stragglers()
             raise

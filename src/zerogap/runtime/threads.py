@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
@@ -31,10 +31,15 @@ class _Process:
         self.blas_threads: list[int] = []  # Each library's own, while it is limited.
 
 
-_process = _Process()
+class _Stragglers(threading.local):
+    futures: Sequence[Future[None]] = ()
+
+
+_process, _stragglers = _Process(), _Stragglers()
 _turn = threading.local()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_process.reset)
+    os.register_at_fork(after_in_child=lambda: vars(_stragglers).clear())
 
 
 @cache
@@ -89,11 +94,22 @@ def parallel_map(
             waiting.clear()  # After a failure, no thread starts another item.
 
     helpers = [_process.pool.submit(drain) for _ in range(min(threads, len(items)) - 1)]
-    drain()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    try:
+        drain()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    except BaseException:
+        # They may be deep in an item, which only the job's owner can tell them to leave.
+        _stragglers.futures = [*helpers, *(late for late in _stragglers.futures if not late.done())]
+        raise
     return results
+
+
+def await_stragglers() -> None:
+    """Wait for the helpers that this thread's failed `parallel_map` calls left running."""
+    futures, _stragglers.futures = _stragglers.futures, []
+    wait([future for future in futures if not future.cancel()])
 
 
 def taking_turns(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
