@@ -14,8 +14,7 @@ import zerogap as zg
 from benchmarks.kkt import kkt_violation
 from tests.kernel_svm.problems import KERNEL_ESTIMATORS, blobs, data_for, scores
 from zerogap.runtime.control import Control
-from zerogap.runtime.threads import parallel_map
-from zerogap.runtime.threads import single_threaded_blas
+from zerogap.runtime.threads import parallel_map, single_threaded_blas
 
 
 def endless(classes):
