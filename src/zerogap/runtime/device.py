@@ -46,8 +46,8 @@ def _cuda() -> Device:
         from array_api_compat import cupy as xp
     except ImportError as error:
         raise InputError(
-            f"device='cuda' needs CuPy ({error}). Install zerogap's 'cuda' extra, as in "
-            "pip install '.[cuda]', or use device='cpu'."
+            f"device='cuda' needs CuPy ({error}). Install it with "
+            "pip install 'zerogap[cuda]', or use device='cpu'."
         ) from None
     if not cupy.cuda.is_available():
         raise InputError(
