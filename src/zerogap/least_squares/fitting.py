@@ -12,10 +12,10 @@ from zerogap.least_squares.descent import fit_descent, fit_newton
 from zerogap.least_squares.direct import decompose, decomposition_of, solve
 from zerogap.least_squares.dual import fit_dual
 from zerogap.least_squares.factor import root_factor, targets_of
-from zerogap.least_squares.model import LeastSquaresModel, require_width
+from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.positive import fit_positive
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.matrix.checks import as_matrix, as_targets, as_weights, is_sparse
+from zerogap.matrix.checks import as_matrix, as_targets, as_weights, is_sparse, require_width
 from zerogap.matrix.dataset import Block, Dataset, InMemory
 from zerogap.matrix.elsewhere import dataset_of
 

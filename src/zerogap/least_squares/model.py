@@ -7,12 +7,11 @@ import numpy as np
 
 from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.certificate import LeastSquaresCertificate
-from zerogap.errors import InputError
 from zerogap.least_squares.basis import basis_of
 from zerogap.least_squares.factor import Factor
 from zerogap.least_squares.objective import Trace
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.matrix.checks import as_matrix, require_finite
+from zerogap.matrix.checks import as_matrix, require_finite, require_width
 from zerogap.matrix.products import times
 
 
@@ -64,14 +63,6 @@ class LeastSquaresModel:
     def at(self, X: Matrix) -> Floats:
         """`predict`, for rows that are already checked."""
         return times(X, self.coef.T) + self.intercept
-
-
-def require_width(X: Any, n_features: int) -> None:
-    if X.shape[1] != n_features:
-        raise InputError(
-            f"X has {X.shape[1]} features, but the model is expecting {n_features} "
-            "features as input."
-        )
 
 
 def model_of(theta: Floats, one_target: bool, **fields: Any) -> LeastSquaresModel:

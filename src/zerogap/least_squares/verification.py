@@ -13,9 +13,10 @@ from zerogap.least_squares.certifying import certificate_of, column_distances, y
 from zerogap.least_squares.direct import decompose
 from zerogap.least_squares.factor import targets_of
 from zerogap.least_squares.fitting import by_target, checked_block, fit_block, route_of
-from zerogap.least_squares.model import LeastSquaresModel, require_width
+from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.refinement import gradients
 from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.matrix.checks import require_width
 from zerogap.matrix.dataset import Block, Dataset, InMemory
 from zerogap.matrix.elsewhere import dataset_of
 

@@ -109,6 +109,14 @@ def require_finite(values: Matrix, name: str, first_row: int = 0) -> None:
     raise InputError(f"{name} contains {what} at row {first_row + place[0]}{column}.")
 
 
+def require_width(X: Matrix, n_features: int) -> None:
+    if X.shape[1] != n_features:
+        raise InputError(
+            f"X has {X.shape[1]} features, but the model is expecting {n_features} "
+            "features as input."
+        )
+
+
 def require_length(values: Array, n_rows: int, name: str) -> None:
     if values.ndim == 0 or len(values) != n_rows:
         raise InputError(

@@ -10,7 +10,7 @@ import numpy as np
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.certificate import SvmCertificate
 from zerogap.errors import InputError
-from zerogap.matrix.checks import as_matrix
+from zerogap.matrix.checks import as_matrix, require_width
 from zerogap.matrix.products import times
 from zerogap.svm.expansion import Expansion, expansion_of
 from zerogap.svm.kernels.functions import Kernel
@@ -54,11 +54,7 @@ class SvmModel(ABC):
 
     def checked(self, X: Any) -> Matrix:
         matrix = as_matrix(X)
-        if matrix.shape[1] != self.n_features:
-            raise InputError(
-                f"X has {matrix.shape[1]} features, but the model is expecting "
-                f"{self.n_features} features as input."
-            )
+        require_width(matrix, self.n_features)
         return matrix
 
 

@@ -12,8 +12,8 @@ from zerogap.least_squares.factor import TINY, lengths
 from zerogap.least_squares.inference.hypotheses import FTest, TTest, wald
 from zerogap.least_squares.inference.rows import Influence, Plane, influence_of
 from zerogap.least_squares.inference.summary import Summary, summarise
-from zerogap.least_squares.model import LeastSquaresModel, require_width
-from zerogap.matrix.checks import as_matrix, as_targets, as_weights
+from zerogap.least_squares.model import LeastSquaresModel
+from zerogap.matrix.checks import as_matrix, as_targets, as_weights, require_width
 from zerogap.matrix.dataset import Block
 from zerogap.matrix.products import spans, times
 
