@@ -1,6 +1,6 @@
 """LinearRegression and Ridge, with scikit-learn's parameters and fitted attributes."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -102,31 +102,19 @@ class _Solved(LeastSquaresEstimator):
         return super()._attributes(model) | {"n_iter_": model.iterations}
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class LinearRegression(_Solved):
     """Ordinary or weighted least squares. X is never copied or changed, whatever `copy_X`."""
 
-    def __init__(
-        self,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        tol: float = 1e-6,
-        n_jobs: int | None = None,
-        positive: bool = False,
-        solver: str = "auto",
-        learning_rate: float | None = None,
-        max_iter: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.tol = tol
-        self.n_jobs = n_jobs
-        self.positive = positive
-        self.solver = solver
-        self.learning_rate = learning_rate
-        self.max_iter = max_iter
-        self.device = device
+    fit_intercept: bool = True
+    copy_X: bool = True
+    tol: float = 1e-6
+    n_jobs: int | None = None
+    positive: bool = False
+    solver: str = "auto"
+    learning_rate: float | None = None
+    max_iter: int | None = None
+    device: str = "cpu"
 
     @property
     def rank_(self) -> int | None:
@@ -180,35 +168,22 @@ class LinearRegression(_Solved):
         return self._required(y)
 
 
+@dataclass(repr=False, eq=False)
 class Ridge(_Solved):
     """Least squares with the penalty α‖coef‖². No solver is random, so `random_state` is idle."""
 
-    def __init__(
-        self,
-        alpha: Any = 1.0,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        max_iter: int | None = None,
-        tol: float = 1e-4,
-        solver: str = "auto",
-        positive: bool = False,
-        random_state: Any = None,
-        learning_rate: float | None = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.max_iter = max_iter
-        self.tol = tol
-        self.solver = solver
-        self.positive = positive
-        self.random_state = random_state
-        self.learning_rate = learning_rate
-        self.n_jobs = n_jobs
-        self.device = device
+    alpha: Any = 1.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    copy_X: bool = True
+    max_iter: int | None = None
+    tol: float = 1e-4
+    solver: str = "auto"
+    positive: bool = False
+    random_state: Any = None
+    learning_rate: float | None = None
+    n_jobs: int | None = None
+    device: str = "cpu"
 
     def _settings(self, alpha: Any = 0.0) -> LeastSquaresSettings:
         return super()._settings(penalties(self.alpha))

@@ -1,6 +1,6 @@
 """RidgeCV, with scikit-learn's parameters and fitted attributes."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from operator import add
 from typing import Any, Self
 
@@ -26,29 +26,19 @@ class _Echo(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return predictions
 
 
+@dataclass(repr=False, eq=False)
 class RidgeCV(LeastSquaresEstimator):
     """Ridge at the best of `alphas`: by exact leave-one-out, or by the folds of `cv`."""
 
-    def __init__(
-        self,
-        alphas: Any = (0.1, 1.0, 10.0),
-        *,
-        fit_intercept: bool = True,
-        scoring: Any = None,
-        cv: Any = None,
-        gcv_mode: str | None = None,
-        store_cv_results: bool = False,
-        alpha_per_target: bool = False,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.scoring = scoring
-        self.cv = cv
-        self.gcv_mode = gcv_mode
-        self.store_cv_results = store_cv_results
-        self.alpha_per_target = alpha_per_target
-        self.n_jobs = n_jobs
+    alphas: Any = (0.1, 1.0, 10.0)
+    _: KW_ONLY
+    fit_intercept: bool = True
+    scoring: Any = None
+    cv: Any = None
+    gcv_mode: str | None = None
+    store_cv_results: bool = False
+    alpha_per_target: bool = False
+    n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         alphas = tuple(np.ravel(self.alphas).tolist())
