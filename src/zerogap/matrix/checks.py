@@ -10,6 +10,8 @@ from zerogap.arrays import Array, Floats, Matrix
 from zerogap.errors import InputError
 from zerogap.runtime.device import on_host
 
+EXACT_IN_FLOATS = 2**53  # From here on, float64 merges neighbouring whole numbers.
+
 
 def is_sparse(X: object) -> bool:
     # Importing scipy.sparse is slow, and whoever holds a sparse matrix has already done it.

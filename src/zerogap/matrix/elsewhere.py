@@ -42,6 +42,15 @@ def dataset_of(
     return dataset
 
 
+def collected(**given: Any) -> tuple[Any, ...]:
+    """These values in memory, in order. Dask collections among them are computed together."""
+    if "dask" not in sys.modules:
+        return tuple(given.values())
+    from dask.base import compute
+
+    return compute(*given.values())  # type: ignore[no-any-return]
+
+
 def by_rows(model: Any, method: str, X: Any) -> Array:
     """A model's predictions for X: of a Dask collection, a lazy Dask array."""
     if checks.is_dask(X):

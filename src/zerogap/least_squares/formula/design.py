@@ -174,6 +174,8 @@ def _finite(label: str, factor: Values | Coded, complete: Array) -> Array:
             return np.empty(0)
         raise InputError(f"{label} must hold numbers, but it holds text or categories.")
     values = factor if complete.all() else factor[complete]
+    if values.dtype == object:  # Long integers, which are amounts here.
+        values = values.astype(float)
     if np.isinf(values).any():
         row = np.flatnonzero(complete)[np.argwhere(np.isinf(values))[0, 0]]
         raise InputError(f"{label} is infinite at row {row}.")

@@ -21,7 +21,13 @@ from formulaic.transforms import TRANSFORMS
 from zerogap.arrays import Array
 from zerogap.errors import InputError
 from zerogap.least_squares.formula.columns import require_room
-from zerogap.least_squares.formula.frames import Frame, Values, is_missing, values_of
+from zerogap.least_squares.formula.frames import (
+    Frame,
+    Values,
+    are_long_integers,
+    is_missing,
+    values_of,
+)
 
 _MATHEMATICS = (
     "abs absolute sign sqrt cbrt square power exp exp2 expm1 log log2 log10 log1p sin cos tan "
@@ -45,6 +51,7 @@ _ARITHMETIC: dict[type, Any] = {
     ast.USub: np.negative,
     ast.UAdd: np.positive,
 }
+_EXACT = ast.Add, ast.Sub, ast.FloorDiv, ast.Mod
 _LOGIC: dict[type, Callable[..., Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -223,16 +230,27 @@ def _operate(sign: type, *operands: Any) -> Any:
     if sign not in _ARITHMETIC:
         raise ValueError("a formula cannot hold this operator.")
     wide = float if sign in (ast.Mult, ast.Pow) else np.int64  # Whole numbers must not overflow.
+    if sign in _EXACT and any(map(_is_unrounded, operands)):  # As in C(id // 100).
+        exact = (one if _is_unrounded(one) else _numbers(one).astype(object) for one in operands)
+        return values_of(_ARITHMETIC[sign](*exact))
     result = _ARITHMETIC[sign](*(_numbers(operand) + wide(0) for operand in operands))
     return result.item() if result.ndim == 0 else result
 
 
 def _comparable(values: Any) -> Any:
-    return values if isinstance(values, str | pd.Categorical) else _numbers(values)
+    if isinstance(values, str | pd.Categorical) or _is_unrounded(values):
+        return values
+    return _numbers(values)
+
+
+def _is_unrounded(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype == object and are_long_integers(values)
 
 
 def _numbers(values: Any) -> Array:
     array = _one_column(values)
+    if _is_unrounded(array):
+        return array.astype(float)
     if array.dtype.kind not in "biuf":
         raise ValueError("it needs numbers, but is given text.")
     return array

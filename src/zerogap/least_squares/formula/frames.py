@@ -9,9 +9,11 @@ import pandas as pd
 
 from zerogap.arrays import Array
 from zerogap.errors import InputError
-from zerogap.matrix.checks import is_dask
+from zerogap.matrix.checks import EXACT_IN_FLOATS, is_dask
 
-Values = Any  # A NumPy array with NaN for what is missing, or a `pd.Categorical`.
+# A NumPy array with NaN for what is missing, or a `pd.Categorical`. Whole numbers that neither
+# int64 nor float64 can hold, such as long ids beside a gap, are an array of Python's own.
+Values = Any
 
 
 class Frame:
@@ -45,6 +47,8 @@ class Frame:
 
 
 def _listed(values: Any) -> Any:
+    if isinstance(values, list | tuple) and are_long_integers(values):
+        return np.array(values, object)  # pandas would make floats of those beside a gap.
     return [values] if np.ndim(values) == 0 else values
 
 
@@ -54,7 +58,9 @@ def values_of(column: Any) -> Values:
         column = _from_polars(column)
     if np.ndim(column) != 1:
         return np.asarray(column, float)
-    series = column if isinstance(column, pd.Series) else pd.Series(column)
+    series = column if isinstance(column, pd.Series) else pd.Series(_listed(column))
+    if series.dtype != np.int64 and are_long_integers(series):
+        return _unrounded(series)
     if series.dtype == object:
         series = series.infer_objects()
     kind = series.dtype.kind
@@ -66,6 +72,27 @@ def values_of(column: Any) -> Values:
     if kind in "biuf" or (series.dtype == object and _holds_numbers(series)):
         return series.to_numpy(float, na_value=np.nan)
     return pd.Categorical(series)
+
+
+def are_long_integers(values: Any) -> bool:
+    """Whether these are whole numbers, gaps aside, that floats would round."""
+    if pd.api.types.infer_dtype(values) not in ("integer", "integer-na", "decimal"):
+        return False
+    present = pd.Series(values, dtype=getattr(values, "dtype", object)).dropna()
+    if (
+        present.empty
+        or not EXACT_IN_FLOATS <= max(float(present.max()), -float(present.min())) < np.inf
+    ):
+        return False
+    return present.dtype.kind in "iu" or all(value == int(value) for value in present)
+
+
+def _unrounded(series: Any) -> Array:
+    present = series.notna().to_numpy()
+    values = np.full(len(series), np.nan, object)
+    values[present] = list(map(int, series[present].tolist()))
+    fits = present.all() and -(2**63) <= values.min() <= values.max() < 2**63
+    return values.astype(np.int64) if fits else values
 
 
 def _holds_numbers(series: Any) -> bool:
@@ -82,6 +109,10 @@ def _from_polars(column: Any) -> Any:
     if isinstance(column.dtype, pl.Enum):
         codes = column.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
         return pd.Categorical.from_codes(codes, column.dtype.categories.to_list())
+    is_whole = column.dtype.is_integer() or column.dtype.is_decimal()
+    if is_whole and (column.has_nulls() or column.dtype in (pl.Int128, pl.UInt128)):
+        is_long = (column.cast(pl.Float64).abs() >= EXACT_IN_FLOATS).any()
+        return column.to_list() if is_long else column.cast(pl.Float64).to_numpy()
     return column.to_numpy()
 
 

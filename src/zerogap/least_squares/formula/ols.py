@@ -20,10 +20,11 @@ from zerogap.least_squares.inference.building import infer_block
 from zerogap.least_squares.inference.hypotheses import FTest, TTest
 from zerogap.least_squares.inference.result import Inference
 from zerogap.least_squares.inference.rows import influence_of, precisions
-from zerogap.least_squares.inference.sampling import errors_of, observed
+from zerogap.least_squares.inference.sampling import cluster_columns, errors_of, observed
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.matrix.dataset import Block
+from zerogap.matrix.elsewhere import collected
 
 _TYPES = {kind.__name__: kind for kind in (bool, float, int, str)}  # As in k.astype(str).
 
@@ -50,6 +51,9 @@ def ols(
     cluster, maxlags = spelt_out.pop("groups", cluster), spelt_out.pop("maxlags", maxlags)
     if spelt_out:
         raise InputError(f"cov_kwds takes 'groups' and 'maxlags' only; got {sorted(spelt_out)}.")
+    data, weights, freq_weights, cluster = collected(
+        data=data, weights=weights, freq_weights=freq_weights, cluster=cluster
+    )
     errors, frame = errors_of(cov_type, cluster is not None, maxlags, use_t), Frame(data)
     weights = _per_row(weights, frame, "weights")
     repeats = _per_row(freq_weights, frame, "freq_weights")
@@ -76,9 +80,7 @@ def _ways(cluster: Any, n_rows: int) -> list[Any]:
         return []
     if isinstance(cluster, list | tuple) and len(cluster) < min(n_rows, 4):
         return list(cluster)
-    if hasattr(cluster, "columns"):
-        return [cluster[name] for name in cluster.columns]
-    return list(np.transpose(cluster)) if np.ndim(cluster) == 2 else [cluster]
+    return cluster_columns(cluster, n_rows)
 
 
 def _per_row(given: Any, frame: Frame, name: str) -> Values:
@@ -225,6 +227,7 @@ class OlsResult:
         if data is None:
             found = self.inference.intervals(self.block.X, precisions(self.block))
             return Prediction(*found, np.ones(len(self.index), bool), self.index)
+        data, weights = collected(data=data, weights=weights)
         X, _, complete = self.design.rows(frame := Frame(data))
         if not (weights is None or isinstance(weights, int | float)):
             weights = _per_row(weights, frame, "weights")[complete]

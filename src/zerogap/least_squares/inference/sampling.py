@@ -76,11 +76,22 @@ def _renumbered(labels: list[Array], block: Block) -> Block:
     return replace(block, groups=np.column_stack(list(map(np.searchsorted, labels, _ways(block)))))
 
 
+def cluster_columns(cluster: Any, n_rows: int) -> list[Any]:
+    """Each grouping in its own type: in one array, ids beside floats would be rounded."""
+    if hasattr(cluster, "columns"):
+        return [cluster[name] for name in cluster.columns]
+    is_list = isinstance(cluster, list | tuple)
+    if len(np.shape(cluster[0] if is_list and cluster else cluster)) != (1 if is_list else 2):
+        return [cluster]
+    if len(cluster) != n_rows:
+        return list(cluster)
+    return list(map(list, zip(*cluster, strict=True)) if is_list else np.transpose(cluster))
+
+
 def _numbered(cluster: Any, n_rows: int) -> Array:
-    labels = np.asarray(cluster)
-    ways = labels[None] if labels.ndim < 2 else labels.T if len(labels) == n_rows else labels
+    ways = cluster_columns(cluster, n_rows)
     if len(ways) > 2:
-        raise InputError(f"cluster takes one or two columns, but its shape is {labels.shape}.")
+        raise InputError(f"cluster takes one or two columns, but it has {len(ways)}.")
     try:
         numbers = [np.unique(as_labels(way, n_rows), return_inverse=True)[1] for way in ways]
     except (InputError, TypeError):
