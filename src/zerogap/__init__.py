@@ -1,5 +1,6 @@
 """Least squares and support vector machines: fast, certified and explained."""
 
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,12 @@ if TYPE_CHECKING:
     from zerogap.least_squares.formula.ols import ols as ols
     from zerogap.least_squares.objective import LeastSquares as LeastSquares
     from zerogap.verification import verify as verify
+
+# The libraries that we load later need these, which cannot be imported once the main thread has
+# ended. Another thread, or an exit handler, may be the first to fit.
+with suppress(RuntimeError):
+    import_module("concurrent.futures.thread")
+    import_module("concurrent.futures.process")
 
 # Names load on first use, so that the command line never pays for scikit-learn.
 _HOMES = {

@@ -13,6 +13,7 @@ from zerogap.arrays import Array
 from zerogap.matrix import checks
 from zerogap.matrix.dataset import Block, Dataset, Summary
 from zerogap.matrix.products import spans
+from zerogap.runtime.limits import available_memory
 
 # Called with a block's y, its number of rows and `first_row`.
 TargetCheck = Callable[..., Array]
@@ -81,8 +82,11 @@ def _spans(X: Array) -> Iterator[slice]:
 
 def _is_too_large_to_convert(X: Any) -> bool:
     """Whether X is a memory map of integers or the like, which would be copied whole as floats."""
-    is_map = isinstance(X, np.memmap) and X.ndim == 2 and X.size > _CONVERTED_WHOLE
-    return is_map and X.dtype not in (np.float32, np.float64)
+    if not isinstance(X, np.memmap) or X.ndim != 2 or X.dtype in (np.float32, np.float64):
+        return False
+    if X.size <= _CONVERTED_AT_ONCE:
+        return False
+    return X.size > _CONVERTED_WHOLE or 8 * X.size > available_memory() / 2
 
 
 def _heaviest(block: Block) -> float:

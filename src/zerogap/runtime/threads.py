@@ -1,21 +1,69 @@
-"""One pool of threads for all compiled work, safe under nesting and forks."""
+"""One pool of threads for all compiled work, safe under nesting, forks and shutdown."""
 
+import atexit
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from numbers import Integral
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from zerogap.errors import InputError
+from zerogap.runtime.limits import available_cores, caller
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Threads start on demand, so this only bounds what simultaneous fits can ask for.
 _POOL_LIMIT = 256
+
+
+class _Pool:
+    """Unlike `ThreadPoolExecutor`, it still takes work once the main thread has ended."""
+
+    def __init__(self) -> None:
+        self._tasks: SimpleQueue[tuple[Callable[[], None], Future[None], threading.Thread]]
+        self._tasks = SimpleQueue()
+        self._idle: list[None] = []  # One for each idle thread. A list's pop needs no lock.
+        self._size = 0
+
+    def offer(self, task: Callable[[], None]) -> Future[None]:
+        """Where no thread can be had, the task never starts."""
+        future: Future[None] = Future()
+        try:
+            self._idle.pop()
+        except IndexError:
+            if not self._grow():
+                return future
+        self._tasks.put((task, future, caller.thread or threading.current_thread()))
+        return future
+
+    def _grow(self) -> bool:
+        if self._size >= _POOL_LIMIT:
+            return False
+        try:
+            threading.Thread(target=self._work, name=f"zerogap_{self._size}", daemon=True).start()
+        except RuntimeError:  # The system allows no more.
+            return False
+        self._size += 1
+        return True
+
+    def _work(self) -> None:
+        while True:
+            task, future, caller.thread = self._tasks.get()
+            if future.set_running_or_notify_cancel():
+                try:
+                    task()
+                except BaseException as error:
+                    future.set_exception(error)
+                else:
+                    future.set_result(None)
+            del task, future  # They hold the job's arrays.
+            self._idle.append(None)
 
 
 class _Process:
@@ -25,7 +73,7 @@ class _Process:
         self.reset()
 
     def reset(self) -> None:
-        self.pool = ThreadPoolExecutor(_POOL_LIMIT, thread_name_prefix="zerogap")
+        self.pool = _Pool()
         self.blas_lock = threading.Lock()
         self.blas_users = 0
         self.blas_threads: list[int] = []  # Each library's own, while it is limited.
@@ -35,18 +83,24 @@ class _Stragglers(threading.local):
     futures: Sequence[Future[None]] = ()
 
 
+def _unlock_cached_properties() -> None:
+    """Before Python 3.12 each has a lock, which a thread of the parent may have held."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("zerogap.")]
+    classes = {
+        part for module in modules for part in vars(module).values() if isinstance(part, type)
+    }
+    for member in (member for owner in classes for member in vars(owner).values()):
+        if isinstance(member, cached_property):
+            vars(member)["lock"] = threading.RLock()
+
+
 _process, _stragglers = _Process(), _Stragglers()
 _turn = threading.local()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_process.reset)
     os.register_at_fork(after_in_child=lambda: vars(_stragglers).clear())
-
-
-@cache
-def _allowed_cores() -> int:
-    from joblib import cpu_count  # It knows of CPU affinity and of containers' quotas.
-
-    return int(cpu_count())
+    if sys.version_info < (3, 12):
+        os.register_at_fork(after_in_child=_unlock_cached_properties)
 
 
 def check_n_jobs(n_jobs: object) -> None:
@@ -61,7 +115,7 @@ def thread_count(n_jobs: int | None = None) -> int:
     check_n_jobs(n_jobs)
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
-    cores = _allowed_cores()
+    cores = available_cores()
     share = os.environ.get("OMP_NUM_THREADS", "")  # How joblib and Dask limit their workers.
     if share.isdecimal():
         cores = min(cores, int(share))
@@ -93,7 +147,7 @@ def parallel_map(
         finally:
             waiting.clear()  # After a failure, no thread starts another item.
 
-    helpers = [_process.pool.submit(drain) for _ in range(min(threads, len(items)) - 1)]
+    helpers = [_process.pool.offer(drain) for _ in range(min(threads, len(items)) - 1)]
     try:
         drain()
         for helper in helpers:
@@ -106,6 +160,23 @@ def parallel_map(
     return results
 
 
+@contextmanager
+def in_background(function: Callable[[Item], object], items: Sequence[Item]) -> Iterator[None]:
+    """Apply `function` to each item meanwhile. For work that may fail, or be left undone."""
+
+    def apply() -> None:
+        for item in items:
+            function(item)
+
+    future = _process.pool.offer(apply) if items else None
+    try:
+        yield
+    finally:
+        if future and not future.cancel():
+            wait([future])
+
+
+@atexit.register
 def await_stragglers() -> None:
     """Wait for the helpers that this thread's failed `parallel_map` calls left running."""
     futures, _stragglers.futures = _stragglers.futures, []

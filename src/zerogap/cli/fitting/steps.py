@@ -1,7 +1,6 @@
 """From a file to a fitted model: read, choose the model, learn the recipe, solve."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
@@ -21,9 +20,12 @@ from zerogap.io.tables.learning import Profile
 from zerogap.io.tables.model import TableModel
 from zerogap.io.tables.recipe import Encoded
 from zerogap.io.tables.source import Source
+from zerogap.runtime.limits import available_memory
+from zerogap.runtime.threads import in_background
 
 _SOLVERS_LIBRARIES = ("numba", "scipy.linalg", "scipy.special", "joblib")
 _MEGABYTE = 1e6
+_SHARE_OF_FREE_MEMORY = 0.2
 _HELD_FOR_LEAST_SQUARES = 300 * _MEGABYTE  # Its few passes cost little more from a file.
 
 
@@ -48,11 +50,10 @@ def fit(source: Source, request: Request) -> Outcome:
 
 
 def _fit_table(source: Source, asked: Model | None, request: Request) -> Outcome:
-    budget = math.inf if request.tuning.is_asked else _budget(asked, request.running.memory)
+    budget = math.inf if request.tuning.is_asked else _budget(source, asked, request.running.memory)
     roles, rows = read_table(source, request, budget)
-    with ThreadPoolExecutor(1) as pool:
-        if source.is_large:  # Python can import them while it waits for Polars.
-            pool.map(import_module, _SOLVERS_LIBRARIES)
+    # Python can import these while it waits for Polars.
+    with in_background(import_module, _SOLVERS_LIBRARIES if source.is_large else ()):
         profile = roles.profile(rows)
     values = roles.target_values(profile, request.columns.keep_case)
     kind, advice = choose_model(asked, roles.target or "", values, profile.n_rows)
@@ -103,7 +104,7 @@ def _validated(
     return replace(settings, **search.best), search
 
 
-def _budget(asked: Model | None, megabytes: float | None) -> float:
+def _budget(source: Source, asked: Model | None, megabytes: float | None) -> float:
     """The bytes of rows that may be held."""
     if megabytes is not None and not megabytes > 0:
         raise InputError(f"--memory must be positive, not {megabytes:g}.")
@@ -113,11 +114,11 @@ def _budget(asked: Model | None, megabytes: float | None) -> float:
         return math.inf
     if megabytes is not None:
         return megabytes * _MEGABYTE
-    if asked is None or not asked.is_svm:
-        return _HELD_FOR_LEAST_SQUARES
-    import psutil
-
-    return float(psutil.virtual_memory().available / 5)  # A linear SVM makes dozens of passes.
+    if asked is not None and asked.is_svm:  # A linear SVM makes dozens of passes.
+        return _SHARE_OF_FREE_MEMORY * available_memory()
+    if source.is_large:
+        return min(_HELD_FOR_LEAST_SQUARES, _SHARE_OF_FREE_MEMORY * available_memory())
+    return _HELD_FOR_LEAST_SQUARES
 
 
 def _fit_indexed(source: Source, asked: Model | None, request: Request) -> Outcome:

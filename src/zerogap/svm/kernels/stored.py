@@ -6,6 +6,7 @@ import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices
 from zerogap.runtime.compiling import allocation_free
+from zerogap.runtime.limits import available_memory
 from zerogap.runtime.simd import add_to, aligned_empty, lanes, load, peek, prefetch, spread
 from zerogap.runtime.threads import parallel_map
 from zerogap.svm.kernels.evaluation import whole_strips
@@ -28,9 +29,7 @@ _SHARE_OF_FREE_MEMORY = 0.25
 def cache_bytes(settings: SvmSettings) -> float:
     if settings.cache_size is not None:
         return settings.cache_size * 2**20
-    import psutil
-
-    return float(_SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available)
+    return _SHARE_OF_FREE_MEMORY * available_memory()
 
 
 @allocation_free
