@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
 from zerogap.errors import InputError
+from zerogap.runtime.forks import with_polars
 
 if TYPE_CHECKING:
     import polars as pl
@@ -20,12 +21,12 @@ def path(name: Name) -> Path:
 
 def houses() -> "pl.DataFrame":
     """Four made-up houses: `area`, `rooms` and `price`."""
-    return _read("houses")
+    return with_polars(_read, "houses")
 
 
 def penguins() -> "pl.DataFrame":
     """344 penguins of three species from the Palmer Archipelago, with text columns and gaps."""
-    return _read("penguins")
+    return with_polars(_read, "penguins")
 
 
 def _read(name: Name) -> "pl.DataFrame":

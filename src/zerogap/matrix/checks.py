@@ -23,9 +23,17 @@ def is_dask(values: object) -> bool:
     return hasattr(values, "__dask_graph__") and hasattr(values, "npartitions")
 
 
+def _to_numpy(values: Any) -> Array:
+    if type(values).__module__.startswith("polars"):
+        from zerogap.runtime.forks import with_polars
+
+        return with_polars(np.asarray, values)
+    return np.asarray(values)
+
+
 def _as_floats(values: Any, name: str) -> Array:
     try:
-        array = np.asarray(on_host(values))
+        array = _to_numpy(on_host(values))
     except ValueError:
         raise InputError(f"The rows of {name} are not all of one length.") from None
     if array.dtype.kind in "mM":
@@ -137,7 +145,7 @@ def as_targets(y: Any, n_rows: int, name: str = "y", first_row: int = 0) -> Floa
 
 def as_array(values: Any) -> Array:
     """NumPy would turn a NaN in a list of text into the word "nan"."""
-    array = np.asarray(values)
+    array = _to_numpy(values)
     hides_nan = isinstance(values, list | tuple) and array.dtype.kind == "U" and "nan" in array
     return np.array(values, object) if hides_nan else array
 

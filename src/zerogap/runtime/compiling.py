@@ -1,5 +1,6 @@
 """The one way in which functions are compiled."""
 
+import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,14 +8,38 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class _CacheFiles(IndexDataCacheFile):  # type: ignore[misc]
+    """One function's files. A damaged one counts as absent, and is written anew."""
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):  # Unpickling damaged bytes can raise anything.
+            return super().load(key)
+        return None
+
+    def _load_index(self) -> dict[Any, str]:
+        with suppress(Exception):
+            return dict(super()._load_index())
+        return {}
+
+
 class _PromptCache(FunctionCache):  # type: ignore[misc]
     """Numba's disk cache, less the 0.3 s in which it readies a compiler that a hit never uses."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base, stamp)
+
+    def save_overload(self, signature: Any, code: Any) -> None:
+        with suppress(OSError):  # A full disk, say: the next process compiles again.
+            super().save_overload(signature, code)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
@@ -78,3 +103,9 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 
 
 event.register("numba:compile", _CompileNotice())
+if hasattr(os, "register_at_fork"):  # A child would wait for ever for another thread's compiling.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )

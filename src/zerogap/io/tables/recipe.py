@@ -1,7 +1,7 @@
 """All that is learnt about a table in order to turn its rows into arrays."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from zerogap.io.tables.options import ReadOptions
 from zerogap.io.tables.table import LINE, Kind, Table
 from zerogap.io.tables.words import MISSING
 from zerogap.matrix.dataset import Block
+from zerogap.runtime.forks import with_polars
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,16 +99,25 @@ class Recipe:
         return Encoded(X, y, weights, coded[LINE].to_numpy(), kept, unknown, repeats)
 
     def features(self, data: Any, options: ReadOptions | None = None) -> Encoded:
-        return self.encode(pl.concat(self.table(data, options).rows(self.feature_kinds)))
+        return with_polars(Recipe._read, self._recipe, data, options, False)
 
     def training_data(self, data: Any, options: ReadOptions | None = None) -> Encoded:
         """A path or a data frame, exactly as a fit sees it."""
-        encoded = self.encode(pl.concat(self.table(data, options).rows(self.training_kinds)), True)
+        encoded = with_polars(Recipe._read, self._recipe, data, options, True)
         for complaint in complaints(encoded.unknown):
             raise InputError(f"{complaint}, so the model was not fitted to this table.")
         if not len(encoded.lines):
             raise InputError("Every row of the table lacks a value that the model needs.")
         return encoded
+
+    def _read(self, data: Any, options: ReadOptions | None, training: bool) -> Encoded:
+        kinds = self.training_kinds if training else self.feature_kinds
+        return self.encode(pl.concat(self.table(data, options).rows(kinds)), training)
+
+    @property
+    def _recipe(self) -> "Recipe":
+        """Without a subclass's model, which would be slow to send to another process."""
+        return Recipe(**{part.name: getattr(self, part.name) for part in fields(Recipe)})
 
 
 def complaints(unknown: dict[tuple[str, str], int]) -> Iterator[str]:

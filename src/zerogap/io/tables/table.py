@@ -15,6 +15,7 @@ from zerogap.io.tables.decimal_mark import decimal_mark
 from zerogap.io.tables.delimited import PlainNumbers
 from zerogap.io.tables.options import DateOrder, DecimalMark, ReadOptions
 from zerogap.io.tables.source import Source, frame_batch
+from zerogap.runtime.forks import require_polars
 
 Kind = Literal["number", "date", "category"]
 
@@ -32,6 +33,7 @@ class Table:
     def __init__(
         self, data: Any, options: ReadOptions | None = None, expected: Collection[str] = ()
     ) -> None:
+        require_polars()
         self._options = options or ReadOptions()
         source = Source(data) if isinstance(data, str | os.PathLike) else data
         self._plain = PlainNumbers()
