@@ -4,12 +4,16 @@ import io
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from matplotlib import get_data_path
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 
 import zerogap as zg
+from zerogap.explanation import drawing
 from zerogap.explanation.page.mathml import to_mathml
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -128,9 +132,18 @@ def test_each_plot_draws_on_the_given_axes(name, awkward):
 
 
 @pytest.mark.filterwarnings("error:Glyph")
-def test_a_saved_plot_finds_a_font_for_korean(awkward):
+@pytest.mark.parametrize("installed_later", [False, True])
+def test_a_saved_plot_finds_a_font_for_korean(awkward, installed_later, monkeypatch):
     if not subprocess.getoutput("fc-list :lang=ko 2>/dev/null"):
         pytest.skip("no Korean font is installed")
+    if installed_later:
+        bundled = [font for font in fontManager.ttflist if font.fname.startswith(get_data_path())]
+        removed = replace(
+            bundled[0], name="A Sans", fname="removed.ttf", style="normal", weight=400
+        )
+        monkeypatch.setattr(fontManager, "ttflist", [removed, *bundled])
+    drawing._font_for.cache_clear()
+    drawing._list_new_fonts.cache_clear()
     X = awkward[:, :2]
     model = zg.LinearRegression().fit(X, awkward[:, 2])
     ax = zg.plots.contributions(model, X, row=1, ax=Figure().add_subplot())

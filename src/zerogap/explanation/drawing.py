@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -93,15 +95,33 @@ def literal(texts: Iterable[str]) -> dict[str, Any]:
 @cache
 def _font_for(character: str) -> str | None:
     """An installed font with this character, since Matplotlib falls back only on named ones."""
+    if name := _listed_font_for(character):
+        return name
+    _list_new_fonts()
+    return _listed_font_for(character)
+
+
+def _listed_font_for(character: str) -> str | None:
     from matplotlib import font_manager
 
     upright = [font for font in font_manager.fontManager.ttflist if font.style == "normal"]
     ranked = sorted(upright, key=lambda f: (f.name != "DejaVu Sans", "Sans" not in f.name, f.name))
     for font in ranked:
-        usable = font.weight == 400 and "Last Resort" not in font.name
+        usable = font.weight == 400 and "Last Resort" not in font.name and Path(font.fname).exists()
         if usable and font_manager.get_font(font.fname).get_char_index(ord(character)):
             return font.name
     return None
+
+
+@cache
+def _list_new_fonts() -> None:
+    """Matplotlib keeps on disk the list of fonts that it made when it first ran."""
+    from matplotlib import font_manager
+
+    listed = {font.fname for font in font_manager.fontManager.ttflist}
+    for path in sorted(set(font_manager.findSystemFonts()) - listed):
+        with suppress(OSError, RuntimeError, ValueError):  # Not every font file can be read.
+            font_manager.fontManager.addfont(path)
 
 
 def name_ticks(axis: Any, names: Sequence[str], **style: Any) -> None:
