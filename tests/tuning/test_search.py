@@ -128,7 +128,7 @@ def test_balanced_classes_at_a_small_C_take_the_middle_of_their_optimal_intercep
     X, y = classes(rows, 2)
     X, y = np.delete(X, np.flatnonzero(y)[::3], 0), np.delete(y, np.flatnonzero(y)[::3])
     ours = zg.SVCCV(Cs=[1e-4, 1e-3, 3e-3], gammas=[0.3], class_weight="balanced")
-    assert_same_cells(ours, zg.SVC(class_weight="balanced"), X, y)
+    assert_same_cells(ours.set_params(scoring="accuracy"), zg.SVC(class_weight="balanced"), X, y)
     assert (ours.set_params(scoring=mean_decision).fit(X, y).scores_ < 0.2).all()
 
 
@@ -136,6 +136,7 @@ def test_a_fold_may_lack_a_class():
     X, y = classes()
     order = y.argsort()
     ours = zg.SVCCV(Cs=CS, gammas=[0.3], cv=KFold(2), class_weight="balanced", tol=1e-8)
+    ours.set_params(scoring="accuracy")
     assert_same_cells(
         ours, zg.SVC(class_weight="balanced", tol=1e-8), X[order], y[order], atol=1e-9
     )

@@ -1,7 +1,5 @@
 """SVCCV and SVRCV: SVC and SVR that choose their own C and gamma by cross-validation."""
 
-import inspect
-import warnings
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -12,6 +10,7 @@ from zerogap.errors import InputError
 from zerogap.estimators.base import Parts
 from zerogap.estimators.kernel_svm import SVC, SVR, _KernelClassifier, _KernelEstimator
 from zerogap.estimators.scoring import Regressor
+from zerogap.estimators.searching import Metadata, Searching
 from zerogap.estimators.svm import _Printer
 from zerogap.matrix.checks import as_labels
 from zerogap.matrix.dataset import Block
@@ -28,7 +27,7 @@ from zerogap.tuning.validation import Validation
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class _Tuned(_KernelEstimator):
+class _Tuned(Searching, _KernelEstimator):
     _plain: ClassVar[type[SVC | SVR]]
     # These two are no parameters here.
     gamma: ClassVar[str] = "scale"  # type: ignore[misc]
@@ -39,17 +38,23 @@ class _Tuned(_KernelEstimator):
     cv: Any = None
     scoring: Any = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Search the grid, then fit all the rows with its best cell. `groups` are for `cv`."""
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
+        """Search the grid, then fit all the rows with its best cell. `groups` are for `cv`.
+
+        `params` are metadata that scikit-learn routes to `cv` and `scoring`.
+        """
         settings, y = self._settings(), self._targets(y)
         rows = _checked_rows(X, y, sample_weight, settings)
         axes, growing = self._axes(rows, settings)
-        validation = Validation(rows, self._splits(rows, groups), self._scorer(rows))
+        validation = self._validation(rows, settings, self._metadata(rows, groups, params))
         printer = _Printer() if self.verbose else None
         found = search(validation, settings, axes, growing, printer, cluster_map())
         model: Any = fitting.fit(rows.X, rows.y, rows.weights, replace(settings, **found.best))
         self.Cs_, self.gammas_ = found.axes["C"], found.axes.get("gamma")
         self.scores_ = found.scores
+        self.class_weighted_ = self.scoring is None and bool(settings.class_weight)
         return self._adopt(model, X)
 
     def _axes(self, rows: Block, settings: SvmSettings) -> tuple[Axes, list[str]]:
@@ -62,32 +67,15 @@ class _Tuned(_KernelEstimator):
         axes = {name: _values(name, values, rows, settings) for name, values in given.items()}
         return axes, [name for name, values in given.items() if values is None]
 
-    def _splits(self, rows: Block, groups: Any) -> list[Any]:
-        from sklearn.model_selection import check_cv
-
-        numbers = np.arange(len(rows.y))
-        try:
-            splitter = check_cv(self.cv, rows.y, classifier=self._plain is SVC)
-            splits = [(numbers[a], numbers[b]) for a, b in splitter.split(rows.X, rows.y, groups)]
-        except (IndexError, TypeError, ValueError) as error:
-            raise InputError(f"The 'cv' parameter cannot split these rows: {error}") from None
-        if not splits:
-            raise InputError("The 'cv' parameter gave no splits; a generator serves only one fit.")
-        return splits
-
-    def _scorer(self, rows: Block) -> Any:
-        if self.scoring is None:
-            return scores.accuracy if self._plain is SVC else scores.r2
-        from sklearn.metrics import check_scoring
-
-        if not (isinstance(self.scoring, str) or callable(self.scoring)):
-            raise InputError("The 'scoring' parameter must be one scorer, or the name of one.")
-        try:
-            scorer = check_scoring(self._plain(), self.scoring)
-        except ValueError as error:
-            raise InputError(str(error)) from None
-        weighs = rows.weights is not None and _takes_weights(scorer)
-        return _Scorer(scorer, self._plain, self._plain_parameters(), weighs)
+    def _validation(self, rows: Block, settings: SvmSettings, metadata: Metadata) -> Validation:
+        splits = self._splits(rows, metadata)
+        if self.scoring is not None:
+            scorer = _Scorer(self._scorer(), self._plain, self._plain_parameters())
+            arguments = [metadata.for_scorer(held_out, len(rows.y)) for _, held_out in splits]
+            return Validation(rows, splits, scorer, score_arguments=arguments)
+        if settings.classifies:
+            return Validation(rows, splits, scores.accuracy_for(rows, splits, settings))
+        return Validation(rows, splits, scores.r2_for(rows, splits))
 
     def _plain_parameters(self) -> dict[str, Any]:
         names = self._plain._get_param_names()
@@ -109,6 +97,8 @@ class _Tuned(_KernelEstimator):
         self.model_  # noqa: B018  It raises if there has been no fit.
         axes = {"C": self.Cs_} | ({"gamma": self.gammas_} if self.gammas_ else {})
         measure = self.scoring or ("accuracy" if self._plain is SVC else "R²")
+        if getattr(self, "class_weighted_", False):  # Not every stored model has it.
+            measure = scores.CLASS_WEIGHTED
         return Search(axes, self.scores_, measure if isinstance(measure, str) else "score")
 
     @property
@@ -157,7 +147,8 @@ class SVCCV(_Tuned, _KernelClassifier):
     """`SVC` with the C and gamma that score best in cross-validation.
 
     `Cs` and `gammas` list the values to try, or count them. By default they come from the data's
-    scale, and grow while the best lies on an edge. `cv` and `scoring` are GridSearchCV's.
+    scale, and grow while the best lies on an edge. `cv` and `scoring` are GridSearchCV's,
+    except that the default score, accuracy, counts `class_weight`.
     """
 
     _formulation = "svc"
@@ -203,16 +194,6 @@ def _holding(model: KernelModel, plain: type[SVC | SVR], parameters: dict[str, A
     return estimator
 
 
-def _takes_weights(scorer: Any) -> bool:
-    """scikit-learn's own scorers all have the parameter, so their metric is asked."""
-    if "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters:
-        return True
-    warnings.warn(
-        f"The scorer {scorer} takes no sample_weight, so scores are unweighted.", stacklevel=4
-    )
-    return False
-
-
 @dataclass(frozen=True)
 class _Scorer:
     """One of scikit-learn's scorers, as a function of a core model."""
@@ -220,8 +201,6 @@ class _Scorer:
     scorer: Any
     plain: type[SVC | SVR]
     parameters: dict[str, Any]
-    weighs: bool
 
-    def __call__(self, model: KernelModel, rows: Block) -> Any:
-        weights = {"sample_weight": rows.weights} if self.weighs else {}
-        return self.scorer(_holding(model, self.plain, self.parameters), rows.X, rows.y, **weights)
+    def __call__(self, model: KernelModel, rows: Block, **metadata: Any) -> Any:
+        return self.scorer(_holding(model, self.plain, self.parameters), rows.X, rows.y, **metadata)

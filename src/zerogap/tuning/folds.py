@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from zerogap.arrays import Array, Indices
+from zerogap.matrix.dataset import Block
 
 Splits = list[tuple[Indices, Indices]]  # Each fold's training rows and held-out rows.
 
@@ -39,6 +40,10 @@ def shuffled_splits(strata: Array, n_folds: int, seed: int, units: Indices | Non
     folds = order[strata[order].argsort(kind="stable")].argsort() % n_folds
     folds = folds if units is None else folds[units]
     return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(n_folds)]
+
+
+def rows_at(rows: Block, at: Indices) -> Block:
+    return Block(rows.X[at], rows.y[at], None if rows.weights is None else rows.weights[at])
 
 
 def held_out_predictions(folds: Indices, predict: Callable[[Indices, Indices], Array]) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from zerogap.errors import InputError, NotSeparableError
 from zerogap.matrix.dataset import Block
 from zerogap.runtime.control import Control
-from zerogap.tuning.folds import Splits
+from zerogap.tuning.folds import Splits, rows_at
 from zerogap.tuning.paths import Fits, Fold, fit_path
 
 
@@ -30,19 +30,23 @@ class Validation:
 
     rows: Block
     splits: Splits
-    score: Callable[[Any, Block], float]  # Of a core model on some rows; higher is better.
+    score: Callable[..., float]  # Of a core model on a `Block`; higher is better.
     # Learns from the training rows how to transform both parts, and does so.
     preprocess: Callable[[Block, Block], tuple[Block, Block]] | None = None
     fit: Callable[[Fold, Sequence[Any]], Fits] = fit_path
     distances: Any = None  # The `Distances` among `rows`.
     control: Control = field(default_factory=Control)
+    score_arguments: Sequence[dict[str, Any]] = ()  # More for `score`, by fold.
 
     def __call__(self, task: Task) -> list[Cell]:
         training, held_out = self._parts(task)
         distances = self.distances and self.distances.among(self.splits[task.fold][0])
+        extra = self.score_arguments[task.fold] if self.score_arguments else {}
         try:
             fits = self.fit(Fold(training, held_out.X, self.control, distances), task.path)
-            return [Cell(float(self.score(model, held_out)), bool(ok)) for model, ok in fits]
+            return [
+                Cell(float(self.score(model, held_out, **extra)), bool(ok)) for model, ok in fits
+            ]
         except InputError as error:
             # That error numbers the rows within the fold.
             cause = "No hard margin exists." if isinstance(error, NotSeparableError) else error
@@ -50,8 +54,7 @@ class Validation:
 
     def _parts(self, task: Task) -> tuple[Block, Block]:
         split = self.splits[task.fold]
-        X, y, weights = self.rows.X, self.rows.y, self.rows.weights
-        parts = [Block(X[at], y[at], None if weights is None else weights[at]) for at in split]
+        parts = [rows_at(self.rows, at) for at in split]
         if getattr(task.path[0], "kernel", None) == "precomputed":
             parts = [replace(part, X=part.X[:, split[0]]) for part in parts]
         return self.preprocess(*parts) if self.preprocess else (parts[0], parts[1])

@@ -90,10 +90,12 @@ def _inference_facts(inference: Any) -> Facts:
 def _search_facts(search: Any) -> Facts:
     if search is None:
         return {}
-    name, shown = "accuracy" if search.measure == "accuracy" else "rmse", search.shown
+    name, shown = "rmse" if search.measure == "RMSE" else "accuracy", search.shown
     found = {
         "held_out_score": {"folds": search.scores.shape[-1], name: shown.flat[search.best_index]}
     }
+    if search.measure == "class-weighted accuracy":
+        found["held_out_score"]["class_weighted"] = True
     if shown.size > 1:
         found["tuning"] = {"best": search.best, "grid": search.axes, name: shown}
     return found

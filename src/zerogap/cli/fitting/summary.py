@@ -89,6 +89,8 @@ def _held_out_lines(facts: Facts) -> Iterator[str]:
     if score := facts.get("held_out_score"):
         name, form = ("accuracy", ".2%") if "accuracy" in score else ("rmse", ".4g")
         title = "Accuracy" if name == "accuracy" else "RMSE"
+        if "class_weighted" in score:
+            title = "Class-weighted accuracy"
         yield f"{title} on held-out rows, in {score['folds']} folds: {score[name]:{form}}."
         if tuning := facts.get("tuning"):
             tuned = " and ".join(key for key, values in tuning["grid"].items() if len(values) > 1)

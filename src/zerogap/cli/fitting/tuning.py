@@ -33,17 +33,23 @@ def cross_validate(
     _require_suitable(kind, request, encoding)
     rows = examples.as_block()
     axes, tuned = _axes(kind, settings, rows, request)
+    splits = _splits(kind, rows, request)
+    if kind.classifies:
+        score = scores.accuracy_for(rows, splits, settings)
+        measure = scores.CLASS_WEIGHTED if settings.class_weight else "accuracy"
+    else:
+        score, measure = scores.negated_squared_error, "RMSE"
     validation = Validation(
         rows,
-        _splits(kind, rows, request),
-        scores.accuracy if kind.classifies else scores.negated_squared_error,
+        splits,
+        score,
         _FoldEncoding.of(encoding),
         partial(_with_best_alpha, request) if kind.name == "ridge-cv" else fit_path,
     )
     growing = set(tuned) - {"nu"}  # Its values already span what is feasible.
     with showing_progress(request.running.verbose, "Tuning" if tuned else "Validating") as report:
         found = search(validation, settings, axes, growing, report, cluster_map())
-    return replace(found, measure="accuracy" if kind.classifies else "RMSE")
+    return replace(found, measure=measure)
 
 
 def _require_suitable(kind: Model, request: Request, encoding: Any) -> None:
