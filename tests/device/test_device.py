@@ -115,3 +115,17 @@ def test_tuning(transfers):
     assert len(transfers) > 100
     plain = zg.SVCCV(**grid).fit(X, y).cv_results_["mean_test_score"]
     assert tuned.cv_results_["mean_test_score"] == approx(plain, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "size"), [("poly", 1e120), ("poly", 1e200), ("rbf", 1e200), ("sigmoid", 1e200)]
+)
+def test_a_kernel_that_overflows_gives_the_cpus_error(device, kernel, size):
+    X, y = blobs(60)
+    model = zg.SVC(kernel=kernel, probability=True).fit(X, y)
+    X[3] *= size
+    for place in ("cpu", "cuda"):
+        model.set_params(device=place)
+        for method in (model.predict, model.decision_function, model.predict_proba):
+            with pytest.raises(zg.InputError, match="the kernel overflows"):
+                method(X)

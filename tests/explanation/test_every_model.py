@@ -75,9 +75,8 @@ def test_a_machines_figures_add_up(name, table):
 
     *parts, total = (cells[-1] for cells in table(explanation, "contribution").values())
     assert sum(parts) == pytest.approx(total, abs=1e-12)
-    if name != "calibrated":  # Its scores are log-odds.
-        decide = getattr(model, "decision_function", model.predict)
-        assert total == pytest.approx(decide(X[:1])[0], abs=1e-10)
+    decide = getattr(model, "decision_function", model.predict)
+    assert total == pytest.approx(decide(X[:1])[0], abs=1e-10)
 
     if hasattr(model, "classes_"):
         expected = sklearn.metrics.confusion_matrix(y, model.predict(X), sample_weight=weights)

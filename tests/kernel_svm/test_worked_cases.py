@@ -94,14 +94,11 @@ def test_large_c(svmguide1):
     assert kkt_violation(model, *svmguide1) <= 1e-3
 
 
-def test_a_class_of_one_row_is_calibrated_coherently_or_refused():
+def test_a_class_of_one_row_is_calibrated():
     X, y = column(*range(7), 9), [0] * 7 + [1]
-    try:
-        model = zg.SVC(probability=True).fit(X, y)
-    except zg.InputError as refusal:
-        assert "calibrate" in str(refusal)
-    else:
-        assert np.array_equal(model.predict(X), model.predict_proba(X).argmax(1))
+    chances = zg.SVC(probability=True).fit(X, y).predict_proba(X)[:, 1]
+    assert chances.argmax() == 7
+    assert chances[:6].max() < 0.5
 
 
 def test_tied_votes_go_to_the_top_score():

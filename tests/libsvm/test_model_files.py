@@ -49,6 +49,9 @@ def test_load_reads_the_originals_models(sample, theirs, program, flags):
     theirs(f"{program}-predict -b {int(flags == '-b 1')} test model out")
     expected = np.loadtxt("out", skiprows=int(flags == "-b 1"), usecols=0)
     model, X = zg.load("model"), load_svmlight_file("test")[0]
+    assert np.array_equal(model.predict(X, calibrated=flags == "-b 1"), expected)
+    theirs(f"{program}-predict test model out")
+    expected = np.loadtxt("out")
     assert np.array_equal(model.predict(X), expected)
     assert np.array_equal(model.predict(X.toarray()), expected)
 

@@ -18,7 +18,7 @@ from zerogap.io.tables.model import TableModel
 from zerogap.io.tables.options import ReadOptions
 from zerogap.io.tables.recipe import Encoded, complaints
 from zerogap.io.tables.selection import spelt
-from zerogap.io.tables.source import Source
+from zerogap.io.tables.source import CELLS_PER_BATCH, Source
 from zerogap.io.tables.table import Table, storable
 
 if TYPE_CHECKING:
@@ -42,7 +42,13 @@ def _of_indexed(model: Any, source: Source, extras: "Extras") -> Iterator[pl.Dat
     if extras.keep not in (None, ("label",)):
         raise InputError("In LIBSVM's format, the only column to --keep is label.")
     inference = _inference(model, extras)
-    for rows in source.read(read_batches):
+    step = _rows_at_once(model, extras)
+    pieces = (
+        batch.rows(np.arange(start, min(start + step, len(batch.y))))
+        for batch in source.read(read_batches)
+        for start in range(0, len(batch.y), step)
+    )
+    for rows in pieces:
         kept = [pl.Series("label", shown_labels(rows.y))] if extras.keep else []
         results = _results(model, rows, extras)
         if inference is not None:
@@ -55,7 +61,14 @@ def _of_table(model: TableModel, table: Table, extras: "Extras") -> Iterator[pl.
     inference, kinds, gaps = _inference(model, extras), model.feature_kinds, _Gaps()
     # How far a new observation may stray depends on its own precision.
     precision = model.weights if extras.interval == "prediction" else None
-    for batch, rows in table.batches(kinds | {precision: "number"} if precision else kinds, copied):
+    step = _rows_at_once(model.model_, extras)
+    batches = table.batches(kinds | {precision: "number"} if precision else kinds, copied)
+    pieces = (
+        (batch, start, whole.slice(start, step))
+        for batch, whole in batches
+        for start in range(0, max(whole.height, 1), step)
+    )
+    for batch, start, rows in pieces:
         encoded = model.encode(rows)
         X, kept = encoded.rows_or_placeholder, encoded.kept
         results = _results(model.model_, X, extras, model.spellings)
@@ -64,9 +77,17 @@ def _of_table(model: TableModel, table: Table, extras: "Extras") -> Iterator[pl.
             results = results.hstack(_bounds(inference, X, extras, weights))
         if clash := set(copied) & set(results.columns):
             raise InputError(f"--keep {clash.pop()!r} would give two columns of that name.")
-        yield pl.DataFrame([*(_copied(batch[name]) for name in copied), *_spread(results, kept)])
-        gaps.note(batch, encoded)
+        copies = [_copied(batch[name].slice(start, step)) for name in copied]
+        yield pl.DataFrame([*copies, *_spread(results, kept)])
+        gaps.note(batch, start, encoded)
     gaps.warn()
+
+
+def _rows_at_once(model: Any, extras: "Extras") -> int:
+    """A column for each class can make the results far wider than the rows that were read."""
+    classes = getattr(inputs.core_of(model), "classes", None)
+    per_class = extras.scores + extras.probabilities
+    return 1 + CELLS_PER_BATCH // (1 if classes is None else 1 + 2 * per_class * len(classes))
 
 
 class _Gaps:
@@ -76,10 +97,10 @@ class _Gaps:
         self._count, self._first = 0, ""
         self._unknown: dict[tuple[str, str], int] = {}
 
-    def note(self, batch: Batch, encoded: Encoded) -> None:
+    def note(self, batch: Batch, start: int, encoded: Encoded) -> None:
         if len(rows := np.flatnonzero(~encoded.kept)):
             self._count += len(rows)
-            self._first = self._first or batch.place(rows[0])
+            self._first = self._first or batch.place(start + rows[0])
         if len(self._unknown) < _MOST_UNKNOWN_LEVELS:
             self._unknown = encoded.unknown | self._unknown
 

@@ -14,6 +14,7 @@ from zerogap.estimators.scoring import Regressor
 from zerogap.estimators.svm import SvmClassifier, SvmEstimator
 from zerogap.matrix.checks import is_sparse
 from zerogap.svm.models import KernelModel
+from zerogap.svm.multiclass import pair_sums
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.signs import core_coefficients, public_sign
 
@@ -64,7 +65,7 @@ class _KernelEstimator(SvmEstimator[KernelModel]):
             raise AttributeError("coef_ is only available when using a linear kernel")
         planes = model.planes
         if planes is None:
-            planes = model.coefficients.T @ model.support_vectors
+            planes = pair_sums(model.support_vectors.T, model.dual_coef, model.n_support).T
         planes = public_sign(model.classes) * planes
         planes.flags.writeable = False
         return _in_storage_of(model, planes)
@@ -94,7 +95,7 @@ class _KernelClassifier(SvmClassifier[KernelModel], _KernelEstimator):
         return replace(super()._settings(), probability=self.probability not in _UNCALIBRATED)
 
     def _attributes(self, model: KernelModel) -> dict[str, Any]:
-        calibration = model.calibration
+        calibration = model.sigmoids
         return super()._attributes(model) | {
             "n_iter_": model.iterations,
             "probA_": calibration.slope if calibration else np.empty(0),
@@ -104,8 +105,7 @@ class _KernelClassifier(SvmClassifier[KernelModel], _KernelEstimator):
     def decision_function(self, X: Any) -> Array:
         """A score for each class; with two classes, one that is positive for `classes_[1]`.
 
-        With `probability=True` the scores are log-odds. The "ovo" shape is always the
-        uncalibrated f(x) of each pair of classes.
+        The "ovo" shape is the f(x) of each pair of classes.
         """
         if self.decision_function_shape == "ovr":
             return super().decision_function(X)
@@ -114,12 +114,12 @@ class _KernelClassifier(SvmClassifier[KernelModel], _KernelEstimator):
 
     @available_if(_calibrates)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
-        """Each class's probability, in the order of `classes_`."""
+        """Each class's probability, in the order of `classes_`. It has no say in `predict`."""
         return self._applied("predict_proba", X)
 
     @available_if(_calibrates)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Array:
-        return np.log(self._applied("predict_proba", X))
+        return np.log(self.predict_proba(X))
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -104,8 +104,9 @@ class Prediction:
             f"“{f.sides[1]}”."
         )
         if getattr(model, "calibration", None) is not None:
-            chance = number(model.predict_proba(self._x).max(), 3)
-            yield f"The prediction is the likeliest class, at a calibrated probability of {chance}."
+            chances = model.predict_proba(self._x)[0]
+            chance = number(chances[model.classes.searchsorted(self._answer)], 3)
+            yield f"The calibrated probability of “{answer}” is {chance}."
         if len(model.intercept) > 1:
             scores = model.decision_function(self._x)[0]
             best = np.argsort(-scores)[:3]
@@ -133,8 +134,9 @@ class Prediction:
 
     def _of_vectors(self, f: Function) -> Sum:
         model, subject = self._model, self._subject
-        used = np.flatnonzero(model.coefficients[:, f.number])
-        weights = f.sign * model.coefficients[used, f.number]
+        coefficients = model.coefficients_of(f.number)
+        used = np.flatnonzero(coefficients)
+        weights = f.sign * coefficients[used]
         likeness = kernel_values(model, self._x, used)[0]
         shown = foremost(np.abs(weights * likeness))
         names = [f"vector {k}" for k in used[shown]]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,10 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.certificate import SvmCertificate
 from zerogap.errors import InputError
 from zerogap.matrix.checks import as_matrix, require_width
-from zerogap.matrix.products import times
-from zerogap.svm.expansion import Expansion, expansion_of
+from zerogap.svm.expansion import Expansion, Finish, of_planes, of_support_vectors
 from zerogap.svm.kernels.functions import Kernel
-from zerogap.svm.multiclass import class_pairs, pair_coefficients, vote_scores, votes
+from zerogap.svm.kernels.given import callable_rows, is_exact
+from zerogap.svm.multiclass import class_pairs, pair_coefficients, pair_numbers, vote_scores, votes
 from zerogap.svm.probability import Calibration
 from zerogap.svm.settings import SvmSettings
 
@@ -34,15 +34,32 @@ class SvmModel(ABC):
     iterations: Indices | None = None  # Per sub-problem.
 
     @abstractmethod
-    def raw_decisions(self, X: Any) -> Floats:
-        """f(x) in float64: a row for each row of X and a column for each sub-problem."""
+    def _expansion_for(self, X: Matrix) -> Expansion: ...
 
     @abstractmethod
+    def _scores(self, decisions: Floats) -> Floats: ...
+
+    def from_decisions(self, X: Any, finish: Finish) -> Array:
+        """`finish` of `raw_decisions`, of which only a few batches of rows are held at a time."""
+        if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and is_exact(X):
+            self.checked(X[:1])  # It holds no NaN, and each batch is converted in its turn.
+        else:
+            X = self.checked(X)
+        return self._expansion_for(X).answers(X, self.intercept, finish, self.settings.n_jobs)
+
+    def raw_decisions(self, X: Any) -> Floats:
+        """f(x) in float64: a row for each row of X and a column for each sub-problem."""
+        return self.from_decisions(X, np.asarray)
+
     def decision_function(self, X: Any) -> Floats:
         """scikit-learn's scores: one per class, or a vector that is positive for `classes[1]`."""
+        return self.from_decisions(X, self._scores)
 
     def predict(self, X: Any) -> Array:
-        return self._winners(self.decision_function(X))
+        return self.from_decisions(X, self._predictions)
+
+    def _predictions(self, decisions: Floats) -> Array:
+        return self._winners(self._scores(decisions))
 
     def _winners(self, scores: Floats) -> Array:
         if self.settings.formulation == "one_class":
@@ -53,7 +70,7 @@ class SvmModel(ABC):
         return self.classes[winners]
 
     def checked(self, X: Any) -> Matrix:
-        matrix = as_matrix(X)
+        matrix = callable_rows(X) if callable(self.settings.kernel) else as_matrix(X)
         require_width(matrix, self.n_features)
         return matrix
 
@@ -80,46 +97,75 @@ class KernelModel(SvmModel):
         """`dual_coef` unfolded: (support vectors, sub-problems)."""
         return pair_coefficients(self.dual_coef, self.n_support)
 
+    def coefficients_of(self, number: int) -> Floats:
+        """One column of `coefficients`, which for many classes are too large to hold."""
+        starts, column = self._class_starts, np.zeros(self.dual_coef.shape[1])
+        for label, line in self._lines_of_pairs[number].tolist():
+            span = slice(starts[label], starts[label + 1])
+            column[span] = self.dual_coef[line, span]
+        return column
+
+    @cached_property
+    def _class_starts(self) -> list[int]:
+        return [0, *self.n_support.cumsum().tolist()]
+
+    @cached_property
+    def _lines_of_pairs(self) -> Indices:
+        """For each sub-problem: its classes, each with the row of `dual_coef` that it uses."""
+        numbers = pair_numbers(len(self.n_support))
+        places = np.unravel_index(numbers.argsort(axis=None), numbers.shape)
+        return np.column_stack(places).reshape(len(self.intercept), -1, 2)
+
     @property
     def pairs(self) -> list[tuple[int, int]]:
         return class_pairs(len(self.n_support))
 
     @cached_property
-    def _expansion(self) -> Expansion:
-        return expansion_of(self)
+    def sigmoids(self) -> Calibration | None:
+        """The `calibration` to apply. A stored fit of ours may have sigmoids that fall as f rises.
 
-    def raw_decisions(self, X: Any) -> Floats:
-        decisions = self._expansion(self.checked(X))
-        decisions += self.intercept
-        return decisions
+        Their held-out decisions told nothing, so each is levelled amid its own support vectors.
+        Another program's model keeps that program's probabilities.
+        """
+        stored = self.calibration
+        if stored is None or self.iterations is None or not (stored.slope > 0).any():
+            return stored
+        typical = self.intercept.copy()
+        if self.kernel.name != "precomputed":
+            for number in np.flatnonzero(stored.slope > 0).tolist():
+                vectors = self.support_vectors[np.flatnonzero(self.coefficients_of(number))]
+                own = partial(np.take, indices=number, axis=1)
+                typical[number] = self.from_decisions(vectors, own).mean()
+        return stored.levelled(typical)
+
+    @cached_property
+    def _expansion(self) -> Expansion:
+        return of_support_vectors(self)
+
+    def _expansion_for(self, X: Matrix) -> Expansion:
+        return self._expansion if self.planes is None else of_planes(self.planes, X)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is derived on first use, which may live on a device."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def decision_function(self, X: Any) -> Floats:
-        """With a calibration the scores are log-odds, so that they name the likeliest class."""
-        return self._scores(self.raw_decisions(X))
-
     def _scores(self, decisions: Floats) -> Floats:
         if self.classes is None:
             return decisions[:, 0]
-        if self.calibration is not None:
-            return self.calibration.log_odds(decisions, len(self.classes))
         if len(self.classes) == 2:
             return -decisions[:, 0]
         return vote_scores(decisions, len(self.classes))
 
-    def predict(self, X: Any) -> Array:
-        decisions = self.raw_decisions(X)
-        if self.classes is not None and self.calibration is None and not self.settings.break_ties:
+    def _predictions(self, decisions: Floats) -> Array:
+        if self.classes is not None and not self.settings.break_ties:
             return self._winners(votes(decisions, len(self.classes)))
         return self._winners(self._scores(decisions))
 
     def predict_proba(self, X: Any) -> Floats:
-        if self.calibration is None or self.classes is None:
+        if self.sigmoids is None or self.classes is None:
             raise InputError("This model has no probabilities: fit it with probability=True.")
-        return self.calibration.probabilities(self.raw_decisions(X), len(self.classes))
+        finish = partial(self.sigmoids.probabilities, n_classes=len(self.classes))
+        return self.from_decisions(X, finish)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,9 +192,8 @@ class LinearModel(SvmModel):
     planes: Floats  # (sub-problems, features)
     witnesses: tuple[Witness, ...] = ()  # Per sub-problem; none if another program trained it.
 
-    def raw_decisions(self, X: Any) -> Floats:
-        return times(self.checked(X), self.planes.T) + self.intercept
+    def _expansion_for(self, X: Matrix) -> Expansion:
+        return of_planes(self.planes, X)
 
-    def decision_function(self, X: Any) -> Floats:
-        decisions = self.raw_decisions(X)
+    def _scores(self, decisions: Floats) -> Floats:
         return decisions[:, 0] if len(self.planes) == 1 else decisions

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from zerogap.arrays import Floats, Indices
+from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.runtime.compiling import allocation_free
 
 
@@ -38,6 +38,17 @@ def pair_coefficients(dual_coef: Floats, n_support: Indices) -> Floats:
     unfolded = np.zeros((dual_coef.shape[1], numbers.max() + 1))
     np.put_along_axis(unfolded, numbers.repeat(n_support, axis=0), dual_coef.T, axis=1)
     return unfolded
+
+
+def pair_sums(values: Matrix, dual_coef: Floats, n_support: Indices) -> Floats:
+    """`values @ pair_coefficients(...)`, without that matrix, which many classes make vast."""
+    if len(n_support) <= 2:
+        return values @ dual_coef.T  # type: ignore[no-any-return]
+    numbers, stops = pair_numbers(len(n_support)), n_support.cumsum()
+    sums = np.zeros((numbers[-1, -1] + 1, values.shape[0]))
+    for pairs, start, stop in zip(numbers, stops - n_support, stops, strict=True):
+        sums[pairs] += dual_coef[:, start:stop] @ values[:, start:stop].T
+    return sums.T
 
 
 @allocation_free

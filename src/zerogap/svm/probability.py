@@ -8,7 +8,9 @@ from zerogap.arrays import Floats
 
 # LIBSVM's clamp, which keeps the coupling's system regular.
 LEAST_PAIR_PROBABILITY = 1e-7
-_ENTRIES_PER_BATCH = 1 << 22
+# For a machine whose held-out decisions tell nothing: all but flat, yet it keeps the rows' order.
+UNINFORMED_SLOPE = -1e-6
+_ENTRIES_PER_BATCH = 1 << 16
 
 
 def _logistic(log_odds: Floats) -> Floats:
@@ -26,16 +28,16 @@ class Calibration:
         against = decisions * self.slope + self.offset
         if n_classes == 2:
             return _logistic(np.hstack([-against, against]))
-        batches = 1 + len(against) * n_classes**2 // _ENTRIES_PER_BATCH
-        parts = np.array_split(_logistic(-against), batches)
-        return np.vstack([_couple(part, n_classes) for part in parts])
+        chances, step = np.empty((len(against), n_classes)), 1 + _ENTRIES_PER_BATCH // n_classes**2
+        for start in range(0, len(against), step):
+            span = slice(start, start + step)
+            chances[span] = _couple(_logistic(-against[span]), n_classes)
+        return chances
 
-    def log_odds(self, decisions: Floats, n_classes: int) -> Floats:
-        """The later of two classes against the earlier, or else each class against the rest."""
-        if n_classes == 2:
-            return decisions[:, 0] * self.slope[0] + self.offset[0]  # type: ignore[no-any-return]
-        chances = self.probabilities(decisions, n_classes)
-        return np.log(chances) - np.log1p(-chances)
+    def levelled(self, typical: Floats) -> "Calibration":
+        """With each sigmoid that falls as f rises held at its value for the pair's `typical` f."""
+        slope = np.where(self.slope > 0, UNINFORMED_SLOPE, self.slope)
+        return Calibration(slope, self.offset + (self.slope - slope) * typical)
 
 
 def _couple(pairwise: Floats, n_classes: int) -> Floats:

@@ -11,6 +11,7 @@ from zerogap.errors import InputError
 from zerogap.matrix.checks import as_labels, as_matrix, as_targets, as_weights, require_discrete
 from zerogap.matrix.dataset import Dataset
 from zerogap.matrix.elsewhere import dataset_of
+from zerogap.svm.kernels.given import callable_rows
 from zerogap.svm.settings import SvmSettings
 
 
@@ -31,8 +32,10 @@ class Training:
 
 
 def prepare(X: Any, y: Any, weights: Any, settings: SvmSettings) -> Training:
-    # The pass that checks a kernel matrix for symmetry also finds NaN.
-    X = as_matrix(X, check_finite=settings.is_primal or settings.kernel != "precomputed")
+    if callable(settings.kernel):
+        X = callable_rows(X)
+    else:  # The pass that checks a kernel matrix for symmetry also finds NaN.
+        X = as_matrix(X, check_finite=settings.is_primal or settings.kernel != "precomputed")
     n_rows = X.shape[0]
     weights = np.ones(n_rows) if weights is None else as_weights(weights, n_rows)
     if settings.formulation == "one_class":

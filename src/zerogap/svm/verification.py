@@ -15,7 +15,7 @@ from zerogap.matrix.products import dense
 from zerogap.svm.certifying import Judge
 from zerogap.svm.kernels.functions import linear_origin
 from zerogap.svm.models import KernelModel, LinearModel, SvmModel
-from zerogap.svm.multiclass import folded_lines, pair_numbers
+from zerogap.svm.multiclass import folded_lines, pair_numbers, pair_sums
 from zerogap.svm.subproblems import Subproblems
 from zerogap.svm.training import Training, elsewhere, prepare
 
@@ -98,7 +98,7 @@ def verify_expansion(
     ]
     by_row, certificates = np.zeros(X.shape[0]), []
     for number, (earlier, later) in enumerate(parts.pairs):
-        part, by_row[model.support] = parts[number], model.coefficients[:, number]
+        part, by_row[model.support] = parts[number], model.coefficients_of(number)
         lines = folded_lines(earlier, later)
         own = products[earlier][:, lines[0]]
         if later:
@@ -124,9 +124,9 @@ def _centred(model: KernelModel, X: Matrix) -> tuple[KernelModel, Matrix, Floats
     origin = linear_origin(X, model.settings)
     X = X if origin is None else X - origin
     vectors = X[model.support]
-    rebuilt = (vectors.T @ model.coefficients).T
+    rebuilt = pair_sums(vectors.T, model.dual_coef, model.n_support).T
     planes = rebuilt if model.planes is None else model.planes
-    allowed = 1e-9 * (abs(vectors).T @ np.abs(model.coefficients)).T
+    allowed = 1e-9 * pair_sums(abs(vectors).T, np.abs(model.dual_coef), model.n_support).T
     agrees = (np.abs(planes - rebuilt) <= allowed + 1e-9 * np.abs(planes).max()).all()
     intercepts = model.intercept if origin is None else model.intercept + planes @ origin
     mismatch = "" if agrees else "the plane is not the sum of its support vectors"

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from zerogap.arrays import Floats, Matrix
+from zerogap.arrays import Array, Floats, Matrix
 from zerogap.runtime.threads import thread_count
 from zerogap.svm import formulations
 from zerogap.svm.decomposition.walk import SCALING_SHARE, walk
+from zerogap.svm.expansion import Finish
 from zerogap.svm.kernel_fit import solving
 from zerogap.svm.kernel_fit.engines import Engine
 from zerogap.svm.kernels import evaluation
@@ -48,10 +49,10 @@ class _Primed(KernelModel):
     held_out: Matrix
     decisions: Floats | None
 
-    def raw_decisions(self, X: Any) -> Floats:
+    def from_decisions(self, X: Any, finish: Finish) -> Array:
         if X is self.held_out and self.decisions is not None:
-            return self.decisions.copy()
-        return super().raw_decisions(X)
+            return finish(self.decisions.copy())
+        return super().from_decisions(X, finish)
 
 
 class KernelPath:

@@ -36,7 +36,7 @@ def _sub_problem(
 ) -> Iterator[str]:
     """`costs` multiply C for each of its rows; the earlier class's come first."""
     assert model.iterations is not None and model.margins is not None and model.certificate
-    settings, coefficients = model.settings, model.coefficients[:, part]
+    settings, coefficients = model.settings, model.coefficients_of(part)
     total, objective = np.abs(coefficients).sum(), -model.certificate[part].dual
     C = 1.0 if settings.formulation == "one_class" else settings.C
     yield f"optimization finished, #iter = {model.iterations[part]}"

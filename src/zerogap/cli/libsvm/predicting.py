@@ -57,11 +57,7 @@ def _heading(model: LibsvmModel) -> bytes:
 
 def _write(model: LibsvmModel, data: LibsvmData, has_columns: bool, output: BinaryIO) -> Floats:
     """Write the predictions, with a column for each probability if asked, and return them."""
-    table = (
-        _with_chances(model, data)
-        if has_columns
-        else model.predict(data, calibrated=False)[:, None]
-    )
+    table = _with_chances(model, data) if has_columns else model.predict(data)[:, None]
     line = b"%.17g" + b" %g" * (table.shape[1] - 1) + b"\n"
     output.write(line * len(table) % tuple(table.ravel().tolist()))
     return table[:, 0]

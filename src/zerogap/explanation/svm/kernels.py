@@ -102,7 +102,7 @@ def _monomials(machine: Machine, kernel: Kernel) -> Iterator[Block]:
 
 def _matrix(machine: Machine) -> Iterator[Block]:
     subject, model = machine.subject, machine.subject.model
-    sizes = np.abs(model.coefficients[:, machine.f.number])
+    sizes = np.abs(model.coefficients_of(machine.f.number))
     used = np.flatnonzero(sizes)[model.support[sizes > 0].argsort()]
     shown = used[foremost(sizes[used], COLUMNS_SHOWN)]
     if len(shown):

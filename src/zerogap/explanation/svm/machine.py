@@ -23,7 +23,6 @@ from zerogap.svm.training import Training, prepare
 from zerogap.svm.verification import has_other_classes, support_is_in
 
 IDLE, FREE, BOUND = range(3)  # The KKT cases: α = 0, 0 < α < C and α = C.
-_DECISIONS_AT_ONCE = 1 << 24
 _AT_BOUND = 1 - 1e-9
 _OF_EACH_CASE = 6  # Rows that join a sample, which might have none of a rare KKT case.
 
@@ -68,10 +67,7 @@ class Function:
         return " against ".join(self.sides)
 
     def __call__(self, X: Matrix) -> Floats:
-        step = _DECISIONS_AT_ONCE // len(self.model.intercept)
-        batches = (X[start : start + step] for start in range(0, X.shape[0], step))
-        columns = [self.sign * self.model.raw_decisions(rows)[:, self.number] for rows in batches]
-        return np.concatenate(columns)
+        return self.model.from_decisions(X, lambda batch: self.sign * batch[:, self.number])
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,7 +242,7 @@ def _kernel_machine(subject: Subject, f: Function, training: Training) -> Machin
     part = Subproblems(training, settings)[f.number]
     by_row = np.zeros(len(training.y))
     if knows_its_rows(subject):
-        by_row[model.support] = f.sign * model.coefficients[:, f.number]
+        by_row[model.support] = f.sign * model.coefficients_of(f.number)
     beta, rho = by_row[part.members], 1.0
     if settings.formulation == "nu_svc" and beta.any():
         start = formulations.build(settings, part.y, part.costs).start

@@ -124,7 +124,7 @@ def _outcome(subject: Subject, evidence: Evidence) -> Iterator[Block]:
     model, (_, machines, sample) = subject.model, evidence
     if sample is not None:
         confusion = Confusion.of(subject, sample)
-    elif len(machines) == len(model.intercept) == 1 and not model.settings.probability:
+    elif len(machines) == len(model.intercept) == 1:
         confusion = Confusion.of(subject, machines[0].members, machines[0].decisions > 0)
     else:
         confusion = Confusion.of(subject)

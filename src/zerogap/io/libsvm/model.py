@@ -1,5 +1,6 @@
 """A model whose features go by LIBSVM's indices, so that its rows may be of any width."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -79,26 +80,34 @@ class LibsvmModel:
         model, X = self.aligned(X)
         if not self.logistic:
             return model.predict_proba(X)  # type: ignore[no-any-return]
-        decisions = model.raw_decisions(X)
-        if len(model.classes) == 2:
-            decisions = np.hstack([-decisions, decisions])
-        logs = -np.logaddexp(0.0, -decisions)
-        return np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))  # type: ignore[no-any-return]
+        return model.from_decisions(X, _normalised_sigmoids)  # type: ignore[no-any-return]
 
-    def predict(self, X: Any, *, calibrated: bool = True) -> Array:
-        """The likeliest class, where there are probabilities; if not `calibrated`, the vote."""
+    def predict(self, X: Any, *, calibrated: bool = False) -> Array:
+        """The machine's own answer; if `calibrated`, the likeliest class, as `-b 1` gives."""
+        if calibrated and self.is_calibrated:
+            return self.model_.classes[self.predict_proba(X).argmax(1)]  # type: ignore[no-any-return]
         model, X = self.aligned(X)
-        if self.labels is None or (calibrated and self.is_calibrated and not self.logistic):
+        if self.labels is None:
             return model.predict(X)  # type: ignore[no-any-return]
         if len(self.labels) == 1:
             return self.labels.repeat(X.shape[0])
-        order, decisions = self.order, model.raw_decisions(X)
-        if isinstance(model, KernelModel):
+        labels, merits = self.labels, self._merits()
+        return model.from_decisions(X, lambda batch: labels[merits(batch).argmax(1)])  # type: ignore[no-any-return]
+
+    def _merits(self) -> Callable[[Floats], Array]:
+        """From decision values to a column for each of the `labels`; the first largest wins."""
+        order = self.order
+        if isinstance(self.model_, KernelModel):
             pairs, signs = pair_order(order)
-            merits = votes(decisions[:, pairs] * signs, len(order))
-        elif len(order) == 2:  # A decision of zero goes to the second.
-            first_wins = decisions * (order[0] - order[1]) > 0
-            merits = np.hstack([first_wins, ~first_wins])
-        else:
-            merits = decisions[:, order]
-        return self.labels.take(merits.argmax(1))  # type: ignore[no-any-return]
+            return lambda decisions: votes(decisions[:, pairs] * signs, len(order))
+        if len(order) == 2:  # A decision of zero goes to the second.
+            sign = order[0] - order[1]
+            return lambda decisions: np.hstack([decisions * sign > 0, decisions * sign <= 0])
+        return lambda decisions: decisions[:, order]
+
+
+def _normalised_sigmoids(decisions: Floats) -> Floats:
+    if decisions.shape[1] == 1:
+        decisions = np.hstack([-decisions, decisions])
+    logs = -np.logaddexp(0.0, -decisions)
+    return np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))  # type: ignore[no-any-return]

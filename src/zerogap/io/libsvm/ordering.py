@@ -28,7 +28,7 @@ def reordered(model: KernelModel, order: Indices) -> KernelModel:
     """The same classifier with its classes taken in `order`."""
     assert model.classes is not None
     if (order == np.arange(len(order))).all():
-        return model
+        return replace(model, calibration=model.sigmoids)
     pairs, signs = pair_order(order)
     groups = np.split(np.arange(len(model.support)), model.n_support.cumsum()[:-1])
     blocks = []
@@ -36,7 +36,7 @@ def reordered(model: KernelModel, order: Indices) -> KernelModel:
         others = order[order != former]
         slots = others - (others > former)
         blocks.append(model.dual_coef[np.ix_(slots, groups[former])] * signs[numbers, None])
-    rows, sigmoids = np.concatenate([groups[former] for former in order]), model.calibration
+    rows, sigmoids = np.concatenate([groups[former] for former in order]), model.sigmoids
     return replace(
         model,
         classes=model.classes[order],

@@ -19,24 +19,22 @@ def judge(model: Any, decisions: Tensor, logistic: bool) -> Verdict:
     if not isinstance(model, KernelModel):
         merits = decisions * np.array([-1.0, 1.0]) if len(model.intercept) == 1 else decisions
         return Verdict(decisions, merits, _normalised(_logistic(merits)) if logistic else None)
-    if model.calibration is not None:
-        return _calibrated(model.calibration, decisions, len(model.n_support))
-    earlier, later = np.eye(len(model.n_support))[np.array(model.pairs).T]
+    sigmoids, n_classes = model.sigmoids, len(model.n_support)
+    chances = None if sigmoids is None else _calibrated(sigmoids, decisions, n_classes)
+    earlier, later = np.eye(n_classes)[np.array(model.pairs).T]
     wins = (decisions > 0.0).cast().affine(earlier - later, later.sum(0))
     lead = decisions.then("MatMul", earlier - later)
     if len(model.pairs) == 1:
-        return Verdict(decisions.then("Neg"), lead if model.settings.break_ties else wins)
+        return Verdict(decisions.then("Neg"), lead if model.settings.break_ties else wins, chances)
     scores = wins + lead / ((lead.then("Abs") + 1.0) * 3.0)
-    return Verdict(scores, scores if model.settings.break_ties else wins)
+    return Verdict(scores, scores if model.settings.break_ties else wins, chances)
 
 
-def _calibrated(calibration: Calibration, decisions: Tensor, n_classes: int) -> Verdict:
+def _calibrated(calibration: Calibration, decisions: Tensor, n_classes: int) -> Tensor:
     against = decisions * calibration.slope + calibration.offset
     if n_classes == 2:
-        merits = against * np.array([-1.0, 1.0])
-        return Verdict(against, merits, _logistic(merits))
-    chances = _coupled(_logistic(against.then("Neg")), n_classes)
-    return Verdict((chances / (1.0 - chances)).then("Log"), chances, chances)
+        return _logistic(against * np.array([-1.0, 1.0]))
+    return _coupled(_logistic(against.then("Neg")), n_classes)
 
 
 def _logistic(log_odds: Tensor) -> Tensor:

@@ -18,7 +18,9 @@ from zerogap.svm.subproblems import Subproblem, Subproblems
 from zerogap.svm.training import Training
 
 _FOLDS = 3  # As in Platt's paper.
-# Errors this small in f are lost beside the sampling error of the sigmoid's two parameters.
+_NEVER_HELD_OUT = -1
+# Errors this small in f are lost beside the sampling error of the sigmoid's two parameters. Whoever
+# tightens `tol` wants digits that repeat, though, and the folds then follow it.
 _FOLD_TOLERANCE = 0.05
 # A fold finds its support vectors among this many rows nearest the whole pair's margin.
 _LEAST_CANDIDATES, _CANDIDATES_PER_SUPPORT_VECTOR = 2000, 8
@@ -28,24 +30,24 @@ class Calibrator:
     def __init__(self, training: Training, parts: Subproblems, settings: SvmSettings) -> None:
         if training.classes is None:
             raise InputError("probability=True needs a classifier.")
-        self._rough = replace(settings, tol=max(settings.tol, _FOLD_TOLERANCE))
+        is_tight = settings.tol < SvmSettings.tol
+        tol = settings.tol if is_tight else max(settings.tol, _FOLD_TOLERANCE)
+        self._settings = replace(settings, tol=tol)
         self._weights, self._folds = training.weights, np.zeros(len(training.y), np.int8)
         random = np.random.default_rng(settings.random_state)
-        for label, rows in zip(training.classes.tolist(), parts.rows_by_class, strict=True):
-            if len(rows) < 2:
-                raise InputError(
-                    f"There are too few rows to calibrate probabilities: class {label!r} has one, "
-                    "and needs at least two. Add rows, or fit with probability=False."
-                )
-            self._folds[rows] = random.permutation(len(rows)) % _FOLDS
+        for rows in parts.rows_by_class:
+            # Without its only row a class would vanish from the fold.
+            is_alone = len(rows) == 1
+            folds = _NEVER_HELD_OUT if is_alone else random.permutation(len(rows)) % _FOLDS
+            self._folds[rows] = folds
 
     def sigmoid(self, part: Subproblem, solver: Solver, whole: Solved) -> tuple[float, float]:
-        folds, decisions = self._folds[part.members], np.empty(len(part.y))
+        folds, decisions = self._folds[part.members], whole.decisions(solver.products)
         costs = _near_the_margin(part, whole, solver)
         for fold in range(_FOLDS):
             kept, branch = folds != fold, solver.branch()
             solved = solve(
-                self._rough, part._replace(costs=costs * kept), branch, whole.coefficients
+                self._settings, part._replace(costs=costs * kept), branch, whole.coefficients
             )
             decisions = np.where(kept, decisions, solved.decisions(branch.products))
         return fit_sigmoid(decisions, part.y > 0, self._weights[part.members])

@@ -1,6 +1,6 @@
 """A kernel model's fit: its sub-problems, shared out among the threads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -53,14 +53,17 @@ class KernelFit:
         if self._earlier is None:
             return None
         by_row = np.zeros(max(self._training.X.shape[0], self._earlier.support.max(initial=0) + 1))
-        by_row[self._earlier.support] = self._earlier.coefficients[:, number]
+        by_row[self._earlier.support] = self._earlier.coefficients_of(number)
         return by_row[members]
 
     def model(self) -> KernelModel:
         count = len(self._parts)
         self._control.expect(count)
-        machines = self._small_pairs()
-        machines |= self._one_by_one([number for number in range(count) if number not in machines])
+        small = self._small_pairs()
+        left = [number for number in range(count) if number not in small]
+        machines = small | self._one_by_one(left, self._machine)
+        if self._calibrator:
+            machines |= self._one_by_one(list(small), partial(self._calibrated, small))
         in_order = [machines[number] for number in range(count)]
         model = assemble(in_order, self._training, self._parts, self._engine, self._settings)
         return self._judged_as_stored(model)
@@ -76,7 +79,7 @@ class KernelFit:
     def _small_pairs(self) -> dict[int, Machine]:
         settings, engine = self._settings, self._engine
         soft_margin = settings.formulation == "svc" and not settings.has_hard_margin
-        more_asked = self._calibrator or self._earlier or settings.max_iter >= 0
+        more_asked = self._earlier or settings.max_iter >= 0
         if not soft_margin or more_asked or engine.kernel.is_given:
             return {}
         machines: dict[int, Machine] = {}
@@ -86,13 +89,15 @@ class KernelFit:
                 tol = min(settings.tol, self._aim)
                 solved = small_pairs.solve_pairs(numbers, self._parts, engine, self._judge, tol)
                 machines.update(solved)
-                self._control.finish_part(len(solved))
+                self._control.finish_part(0 if self._calibrator else len(solved))
 
         batches = small_pairs.batches(self._parts, engine)
         parallel_map(solve, batches, thread_count(settings.n_jobs) if len(batches) > 1 else 1)
         return machines
 
-    def _one_by_one(self, numbers: list[int]) -> dict[int, Machine]:
+    def _one_by_one(
+        self, numbers: list[int], machine: Callable[[int, int, float], Machine]
+    ) -> dict[int, Machine]:
         """Those that outweigh the rest take all threads in turn; the others take one each."""
         sizes = self._parts.sizes
         threads = thread_count(self._settings.n_jobs) if max(sizes) > _WORTH_A_THREAD else 1
@@ -102,10 +107,24 @@ class KernelFit:
             len(waiting) == 1 or sizes[waiting[-1]] > max(_WORTH_ALL_THREADS, left / (2 * threads))
         ):
             left -= sizes[number := waiting.pop()]
-            machines[number] = self._machine(number, threads, 1.0)
+            machines[number] = machine(number, threads, 1.0)
         waiting.reverse()
-        alone = taking_turns(partial(self._machine, threads=1, cache_share=1 / threads))
+        alone = taking_turns(lambda number: machine(number, 1, 1 / threads))
         return machines | dict(zip(waiting, parallel_map(alone, waiting, threads), strict=True))
+
+    def _calibrated(
+        self, machines: dict[int, Machine], number: int, threads: int, cache_share: float
+    ) -> Machine:
+        """A small pair's machine as it is, with a sigmoid from folds that start at its solution."""
+        assert self._calibrator is not None
+        machine, part = machines[number], self._parts[number]
+        start = np.zeros(len(part.y))
+        start[np.isin(part.members, machine.rows)] = machine.coefficients
+        solver = self._engine.solver(part.members, threads, cache_share)
+        solved = solving.solve(self._settings, part, solver, start)
+        sigmoid = self._calibrator.sigmoid(part, solver, solved)
+        self._control.finish_part()
+        return machine._replace(sigmoid=sigmoid)
 
     def _machine(self, number: int, threads: int, cache_share: float) -> Machine:
         settings, part = self._settings, self._parts[number]

@@ -8,8 +8,9 @@ import numpy as np
 from zerogap.arrays import Floats, Indices
 from zerogap.certificate import SvmCertificate
 from zerogap.svm.kernel_fit.engines import Engine
+from zerogap.svm.kernels.given import is_exact
 from zerogap.svm.models import KernelModel
-from zerogap.svm.multiclass import folded_lines, pair_coefficients
+from zerogap.svm.multiclass import folded_lines, pair_sums
 from zerogap.svm.probability import Calibration
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import Subproblems
@@ -42,7 +43,7 @@ def assemble(
     kernel, intercept, planes = engine.kernel, np.array(intercepts), None
     support, n_support, dual_coef = _folded(rows, coefficients, parts, training.X.shape[0])
     if kernel.name == "linear":
-        planes = (engine.X[support].T @ pair_coefficients(dual_coef, n_support)).T
+        planes = pair_sums(engine.X[support].T, dual_coef, n_support).T
         planes = np.array([a if b is None else b for a, b in zip(planes, known, strict=True)])
         intercept -= 0 if engine.origin is None else planes @ engine.origin
     vectors = np.empty((len(support), 0)) if kernel.name == "precomputed" else training.X[support]
@@ -53,7 +54,7 @@ def assemble(
         class_weights=training.class_weights,
         kernel=kernel,
         support=support,
-        support_vectors=vectors.astype(np.float64, copy=False),
+        support_vectors=vectors if is_exact(vectors) else vectors.astype(np.float64, copy=False),
         n_support=n_support,
         dual_coef=dual_coef,
         intercept=intercept,

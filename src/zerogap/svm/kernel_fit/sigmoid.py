@@ -1,7 +1,7 @@
 """Platt's sigmoid: P(positive) = 1 / (1 + exp(slope·f + offset)), by maximum likelihood.
 
 Rows whose f differ by a small share of its spread count as one at their mean, so that the fit
-costs the same for any number of rows.
+costs the same for any number of rows. The slope is held below zero, so P rises with f.
 """
 
 import math
@@ -10,13 +10,20 @@ import numpy as np
 
 from zerogap.arrays import Array, Floats
 from zerogap.runtime.compiling import allocation_free, inlined
+from zerogap.svm.probability import UNINFORMED_SLOPE
 
 _BINS = 128  # For each class.
 _WEIGHT, _SUM = range(2)
 
 
 def fit_sigmoid(decisions: Floats, positive: Array, weights: Floats) -> tuple[float, float]:
-    return _fit(decisions, positive, weights, np.zeros((2, _BINS, 2)))
+    slope, offset = _fit(decisions, positive, weights, np.zeros((2, _BINS, 2)))
+    if slope < 0:
+        return slope, offset
+    # The loss is convex, so the best sigmoid that does not fall is flat, at the targets' mean.
+    positives, negatives = float(weights[positive].sum()), float(weights[~positive].sum())
+    expected = positives * (positives + 1) / (positives + 2) + negatives / (negatives + 2)
+    return UNINFORMED_SLOPE, math.log((positives + negatives - expected) / expected)
 
 
 @inlined

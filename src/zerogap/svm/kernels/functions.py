@@ -20,7 +20,7 @@ from zerogap.runtime.compiling import vectorised
 from zerogap.runtime.threads import thread_count
 from zerogap.svm.kernels import tiles
 from zerogap.svm.kernels.evaluation import Selection, kernel_values
-from zerogap.svm.kernels.given import dense_kernel
+from zerogap.svm.kernels.given import callable_rows, dense_kernel, typed_like
 from zerogap.svm.kernels.points import Frame, Points, middle
 from zerogap.svm.settings import KernelName, SvmSettings
 
@@ -47,7 +47,8 @@ class Kernel:
         """The kernel that the settings ask for, with gamma resolved on this data."""
         gamma = settings.gamma
         if isinstance(gamma, str):
-            scaled = gamma == "scale" and settings.kernel in _KINDS
+            # By equality, since a callable kernel need not be hashable.
+            scaled = gamma == "scale" and settings.kernel in tuple(_KINDS)
             gamma = scale_gamma(entry_moments(X, weights), X.shape[1]) if scaled else 1 / X.shape[1]
         return cls(settings.kernel, float(gamma), int(settings.degree), float(settings.coef0))
 
@@ -104,13 +105,13 @@ class Kernel:
 
     def __call__(self, A: Any, B: Any) -> Floats:
         """The matrix of K(a, b), in float64."""
-        A, B = as_matrix(A), as_matrix(B)
         if self.name == "precomputed":
             raise InputError("A precomputed kernel has no formula to evaluate.")
         if callable(self.name):
-            return dense_kernel(
-                as_matrix(self.name(A, B), "The kernel matrix"), (A.shape[0], B.shape[0])
-            )
+            A, B = callable_rows(A), callable_rows(B)
+            values = as_matrix(self.name(typed_like(A, B), B), "The kernel matrix")
+            return dense_kernel(values, (A.shape[0], B.shape[0]))
+        A, B = as_matrix(A), as_matrix(B)
         frame = self.frame(A)
         rows, columns = (Selection.all_of(frame.points(side, np.float64)) for side in (A, B))
         return kernel_values(self.form(rows.points), rows, columns, thread_count())[:, : B.shape[0]]

@@ -1,14 +1,40 @@
-"""Checks of kernel values that come from the user, precomputed or from a callable."""
+"""Kernels that come from the user, precomputed or callable: their rows and their values."""
+
+from typing import Any
 
 import numpy as np
 
 from zerogap.arrays import Floats, Matrix
 from zerogap.errors import InputError
-from zerogap.matrix.checks import require_finite
+from zerogap.matrix.checks import as_matrix, is_sparse, require_finite
 from zerogap.matrix.products import dense
 from zerogap.runtime.compiling import vectorised
+from zerogap.runtime.device import on_host
 
 _ASYMMETRY = 1e-4  # Well above what computing a kernel in float32 leaves.
+
+
+def is_exact(X: Matrix) -> bool:
+    """Whether X holds Booleans or integers."""
+    return X.dtype.kind in "biu"
+
+
+def callable_rows(X: Any) -> Matrix:
+    """Checked rows for a callable kernel, which may rely on their type, as `a & b` does."""
+    checked = as_matrix(X)
+    if is_sparse(X):
+        return checked.astype(X.dtype) if is_exact(X) else checked
+    given = np.asarray(on_host(X))
+    return given if is_exact(given) else checked
+
+
+def typed_like(A: Matrix, B: Matrix) -> Matrix:
+    """A in the type of the training rows B, unless that would change its values."""
+    if A.dtype == B.dtype or not (is_exact(A) or is_exact(B)):
+        return A
+    with np.errstate(invalid="ignore"):
+        cast = A.astype(B.dtype)
+    return A if is_exact(B) and (cast != A).sum() else cast
 
 
 def dense_kernel(matrix: Matrix, shape: tuple[int, int]) -> Floats:
