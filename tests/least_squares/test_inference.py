@@ -52,8 +52,10 @@ KINDS = ["nonrobust", "HC0", "HC1", "HC2", "HC3", "HAC", ["nest"], ["nest", "day
 @pytest.mark.parametrize("kind", KINDS, ids=str)
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("formula", [FORMULA, "mass ~ 0 + bill + depth"])
-def test_every_figure(penguins, kind, weights, formula):
+@pytest.mark.parametrize("use_t", [None, False])
+def test_every_figure(penguins, kind, weights, formula, use_t):
     ours, theirs = errors_for(kind, penguins)
+    ours, theirs = ours | {"use_t": use_t}, theirs | {"use_t": use_t is None}
     precisions = penguins.w if weights else np.ones(len(penguins))
     ours = zg.ols(formula, penguins, weights=weights, **ours)
     theirs = smf.wls(formula, penguins, weights=precisions).fit(**theirs)
@@ -148,6 +150,7 @@ def test_the_estimator_gives_the_same_inference(penguins):
         model.summary(X[:100], y[:100], cov_type="HC1")
 
 
+@pytest.mark.filterwarnings("ignore:Dependent columns|No prediction")
 def test_only_what_is_identified_can_be_tested(penguins):
     table = penguins.assign(double=2 * penguins.bill)
     fit, plain = zg.ols("mass ~ bill + double + depth", table), zg.ols("mass ~ bill + depth", table)

@@ -19,7 +19,10 @@ def test_regressions_reach_their_ceilings(data_dir, name):
 
     table = pd.DataFrame(X).add_prefix("x").assign(y=y)
     for fit in model.inference(X, y), zg.ols(f"y ~ {int(problem.has_intercept)} + .", table):
-        assert nist.digits(fit.bse, certified.bse) >= nist.digits(exact.bse, certified.bse) - 1
+        if certified.deviation == 0:
+            assert fit.is_exact and np.isnan(fit.bse).all()
+        else:
+            assert nist.digits(fit.bse, certified.bse) >= nist.digits(exact.bse, certified.bse) - 1
         ceiling = nist.digits(exact.deviation, certified.deviation)
         assert nist.digits(np.sqrt(fit.scale), certified.deviation) >= ceiling - 1
 

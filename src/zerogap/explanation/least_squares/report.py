@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from zerogap.explanation.least_squares.derivation import Derivation
 from zerogap.explanation.least_squares.problem import Problem
 from zerogap.explanation.subject import Subject
 from zerogap.explanation.wording import COLUMNS_SHOWN, foremost, number, shortened
+from zerogap.least_squares.inference.summary import dependence_note, notes_on
 from zerogap.least_squares.verification import verify
 
 _COEFFICIENTS_LISTED = 30
@@ -60,7 +62,7 @@ def _why_no_inference(problem: Problem, is_optimal: bool) -> str:
     if not is_optimal:
         return "These are not the best coefficients for this data, so they get no intervals."
     try:
-        exact = problem.inference.df_resid <= 0 or problem.loss(problem.fit) == 0
+        exact = problem.inference.is_exact
     except InputError as error:
         return str(error)
     return "The fit passes through every row, which leaves no errors to judge by." * exact
@@ -69,12 +71,17 @@ def _why_no_inference(problem: Problem, is_optimal: bool) -> str:
 def _coefficients(problem: Problem, obstacle: str) -> Iterator[Block]:
     shown = problem.leading(_COEFFICIENTS_LISTED)
     which = shortened(shown, len(problem.names), "coefficients: those with the largest effects")
+    model = problem.subject.model
+    is_undetermined = np.isin(np.arange(1 + model.n_features), model.unidentified)
+    is_undetermined = is_undetermined[-len(problem.names) :]
     columns: list[Column] = [
         ("term", [problem.names[k] for k in shown]),
-        ("coefficient", problem.fit[shown]),
+        ("coefficient", np.where(is_undetermined, np.nan, problem.fit)[shown]),
     ]
     if obstacle:
         yield from (Table.of_columns(columns, which), obstacle)
+        if is_undetermined.any():
+            yield dependence_note(list(compress(problem.names, is_undetermined)))
         return
     found = problem.inference
     errors = "classical" if found.cov_type == "nonrobust" else found.cov_type
@@ -87,11 +94,7 @@ def _coefficients(problem: Problem, obstacle: str) -> Iterator[Block]:
     )
     columns += [("std. error", found.bse[shown]), ("95% from", low), ("to", high), ("p", chances)]
     yield Table.of_columns(columns, which)
-    if len(found.model.unidentified):
-        yield (
-            "Columns marked n/a depend on each other, so the data do not say how to share out "
-            "their effect. The fit takes the shortest such coefficients."
-        )
+    yield from notes_on(found)
 
 
 def _diagnostics(problem: Problem, has_inference: bool) -> Iterator[Block]:

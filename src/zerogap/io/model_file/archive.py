@@ -12,7 +12,7 @@ from typing import Any
 from zerogap.errors import InputError
 from zerogap.io.atomic import replacing
 
-FORMAT, VERSION = "zerogap-model", 1
+FORMAT, VERSION = "zerogap-model", 2
 _MANIFEST, _SUMS = "model.json", "SHA256SUMS"
 # We write without compression. An archive that was packed again may expand only this far.
 _MOST_EXPANSION, _ALWAYS_ALLOWED_BYTES = 20, 1 << 22
@@ -52,7 +52,8 @@ def read_archive(content: bytes, name: str) -> tuple[dict[str, Any], dict[str, b
             f"zerogap reads ({VERSION}). Upgrade zerogap."
         )
     recorded = members.pop(_SUMS, b"").splitlines()
-    if version != VERSION or sorted(recorded) != sorted(_sums(members).splitlines()):
+    is_known = version in range(1, VERSION + 1)
+    if not is_known or sorted(recorded) != sorted(_sums(members).splitlines()):
         raise Damaged("its content does not match its checksums")
     return manifest, members
 

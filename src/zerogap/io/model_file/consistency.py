@@ -85,6 +85,7 @@ def inference(stored: Any) -> None:
     _require_shapes(stored.plane, shift=(columns,), theta=(columns,), whitener=(columns, rank))
     _require_shapes(stored, meat=(rank, rank), bse=named, vif=named)
     _require_shapes(stored, null=(columns, stored.null.shape[-1]))
+    _require_shapes(stored, unmeasured=(rank, stored.unmeasured.shape[-1]))
 
 
 def column(stored: Any) -> None:

@@ -199,6 +199,9 @@ class Record:
     home: str  # "module:class" in zerogap, imported only if the file has one.
     fields: Mapping[str, Field]
     check: Callable[[Any], None] = lambda _: None
+    # A field that version 1 lacks and that has no default, and the function in the class's module
+    # that builds the object from the other fields.
+    migration: tuple[str, str] | None = None
 
     def extended(self, **fields: Field) -> "Record":
         return replace(self, fields={**self.fields, **fields})
@@ -219,6 +222,8 @@ class Record:
         require(not unknown, f"a {self.type} has {unknown}, which only a newer zerogap may know")
         module, name = self.home.split(":")
         values = {name: self.fields[name].read(item, members) for name, item in given.items()}
+        if self.migration is not None and self.migration[0] not in given:
+            name = self.migration[1]
         value = getattr(import_module(f"zerogap.{module}"), name)(**values)
         self.check(value)
         return value

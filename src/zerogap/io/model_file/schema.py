@@ -1,7 +1,7 @@
-"""Version 1 of the model file, field by field. docs/model-file.md says what each one means.
+"""Version 2 of the model file, field by field. docs/model-file.md says what each one means.
 
-Files outlive the code, so a name or a meaning here never changes. A new field needs a default in
-its class that gives older files their old behaviour; anything else needs a new version.
+Files outlive the code, so a name or a meaning here never changes. A new field needs a new version,
+and for older files either a default in its class or its record's `migration`.
 """
 
 from zerogap.io.model_file import consistency
@@ -174,9 +174,10 @@ INFERENCE = Record(
         **dict.fromkeys(("target", "cov_type"), TEXT),
         **dict.fromkeys(("has_constant", "use_t"), FLAG),
         **dict.fromkeys(("nobs", "log_weights", "ess"), REAL),
-        **dict.fromkeys(("meat", "bse", "vif", "null"), ANY_FLOATS),
+        **dict.fromkeys(("meat", "unmeasured", "bse", "vif", "null"), ANY_FLOATS),
     },
     consistency.inference,
+    migration=("unmeasured", "from_version_1"),
 )
 
 # What wraps a core model.
@@ -246,7 +247,9 @@ REGRESSION_TABLE = Record(
     consistency.table,
 )
 OLS = Record(
-    "ols", "least_squares.formula.ols:OlsResult", {"design": _DESIGN, "inference": INFERENCE}
+    "ols",
+    "least_squares.formula.ols:OlsResult",
+    {"design": _DESIGN, "inference": INFERENCE, "weights_column": Maybe(TEXT)},
 )
 INDEXED = Record(
     "indexed",

@@ -1,8 +1,10 @@
 """`zg.ols`: a formula and a data frame in, inference under statsmodels' names out."""
 
+import warnings
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,12 +17,12 @@ from zerogap.errors import InputError
 from zerogap.least_squares.formula.anova import anova_table
 from zerogap.least_squares.formula.design import Design, learn
 from zerogap.least_squares.formula.frames import Frame, Values, is_missing, values_of
-from zerogap.least_squares.formula.restrictions import restrictions
 from zerogap.least_squares.inference.building import infer_block
-from zerogap.least_squares.inference.hypotheses import FTest, TTest
+from zerogap.least_squares.inference.hypotheses import TTest
 from zerogap.least_squares.inference.result import Inference
 from zerogap.least_squares.inference.rows import influence_of, precisions
 from zerogap.least_squares.inference.sampling import cluster_columns, errors_of, observed
+from zerogap.least_squares.inference.summary import dependence_note
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.matrix.dataset import Block
@@ -55,6 +57,7 @@ def ols(
         data=data, weights=weights, freq_weights=freq_weights, cluster=cluster
     )
     errors, frame = errors_of(cov_type, cluster is not None, maxlags, use_t), Frame(data)
+    weights_column = weights if isinstance(weights, str) else None
     weights = _per_row(weights, frame, "weights")
     repeats = _per_row(freq_weights, frame, "freq_weights")
     ways = [_per_row(way, frame, "cluster") for way in _ways(cluster, len(frame))]
@@ -72,7 +75,9 @@ def ols(
     settings = LeastSquaresSettings(fit_intercept=design.has_intercept, n_jobs=n_jobs)
     inference = infer_block(block, settings, errors, design.feature_names, design.response)
     inference = replace(inference, n_dropped=len(frame) - len(block.y))
-    return OlsResult(inference, design, (block, frame.index[complete]))
+    if inference.dependent_columns:
+        warnings.warn(dependence_note(inference.dependent_columns), stacklevel=2)
+    return OlsResult(inference, design, (block, frame.index[complete]), weights_column)
 
 
 def _ways(cluster: Any, n_rows: int) -> list[Any]:
@@ -111,12 +116,17 @@ class Prediction:
     """For each new row, its mean and one more observation of it."""
 
     mean: TTest
-    observation: TTest
+    observation: TTest | None  # None if the fit had weights and these rows have none.
     complete: Array
     index: Any
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Floats:
-        return _scattered((self.observation if obs else self.mean).conf_int(alpha), self.complete)
+        if (estimate := self.observation if obs else self.mean) is None:
+            raise InputError(
+                "This fit has weights, so a prediction interval needs each new row's weight: pass "
+                "weights= to get_prediction. conf_int() gives the mean's interval without them."
+            )
+        return _scattered(estimate.conf_int(alpha), self.complete)
 
     def summary_frame(self, alpha: float = 0.05) -> Any:
         leading = _scattered(np.column_stack([self.mean.effect, self.mean.sd]), self.complete)
@@ -139,6 +149,7 @@ class OlsResult:
     inference: Inference
     design: Design
     rows: tuple[Block, Any] | None = None  # Those that were fitted, and their labels.
+    weights_column: str | None = None  # Where new rows have their precisions too.
 
     @property
     def block(self) -> Block:
@@ -197,41 +208,46 @@ class OlsResult:
         names = list(self.inference.names)
         return pd.DataFrame(self.inference.cov_params(), names, names)
 
-    def t_test(self, hypothesis: Any) -> TTest:
-        """Each restriction alone: text such as "a = b, c = 1", a matrix, or (matrix, values)."""
-        return self.inference.t_test(*restrictions(hypothesis, self.names))
-
-    def f_test(self, hypothesis: Any) -> FTest:
-        """All the restrictions together."""
-        return self.inference.f_test(*restrictions(hypothesis, self.names))
-
     def anova(self, typ: int | str = 1) -> Any:
-        """The classical table of each term's sum of squares."""
+        """Each term's sum of squares, and its F test under the fit's covariance."""
         return anova_table(self.design, self.block, self.inference, typ)
 
     def influence(self) -> Any:
         """Each row's leverage, studentised residuals and Cook's distance."""
         fit = self.inference
-        found = influence_of(fit.plane, self.block, fit.scale, fit.df_resid)
+        found = influence_of(fit.plane, self.block, fit.error_variance, fit.df_resid)
         return pd.DataFrame(vars(found), self.index)
 
     def predict(self, data: Any = None) -> Any:
-        """One for each row, NaN where a value is missing. Without data, the fitted rows'."""
+        """For each row, NaN if it is incomplete or undetermined; without data, the fitted rows'."""
         if data is None:
             return self.fittedvalues
         X, _, complete = self.design.rows(frame := Frame(data))
-        return pd.Series(_scattered(self.model_.at(X), complete), frame.index)
+        return pd.Series(_scattered(self.inference.means(X), complete), frame.index)
 
     def get_prediction(self, data: Any = None, weights: Any = None) -> Prediction:
-        """With confidence and prediction intervals. `weights` are the new rows' precisions."""
+        """With confidence and prediction intervals.
+
+        `weights` are the new rows' precisions: by default, the column that weighted the fit.
+        """
         if data is None:
             found = self.inference.intervals(self.block.X, precisions(self.block))
             return Prediction(*found, np.ones(len(self.index), bool), self.index)
         data, weights = collected(data=data, weights=weights)
         X, _, complete = self.design.rows(frame := Frame(data))
-        if not (weights is None or isinstance(weights, int | float)):
+        fit = self.inference
+        if weights is None and self.weights_column in frame.names:
+            weights = self.weights_column
+        has_weight = np.ones(X.shape[0], bool)
+        if not (weights is None or isinstance(weights, Real)):
             weights = _per_row(weights, frame, "weights")[complete]
-        return Prediction(*self.inference.intervals(X, weights), complete, frame.index)
+            has_weight = ~is_missing(weights)
+            weights = np.where(has_weight, weights, 1)
+        mean, observation = fit.intervals(X, weights)
+        observation.sd[~has_weight] = np.nan
+        fit.warn_undetermined(int(np.isnan(mean.effect).sum()))
+        needs_weights = weights is None and fit.is_weighted
+        return Prediction(mean, None if needs_weights else observation, complete, frame.index)
 
     def _by_term(self, values: Floats) -> Any:
         return pd.Series(values, list(self.inference.names))

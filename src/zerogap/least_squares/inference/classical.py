@@ -12,7 +12,7 @@ from zerogap.least_squares import direct
 from zerogap.least_squares.basis import Basis, basis_of
 from zerogap.least_squares.factor import EPSILON, Factor, lengths
 from zerogap.least_squares.inference.hypotheses import FTest
-from zerogap.least_squares.inference.result import Inference, ratio
+from zerogap.least_squares.inference.result import Inference, fits_exactly, ratio
 from zerogap.least_squares.inference.rows import Plane
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.refinement import gradients, refine
@@ -39,11 +39,13 @@ def classical_errors(
     has_constant = basis.has_intercept or len(basis_of(factor, True).columns) == rank
     plane, ssr = _plane(model, basis), float(model.residual_squares[0])
     scale, df_model = ratio(ssr, factor.nobs - rank), rank - has_constant
+    if fits_exactly(model, factor):
+        scale = math.nan
     unit_errors = _unit_errors(basis, plane, dataset)
     unit_errors[model.unidentified] = np.nan
     spreads = _spreads(factor) if has_constant else basis.norms
     ess = _explained(basis, has_constant, ssr, dataset)
-    fvalue = ratio(ess, df_model) / scale if scale else ratio(ess, df_model) * math.inf
+    fvalue = ratio(ratio(ess, df_model), scale)
     inflation = np.square(unit_errors * spreads[:-1])
     inflation[model.unidentified], inflation[spreads[:-1] == 0] = np.inf, np.nan
     features = [f"x{column}" for column in range(model.n_features)] if names is None else names
@@ -57,6 +59,7 @@ def classical_errors(
         ess=ess,
         plane=plane,
         meat=scale * np.eye(rank),
+        unmeasured=np.empty((rank, 0)),
         bse=math.sqrt(scale) * unit_errors[first:],
         vif=inflation[first:],
         null=np.empty((len(unit_errors), 0)) if dependence is None else dependence.null_space(),

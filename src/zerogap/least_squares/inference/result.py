@@ -1,23 +1,31 @@
 """A fit with its covariance: plain arrays, and the statistics that follow from them."""
 
 import math
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from zerogap.arrays import Floats
+from zerogap.arrays import Array, Floats, Matrix
 from zerogap.errors import InputError
-from zerogap.least_squares.factor import TINY, lengths
-from zerogap.least_squares.inference.hypotheses import FTest, TTest, wald
+from zerogap.least_squares.basis import noise
+from zerogap.least_squares.factor import Factor
+from zerogap.least_squares.inference import unmeasured
+from zerogap.least_squares.inference.hypotheses import Covariance, FTest, TTest
+from zerogap.least_squares.inference.restrictions import restrictions
 from zerogap.least_squares.inference.rows import Influence, Plane, influence_of
-from zerogap.least_squares.inference.summary import Summary, summarise
+from zerogap.least_squares.inference.summary import Summary, listed, summarise
 from zerogap.least_squares.model import LeastSquaresModel
-from zerogap.matrix.checks import as_matrix, as_targets, as_weights, require_width
+from zerogap.matrix.checks import as_matrix, as_some_weights, as_targets, as_weights, require_width
 from zerogap.matrix.dataset import Block
 from zerogap.matrix.products import spans, times
 
 _ESTIMABLE = 1e-8  # How nearly a combination must be orthogonal to the null space.
+_EQUAL_WEIGHTS = (
+    1e-6  # For each row, the most that rounding adds to the weights or their logarithms.
+)
+_NEARLY_EXACT = 1e-3  # Residuals longer than this share of y are never put down to X's rounding.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -33,7 +41,8 @@ class Inference:
     has_constant: bool  # As an intercept, or hidden in the columns.
     ess: float  # Explained squares: about the mean if there is a constant, else about zero.
     plane: Plane
-    meat: Floats  # The covariance in the plane's orthonormal coordinates.
+    meat: Floats  # The covariance in the plane's orthonormal coordinates; NaN for an exact fit.
+    unmeasured: Floats  # Columns in those coordinates, whose variance no residual can show.
     bse: Floats
     vif: Floats  # The variance inflation factor of each of `params`.
     null: Floats  # Columns over [1, X] that span the null space.
@@ -43,9 +52,14 @@ class Inference:
     maxlags: int | None = None
     use_t: bool
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state if "unmeasured" in state else vars(from_version_1(**state)))
+
     @property
     def params(self) -> Floats:
-        return self.model.theta[-len(self.names) :]
+        theta = self.model.theta
+        theta[self.model.unidentified] = np.nan
+        return theta[-len(self.names) :]
 
     @property
     def tvalues(self) -> Floats:
@@ -69,6 +83,21 @@ class Inference:
         return tuple(self.names[place + offset] for place in self.model.unidentified)
 
     @property
+    def is_exact(self) -> bool:
+        """Whether the fit passes through every row, which leaves no errors to estimate."""
+        return bool(np.isnan(self.meat[:1]).any())
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether the rows had precisions. Only ones have both means, plain and geometric, of 1."""
+        total = self.nobs if self.model.factor is None else self.model.factor.sums[0]
+        return bool(abs(total - self.nobs) + abs(self.log_weights) > _EQUAL_WEIGHTS * self.nobs)
+
+    @property
+    def covariance(self) -> Covariance:
+        return Covariance(self.meat, self.unmeasured, self.scale)
+
+    @property
     def df_model(self) -> int:
         return len(self.meat) - self.has_constant
 
@@ -86,6 +115,11 @@ class Inference:
         return ratio(self.ssr, self.df_resid)
 
     mse_resid = scale
+
+    @property
+    def error_variance(self) -> float:
+        """`scale`, unless the residuals are only rounding."""
+        return math.nan if self.is_exact else self.scale
 
     @property
     def rsquared(self) -> float:
@@ -119,37 +153,64 @@ class Inference:
     def bic(self) -> float:
         return math.log(self.nobs) * len(self.meat) - 2 * self.llf
 
-    def t_test(self, restrictions: Any, values: Any = 0.0) -> TTest:
-        """Test each row of restrictions·params = values on its own."""
-        matrix = self._estimable(restrictions)
-        sd = self._deviations(self._directions(matrix))
-        return TTest(matrix @ self.params, sd, self._df, np.ravel(values))
+    def t_test(self, hypothesis: Any, values: Any = None) -> TTest:
+        """Each restriction alone: text such as "a = b, c = 1", a dictionary, or a matrix."""
+        matrix, values = self._restrictions(hypothesis, values)
+        sd = self.covariance.deviations(self._directions(matrix))
+        return TTest(self._estimates(matrix), sd, self._df, values)
 
-    def f_test(self, restrictions: Any, values: Any = 0.0) -> FTest:
-        """Test all rows of restrictions·params = values together."""
-        matrix = self._estimable(restrictions)
-        gaps = matrix @ self.params - np.ravel(values)
-        return wald(self._directions(matrix), gaps, self.meat, self.overall.df_denom)
+    def f_test(self, hypothesis: Any, values: Any = None) -> FTest:
+        """All the restrictions together."""
+        matrix, values = self._restrictions(hypothesis, values)
+        directions, estimates = self._directions(matrix), self._estimates(matrix)
+        return self.covariance.wald(directions, estimates, values, self.overall.df_denom)
+
+    def determines(self, X: Matrix) -> Array:
+        """Which rows keep the fitted rows' dependences, and so have one prediction."""
+        found = np.ones(X.shape[0], bool)
+        if self.null.size:
+            for span in spans(len(found), len(self.names)):
+                found[span] = self._is_estimable(np.ones((len(found[span]), 1)), X[span])
+        return found
+
+    def means(self, X: Matrix) -> Floats:
+        """Predictions, with NaN and a warning for rows that the data say nothing about."""
+        means = self.model.at(X)
+        if self.null.size:
+            unknown = ~self.determines(X)
+            means[unknown] = np.nan
+            self.warn_undetermined(int(unknown.sum()))
+        return means
+
+    def warn_undetermined(self, count: int) -> None:
+        if count:
+            warnings.warn(
+                f"No prediction for {count:,} row{'s' * (count > 1)} unlike any that were fitted: "
+                f"the data do not determine the coefficients of {listed(self.dependent_columns)}.",
+                stacklevel=3,
+            )
 
     def intervals(self, X: Any, weights: Any = None) -> tuple[TTest, TTest]:
-        """For each row, its mean and a new observation of it: take `conf_int` of either."""
+        """For each row, its mean and a new observation of it, whose weight is 1 unless given."""
         X = X if 0 in np.shape(X) else as_matrix(X)  # A formula may leave no rows or no columns.
         require_width(X, self.model.n_features)
         mean, n_rows = self.model.at(X), X.shape[0]
         parts = (self.plane.whitened(X[span]) for span in spans(n_rows, len(self.names)))
-        sd = np.concatenate([[], *map(self._deviations, parts)])
-        if self.null.size:
-            sd[~self._is_estimable(np.ones((n_rows, 1)), X)] = np.nan
-        precision = as_weights(weights, n_rows, "weights") if n_rows else None
+        sd = np.concatenate([[], *map(self.covariance.deviations, parts)])
+        unknown = ~self.determines(X)
+        mean[unknown] = sd[unknown] = np.nan
+        precision = 1.0
+        if weights is not None and n_rows:
+            precision = as_some_weights(weights, n_rows, "weights")  # type: ignore[assignment]
         with np.errstate(divide="ignore"):
-            spread = np.sqrt(sd**2 + self.scale / (1.0 if precision is None else precision))
+            spread = np.sqrt(sd**2 + self.error_variance / precision)
         return TTest(mean, sd, self._df), TTest(mean, spread, self._df)
 
     def influence(self, X: Any, y: Any, weights: Any = None) -> Influence:
         """Of the rows that were fitted, with their precision weights."""
         X = as_matrix(X)
         block = Block(X, as_targets(y, X.shape[0]).ravel(), as_weights(weights, X.shape[0]))
-        return influence_of(self.plane, block, self.scale, self.df_resid)
+        return influence_of(self.plane, block, self.error_variance, self.df_resid)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         return summarise(self, alpha)
@@ -170,35 +231,53 @@ class Inference:
     def _directions(self, matrix: Floats) -> Floats:
         return self.plane.directions(*self._split(matrix))
 
-    def _deviations(self, directions: Floats) -> Floats:
-        return deviations(directions, self.meat)
+    def _estimates(self, matrix: Floats) -> Floats:
+        return matrix @ self.model.theta[-len(self.names) :]
 
     def _is_estimable(self, ones: Floats, X: Any) -> Any:
         leak = np.abs(times(X, self.null[1:]) + ones * self.null[0])
-        size = times(abs(X), np.abs(self.null[1:])) + np.abs(ones * self.null[0])
+        typical = np.abs(self.null[0])
+        if (factor := self.model.factor) is not None:  # A row near zero has its columns' rounding.
+            norms = factor.norms
+            typical = typical + norms[1:-1] / norms[0] @ np.abs(self.null[1:])
+        size = times(abs(X), np.abs(self.null[1:])) + np.abs(ones) * typical
         return (leak <= _ESTIMABLE * size).all(axis=1)
 
-    def _estimable(self, restrictions: Any) -> Floats:
-        matrix = np.atleast_2d(np.asarray(restrictions, float))
-        if matrix.ndim != 2 or matrix.shape[1] != len(self.names):
-            raise InputError(
-                f"A restriction needs {len(self.names)} numbers, one for each of {self.names}."
-            )
-        if not self._is_estimable(*self._split(matrix)).all():
+    def _restrictions(self, hypothesis: Any, values: Any) -> tuple[Floats, Floats]:
+        given = hypothesis if values is None else (hypothesis, values)
+        matrix, values = restrictions(given, self.names)
+        if self.null.size and not self._is_estimable(*self._split(matrix)).all():
             raise InputError(
                 "The data cannot test this hypothesis, as these columns depend on each other: "
-                f"{', '.join(self.dependent_columns)}."
+                f"{listed(self.dependent_columns)}."
             )
-        return matrix
+        return matrix, values
 
 
 def ratio(top: float, bottom: float) -> float:
     return top / bottom if bottom > 0 else math.nan
 
 
-def deviations(directions: Floats, meat: Floats) -> Floats:
-    """Two-way clustering can make a variance negative, which leaves NaN."""
-    sizes = lengths(directions.T) + TINY
-    units = directions / sizes[:, None]  # Squaring the directions themselves could overflow.
-    with np.errstate(invalid="ignore"):
-        return sizes * np.sqrt(np.einsum("ij,ij->i", units @ meat, units))  # type: ignore[no-any-return]
+def fits_exactly(model: LeastSquaresModel, factor: Factor) -> bool:
+    """Whether the rounding of y and of the columns accounts for all of the residuals."""
+    errors = noise(factor)
+    of_columns = min(np.abs(model.coef) @ errors[1:-1], _NEARLY_EXACT * factor.norms[-1])
+    return bool(math.sqrt(model.residual_squares[0]) <= errors[-1] + of_columns)
+
+
+def from_version_1(**fields: Any) -> Inference:
+    """A result stored without `unmeasured`, less the errors and tests that it cannot support."""
+    rank = len(fields["meat"])
+    fit = Inference(**fields, unmeasured=np.empty((rank, 0)))
+    if fit.model.factor is not None and fits_exactly(fit.model, fit.model.factor):
+        fit = replace(fit, meat=np.full((rank, rank), np.nan))
+    elif fit.cov_type == "nonrobust" or not np.isfinite(fit.meat).all():
+        return fit
+    elif all(count > rank for count in fit.n_clusters):  # Fewer leave any covariance singular.
+        fit = replace(fit, unmeasured=unmeasured.of_meat(fit.meat, fit.scale))
+    covariance, directions = fit.covariance, fit.plane.coefficients()[-len(fit.names) :]
+    bse = np.where(np.isnan(covariance.deviations(directions)), np.nan, fit.bse)
+    tested = np.eye(rank)[int(fit.model.settings.fit_intercept) :]
+    overall = covariance.orthonormal_wald(tested, np.zeros(len(tested)), fit.overall.df_denom)
+    fvalue = math.nan if math.isnan(overall.fvalue) else fit.fvalue
+    return replace(fit, bse=bse, overall=replace(fit.overall, fvalue=fvalue))

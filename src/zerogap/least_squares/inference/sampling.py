@@ -18,11 +18,11 @@ _SPELLINGS = {name.lower(): name for name in COV_TYPES} | {"classical": "nonrobu
 
 @dataclass(frozen=True)
 class Errors:
-    """The kind of standard error. The defaults are those of statsmodels."""
+    """The kind of standard error."""
 
     cov_type: str = "nonrobust"
     maxlags: int | None = None  # For "HAC"; None is Newey and West's rule of thumb.
-    use_t: bool | None = None  # None: t for classical errors, the normal for robust ones.
+    use_t: bool | None = None  # Student's t unless False, which means the normal.
 
     def __post_init__(self) -> None:
         if (kind := _SPELLINGS.get(str(self.cov_type).lower())) is None:

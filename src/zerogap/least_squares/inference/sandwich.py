@@ -4,6 +4,7 @@ its meat is left: the sum of the outer products of the scores wᵢeᵢxᵢ, by r
 The small-sample corrections are those of statsmodels.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from operator import add
@@ -14,9 +15,10 @@ import numpy as np
 from zerogap.arrays import Array, Floats
 from zerogap.errors import InputError
 from zerogap.least_squares.basis import Basis
+from zerogap.least_squares.inference import unmeasured
 from zerogap.least_squares.inference.classical import varying_axes
-from zerogap.least_squares.inference.hypotheses import orthonormal_wald
-from zerogap.least_squares.inference.result import Inference, deviations, ratio
+from zerogap.least_squares.inference.hypotheses import Covariance
+from zerogap.least_squares.inference.result import Inference, ratio
 from zerogap.least_squares.inference.rows import Plane, freedom, leverages, per_repeat
 from zerogap.least_squares.inference.sampling import Errors
 from zerogap.matrix.dataset import Block, Dataset
@@ -26,12 +28,16 @@ _LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}
 _WHITEN_AFTERWARDS = 1e3  # Up to this condition number, squaring it costs nothing that matters.
 _CLUSTER_BITS = 31  # Two clusters' numbers side by side number their intersection.
 
+_Weigh = Callable[[Block], Floats]
+
 
 def robust_errors(plain: Inference, basis: Basis, dataset: Dataset, errors: Errors) -> Inference:
-    kind, plane, df = errors.cov_type, plain.plane, plain.df_resid
-    fields: dict[str, Any] = {"cov_type": kind, "use_t": False}
+    kind, plane, df, scale = errors.cov_type, plain.plane, plain.df_resid, plain.scale
+    fields: dict[str, Any] = {"cov_type": kind}
+    whitened_gram = partial(_whitened_gram, dataset, plane, basis)
     if kind == "cluster":
-        meat, fields["n_clusters"] = _clustered(dataset, plane)
+        meats, fields["n_clusters"] = _clustered(dataset, plane)
+        meat = meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]
         meat, df = meat * ratio(plain.nobs - 1, df), min(fields["n_clusters"]) - 1
     elif kind == "HAC":
         usual = int(4 * (plain.nobs / 100) ** (2 / 9))
@@ -39,15 +45,27 @@ def robust_errors(plain: Inference, basis: Basis, dataset: Dataset, errors: Erro
         if lags >= plain.nobs:
             raise InputError(f"maxlags is {lags}, but there are only {plain.nobs:.0f} rows.")
         meat = _newey_west(dataset, plane, lags)
+    elif kind in _LEVERAGE_POWERS:
+        meat = dataset.reduce(partial(_by_leverage, plane=plane, power=_LEVERAGE_POWERS[kind]), add)
     else:
-        meat = _heteroscedastic(dataset, plane, kind, basis)
+        meat = whitened_gram(partial(_squared_pulls, plane=plane))
         meat = meat * ratio(plain.nobs, df) if kind == "HC1" else meat
-    meat = meat if plain.df_resid > 0 else plain.meat
-    bse = deviations(plane.coefficients()[-len(plain.names) :], meat)
-    varying = varying_axes(basis, plain.has_constant)
-    overall = orthonormal_wald(varying, varying @ basis.coupling[:, -1], meat, df)
+    if plain.is_exact:
+        return replace(plain, overall=replace(plain.overall, df_denom=df), **fields)
+    found = [plain.unmeasured]
+    if kind == "cluster":
+        for way, own in enumerate(meats[:2]):
+            if unmeasured.is_singular(own, scale):
+                found.append(unmeasured.of_clusters(whitened_gram, way, own, scale))
+    elif unmeasured.is_singular(meat, scale):
+        found.append(unmeasured.of_rows(dataset, plane, scale))
+    covariance = Covariance(meat, np.hstack(found), scale)
+    bse = covariance.deviations(plane.coefficients()[-len(plain.names) :])
     bse[np.isnan(plain.bse)] = np.nan
-    return replace(plain, meat=meat, bse=bse, overall=overall, **fields)
+    varying = varying_axes(basis, plain.has_constant)
+    overall = covariance.orthonormal_wald(varying, varying @ basis.coupling[:, -1], df)
+    fields |= {"meat": meat, "unmeasured": covariance.unmeasured}
+    return replace(plain, bse=bse, overall=overall, **fields)
 
 
 def _pulls(block: Block, plane: Plane) -> Floats:
@@ -55,25 +73,32 @@ def _pulls(block: Block, plane: Plane) -> Floats:
     return residuals if block.weights is None else block.weights * residuals
 
 
-def _heteroscedastic(dataset: Dataset, plane: Plane, kind: str, basis: Basis) -> Floats:
-    """White's estimator, with HC2's and HC3's allowances for leverage."""
-    if kind in _LEVERAGE_POWERS or basis.factor.is_root or basis.condition > _WHITEN_AFTERWARDS:
-        return dataset.reduce(partial(_by_row, plane=plane, kind=kind), add)
-    squares: Floats = dataset.reduce(partial(_by_row_unwhitened, plane=plane), add)
+def _squared_pulls(block: Block, plane: Plane) -> Floats:
+    return per_repeat(np.square(_pulls(block, plane)), block)
+
+
+def _whitened_gram(dataset: Dataset, plane: Plane, basis: Basis, weigh: _Weigh) -> Floats:
+    """The Gram matrix of the rows' orthonormal coordinates, under the weights from `weigh`."""
+    if basis.factor.is_root or basis.condition > _WHITEN_AFTERWARDS:
+        return dataset.reduce(partial(_by_row, plane=plane, weigh=weigh), add)
+    squares: Floats = dataset.reduce(partial(_by_row_unwhitened, plane=plane, weigh=weigh), add)
     return plane.whitener.T @ squares @ plane.whitener
 
 
-def _by_row_unwhitened(block: Block, plane: Plane) -> Floats:
-    return gram(block.X, per_repeat(np.square(_pulls(block, plane)), block), plane.shift[:-1])
+def _by_row_unwhitened(block: Block, plane: Plane, weigh: _Weigh) -> Floats:
+    return gram(block.X, weigh(block), plane.shift[:-1])
 
 
-def _by_row(block: Block, plane: Plane, kind: str) -> Floats:
+def _by_row(block: Block, plane: Plane, weigh: _Weigh) -> Floats:
+    return reduce(add, (gram(found, weigh(rows))[1:, 1:] for rows, found in plane.chunks(block)))
+
+
+def _by_leverage(block: Block, plane: Plane, power: int) -> Floats:
+    """White's estimator, with HC2's or HC3's allowance for leverage."""
     meat = np.zeros((plane.whitener.shape[1],) * 2)
     for rows, whitened in plane.chunks(block):
-        squares = per_repeat(np.square(_pulls(rows, plane)), rows)
-        if kind in _LEVERAGE_POWERS:
-            squares /= freedom(leverages(rows, whitened), np.inf) ** _LEVERAGE_POWERS[kind]
-        meat += gram(whitened, squares)[1:, 1:]
+        allowance = freedom(leverages(rows, whitened), np.inf) ** power
+        meat += gram(whitened, _squared_pulls(rows, plane) / allowance)[1:, 1:]
     return meat
 
 
@@ -82,8 +107,8 @@ class _Clusters(NamedTuple):
     sums: Floats  # Each one's weight, then its scores over the shifted [1, X].
 
 
-def _clustered(dataset: Dataset, plane: Plane) -> tuple[Floats, tuple[int, ...]]:
-    """The meat, and the number of clusters each way. Two ways add up, less their intersection."""
+def _clustered(dataset: Dataset, plane: Plane) -> tuple[list[Floats], tuple[int, ...]]:
+    """Each way's meat, then that of two ways' intersection; and the clusters' number each way."""
     meats, counts = [], []
     for clusters in dataset.reduce(partial(_by_cluster, plane=plane), _merge_ways):
         scores = clusters.sums[clusters.sums[:, 0] > 0, 1:] @ plane.whitener
@@ -91,7 +116,7 @@ def _clustered(dataset: Dataset, plane: Plane) -> tuple[Floats, tuple[int, ...]]
             raise InputError("Clustered standard errors need at least two clusters.")
         meats.append(scores.T @ scores * (len(scores) / (len(scores) - 1)))
         counts.append(len(scores))
-    return meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2], tuple(counts[:2])
+    return meats, tuple(counts[:2])
 
 
 def _by_cluster(block: Block, plane: Plane) -> list[_Clusters]:

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -123,7 +124,9 @@ def summarise(fit: "Inference", alpha: float) -> Summary:
         f"{1 - alpha / 2:g}]": high,
     }
     title = f"Least squares of {_printable(fit.target)}"
-    return Summary(title, _facts(fit), fit.names, columns, _notes(fit))
+    return Summary(
+        title, _facts(fit), fit.names, columns, (*notes_on(fit), str(fit.model.certificate))
+    )
 
 
 def _facts(fit: "Inference") -> tuple[tuple[str, str], ...]:
@@ -145,19 +148,39 @@ def _facts(fit: "Inference") -> tuple[tuple[str, str], ...]:
     )
 
 
-def _notes(fit: "Inference") -> tuple[str, ...]:
-    notes = []
-    if names := [_printable(name) for name in fit.dependent_columns]:
-        more = f" and {len(names) - _NAMED_COLUMNS} more" * (len(names) > _NAMED_COLUMNS)
-        notes.append(
-            f"Dependent columns: {', '.join(names[:_NAMED_COLUMNS])}{more}. The data do not "
-            "determine their coefficients, so the shortest ones are shown, without tests."
-        )
+def notes_on(fit: "Inference") -> list[str]:
+    """Why each figure that is missing is so."""
+    notes = [dependence_note(fit.dependent_columns)] if fit.dependent_columns else []
     if fit.df_resid <= 0:
-        notes.append("No degrees of freedom are left to estimate the errors from.")
-    elif np.isnan(fit.bse).sum() > len(names):
-        notes.append("Two-way clustering gave a negative variance where an error is blank.")
-    return (*notes, str(fit.model.certificate))
+        return [*notes, "No degrees of freedom are left to estimate the errors from."]
+    if fit.is_exact:
+        return [*notes, "The fit passes through every row, which leaves no errors to judge by."]
+    is_blank = np.isnan(fit.bse) & ~np.isnan(fit.params)
+    directions = fit.plane.coefficients()[-len(fit.names) :]
+    is_unmeasured = fit.covariance.is_unmeasured(directions)
+    part = "cluster" if fit.n_clusters else "row"
+    sign = "zero or negative" if len(fit.n_clusters) == 2 else "zero"
+    for chosen, reason in (
+        (is_unmeasured, f"rests on a single {part}, whose own error no residual can show"),
+        (~is_unmeasured, f"has a variance that comes out as {sign}"),
+    ):
+        if names := list(compress(fit.names, is_blank & chosen)):
+            notes.append(f"No standard error for {listed(names)}: the estimate {reason}.")
+    if fit.df_model and math.isnan(fit.fvalue):
+        notes.append("No overall test: the covariance of the slopes is not positive definite.")
+    return notes
+
+
+def dependence_note(names: Sequence[str]) -> str:
+    return (
+        f"Dependent columns: {listed(names)}. The data do not determine their coefficients, so "
+        "none is given."
+    )
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMED_COLUMNS} more" * (len(names) > _NAMED_COLUMNS)
+    return ", ".join(map(_printable, names[:_NAMED_COLUMNS])) + more
 
 
 def _number(value: float, form: str) -> str:
