@@ -133,7 +133,11 @@ def _regression_digits(name):
             peer: f"{nist.digits(_peer_params(peer, problem), certified.params):.1f}"
             for peer in (SKLEARN, INTEL, STATSMODELS)
         },
-        "Our standard errors": beside_ceiling(ours.bse, exact.bse, certified.bse),
+        "Our standard errors": (
+            "none: exact fit"
+            if ours.is_exact
+            else beside_ceiling(ours.bse, exact.bse, certified.bse)
+        ),
         "Our residual deviation": beside_ceiling(
             ours.scale**0.5, exact.deviation, certified.deviation
         ),

@@ -73,7 +73,12 @@ def test_every_figure(penguins, kind, weights, formula, use_t):
             assert_agree(getattr(found, name), getattr(expected, name))
     new = penguins[::40]
     expected = theirs.get_prediction(new, weights=new.w).summary_frame(0.2)
-    assert_agree(ours.get_prediction(new, weights="w").summary_frame(0.2), expected)
+    found = ours.get_prediction(new, weights="w").summary_frame(0.2)
+    if ours.n_clusters and ours.use_t:  # Only its t_test counts the clusters' degrees of freedom.
+        rows = theirs.model.exog[::40]
+        assert_agree(found.iloc[:, 2:4], theirs.t_test(rows).conf_int(0.2))
+        found, expected = found.iloc[:, :2], expected.iloc[:, :2]
+    assert_agree(found, expected)
 
 
 def test_hypotheses_in_every_form(penguins):

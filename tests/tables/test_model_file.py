@@ -171,8 +171,8 @@ def test_the_checksums_notice_an_edit_that_zip_would_not(saved):
 
 def test_a_newer_version_is_refused(saved):
     manifest, members = unpacked(saved)
-    pack(saved, manifest | {"version": 2}, members, zipfile.ZIP_DEFLATED)
-    with pytest.raises(zg.InputError, match=r"version 2 .* Upgrade"):
+    pack(saved, manifest | {"version": 99}, members, zipfile.ZIP_DEFLATED)
+    with pytest.raises(zg.InputError, match=r"version 99 .* Upgrade"):
         zg.load(saved)
 
 

@@ -68,10 +68,15 @@ def _of_table(model: TableModel, table: Table, extras: "Extras") -> Iterator[pl.
         for batch, whole in batches
         for start in range(0, max(whole.height, 1), step)
     )
+    regression, n_undetermined = getattr(model, "inference", None), 0
     for batch, start, rows in pieces:
         encoded = model.encode(rows)
         X, kept = encoded.rows_or_placeholder, encoded.kept
         results = _results(model.model_, X, extras, model.spellings)
+        if regression is not None and regression.dependent_columns and kept.any():
+            undetermined = np.flatnonzero(~regression.determines(X))
+            results = results.with_columns(results["prediction"].scatter(undetermined, None))
+            n_undetermined += len(undetermined)
         if inference is not None:
             weights = product_of(rows.filter(kept), [precision]) if kept.any() else None
             results = results.hstack(_bounds(inference, X, extras, weights))
@@ -81,6 +86,8 @@ def _of_table(model: TableModel, table: Table, extras: "Extras") -> Iterator[pl.
         yield pl.DataFrame([*copies, *_spread(results, kept)])
         gaps.note(batch, start, encoded)
     gaps.warn()
+    if regression is not None:
+        regression.warn_undetermined(n_undetermined)
 
 
 def _rows_at_once(model: Any, extras: "Extras") -> int:
@@ -163,7 +170,14 @@ def _inference(model: Any, extras: "Extras") -> Any:
         raise InputError("--interval is for least squares. An SVM has --scores.")
     from zerogap.least_squares.inference.building import classical
 
-    return getattr(model, "inference", None) or classical(core)
+    inference = getattr(model, "inference", None) or classical(core)
+    has_column = getattr(model, "weights", None) is not None
+    if extras.interval == "prediction" and inference.is_weighted and not has_column:
+        raise InputError(
+            "This model was fitted with weights but names no column of them, and a prediction "
+            "interval needs each row's weight. --interval confidence needs none."
+        )
+    return inference
 
 
 def _named(name: str, values: Array, labels: list[Any] | None = None) -> dict[str, pl.Series]:

@@ -93,6 +93,13 @@ class Prediction:
         model, targets = self._model, self._subject.targets
         if not self._is_svm or model.settings.regresses:
             target = targets[self._part] if self._part < len(targets) else f"y{self._part + 1}"
+            inference = self._subject.inference
+            if inference is not None and not inference.determines(self._x)[0]:
+                yield (
+                    f"The model has no prediction of {target} for this row, which is unlike any "
+                    "that were fitted. The sum below is one of many that fit the data as well."
+                )
+                return
             yield f"The model predicts {target} = {number(np.ravel(self._answer)[self._part])}."
             return
         f = Function(model, self._part)

@@ -21,7 +21,7 @@ def text(outcome: Outcome, facts: Facts) -> str:
         paragraphs = [opening, middle + closing, [saved]]
     else:
         closing.append(str(outcome.model.model_.certificate))
-        paragraphs = [opening, list(_coefficient_lines(facts)), closing, [saved]]
+        paragraphs = [opening, list(_coefficient_lines(outcome, facts)), closing, [saved]]
     return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
 
 
@@ -59,14 +59,30 @@ def _data_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
         yield f"{name!r} {doubt}. If it is an identifier, see --exclude and --categorical."
 
 
-def _coefficient_lines(facts: Facts) -> Iterator[str]:
+def _coefficient_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
     if not 0 < len(facts.get("coefficients", ())) <= _MOST_COEFFICIENTS_SHOWN:
         return
     rows = [("Intercept", facts["intercept"]), *facts["coefficients"].items()]
     favoured = f", positive for {facts['classes'].tolist()[1]!r}" if "classes" in facts else ""
     yield f"Coefficients, in the data's own units{favoured}:"
     width = max(len(str(name)) for name, _ in rows)
-    yield from (f"  {name:<{width}}  {value + 0:>12.6g}" for name, value in rows)
+    unknown = _undetermined(outcome)
+    for place, (name, value) in enumerate(rows):
+        shown = "-" if place in unknown else f"{value + 0:.6g}"
+        yield f"  {name:<{width}}  {shown:>12}"
+    if unknown:
+        from zerogap.least_squares.inference.summary import dependence_note
+
+        yield dependence_note([str(rows[place][0]) for place in sorted(unknown)])
+
+
+def _undetermined(outcome: Outcome) -> set[int]:
+    """Positions among the intercept and the coefficients."""
+    places = set(map(int, getattr(outcome.model.model_, "unidentified", ())))
+    encoding = getattr(outcome.model, "encoding", None)
+    if places and encoding is not None and encoding.centres.any():
+        return places | {0}  # In the data's own units, the intercept takes a part of each slope.
+    return places
 
 
 def _settings_lines(facts: Facts) -> Iterator[str]:

@@ -54,10 +54,13 @@ class TableModel(Recipe):
     def _apply(self, method: str, data: Any) -> Array:
         if not hasattr(self.model_, method):
             raise InputError(f"A {type(self.model_).__name__} has no {method}.")
+        return _for_every_row(getattr(self.model_, method), self._encoded(data, stacklevel=4))
+
+    def _encoded(self, data: Any, stacklevel: int = 3) -> Encoded:
         encoded = self.features(data)
         for complaint in complaints(encoded.unknown):
-            warnings.warn(f"{complaint}: such rows get no prediction.", stacklevel=3)
-        return _for_every_row(getattr(self.model_, method), encoded)
+            warnings.warn(f"{complaint}: such rows get no prediction.", stacklevel=stacklevel)
+        return encoded
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -69,6 +72,13 @@ class TableRegression(TableModel):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "model_", self.inference.model)
+
+    def predict(self, data: Any) -> Array:
+        """NaN also for a row whose prediction the fitted rows do not determine."""
+        encoded = self._encoded(data)
+        means = _for_every_row(self.inference.means, encoded)
+        self.inference.warn_undetermined(int(np.isnan(means[encoded.kept]).sum()))
+        return means
 
     def summary(self, alpha: float = 0.05) -> "Summary":
         return self.inference.summary(alpha)

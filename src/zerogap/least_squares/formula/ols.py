@@ -223,7 +223,9 @@ class OlsResult:
         if data is None:
             return self.fittedvalues
         X, _, complete = self.design.rows(frame := Frame(data))
-        return pd.Series(_scattered(self.inference.means(X), complete), frame.index)
+        means = self.inference.means(X)
+        self.inference.warn_undetermined(int(np.isnan(means).sum()))
+        return pd.Series(_scattered(means, complete), frame.index)
 
     def get_prediction(self, data: Any = None, weights: Any = None) -> Prediction:
         """With confidence and prediction intervals.

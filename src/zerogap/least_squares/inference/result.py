@@ -174,16 +174,14 @@ class Inference:
         return found
 
     def means(self, X: Matrix) -> Floats:
-        """Predictions, with NaN and a warning for rows that the data say nothing about."""
+        """Predictions, with NaN for rows that the data say nothing about."""
         means = self.model.at(X)
         if self.null.size:
-            unknown = ~self.determines(X)
-            means[unknown] = np.nan
-            self.warn_undetermined(int(unknown.sum()))
+            means[~self.determines(X)] = np.nan
         return means
 
     def warn_undetermined(self, count: int) -> None:
-        if count:
+        if count and self.null.size:
             warnings.warn(
                 f"No prediction for {count:,} row{'s' * (count > 1)} unlike any that were fitted: "
                 f"the data do not determine the coefficients of {listed(self.dependent_columns)}.",
@@ -194,11 +192,10 @@ class Inference:
         """For each row, its mean and a new observation of it, whose weight is 1 unless given."""
         X = X if 0 in np.shape(X) else as_matrix(X)  # A formula may leave no rows or no columns.
         require_width(X, self.model.n_features)
-        mean, n_rows = self.model.at(X), X.shape[0]
+        mean, n_rows = self.means(X), X.shape[0]
         parts = (self.plane.whitened(X[span]) for span in spans(n_rows, len(self.names)))
         sd = np.concatenate([[], *map(self.covariance.deviations, parts)])
-        unknown = ~self.determines(X)
-        mean[unknown] = sd[unknown] = np.nan
+        sd[np.isnan(mean)] = np.nan
         precision = 1.0
         if weights is not None and n_rows:
             precision = as_some_weights(weights, n_rows, "weights")  # type: ignore[assignment]
