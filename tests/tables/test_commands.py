@@ -96,10 +96,14 @@ def test_inference_and_intervals_are_those_of_statsmodels(run, options, peer, mo
     weights = COMPLETE.bill_depth_mm.to_numpy() if "weights" in options else 1.0
     if "cluster" in options:
         peer = peer | {"cov_kwds": {"groups": COMPLETE.flipper_length_mm.astype(int)}}
-    theirs = smf.wls("body_mass_g ~ sex + bill_length_mm", COMPLETE, weights=weights).fit(**peer)
+    model = smf.wls("body_mass_g ~ sex + bill_length_mm", COMPLETE, weights=weights)
+    theirs = model.fit(**peer, use_t=True)
     for name in ("params", "bse", "pvalues"):
         assert list(ours[name].values()) == pytest.approx(getattr(theirs, name).tolist(), rel=1e-7)
-    bounds = theirs.get_prediction(COMPLETE, weights=weights).summary_frame(alpha=0.1)
+    prediction = theirs.get_prediction(COMPLETE, weights=weights)
+    if "cluster" in options:  # Its intervals for rows overlook the clusters' degrees of freedom.
+        prediction.dist_args = (theirs.df_resid_inference,)
+    bounds = prediction.summary_frame(alpha=0.1)
     for interval, prefix in (("prediction", "obs"), ("confidence", "mean")):
         table = run(f"predict m.zg penguins.csv --interval {interval} --level 0.9").table
         expected = bounds[["mean", f"{prefix}_ci_lower", f"{prefix}_ci_upper"]]
