@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import zerogap as zg
@@ -52,6 +53,7 @@ def files(tmp_path_factory):
 
 def test_a_child_gives_the_parents_results_warnings_and_errors(files):
     polars, pandas = zg.datasets.penguins(), pd.read_csv(PENGUINS)
+    polars = pl.concat([polars[:100], polars[100:]], rechunk=False)
     complete = polars.drop_nulls()
     X, y = complete.select("bill_length_mm", "flipper_length_mm"), complete["species"]
     mass = complete.select("body_mass_g")
@@ -74,6 +76,32 @@ def test_a_child_gives_the_parents_results_warnings_and_errors(files):
 
     expected = everything()
     np.testing.assert_equal(in_child(everything), expected)
+
+
+@pytest.mark.parametrize("n_rows", [0, 5, 600_000])
+def test_polars_frames_of_any_length_and_type_are_handed_over(n_rows):
+    number = pl.int_range(n_rows) % 3
+    word = number.cast(pl.String)
+    frame = pl.select(
+        number=number,
+        gaps=pl.when(number > 0).then(number / 2),
+        truth=number > 0,
+        word=word,
+        category=word.cast(pl.Categorical),
+        ordered=word.cast(pl.Enum(["2", "1", "0"])),
+        day=number.cast(pl.Date),
+        time=number.cast(pl.Datetime("ms", "UTC")),
+        amount=number.cast(pl.Decimal(10, 2)),
+        nested=pl.concat_list(number, number),
+        record=pl.struct(number=number, word=word),
+    )
+    frame = pl.concat([frame[:2], frame[2:]], rechunk=False)
+
+    def there_and_back():
+        back = forks.with_polars(pl.DataFrame.clone, frame)
+        return back.schema, forks.with_polars(pl.DataFrame.equals, back, frame)
+
+    assert in_child(there_and_back) == (frame.schema, True)
 
 
 def test_a_child_follows_its_folder_and_outlives_its_helper(files, tmp_path):

@@ -23,17 +23,9 @@ def is_dask(values: object) -> bool:
     return hasattr(values, "__dask_graph__") and hasattr(values, "npartitions")
 
 
-def _to_numpy(values: Any) -> Array:
-    if type(values).__module__.startswith("polars"):
-        from zerogap.runtime.forks import with_polars
-
-        return with_polars(np.asarray, values)
-    return np.asarray(values)
-
-
 def _as_floats(values: Any, name: str) -> Array:
     try:
-        array = _to_numpy(on_host(values))
+        array = np.asarray(on_host(values))
     except ValueError:
         raise InputError(f"The rows of {name} are not all of one length.") from None
     if array.dtype.kind in "mM":
@@ -145,14 +137,14 @@ def as_targets(y: Any, n_rows: int, name: str = "y", first_row: int = 0) -> Floa
 
 def as_array(values: Any) -> Array:
     """NumPy would turn a NaN in a list of text into the word "nan"."""
-    array = _to_numpy(values)
+    array = np.asarray(on_host(values))
     hides_nan = isinstance(values, list | tuple) and array.dtype.kind == "U" and "nan" in array
     return np.array(values, object) if hides_nan else array
 
 
 def as_labels(y: Any, n_rows: int, first_row: int = 0) -> Array:
     """One class label for each row of X, none of them missing."""
-    labels = as_array(on_host(y))
+    labels = as_array(y)
     require_length(labels, n_rows, "y")
     if labels.ndim != 1:
         raise InputError(f"y should be a 1d array of labels, but its shape is {labels.shape}.")

@@ -29,11 +29,15 @@ class Device:
 
 
 def on_host(values: Any) -> Any:
-    """A device's array as NumPy's (or SciPy's, if it is sparse); anything else as it is."""
+    """A device's or Polars' array as NumPy's (or SciPy's, if sparse); anything else as it is."""
     if isinstance(values, np.ndarray):
         return values
     if type(values).__module__.startswith("cupy"):
         return values.get()
+    if type(values).__module__.startswith("polars"):
+        from zerogap.runtime.forks import with_polars
+
+        return with_polars(np.asarray, values)
     if hasattr(values, "__array_namespace__") and hasattr(values, "__dlpack__"):
         return np.from_dlpack(values, device="cpu")
     return values

@@ -4,6 +4,7 @@ Such a child hands that work to a new interpreter, which it starts once and whic
 """
 
 import atexit
+import io
 import os
 import pickle
 import re
@@ -21,6 +22,7 @@ Result = TypeVar("Result")
 
 _POLARS_WORKER = re.compile(rb"polars-\d|async-executor|tokio")
 _FORKED_WITHOUT_EXEC = 0x40  # Among the flags in Linux's /proc/self/stat.
+_ROWS_PER_PIECE = 1 << 17
 _CAUSE = "Polars cannot work in a process that was forked from one that had used it"
 _REMEDY = "Start processes with 'spawn' or 'forkserver', or fork before the first table is read."
 
@@ -41,7 +43,7 @@ def with_polars(function: Callable[..., Result], *arguments: Any) -> Result:
     process = _this_process()
     if not process.lost_polars:
         return function(*arguments)
-    request = pickle.dumps((Path.cwd(), function, arguments), pickle.HIGHEST_PROTOCOL)
+    request = _pickled((Path.cwd(), function, arguments))
     with process.lock:
         if process.helper is None or not process.helper.is_running:
             process.helper = _Helper()
@@ -62,6 +64,35 @@ def require_polars() -> None:
     """For work that cannot be handed over."""
     if has_lost_polars():
         raise ChildProcessError(f"{_CAUSE}. {_REMEDY}")
+
+
+class _Pickler(pickle.Pickler):
+    """Polars pickles without its threads only a column that is short and in one chunk."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if (pl := sys.modules.get("polars")) is None:
+            return NotImplemented
+        if isinstance(value, pl.DataFrame):
+            return pl.DataFrame, (value.get_columns(),)
+        if isinstance(value, pl.Series):
+            starts = range(0, max(1, len(value)), _ROWS_PER_PIECE)
+            pieces = (value.slice(start, _ROWS_PER_PIECE).rechunk() for start in starts)
+            return _joined, tuple(map(pickle.dumps, pieces))
+        if isinstance(value, pl.LazyFrame):
+            require_polars()
+        return NotImplemented
+
+
+def _pickled(value: Any) -> bytes:
+    _Pickler(content := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+    return content.getvalue()
+
+
+def _joined(*pieces: bytes) -> Any:
+    column, *others = map(pickle.loads, pieces)
+    for other in others:
+        column.append(other)
+    return column
 
 
 class _Helper:
@@ -113,7 +144,7 @@ def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle.
     with Connection(int(sys.argv[1])) as connection, suppress(EOFError, ConnectionError):
         while True:
-            connection.send(_answer(connection.recv_bytes()))
+            connection.send_bytes(_pickled(_answer(connection.recv_bytes())))
 
 
 def _answer(request: bytes) -> tuple[Any, Exception | None, list[Warning | str]]:
