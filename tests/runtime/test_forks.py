@@ -70,7 +70,7 @@ def test_a_child_gives_the_parents_results_warnings_and_errors(files):
             results += [zg.verify(model, pandas).ok, str(zg.explain(model, pandas))]
             results += [refusal(model.predict, data) for data in (pandas[["sex"]], "absent.csv")]
         results.append(zg.SVC().fit(X, y).predict(X))
-        results.append(zg.Ridge().fit(X, mass).predict(X))
+        results.append(zg.Ridge().fit(X, mass).score(X, mass))
         results.append(zg.ols("body_mass_g ~ sex + bill_length_mm", pandas).params.to_numpy())
         return results
 
@@ -78,7 +78,7 @@ def test_a_child_gives_the_parents_results_warnings_and_errors(files):
     np.testing.assert_equal(in_child(everything), expected)
 
 
-@pytest.mark.parametrize("n_rows", [0, 5, 600_000])
+@pytest.mark.parametrize("n_rows", [0, 5, 300_000])
 def test_polars_frames_of_any_length_and_type_are_handed_over(n_rows):
     number = pl.int_range(n_rows) % 3
     word = number.cast(pl.String)

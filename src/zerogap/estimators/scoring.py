@@ -13,13 +13,14 @@ from zerogap.errors import InputError
 from zerogap.matrix.checks import as_labels
 from zerogap.matrix.dataset import Block
 from zerogap.matrix.elsewhere import dataset_of
+from zerogap.runtime.device import on_host
 
 
 class Classifier(ClassifierMixin):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The weighted share of the rows that are classified correctly."""
         if (dataset := dataset_of(X, y, sample_weight, as_labels)) is None:
-            return float(super().score(X, y, sample_weight))
+            return float(super().score(X, on_host(y), sample_weight))
         right, total = dataset.reduce(partial(_hits, replace(self._checked(X))), add)
         return float(right / total)
 
@@ -28,7 +29,7 @@ class Regressor(RegressorMixin):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets."""
         if (dataset := dataset_of(X, y, sample_weight)) is None:
-            return float(super().score(X, y, sample_weight))
+            return float(super().score(X, on_host(y), sample_weight))
         blocks = dataset.reduce(partial(_squares, replace(self._checked(X))), add)
         weights, means, scatter, errors = np.moveaxis(blocks, 1, 0)
         apart = means - np.average(means, 0, weights)
