@@ -13,6 +13,7 @@ from zerogap.estimators.scoring import Regressor
 from zerogap.estimators.searching import Metadata, Searching
 from zerogap.estimators.svm import _Printer
 from zerogap.matrix.checks import as_labels
+from zerogap.matrix.collecting import collected
 from zerogap.matrix.dataset import Block
 from zerogap.matrix.elsewhere import cluster_map
 from zerogap.svm import fitting
@@ -45,6 +46,10 @@ class _Tuned(Searching, _KernelEstimator):
 
         `params` are metadata that scikit-learn routes to `cv` and `scoring`.
         """
+        X, y, sample_weight, groups, *routed = collected(
+            X=X, y=y, sample_weight=sample_weight, groups=groups, **params
+        )
+        params = dict(zip(params, routed, strict=True))
         settings, y = self._settings(), self._targets(y)
         rows = _checked_rows(X, y, sample_weight, settings)
         axes, growing = self._axes(rows, settings)

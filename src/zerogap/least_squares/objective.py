@@ -11,6 +11,7 @@ from zerogap.errors import InputError
 from zerogap.least_squares.basis import Basis, basis_of
 from zerogap.least_squares.factor import root_factor
 from zerogap.matrix.checks import as_matrix, as_targets, as_weights
+from zerogap.matrix.collecting import collected
 from zerogap.matrix.dataset import Block, InMemory
 from zerogap.matrix.products import dense, gram, times, transposed_times
 
@@ -53,6 +54,7 @@ class LeastSquares:
         alpha: float = 0.0,
         fit_intercept: bool = True,
     ) -> None:
+        X, y, sample_weight = collected(X=X, y=y, sample_weight=sample_weight)
         self.X = as_matrix(X)
         self.y = as_targets(y, self.X.shape[0])
         if self.y.size != len(self.y):

@@ -2,31 +2,52 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
-from dask.base import compute, persist
+from dask.base import persist
 from dask.delayed import Delayed, delayed
 
 from zerogap.errors import InputError
-from zerogap.matrix.checks import is_dask
+from zerogap.matrix.checks import as_array, is_dask
 from zerogap.matrix.dataset import Block
-from zerogap.matrix.partitioned import Partitioned, active_client, runs_of
+from zerogap.matrix.pairing import Runs, active_client, paired
+from zerogap.matrix.partitioned import Partitioned
 
 
-class _Runs(NamedTuple):
-    parts: list[Any]
-    edges: list[int]
+def aligned(X: Any, columns: dict[str, Any], block_of: Callable[..., Block]) -> Partitioned:
+    """`block_of(first row, X, columns)` for each partition of X that has rows."""
+    if X.ndim != 2:
+        raise InputError(f"X must have rows and columns, but it has {X.ndim} dimension(s).")
+    columns = {name: own if is_dask(own) else _as_array(own) for name, own in columns.items()}
+    runs = paired({"X": X} | columns)
+    parts, edges = runs["X"]
+    if edges[-1] == 0:
+        raise InputError("X is empty: it has 0 sample(s) while a minimum of 1 is required.")
+    join = delayed(partial(_joined, block_of), name="zerogap-block")
+    blocks = [
+        join(start, part, {name: _between(runs[name], start, stop) for name in columns})
+        for part, (start, stop) in zip(parts, pairwise(edges), strict=True)
+        if stop > start
+    ]
+    if active_client():
+        from distributed import wait
 
-    def between(self, start: int, stop: int) -> list[Any]:
-        """The pieces that make up these rows."""
-        first, last = np.searchsorted(self.edges, [start + 1, stop])
-        return [
-            _cut(self.parts[at], max(start - self.edges[at], 0), stop - self.edges[at])
-            for at in range(first - 1, last)
-            if self.edges[at + 1] > self.edges[at]
-        ]
+        blocks = persist(*blocks)
+        wait(blocks)  # Only then may `runs` go: it is all that keeps their parts alive.
+    return Partitioned(blocks, X.shape[1])
+
+
+def _between(runs: Runs, start: int, stop: int) -> list[Any]:
+    """The pieces that make up these rows."""
+    parts, edges = runs
+    first, last = np.searchsorted(edges, [start + 1, stop])
+    return [
+        _cut(parts[at], max(start - edges[at], 0), stop - edges[at])
+        for at in range(first - 1, last)
+        if edges[at + 1] > edges[at]
+    ]
 
 
 def _cut(part: Any, start: int, stop: int) -> Any:
@@ -35,61 +56,14 @@ def _cut(part: Any, start: int, stop: int) -> Any:
     return getattr(part, "iloc", part)[start:stop]
 
 
-def aligned(X: Any, columns: dict[str, Any], block_of: Callable[..., Block]) -> Partitioned:
-    """`block_of(first row, X, columns)` for each partition of X that has rows."""
-    if X.ndim != 2:
-        raise InputError(f"X must have rows and columns, but it has {X.ndim} dimension(s).")
-    settled = _settled({"X": X} | columns)
-    runs = _measured(settled)
-    parts, edges = runs.pop("X")
-    if edges[-1] == 0:
-        raise InputError("X is empty: it has 0 sample(s) while a minimum of 1 is required.")
-    for name, column in runs.items():
-        if column.edges[-1] != edges[-1]:
-            raise InputError(
-                f"X and {name} have inconsistent numbers of samples: X has {edges[-1]} rows, "
-                f"and {name} has {column.edges[-1]}."
-            )
-    join = delayed(partial(_joined, block_of), name="zerogap-block")
-    blocks = [
-        join(start, part, {name: column.between(start, stop) for name, column in runs.items()})
-        for part, (start, stop) in zip(parts, pairwise(edges), strict=True)
-        if stop > start
-    ]
-    if active_client():
-        from distributed import wait
-
-        blocks = persist(*blocks)
-        wait(blocks)  # Only then may `settled` go: it is all that keeps their parts alive.
-    return Partitioned(blocks, X.shape[1])
-
-
 def _joined(
     block_of: Callable[..., Block], first_row: int, X: Any, pieces: dict[str, list[Any]]
 ) -> Block:
-    return block_of(first_row, X, {name: np.concatenate(own) for name, own in pieces.items()})
+    columns = {name: np.concatenate(list(map(_as_array, own))) for name, own in pieces.items()}
+    return block_of(first_row, X, columns)
 
 
-def _settled(given: dict[str, Any]) -> dict[str, Any]:
-    """Computed together and kept, on a cluster. Without one, each pass reads the rows again."""
-    lazy = {name: values for name, values in given.items() if is_dask(values)}
-    frames = {name: values for name, values in lazy.items() if hasattr(values, "divisions")}
-    # A shuffle orders the rows anew each time, so X and y must come from one run of it.
-    if not (active_client() or any(map(_is_shuffled, frames.values()))):
-        return given
-    arrays = {name: values for name, values in lazy.items() if name not in frames}
-    return given | persist(frames)[0] | persist(arrays)[0]  # type: ignore[no-any-return]
-
-
-def _is_shuffled(frame: Any) -> bool:
-    return any("shuffle" in str(key) for key in frame.optimize().__dask_graph__())
-
-
-def _measured(given: dict[str, Any]) -> dict[str, _Runs]:
-    parts, lengths = {}, {}
-    for name, values in given.items():
-        runs, known = runs_of(values) if is_dask(values) else ([np.asarray(values)], [len(values)])
-        parts[name] = runs
-        lengths[name] = [run.shape[0] for run in runs] if np.isnan(known).any() else known
-    (lengths,) = compute(lengths)
-    return {name: _Runs(parts[name], [0, *accumulate(lengths[name])]) for name in given}
+def _as_array(values: Any) -> Any:
+    """Of a frame with several types, objects: floats would merge long ids."""
+    is_mixed = hasattr(values, "iloc") and values.ndim == 2 and values.dtypes.nunique() > 1
+    return as_array(values.astype(object) if is_mixed else values)

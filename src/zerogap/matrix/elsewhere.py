@@ -11,6 +11,8 @@ import numpy as np
 
 from zerogap.arrays import Array
 from zerogap.matrix import checks
+from zerogap.matrix.collecting import collected as collected
+from zerogap.matrix.collecting import require_paired
 from zerogap.matrix.dataset import Block, Dataset, Summary
 from zerogap.matrix.products import spans
 from zerogap.runtime.limits import available_memory
@@ -27,6 +29,7 @@ def dataset_of(
 ) -> Dataset | None:
     """None for rows that the solvers can read as they are. `more` are the columns of inference."""
     if not (checks.is_dask(X) or _is_too_large_to_convert(X)):
+        require_paired(X, y=y, sample_weight=weights, **more)
         return None
     given = {"y": y, "sample_weight": weights} | more
     given = {name: values for name, values in given.items() if values is not None}
@@ -41,15 +44,6 @@ def dataset_of(
     if weights is not None or more.get("freq_weights") is not None:
         checks.as_weights(dataset.reduce(_heaviest, max), 1)
     return dataset
-
-
-def collected(**given: Any) -> tuple[Any, ...]:
-    """These values in memory, in order. Dask collections among them are computed together."""
-    if "dask" not in sys.modules:
-        return tuple(given.values())
-    from dask.base import compute
-
-    return compute(*given.values())  # type: ignore[no-any-return]
 
 
 def by_rows(model: Any, method: str, X: Any) -> Array:
@@ -71,7 +65,8 @@ def cluster_map() -> Callable[..., list[Any]] | None:
     with suppress(ValueError):  # A task that waited for other tasks could wait for ever.
         distributed.get_worker()
         return None
-    from zerogap.matrix.partitioned import active_client, spread
+    from zerogap.matrix.pairing import active_client
+    from zerogap.matrix.partitioned import spread
 
     return spread if active_client() else None
 

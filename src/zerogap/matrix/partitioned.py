@@ -9,13 +9,13 @@ from typing import Any
 from uuid import uuid4
 
 import numpy as np
-from dask.base import get_scheduler
 from dask.delayed import Delayed, delayed
 from dask.task_spec import DataNode
 
 from zerogap.arrays import Array
 from zerogap.errors import InputError
 from zerogap.matrix.dataset import Block, Summary
+from zerogap.matrix.pairing import active_client, runs_of
 
 _FAN_IN = 8  # Summaries to a merge: 4,000 partitions are then four merges deep.
 
@@ -45,22 +45,9 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def active_client() -> Any:
-    """The client of the cluster that Dask now computes on, or None."""
-    return getattr(get_scheduler(), "__self__", None)
-
-
 def spread(function: Callable[[Any], Summary], tasks: Sequence[Any]) -> list[Summary]:
     """`function` of each task, in order, on the cluster."""
     return active_client().compute(list(map(_shared(function), tasks)), sync=True)  # type: ignore[no-any-return]
-
-
-def runs_of(values: Any) -> tuple[list[Any], Sequence[float]]:
-    """A Dask collection's runs of whole rows, and their lengths, which are NaN where unknown."""
-    if hasattr(values, "dtypes") or not hasattr(values, "numblocks"):
-        return values.to_delayed(), [np.nan] * values.npartitions
-    whole_rows = values.rechunk(dict.fromkeys(range(1, values.ndim), -1))
-    return list(whole_rows.to_delayed().ravel()), values.chunks[0]
 
 
 def lazily(function: Callable[[Any], Array], X: Any) -> Array:

@@ -44,7 +44,7 @@ class Dealt:
         self._futures = self._deal()
 
     def _deal(self) -> list[Any]:
-        from zerogap.matrix.partitioned import active_client
+        from zerogap.matrix.pairing import active_client
 
         client, futures, examples = active_client(), [], self._examples
         for block in [examples.as_block()] if isinstance(examples, Encoded) else examples.blocks():
