@@ -11,6 +11,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import zerogap as zg
+from zerogap.cli import main
 
 X = [1.0, 2, 3, 4, 5, 6, 7, 8, 9]
 Y = [2.1, 3.9, 6.2, 7.8, 10.1, 12.3, 13.8, 16.1, 30]
@@ -81,3 +82,50 @@ def test_long_ids_beside_a_grouping_of_floats():
     expected = zg.ols("y ~ x", data, cluster=["id", "half"]).cov_params()
     for cluster in (["long", "half"], data[["long", "half"]], [data.long, data.half]):
         assert_allclose(zg.ols("y ~ x", data, cluster=cluster).cov_params(), expected)
+
+
+@pytest.fixture(params=["csv", "parquet"])
+def written(request, tmp_path):
+    def write(frame):
+        path = tmp_path / f"rows.{request.param}"
+        getattr(frame, f"write_{request.param}")(path)
+        return str(path)
+
+    return write
+
+
+@pytest.mark.parametrize("name", ["polars", "polars unsigned", "polars decimal"])
+@pytest.mark.parametrize("n_rows", [8, 9])
+def test_the_command_line_keeps_long_ids_apart(written, tmp_path, name, n_rows):
+    data, model = FRAMES[name][:n_rows], str(tmp_path / "m.zg")
+
+    def fitted(*options):
+        assert main(["fit", written(data), "-o", model, *options]) == 0
+        return zg.load(model)
+
+    for options in ("-t", "y"), ("--formula", "y ~ x"):
+        assert_allclose(fitted(*options, "--cluster", "id").inference.bse, clustered().bse)
+    truth = smf.ols("y ~ x + C(id)", SHORT).fit().fittedvalues
+    for options in ("-t", "y", "--categorical", "id"), ("--formula", "y ~ x + C(id)"):
+        assert_allclose(fitted(*options).predict(written(data[:8])), truth)
+    assert fitted("--formula", "y ~ C(id)", "--cluster", "id").inference.n_clusters == (4,)
+    for options in (), ("--model", "svc"):
+        found = fitted("-t", "id", "--features", "x", "-C", "100", *options).predict(data[:8])
+        assert list(map(int, found)) == list(map(int, data["id"][:8]))
+
+
+def test_the_command_line_refuses_sums_that_would_merge_long_ids(written, capsys):
+    for options in ["y ~ C(id // 100)"], ["y ~ I(id == 5)"], ["y ~ id", "--cluster", "id"]:
+        assert main(["fit", written(FRAMES["polars"]), "--formula", *options]) == 1
+        assert "beyond 2**53" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["nullable", "unsigned", "arrow", "objects", "polars unsigned"])
+@pytest.mark.parametrize("kind", [zg.SVC, zg.LinearSVC])
+def test_long_ids_are_classes(tmp_path, kind, name):
+    rows, labels = np.eye(4).repeat(2, axis=0), FRAMES[name]["id"][:8]
+    fitted = kind(C=100).fit(rows, labels)
+    zg.save(fitted, tmp_path / "m.zg")
+    for model in fitted, zg.load(tmp_path / "m.zg"):
+        assert model.predict(rows).tolist() == list(labels)
+        assert zg.verify(model, rows, labels).ok

@@ -12,7 +12,7 @@ from zerogap.io.tables.batch import listing
 from zerogap.io.tables.words import level_keys
 
 MOST_CLASSES = 2000  # They make two million pairs.
-_FEW_CLASSES = 20
+FEW_CLASSES = 20
 
 
 def choose_model(
@@ -43,7 +43,7 @@ def _advice(model: Model, target: str, values: list[Any]) -> Iterator[str]:
     yield f"It was chosen because {target!r} {reason}. Others for --model: {others}."
     if model.classifies and not isinstance(values[0], str):
         yield "If those two are amounts, give --model least-squares."
-    elif not model.classifies and len(values) <= _FEW_CLASSES and not any(v % 1 for v in values):
+    elif not model.classifies and len(values) <= FEW_CLASSES and not any(v % 1 for v in values):
         yield "If those numbers are classes, give --model svc."
 
 
@@ -58,7 +58,7 @@ def _require_classes(target: str, values: list[Any], n_rows: int) -> None:
             f"The target {target!r} holds fractions, which are hardly classes. Choose --model svr "
             "or least-squares, or name it with --categorical."
         )
-    if len(values) > min(MOST_CLASSES, max(_FEW_CLASSES, n_rows // 2)):
+    if len(values) > min(MOST_CLASSES, max(FEW_CLASSES, n_rows // 2)):
         raise InputError(
             f"The target {target!r} has {len(values):,} values in {n_rows:,} rows, such as "
             f"{listing(values[:3])}: too many to be classes. The limit is one for every two rows, "

@@ -1,5 +1,6 @@
 """What each column of the table is for, and what is learnt about it before the fit."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from zerogap.cli.fitting.catalogue import MODELS, Model, model_named
-from zerogap.cli.fitting.choosing import MOST_CLASSES
+from zerogap.cli.fitting.choosing import FEW_CLASSES, MOST_CLASSES
 from zerogap.cli.fitting.options import Columns, Request
 from zerogap.errors import InputError
 from zerogap.io.tables.batch import listing
@@ -19,6 +20,9 @@ from zerogap.io.tables.recipe import Recipe
 from zerogap.io.tables.selection import Selection, select_features, spelt
 from zerogap.io.tables.source import Source
 from zerogap.io.tables.table import Kind, Table
+
+_CATEGORY = re.compile(r"""(C|factor)\(\s*(`[^`]+`|Q\([^)]+\)|[\w.]+)\s*[,)]""")
+_TELLS_APART = re.compile(r"\b(C|factor)\(|[=!]=|//|%")
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,9 @@ def _roles(table: Table, request: Request) -> Roles:
     if target:
         kinds[target] = _target_kind(table, target, request)
     kinds |= selection.features
+    for name in clusters:
+        if kinds[name] == "number" and table.holds_long_integers(name):
+            raise _too_long(name, "tell the clusters apart")
     for name in [name for name, kind in kinds.items() if kind == "category"]:
         if name in (weights, repeats):
             raise InputError(f"Column {name!r} cannot be both a category and the weights.")
@@ -135,10 +142,36 @@ def _formula_selection(table: Table, columns: Columns, usable: Selection) -> Sel
     """Every column that the formula reads, on either side."""
     from zerogap.io.tables.formula import columns_of
 
-    names = columns_of(columns.formula or "", table.first, list(usable.features))
+    formula, others = columns.formula or "", list(usable.features)
+    names = columns_of(formula, table.first, others)
     categorical = spelt(table, columns.categorical or ())
+    categorical += _long_categories(table, formula, others, categorical)
     kinds = [("category" if table.first.spelt(n) in categorical else table.kind(n)) for n in names]
     return Selection({n: kind or "number" for n, kind in zip(names, kinds, strict=True)}, {}, {})
+
+
+def _long_categories(table: Table, formula: str, others: list[str], text: list[str]) -> list[str]:
+    """The columns of long ids that are in C(...). They are read as text, which rounds nothing."""
+    from zerogap.io.tables.formula import mentioned
+    from zerogap.least_squares.formula.terms import parse
+
+    found = []
+    for label in dict.fromkeys(label for term in parse(formula, others)[1] for label in term):
+        if label in table.first or not _TELLS_APART.search(label):
+            continue
+        for name in mentioned(label):
+            if name in table.first and name not in text and table.holds_long_integers(name):
+                if not _CATEGORY.match(label):
+                    raise _too_long(name, f"work out {label!r}")
+                found.append(table.first.spelt(name))
+    return found
+
+
+def _too_long(name: str, purpose: str) -> InputError:
+    return InputError(
+        f"Column {name!r} holds whole numbers beyond 2**53, which are rounded as amounts, and then "
+        f"cannot serve to {purpose}. Use the column only as a category: see --categorical."
+    )
 
 
 def _target_kind(table: Table, target: str, request: Request) -> Kind:
@@ -149,7 +182,8 @@ def _target_kind(table: Table, target: str, request: Request) -> Kind:
         raise InputError(f"The target {target!r} holds dates, which no model here predicts.")
     if kind == "category" or (_are_codes(cells) and (asked is None or asked.classifies)):
         return "category"
-    return "number"
+    may_be_classes = asked.classifies if asked else cells.n_unique() <= FEW_CLASSES
+    return "category" if may_be_classes and table.holds_long_integers(target) else "number"
 
 
 def _are_codes(cells: pl.Series) -> bool:

@@ -15,6 +15,7 @@ from zerogap.io.tables.decimal_mark import decimal_mark
 from zerogap.io.tables.delimited import PlainNumbers
 from zerogap.io.tables.options import DateOrder, DecimalMark, ReadOptions
 from zerogap.io.tables.source import Source, frame_batch
+from zerogap.matrix.checks import EXACT_IN_FLOATS
 from zerogap.runtime.forks import require_polars
 
 Kind = Literal["number", "date", "category"]
@@ -90,6 +91,15 @@ class Table:
                 sample_of(storable(self.first[name])).cast(pl.String), "."
             )
         return "date" if dates.are_compact_dates(values.drop_nans().drop_nulls()) else "number"
+
+    def holds_long_integers(self, name: str) -> bool:
+        """Whether a column has whole numbers, such as ids, that floats would round."""
+        cells = self.first[name]
+        if not (cells.dtype == pl.String or cells.dtype.is_integer() or cells.dtype.is_decimal()):
+            return False
+        texts = cells.cast(pl.String).str.strip_chars()
+        long = texts.filter(texts.str.contains(r"^[+-]?[0-9]{16,}$"))
+        return bool((long.cast(pl.Float64).abs() >= EXACT_IN_FLOATS).any())
 
     def require_clear_levels(self, name: str) -> None:
         """Among EU and AS, NA may be North America, and among K and Ca, Na is sodium."""
