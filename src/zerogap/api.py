@@ -8,10 +8,12 @@ import numpy as np
 
 from zerogap.errors import InputError
 from zerogap.io.model_file import SavedEstimator, load_model, save_model
+from zerogap.pipelines import require_single_model
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted model to a `.zg` file. An earlier file stays whole if this fails."""
+    require_single_model(model)
     if getattr(getattr(model, "design", None), "context", None) is not None:
         raise InputError(
             "The formula calls on objects of your program, and a model file holds only data. "

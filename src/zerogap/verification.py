@@ -9,6 +9,8 @@ from zerogap.arrays import Array
 from zerogap.certificate import Certificate
 from zerogap.errors import InputError
 from zerogap.matrix.checks import as_matrix, as_weights
+from zerogap.matrix.collecting import collected
+from zerogap.pipelines import is_composite, opened
 from zerogap.svm import verification
 from zerogap.svm.kernels.functions import Kernel
 from zerogap.svm.models import KernelModel, SvmModel
@@ -28,7 +30,8 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Cert
     """Whether `model` is optimal for this data and its own settings. No solver's state is used.
 
     `model` is any fitted model of zerogap's, or scikit-learn's SVC, NuSVC, SVR, NuSVR or
-    OneClassSVM. A model of a table takes, as X, a frame or a path, which may hold y too.
+    OneClassSVM, alone or inside pipelines and searches. A model of a table takes, as X, a frame
+    or a path, which may hold y too.
     """
     core, X, y, weights, _ = unwrapped(model, X, y, sample_weight)
     if y is None and getattr(core.settings, "formulation", None) != "one_class":
@@ -52,6 +55,9 @@ class Unwrapped(NamedTuple):
 
 def unwrapped(model: Any, X: Any, y: Any, weights: Any) -> Unwrapped:
     """From any model that `verify` takes, and data as users give it to that model."""
+    if is_composite(model) or hasattr(model, "training_data") or hasattr(model, "design"):
+        X, y, weights = collected(X=X, y=y, sample_weight=weights)
+    model, X, _, _ = opened(model, X, y)
     if hasattr(model, "training_data"):
         table = model.training_data(X) if y is None else model.features(X)
         y = table.y if y is None else _kept(y, table.kept)
@@ -65,8 +71,6 @@ def unwrapped(model: Any, X: Any, y: Any, weights: Any) -> Unwrapped:
     if hasattr(model, "aligned"):  # Its columns go by LIBSVM's indices.
         core, matrix = model.aligned(X)
         return Unwrapped(core, matrix, getattr(X, "y", None) if y is None else y, weights)
-    if hasattr(model, "fit") and not any(name.endswith("_") for name in vars(model)):
-        raise InputError(f"This {type(model).__name__} is not fitted yet.")
     _require_same_columns(model, X)
     core = getattr(model, "model_", model)
     if not hasattr(core, "certificate"):

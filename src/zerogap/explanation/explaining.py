@@ -12,6 +12,7 @@ from zerogap.explanation.document import Document, Section
 from zerogap.explanation.prediction import Prediction
 from zerogap.explanation.subject import Subject
 from zerogap.io.atomic import replacing
+from zerogap.pipelines import final_model
 from zerogap.svm.models import SvmModel
 
 
@@ -73,7 +74,7 @@ def explain(
     extra: further sections, to follow the derivation.
     """
     subject = Subject.of(model, X, y, sample_weight, features_only=row is not None)
-    search = getattr(model, "search_", None) if row is None else None
+    search = getattr(final_model(model), "search_", None) if row is None else None
     extra = [*tuning.sections(search), *extra]
     return explanation_of(subject, at=at, row=row, part=part, extra=extra)
 

@@ -1,7 +1,7 @@
 """A core model and its data, with the names that the user knows them by."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -12,7 +12,9 @@ from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.errors import InputError
 from zerogap.explanation.wording import counted, tidy
 from zerogap.matrix.checks import as_matrix, as_weights
+from zerogap.matrix.collecting import collected
 from zerogap.matrix.products import dense
+from zerogap.pipelines import opened
 from zerogap.verification import Unwrapped, unwrapped
 
 _TITLES = {
@@ -42,19 +44,22 @@ class Subject:
     centres: Floats  # X = (the user's units - centres) / scales
     scales: Floats
     inference: Any  # The standard errors that came with the model, if any did.
+    steps: Sequence[str] = ()  # The transforms of a pipeline that made X.
 
     @classmethod
     def of(cls, model: Any, X: Any, y: Any, weights: Any, features_only: bool = False) -> "Subject":
         """From what a user passes to `explain`."""
+        X, y, weights = collected(X=X, y=y, sample_weight=weights)
         if hasattr(model, "design"):
             return cls._of_formula(model, X, features_only)
         if X is None:
             raise InputError("X is needed: the data that the model was fitted to.")
         if features_only and hasattr(model, "training_data"):
             return cls.of_encoded(model, model.features(X), first_row=0)
-        features = _names(getattr(X, "columns", getattr(model, "feature_names_in_", None)))
+        model, X, features, steps = opened(model, X, y, training=not features_only)
         targets = _names(getattr(y, "columns", [getattr(y, "name", None)]))
-        return cls._named(model, unwrapped(model, X, y, weights), 0, features, targets)
+        subject = cls._named(model, unwrapped(model, X, y, weights), 0, _names(features), targets)
+        return replace(subject, steps=steps)
 
     @classmethod
     def of_encoded(cls, model: Any, rows: Any, first_row: int) -> "Subject":
@@ -170,6 +175,8 @@ class Subject:
         text = f"The data has {counted(len(self.rows), 'row')}"
         text += f" and {counted(len(self.features), 'feature')}"
         text += ", with weights." if self.weights is not None else "."
+        if self.steps:
+            text += f" The features are those made by the pipeline's {', then '.join(self.steps)}."
         if self.n_dropped:
             text += f" Left out for a missing value: {counted(self.n_dropped, 'more row')}."
         return f"{text} Rows are numbered from {self.first_row}."

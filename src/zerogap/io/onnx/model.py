@@ -16,6 +16,7 @@ from zerogap.io.libsvm.model import LibsvmModel
 from zerogap.io.onnx.classes import Verdict, judge
 from zerogap.io.onnx.decisions import raw_decisions
 from zerogap.io.onnx.graph import Graph, Tensor
+from zerogap.pipelines import require_single_model
 from zerogap.svm.models import SvmModel
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ _ROWS = "rows"
 
 def to_onnx(model: Any, encoding: "Encoding | None" = None) -> bytes:
     """`model` is a core model or a `LibsvmModel`, and `encoding` is how a table reaches it."""
+    require_single_model(model)
     core, graph = getattr(model, "model_", model), Graph()
     classes = getattr(core, "classes", None)
     if classes is not None and len(classes) < 2:
