@@ -114,6 +114,19 @@ def test_ridge_with_a_fold_of_one_row_takes_the_best_alpha(cv, y):
     assert model.best_score_ == pytest.approx(max(scores))
 
 
+def test_ridge_fits_a_single_row():
+    with pytest.warns(UserWarning, match="NaN for every alpha"):
+        model = zg.RidgeCV(store_cv_results=True).fit(X[:1], Y[:1])
+    assert model.predict(X[:2]) == pytest.approx(Y[0]) and model.cv_results_.shape == (1, 3)
+
+
+@each_search
+def test_a_split_may_hold_tuples(search, y):
+    split = range(30), range(30, 48)
+    as_tuples, as_lists = (search(cv=[list(map(kind, split))]).fit(X, y) for kind in (tuple, list))
+    assert as_tuples.best_score_ == as_lists.best_score_
+
+
 def test_svr_with_a_fold_of_one_row():
     predicted = cross_val_predict(svm.SVR(C=3, gamma=0.3, tol=1e-8), X[:8], Y[:8], cv=5)
     model = zg.SVRCV(Cs=[3], gammas=[0.3], tol=1e-8).fit(X[:8], Y[:8])

@@ -69,11 +69,11 @@ class RidgeCV(Searching, LeastSquaresEstimator):
             block, np.array(alphas, float), replace(settings, alpha=0.0), metadata
         )
         if self.store_cv_results and np.ndim(y) > block.y.ndim:  # A column, taken for a vector.
-            self.cv_results_ = self.cv_results_[:, None]
+            self.cv_results_: Floats = self.cv_results_[:, None]
         self.best_score_ = np.fmax.reduce(scores, axis=-1)
         if np.isnan(self.best_score_).any():
             warnings.warn(
-                "The scorer gave NaN for every alpha, so the first is used.", stacklevel=2
+                "The held-out score is NaN for every alpha, so the first is used.", stacklevel=2
             )
         best = np.argmax(scores == self.best_score_[..., None], axis=-1)
         settings = replace(settings, alpha=penalties(np.take(alphas, best)))
@@ -100,7 +100,9 @@ class RidgeCV(Searching, LeastSquaresEstimator):
     ) -> Any:
         """A score for each alpha, or a row of them for each target; and `LeftOut.refit`."""
         if (len(block.y) if block.weights is None else np.count_nonzero(block.weights)) < 2:
-            raise InputError("Leaving one out needs at least two rows, but there is 1 sample.")
+            if self.store_cv_results:
+                self.cv_results_ = np.full((*block.y.shape, len(alphas)), np.nan)
+            return np.full(len(alphas), np.nan), None
         keep = self.store_cv_results or self.scoring is not None
         squares, errors, refit = leave_one_out(block, alphas, settings, keep)
         apart = self.alpha_per_target and block.y.ndim == 2
@@ -114,7 +116,7 @@ class RidgeCV(Searching, LeastSquaresEstimator):
             scores = np.array([self._scored(block, results, part, metadata) for part in parts])
             scores = scores if apart else scores[0]
         if self.store_cv_results and results is not None:
-            self.cv_results_: Floats = results.reshape(*block.y.shape, -1)
+            self.cv_results_ = results.reshape(*block.y.shape, -1)
         return scores, refit
 
     def _scored(
@@ -132,7 +134,7 @@ class RidgeCV(Searching, LeastSquaresEstimator):
                 raise InputError(f"The '{name}' parameter goes with leave-one-out only: cv=None.")
         require_finite(block.X, "X")  # Here a row has its own number, and not its fold's.
         splits = self._splits(block, metadata)
-        scorer = r2_for(block, splits) if self.scoring is None else self._scorer()
+        scorer: Any = r2_for(block, splits) if self.scoring is None else self._scorer()
         scores = np.empty((len(alphas), len(splits)))
         for fold, split in enumerate(splits):
             training, held_out = (rows_at(block, at) for at in split)

@@ -98,7 +98,8 @@ class Searching(BaseEstimator):  # type: ignore[misc]
         try:
             splitter = check_cv(self.cv, rows.y, classifier=is_classifier(self))
             pairs = splitter.split(rows.X, rows.y, **metadata.splitter)
-            splits = [(numbers[training], numbers[held_out]) for training, held_out in pairs]
+            # The comma keeps a tuple of rows from being read as an index for each axis.
+            splits = [(numbers[training,], numbers[held_out,]) for training, held_out in pairs]
         except (IndexError, TypeError, ValueError) as error:
             raise InputError(f"The 'cv' parameter cannot split these rows: {error}") from None
         if not splits:

@@ -18,6 +18,7 @@ from zerogap.tuning.folds import Splits
 
 Score = Callable[[Any, Block], float]  # Of a model on some rows; higher is better.
 CLASS_WEIGHTED = "class-weighted accuracy"
+_WEIGHTLESS = "All the held-out rows have a weight of zero."
 
 
 def accuracy_for(rows: Block, splits: Splits, settings: Any) -> Score:
@@ -43,11 +44,11 @@ def r2_for(rows: Block, splits: Splits) -> Score:
 
 
 def negated_squared_error(model: Any, rows: Block) -> float:
-    return -float(_mean((model.predict(rows.X) - rows.y) ** 2, rows.weights))
+    return -_mean((model.predict(rows.X) - rows.y) ** 2, rows.weights)
 
 
 def _accuracy(model: Any, rows: Block) -> float:
-    return float(_mean(model.predict(rows.X) == rows.y, rows.weights))
+    return _mean(model.predict(rows.X) == rows.y, rows.weights)
 
 
 def _class_weighted_accuracy(classes: Array, class_weight: Any, model: Any, rows: Block) -> float:
@@ -72,19 +73,22 @@ def _r2(model: Any, rows: Block, scatter: Floats | None = None) -> float:
     weights = _weights(rows)
     error = weights @ (model.predict(rows.X) - rows.y) ** 2
     scatter = _scatter(rows.y, weights) if scatter is None else scatter
-    with np.errstate(all="ignore"):
-        return float(np.where(scatter > 0, 1 - error / scatter, error == 0).mean())
+    pairs = zip(np.ravel(error).tolist(), np.ravel(scatter).tolist(), strict=True)
+    scores = [1 - left / whole if whole else left == 0 for left, whole in pairs]
+    return float(sum(scores) / len(scores))
 
 
 def _scatter(y: Floats, weights: Floats) -> Floats:
-    return weights @ (y - _mean(y, weights)) ** 2  # type: ignore[no-any-return]
+    if not weights.any():
+        raise InputError(_WEIGHTLESS)
+    return weights @ (y - weights @ y / weights.sum()) ** 2  # type: ignore[no-any-return]
 
 
 def _weights(rows: Block) -> Floats:
     return np.ones(len(rows.y)) if rows.weights is None else rows.weights
 
 
-def _mean(values: Array, weights: Floats | None) -> Any:
+def _mean(values: Array, weights: Floats | None) -> float:
     if weights is not None and not weights.any():
-        raise InputError("All the held-out rows have a weight of zero.")
-    return np.average(values, 0, weights)
+        raise InputError(_WEIGHTLESS)
+    return float(np.average(values, weights=weights))
