@@ -79,6 +79,15 @@ class Basis:
         ones = np.zeros((len(self.columns), 1 - self.has_intercept))
         return np.hstack([ones, np.hstack([self.triangle, self.coupling])[:, order]])
 
+    def reconciled(self, gradients: Floats) -> Floats:
+        """Rows g, with each dependent column's entry taken from the others, free of rounding."""
+        if len(self.dependent) == 0:
+            return gradients
+        reconciled = gradients.copy()
+        recipes = self.coupling[:, : len(self.dependent)]
+        reconciled[:, self.dependent] = self.whiten(gradients).T @ recipes
+        return reconciled
+
     def whitener(self) -> Floats:
         """W such that the shifted [1, X]·W has orthonormal columns."""
         return self.unwhiten(np.eye(len(self.columns)))[:, : 1 + self.factor.n_features].T

@@ -9,7 +9,12 @@ import numpy as np
 
 from zerogap.arrays import Floats
 from zerogap.certificate import LeastSquaresCertificate, Status
-from zerogap.least_squares.certifying import certificate_of, column_distances, yardsticks
+from zerogap.least_squares.certifying import (
+    certificate_of,
+    column_distances,
+    rival_distances,
+    yardsticks,
+)
 from zerogap.least_squares.factor import lengths, targets_of
 from zerogap.least_squares.model import LeastSquaresModel, model_of
 from zerogap.least_squares.settings import LeastSquaresSettings
@@ -95,16 +100,28 @@ class Centred:
         return np.column_stack([intercept + (self.target_mean - slopes @ self.mean), slopes])
 
     def certify(
-        self, theta: Floats, settings: LeastSquaresSettings, failure: Status = "stalled"
+        self,
+        theta: Floats,
+        settings: LeastSquaresSettings,
+        failure: Status = "stalled",
+        rivals: Floats | None = None,
     ) -> tuple[LeastSquaresCertificate, Floats]:
-        """The certificate of rows θ over [1, X], and twice their losses."""
+        """The certificate of rows θ over [1, X], and twice their losses.
+
+        `rivals` are other slopes, which must not be much better.
+        """
         slopes, alpha = theta[:, 1:], settings.penalty
         residuals = self.times(slopes) - self.targets
         misplaced = (theta[:, 0] - self.theta(slopes)[:, 0]) * self.norms[0] ** 2
         gradient = np.column_stack([misplaced, self.transposed_times(residuals) + alpha * slopes])
         distance = column_distances(gradient, theta, self.norms, settings)
-        scaled = distance / yardsticks(theta, self.norms, self.shift, settings.tolerance)
         squares = np.square(residuals).sum(axis=1) + alpha * np.square(slopes).sum(axis=1)
+        if rivals is not None:
+            moves = np.pad(rivals - slopes, ((0, 0), (1, 0)))
+            images = np.hstack([self.times(moves[:, 1:]), math.sqrt(alpha) * moves])
+            parts = moves, gradient, lengths(images.T), squares, self.norms, self.shift
+            distance = np.maximum(distance, rival_distances(*parts))
+        scaled = distance / yardsticks(theta, self.norms, self.shift, settings.tolerance)
         return certificate_of(scaled, settings, failure=failure), squares
 
     def model(

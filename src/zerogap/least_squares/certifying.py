@@ -1,7 +1,8 @@
 """The scaled gradient: one figure for how far coefficients are from optimal.
 
-With a basis it is ‖R⁻ᵀg‖, the distance of the fitted values from the best ones; without, it is
-the largest |gⱼ|/‖xⱼ‖. Either is taken relative to the spread of y, plus an allowance for what
+With a basis it is ‖R⁻ᵀg‖, the distance of the fitted values from the best ones. Without, or under a
+constraint, it is the longest improving move that is found: of one coefficient, |gⱼ|/‖xⱼ‖, or
+towards a rival solution. Either is taken relative to the spread of y, plus an allowance for what
 rounding the coefficients to float64 must do to the fitted values.
 """
 
@@ -47,6 +48,22 @@ def column_distances(
     if settings.positive:  # A coefficient at zero may be pushed against its bound.
         slopes[:, 1:][(theta[:, 1:] == 0) & (gradient[:, 1:] > 0)] = 0
     return (slopes / np.maximum(curvatures, TINY)).max(axis=1)  # type: ignore[no-any-return]
+
+
+def rival_distances(
+    moves: Floats, gradient: Floats, travels: Floats, squares: Floats, norms: Floats, shift: Floats
+) -> Floats:
+    """For each row θ, how far the fitted values go along a move before the loss stops falling.
+
+    This sees nearly dependent columns that must move together, as no single coefficient's move
+    can. A poor rival only gives a shorter distance. `moves` and `gradient` are over the shifted
+    [1, X], `travels` are the lengths of the moves' fitted values, and `squares` twice the losses.
+    """
+    width = moves.shape[1]
+    sizes = norms[:width] + norms[0] * np.abs(np.append(0, shift[: width - 1]))
+    rounding = _ROUNDINGS * EPSILON * np.sqrt(squares) * (np.abs(moves) @ sizes)
+    descent = -(gradient * moves).sum(axis=1) - rounding
+    return np.fmin(np.fmax(descent, 0) / np.maximum(travels, TINY), travels)  # type: ignore[no-any-return]
 
 
 def certificate_of(

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from zerogap.arrays import Array, Floats
-from zerogap.certificate import Status
+from zerogap.certificate import LeastSquaresCertificate, Status
 from zerogap.least_squares.centred import Centred
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
@@ -27,6 +27,8 @@ _MARGIN = 0.1  # For that drift.
 _WEAK_PENALTY = 1e-6  # Beside the longest column's square: it no longer bounds the condition.
 _NULL, _INVOLVED = 1e-12, 1e-7  # How small A·v is for a null vector v, and how large v's entries.
 
+_UNRESOLVED = "the columns are too nearly dependent for conjugate gradients"
+
 _Run = tuple[Floats, int]  # A solution, and the steps that it took.
 
 
@@ -40,14 +42,17 @@ def fit_cg(
 
 def _fit(block: Block, settings: LeastSquaresSettings, patience: int | None) -> LeastSquaresModel:
     data = Centred(block, settings.fit_intercept, settings.n_jobs)
-    limit = settings.max_iter or patience or _STEPS_PER_DIMENSION * min(block.X.shape) + 100
+    limit = settings.max_iter or patience or _most_steps(block.X.shape)
     alpha, is_wide = settings.penalty, data.n_rows < data.n_features
     is_weak = alpha <= _WEAK_PENALTY * data.squares.max()
     dependent, is_resolved = np.full(data.n_features, is_wide and not alpha), True
     if is_weak and not is_wide:
         dependent, is_resolved = _dependent_columns(data, alpha, limit)
     metric, sizes = _metric(data, alpha, dependent), data.norms[1 + data.n_features :]
-    tol = 0.0 if is_weak and settings.solver == "auto" else settings.tolerance
+    if settings.solver == "cg":
+        tol = _sufficient_gradient(data, settings)
+    else:
+        tol = 0.0 if is_weak else settings.tolerance
     slopes, taken = np.zeros((len(data.targets), data.n_features)), 0
     for attempt in range(_RUNS):
         runs = [
@@ -59,15 +64,49 @@ def _fit(block: Block, settings: LeastSquaresSettings, patience: int | None) -> 
         slopes, taken = np.array([run[0] for run in runs]), taken + max(run[1] for run in runs)
         failure: Status = "iteration_limit" if taken >= limit else "stalled"
         model = data.model(slopes, settings, failure, solver="cg", iterations=taken)
+        if settings.solver == "cg" and model.certificate.ok:
+            certificate = certify_cg(data, np.atleast_2d(model.theta), settings, failure)
+            model = replace(model, certificate=certificate)
         if model.certificate.ok or taken >= limit:
             break
-        tol = settings.tolerance
+        if settings.solver != "cg":
+            tol = settings.tolerance
     if settings.solver == "auto" and model.certificate.ok and (taken >= limit or not is_resolved):
-        reason = "the columns are too nearly dependent for conjugate gradients"
-        return replace(
-            model, certificate=replace(model.certificate, status="stalled", reason=reason)
-        )
+        return replace(model, certificate=_unresolved(model.certificate))
     return model if alpha else replace(model, unidentified=1 + np.flatnonzero(dependent))
+
+
+def certify_cg(
+    data: Centred, theta: Floats, settings: LeastSquaresSettings, failure: Status = "stalled"
+) -> LeastSquaresCertificate:
+    """Under a loose `tol` a small gradient proves little, so this goes on from θ to the optimum."""
+    alpha, limit = settings.penalty, _most_steps((data.n_rows, data.n_features))
+    metric = _metric(data, alpha, np.zeros(data.n_features, bool))
+    closes = _sufficient_gradient(data, settings) * data.norms[1 + data.n_features :]
+    with np.errstate(all="ignore"):  # Coefficients may have been altered to anything.
+        runs = [
+            _by_columns(data, start, target, alpha, metric, close, limit)
+            for start, target, close in zip(theta[:, 1:], data.targets, closes, strict=True)
+        ]
+        certificate = data.certify(theta, settings, failure, np.array([run[0] for run in runs]))[0]
+    if certificate.ok and max(run[1] for run in runs) >= limit:
+        return _unresolved(certificate)
+    return certificate
+
+
+def _sufficient_gradient(data: Centred, settings: LeastSquaresSettings) -> float:
+    """The scaled gradient that puts the fitted values within `tol`, as they are within ‖g‖/√α."""
+    alpha = settings.penalty
+    share = math.sqrt(alpha / (data.squares.max() + alpha)) if alpha else 0.0
+    return max(settings.tolerance * share, _MOST_GAIN)
+
+
+def _most_steps(shape: tuple[int, ...]) -> int:
+    return _STEPS_PER_DIMENSION * min(shape) + 100
+
+
+def _unresolved(certificate: LeastSquaresCertificate) -> LeastSquaresCertificate:
+    return replace(certificate, status="stalled", reason=_UNRESOLVED)
 
 
 def _dependent_columns(data: Centred, alpha: float, limit: int) -> tuple[Array, bool]:

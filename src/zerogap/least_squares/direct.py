@@ -164,5 +164,5 @@ def _solve_positive(
         row[0] = -(root[0] @ row) / root[0, 0] if basis.has_intercept else 0.0
     gradient, squares = basis.assess(shifted, settings.penalty)
     theta = basis.unshift(shifted)[:, :end]
-    distance = column_distances(gradient, theta, basis.norms, settings)
+    distance = column_distances(basis.reconciled(gradient), theta, basis.norms, settings)
     return decomposition.model(theta, distance, settings, residual_squares=squares)

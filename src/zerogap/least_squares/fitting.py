@@ -84,16 +84,16 @@ def route_of(block: Block, settings: LeastSquaresSettings) -> str:
     is_ridge = settings.alpha != 0
     most = _MOST_SPARSE_RIDGE if is_ridge else _MOST_SPARSE_FACTORED
     is_large = is_sparse(block.X) and min(block.X.shape) > most
-    if settings.solver == "normal" and _is_wide(block) and not settings.positive:
+    if settings.solver == "normal" and is_wide(block) and not settings.positive:
         return "dual"
-    if settings.solver != "auto" or not (is_large or _is_wide(block)):
+    if settings.solver != "auto" or not (is_large or is_wide(block)):
         return settings.solver
     if settings.positive:
         return "active_set" if is_ridge else "auto"
     return "cg" if is_large else "dual"
 
 
-def _is_wide(block: Block) -> bool:
+def is_wide(block: Block) -> bool:
     return bool(block.X.shape[1] > max(block.X.shape[0], _ALWAYS_FACTORED))
 
 
@@ -126,7 +126,7 @@ def _attempts(
         yield fit_positive(block, settings, fit_block)
     if route == "cg":
         yield fit_cg(block, settings, _PATIENCE if can_factor else None)
-    if route == "dual" or (route == "cg" and _is_wide(block) and n_rows <= _MOST_AS_FALLBACK):
+    if route == "dual" or (route == "cg" and is_wide(block) and n_rows <= _MOST_AS_FALLBACK):
         yield fit_dual(block, settings)
     if route == "dual" and is_sparse(block.X) and n_features > _MOST_SPARSE_FACTORED:
         yield fit_cg(block, settings, _PATIENCE if can_factor else None)
@@ -135,10 +135,10 @@ def _attempts(
 
 
 def _fit_factored(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel:
-    dataset, is_wide = InMemory(block, settings.n_jobs), _is_wide(block)
-    if settings.penalty or not is_wide:  # Otherwise the factor is no larger than X.
+    dataset = InMemory(block, settings.n_jobs)
+    if settings.penalty or not is_wide(block):  # Otherwise the factor is no larger than X.
         _require_few(dataset.n_features)
-    if is_wide:
+    if is_wide(block):
         return solve(dataset, decomposition_of(root_factor(dataset), settings), settings)
     return solve(dataset, decompose(dataset, settings), settings)
 

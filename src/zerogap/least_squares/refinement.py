@@ -45,6 +45,13 @@ def gradients(
     return high[:, :-1], high[:, -1]
 
 
+def drop_rounding_of_constants(gradient: Floats, theta: Floats, basis: Basis, alpha: float) -> None:
+    """A constant column's gradient is its penalty's; a weak penalty would magnify the rest."""
+    if not basis.norms.all():
+        constant = np.flatnonzero(basis.norms[: gradient.shape[1]] == 0)
+        gradient[:, constant] = alpha * theta[:, constant]
+
+
 def _products(block: Block, theta: Floats, shift: Floats) -> Floats:
     return doubled.residual_products(block.X, targets_of(block), block.weights, theta, shift)
 
@@ -64,8 +71,8 @@ def refine(
     theta, previous = doubled.of(start), np.inf + scale
     for _ in range(_MOST_PASSES):
         gradient, squares = gradients(dataset, basis.factor.shift, theta, alpha, goal)
-        if alpha:  # A constant column's is mere rounding, which a weak penalty would magnify.
-            gradient[:, basis.norms[: gradient.shape[1]] == 0] = 0
+        if alpha:
+            drop_rounding_of_constants(gradient, theta[0], basis, alpha)
         whitened = basis.whiten(gradient)
         distance, squares = lengths(whitened), squares.copy()
         doubled.subtract(theta, basis.unshift(basis.unwhiten(whitened)))
