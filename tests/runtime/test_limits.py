@@ -67,7 +67,7 @@ def test_the_tightest_of_the_nested_cgroups_of_version_2_holds(machine):
     machine("0::/jobs/mine/step\n", V2, files)
     assert (limits.available_memory(), thread_count()) == (400 * MB, 3)
     machine(files={"all/jobs/mine/memory.current": 801 * MB})
-    assert limits.available_memory() == 0
+    assert limits.available_memory() == MB
 
 
 @pytest.mark.parametrize(("root", "folder"), [("/", "docker/abc/"), ("/docker/abc", "")])

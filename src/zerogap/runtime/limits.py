@@ -16,6 +16,7 @@ _MEMORY_FILES = (
     ("memory.max", "memory.current", ""),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 )
+_LEAST_MEMORY = 1 << 20  # A budget must be positive, even where use has passed the limit.
 _UNLIMITED = 1 << 62  # Version 1 writes "no limit" as a number above this.
 # A thread reserves about half of this for its stack, its heap and BLAS's buffer.
 _ADDRESS_SPACE_PER_THREAD = 1 << 28
@@ -36,7 +37,8 @@ def available_memory() -> float:
 
     shared = min(psutil.virtual_memory().available, _left_by_cgroups())
     processes = _worker_processes(os.getpid(), int(time.monotonic()))
-    return float(max(0, min(shared / processes, _left_by_rlimits())) / _worker_threads())
+    share = min(shared / processes, _left_by_rlimits()) / _worker_threads()
+    return float(max(_LEAST_MEMORY, share))
 
 
 @cache
@@ -108,7 +110,7 @@ def _cgroups(controller: str) -> Iterator[Path]:
         )
     except OSError:  # Only Linux has them.
         return
-    groups = {}
+    groups: dict[str, Path] = {}
     for line in memberships:
         _, controllers, group = line.split(":", 2)
         groups |= dict.fromkeys(controllers.split(","), Path(group))
