@@ -1,5 +1,7 @@
 """Least squares and support vector machines: fast, certified and explained."""
 
+import re
+import sys
 from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -30,10 +32,11 @@ if TYPE_CHECKING:
     from zerogap.verification import verify as verify
 
 # The libraries that we load later need these, which cannot be imported once the main thread has
-# ended. Another thread, or an exit handler, may be the first to fit.
-with suppress(RuntimeError):
-    import_module("concurrent.futures.thread")
-    import_module("concurrent.futures.process")
+# ended. Another thread, or an exit handler, may be the first to fit; but not in our own commands.
+if not any(re.fullmatch(r"(.*/)?zerogap[-a-z]*", word) for word in sys.orig_argv[1:3]):
+    with suppress(RuntimeError):
+        import_module("concurrent.futures.thread")
+        import_module("concurrent.futures.process")
 
 # Names load on first use, so that the command line never pays for scikit-learn.
 _HOMES = {

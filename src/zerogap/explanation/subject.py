@@ -11,7 +11,7 @@ import numpy as np
 from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.errors import InputError
 from zerogap.explanation.wording import counted, tidy
-from zerogap.matrix.checks import as_matrix, as_weights
+from zerogap.matrix.checks import as_array, as_matrix, as_weights
 from zerogap.matrix.collecting import collected
 from zerogap.matrix.products import dense
 from zerogap.pipelines import opened
@@ -93,7 +93,7 @@ class Subject:
         features: Sequence[str] | None,
         targets: Sequence[str] | None,
     ) -> "Subject":
-        X, y = as_matrix(data.X), None if data.y is None else np.asarray(data.y)
+        X, y = as_matrix(data.X), None if data.y is None else as_array(data.y)
         n_rows, width = X.shape
         encoding = getattr(model, "encoding", None)
         if encoding is not None:
