@@ -100,6 +100,9 @@ def design(stored: Any) -> None:
     kinds = {(type(label), type(reduced)) for product in products for label, reduced in product}
     require(all(products) and all(stored.terms) and kinds <= {(str, bool)}, "a term is misshapen")
     require(isinstance(stored.levels, dict) and isinstance(stored.state, dict), "it lacks a state")
+    require(isinstance(stored.dates, dict), "it lacks its dates")
+    for zone in stored.dates.values():  # pandas would open the file that follows "dateutil/".
+        require(isinstance(zone, str) and "dateutil/" not in zone, "a time zone is misspelt")
     for label, levels in stored.levels.items():
         require(label in factors and len(set(levels)) == len(levels) > 0, "a level is misplaced")
 

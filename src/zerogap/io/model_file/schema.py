@@ -218,7 +218,7 @@ _DESIGN = Record(
         "response": TEXT,
         "has_intercept": FLAG,
         "term_widths": Several(WHOLE),
-        **_settings("terms levels state"),
+        **_settings("terms levels state dates"),
         **dict.fromkeys(("columns", "response_columns", "feature_names"), Several(TEXT)),
     },
     consistency.design,

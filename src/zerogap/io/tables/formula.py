@@ -16,28 +16,23 @@ from zerogap.io.tables.encoding import Column, Encoding
 from zerogap.io.tables.learning import Profile
 from zerogap.io.tables.table import LINE
 from zerogap.least_squares.formula.design import Design, learn
+from zerogap.least_squares.formula.names import columns_in
+from zerogap.least_squares.formula.names import mentioned as mentioned
 from zerogap.least_squares.formula.terms import parse
-
-# `a name`, Q('a name'), a string that names nothing, or a word that is no function or keyword.
-_MENTION = re.compile(
-    r"""`([^`]+)`|Q\(['"](.+?)['"]\)|'[^']*'|"[^"]*"|(?<![\w.])(\w+)\b(?!\s*(?:\(|=[^=]|\.\w))"""
-)
-
-
-def mentioned(text: str) -> list[str]:
-    """The words of a formula that may be columns."""
-    return [name for groups in _MENTION.findall(text) if (name := "".join(groups))]
 
 
 def columns_of(formula: str, batch: Batch, others: Sequence[str]) -> list[str]:
     """The columns that a formula reads, as it spells them. Its "." stands for `others`."""
-    response, terms = parse(formula, others)
+    spelling = {batch.spelt(name): name for name in columns_in(formula, batch)}
+    response, terms, removed, _ = parse(formula, [spelling.get(name, name) for name in others])
+    for name in removed:
+        batch.position(name)
     names = []
     for label in (response, *(label for term in terms for label in term)):
-        if label in batch or label.isidentifier():
+        if label in batch or re.fullmatch(r"[\w.]+", label):
             names.append(batch[label].name)
         else:
-            names += [name for name in mentioned(label) if name in batch]
+            names += columns_in(label, batch)
     return list(dict.fromkeys(names))
 
 
@@ -51,10 +46,22 @@ class FormulaEncoding(Encoding):
         cls, formula: str, names: list[str], profile: Profile, rows: pl.DataFrame, keep_case: bool
     ) -> "FormulaEncoding":
         columns = {name: profile.column(name, keep_case=keep_case) for name in names}
-        rows = rows.drop_nulls()
-        coded = [c.codes(rows[c.name]) if c.levels else rows[c.name] for c in columns.values()]
-        with _naming_lines(rows):
-            design, _ = learn(formula, _typed(pl.DataFrame(coded), list(columns.values())))
+        dates = {name: "" for name, column in columns.items() if column.kind == "date"}
+
+        def design_of(rows: pl.DataFrame, statistics: dict[str, float]) -> Design:
+            coded = [
+                column.codes(rows[name]).replace(-1, None) if column.levels else rows[name]
+                for name, column in columns.items()
+            ]
+            frame = _typed(pl.DataFrame(coded), list(columns.values()))
+            with _naming_lines(rows):
+                return learn(formula, frame, dates=dates, statistics=statistics)[0]
+
+        complete = rows.drop_nulls()
+        design = design_of(complete, {})
+        if complete.height < rows.height and _statistics(design):
+            # As in `zg.ols`, mean(a) is over every row that has an a.
+            design = design_of(complete, _statistics(design_of(rows, {})))
         if not design.feature_names:
             raise InputError(f"The formula {formula!r} needs a feature to the right of '~'.")
         inputs, responses = (
@@ -86,6 +93,10 @@ class FormulaEncoding(Encoding):
             except InputError as error:
                 warnings.warn(str(error), stacklevel=1)
         return X, y, usable
+
+
+def _statistics(design: Design) -> dict[str, float]:
+    return {call: value for call, value in design.state.items() if not isinstance(value, dict)}
 
 
 @contextmanager

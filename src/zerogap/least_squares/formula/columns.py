@@ -1,20 +1,25 @@
 """The columns of a design, with only those entries of each row that can be non-zero."""
 
+import datetime
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 from scipy.sparse import csr_array
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.errors import InputError
+from zerogap.least_squares.formula.dates import spelt
 
 _SPARSE_SHARE = 1 / 4  # Fuller than this, a dense matrix is the faster one.
 _SMALL = 1 << 17  # Entries; a matrix of fewer is always dense.
 _MOST_CONTRASTED = 5000  # Contrasts other than Treatment need a square matrix of the levels.
 _MOST_ENTRIES = 500_000_000  # 4 GB, which a few words of a formula could otherwise far exceed.
 _FEW_SLOTS = 50  # With no more numbers than this for each row, the table itself is what is large.
+_PLAIN = str, int, float, tuple, np.number, np.bool_
 
 
 class Columns(NamedTuple):
@@ -33,10 +38,21 @@ class Columns(NamedTuple):
         )
 
 
-def of_numbers(label: str, values: Array) -> Columns:
+def of_numbers(label: str, values: Array, reduced: bool) -> Columns:
+    """A spline basis that sums to one is `reduced` by its first column, as a category is."""
     if values.ndim == 1:
         return _full([label], values[None])
-    return _full([f"{label}[{place + 1}]" for place in range(values.shape[1])], values.T)
+    names = [f"{label}[{place + 1}]" for place in range(values.shape[1])]
+    return _full(names[reduced:], values.T[reduced:])
+
+
+def plain_level(level: Any) -> Any:
+    """One that is an object, such as an interval of `pd.cut`, is known by its text."""
+    if isinstance(level, _PLAIN):
+        return level
+    if isinstance(level, Decimal):
+        return int(level) if level == level.to_integral_value() else float(level)
+    return spelt(level) if isinstance(level, datetime.date | pd.Period) else str(level)
 
 
 def of_categories(
@@ -68,7 +84,11 @@ def _based(contrasts: TreatmentContrasts, levels: Sequence[Any]) -> TreatmentCon
     """As in patsy, a whole number among text levels is the baseline's position."""
     base = contrasts.base
     is_position = isinstance(base, int) and all(isinstance(level, str) for level in levels)
-    return TreatmentContrasts(levels[base]) if is_position else contrasts
+    if is_position:
+        return TreatmentContrasts(levels[base])
+    if base not in levels and plain_level(base) in levels:
+        return TreatmentContrasts(plain_level(base))
+    return contrasts
 
 
 def require_room(n_rows: int, n_slots: int) -> None:

@@ -3,13 +3,16 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
+from importlib import import_module
 from operator import mul
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from formulaic.transforms.contrasts import Contrasts
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.errors import InputError
@@ -19,11 +22,14 @@ from zerogap.least_squares.formula.columns import (
     assemble,
     of_categories,
     of_numbers,
+    plain_level,
     require_room,
 )
+from zerogap.least_squares.formula.dependence import FittedRows
 from zerogap.least_squares.formula.expressions import Coded, Evaluator
-from zerogap.least_squares.formula.frames import Frame, Values, is_missing
-from zerogap.least_squares.formula.terms import Product, parse, products_of
+from zerogap.least_squares.formula.frames import Frame, Values, is_missing, values_of
+from zerogap.least_squares.formula.names import columns_in
+from zerogap.least_squares.formula.terms import Product, parse, products_of, require_no_powers
 
 Factors = dict[str, Values | Coded]
 
@@ -36,6 +42,16 @@ class Rows(NamedTuple):
     complete: Array  # For each row of the frame, whether it is among them.
 
 
+@dataclass(frozen=True)
+class _Import:
+    """A module cannot be pickled, but its name can."""
+
+    name: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return import_module, (self.name,)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Design:
     """Text, numbers and containers of them, unless the formula took objects from its caller."""
@@ -46,16 +62,31 @@ class Design:
     terms: tuple[tuple[Product, ...], ...]  # The intercept aside.
     levels: dict[str, list[Any]]  # Of each categorical factor.
     state: dict[str, Any]  # Of splines and the like.
+    dates: dict[str, str] = field(default_factory=dict)  # The zone of each column that held dates.
     columns: tuple[str, ...] = ()  # Those of the frame that X is made from.
     response_columns: tuple[str, ...] = ()
     feature_names: tuple[str, ...] = ()
     term_widths: tuple[int, ...] = ()
     context: dict[str, Any] | None = None  # With this, the design cannot be stored.
+    fitted: FittedRows | None = None  # Kept only if the context helped to make a column.
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.context is None:
+            return vars(self)
+        context = {
+            name: _Import(value.__name__) if isinstance(value, ModuleType) else value
+            for name, value in self.context.items()
+        }
+        return vars(self) | {"context": context}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"dates": {}} | state)  # A pickle may be older than that field.
 
     def rows(self, data: Any, *, with_response: bool = False, skip_unseen: bool = False) -> Rows:
         """A row with a category that was never fitted is refused, or else counts as incomplete."""
         frame = data if isinstance(data, Frame) else Frame(data)
-        evaluator = Evaluator(frame, copy.deepcopy(self.state), context=self.context)
+        self._require_reproducible(frame)
+        evaluator = self._evaluator(frame)
         labels = [label for term in self.terms for product in term for label, _ in product]
         factors = {label: evaluator.factor(label) for label in dict.fromkeys(labels)}
         response = {self.response: evaluator.factor(self.response)} if with_response else {}
@@ -72,6 +103,20 @@ class Design:
         X = assemble(self._columns(factors, complete), complete.sum())
         y = _response(self.response, response, complete) if with_response else None
         return Rows(X, y, complete)
+
+    def _evaluator(self, frame: Frame) -> Evaluator:
+        return Evaluator(frame, copy.deepcopy(self.state), self.dates, context=self.context)
+
+    def _require_reproducible(self, frame: Frame) -> None:
+        if self.fitted is None:
+            return
+        # The frame may bring, as a column, what was fitted from a variable of the caller's.
+        brought = set(self.context or ()).intersection(frame.names).difference(self.columns)
+        for label in self.fitted.values:
+            if not columns_in(label, brought):
+                self.fitted.require_reproducible(
+                    label, frame, lambda label, rows: _values(self._evaluator(rows).factor(label))
+                )
 
     def _columns(self, factors: Factors, complete: Array) -> list[list[Columns]]:
         coded = {
@@ -91,7 +136,7 @@ class Design:
 
     def _coded(self, label: str, reduced: bool, factor: Values | Coded, complete: Array) -> Columns:
         if label not in self.levels:
-            return of_numbers(label, _finite(label, factor, complete))
+            return of_numbers(label, _finite(label, factor, complete), reduced)
         codes = _codes(_values(factor), self.levels[label])[complete]
         contrasts = factor.contrasts if isinstance(factor, Coded) else None
         return of_categories(label, codes, self.levels[label], contrasts, reduced)
@@ -102,11 +147,23 @@ def learn(
     data: Any,
     usable: Array | None = None,
     context: Mapping[str, Any] | None = None,
+    *,
+    dates: Mapping[str, str] | None = None,
+    statistics: Mapping[str, Any] | None = None,
 ) -> tuple[Design, Rows]:
-    """The design, learnt from the rows that are complete and `usable`, and those rows."""
+    """The design, learnt from the rows that are complete and `usable`, and those rows.
+
+    `dates` names columns that hold dates as days already. `statistics` are values such as that of
+    mean(a), if they were taken over more rows than these.
+    """
     frame = data if isinstance(data, Frame) else Frame(data)
-    response, terms = parse(formula, frame.names)
-    left, right = Evaluator(frame, {}, context=context), Evaluator(frame, {}, context=context)
+    parsed = parse(formula, frame.names)
+    response, terms = parsed.response, parsed.terms
+    zones, known = dict(dates or {}), dict(statistics or {})
+    left, right = (Evaluator(frame, known.copy(), zones, True, context=context) for _ in range(2))
+    for name in parsed.removed:  # Without a context, the frame has only the columns that are used.
+        if context is not None and name not in frame.names and name not in context:
+            raise InputError(f"There is no column {name!r} to leave out.")
     labels = dict.fromkeys(label for term in terms for label in term)
     readers = dict.fromkeys(labels, right) | {response: left}
     factors = {label: reader.factor(label) for label, reader in readers.items()}
@@ -114,24 +171,34 @@ def learn(
     if not complete.any():
         raise InputError(f"No row has all the values that {formula!r} needs.")
     if (left.state or right.state) and not complete.all():  # Dropped rows must not move a knot.
-        left.state, right.state, left.rows, right.rows = {}, {}, complete, complete
+        for side in left, right:
+            side.state, side.rows = known.copy(), complete
         factors = {label: reader.factor(label) for label, reader in readers.items()}
     levels = {
         label: _levels(label, factors[label], complete)
         for label in labels
         if isinstance(factors[label], Coded | pd.Categorical)
     }
+    require_no_powers(parsed, levels, frame.names)
+    sizes = {label: _rank(factors[label], levels[label]) for label in levels}
+    for label in right.splines:
+        basis = _values(factors[label])
+        if np.allclose(basis.sum(axis=1)[complete], 1, rtol=0, atol=1e-10):
+            sizes[label] = basis.shape[1]
+    opaque = {label: _values(factors[label]).copy() for label in labels if label in right.opaque}
     borrowed = [side.borrowed for side in (left, right) if side.borrowed is not None]
     design = Design(
         formula=formula,
         response=response,
         has_intercept=() in terms,
-        terms=products_of(terms, levels),
+        terms=products_of(terms, sizes),
         levels=levels,
         state=_storable(left.state | right.state),
+        dates=zones,
         columns=tuple(right.columns),
         response_columns=tuple(left.columns),
         context=borrowed[0] | borrowed[-1] if borrowed else None,
+        fitted=FittedRows(frame.select(list(right.columns)), opaque) if opaque else None,
     )
     built = design._columns(factors, complete)
     names = tuple(name for term in built for part in term for name in part.names)
@@ -153,7 +220,9 @@ def _complete(factors: Factors, usable: Array) -> Array:
 def _levels(label: str, factor: Values | Coded, complete: Array) -> list[Any]:
     values = pd.Categorical(_values(factor))
     seen = np.bincount(values.codes[complete], minlength=len(values.categories)) > 0
-    present: list[Any] = values.categories[seen].tolist()
+    present = list(map(plain_level, values.categories[seen].tolist()))
+    if len(set(present)) < len(present):
+        raise InputError(f"{label} has different categories that are written alike.")
     if not isinstance(factor, Coded) or factor.levels is None:
         return present
     if unlisted := set(present) - set(factor.levels):
@@ -161,10 +230,19 @@ def _levels(label: str, factor: Values | Coded, complete: Array) -> list[Any]:
     return list(factor.levels)
 
 
+def _rank(factor: Values | Coded, levels: list[Any]) -> int:
+    """How many columns the category makes, at least. A matrix of contrasts may make few."""
+    is_matrix = isinstance(factor, Coded) and not isinstance(factor.contrasts, Contrasts | None)
+    return 1 if is_matrix else len(levels)
+
+
 def _codes(values: Values, levels: Sequence[Any]) -> Indices:
     """Positions among the levels, or -1."""
-    values, place_of = pd.Categorical(values), {level: at for at, level in enumerate(levels)}
-    places = [place_of.get(category, -1) for category in values.categories.tolist()]
+    if isinstance(values, np.ndarray) and not isinstance(levels[0], str | int | float):
+        levels = list(values_of(np.array(levels, object)))  # A pickle's may be dates or decimals.
+    values = pd.Categorical(values)
+    place_of = {plain_level(level): at for at, level in enumerate(levels)}
+    places = [place_of.get(plain_level(category), -1) for category in values.categories.tolist()]
     return np.array([*places, -1])[values.codes]  # type: ignore[no-any-return]
 
 

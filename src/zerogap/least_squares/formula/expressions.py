@@ -20,7 +20,15 @@ from formulaic.transforms import TRANSFORMS
 
 from zerogap.arrays import Array
 from zerogap.errors import InputError
-from zerogap.least_squares.formula.columns import require_room
+from zerogap.least_squares.formula.columns import plain_level, require_room
+from zerogap.least_squares.formula.dates import (
+    DURATION,
+    MOMENTS,
+    Days,
+    days_of,
+    days_of_each,
+    zone_of,
+)
 from zerogap.least_squares.formula.frames import (
     Frame,
     Values,
@@ -28,13 +36,19 @@ from zerogap.least_squares.formula.frames import (
     is_missing,
     values_of,
 )
+from zerogap.least_squares.formula.names import as_python
 
 _MATHEMATICS = (
     "abs absolute sign sqrt cbrt square power exp exp2 expm1 log log2 log10 log1p sin cos tan "
     "arcsin arccos arctan sinh cosh tanh arcsinh floor ceil minimum maximum isnan"
 )
 _UFUNCS = {name: getattr(np, name) for name in _MATHEMATICS.split()}
-_LEARNING = "bs", "cc", "cr", "cs", "center", "poly", "scale", "standardize"
+_SPLINES = "bs", "cc", "cr", "cs"
+_LEARNING = *_SPLINES, "center", "poly", "scale", "standardize"
+_STATISTICS = {
+    name: getattr(np, f"nan{name}")
+    for name in ("max", "min", "mean", "median", "sum", "std", "var", "quantile")
+}
 _CONTRASTS = {name: TRANSFORMS[name] for name in ("Treatment", "Sum", "Helmert", "Diff", "Poly")}
 _CONTRASTS |= {
     f"contr.{name}": getattr(TRANSFORMS["contr"], name)
@@ -63,8 +77,9 @@ _LOGIC: dict[type, Callable[..., Any]] = {
     ast.BitOr: np.logical_or,
     ast.Invert: np.logical_not,
 }
+_ORDER = ast.Lt, ast.LtE, ast.Gt, ast.GtE
+_CONNECTIVES = ast.BitAnd, ast.BitOr, ast.Invert
 _MOST_COLUMNS, _HIGHEST_DEGREE = 1000, 50  # Of one spline or polynomial.
-_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,51 +101,92 @@ def _clip(values: Any, low: Any, high: Any) -> Any:
     return np.clip(_numbers(values), low, high)
 
 
+def _round(values: Any, decimals: int = 0) -> Any:
+    return np.round(values if np.ndim(values) > 1 else _numbers(values) + 0, decimals)
+
+
+def _coded(values: Any, contrasts: Any = None, levels: Any = None) -> Coded:
+    if isinstance(values, Days) and values.zone != DURATION:
+        values = values.as_categories()
+    return Coded(values, contrasts, None if levels is None else list(map(plain_level, levels)))
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "I": lambda values: values,
-    "C": Coded,
+    "C": _coded,
     "where": _where,
     "clip": _clip,
     **_CONTRASTS,
 }
+# Like the statistics, these give way to a caller's own function of the same name.
+_COMMON: dict[str, Callable[..., Any]] = {"factor": _coded, "round": _round, "len": np.size}
 
 
 @dataclass
 class Evaluator:
     frame: Frame
     state: dict[str, Any]  # What the learning functions know. It grows as they are first called.
-    rows: Array | None = None  # The rows that they may learn from.
+    dates: dict[str, str]  # The zone of each column of dates. It grows too, while `is_fitting`.
+    is_fitting: bool = False
+    rows: Array | None = None  # The rows that the learning functions may learn from.
     context: Mapping[str, Any] | None = None
     columns: dict[str, Values] = field(default_factory=dict)  # Those that were read.
     borrowed: dict[str, Any] | None = None  # What was taken from the context, if it was needed.
+    opaque: set[str] = field(default_factory=set)  # Factors that the caller's code helped to make.
+    splines: set[str] = field(default_factory=set)  # Factors that are a spline's basis.
     width: int = 0  # The columns that the learning functions have made.
+    _label: str = ""  # Of the factor at hand.
 
     def factor(self, label: str) -> Values | Coded:
-        if label in self.frame.names:
-            return self._column(label)
-        source = _QUOTED.sub(lambda match: match[1] or f"Q({match[2]!r})", label)
+        self._label = label
         try:
+            if label in self.frame.names:
+                return self._read(label)
+            node = ast.parse(as_python(label, self.frame.names).strip(), mode="eval").body
             with np.errstate(all="ignore"):
-                value = self._value(ast.parse(source.strip(), mode="eval").body)
+                value = self._value(node)
+            if isinstance(node, ast.Call) and ast.unparse(node.func) in _SPLINES:
+                self.splines.add(label)
             if isinstance(value, Coded):
                 return Coded(self._per_row(value.values), value.contrasts, value.levels)
             return self._per_row(value)
         except InputError:
             raise
         except SyntaxError:
-            return self._column(label)  # The message then says that there is no such column.
+            return self._read(label)  # The message then says that there is no such column.
         except Exception as error:
-            raise InputError(f"Cannot work out {label!r}: {error}") from error
+            cause = f"there is no {error}." if isinstance(error, KeyError) else error
+            raise InputError(f"Cannot work out {label!r}: {cause}") from error
 
     def _per_row(self, value: Any) -> Values:
         if np.shape(value)[:1] != (len(self.frame),):
             raise ValueError("it does not give a value for each row.")
-        return values_of(value)
+        return values_of(value.values if isinstance(value, Days) else self._in_order(value))
 
-    def _column(self, name: str) -> Values:
+    def _in_order(self, value: Any) -> Any:
+        """A Series of the caller's is matched by position, unless its labels say otherwise."""
+        index = self.frame.index
+        if not isinstance(value, pd.Series) or len(value) != len(index):
+            return value
+        has_labels = isinstance(self.frame.native, pd.DataFrame)
+        if has_labels and not value.index.equals(index) and value.index.isin(index).all():
+            raise ValueError("it has the data's row labels in another order.")
+        return value
+
+    def _read(self, name: str) -> Values:
         if name not in self.columns:
-            self.columns[name] = self.frame[name]
+            values = self.frame[name]
+            if self.is_fitting and values.dtype == float:
+                if (zone := self.frame.zone(name)) is not None:
+                    self.dates[name] = zone
+            elif name in self.dates and isinstance(values, pd.Categorical):  # Dates as text.
+                values = days_of_each(values, self.dates[name]).values
+            self.columns[name] = values
         return self.columns[name]
+
+    def _column(self, name: str) -> Any:
+        values = self._read(name)
+        return Days(values, self.dates[name]) if name in self.dates else values
 
     def _value(self, node: ast.expr) -> Any:
         match node:
@@ -144,46 +200,132 @@ class Evaluator:
                 return self._column(name)
             case ast.Name() | ast.Attribute() if (name := ast.unparse(node)) in _CONTRASTS:
                 return _CONTRASTS[name]()
-            case ast.Attribute(ast.Name("np"), "pi" | "e" | "nan" as name):
+            case ast.Attribute(ast.Name("np"), "pi" | "e" | "nan" | "inf" as name):
                 return getattr(np, name)
             case ast.Name(name) if name not in (self.context or ()):
                 return self._column(name)
+            case ast.Attribute(ast.Name(name)) if not self._is_known(name):
+                return self._column(ast.unparse(node))
             case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]):
-                return _operate(type(sign), self._value(left), self._value(right))
+                return self._operate(type(sign), self._value(left), self._value(right))
             case ast.UnaryOp(sign, operand):
-                return _operate(type(sign), self._value(operand))
+                return self._operate(type(sign), self._value(operand))
             case ast.Call():
                 return self._call(node)
         return self._foreign(node)
 
+    def _is_known(self, name: str) -> bool:
+        return name in self.frame.names or name in (self.context or ())
+
+    def _operate(self, sign: type, *operands: Any) -> Any:
+        operands = tuple(_plain(self._in_order(operand)) for operand in operands)
+        if sign in _ORDER and any(map(_is_iso_date, operands)):
+            operands = tuple(map(_text_as_days, operands))
+        zones = [operand.zone for operand in operands if isinstance(operand, Days)]
+        if zones or any(isinstance(operand, MOMENTS) for operand in operands):
+            return _operate_on_dates(sign, operands, zones[0] if zones else "")
+        if self.is_fitting and sign in _LOGIC and set(map(_is_text, operands)) >= {True, False}:
+            raise ValueError("it compares text with numbers, which are never equal.")
+        if self.is_fitting and sign in _CONNECTIVES and not all(map(_is_true_or_false, operands)):
+            raise ValueError("&, | and ~ need truth values, as in (a > 1) & (b > 2).")
+        return _operate(sign, *operands)
+
     def _items(self, nodes: list[ast.expr]) -> list[Any]:
         items = list(map(self._value, nodes))
-        if self.context is None and any(hasattr(item, "__array__") and item.ndim for item in items):
+        if self.context is None and any(hasattr(x, "__array__") and np.ndim(x) for x in items):
             raise ValueError("a list cannot hold columns.")
         return items
 
     def _call(self, node: ast.Call) -> Any:
-        name = re.sub(r"^(np|numpy)\.", "", ast.unparse(node.func))
+        written = ast.unparse(node.func)
+        name = re.sub(r"^(np|numpy)\.", "", written)
         arguments = [self._value(argument) for argument in node.args]
         options = {str(keyword.arg): self._value(keyword.value) for keyword in node.keywords}
         if name == "Q":
             return self._column(*arguments)
         if name in _UFUNCS and len(arguments) == _UFUNCS[name].nin and not options:
-            return _UFUNCS[name](*(_numbers(argument).astype(float) for argument in arguments))
+            numbers = (_numbers(self._in_order(argument)) for argument in arguments)
+            return _UFUNCS[name](*(values.astype(float) for values in numbers))
         if name in _FUNCTIONS:
-            return _FUNCTIONS[name](*arguments, **options)
+            return _FUNCTIONS[name](*map(self._in_order, arguments), **options)
         if name in _LEARNING:
             state = self.state.setdefault(ast.unparse(node), {})
             return self._learning(TRANSFORMS[name], state, *arguments, **options)
-        value = _plain(self._foreign(node.func)(*map(_series, arguments), **options))
-        if isinstance(value, Real):  # Such as a.mean(): new rows must get the fitted rows'.
+        if name in _COMMON and not callable((self.context or {}).get(written)):
+            return self._remembered(node, _COMMON[name](*arguments, **options))
+        if name in _STATISTICS and not callable((self.context or {}).get(written)):
+            if (value := self._statistic(node, name, *arguments, **options)) is not None:
+                return value
+            if name in ("max", "min") and len(arguments) == 2:
+                raise ValueError(f"to compare two values in each row, write {name}imum(a, b).")
+        elif isinstance(node.func, ast.Attribute) and (name := node.func.attr) in _STATISTICS:
+            column = self._column_named(node.func.value)
+            defaults = {"ddof": 1} if name in ("std", "var") else {}  # Those of pandas.
+            value = self._statistic(node, name, column, *arguments, **defaults | options)
+            if value is not None:
+                return value
+        return self._remembered(node, self._foreign_call(node, arguments, options))
+
+    def _column_named(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Name(name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
+                return self._column(name) if name in self.frame.names else None
+        return None
+
+    def _statistic(self, node: ast.Call, name: str, x: Any, /, *shares: Any, **options: Any) -> Any:
+        """Of the values that are there; None unless it is plainly one number of one column."""
+        is_column = isinstance(x, np.ndarray | Days) and np.ndim(x) == 1
+        is_plain = len(shares) == (name == "quantile") and not options.keys() - {"ddof"}
+        if not (is_column and is_plain and all(isinstance(share, Real) for share in shares)):
+            return None
+        if (key := ast.unparse(node)) not in self.state:
+            self.state[key] = _STATISTICS[name](_numbers(x), *shares, **options).item()
+        if isinstance(x, Days):
+            return Days(self.state[key], DURATION if name in ("sum", "std", "var") else x.zone)
+        return self.state[key]
+
+    def _remembered(self, node: ast.Call, value: Any) -> Any:
+        """A single value such as a.mean(): new rows must get the fitted rows'."""
+        if isinstance(value, (Real, *MOMENTS)):
             return self.state.setdefault(ast.unparse(node), value)
         return value
+
+    def _foreign_call(self, node: ast.Call, arguments: list[Any], options: dict[str, Any]) -> Any:
+        """pandas matches rows by label, so all that go into one call must have the same labels.
+
+        A method's have the frame's, which it may need. A function's are numbered from 0.
+        """
+        function, labels = self._foreign(node.func), self.frame.index
+        owner = getattr(function, "__self__", None)
+        is_method = type(owner).__module__.startswith("pandas")
+
+        def prepared(value: Any) -> Any:
+            if is_method:
+                return self._labelled(value)
+            if isinstance(value, pd.Series) and value.index.equals(labels):
+                return value.reset_index(drop=True)
+            return _series(value)
+
+        value = function(*map(prepared, arguments), **{k: prepared(v) for k, v in options.items()})
+        if not isinstance(value, pd.Series):
+            return value
+        if is_method and not value.index.equals(labels):
+            keeps_order = isinstance(owner, pd.Series) and value.index.equals(owner.index)
+            if len(value) == len(labels) and not keeps_order:
+                raise ValueError("it gives the rows in another order.")
+            return value  # Such as each group's mean, to be looked up by its label.
+        return _plain(value)
+
+    def _labelled(self, value: Any) -> Any:
+        series = _series(value)
+        if series is not value and np.shape(series) == (len(self.frame),):
+            series.index = self.frame.index
+        return series
 
     def _learning(
         self, function: Any, state: Any, x: Any, /, *arguments: Any, **options: Any
     ) -> Any:
-        x = _numbers(x).astype(float)
+        x = _numbers(self._in_order(x)).astype(float)
         self.width += _width(function, *arguments, **options)
         require_room(len(x), self.width + sum(map(np.size, state.values())))
         usable = ~is_missing(x) if self.rows is None else self.rows & ~is_missing(x)
@@ -200,27 +342,78 @@ class Evaluator:
         if self.context is None:
             raise InputError(
                 f"{ast.unparse(node)!r} cannot be used in this formula. It may hold columns, "
-                f"numbers, arithmetic, comparisons, C, I, Q, where, clip, {', '.join(_LEARNING)} "
+                "numbers, arithmetic, comparisons, C, I, Q, where, clip, "
+                f"{', '.join([*_COMMON, *_STATISTICS, *_LEARNING])} "
                 f"and {_MATHEMATICS.replace(' ', ', ')}."
             )
+        self.opaque.add(self._label)
         self.borrowed = {} if self.borrowed is None else self.borrowed
         match node:
             case ast.Name(name):
+                if name not in self.context:
+                    raise ValueError(f"there is no function {name!r}.")
                 self.borrowed[name] = self.context[name]
                 return self.borrowed[name]
-            case ast.Attribute(ast.Name(name), attribute) if name in self.frame.names:
-                self._column(name)
+            case ast.Attribute(
+                ast.Name(name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))]), attribute
+            ) if name in self.frame.names:
+                self._read(name)
                 return getattr(self.frame.series(name), attribute)
             case ast.Attribute(owner, attribute):
-                return getattr(_series(self._value(owner)), attribute)
+                return getattr(self._labelled(self._value(owner)), attribute)
             case ast.Subscript(owner, place):
-                return self._value(owner)[self._value(place)]
+                whole = self._value(owner)
+                if isinstance(whole, Days):
+                    return Days(whole.values[self._value(place)], whole.zone)
+                return whole[self._value(place)]
             case ast.Slice(low, high, step):
                 return slice(*(part and self._value(part) for part in (low, high, step)))
         raise ValueError(f"a formula cannot hold {ast.unparse(node)!r}.")
 
 
+def _operate_on_dates(sign: type, operands: tuple[Any, ...], zone: str) -> Any:
+    if any(isinstance(operand, pd.Categorical) for operand in operands):
+        return _operate(sign, *operands)
+    dated = [days_of(one, zone) if isinstance(one, (str, *MOMENTS)) else one for one in operands]
+    if sign in _LOGIC:
+        return _operate(sign, *(Days(one, zone).ticks for one in dated))
+    result = _operate(sign, *dated)
+    zones = [one.zone for one in dated if isinstance(one, Days) and one.zone != DURATION]
+    if sign not in (ast.Add, ast.Sub):
+        return result
+    return Days(result, zones[0] if len(zones) == 1 else DURATION)
+
+
+def _is_iso_date(value: Any) -> bool:
+    return isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d", value) is not None
+
+
+def _text_as_days(values: Any) -> Any:
+    """Dates that were read as text have no order until they are read as dates."""
+    is_text = isinstance(values, pd.Categorical) and not values.ordered
+    return days_of_each(values, "") if is_text else values
+
+
+def _is_text(values: Any) -> bool | None:
+    """None for what may equal text as well as other values."""
+    if isinstance(values, pd.Categorical):
+        kind = values.categories.inferred_type
+        is_either = kind.startswith(("mixed", "datetime", "period", "empty"))
+        return None if is_either else kind == "string"
+    if isinstance(values, np.ndarray) and values.dtype.kind not in "biuf":
+        return None
+    return isinstance(values, str)
+
+
+def _is_true_or_false(values: Any) -> bool:
+    numbers = _numbers(values)
+    return numbers.dtype == bool or bool((np.isin(numbers, (0, 1)) | np.isnan(numbers)).all())
+
+
 def _operate(sign: type, *operands: Any) -> Any:
+    if sign in (ast.Eq, ast.NotEq) and all(isinstance(one, pd.Categorical) for one in operands):
+        both = operands[0].categories.union(operands[1].categories)  # Each batch has its own.
+        operands = tuple(one.set_categories(both, ordered=False) for one in operands)
     if sign in _LOGIC:
         result = np.asarray(_LOGIC[sign](*map(_comparable, operands)))
         unknown = sum(pd.isna(operand) for operand in operands) > 0  # Never quietly false.
@@ -276,9 +469,14 @@ def _width(function: Any, *arguments: Any, **options: Any) -> int:
 
 
 def _series(value: Any) -> Any:
+    if isinstance(value, Days):
+        return value.in_pandas()
     is_column = isinstance(value, np.ndarray | pd.Categorical) and value.ndim == 1
     return pd.Series(value) if is_column else value
 
 
 def _plain(value: Any) -> Any:
-    return values_of(value) if isinstance(value, pd.Series) else value
+    if not isinstance(value, pd.Series):
+        return value
+    zone = zone_of(value)
+    return values_of(value) if zone is None else Days(values_of(value), zone)

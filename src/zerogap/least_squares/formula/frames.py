@@ -1,6 +1,7 @@
 """The columns of a pandas or Polars frame, as arrays of numbers or as categories."""
 
 from collections.abc import Mapping
+from operator import getitem
 from typing import Any
 
 import narwhals as nw
@@ -9,7 +10,9 @@ import pandas as pd
 
 from zerogap.arrays import Array
 from zerogap.errors import InputError
+from zerogap.least_squares.formula.dates import timed, zone_of
 from zerogap.matrix.checks import EXACT_IN_FLOATS, is_dask
+from zerogap.runtime.forks import with_polars
 
 # A NumPy array with NaN for what is missing, or a `pd.Categorical`. Whole numbers that neither
 # int64 nor float64 can hold, such as long ids beside a gap, are an array of Python's own.
@@ -23,11 +26,12 @@ class Frame:
             data = pd.DataFrame({name: _listed(values) for name, values in data.items()})
         elif not isinstance(data, pd.DataFrame):
             try:
-                data = nw.from_native(data).lazy().collect().to_polars()
+                data = with_polars(_collected, data)
             except (TypeError, AttributeError):
                 raise InputError(f"data must be a data frame, not {type(data).__name__}.") from None
         self.native, self.names = data, list(data.columns)
         self.index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(data))
+        self._taken: dict[str, Any] = {}  # pandas is slow to hand out a column.
 
     def __len__(self) -> int:
         return len(self.index)
@@ -38,12 +42,44 @@ class Frame:
             raise InputError(
                 f"{fault} {name!r}. The columns are: {', '.join(map(str, self.names))}."
             )
-        return values_of(self.native[name])
+        return values_of(self._column(name))
+
+    def _column(self, name: str) -> Any:
+        if name not in self._taken:
+            self._taken[name] = self.native[name]
+        return self._taken[name]
 
     def series(self, name: str) -> Any:
         """The column in pandas, with its own type, for the methods of that type."""
-        column = self.native[name]
-        return column if isinstance(column, pd.Series) else pd.Series(column.to_numpy())
+        column = self._column(name)
+        if isinstance(column, pd.Series):
+            return timed(column) if column.dtype == object else column
+        series = pd.Series(column.to_numpy())
+        if zone := getattr(column.dtype, "time_zone", None):
+            return series.dt.tz_localize("UTC").dt.tz_convert(zone)
+        return series
+
+    def zone(self, name: str) -> str | None:
+        """As `Days` has it, or None if the column holds neither dates nor durations."""
+        if isinstance(self.native, pd.DataFrame) or self._column(name).dtype.is_temporal():
+            return zone_of(self.series(name))
+        return None
+
+    def select(self, names: list[str]) -> "Frame":
+        """A copy, which later changes to the caller's frame do not reach."""
+        if isinstance(self.native, pd.DataFrame) or not names:
+            arrays = {name: self._column(name).array for name in names}
+            return Frame(pd.DataFrame(arrays, self.index, copy=True))
+        return Frame(with_polars(getitem, self.native, names))
+
+    def take(self, rows: Array) -> "Frame":
+        if isinstance(self.native, pd.DataFrame):
+            return Frame(self.native.iloc[rows])
+        return Frame(with_polars(getitem, self.native, rows))
+
+
+def _collected(data: Any) -> Any:
+    return nw.from_native(data).lazy().collect().to_polars()
 
 
 def _listed(values: Any) -> Any:
@@ -55,21 +91,24 @@ def _listed(values: Any) -> Any:
 def values_of(column: Any) -> Values:
     """Dates become days since 1970, and durations days."""
     if type(column).__module__.startswith("polars"):
-        column = _from_polars(column)
+        column = with_polars(_from_polars, column)
     if np.ndim(column) != 1:
         return np.asarray(column, float)
     series = column if isinstance(column, pd.Series) else pd.Series(_listed(column))
-    if series.dtype != np.int64 and are_long_integers(series):
+    if series.dtype in (np.float64, np.int64):
+        return series.to_numpy()
+    if series.dtype != np.int32 and are_long_integers(series):
         return _unrounded(series)
     if series.dtype == object:
         series = series.infer_objects()
+    series = timed(series)
     kind = series.dtype.kind
     if kind in "mM":
-        origin = pd.Timestamp(0, tz=series.dt.tz) if kind == "M" else pd.Timedelta(0)
-        series, kind = (series - origin) / pd.Timedelta(days=1), "f"
+        moments = series.to_numpy(f"{kind}8[{series.dt.unit}]")  # In UTC, if they have a zone.
+        return moments.view(f"m8[{series.dt.unit}]") / np.timedelta64(1, "D")
     if kind in "biu" and not series.hasnans:
         return series.to_numpy(bool if kind == "b" else np.int64)
-    if kind in "biuf" or (series.dtype == object and _holds_numbers(series)):
+    if kind in "biuf" or (kind == "O" and _holds_numbers(series)):
         return series.to_numpy(float, na_value=np.nan)
     return pd.Categorical(series)
 
