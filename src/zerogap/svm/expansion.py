@@ -4,6 +4,7 @@ Each batch is reduced to its answers at once, since k classes have k(k - 1)/2 de
 """
 
 import math
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -75,7 +76,7 @@ def _as_floats(X: Matrix) -> Matrix:
 
 
 def _finite(sums: Floats, largest_norm: float = 0.0) -> Floats:
-    if not math.isfinite(largest_norm + sums.sum()):
+    if not math.isfinite(largest_norm + np.add.reduce(sums, None)):
         raise InputError("X holds values so large that the kernel overflows on them.")
     return sums
 
@@ -83,7 +84,9 @@ def _finite(sums: Floats, largest_norm: float = 0.0) -> Floats:
 def of_planes(planes: Floats, X: Matrix) -> Expansion:
     """For these rows. SciPy would copy strided weights for each batch of sparse ones."""
     weights = np.ascontiguousarray(planes.T) if is_sparse(X) else planes.T
-    return Expansion(lambda rows: _finite(times(rows, weights)), _batch(len(planes)))
+    product = operator.matmul if X.dtype == np.float64 else times
+    batch = _LEAST_BATCH + _DECISIONS_PER_BATCH // len(planes)
+    return Expansion(lambda rows: _finite(product(rows, weights)), batch)
 
 
 def of_support_vectors(model: "KernelModel") -> Expansion:
@@ -98,11 +101,15 @@ def of_support_vectors(model: "KernelModel") -> Expansion:
 
 
 def _of_given(model: "KernelModel") -> Expansion:
+    unfolds = model.dual_coef.shape[1] * len(model.intercept) <= _DECISIONS_PER_BATCH
+
     def sums(X: Matrix) -> Floats:
         if model.kernel.name == "precomputed":
             values = X[:, model.support]
         else:
             values = model.kernel(X, model.support_vectors)
+        if unfolds:
+            return _finite(values @ model.coefficients)
         return _finite(pair_sums(values, model.dual_coef, model.n_support))
 
     # Each batch costs a call for each class, so these are larger than the others.

@@ -16,6 +16,7 @@ FORMAT, VERSION = "zerogap-model", 2
 _MANIFEST, _SUMS = "model.json", "SHA256SUMS"
 # We write without compression. An archive that was packed again may expand only this far.
 _MOST_EXPANSION, _ALWAYS_ALLOWED_BYTES = 20, 1 << 22
+_LONGEST_INDENTED = 1 << 20  # Indenting takes several times the memory, and no one reads so much.
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OverflowError, RuntimeError, ValueError)
 
 
@@ -27,7 +28,10 @@ def write_archive(
     path: str | os.PathLike[str], manifest: Mapping[str, Any], members: Mapping[str, bytes]
 ) -> None:
     """The same model always gives the same bytes."""
-    text = json.dumps({"format": FORMAT, "version": VERSION, **manifest}, indent=1, allow_nan=False)
+    manifest = {"format": FORMAT, "version": VERSION, **manifest}
+    text = json.dumps(manifest, allow_nan=False)
+    if len(text) <= _LONGEST_INDENTED:
+        text = json.dumps(manifest, indent=1)
     members = {_MANIFEST: text.encode(), **members}
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, content in {**members, _SUMS: _sums(members)}.items():

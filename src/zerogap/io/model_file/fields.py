@@ -33,7 +33,8 @@ def require(holds: Any, fault: str) -> None:
 
 
 def _typed(stored: Any, *kinds: type) -> Any:
-    require(type(stored) in kinds, f"{str(stored)[:40]!r} should be of type {kinds[0].__name__}")
+    if type(stored) not in kinds:
+        raise Damaged(f"{str(stored)[:40]!r} should be of type {kinds[0].__name__}")
     return stored
 
 
