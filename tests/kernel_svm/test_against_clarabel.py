@@ -1,69 +1,20 @@
 """Each formulation against its *primal* problem, solved by Clarabel in explicit features."""
 
-import clarabel
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from pytest import approx
-from scipy import sparse
 from scipy.optimize import linprog
 
 import zerogap as zg
-from benchmarks.kkt import kernel_of, kkt_violation
+from benchmarks.kkt import kkt_violation
+from tests.kernel_svm.oracle import explicit_features, features_of, minimise, primal_optimum
 from tests.kernel_svm.problems import KERNEL_ESTIMATORS, MUST_CONVERGE, blobs
 
 pytestmark = MUST_CONVERGE
 KERNELS = ["linear", "poly", "rbf", "laplacian"]
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)
-
-
-def features_of(model, X, weights):
-    """Rows whose inner products are the kernel's values."""
-    if model.kernel == "linear":
-        return X
-    values, vectors = np.linalg.eigh(kernel_of(model, X, weights)(X, X))
-    return vectors * np.sqrt(values.clip(0))
-
-
-def minimise(width, costs, rows, least):
-    """The least ½‖v[:width]‖² + costs·v[width:] with rows·v ≥ least, and that v[:width]."""
-    options = clarabel.DefaultSettings()
-    options.verbose, options.max_threads = False, 1
-    options.tol_gap_abs = options.tol_gap_rel = options.tol_feas = 1e-10
-    solution = clarabel.DefaultSolver(
-        sparse.diags(np.r_[np.ones(width), 0 * costs], format="csc"),
-        np.r_[np.zeros(width), costs],
-        sparse.csc_matrix(-rows),
-        -least,
-        [clarabel.NonnegativeConeT(len(least))],
-        options,
-    ).solve()
-    assume(str(solution.status) == "Solved")
-    return solution.obj_val, np.array(solution.x[:width])
-
-
-def primal_optimum(name, model, features, y, weights):
-    """The variables are w, the intercept, a level (ν's margin or tube), and each row's slack."""
-    features, y, weights = (part[weights > 0] for part in (features, y, weights))
-    size, width = features.shape
-    one, slack = np.ones((size, 1)), np.eye(size)
-    share = getattr(model, "nu", 0) * weights.sum()
-    if name == "OneClassSVM":
-        rows, least, costs = np.c_[features, -one, slack], np.zeros(size), np.r_[-share, weights]
-    elif name == "SVC":
-        rows = np.c_[(2 * y - 1)[:, None] * np.c_[features, one], slack]
-        least, costs = np.ones(size), np.r_[0, model.C * weights]
-    elif name == "NuSVC":
-        rows = np.c_[(2 * y - 1)[:, None] * np.c_[features, one], -one, slack]
-        least, costs = np.zeros(size), np.r_[0, -share, weights]
-    else:
-        tube = one * (name == "NuSVR")
-        rows = np.r_[np.c_[features, one, tube, slack], np.c_[-features, -one, tube, slack]]
-        least = np.r_[y, -y] - getattr(model, "epsilon", 0)
-        costs = model.C * np.r_[0, share, weights]
-    positive = np.eye(rows.shape[1])[-size - name.endswith("SVR") :]
-    return minimise(width, costs, np.r_[rows, positive], np.r_[least, np.zeros(len(positive))])
 
 
 @st.composite
@@ -100,6 +51,7 @@ def test_the_optimum_is_clarabels(name, kernel, data, **drawn):
         model.nu *= 0.999 * 2 * np.bincount(y, weights).min() / weights.sum()
     features = features_of(model, X, weights)
     optimum, w = primal_optimum(name, model, features, y, weights)
+    assume(np.isfinite(optimum))
     assume(name != "NuSVC" or w @ w > 1e-4)  # Or else there is no margin to scale to 1.
 
     model.fit(X, y, weights)
@@ -118,12 +70,6 @@ def hulls_overlap(features, y):
     return linprog(0 * y, A_eq=sides, b_eq=np.r_[np.zeros(features.shape[1]), 1, 1]).success
 
 
-def explicit_features(kernel, X):
-    """Those of (1 + x·z)², or X itself."""
-    Z = np.c_[np.ones(len(X)), X]
-    return X if kernel == "linear" else np.einsum("ij,ik->ijk", Z, Z).reshape(len(X), -1)
-
-
 @pytest.mark.parametrize("kernel", ["linear", "poly"])
 @pytest.mark.parametrize("rows", [20, 700])
 @settings(seeded, max_examples=12)
@@ -139,7 +85,8 @@ def test_a_hard_margin_is_the_widest_or_the_named_hulls_overlap(kernel, rows, se
         assert hulls_overlap(features[named], y[named])
         return
     signed = (2 * y - 1)[:, None] * np.c_[features, np.ones(rows)]
-    _, w = minimise(features.shape[1], np.zeros(1), signed, np.ones(rows))
+    optimum, w = minimise(features.shape[1], np.zeros(1), signed, np.ones(rows))
+    assume(np.isfinite(optimum))
     assert model.margin_ == approx([2 / np.linalg.norm(w)], rel=1e-4)
     assert ((2 * y - 1) * model.decision_function(X)).min() == approx(1, abs=1e-5)
     assert zg.verify(model, X, y).ok

@@ -74,7 +74,7 @@ def test_bad_targets(name, targets, cause):
         ("SVC", "C", 0),
         ("SVC", "C", np.nan),
         ("SVC", "C", "1"),
-        ("SVR", "C", np.inf),
+        ("LinearSVR", "C", np.inf),
         ("SVC", "kernel", "gaussian"),
         ("SVC", "gamma", -1),
         ("SVC", "degree", 2.5),

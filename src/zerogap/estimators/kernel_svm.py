@@ -146,7 +146,8 @@ class NuSVC(_KernelClassifier):
 class SVR(Regressor, _KernelEstimator):
     """Support vector regression: minimise ½‖w‖² + C·Σ max(0, |y - f(x)| - epsilon).
 
-    The parameters and fitted attributes are scikit-learn's, with the additions of `SVC`.
+    `C=inf` asks for a hard tube, which holds every row. The parameters and fitted attributes are
+    scikit-learn's, with the additions of `SVC`.
     """
 
     _formulation = "svr"

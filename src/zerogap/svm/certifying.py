@@ -30,8 +30,10 @@ class Judge(NamedTuple):
         if self.settings.formulation == "nu_svc":
             # Scaling a narrow margin up to 1 magnifies the violation with it.
             violation /= min(1.0, found.spread) if found.spread > 0 else 1.0
-            if not reason and failure == "stalled" and found.spread < _NO_MARGIN:
-                reason = _OVERLAP if found.spread <= 0 or violation > tol else ""
+            is_too_narrow = failure == "stalled" and violation > tol and found.spread < _NO_MARGIN
+            is_closed = found.spread <= 0 and (failure == "stalled" or violation <= tol)
+            if not reason and (is_too_narrow or is_closed):
+                reason = _OVERLAP
         return SvmCertificate(
             status="optimal" if violation <= tol and not reason else failure,
             reason=reason,
@@ -67,6 +69,10 @@ class Judge(NamedTuple):
         mass = float(np.abs(coefficients).sum())
         if self.settings.has_hard_margin:
             return formulations.soft_margin(part.y, np.full(len(part.y), 2 * mass + 1)), 1.0
+        if self.settings.has_hard_tube:
+            # A bound that no multiplier reaches is as good as none.
+            bounds = np.full(len(part.y), 2 * np.abs(coefficients).max() or 1.0)
+            return formulations.tube(part.y, bounds, self.settings.hard_tube_width), 1.0
         problem = formulations.build(self.settings, part.y, part.costs)
         due = float(np.abs(problem.start).sum())
         if self.settings.formulation == "nu_svc" and mass > 0:
@@ -81,7 +87,7 @@ def _infeasibility(problem: DualProblem, beta: Floats, wanted: Floats) -> str:
     reached = formulations.coefficients_of(beta, len(wanted))
     if not np.allclose(reached, wanted, rtol=_ROUNDING, atol=0):
         return "a dual coefficient lies outside its bounds"
-    allowed = _ROUNDING * np.abs(beta).sum() + 1e-15 * (problem.upper - problem.lower).sum()
+    allowed = _ROUNDING * np.abs(beta).sum()
     if any(
         abs(beta[group].sum() - problem.start[group].sum()) > allowed for group in problem.groups
     ):

@@ -7,7 +7,7 @@ zero holds a row out.
 import numpy as np
 
 from zerogap.arrays import Floats
-from zerogap.svm.dual import DualProblem
+from zerogap.svm.dual import DualProblem, restore_sums
 from zerogap.svm.settings import SvmSettings
 
 
@@ -91,6 +91,17 @@ def variables_of(problem: DualProblem, coefficients: Floats, rescaled: bool = Tr
     for bound in (problem.lower, problem.upper) if rescaled else ():  # Missed only by rounding.
         np.copyto(beta, bound, where=np.abs(beta - bound) <= 1e-12 * np.abs(bound))
     return beta
+
+
+def made_feasible(problem: DualProblem, beta: Floats) -> Floats:
+    """β as a model will hold it: a row's two pulls cancel where they can, and the sums are exact.
+
+    A solver's sums drift by the rounding of the largest β on its way, which may dwarf the last.
+    """
+    n_rows = problem.rows[-1] + 1
+    if problem.split == len(beta) == 2 * n_rows:
+        beta = variables_of(problem, coefficients_of(beta, n_rows), rescaled=False)
+    return restore_sums(beta, problem)
 
 
 def coefficients_of(beta: Floats, n_rows: int) -> Floats:

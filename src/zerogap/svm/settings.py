@@ -81,8 +81,22 @@ class SvmSettings:
         return not self.is_primal or (self.fit_intercept and self.intercept_scaling is None)
 
     @property
+    def is_hard(self) -> bool:
+        """Whether C is infinite, so that no row may have slack."""
+        return self.formulation in ("svc", "svr", "nu_svr") and math.inf == self.C
+
+    @property
     def has_hard_margin(self) -> bool:
         return self.formulation == "svc" and math.inf == self.C
+
+    @property
+    def has_hard_tube(self) -> bool:
+        return self.is_hard and self.regresses
+
+    @property
+    def hard_tube_width(self) -> float:
+        """NuSVR pays C for its tube's width too, so at an infinite C it has none."""
+        return self.epsilon if self.formulation == "svr" else 0.0
 
     @property
     def is_primal(self) -> bool:
@@ -100,8 +114,8 @@ class SvmSettings:
             self._choice("kernel", get_args(KernelName))
         if not (isinstance(self.gamma, str) and self.gamma in ("scale", "auto")):
             self._number("gamma", "'scale', 'auto' or a number, at least 0", lambda x: x >= 0)
-        if not self.has_hard_margin:
-            self._number("C", "positive, and finite except for SVC", lambda x: x > 0)
+        if not self.is_hard:
+            self._number("C", "positive, and finite except for SVC, SVR and NuSVR", lambda x: x > 0)
         self._number("nu", "above 0 and at most 1", lambda x: 0 < x <= 1)
         self._number("epsilon", "at least 0", lambda x: x >= 0)
         self._number("coef0", "a finite number", lambda x: True)

@@ -49,7 +49,9 @@ class Validation:
             ]
         except InputError as error:
             # That error numbers the rows within the fold.
-            cause = "No hard margin exists." if isinstance(error, NotSeparableError) else error
+            cause = str(error)
+            if isinstance(error, NotSeparableError):
+                cause = f"No hard {'tube' if training.classes is None else 'margin'} exists."
             raise InputError(f"In fold {task.fold + 1} of {len(self.splits)}: {cause}") from None
 
     def _parts(self, task: Task) -> tuple[Block, Block]:

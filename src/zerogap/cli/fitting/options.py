@@ -49,7 +49,7 @@ class Columns:
 @dataclass(frozen=True, kw_only=True)
 class Parameters:
     C: Annotated[float | None, Parameter(name=("--C", "--cost"), alias=("-C", "-c"))] = None
-    "An SVM's price for a row on the wrong side of its margin; inf asks for a hard margin."
+    "An SVM's price for a row on the wrong side of its margin; inf allows no such row."
 
     kernel: Literal["rbf", "linear", "poly", "sigmoid", "laplacian", "precomputed"] | None = None
     "A kernel SVM's kernel."

@@ -34,6 +34,12 @@ def solve(
             return _svm(settings, rows, earlier, on_progress)
     except NotSeparableError as error:
         lines = listing(examples.whole().lines[list(error.rows)].tolist())
+        if settings.has_hard_tube:
+            raise InputError(
+                "No hard tube exists: no function of this kernel comes within "
+                f"{settings.hard_tube_width:g} of all the rows on lines {lines}. "
+                "Give a finite -C, or another --kernel."
+            ) from None
         raise InputError(
             "No hard margin exists: the classes' convex hulls overlap, as the rows on lines "
             f"{lines} show. Give a finite -C, or another --kernel."

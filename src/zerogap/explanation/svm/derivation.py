@@ -119,7 +119,9 @@ class Derivation:
 
     def _primal(self) -> Iterator[Block]:
         settings, says = self._settings, self._says
-        if says.is_hard:
+        if settings.has_hard_tube:
+            yield "The flattest f has the shortest w. C = ∞ makes the tube hard: no row may leave."
+        elif says.is_hard:
             yield "The widest margin has the shortest w. C = ∞ makes it hard: no row may enter."
         else:
             yield (
@@ -140,7 +142,9 @@ class Derivation:
             yield "A row's s is its weight times its class's: it counts as that many rows."
         if says.reward:
             yield f"Here n is the {'sum of those' if self._weighted else 'number of rows'}."
-        if settings.formulation == "nu_svr":
+        if settings.formulation == "nu_svr" and says.is_hard:
+            yield "C is also the price of the tube's width, so ε = 0."
+        elif settings.formulation == "nu_svr":
             yield "The solver chooses ε too: the last term charges for a wider tube."
         if settings.formulation == "nu_svc":
             yield (

@@ -11,7 +11,9 @@ from zerogap.svm.settings import SvmSettings
 class Statements:
     def __init__(self, settings: SvmSettings, weighted: bool) -> None:
         self._kind, self._settings, self._weighted = settings.formulation, settings, weighted
-        self.is_hard = settings.has_hard_margin
+        self.is_hard = settings.is_hard
+        if settings.has_hard_tube:  # ν has no say then.
+            self._kind = "svr"
         self.is_l1 = settings.is_primal and settings.penalty == "l1"
         self._squared = settings.is_squared
         self._regresses = settings.regresses
@@ -62,14 +64,16 @@ class Statements:
     @property
     def primal(self) -> str:
         if self._regresses:
-            return f"minimise {self._objective}  subject to |{self._level}| ≤ ε + ξᵢ,  ξᵢ ≥ 0"
+            most = "ε" if self.is_hard else "ε + ξᵢ,  ξᵢ ≥ 0"
+            return f"minimise {self._objective}  subject to |{self._level}| ≤ {most}"
         least = self._plane if self.is_hard else f"{self._plane} − ξᵢ,  ξᵢ ≥ 0".replace("0 − ", "−")
         return f"minimise {self._objective}  subject to {self._level} ≥ {least}"
 
     @property
     def lagrangian(self) -> str:
         if self._regresses:
-            prices = "− Σαᵢ⁺(ε + ξᵢ − yᵢ + f(xᵢ))  − Σαᵢ⁻(ε + ξᵢ + yᵢ − f(xᵢ))"
+            most = "ε" if self.is_hard else "ε + ξᵢ"
+            prices = f"− Σαᵢ⁺({most} − yᵢ + f(xᵢ))  − Σαᵢ⁻({most} + yᵢ − f(xᵢ))"
         else:
             plane = f" − {self._plane}".removesuffix(" − 0")
             prices = f"− Σαᵢ({self._level}{plane}{'' if self.is_hard else ' + ξᵢ'})"

@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 
 from zerogap.arrays import Floats, Indices
+from zerogap.certificate import SvmCertificate
 from zerogap.runtime.control import Control
 from zerogap.runtime.threads import parallel_map, taking_turns, thread_count
 from zerogap.svm.certifying import Judge
-from zerogap.svm.kernel_fit import hard_margin, small_pairs, solving
+from zerogap.svm.kernel_fit import hard_margin, hard_tube, small_pairs, solving
 from zerogap.svm.kernel_fit.calibrating import Calibrator
 from zerogap.svm.kernel_fit.engines import Engine, InFeatureSpace
 from zerogap.svm.kernel_fit.machines import Machine, assemble
@@ -23,6 +24,7 @@ from zerogap.svm.verification import verify_expansion
 
 # So few rows are solved to the last digits for next to nothing, and weights then equal repeats.
 _TINY, _LAST_DIGITS = 200, 1e-11
+_SAFETY = 100  # Estimates of rounding error hold for a typical row, and the worst one decides.
 _WORTH_ALL_THREADS = 3000  # Rows of one sub-problem.
 _WORTH_A_THREAD = 300  # Rows; smaller sub-problems spend their time waiting for the interpreter.
 
@@ -66,15 +68,28 @@ class KernelFit:
             machines |= self._one_by_one(list(small), partial(self._calibrated, small))
         in_order = [machines[number] for number in range(count)]
         model = assemble(in_order, self._training, self._parts, self._engine, self._settings)
-        return self._judged_as_stored(model)
+        return self._judged_as_stored(model, in_order)
 
-    def _judged_as_stored(self, model: KernelModel) -> KernelModel:
-        """Where rounding could overturn the solvers' verdict, `verify` gives it."""
-        assert model.certificate is not None
-        room = self._settings.tol - model.certificate.kkt_violation
-        if self._nus or not model.certificate.ok or self._engine.discrepancy(model) <= room:
+    def _judged_as_stored(self, model: KernelModel, machines: list[Machine]) -> KernelModel:
+        """Where rounding could overturn the solvers' verdict, either way, `verify` gives it."""
+        own = model.certificate
+        assert own is not None
+        if self._nus:
             return model
-        return replace(model, certificate=verify_expansion(model, self._training))
+        doubt = self._engine.discrepancy(model) * max(machine.level for machine in machines)
+        doubt += max(machine.rounding for machine in machines)
+        is_clear = abs(self._settings.tol - own.kkt_violation) > _SAFETY * doubt
+        if is_clear and own.status != "stalled":
+            return model
+        checked = verify_expansion(model, self._training)
+        # Only the solver knows why it stopped short.
+        parts = [
+            new
+            if new.ok or old.ok
+            else replace(new, status=old.status, reason=old.reason or new.reason)
+            for old, new in zip(own, checked, strict=True)
+        ]
+        return replace(model, certificate=SvmCertificate.worst_of(parts))
 
     def _small_pairs(self) -> dict[int, Machine]:
         settings, engine = self._settings, self._engine
@@ -135,7 +150,13 @@ class KernelFit:
             settings = replace(settings, C=cost, tol=settings.tol / 2)
             part = part._replace(costs=np.ones(len(part.y)))
         solver = self._engine.solver(part.members, threads, cache_share)
-        solved = solving.solve(settings, part, solver, self._guess(number, part.members), self._aim)
+        guess = self._guess(number, part.members)
+        if settings.has_hard_tube:
+            solved = hard_tube.solve(
+                self._engine, part, settings, self._control, solver, guess, self._aim
+            )
+        else:
+            solved = solving.solve(settings, part, solver, guess, self._aim)
         used, scale = solved.coefficients.nonzero()[0], solved.scale
         machine = Machine(
             part.members[used],
@@ -146,6 +167,8 @@ class KernelFit:
             solving.certify(self._judge, part, solved, solver),
             solver.plane * scale if isinstance(solver, InFeatureSpace) else None,
             self._calibrator.sigmoid(part, solver, solved) if self._calibrator else None,
+            solving.rounding_error(solved, solver),
+            max(1.0, 1 / scale) if settings.formulation == "nu_svc" else 1.0,
         )
         self._control.finish_part()
         return machine

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from zerogap.arrays import Matrix
+from zerogap.arrays import Floats, Matrix
 from zerogap.errors import NotSeparableError
 from zerogap.matrix.checks import is_sparse
 from zerogap.matrix.products import dense
@@ -25,10 +25,7 @@ def sufficient_cost(
     engine: Engine, part: Subproblem, settings: SvmSettings, control: Control
 ) -> float:
     """A C that no multiplier of the hard margin reaches. Raises `NotSeparableError`."""
-    X = engine.X[part.members]
-    sizes = np.abs(X).max(axis=0)
-    sizes = np.where(dense(sizes) > 0, dense(sizes), 1.0)
-    scaled = (X / sizes).tocsr() if is_sparse(X) else X / sizes
+    scaled, sizes = equally_scaled(engine.X[part.members])
     rough = replace(settings, tol=0.1)
     solver = Engine(scaled, engine.kernel, rough, control).solver(np.arange(len(part.y)), 1, 1.0)
     try:
@@ -37,6 +34,13 @@ def sufficient_cost(
         raise _thinned(refusal, part, scaled) from None
     plane = solver.plane if isinstance(solver, InFeatureSpace) else scaled.T @ solved.coefficients
     return float(np.square(solved.scale * plane / sizes).sum()) or 1.0
+
+
+def equally_scaled(X: Matrix) -> tuple[Matrix, Floats]:
+    """The columns divided by their greatest sizes, and those sizes."""
+    sizes = dense(np.abs(X).max(axis=0))
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    return (X / sizes).tocsr() if is_sparse(X) else X / sizes, sizes
 
 
 def _thinned(refusal: NotSeparableError, part: Subproblem, X: Matrix) -> NotSeparableError:

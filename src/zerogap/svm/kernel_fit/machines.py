@@ -28,6 +28,8 @@ class Machine(NamedTuple):
     certificate: SvmCertificate
     plane: Floats | None = None  # Where the solver knows w better than the coefficients tell it.
     sigmoid: tuple[float, float] | None = None
+    rounding: float = 0.0  # Of the certificate's violation.
+    level: float = 1.0  # The violation that a unit of error in f makes: NuSVC's ρ, if above 1.
 
 
 def assemble(
@@ -37,7 +39,7 @@ def assemble(
     engine: Engine,
     settings: SvmSettings,
 ) -> KernelModel:
-    rows, coefficients, intercepts, margins, iterations, certificates, known, sigmoids = zip(
+    rows, coefficients, intercepts, margins, iterations, certificates, known, sigmoids, *_ = zip(
         *machines, strict=True
     )
     kernel, intercept, planes = engine.kernel, np.array(intercepts), None

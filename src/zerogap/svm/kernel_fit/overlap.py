@@ -6,7 +6,7 @@ densely, a few hundred neighbours show what all the rows would take minutes to.
 
 import numpy as np
 
-from zerogap.arrays import Floats, Indices
+from zerogap.arrays import Array, Floats, Indices
 from zerogap.runtime.control import Control
 from zerogap.runtime.threads import out_of_turn, single_threaded_blas
 from zerogap.svm.formulations import two_hulls
@@ -25,7 +25,7 @@ def touching_hulls(source: KernelSource, part: Subproblem, control: Control) -> 
     """The β of two points that rounding cannot tell apart, one in each hull, if it finds any."""
     from zerogap.svm.exact import solve_dense
 
-    nearest, distance = _by_nearness(source, part), 0.0
+    nearest, distance = by_nearness(source, part, part.y > 0, part.y < 0), 0.0
     for size, promising in _NEIGHBOURHOODS.items():
         rows = np.sort(nearest[:size])
         if distance > promising or size >= len(nearest) or np.ptp(part.y[rows]) == 0:
@@ -38,12 +38,10 @@ def touching_hulls(source: KernelSource, part: Subproblem, control: Control) -> 
     return None
 
 
-def _by_nearness(source: KernelSource, part: Subproblem) -> Indices:
-    """The rows, from the one that has the most of both classes about it outwards."""
+def by_nearness(source: KernelSource, part: Subproblem, *sides: Array) -> Indices:
+    """The rows, from the one that has the most of every side's rows about it outwards."""
     rows = part.costs.nonzero()[0]
     sample = rows[:: 1 + len(rows) // _SAMPLE]
-    densities = [
-        source.sums(sample, (part.y[sample] == side) * 1.0, rows, np.float64) for side in (1, -1)
-    ]
-    centre = rows[[np.minimum(*densities).argmax()]]
+    densities = [source.sums(sample, side[sample] * 1.0, rows, np.float64) for side in sides]
+    centre = rows[[np.min(densities, axis=0).argmax()]]
     return rows[np.argsort(-source.sums(centre, np.ones(1), rows, np.float64), kind="stable")]

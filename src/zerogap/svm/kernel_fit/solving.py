@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from zerogap.arrays import Floats
+from zerogap.arrays import Floats, Indices
 from zerogap.certificate import Status, SvmCertificate
 from zerogap.errors import InputError, NotSeparableError
 from zerogap.svm import formulations
 from zerogap.svm.certifying import Judge
 from zerogap.svm.decomposition.solver import Decomposition
 from zerogap.svm.dual import DualProblem, DualSolution, restore_sums
-from zerogap.svm.kernel_fit.engines import Solver
+from zerogap.svm.kernel_fit.engines import InFeatureSpace, Solver
 from zerogap.svm.kernel_fit.overlap import touching_hulls
 from zerogap.svm.optimality import Assessment, assess
 from zerogap.svm.settings import SvmSettings
@@ -25,6 +25,7 @@ _MOST_REFINEMENTS = 8
 # Going on may take this many times the first solve's steps, and a few more.
 _EFFORT_FOR_GAP, _EFFORT_FOR_NU, _FREE_STEPS = 3, 30, 50_000
 _NAMED_ROWS = 8
+_UNIT_ROUNDOFF = 2.0**-53
 _NO_DISTANCE, _SMALL_DISTANCE = 100, 1e10  # In units of rounding error.
 
 
@@ -51,11 +52,12 @@ def solve(
 ) -> Solved:
     """Solve to the settings' tolerance, or to `aim` if that is finer, from a guess per row."""
     problem = formulations.build(settings, part.y, part.costs)
+    start = problem.start
     if guess is not None and guess.any():
-        problem = _starting_near(problem, guess, formulations.is_normalised(settings))
+        start = _start_near(problem, guess, formulations.is_normalised(settings))
     limit = settings.max_iter if settings.max_iter >= 0 else sys.maxsize
     tol = min(aim, working_tolerance(settings, part.y, part.costs))
-    solution, found = _refined(settings, part, solver, problem, tol, limit)
+    solution, found = _refined(settings, part, solver, problem, start, tol, limit)
     if not math.isfinite(found.dual):
         raise InputError("The objective overflows: scale the features or the target, or lower C.")
     coefficients = formulations.coefficients_of(solution.beta, len(part.y))
@@ -66,7 +68,13 @@ def solve(
         again = solve(closed, part, solver, coefficients, aim)
         if np.abs(again.coefficients).sum() <= np.abs(problem.start).sum():
             return replace(again, iterations=again.iterations + solution.iterations)
-        return solve(settings, part, solver, again.coefficients, tol / 10) if tol > 1e-9 else again
+        if tol > 1e-9:
+            return solve(settings, part, solver, again.coefficients, tol / 10)
+        # The closed tube has many duals, and that one exceeds ν's limit: go back to the first.
+        solution, found = _refined(settings, part, solver, problem, solution.beta, tol, limit)
+        tube = formulations.build(closed, part.y, part.costs)
+        beta = formulations.made_feasible(tube, solution.beta)
+        coefficients = formulations.coefficients_of(beta, len(part.y))
     if settings.formulation == "one_class":
         found = _with_boundary_inside(problem, solution, found, settings.tol)
     if settings.formulation == "nu_svc":
@@ -80,23 +88,21 @@ def _refined(
     part: Subproblem,
     solver: Solver,
     problem: DualProblem,
+    start: Floats,
     tol: float,
     limit: int,
 ) -> tuple[DualSolution, Assessment]:
     """Solve, and again more finely while the answer shows that to be needed and steps remain."""
     steps, budget, asked, earlier = 0, limit, tol, math.inf
     for attempt in range(_MOST_REFINEMENTS):
-        solution = solver.solve(problem, tol, budget - steps)
-        found = assess(problem, solution.beta, solution.gradient)
-        steps += solution.iterations
-        problem = problem._replace(start=solution.beta)
+        solution, found = _feasible_solve(solver, problem, start, tol, budget - steps)
+        steps, start = steps + solution.iterations, solution.beta
         if settings.has_hard_margin:
             _require_margin(part, solver, solution.beta, found.squared_norm, earlier)
             earlier = found.squared_norm
         if solution.status == "iteration_limit" and budget < limit:
             # It has stopped halfway, where even the first tolerance need not hold.
-            solution = solver.solve(problem, asked, limit - steps)
-            found = assess(problem, solution.beta, solution.gradient)
+            solution, found = _feasible_solve(solver, problem, start, asked, limit - steps)
             steps += solution.iterations
             break
         if attempt == 0 and not settings.has_hard_margin:
@@ -106,6 +112,17 @@ def _refined(
         if solution.status != "optimal" or not solver.resolution < found.violation > tol:
             break
     return DualSolution(solution.beta, solution.gradient, steps, solution.status), found
+
+
+def _feasible_solve(
+    solver: Solver, problem: DualProblem, start: Floats, tol: float, limit: int
+) -> tuple[DualSolution, Assessment]:
+    if isinstance(solver, InFeatureSpace):  # It takes only the sums from a start.
+        start = problem.start
+    solution = solver.solve(problem._replace(start=start), tol, limit)
+    beta, gradient = formulations.made_feasible(problem, solution.beta), solution.gradient
+    feasible = DualSolution(beta, gradient, solution.iterations, solution.status)
+    return feasible, assess(problem, beta, gradient)
 
 
 def _require_margin(
@@ -153,13 +170,19 @@ def _with_boundary_inside(
 
 def certify(judge: Judge, part: Subproblem, solved: Solved, solver: Solver) -> SvmCertificate:
     found, scale, reason = solved.found, solved.scale, ""
-    if judge.settings.has_hard_margin or judge.settings.formulation == "nu_svr":
+    if judge.settings.is_hard or judge.settings.formulation == "nu_svr":
         # These models keep less than the dual that was solved, and are judged on what they keep.
         function = solved.coefficients * scale, solver.products * scale, found.intercept * scale
         found, reason = judge.examine(part, *function)
     return judge.certify(
         part.name, found, "stalled" if solved.status == "optimal" else solved.status, reason
     )
+
+
+def rounding_error(solved: Solved, solver: Solver) -> float:
+    """That of the violation: from the products, and from the size of what they are added to."""
+    sizes = abs(solved.found.intercept) + abs(solved.found.spread) + 1 / max(solved.scale, 1.0)
+    return (solver.resolution + _UNIT_ROUNDOFF * sizes) * max(solved.scale, 1.0)
 
 
 def working_tolerance(settings: SvmSettings, y: Floats, costs: Floats) -> float:
@@ -184,24 +207,22 @@ def _finer_tolerance(settings: SvmSettings, found: Assessment) -> float:
     return max(needed, 1e-3 * found.violation)
 
 
-def _starting_near(problem: DualProblem, guess: Floats, normalised: bool) -> DualProblem:
+def _start_near(problem: DualProblem, guess: Floats, normalised: bool) -> Floats:
     if normalised:
         guess = guess * (np.abs(problem.start).sum() / np.abs(guess).sum())
-    return problem._replace(
-        start=restore_sums(formulations.variables_of(problem, guess, normalised), problem)
-    )
+    return restore_sums(formulations.variables_of(problem, guess, normalised), problem)
+
+
+def listed(rows: Indices) -> str:
+    more = f" and {len(rows) - _NAMED_ROWS} more" if len(rows) > _NAMED_ROWS else ""
+    return f"{rows[:_NAMED_ROWS].tolist()}{more}"
 
 
 def not_separable(part: Subproblem, beta: Floats) -> NotSeparableError:
-    def listed(side: Floats) -> str:
-        rows = part.members[side > 0].tolist()
-        more = f" and {len(rows) - _NAMED_ROWS} more" if len(rows) > _NAMED_ROWS else ""
-        return f"{rows[:_NAMED_ROWS]}{more}"
-
     beta = np.where(np.abs(beta) > 1e-12, beta, 0.0)
     return NotSeparableError(
-        f"No hard margin exists for {part.name}: the convex hull of rows {listed(beta)} overlaps "
-        f"that of rows {listed(-beta)}, to within rounding error. "
-        "Use a finite C, or a richer kernel.",
+        f"No hard margin exists for {part.name}: the convex hull of rows "
+        f"{listed(part.members[beta > 0])} overlaps that of rows {listed(part.members[beta < 0])}, "
+        "to within rounding error. Use a finite C, or a richer kernel.",
         np.sort(part.members[beta != 0]).tolist(),
     )

@@ -14,7 +14,8 @@ from zerogap.certificate import Status
 from zerogap.matrix import products
 from zerogap.matrix.dataset import Block, InMemory
 from zerogap.runtime.control import Control
-from zerogap.svm.dual import DualProblem, DualSolution, restore_sums
+from zerogap.svm.dual import DualProblem, DualSolution
+from zerogap.svm.formulations import made_feasible
 from zerogap.svm.linear.effort import Effort
 from zerogap.svm.linear.newton import Descent
 from zerogap.svm.linear.primal import Candidate, Point, Primal, RowModel, arithmetic, side_by_side
@@ -98,7 +99,7 @@ class _Twin:
     def dual_point(self, candidate: Candidate) -> tuple[Floats, Floats, Floats]:
         """A feasible β, its gradient and w."""
         beta = multipliers_of(self._primal.model, candidate, self._rows)[1][0]
-        beta = restore_sums(beta, self._dual)
+        beta = made_feasible(self._dual, beta)
         summed = products.transposed_times(self._X, beta, self._shift) + self._offset
         weights = candidate.point.plane[1 : 1 + self._width]
         used = beta.nonzero()[0]

@@ -17,6 +17,7 @@ from zerogap.matrix.dataset import Dataset
 from zerogap.runtime.control import Control
 from zerogap.svm.formulations import largest_nu
 from zerogap.svm.kernel_fit.fitting import KernelFit
+from zerogap.svm.kernel_fit.hard_tube import no_tube
 from zerogap.svm.kernel_fit.solving import WIDEST_GAP, working_tolerance
 from zerogap.svm.kernels.functions import scale_gamma
 from zerogap.svm.models import KernelModel
@@ -96,6 +97,8 @@ def _census(dataset: Dataset, settings: SvmSettings) -> Census:
 def _needed_costs(census: Census) -> Floats | float:
     """What each class must cost in the working set, for Σ|β| to reach what ν asks for."""
     settings, totals = census.settings, census.totals
+    if settings.has_hard_tube:
+        return 0.0
     if settings.formulation != "nu_svc":
         return settings.nu * totals * (settings.formulation in ("nu_svr", "one_class"))
     largest = largest_nu(totals)
@@ -126,6 +129,8 @@ def _solve(
             return KernelFit(census.training(rows), settings, control, start, nus).model()
     except NotSeparableError as error:
         numbers = rows.numbers[list(error.rows)].tolist()
+        if settings.has_hard_tube:
+            raise no_tube(settings, numbers) from None
         raise NotSeparableError(
             f"No hard margin exists: the classes' convex hulls overlap, as {len(numbers)} rows "
             f"show, among them {numbers[:8]}. Use a finite C, or a richer kernel.",

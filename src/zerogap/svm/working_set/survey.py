@@ -45,7 +45,9 @@ class Surveyor:
     @classmethod
     def of(cls, census: Census, model: KernelModel, rows: Rows, quota: int = 0) -> "Surveyor":
         width = float(model.settings.epsilon)
-        if model.settings.formulation == "nu_svr":  # The support vector nearest to f shows it.
+        if model.settings.has_hard_tube:
+            width = model.settings.hard_tube_width
+        elif model.settings.formulation == "nu_svr":  # The support vector nearest to f shows it.
             residuals = rows.y[model.support] - model.predict(rows.X)[model.support]
             width = max(min(residuals * np.sign(model.dual_coef[0]), default=0.0), 0.0)
         # The dataset has its own threads, and a fresh model carries no caches along.
