@@ -133,6 +133,23 @@ def test_a_slope_keeps_its_error_beside_the_clusters_own_effects(panel, cluster)
     assert np.isnan(fit.fvalue) and "No overall test" in str(fit)
 
 
+@pytest.mark.parametrize("n_clusters", [3, 400])
+@pytest.mark.parametrize("treated", [[0], [1], [0, 2]])
+def test_one_treated_cluster_gives_no_error_and_two_do(n_clusters, treated):
+    random, cluster = np.random.default_rng(0), np.arange(4000) % n_clusters
+    X, y = random.normal(size=(4000, 5)), random.normal(size=4000)
+    X[:, 0] = np.isin(cluster, treated) * (1 + X[:, 0] ** 2)
+    found = zg.LinearRegression().fit(X, y).inference(X, y, cluster=cluster)
+    assert np.isnan(found.bse).tolist() == [False, len(treated) == 1, *[False] * 4]
+
+
+@pytest.mark.filterwarnings("ignore:Dependent columns|No prediction")
+def test_a_category_of_weight_zero_has_no_fitted_value():
+    fit = zg.ols("y ~ k", EIGHT, weights=[1] * 7 + [0])
+    assert blanks(fit.fittedvalues) == [7]
+    assert_allclose(fit.predict(EIGHT), fit.fittedvalues)
+
+
 def test_no_f_from_an_indefinite_covariance(panel):
     formula, groups = "y ~ poly(x, 5)", panel[["shift", "year"]].to_numpy()
     powers = "y ~ x + I(x**2) + I(x**3) + I(x**4) + I(x**5)"

@@ -195,7 +195,11 @@ class OlsResult:
     @property
     def resid(self) -> Any:
         """Observation minus prediction."""
-        return pd.Series(self.inference.plane.residuals(self.block), self.index)
+        residuals, weights = self.inference.plane.residuals(self.block), self.block.weights
+        if weights is not None and self.inference.null.size:
+            absent = np.flatnonzero(weights == 0)  # These may be unlike any fitted row.
+            residuals[absent[~self.inference.determines(self.block.X[absent])]] = np.nan
+        return pd.Series(residuals, self.index)
 
     @property
     def fittedvalues(self) -> Any:

@@ -70,8 +70,10 @@ class Covariance:
         """The standard error of each row."""
         sizes, units = _normalised(directions)
         variances = np.einsum("ij,ij->i", units @ self.meat, units)
-        is_known = (variances > self._least) & (self._unmeasured_shares(units) <= _NEGLIGIBLE)
-        return sizes * np.sqrt(np.where(is_known | (sizes == 0), variances, np.nan))
+        variances[(variances <= self._least) & (sizes > 0)] = np.nan
+        if self.unmeasured.size:
+            variances[self._unmeasured_shares(units) > _NEGLIGIBLE] = np.nan
+        return sizes * np.sqrt(variances)  # type: ignore[no-any-return]
 
     def is_unmeasured(self, directions: Floats) -> Array:
         return self._unmeasured_shares(_normalised(directions)[1]) > _NEGLIGIBLE
@@ -90,7 +92,10 @@ class Covariance:
 
     def orthonormal_wald(self, directions: Floats, gaps: Floats, df: float) -> FTest:
         """Test that `gaps` are zero. It is NaN unless their covariance is positive definite."""
-        fvalue, is_measured = math.nan, self._unmeasured_shares(directions).sum() <= _NEGLIGIBLE
+        fvalue = math.nan
+        is_measured = (
+            not self.unmeasured.size or self._unmeasured_shares(directions).sum() <= _NEGLIGIBLE
+        )
         if len(gaps) and is_measured and np.isfinite(self.meat).all():
             variances, axes, _ = lapack.dsyevd(directions @ self.meat @ directions.T)
             if variances[0] > self._least:

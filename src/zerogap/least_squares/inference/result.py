@@ -85,7 +85,7 @@ class Inference:
     @property
     def is_exact(self) -> bool:
         """Whether the fit passes through every row, which leaves no errors to estimate."""
-        return bool(np.isnan(self.meat[:1]).any())
+        return self.meat.size > 0 and math.isnan(self.meat[0, 0])
 
     @property
     def is_weighted(self) -> bool:

@@ -52,20 +52,21 @@ def robust_errors(plain: Inference, basis: Basis, dataset: Dataset, errors: Erro
         meat = meat * ratio(plain.nobs, df) if kind == "HC1" else meat
     if plain.is_exact:
         return replace(plain, overall=replace(plain.overall, df_denom=df), **fields)
-    found = [plain.unmeasured]
+    found = plain.unmeasured
     if kind == "cluster":
         for way, own in enumerate(meats[:2]):
-            if unmeasured.is_singular(own, scale):
-                found.append(unmeasured.of_clusters(whitened_gram, way, own, scale))
+            if unmeasured.is_singular(own, scale) and not unmeasured.is_spread_out(
+                dataset, plane, way
+            ):
+                found = np.hstack([found, unmeasured.of_clusters(whitened_gram, way, own, scale)])
     elif unmeasured.is_singular(meat, scale):
-        found.append(unmeasured.of_rows(dataset, plane, scale))
-    covariance = Covariance(meat, np.hstack(found), scale)
+        found = unmeasured.of_rows(dataset, plane, scale)
+    covariance = Covariance(meat, found, scale)
     bse = covariance.deviations(plane.coefficients()[-len(plain.names) :])
     bse[np.isnan(plain.bse)] = np.nan
     varying = varying_axes(basis, plain.has_constant)
     overall = covariance.orthonormal_wald(varying, varying @ basis.coupling[:, -1], df)
-    fields |= {"meat": meat, "unmeasured": covariance.unmeasured}
-    return replace(plain, bse=bse, overall=overall, **fields)
+    return replace(plain, meat=meat, unmeasured=found, bse=bse, overall=overall, **fields)
 
 
 def _pulls(block: Block, plane: Plane) -> Floats:
