@@ -40,7 +40,7 @@ def anova_table(design: Design, block: Block, whole: Inference, typ: int | str) 
         return infer_block(replace(block, X=block.X[:, columns]), whole.model.settings)
 
     @cache
-    def span(terms: Collection[int]) -> Floats:
+    def span(terms: frozenset[int]) -> Floats:
         """The orthonormal axes of a smaller fit, in the whole fit's coordinates."""
         if (part := fit(terms)) is whole:
             return np.eye(len(whole.meat))

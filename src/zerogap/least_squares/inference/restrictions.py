@@ -18,6 +18,7 @@ _TOKEN = re.compile(r"\w+|[^\s`]")
 
 def restrictions(hypothesis: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
     """From text or a list of texts, {name: value}, a matrix, or a pair (matrix, values)."""
+    values: Any
     if isinstance(hypothesis, str):
         hypothesis = [hypothesis]
     if isinstance(hypothesis, Mapping):
