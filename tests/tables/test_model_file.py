@@ -99,7 +99,7 @@ def test_what_cannot_be_saved_is_named(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-UNSTORED = {"design": {"context"}, "ols": {"rows"}}
+UNSTORED = {"design": {"context", "fitted"}, "ols": {"rows"}}
 RECORDS = {r.type: r for r in vars(schema).values() if isinstance(r, Record)}
 
 
