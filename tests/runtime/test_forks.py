@@ -71,7 +71,11 @@ def test_a_child_gives_the_parents_results_warnings_and_errors(files):
             results += [refusal(model.predict, data) for data in (pandas[["sex"]], "absent.csv")]
         results.append(zg.SVC().fit(X, y).predict(X))
         results.append(zg.Ridge().fit(X, mass).score(X, mass))
-        results.append(zg.ols("body_mass_g ~ sex + bill_length_mm", pandas).params.to_numpy())
+        results.append(str(zg.explain(zg.Ridge().fit(X, mass), X, mass)))
+        for data in (pandas, polars):
+            fit = zg.ols("body_mass_g ~ sex + np.log(bill_length_mm)", data, cluster="island")
+            results += [np.asarray(fit.bse), np.asarray(fit.predict(data))]
+        results.append(np.asarray(zg.ols("body_mass_g ~ center(bill_length_mm)", polars).params))
         return results
 
     expected = everything()
