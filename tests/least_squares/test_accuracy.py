@@ -43,7 +43,11 @@ def test_every_digit_up_to_a_condition_of_1e12(problem, has_intercept, solver):
     model = zg.LinearRegression(fit_intercept=has_intercept, solver=solver).fit(X, y, weights)
     assert_digits(params(model)[1 - has_intercept :], exact.params)
     assert model.rank_ == X.shape[1] and zg.verify(model, X, y, weights).ok
-    assert_allclose(model.inference(X, y, weights).bse, exact.bse, rtol=1e-7)
+    errors = model.inference(X, y, weights).bse
+    if np.abs(model.predict(X) - y).max() < 1e-14:  # An exact fit has no standard errors.
+        assert np.isnan(errors).all()
+    else:
+        assert_allclose(errors, exact.bse, rtol=1e-7)
 
 
 @seeded
