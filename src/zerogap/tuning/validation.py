@@ -51,7 +51,7 @@ class Validation:
             # That error numbers the rows within the fold.
             cause = str(error)
             if isinstance(error, NotSeparableError):
-                cause = f"No hard {'tube' if training.classes is None else 'margin'} exists."
+                cause = f"No hard {'margin' if task.path[0].classifies else 'tube'} exists."
             raise InputError(f"In fold {task.fold + 1} of {len(self.splits)}: {cause}") from None
 
     def _parts(self, task: Task) -> tuple[Block, Block]:
