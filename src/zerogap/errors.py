@@ -5,9 +5,14 @@ import warnings
 from collections.abc import Sequence
 from functools import cache
 
+from zerogap.text import printable
+
 
 class InputError(ValueError):
     """Data, a file or a setting that cannot be used. The message names the cause."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__(), keep="\n")
 
 
 class NotSeparableError(InputError):

@@ -14,6 +14,8 @@ from importlib import import_module
 from typing import NamedTuple
 
 from zerogap.errors import InputError
+from zerogap.io.atomic import clean_up_when_terminated
+from zerogap.text import printable
 
 _FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141  # As shells have them.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -71,12 +73,13 @@ def prepare_process() -> None:
     # Once it has freed so large a block, glibc reuses smaller ones in place of mapping fresh pages
     # for each batch, which takes a fifth of the time of a fit to a large file.
     bytes(_LARGEST_REUSED_BLOCK)
+    clean_up_when_terminated()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
 
 def _tell(message: str) -> None:
-    print(f"zerogap: {message}", file=sys.stderr)
+    print(printable(f"zerogap: {message}", keep="\n"), file=sys.stderr)
 
 
 def _cause(error: Exception) -> str:

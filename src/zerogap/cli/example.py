@@ -7,8 +7,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from zerogap import datasets
-from zerogap.errors import InputError
-from zerogap.io.atomic import replacing
+from zerogap.io.atomic import replacing, require_unclaimed
+from zerogap.text import printable
 
 _ABOUT = {
     "houses": ("price", "four made-up houses"),
@@ -36,9 +36,10 @@ def example(
         sys.stdout.write(content.decode())
         return
     path = Path(output or f"{name}.csv")
-    if output is None and path.exists() and path.read_bytes() != content:
-        raise InputError(f"{path} exists already and holds something else. Name a file with -o.")
+    if output is None:
+        require_unclaimed(path, content, "-o")
     with replacing(path) as file:
         file.write(content)
     target, about = _ABOUT[name]
-    print(f"Wrote {path}: {about}.\nTry: zerogap fit {path} --target {target}")
+    print(printable(f"Wrote {path}: {about}."))
+    print(printable(f"Try: zerogap fit {path} --target {target}"))

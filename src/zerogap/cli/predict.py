@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,6 +11,7 @@ from cyclopts import Group, Parameter
 from zerogap.cli.options import Data, FileOptions, Json
 from zerogap.io.atomic import replacing, require_writable
 from zerogap.io.tables.options import ReadOptions
+from zerogap.text import printable, printable_json
 
 
 @Parameter(name="*", group=Group("More columns", sort_key=1))
@@ -68,6 +70,8 @@ def predict(
         loaded = replace(loaded, spellings=())
     pieces = (json_pieces if json else csv_pieces)(predictions(loaded, source, extras, reading))
     if output is None:
+        if sys.stdout.isatty():  # A file or a pipe gets the users' text as it is.
+            pieces = map(printable_json if json else partial(printable, keep="\n"), pieces)
         sys.stdout.writelines(pieces)
         return
     with replacing(output) as file:

@@ -10,6 +10,7 @@ import numpy as np
 
 from zerogap.arrays import Array
 from zerogap.certificate import Certificate
+from zerogap.text import printable_json
 
 
 def shown_labels(labels: Array) -> Array:
@@ -26,7 +27,7 @@ def certificate_facts(certificate: Certificate) -> dict[str, Any]:
 
 
 def print_json(facts: Mapping[str, Any]) -> None:
-    print(json.dumps(_plain(facts), indent=2, ensure_ascii=False))
+    print(printable_json(json.dumps(_plain(facts), indent=2, ensure_ascii=False)))
 
 
 def _plain(value: Any) -> Any:

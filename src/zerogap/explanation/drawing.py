@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices
-from zerogap.explanation.wording import number, printable
+from zerogap.explanation.wording import number
+from zerogap.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
@@ -11,13 +10,13 @@ import numpy as np
 
 from zerogap.arrays import Floats, Indices
 from zerogap.explanation.document import Cell
+from zerogap.text import printable
 
 ROWS_SHOWN, COLUMNS_SHOWN = 12, 6
 FEW_FEATURES = 3  # So many fit beside a row's other figures.
 _DUST = 1e-13  # Relative to the terms of a sum, what rounding leaves of zero.
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-_DIRECTION_CHANGES = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
 
 def number(value: float, digits: int = 6) -> str:
@@ -39,17 +38,6 @@ def exactly(value: float) -> str:
 
 def cell(value: Cell) -> str:
     return printable(value) if isinstance(value, str) else number(value)
-
-
-def printable(text: str) -> str:
-    """Text with the characters that steer a terminal or reorder a line spelt out."""
-    return "".join(
-        ascii(character)[1:-1]
-        if unicodedata.category(character) in ("Cc", "Cs")
-        or unicodedata.bidirectional(character) in _DIRECTION_CHANGES
-        else character
-        for character in text
-    )
 
 
 def label(value: Any) -> str:

@@ -6,8 +6,9 @@ import numpy as np
 
 from zerogap.cli.fitting.facts import Facts
 from zerogap.cli.fitting.steps import Outcome
-from zerogap.explanation.wording import counted, printable
+from zerogap.explanation.wording import counted
 from zerogap.io.tables.batch import listing
+from zerogap.text import printable
 
 _MOST_COEFFICIENTS_SHOWN = 40
 

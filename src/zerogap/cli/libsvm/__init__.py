@@ -3,10 +3,11 @@
 import sys
 from functools import partial
 
-from zerogap.cli import main
+from zerogap.cli import main, prepare_process
 
 
 def _executable(program: str) -> int:
+    prepare_process()
     return main([program, *sys.argv[1:]])
 
 

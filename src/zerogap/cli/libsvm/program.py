@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any, BinaryIO, NamedTuple
 
 from zerogap.errors import InputError
+from zerogap.text import printable
 
 
 class Refusal(InputError):
@@ -106,7 +107,7 @@ def _store(options: SimpleNamespace, option: str, flag: Flag, words: list[str]) 
 
 
 def warn(message: str) -> None:
-    print(message, file=sys.stderr)
+    print(printable(message, keep="\n"), file=sys.stderr)
 
 
 def require(holds: object, fault: str) -> None:

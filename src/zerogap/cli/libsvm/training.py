@@ -10,6 +10,7 @@ from zerogap.arrays import Floats, Indices
 from zerogap.cli.libsvm.program import require, warn
 from zerogap.cli.libsvm.scores import accuracy, regression_lines
 from zerogap.io.atomic import require_writable
+from zerogap.io.libsvm import is_model
 from zerogap.io.libsvm.data import LibsvmData
 from zerogap.io.libsvm.model import LibsvmModel
 from zerogap.io.libsvm.rows import LARGEST_INDEX
@@ -24,6 +25,13 @@ def model_path_for(data_path: str, given: str | None) -> str:
     """Checked before training, so that a long fit is not lost."""
     path = given or f"{Path(data_path).name}.model"
     require_writable(path, data_path)
+    if not given and Path(path).is_file():  # As with the originals, an earlier model is replaced.
+        with Path(path).open("rb") as file:
+            opening = file.read(100)
+        require(
+            not opening or is_model(opening),
+            f"{path} exists already and is not a model; give the model file a name",
+        )
     return path
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from rich.cells import cell_len, set_cell_size
 
 from zerogap.arrays import Floats
+from zerogap.text import printable
 
 if TYPE_CHECKING:
     from zerogap.least_squares.inference.result import Inference
@@ -107,7 +108,7 @@ class Summary:
     def _rows(self) -> list[list[str]]:
         formats = ".6g", ".6g", ".3f", ".3g", ".6g", ".6g"
         body = (
-            [_printable(name), *map(_number, values, formats)]
+            [printable(name), *map(_number, values, formats)]
             for name, *values in zip(self.names, *self.columns.values(), strict=True)
         )
         return [["", *self.columns], *body]
@@ -123,7 +124,7 @@ def summarise(fit: "Inference", alpha: float) -> Summary:
         f"[{alpha / 2:g}": low,
         f"{1 - alpha / 2:g}]": high,
     }
-    title = f"Least squares of {_printable(fit.target)}"
+    title = f"Least squares of {printable(fit.target)}"
     return Summary(
         title, _facts(fit), fit.names, columns, (*notes_on(fit), str(fit.model.certificate))
     )
@@ -180,17 +181,13 @@ def dependence_note(names: Sequence[str]) -> str:
 
 def listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - _NAMED_COLUMNS} more" * (len(names) > _NAMED_COLUMNS)
-    return ", ".join(map(_printable, names[:_NAMED_COLUMNS])) + more
+    return ", ".join(map(printable, names[:_NAMED_COLUMNS])) + more
 
 
 def _number(value: float, form: str) -> str:
     if math.isnan(value):
         return "-"
     return format(value, ".4g" if form.endswith("f") and abs(value) >= 1e6 else form)
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)[1:-1]
 
 
 def _markdown(text: str) -> str:
