@@ -16,7 +16,7 @@ from zerogap.matrix.checks import is_sparse
 from zerogap.svm.models import KernelModel
 from zerogap.svm.multiclass import pair_sums
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.signs import core_coefficients, public_sign
+from zerogap.svm.signs import public_sign, with_edits
 
 _UNCALIBRATED = (False, "deprecated")  # The latter is in scikit-learn's `get_params()`.
 
@@ -54,8 +54,7 @@ class _KernelEstimator(SvmEstimator[KernelModel]):
         return {"dual_coef_": dual_coef, "intercept_": sign * model.intercept}
 
     def _edited(self, model: KernelModel) -> KernelModel:
-        edits = core_coefficients(self)
-        return replace(model, **edits, planes=None, certificate=None, margins=None)
+        return with_edits(model, self)
 
     @property
     def coef_(self) -> Any:

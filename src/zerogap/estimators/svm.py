@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 
 from zerogap.arrays import Array
 from zerogap.errors import InputError
-from zerogap.estimators.base import Estimator
+from zerogap.estimators.base import Estimator, Parts
 from zerogap.estimators.scoring import Classifier
 from zerogap.matrix.checks import is_dask, require_discrete
 from zerogap.runtime.control import Progress
@@ -57,7 +57,13 @@ class SvmEstimator(Estimator[Model]):
         return self._applied("predict", X)
 
     def _checked(self, X: Any) -> Model:
-        model = super()._checked(X)
+        return self._as_now_set(super()._checked(X))
+
+    def take_apart(self) -> Parts:
+        parts = super().take_apart()
+        return parts._replace(model=self._as_now_set(parts.model))
+
+    def _as_now_set(self, model: Model) -> Model:
         for name in _READ_WHEN_PREDICTING:  # They may have been set since the fit.
             if name in vars(self) and (value := vars(self)[name]) != getattr(model.settings, name):
                 model = replace(model, settings=replace(model.settings, **{name: value}))

@@ -16,7 +16,7 @@ from zerogap.io.libsvm.kernel_file import (
     FORMULATIONS,
     KERNELS,
     N_DENSITY_MARKS,
-    format_kernel_model,
+    checked_kernel_file,
 )
 from zerogap.io.libsvm.model import LibsvmModel
 from zerogap.io.libsvm.ordering import file_order
@@ -49,8 +49,9 @@ def train(options: SimpleNamespace, data_path: str, model_path: str | None = Non
     model = _fit(data, settings)
     if options.probability and not settings.classifies:
         model = _with_error_model(model, data, settings)
+    content = checked_kernel_file(model)
     with replacing(model_path) as file:
-        file.writelines(format_kernel_model(model))
+        file.write(content)
     if not options.quiet:
         print(*report(model, data), sep="\n")
     return None

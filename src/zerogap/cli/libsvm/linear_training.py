@@ -12,7 +12,7 @@ from zerogap.io.atomic import replacing
 from zerogap.io.libsvm.data import LibsvmData, read_data
 from zerogap.io.libsvm.linear_file import (
     SOLVER_NAMES,
-    format_linear_model,
+    checked_linear_file,
     require_few_features,
     solver_settings,
 )
@@ -46,8 +46,9 @@ def train(options: SimpleNamespace, data_path: str, model_path: str | None = Non
         require_few_features(data.features)
         model_path = training.model_path_for(data_path, model_path)
         model = _fit(data, settings)
+        content = checked_linear_file(model, solver, options.bias)
         with replacing(model_path) as file:
-            file.writelines(format_linear_model(model, solver, options.bias))
+            file.write(content)
         if not options.quiet:
             _report(model)
 

@@ -1,15 +1,21 @@
 """Any of our models in the terms of svm-predict and svm-scale."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from zerogap.arrays import Array, Floats
+from zerogap.arrays import Array, Floats, Matrix
 from zerogap.errors import InputError
+from zerogap.io.checking import require_same, trial_rows
+from zerogap.io.libsvm.data import LibsvmData, select_features, to_matrix
+from zerogap.io.libsvm.kernel_file import checked_kernel_file
 from zerogap.io.libsvm.model import LibsvmModel
-from zerogap.io.libsvm.ranges import Ranges, Span
-from zerogap.io.libsvm.rows import LARGEST_INDEX
+from zerogap.io.libsvm.ordering import reordered
+from zerogap.io.libsvm.ranges import Ranges, Span, format_ranges, parse_ranges
+from zerogap.io.libsvm.rows import LARGEST_INDEX, format_rows, parse_rows
+from zerogap.matrix.products import dense
 from zerogap.svm.kernels.functions import Kernel
 from zerogap.svm.models import KernelModel, LinearModel
 from zerogap.svm.multiclass import class_pairs
@@ -19,14 +25,59 @@ if TYPE_CHECKING:
     from zerogap.io.tables.encoding import Encoding
 
 
-def as_kernel_model(model: Any) -> LibsvmModel:
-    """A core model or a `LibsvmModel`, with whole-numbered classes, ready for LIBSVM's file."""
-    core = _expansion(getattr(model, "model_", model))
-    if core.classes is not None:
-        core = replace(core, classes=_numbered(core.classes))
+class Files(NamedTuple):
+    model: bytes
+    ranges: bytes | None  # For svm-scale, where the features were standardised.
+    numbers: Array | None  # What the file calls each of the model's classes.
+
+
+def libsvm_files(model: Any, encoding: "Encoding | None") -> Files:
+    """The files for a core model or a `LibsvmModel`, checked against it."""
+    core, ranges = getattr(model, "model_", model), _as_ranges(encoding) if encoding else None
+    numbers = None if getattr(core, "classes", None) is None else _numbered(core.classes)
+    whole = _as_kernel_model(model, numbers)
+    content, rows = checked_kernel_file(whole), trial_rows(core)
+    if not isinstance(core, KernelModel):
+        expected = core.predict(rows)
+        if numbers is not None:
+            expected = numbers[np.searchsorted(core.classes, expected)]
+        found = whole.predict(LibsvmData(rows, np.empty(0), whole.features))
+        require_same(np.ravel(expected), found, "svm-predict")
+    if encoding is None or ranges is None:
+        return Files(content, None, numbers)
+    range_content = format_ranges(ranges)
+    units = dense(rows) * encoding.scales + encoding.centres
+    decide = whole.model_.raw_decisions
+    expected = decide((units - encoding.centres) / encoding.scales)
+    require_same(
+        expected, decide(_through_svm_scale(units, range_content)), "svm-predict after svm-scale"
+    )
+    return Files(content, range_content, numbers)
+
+
+def _through_svm_scale(units: Floats, range_content: bytes) -> Matrix:
+    ranges, features = parse_ranges(range_content, "The ranges"), np.arange(units.shape[1]) + 1
+    batches = ranges.apply(LibsvmData(csr_array(units), np.zeros(len(units)), features))
+    text = b"".join(line for rows in batches for line in format_rows(rows, "{:g}".format))
+    return select_features(*to_matrix(parse_rows(text, "The scaled rows")), features)
+
+
+def _as_kernel_model(model: Any, numbers: Array | None) -> LibsvmModel:
+    original = getattr(model, "model_", model)
+    core = _expansion(original)
     if isinstance(model, LibsvmModel):
-        return replace(model, model_=core)
-    return LibsvmModel(model_=core, features=np.arange(core.n_features) + 1)
+        whole = replace(model, model_=core)
+    else:
+        whole = LibsvmModel(model_=core, features=np.arange(core.n_features) + 1)
+    if numbers is None:
+        return whole
+    labels = numbers if whole.labels is None else whole.labels
+    # svm-predict gives a decision of zero to the later class. Of several planes the first wins a
+    # tie, and LIBLINEAR alone differs from that with two classes.
+    if isinstance(original, LinearModel) and (whole.labels is None or len(labels) > 2):
+        labels = labels[::-1]
+    core = reordered(replace(core, classes=numbers), numbers.argsort())
+    return replace(whole, model_=core, labels=labels)
 
 
 def _numbered(classes: Array) -> Array:
@@ -84,7 +135,7 @@ def _of_planes(
     )
 
 
-def as_ranges(encoding: "Encoding") -> Ranges | None:
+def _as_ranges(encoding: "Encoding") -> Ranges | None:
     """Standardising maps centre ± scale onto ±1. None if the features are used as they are."""
     if others := [column.name for column in encoding.columns if column.kind != "number"]:
         raise InputError(

@@ -8,10 +8,12 @@ import numpy as np
 
 from zerogap.arrays import Indices, Matrix
 from zerogap.errors import InputError
-from zerogap.io.libsvm.data import to_matrix, to_rows
+from zerogap.io.checking import require_same, trial_rows
+from zerogap.io.libsvm.data import LibsvmData, to_matrix, to_rows
 from zerogap.io.libsvm.header import Header, format_header
 from zerogap.io.libsvm.model import LibsvmModel
 from zerogap.io.libsvm.ordering import reordered
+from zerogap.io.libsvm.planes import with_planes_as_vectors, with_planes_restored
 from zerogap.io.libsvm.rows import LARGEST_INDEX, Rows, format_rows
 from zerogap.svm.kernels.functions import Kernel
 from zerogap.svm.models import KernelModel
@@ -73,7 +75,9 @@ def parse_kernel_model(text: bytes, source: str) -> LibsvmModel:
     has_scale = settings.regresses and "probA" in header
     has_marks = settings.formulation == "one_class" and "prob_density_marks" in header
     return LibsvmModel(
-        model_=model if labels is None else reordered(model, labels.argsort()),
+        model_=with_planes_restored(
+            model if labels is None else reordered(model, labels.argsort())
+        ),
         features=features,
         labels=labels,
         laplace_scale=header.number("probA") if has_scale else None,
@@ -108,9 +112,19 @@ def _vectors(header: Header, rows: Rows, settings: SvmSettings) -> tuple[Matrix,
     return np.empty((n_vectors, 0)), features, np.searchsorted(features, serials)
 
 
+def checked_kernel_file(whole: LibsvmModel) -> bytes:
+    """The file's bytes, once they have been read back and found to decide as the model does."""
+    content, model = b"".join(format_kernel_model(whole)), whole.model_
+    if len(model.intercept):
+        rows = LibsvmData(trial_rows(model), np.empty(0), whole.features)
+        read, X = parse_kernel_model(content, "The model to write").aligned(rows)
+        require_same(model.raw_decisions(rows.X), read.raw_decisions(X), "svm-predict")
+    return content
+
+
 def format_kernel_model(whole: LibsvmModel) -> Iterator[bytes]:
     """The file's bytes. Support vectors keep every digit, where LIBSVM itself keeps eight."""
-    model: KernelModel = whole.model_
+    model = with_planes_as_vectors(whole.model_)
     if model.kernel.name not in KERNELS.values():
         raise InputError(f"LIBSVM has no kernel like this model's: {model.kernel.name!r}.")
     if whole.labels is not None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from zerogap.arrays import Floats, Indices
 from zerogap.errors import InputError
+from zerogap.io.checking import require_same, trial_rows
 from zerogap.io.libsvm.header import Header, format_header
 from zerogap.io.libsvm.model import LibsvmModel
 from zerogap.svm.models import LinearModel
@@ -86,8 +87,17 @@ def require_few_features(features: Indices) -> None:
         )
 
 
-def format_linear_model(whole: LibsvmModel, solver: str, bias: float) -> Iterator[bytes]:
-    """The file's bytes. The intercept is the weight of a last feature that always is `bias`."""
+def checked_linear_file(whole: LibsvmModel, solver: str, bias: float) -> bytes:
+    """The file's bytes, once they have been read back and found to decide as the model does."""
+    content, rows = b"".join(_format_linear_model(whole, solver, bias)), trial_rows(whole.model_)
+    read = parse_linear_model(content, "The model to write").model_
+    found = rows @ read.planes[:, whole.features - 1].T + read.intercept
+    require_same(whole.model_.raw_decisions(rows), found, "LIBLINEAR")
+    return content
+
+
+def _format_linear_model(whole: LibsvmModel, solver: str, bias: float) -> Iterator[bytes]:
+    """The intercept is the weight of a last feature that always is `bias`."""
     model, labels = whole.model_, whole.labels
     require_few_features(whole.features)
     entries = {
