@@ -53,7 +53,7 @@ class Unwrapped(NamedTuple):
     kept: Array | None = None  # Of a table: which rows lack nothing, and so are here.
 
 
-def unwrapped(model: Any, X: Any, y: Any, weights: Any) -> Unwrapped:
+def unwrapped(model: Any, X: Any, y: Any, weights: Any, is_training: bool = True) -> Unwrapped:
     """From any model that `verify` takes, and data as users give it to that model."""
     if is_composite(model) or hasattr(model, "training_data") or hasattr(model, "design"):
         X, y, weights = collected(X=X, y=y, sample_weight=weights)
@@ -69,8 +69,13 @@ def unwrapped(model: Any, X: Any, y: Any, weights: Any) -> Unwrapped:
             model.model_, X, y, None if weights is None else _kept(weights, kept), kept
         )
     if hasattr(model, "aligned"):  # Its columns go by LIBSVM's indices.
-        core, matrix = model.aligned(X)
-        return Unwrapped(core, matrix, getattr(X, "y", None) if y is None else y, weights)
+        y = getattr(X, "y", None) if y is None else y
+        is_one_class = getattr(model.model_.settings, "formulation", None) == "one_class"
+        if is_training and model.is_bare and (y is not None or is_one_class):
+            core, matrix = model.recovered(X, y)
+        else:
+            core, matrix = model.aligned(X)
+        return Unwrapped(core, matrix, y, weights)
     _require_same_columns(model, X)
     core = getattr(model, "model_", model)
     if not hasattr(core, "certificate"):

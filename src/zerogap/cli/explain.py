@@ -12,6 +12,7 @@ from zerogap.explanation import tuning
 from zerogap.explanation.explaining import explanation_of, require_report_extra
 from zerogap.explanation.subject import Subject
 from zerogap.io.atomic import require_writable
+from zerogap.text import printable
 
 _FIRST_ROW = 1  # As people count the rows of a file.
 
@@ -51,22 +52,20 @@ def explain(
         require_report_extra()
     theta, loaded = None if at is None else _numbers(at), inputs.load_model(model)
     if row is None:
-        subject = Subject.of_encoded(
-            loaded, inputs.training_data(loaded, data, reading), _FIRST_ROW
-        )
+        subject = Subject.of_encoded(*inputs.with_training_data(loaded, data, reading), _FIRST_ROW)
     else:
         subject = _to_predict(loaded, data, reading)
     explanation = explanation_of(subject, at=theta, row=row, part=part)
     if output:
         explanation.to_html(output)
-    print(f"Wrote {output}." if output else explanation)
+    print(printable(f"Wrote {output}.") if output else explanation)
 
 
 def write_report(model: Any, rows: Any, path: Path, search: Any = None) -> None:
     """The page for a model that was just fitted to these `Encoded` rows, perhaps after a search."""
     extra = tuning.sections(search)
     explanation_of(Subject.of_encoded(model, rows, _FIRST_ROW), extra=extra).to_html(path)
-    print(f"Wrote {path}.")
+    print(printable(f"Wrote {path}."))
 
 
 def _numbers(text: str) -> list[float]:
@@ -83,7 +82,8 @@ def _to_predict(model: Any, data: str, reading: Reading) -> Subject:
 
     source = Source(data)
     if source.format == "libsvm":
-        subject = Subject.of(inputs.by_index(model), inputs.read_libsvm(source), None, None)
+        rows = inputs.read_libsvm(source)
+        subject = Subject.of(inputs.by_index(model), rows, None, None, features_only=True)
         return replace(subject, first_row=_FIRST_ROW)
     recipe, table = inputs.with_table(model, source, reading)
     return Subject.of_encoded(recipe, recipe.features(table), _FIRST_ROW)

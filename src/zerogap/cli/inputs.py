@@ -99,21 +99,28 @@ def read_libsvm(source: Source) -> Any:
     return data
 
 
-def training_data(model: Any, data: str | Path, options: Reading) -> Encoded:
-    """A table or LIBSVM's data, as the core model saw it in its fit."""
-    source = Source(data)
-    if source.format == "libsvm":
-        from zerogap.io.libsvm.data import select_features
+def with_training_data(model: Any, data: str | Path, options: Reading) -> tuple[Any, Encoded]:
+    """The model, and a table or LIBSVM's data as its core saw that in its fit."""
+    source, is_bare = Source(data), getattr(model, "is_bare", False)
+    if source.format != "libsvm":
+        recipe, table = with_table(model, source, options)
+        target = _target(recipe, options.target)
+        weights = options.weights or recipe.weights
+        encoded = replace(recipe, target=target, weights=weights).training_data(table)
+        if not is_bare:
+            return model, encoded
+        core, X = model.recovered(encoded.X, encoded.y)
+        return core, replace(encoded, X=X)
+    from zerogap.io.libsvm.data import select_features
 
-        rows = read_libsvm(source)
-        X = select_features(rows.X, rows.features, by_index(model).features)
-        if X.count_nonzero() < rows.X.count_nonzero():
-            raise InputError(f"{data} has features that the model was not fitted to.")
-        return Encoded.all_of(X, rows.y)
-    recipe, table = with_table(model, source, options)
-    target = _target(recipe, options.target)
-    weights = options.weights or recipe.weights
-    return replace(recipe, target=target, weights=weights).training_data(table)
+    rows = read_libsvm(source)
+    if is_bare:
+        core, X = model.recovered(rows, rows.y)
+        return core, Encoded.all_of(X, rows.y)
+    X = select_features(rows.X, rows.features, by_index(model).features)
+    if X.count_nonzero() < rows.X.count_nonzero():
+        raise InputError(f"{data} has features that the model was not fitted to.")
+    return model, Encoded.all_of(X, rows.y)
 
 
 def _target(model: TableModel, name: str | None) -> Column | None:

@@ -1,19 +1,34 @@
 """`zerogap verify`."""
 
+import math
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from zerogap.cli.options import Data, Json, Reading
+from zerogap.errors import InputError
+from zerogap.text import printable
 
 
-def verify(model: Path, data: Data, /, *, json: Json = False, reading: Reading = Reading()) -> int:
+def verify(
+    model: Path,
+    data: Data,
+    /,
+    *,
+    tol: float | None = None,
+    json: Json = False,
+    reading: Reading = Reading(),
+) -> int:
     """Recompute a model's certificate from the model and its data alone. Exit with 1 if it fails.
 
     Parameters
     ----------
     model
-        A .zg file.
+        A .zg file, or a model of LIBSVM or LIBLINEAR.
     data
         The table, or the file in LIBSVM's format, that it was fitted to.
+    tol
+        For a model of LIBSVM or LIBLINEAR: the -e that it was trained with, if looser than usual.
     json
         Print the certificate as JSON.
     """
@@ -22,12 +37,35 @@ def verify(model: Path, data: Data, /, *, json: Json = False, reading: Reading =
     from zerogap.explanation.wording import counted
 
     loaded = inputs.load_model(model)
-    rows = inputs.training_data(loaded, data, reading)
-    certificate = verification.verify(inputs.core_of(loaded), rows.X, rows.y, rows.weights)
+    is_bare = getattr(loaded, "is_bare", False)
+    if tol is not None:
+        if not is_bare:
+            raise InputError(f"{model} records its own tolerance, so --tol does not apply.")
+        settings = replace(loaded.model_.settings, tol=tol)
+        loaded = replace(loaded, model_=replace(loaded.model_, settings=settings))
+    loaded, rows = inputs.with_training_data(loaded, data, reading)
+    core = inputs.core_of(loaded)
+    certificate: Any = verification.verify(core, rows.X, rows.y, rows.weights)
+    inferred = _problem(core.settings) if is_bare and math.isfinite(certificate.gap) else {}
     if json:
-        facts = printing.certificate_facts(certificate)
-        printing.print_json({"ok": certificate.ok, "rows": len(rows.lines), "certificate": facts})
+        facts: dict[str, Any] = {"ok": certificate.ok, "rows": len(rows.lines)}
+        facts |= {"inferred_settings": inferred} if inferred else {}
+        printing.print_json(facts | {"certificate": printing.certificate_facts(certificate)})
     else:
-        print(f"Checked {model} against {counted(len(rows.lines), 'row')} of {data}.")
+        print(printable(f"Checked {model} against {counted(len(rows.lines), 'row')} of {data}."))
+        if inferred:
+            values = ", ".join(f"{name} = {value:.6g}" for name, value in inferred.items())
+            print(f"The file records no settings. Those that suit it best: {values}.")
         print(certificate)
     return 0 if certificate.ok else 1
+
+
+def _problem(settings: Any) -> dict[str, float]:
+    """The settings that a file of LIBSVM or LIBLINEAR leaves out."""
+    names = {"nu_svc": ["nu"], "one_class": ["nu"], "nu_svr": ["C", "nu"]}.get(
+        settings.formulation, ["C", "epsilon"] if settings.regresses else ["C"]
+    )
+    weights = {
+        f"weight of {label}": weight for label, weight in (settings.class_weight or {}).items()
+    }
+    return {name: getattr(settings, name) for name in names} | weights

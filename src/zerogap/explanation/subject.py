@@ -58,7 +58,8 @@ class Subject:
             return cls.of_encoded(model, model.features(X), first_row=0)
         model, X, features, steps = opened(model, X, y, training=not features_only)
         targets = _names(getattr(y, "columns", [getattr(y, "name", None)]))
-        subject = cls._named(model, unwrapped(model, X, y, weights), 0, _names(features), targets)
+        data = unwrapped(model, X, y, weights, is_training=not features_only)
+        subject = cls._named(model, data, 0, _names(features), targets)
         return replace(subject, steps=steps)
 
     @classmethod

@@ -45,6 +45,17 @@ class LibsvmModel:
         """Whether `predict_proba` is there to be called."""
         return self.logistic or getattr(self.model_, "calibration", None) is not None
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether it was read from a file that records neither its settings nor its rows."""
+        return self.model_.iterations is None
+
+    def recovered(self, X: Any, y: Any) -> tuple[Any, Matrix]:
+        """As `aligned`, for a bare model's training data, which tell what its file does not."""
+        from zerogap.io.libsvm.recovering import recovered
+
+        return recovered(self, *self._with_features(X), y)
+
     def aligned(self, X: Any) -> tuple[Any, Matrix]:
         """The core model and X with the same columns. Features new to the model still count in
         distances, so it gets columns of zeros for them."""

@@ -1,0 +1,127 @@
+"""A kernel model's training rows and settings, from its vectors and their coefficients."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from zerogap.arrays import Array, Floats, Indices, Matrix
+from zerogap.svm.models import KernelModel
+from zerogap.svm.multiclass import pair_numbers
+
+_AT_BOUND = 1 - 1e-12
+_ROWS_COMPARED = 256
+
+
+def with_rows(model: KernelModel, X: Matrix, y: Array) -> KernelModel:
+    """The model with its `support` found in X. Where a vector is not there, that is -1."""
+    support = _matching_rows(model, csr_array(X, dtype=float), y)
+    if (support >= 0).all():
+        return replace(model, support=support)
+    support = _matching_rows(model, _to_eight_digits(X), y)
+    if (support < 0).any():
+        return replace(model, support=support)
+    # The proof is about the unrounded rows, so it holds for the file only if the two decide alike.
+    exact = replace(model, support=support, support_vectors=X[support])
+    rows = X[:: 1 + X.shape[0] // _ROWS_COMPARED]
+    drift = np.abs(exact.raw_decisions(rows) - model.raw_decisions(rows)).max()
+    return exact if drift <= model.settings.tol else replace(model, support=support)
+
+
+def _to_eight_digits(X: Matrix) -> Matrix:
+    """As LIBSVM writes its support vectors."""
+    rounded = csr_array(X, dtype=float, copy=True)
+    values, places = np.unique(rounded.data, return_inverse=True)
+    rounded.data = np.array([float(f"{value:.8g}") for value in values.tolist()])[places]
+    return rounded
+
+
+def _keys(X: Matrix, labels: list[Any]) -> list[tuple[Any, bytes, bytes]]:
+    rows = csr_array(X, copy=True)
+    rows.eliminate_zeros()
+    rows.sort_indices()
+    columns, starts = rows.indices.astype(np.int64), rows.indptr.tolist()
+    return [
+        (label, columns[start:end].tobytes(), rows.data[start:end].tobytes())
+        for label, start, end in zip(labels, starts, starts[1:], strict=False)
+    ]
+
+
+def _matching_rows(model: KernelModel, X: Matrix, y: Array) -> Indices:
+    """Among equal rows, the strongest pulls up or down go to the highest or lowest targets."""
+    pulls, regresses = model.dual_coef[0], model.settings.regresses
+    if model.classes is None:
+        of_rows, of_vectors = [None] * len(y), [None] * len(pulls)
+    else:
+        of_rows, of_vectors = y.tolist(), model.classes.repeat(model.n_support).tolist()
+    keys, unused = _keys(X, of_rows), defaultdict(list)
+    for row in y.argsort(kind="stable").tolist() if regresses else range(len(y)):
+        unused[keys[row]].append(row)
+    support, wanted = np.full(len(pulls), -1), _keys(model.support_vectors, of_vectors)
+    for vector in np.argsort(-np.abs(pulls)).tolist():
+        if rows := unused[wanted[vector]]:
+            support[vector] = rows.pop(0 if regresses and pulls[vector] < 0 else -1)
+    return support
+
+
+def with_settings(model: KernelModel, X: Matrix, y: Array) -> KernelModel:
+    """Each bound is taken as the largest coefficient under it, and nu follows from their sum."""
+    sizes = np.abs(model.dual_coef)
+    largest, chosen = float(sizes.max(initial=0)) or 1.0, dict[str, Any]()
+    match model.settings.formulation:
+        case "svc":
+            chosen = _costs(model, largest)
+        case "nu_svc":
+            chosen = {"nu": _least_nu(model, y)}
+        case "svr":
+            chosen = {"C": largest, "epsilon": _tube(model, X, y, largest)}
+        case "nu_svr":
+            chosen = {"C": largest, "nu": _share(sizes.sum() / largest, len(y))}
+        case _:
+            chosen = {"nu": _share(sizes.sum(), len(y))}
+    return replace(model, settings=replace(model.settings, **chosen))
+
+
+def _share(total: float, n_rows: int) -> float:
+    return min(total / n_rows, 1.0) or 1.0
+
+
+def _by_class(model: KernelModel) -> list[Floats]:
+    return np.split(np.abs(model.dual_coef), model.n_support.cumsum()[:-1], axis=1)
+
+
+def _costs(model: KernelModel, largest: float) -> dict[str, Any]:
+    assert model.classes is not None
+    bounds = [float(sizes.max(initial=0)) or largest for sizes in _by_class(model)]
+    weights = dict(zip(model.classes.tolist(), np.divide(bounds, largest).tolist(), strict=True))
+    return {"C": largest, "class_weight": weights if min(bounds) < largest else None}
+
+
+def _least_nu(model: KernelModel, y: Array) -> float:
+    """A pair of classes with no coefficient at its bound overstates nu, and allows any smaller."""
+    assert model.classes is not None
+    totals, bounds, counts = np.zeros((3, len(model.intercept)))
+    numbers = pair_numbers(len(model.classes))
+    for label, pairs, sizes in zip(model.classes, numbers, _by_class(model), strict=True):
+        totals[pairs] += sizes.sum(1)
+        bounds[pairs] = np.maximum(bounds[pairs], sizes.max(1, initial=0))
+        counts[pairs] += np.count_nonzero(y == label)
+    known = bounds * counts > 0
+    return float((totals[known] / (bounds * counts)[known]).min(initial=1.0))
+
+
+def _tube(model: KernelModel, X: Matrix, y: Floats, bound: float) -> float:
+    """The roundest epsilon with which the residuals meet the optimality conditions, if any does."""
+    residuals, pulls, tol = y - model.predict(X), np.zeros(len(y)), model.settings.tol
+    pulls[model.support] = model.dual_coef[0] / bound
+    # Above the tube and below it: the farthest row that could pull more, the nearest that pulls.
+    sides = [(sign * residuals, sign * pulls) for sign in (1, -1)]
+    inside = np.array([errors[pull < _AT_BOUND].max(initial=-np.inf) for errors, pull in sides])
+    outside = np.array([errors[pull > 0].min(initial=np.inf) for errors, pull in sides])
+    low = max((inside.sum() - tol) / 2, inside.max() - tol, 0.0)
+    high = min((outside.sum() + tol) / 2, outside.min() + tol, low + 1 + 2 * abs(low))
+    middle = max(float(low + high) / 2, 0.0)
+    roundings = (round(middle, digits) for digits in range(16))
+    return next((epsilon for epsilon in roundings if low <= epsilon <= high), middle)
