@@ -26,7 +26,8 @@ _FIRST_COST, _GROWTH = 1e3, 100  # The first is in units of the targets' range o
 _MOST_ROUNDS = 16
 _NO_NORM = 100  # In units of rounding error.
 _NEIGHBOURHOODS = (128, 256, 512, 1024)
-_EASY = 10  # Times the first C: neighbours that need no more give no reason to try more of them.
+# An error in f, relative to the targets' range. If a few rows need it, all of them are past proof.
+_FEW_DIGITS = 1e-5
 
 
 def solve(
@@ -40,64 +41,69 @@ def solve(
 ) -> Solved:
     """Raises `NotSeparableError` if no such f exists."""
     part = part._replace(costs=np.ones(len(part.y)))
+    cost = max(_first_cost(engine, part, solver), 0 if guess is None else 2 * np.abs(guess).max())
     if settings.kernel != "linear":
-        _try_neighbours(engine, part, settings, solver)
-        return _fit_or_refuse(engine, part, settings, solver, guess, aim)
+        cost = max(cost, _cost_among_neighbours(engine, part, settings, solver))
+        return _fit_or_refuse(part, settings, solver, cost, guess, aim)
     # Whether a plane exists does not depend on the features' units, though its rounding does.
     scaled = Engine(equally_scaled(engine.X[part.members])[0], engine.kernel, settings, control)
-    _fit_or_refuse(scaled, part, settings, scaled.solver(np.arange(len(part.y)), 1, 1.0))
-    *_, (solved, _) = _rounds(engine, part, settings, solver, guess, aim)
+    trial = scaled.solver(np.arange(len(part.y)), 1, 1.0)
+    _fit_or_refuse(part, settings, trial, _first_cost(scaled, part, trial))
+    *_, (solved, _) = _rounds(part, settings, solver, cost, guess, aim)
     return solved
 
 
-def _try_neighbours(
+def _cost_among_neighbours(
     engine: Engine, part: Subproblem, settings: SvmSettings, solver: Solver
-) -> None:
-    """Rows that lie close together show at once what all the rows would take minutes to."""
-    sizes = [size for size in _NEIGHBOURHOODS if 3 * size <= len(part.y)]
+) -> float:
+    """The C that close rows need. They show at once what all the rows would take minutes to."""
+    sizes, cost = [size for size in _NEIGHBOURHOODS if 3 * size <= len(part.y)], 0.0
     if not sizes:
-        return
+        return cost
     assert isinstance(solver, Decomposition)
-    nearest = by_nearness(solver.source, part, part.costs > 0)
+    nearest, first = (
+        by_nearness(solver.source, part, part.costs > 0),
+        _first_cost(engine, part, solver),
+    )
     for size in sizes:
         rows = np.sort(nearest[:size])
         few = Subproblem(part.members[rows], part.y[rows], part.costs[rows])
         theirs = engine.solver(few.members, 1, 0.5)
-        solved = _fit_or_refuse(engine, few, settings, theirs)
-        if np.abs(solved.coefficients).max() <= _EASY * _first_cost(engine, few, theirs):
-            return
+        solved = _fit_or_refuse(few, settings, theirs, max(first, _GROWTH * cost))
+        if theirs.resolution > _FEW_DIGITS * np.ptp(part.y) > 0:
+            raise _refusal(settings, few, solved)
+        cost = float(np.abs(solved.coefficients).max())
+        if cost <= first:
+            break
+    return 2 * cost
 
 
 def _fit_or_refuse(
-    engine: Engine,
     part: Subproblem,
     settings: SvmSettings,
     solver: Solver,
+    cost: float,
     guess: Floats | None = None,
     aim: float = np.inf,
 ) -> Solved:
-    for solved, is_last in _rounds(engine, part, settings, solver, guess, aim):
+    for solved, is_last in _rounds(part, settings, solver, cost, guess, aim):
         rounding = solver.resolution * np.linalg.norm(solved.coefficients)
         if not is_last and solved.found.squared_norm <= _NO_NORM * rounding:
-            rows = part.members[solved.coefficients != 0]
-            raise no_tube(settings, np.sort(rows).tolist())
+            raise _refusal(settings, part, solved)
     return solved
 
 
 def _rounds(
-    engine: Engine,
     part: Subproblem,
     settings: SvmSettings,
     solver: Solver,
+    cost: float,
     guess: Floats | None,
     aim: float,
 ) -> Iterator[tuple[Solved, bool]]:
-    """The solutions as C rises, each with whether a greater C would be of no use."""
-    cost, steps = _first_cost(engine, part, solver), 0
-    if guess is not None:
-        cost = max(cost, 2 * np.abs(guess).max())
+    """The solutions as C rises from `cost`, each with whether a greater C would be of no use."""
     soft = replace(settings, formulation="svr", epsilon=settings.hard_tube_width)
-    tol = solving.working_tolerance(settings, part.y, part.costs)
+    tol, steps = solving.working_tolerance(settings, part.y, part.costs), 0
     for _ in range(_MOST_ROUNDS):
         left = max(settings.max_iter - steps, 0) if settings.max_iter >= 0 else -1
         solved = solving.solve(replace(soft, C=cost, max_iter=left), part, solver, guess, aim)
@@ -116,6 +122,10 @@ def _rounds(
 def _first_cost(engine: Engine, part: Subproblem, solver: Solver) -> float:
     source = solver.source if isinstance(solver, Decomposition) else engine.formula
     return _FIRST_COST * (float(np.ptp(part.y)) or 1.0) / (source.typical_rounding or 1.0)
+
+
+def _refusal(settings: SvmSettings, part: Subproblem, solved: Solved) -> NotSeparableError:
+    return no_tube(settings, np.sort(part.members[solved.coefficients != 0]).tolist())
 
 
 def no_tube(settings: SvmSettings, rows: list[int]) -> NotSeparableError:
