@@ -35,6 +35,8 @@ MACHINES = {
     "nu": (zg.NuSVC(nu=0.4), X, LABELS, WEIGHTS),
     "svr": (zg.SVR(), X[:, :1], TARGET, WEIGHTS),
     "nu svr": (zg.NuSVR(kernel="linear", C=2), X, TARGET, None),
+    "hard tube": (zg.SVR(C=np.inf, kernel="linear", epsilon=3), X, TARGET, WEIGHTS),
+    "interpolating": (zg.NuSVR(C=np.inf), X, TARGET, None),
     "one class": (zg.OneClassSVM(nu=0.2), X[:, :2], None, WEIGHTS),
     "squared hinge": (zg.LinearSVC(**TIGHT), X, LABELS, WEIGHTS),
     "hinge": (zg.LinearSVC(loss="hinge", C=0.5, **TIGHT), X.astype("f"), LABELS, None),

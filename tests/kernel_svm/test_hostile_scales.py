@@ -1,5 +1,7 @@
 """Units, offsets and wild rows must not change an answer, nor make a false claim."""
 
+import math
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -63,6 +65,32 @@ def test_a_tube_that_closes_on_noise_free_targets(rows, C):
     model = zg.NuSVR(kernel="linear", C=C).fit(X[:rows], targets)
     assert model.coef_[0] == approx([1, 2, 3, 4], abs=1e-4)
     assert zg.verify(model, X[:rows], targets).ok
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+def test_a_closed_tubes_multipliers_sum_to_zero(kernel, seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(rng.integers(10, 60), 4))
+    model = zg.NuSVR(kernel=kernel, degree=1, C=1e6).fit(rows, rows @ [1, 2, 3, 4.0])
+    assert abs(math.fsum(model.dual_coef_[0])) <= 1e-13 * np.abs(model.dual_coef_).sum()
+
+
+def test_a_closed_tube_of_many_duals_keeps_to_nu():
+    rows, targets = np.zeros((10, 1)), np.array([0, 0, 0, 0, 0, 0, 0, 0, 1, -1.0])
+    rows[:2] = 1
+    model = zg.NuSVR(kernel="linear", C=1e4, nu=0.3).fit(rows, targets)
+    assert np.abs(model.dual_coef_).sum() <= 3e4 * (1 + 1e-12)
+    assert model.certificate_.dual == approx(2e4)
+    assert zg.verify(model, rows, targets).ok
+
+
+def test_the_sums_are_checked_against_the_multipliers_and_not_their_bounds():
+    targets = X[:40] @ [1, 2, 3, 4.0]
+    model = zg.SVR(kernel="poly", degree=1, C=1e12).fit(X[:40], targets)
+    assert zg.verify(model, X[:40], targets).ok
+    model.dual_coef_ = model.dual_coef_ + 1e-6 * np.eye(1, len(model.support_))
+    assert "sum" in zg.verify(model, X[:40], targets).reason
 
 
 def test_a_kernel_of_low_rank_at_a_large_c():

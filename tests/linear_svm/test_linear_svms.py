@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn import svm
 
 import zerogap as zg
-from tests.linear_svm.problems import MUST_CONVERGE, awkward, quadratic_programme
+from tests.linear_svm.problems import MUST_CONVERGE, awkward, objective, optimum
 from zerogap.errors import ConvergenceWarning, InputError
 from zerogap.svm.fitting import fit
 from zerogap.svm.linear import plane_fit
@@ -29,41 +29,6 @@ def case(loss, score, **chosen):
         y = np.where(score > np.median(score), 1, -1)
         return y, SvmSettings.of("linear_svc", loss=loss, **chosen)
     return score, SvmSettings.of("linear_svr", loss=loss, epsilon=0.2, **chosen)
-
-
-def objective(model, X, y, weights):
-    settings, f = model.settings, X @ model.planes[0] + model.intercept[0]
-    misses = 1 - y * f if settings.classifies else np.abs(y - f) - settings.epsilon
-    plane = np.append(model.planes[0], model.intercept / (settings.intercept_scaling or np.inf))
-    penalty = np.abs(plane).sum() if settings.penalty == "l1" else plane @ plane / 2
-    power = 2 if settings.loss.startswith("squared") else 1
-    return penalty + settings.C * weights @ misses.clip(0) ** power
-
-
-def optimum(settings, X, y, weights):
-    """The variables are the plane, its entries' magnitudes, and each row's slack."""
-    X, y, costs = X[weights > 0], y[weights > 0], settings.C * weights[weights > 0]
-    unit = (settings.intercept_scaling or 1.0) * settings.fit_intercept
-    design = sparse.hstack([sparse.csr_array(X), np.full((len(y), 1), unit)])
-    penalised = np.append(np.ones(X.shape[1]), unit != 1)
-    slack, same = sparse.eye_array(len(y)), sparse.eye_array(len(penalised))
-    rows = [[None, None, -slack], [same, -same, None], [-same, -same, None]]
-    if settings.classifies:
-        rows += [[sparse.diags_array(-1.0 * y) @ design, None, -slack]]
-        limits = -np.ones(len(y))
-    else:
-        rows += [[-design, None, -slack], [design, None, -slack]]
-        limits = settings.epsilon + np.r_[-y, y]
-    l1, squared = settings.penalty == "l1", settings.loss.startswith("squared")
-    rows = sparse.block_array(rows)
-    return quadratic_programme(
-        sparse.diags_array(np.r_[penalised * (not l1), 0 * penalised, 2 * costs * squared]),
-        np.r_[0 * penalised, penalised * l1, costs * (not squared)],
-        np.empty((0, rows.shape[1])),
-        [],
-        rows,
-        np.r_[np.zeros(len(y) + 2 * len(penalised)), limits],
-    )
 
 
 def assert_optimal(X, y, weights, settings, within):

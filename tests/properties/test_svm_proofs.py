@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from pytest import approx
 from scipy import sparse
 
 import zerogap as zg
+from tests.kernel_svm.oracle import features_of, primal_optimum
 from tests.kernel_svm.problems import ESTIMATORS, KERNEL_ESTIMATORS
+from tests.linear_svm.problems import objective, optimum
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::zerogap.errors.ConvergenceWarning", "ignore:The specified nu is infeasible"
@@ -109,3 +112,48 @@ def test_fit_and_verify_agree(name):
 def test_they_agree_where_the_solver_stops_at_the_tolerance(name):
     for case in fitted(name, range(8), sizes=(210, 600)):
         assert_one_verdict(*case)
+
+
+@pytest.mark.parametrize(
+    ("name", "seeds"),
+    [
+        ("SVC", [757, 1012, 1975, 2333]),  # A violation within rounding error of the tolerance.
+        ("NuSVC", [394, 529, 961, 1116, 1270, 1485, 2184, 2296]),  # A margin's level of about zero.
+        ("NuSVR", [368, 420, 481, 531, 571, 1039, 1379, 1472, 1604, 1880]),  # A closed tube.
+    ],
+)
+def test_they_agree_on_the_edge(name, seeds):
+    for case in fitted(name, seeds):
+        assert_one_verdict(*case)
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_clarabels_optimum_lies_between_primal_and_dual(name):
+    compared = 0
+    for seed in range(300, 500):
+        model, X, y, weights = problem(name, seed)
+        is_scaled = abs(X).max() < 100 and np.abs(y).max() < 100 and X.dtype == np.float64
+        is_convex = getattr(model, "kernel", "linear") not in ("sigmoid", "precomputed")
+        if not (is_scaled and is_convex and getattr(model, "C", 1) <= 100):
+            continue
+        weights = np.ones(len(y)) if weights is None else weights
+        if name.endswith("SVC"):
+            y = np.minimum(y, 1)
+            model.set_params(class_weight=None)
+        if name == "NuSVC":  # Beyond this no ν is feasible.
+            model.nu *= 0.999 * 2 * np.bincount(y, weights).min() / weights.sum()
+        if not model.fit(X, y, weights).certificate_.ok:
+            continue
+        rows = sparse.csr_array(X).toarray()
+        if name in KERNEL_ESTIMATORS:
+            best = primal_optimum(name, model, features_of(model, rows, weights), y, weights)[0]
+        else:
+            targets = 2 * y - 1 if name == "LinearSVC" else y
+            best = optimum(model.model_.settings, rows, targets, weights)
+            reached = objective(model.model_, rows, targets, weights)
+            assert reached == approx(best, rel=2 * model.tol + 1e-7, abs=1e-8), seed
+        if np.isfinite(best):
+            checked, accuracy = zg.verify(model, X, y, weights), 1e-6 * abs(best) + 1e-8
+            assert checked.dual - accuracy <= best <= checked.primal + accuracy, seed
+            compared += 1
+    assert compared >= 15
