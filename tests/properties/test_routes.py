@@ -159,6 +159,22 @@ def test_an_edited_estimator(name, n_classes, parameters):
     assert_every_route_agrees(model, new)
 
 
+@pytest.mark.parametrize("name", ["SVC", "LinearSVC"])
+def test_renamed_classes(name):
+    X, y, new = problem(0, "scaled", 2)
+    model = fitted(name, {}, X, y)
+    before = model.predict(new)
+    model.classes_ = model.classes_ + 100
+    assert np.array_equal(model.predict(new), before + 100)
+    assert_every_route_agrees(model, new)
+
+
+def test_an_edit_that_only_some_routes_would_follow_is_refused():
+    model = zg.SVC().fit(*problem(0, "scaled", 2)[:2])
+    with pytest.raises(ValueError, match="read-only"):
+        model.support_vectors_ *= 2
+
+
 def test_a_parameter_that_is_set_after_the_fit():
     X, y, new = problem(0, "scaled", 12)
     model = zg.SVC().fit(X, y)

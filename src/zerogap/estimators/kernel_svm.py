@@ -40,6 +40,8 @@ class _KernelEstimator(SvmEstimator[KernelModel]):
 
     def _attributes(self, model: KernelModel) -> dict[str, Any]:
         vectors = model.support_vectors
+        if not is_sparse(vectors):  # An edit would reach a saved model, but not `predict`.
+            vectors.flags.writeable = False
         return super()._attributes(model) | {
             "support_": model.support.astype(np.int32),
             "support_vectors_": _in_storage_of(model, vectors) if vectors.shape[1] else vectors[:0],

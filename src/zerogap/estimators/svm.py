@@ -108,6 +108,15 @@ class SvmClassifier(Classifier, SvmEstimator[Model]):
         """A score for each class; with two classes, one that is positive for `classes_[1]`."""
         return self._applied("decision_function", X)
 
+    def _coefficients(self, model: Model) -> dict[str, Any]:
+        return super()._coefficients(model) | {"classes_": model.classes}
+
+    def _edited(self, model: Model) -> Model:
+        classes = np.asarray(self.classes_)
+        if classes.shape != np.shape(model.classes):
+            raise InputError(f"classes_ must keep its shape, {np.shape(model.classes)}.")
+        return replace(super()._edited(model), classes=classes)
+
     def _targets(self, y: Any) -> Any:
         y = self._single_target(y)
         return y if is_dask(y) else require_discrete(np.asarray(y))
