@@ -10,6 +10,7 @@ from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.ensemble import BaggingClassifier
+from sklearn.metrics import log_loss
 from sklearn.svm import SVC
 
 import zerogap as zg
@@ -57,6 +58,20 @@ def test_probabilities_are_near_the_true_ones(kernel, classes):
     model = zg.SVC(kernel=kernel, gamma=0.05, probability=True).fit(X[:2000], y[:2000])
     truth = softmax(X[2000:] @ centres, axis=1)
     assert np.abs(model.predict_proba(X[2000:]) - truth).mean() < 0.03
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_many_small_pairs_are_calibrated_as_well_as_by_scikit_learn(kernel):
+    rng, centres = np.random.default_rng(0), 1.3 * np.eye(6)
+    y = rng.integers(6, size=1900)
+    X = centres[y] + rng.normal(size=(len(y), 6))
+    options = {"kernel": kernel, "gamma": 0.05, "probability": True, "random_state": 0}
+    ours, theirs = (
+        log_loss(y[900:], kind(**options).fit(X[:900], y[:900]).predict_proba(X[900:]))
+        for kind in (zg.SVC, SVC)
+    )
+    assert ours < 1.01 * theirs
 
 
 @pytest.mark.parametrize("rows", [150, 800])

@@ -120,7 +120,7 @@ class _KernelClassifier(SvmClassifier[KernelModel], _KernelEstimator):
 
     @available_if(_calibrates)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Array:
-        return np.log(self.predict_proba(X))
+        return np.log(self._applied("predict_proba", X))
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -12,7 +12,7 @@ from zerogap.arrays import Floats
 from zerogap.errors import InputError
 from zerogap.svm.kernel_fit.engines import Solver
 from zerogap.svm.kernel_fit.sigmoid import fit_sigmoid
-from zerogap.svm.kernel_fit.solving import Solved, solve
+from zerogap.svm.kernel_fit.solving import solve
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import Subproblem, Subproblems
 from zerogap.svm.training import Training
@@ -41,21 +41,21 @@ class Calibrator:
             folds = _NEVER_HELD_OUT if is_alone else random.permutation(len(rows)) % _FOLDS
             self._folds[rows] = folds
 
-    def sigmoid(self, part: Subproblem, solver: Solver, whole: Solved) -> tuple[float, float]:
-        folds, decisions = self._folds[part.members], whole.decisions(solver.products)
+    def sigmoid(self, part: Subproblem, solver: Solver, whole: Floats) -> tuple[float, float]:
+        """`whole` are the coefficients that solve the pair with all its rows."""
+        folds, decisions = self._folds[part.members], np.empty(len(part.y))
         costs = _near_the_margin(part, whole, solver)
         for fold in range(_FOLDS):
             kept, branch = folds != fold, solver.branch()
-            solved = solve(
-                self._settings, part._replace(costs=costs * kept), branch, whole.coefficients
-            )
-            decisions = np.where(kept, decisions, solved.decisions(branch.products))
+            solved = solve(self._settings, part._replace(costs=costs * kept), branch, whole)
+            judged = ~kept | (folds == _NEVER_HELD_OUT)
+            decisions = np.where(judged, solved.decisions(branch.products), decisions)
         return fit_sigmoid(decisions, part.y > 0, self._weights[part.members])
 
 
-def _near_the_margin(part: Subproblem, whole: Solved, solver: Solver) -> Floats:
+def _near_the_margin(part: Subproblem, whole: Floats, solver: Solver) -> Floats:
     """The rows' costs, with zero for those too deep on their own side to matter to any fold."""
-    most = _LEAST_CANDIDATES + _CANDIDATES_PER_SUPPORT_VECTOR * np.count_nonzero(whole.coefficients)
+    most = _LEAST_CANDIDATES + _CANDIDATES_PER_SUPPORT_VECTOR * np.count_nonzero(whole)
     if len(part.y) <= 2 * most:
         return part.costs
     costs, depths = part.costs.copy(), part.y * solver.products

@@ -124,7 +124,9 @@ class KernelFit:
             left -= sizes[number := waiting.pop()]
             machines[number] = machine(number, threads, 1.0)
         waiting.reverse()
-        alone = taking_turns(lambda number: machine(number, 1, 1 / threads))
+        alone: Callable[[int], Machine] = taking_turns(
+            lambda number: machine(number, 1, 1 / threads)
+        )
         return machines | dict(zip(waiting, parallel_map(alone, waiting, threads), strict=True))
 
     def _calibrated(
@@ -133,11 +135,10 @@ class KernelFit:
         """A small pair's machine as it is, with a sigmoid from folds that start at its solution."""
         assert self._calibrator is not None
         machine, part = machines[number], self._parts[number]
-        start = np.zeros(len(part.y))
-        start[np.isin(part.members, machine.rows)] = machine.coefficients
+        order, start = part.members.argsort(), np.zeros(len(part.y))
+        start[order[part.members.searchsorted(machine.rows, sorter=order)]] = machine.coefficients
         solver = self._engine.solver(part.members, threads, cache_share)
-        solved = solving.solve(self._settings, part, solver, start)
-        sigmoid = self._calibrator.sigmoid(part, solver, solved)
+        sigmoid = self._calibrator.sigmoid(part, solver, start)
         self._control.finish_part()
         return machine._replace(sigmoid=sigmoid)
 
@@ -166,7 +167,9 @@ class KernelFit:
             solved.iterations,
             solving.certify(self._judge, part, solved, solver),
             solver.plane * scale if isinstance(solver, InFeatureSpace) else None,
-            self._calibrator.sigmoid(part, solver, solved) if self._calibrator else None,
+            self._calibrator.sigmoid(part, solver, solved.coefficients)
+            if self._calibrator
+            else None,
             solving.rounding_error(solved, solver),
             max(1.0, 1 / scale) if settings.formulation == "nu_svc" else 1.0,
         )
