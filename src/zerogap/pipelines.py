@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zerogap.errors import InputError
-from zerogap.matrix.checks import is_sparse
+from zerogap.matrix.checks import column_names, is_sparse
 
 
 class Opened(NamedTuple):
@@ -32,14 +32,15 @@ def final_model(model: Any) -> Any:
 def opened(model: Any, X: Any, y: Any = None, *, training: bool = True) -> Opened:
     """`training` says that X and y are the data of the fit, and not rows to be predicted."""
     transforms, final = _flattened(model)
-    features = getattr(X, "columns", getattr(model, "feature_names_in_", None))
+    if (features := column_names(X)) is None:
+        features = getattr(model, "feature_names_in_", None)
     for name, step in transforms:
         try:
             rows = step.transform(X)
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"The pipeline's step {name!r} cannot transform X: {error}") from None
         X = _as_fitted(name, step, X, y, rows) if training else rows
-        features = getattr(X, "columns", _names_out(step, features))
+        features = _names_out(step, features) if column_names(X) is None else column_names(X)
     return Opened(final, X, features, tuple(name for name, _ in transforms))
 
 

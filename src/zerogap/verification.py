@@ -8,7 +8,7 @@ import numpy as np
 from zerogap.arrays import Array
 from zerogap.certificate import Certificate
 from zerogap.errors import InputError
-from zerogap.matrix.checks import as_matrix, as_weights
+from zerogap.matrix.checks import as_matrix, as_weights, column_names
 from zerogap.matrix.collecting import collected
 from zerogap.pipelines import is_composite, opened
 from zerogap.svm import verification
@@ -84,7 +84,7 @@ def unwrapped(model: Any, X: Any, y: Any, weights: Any, is_training: bool = True
 
 
 def _require_same_columns(estimator: Any, X: Any) -> None:
-    fitted, given = getattr(estimator, "feature_names_in_", None), getattr(X, "columns", None)
+    fitted, given = getattr(estimator, "feature_names_in_", None), column_names(X)
     if fitted is not None and given is not None and list(given) != list(fitted):
         raise InputError(
             f"The model was fitted to the columns {list(fitted)}, but X has {list(given)}."

@@ -1,5 +1,7 @@
 """`verify`, `explain` and the plots reach the model inside pipelines and searches."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +17,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 
 import zerogap as zg
+from zerogap.io.libsvm.exporting import libsvm_files
 from zerogap.io.onnx.model import to_onnx
 
 RANDOM = np.random.default_rng(0)
@@ -115,7 +118,8 @@ def test_what_cannot_be_opened_is_named():
 def test_files_refuse_a_pipeline_and_a_search(tmp_path):
     pipeline = scaled(zg.SVC()).fit(X, LABELS)
     search = GridSearchCV(zg.SVC(), {"C": [1]}, cv=2).fit(SCALED, LABELS)
-    for write in lambda model: zg.save(model, tmp_path / "m.zg"), to_onnx:
+    save = partial(zg.save, path=tmp_path / "m.zg")
+    for write in save, to_onnx, partial(libsvm_files, encoding=None):
         for model, message in (pipeline, "Pipeline .* transforms"), (search, "best_estimator_"):
             with pytest.raises(zg.InputError, match=message):
                 write(model)

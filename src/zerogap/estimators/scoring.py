@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from zerogap.arrays import Floats
 from zerogap.errors import InputError
-from zerogap.matrix.checks import as_labels
+from zerogap.matrix.checks import as_labels, as_weights
 from zerogap.matrix.dataset import Block
 from zerogap.matrix.elsewhere import dataset_of
 from zerogap.runtime.device import on_host
@@ -20,7 +20,11 @@ class Classifier(ClassifierMixin):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The weighted share of the rows that are classified correctly."""
         if (dataset := dataset_of(X, y, sample_weight, as_labels)) is None:
-            return float(super().score(X, on_host(y), sample_weight))
+            if not _are_boxed_numbers(getattr(self, "classes_", None)):
+                return float(super().score(X, on_host(y), sample_weight))
+            predicted = self.predict(X)
+            hits = predicted == as_labels(y, len(predicted))
+            return float(np.average(hits, weights=as_weights(sample_weight, len(hits))))
         right, total = dataset.reduce(partial(_hits, replace(self._checked(X))), add)
         return float(right / total)
 
@@ -36,6 +40,11 @@ class Regressor(RegressorMixin):  # type: ignore[misc]
         total, error = (scatter + weights * apart**2).sum(0), errors.sum(0)
         with np.errstate(all="ignore"):  # Of a constant target, scikit-learn's R² is 0 or 1.
             return float(np.where(total > 0, 1 - error / total, error == 0).mean())
+
+
+def _are_boxed_numbers(classes: Any) -> bool:
+    """Numbers in an array of objects can be fitted, but scikit-learn's metrics refuse them."""
+    return classes is not None and classes.dtype == object and not isinstance(classes[0], str)
 
 
 def _weights(block: Block) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.errors import InputError
 from zerogap.explanation.wording import counted, tidy
-from zerogap.matrix.checks import as_array, as_matrix, as_weights
+from zerogap.matrix.checks import as_array, as_matrix, as_weights, column_names
 from zerogap.matrix.collecting import collected
 from zerogap.matrix.products import dense
 from zerogap.pipelines import opened
@@ -57,7 +57,7 @@ class Subject:
         if features_only and hasattr(model, "training_data"):
             return cls.of_encoded(model, model.features(X), first_row=0)
         model, X, features, steps = opened(model, X, y, training=not features_only)
-        targets = _names(getattr(y, "columns", [getattr(y, "name", None)]))
+        targets = _names(column_names(y)) or _names([getattr(y, "name", None)])
         data = unwrapped(model, X, y, weights, is_training=not features_only)
         subject = cls._named(model, data, 0, _names(features), targets)
         return replace(subject, steps=steps)

@@ -21,6 +21,9 @@ def aligned(X: Any, columns: dict[str, Any], block_of: Callable[..., Block]) -> 
     if X.ndim != 2:
         raise InputError(f"X must have rows and columns, but it has {X.ndim} dimension(s).")
     columns = {name: own if is_dask(own) else _as_array(own) for name, own in columns.items()}
+    for name, own in columns.items():
+        if own.ndim == 0:
+            raise InputError(f"{name} must be a dense array or column, with a value for each row.")
     runs = paired({"X": X} | columns)
     parts, edges = runs["X"]
     if edges[-1] == 0:

@@ -23,6 +23,12 @@ def is_dask(values: object) -> bool:
     return hasattr(values, "__dask_graph__") and hasattr(values, "npartitions")
 
 
+def column_names(values: Any) -> Any:
+    """Those of a frame, or None. An Arrow table's `columns` are the columns themselves."""
+    is_arrow = hasattr(type(values), "column_names")
+    return getattr(values, "column_names" if is_arrow else "columns", None)
+
+
 def _as_floats(values: Any, name: str) -> Array:
     try:
         array = np.asarray(on_host(values))
@@ -39,6 +45,9 @@ def _as_floats(values: Any, name: str) -> Array:
     try:
         return array.astype(np.float64)
     except (TypeError, ValueError) as error:
+        if array.ndim == 0:  # Such as a lazy frame, which NumPy takes for one object.
+            kind = type(array.item()).__name__
+            raise _NotNumbersError(f"{name} must hold numbers in memory, not a {kind}.") from None
         missing = np.vectorize(_is_missing, [bool])(array)
         if missing.any():
             return _as_floats(np.where(missing, 0, array), name) + np.where(missing, np.nan, 0)

@@ -11,7 +11,6 @@ import numpy as np
 
 from zerogap.arrays import Array
 from zerogap.matrix import checks
-from zerogap.matrix.collecting import collected as collected
 from zerogap.matrix.collecting import require_paired
 from zerogap.matrix.dataset import Block, Dataset, Summary
 from zerogap.matrix.products import spans

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from dask.array.core import Array as DaskArray
-from dask.array.core import concatenate_lookup
+from dask.array.dispatch import concatenate_lookup
 from dask.base import collections_to_expr, compute, get_scheduler, optimize, persist
 from dask.delayed import delayed
 from dask.highlevelgraph import HighLevelGraph
@@ -44,7 +44,8 @@ def paired(given: dict[str, Any]) -> dict[str, Runs]:
     lazy = _by_whole_rows({name: values for name, values in given.items() if is_dask(values)})
     shuffles = {name: shuffles_in(rows.dask) for name, rows in lazy.items()}
     keeps = active_client() or any(shuffles.values()) or any(map(_is_spilt, lazy.values()))
-    (ready,) = (persist if keeps else optimize)({name: _stable(lazy[name]) for name in lazy})
+    stable = {name: _stable(rows) for name, rows in lazy.items()}
+    (ready,) = persist(stable) if keeps else optimize(stable)
     runs = _measured(given | ready)
     _require_same_length(runs)
     _require_same_shuffles({name: found for name, found in shuffles.items() if found}, runs)

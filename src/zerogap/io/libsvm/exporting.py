@@ -16,6 +16,7 @@ from zerogap.io.libsvm.ordering import reordered
 from zerogap.io.libsvm.ranges import Ranges, Span, format_ranges, parse_ranges
 from zerogap.io.libsvm.rows import LARGEST_INDEX, format_rows, parse_rows
 from zerogap.matrix.products import dense
+from zerogap.pipelines import require_single_model
 from zerogap.svm.kernels.functions import Kernel
 from zerogap.svm.models import KernelModel, LinearModel
 from zerogap.svm.multiclass import class_pairs
@@ -33,6 +34,7 @@ class Files(NamedTuple):
 
 def libsvm_files(model: Any, encoding: "Encoding | None") -> Files:
     """The files for a core model or a `LibsvmModel`, checked against it."""
+    require_single_model(model)
     core, ranges = getattr(model, "model_", model), _as_ranges(encoding) if encoding else None
     numbers = None if getattr(core, "classes", None) is None else _numbered(core.classes)
     whole = _as_kernel_model(model, numbers)

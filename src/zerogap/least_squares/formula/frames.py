@@ -11,7 +11,8 @@ import pandas as pd
 from zerogap.arrays import Array
 from zerogap.errors import InputError
 from zerogap.least_squares.formula.dates import timed, zone_of
-from zerogap.matrix.checks import EXACT_IN_FLOATS, is_dask
+from zerogap.matrix.checks import EXACT_IN_FLOATS
+from zerogap.matrix.collecting import collected
 from zerogap.runtime.forks import with_polars
 
 # A NumPy array with NaN for what is missing, or a `pd.Categorical`. Whole numbers that neither
@@ -21,7 +22,7 @@ Values = Any
 
 class Frame:
     def __init__(self, data: Any) -> None:
-        data = data.compute() if is_dask(data) else data
+        (data,) = collected(data=data)
         if isinstance(data, Mapping | pd.Series):
             data = pd.DataFrame({name: _listed(values) for name, values in data.items()})
         elif not isinstance(data, pd.DataFrame):

@@ -25,8 +25,8 @@ from zerogap.least_squares.inference.sampling import cluster_columns, errors_of,
 from zerogap.least_squares.inference.summary import dependence_note
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.matrix.collecting import collected
 from zerogap.matrix.dataset import Block
-from zerogap.matrix.elsewhere import collected
 
 _TYPES = {kind.__name__: kind for kind in (bool, float, int, str)}  # As in k.astype(str).
 

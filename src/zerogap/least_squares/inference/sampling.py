@@ -9,7 +9,7 @@ import numpy as np
 
 from zerogap.arrays import Array
 from zerogap.errors import InputError
-from zerogap.matrix.checks import as_labels, as_weights
+from zerogap.matrix.checks import as_labels, as_weights, column_names
 from zerogap.matrix.dataset import Block, Dataset, Mapped
 
 COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
@@ -78,8 +78,8 @@ def _renumbered(labels: list[Array], block: Block) -> Block:
 
 def cluster_columns(cluster: Any, n_rows: int) -> list[Any]:
     """Each grouping in its own type: in one array, ids beside floats would be rounded."""
-    if hasattr(cluster, "columns"):
-        return [cluster[name] for name in cluster.columns]
+    if (names := column_names(cluster)) is not None:
+        return [cluster[name] for name in names]
     is_list = isinstance(cluster, list | tuple)
     if len(np.shape(cluster[0] if is_list and cluster else cluster)) != (1 if is_list else 2):
         return [cluster]
