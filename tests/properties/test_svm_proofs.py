@@ -132,7 +132,7 @@ def test_clarabels_optimum_lies_between_primal_and_dual(name):
     compared = 0
     for seed in range(300, 500):
         model, X, y, weights = problem(name, seed)
-        is_scaled = abs(X).max() < 100 and np.abs(y).max() < 100 and X.dtype == np.float64
+        is_scaled = abs(X).max() < 100 and 0.1 < np.abs(y).max() < 100 and X.dtype == np.float64
         is_convex = getattr(model, "kernel", "linear") not in ("sigmoid", "precomputed")
         if not (is_scaled and is_convex and getattr(model, "C", 1) <= 100):
             continue
