@@ -16,7 +16,8 @@ class InputError(ValueError):
 
 
 class NotSeparableError(InputError):
-    """No hard margin exists: the convex hulls of `rows`, taken class by class, overlap."""
+    """C is infinite, and `rows` show that no model fits: their classes' convex hulls overlap, or
+    no tube holds them all."""
 
     def __init__(self, message: str, rows: Sequence[int] = ()) -> None:
         super().__init__(message)

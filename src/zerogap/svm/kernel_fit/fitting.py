@@ -78,8 +78,8 @@ class KernelFit:
             return model
         doubt = self._engine.discrepancy(model) * max(machine.level for machine in machines)
         doubt += max(machine.rounding for machine in machines)
-        is_clear = abs(self._settings.tol - own.kkt_violation) > _SAFETY * doubt
-        if is_clear and own.status != "stalled":
+        tol, doubt = self._settings.tol, _SAFETY * doubt
+        if all(part.status != "stalled" and abs(tol - part.kkt_violation) > doubt for part in own):
             return model
         checked = verify_expansion(model, self._training)
         # Only the solver knows why it stopped short.
