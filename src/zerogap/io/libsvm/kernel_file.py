@@ -13,7 +13,7 @@ from zerogap.io.libsvm.data import LibsvmData, to_matrix, to_rows
 from zerogap.io.libsvm.header import Header, format_header
 from zerogap.io.libsvm.model import LibsvmModel
 from zerogap.io.libsvm.ordering import reordered
-from zerogap.io.libsvm.planes import with_planes_as_vectors, with_planes_restored
+from zerogap.io.libsvm.planes import summed_decisions, with_planes_as_vectors, with_planes_restored
 from zerogap.io.libsvm.rows import LARGEST_INDEX, Rows, format_rows
 from zerogap.svm.kernels.functions import Kernel
 from zerogap.svm.models import KernelModel
@@ -115,11 +115,27 @@ def _vectors(header: Header, rows: Rows, settings: SvmSettings) -> tuple[Matrix,
 def checked_kernel_file(whole: LibsvmModel) -> bytes:
     """The file's bytes, once they have been read back and found to decide as the model does."""
     content, model = b"".join(format_kernel_model(whole)), whole.model_
-    if len(model.intercept):
-        rows = LibsvmData(trial_rows(model), np.empty(0), whole.features)
-        read, X = parse_kernel_model(content, "The model to write").aligned(rows)
-        require_same(model.raw_decisions(rows.X), read.raw_decisions(X), "svm-predict")
+    if len(model.intercept) == 0:
+        return content
+    read = parse_kernel_model(content, "The model to write")
+    if model.planes is None and _is_same_expansion(whole, read):
+        return content
+    rows = LibsvmData(trial_rows(model), np.empty(0), whole.features)
+    core, X = read.aligned(rows)
+    is_summed = core.kernel.name == "linear" and core.planes is None
+    found = summed_decisions(core, X) if is_summed else core.raw_decisions(X)
+    require_same(model.raw_decisions(rows.X), found, "svm-predict")
     return content
+
+
+def _is_same_expansion(first: LibsvmModel, second: LibsvmModel) -> bool:
+    """Such models need no trial, whose compiled code would add to a small job's time."""
+    one, other = first.model_, second.model_
+    parts = [
+        (model.intercept, model.n_support, *_rows(model, whole.features))
+        for model, whole in ((one, first), (other, second))
+    ]
+    return _kernel_entries(one) == _kernel_entries(other) and all(map(np.array_equal, *parts))
 
 
 def format_kernel_model(whole: LibsvmModel) -> Iterator[bytes]:
@@ -132,8 +148,7 @@ def format_kernel_model(whole: LibsvmModel) -> Iterator[bytes]:
     sigmoids = model.calibration
     entries = {
         "svm_type": _name_in(FORMULATIONS, model.settings.formulation),
-        "kernel_type": _name_in(KERNELS, model.kernel.name),
-        **{key: getattr(model.kernel, key) for key in _PARAMETERS.get(str(model.kernel.name), ())},
+        **_kernel_entries(model),
         "nr_class": len(model.dual_coef) + 1,
         "total_sv": len(model.support),
         "rho": -model.intercept,
@@ -144,6 +159,12 @@ def format_kernel_model(whole: LibsvmModel) -> Iterator[bytes]:
         "nr_sv": None if model.classes is None else model.n_support,
     }
     return chain([format_header(entries, "SV")], format_rows(_rows(model, whole.features)))
+
+
+def _kernel_entries(model: KernelModel) -> dict[str, Any]:
+    kernel = model.kernel
+    parameters = {key: getattr(kernel, key) for key in _PARAMETERS.get(str(kernel.name), ())}
+    return {"kernel_type": _name_in(KERNELS, kernel.name), **parameters}
 
 
 def _rows(model: KernelModel, features: Indices) -> Rows:

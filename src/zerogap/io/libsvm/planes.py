@@ -55,6 +55,12 @@ def with_planes_restored(model: KernelModel) -> KernelModel:
     )
 
 
+def summed_decisions(model: KernelModel, X: Matrix) -> Floats:
+    """A linear kernel's decisions as svm-predict finds them, from a product with each vector."""
+    products = dense(model.support_vectors @ X.T)
+    return (_by_sub_problem(model) @ products).T + model.intercept  # type: ignore[no-any-return]
+
+
 def _owners(model: KernelModel) -> Indices:
     """Each vector's class."""
     return np.arange(len(model.n_support)).repeat(model.n_support)
