@@ -112,9 +112,10 @@ class SvmClassifier(Classifier, SvmEstimator[Model]):
         return super()._coefficients(model) | {"classes_": model.classes}
 
     def _edited(self, model: Model) -> Model:
+        assert model.classes is not None
         classes = np.asarray(self.classes_)
-        if classes.shape != np.shape(model.classes):
-            raise InputError(f"classes_ must keep its shape, {np.shape(model.classes)}.")
+        if classes.shape != model.classes.shape:
+            raise InputError(f"classes_ must keep its shape, {model.classes.shape}.")
         return replace(super()._edited(model), classes=classes)
 
     def _targets(self, y: Any) -> Any:
