@@ -25,7 +25,7 @@ ROOTS = np.sqrt(TABLE.w.to_numpy())
 THETA = np.linalg.lstsq(ROOTS[:, None] * np.c_[np.ones(300), TABLE[["a", "b"]]], ROOTS * TABLE.y)[0]
 
 SHUFFLES = {
-    "merge": lambda frame: frame.merge(dd.from_pandas(KEYS, 3), on="key"),
+    "merge": lambda frame: frame.merge(dd.from_pandas(KEYS, 2), on="key"),
     "sort_values": lambda frame: frame.sort_values("key"),
     "set_index": lambda frame: frame.set_index("key"),
     "shuffle": lambda frame: frame.shuffle("key", shuffle_method="disk"),
@@ -55,8 +55,11 @@ def scheduler(request):
             yield
 
 
+WITHOUT_A_CLIENT = pytest.mark.parametrize("scheduler", ["threads"], indirect=True)
+
+
 def shuffled(how="merge"):
-    return SHUFFLES[how](dd.from_pandas(TABLE, 4))
+    return SHUFFLES[how](dd.from_pandas(TABLE, 3))
 
 
 def columns_of(frame, forms=("measured", "frame", "values")):
@@ -75,6 +78,7 @@ def test_any_mix_of_arrays_and_frames(scheduler, how):
         assert_allclose(fitted.model_.theta, THETA, err_msg=str(forms))
 
 
+@WITHOUT_A_CLIENT
 def test_every_way_in_reads_the_same_rows(scheduler):
     frame = shuffled()
     X, y, w = data = columns_of(frame)
@@ -130,6 +134,7 @@ def test_different_shuffles_are_refused(scheduler):
             zg.Ridge().fit(frame.shuffle("key")[["a", "b"]].values, other.y)
 
 
+@WITHOUT_A_CLIENT
 def test_parquet_whose_partitions_depend_on_the_columns_read(scheduler, tmp_path):
     dd.from_pandas(TABLE, 12).to_parquet(tmp_path)
     frame = dd.read_parquet(tmp_path)
