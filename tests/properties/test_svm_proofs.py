@@ -118,12 +118,17 @@ def test_they_agree_where_the_solver_stops_at_the_tolerance(name):
     ("name", "seeds"),
     [
         ("SVC", [757, 1012, 1975, 2333]),  # A violation within rounding error of the tolerance.
-        ("NuSVC", [394, 529, 961, 1116, 1270, 1485, 2184, 2296]),  # A margin's level of about zero.
+        ("NuSVC", [394, 529, 961, 1116, 1270, 1485, 2184, 2296, 3315]),  # An extreme margin.
         ("NuSVR", [368, 420, 481, 531, 571, 1039, 1379, 1472, 1604, 1880]),  # A closed tube.
     ],
 )
 def test_they_agree_on_the_edge(name, seeds):
     for case in fitted(name, seeds):
+        assert_one_verdict(*case)
+
+
+def test_a_closed_tubes_plane_is_the_sum_of_what_its_pulls_leave():
+    for case in fitted("NuSVR", [5177, 6474], sizes=(3, 25)):
         assert_one_verdict(*case)
 
 

@@ -71,6 +71,12 @@ class InFeatureSpace:
         self.resolution = 1e-16 * self._longest * float(np.sqrt(np.square(solution.beta).sum()))
         return solution
 
+    def adopt(self, coefficients: Floats) -> None:
+        """Hold the plane to these coefficients, which replace those of the last solve."""
+        from zerogap.svm.linear.dual import plane_of
+
+        self.plane = plane_of(self._X, coefficients, self._X.T @ coefficients, self.plane)
+
     def branch(self) -> Self:
         return copy.copy(self)
 

@@ -75,10 +75,12 @@ def solve(
         tube = formulations.build(closed, part.y, part.costs)
         beta = formulations.made_feasible(tube, solution.beta)
         coefficients = formulations.coefficients_of(beta, len(part.y))
+        if isinstance(solver, InFeatureSpace):
+            solver.adopt(coefficients)
     if settings.formulation == "one_class":
         found = _with_boundary_inside(problem, solution, found, settings.tol)
     if settings.formulation == "nu_svc":
-        found = _leaning_to_heavier(settings.nu, part, found)
+        coefficients, found = _leaning_to_heavier(settings.nu, part, problem, solution, found)
     scale = 1 / found.spread if formulations.is_normalised(settings) and found.spread > 0 else 1.0
     return Solved(coefficients, found, solution.iterations, solution.status, scale)
 
@@ -145,15 +147,19 @@ def _require_margin(
             raise not_separable(part, touching)
 
 
-def _leaning_to_heavier(nu: float, part: Subproblem, found: Assessment) -> Assessment:
+def _leaning_to_heavier(
+    nu: float, part: Subproblem, problem: DualProblem, solution: DualSolution, found: Assessment
+) -> tuple[Floats, Assessment]:
     """At its largest ν a pair has a ray of optimal intercepts, along which the heavier class
     gains ground, as it does when C shrinks. A ν beyond the largest moves along that ray."""
     excess = float((part.y * part.costs).sum() / part.costs.sum())
     growth = found.spread * (nu / max(1 - abs(excess), 1e-15) - 1)
     if growth <= 0 or found.spread <= 0:
-        return found
+        return solution.beta, found
+    # The ray needs all of the lighter class at its bounds, and rounding may have left a row short.
+    beta = np.where(part.y * excess < 0, part.y * part.costs, solution.beta)
     intercept = found.intercept + math.copysign(growth, excess)
-    return found._replace(intercept=intercept, spread=found.spread + growth)
+    return beta, assess(problem, beta, solution.gradient, intercept, found.spread + growth)
 
 
 def _with_boundary_inside(

@@ -56,6 +56,13 @@ def solve_linear(
     return DualSolution(beta, gradient, int(effort.iterations), status), weights
 
 
+def plane_of(X: Matrix, beta: Floats, summed: Floats, proposed: Floats) -> Floats:
+    """The proposed w if only rounding sets it apart from `summed`, which is Σβx; else that sum."""
+    used = beta.nonzero()[0]
+    terms = np.abs(beta[used]) @ abs(X[used])
+    return proposed if (np.abs(proposed - summed) <= _SAME_PLANE * terms).all() else summed
+
+
 class _Twin:
     """A dual problem beside its primal."""
 
@@ -101,9 +108,5 @@ class _Twin:
         beta = multipliers_of(self._primal.model, candidate, self._rows)[1][0]
         beta = made_feasible(self._dual, beta)
         summed = products.transposed_times(self._X, beta, self._shift) + self._offset
-        weights = candidate.point.plane[1 : 1 + self._width]
-        used = beta.nonzero()[0]
-        terms = np.abs(beta[used]) @ abs(self._X[used])
-        if not (np.abs(weights - summed) <= _SAME_PLANE * terms).all():
-            weights = summed
+        weights = plane_of(self._X, beta, summed, candidate.point.plane[1 : 1 + self._width])
         return beta, products.times(self._X, weights) + self._dual.linear, weights
