@@ -1,7 +1,12 @@
 import importlib.util
+import os
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
+
+import zerogap
 
 SOURCE = """
 from zerogap.runtime.compiling import compiled
@@ -51,3 +56,36 @@ def test_a_file_that_cannot_be_written_is_done_without(hits, tmp_path, suffix):
         path.mkdir()  # Permissions would not stop root.
     assert not hits() and not hits()
     assert not list(tmp_path.rglob("*.tmp.*"))
+
+
+def test_machine_code_with_a_wrong_byte_never_runs(hits, tmp_path):
+    for path in tmp_path.rglob("*.nbc"):
+        content = bytearray(path.read_bytes())
+        content[len(content) // 8] ^= 0xFF
+        path.write_bytes(content)
+    assert not hits() and hits()
+
+
+def test_one_signatures_code_never_serves_another(hits, tmp_path):
+    first, second = tmp_path.rglob("*.nbc")
+    shutil.copy(first, second)
+    assert not hits() and hits()
+
+
+def test_an_upgrade_of_another_file_replaces_the_machine_code(run_python, tmp_path):
+    package, unwanted = tmp_path / "zerogap", shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(zerogap.__file__).parent, package, ignore=unwanted)
+    sample = "from zerogap.constants import FACTOR\n" + SOURCE.replace("2 * x", "FACTOR * x")
+    code = "from zerogap.sample import doubled; print(doubled(1), len(doubled.stats.cache_hits))"
+
+    def run_with(factor, shift=""):
+        (package / "sample.py").write_text(shift + sample)
+        (package / "constants.py").write_text(f"FACTOR = {factor}\n")
+        os.utime(package / "constants.py", (0, 0))  # As some installers leave every file.
+        return run_python(code, tmp_path, NUMBA_CACHE_DIR="", PYTHONDONTWRITEBYTECODE="1")
+
+    assert run_with(2) == ["2 0"]
+    assert run_with(2) == ["2 1"]
+    assert run_with(3) == ["3 0"]
+    assert run_with(3, shift="\n") == ["3 0"]
+    assert sorted(path.suffix for path in package.rglob("*.nb[ic]")) == [".nbc", ".nbi"]

@@ -1,9 +1,12 @@
 """The one way in which functions are compiled."""
 
+import hashlib
 import os
+import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -14,13 +17,38 @@ from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_PACKAGE = Path(__file__).parents[1]
+
+
+def _source_digest() -> str:
+    """Of the whole package, since machine code holds constants and functions of other files."""
+    digest = hashlib.sha256()
+    for folder, subfolders, names in os.walk(_PACKAGE):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        for name in sorted(names):
+            if name.endswith(".py") and not name.startswith("."):  # An editor's lock may end so.
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123  Quicker.
+                    digest.update(name.encode() + b"\0" + file.read())
+    return digest.hexdigest()[:16]
+
+
+_SOURCE_DIGEST = _source_digest()  # Now, since an upgrade may come while this process runs.
+
 
 class _CacheFiles(IndexDataCacheFile):  # type: ignore[misc]
     """One function's files. A damaged one counts as absent, and is written anew."""
 
+    def save(self, key: Any, code: Any) -> None:
+        content = self._dump((key, code))
+        super().save(key, (hashlib.sha256(content).digest(), content))
+
     def load(self, key: Any) -> Any:
         with suppress(Exception):  # Unpickling damaged bytes can raise anything.
-            return super().load(key)
+            checksum, content = super().load(key)
+            if checksum == hashlib.sha256(content).digest():
+                # Two processes that compile at once can give one file name to two signatures.
+                saved_key, code = pickle.loads(content)
+                return code if saved_key == key else None
         return None
 
     def _load_index(self) -> dict[Any, str]:
@@ -35,11 +63,16 @@ class _PromptCache(FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base, stamp)
+        name = f"{self._impl.filename_base}.{_SOURCE_DIGEST}"
+        self._cache_file = _CacheFiles(self.cache_path, name, stamp)
 
     def save_overload(self, signature: Any, code: Any) -> None:
         with suppress(OSError):  # A full disk, say: the next process compiles again.
             super().save_overload(signature, code)
+            if self._py_func.__module__.startswith("zerogap."):  # Then all in its folder is ours.
+                for path in Path(self.cache_path).glob("*.nb[ic]*"):
+                    if _SOURCE_DIGEST not in path.name:
+                        path.unlink(missing_ok=True)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
