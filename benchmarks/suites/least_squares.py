@@ -33,7 +33,7 @@ def _fit(library, task):
 def _errors(library, task):
     *shape, cov_type = task
     if library == OURS:
-        from zerogap.least_squares.inference.building import infer
+        from zerogap.inference.covariance import infer
 
         return _trial(lambda X, y: infer(X, y, cov_type=cov_type).bse, shape, lambda bse: bse)
     import statsmodels.api as sm

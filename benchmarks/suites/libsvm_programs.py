@@ -73,7 +73,7 @@ def _text(task):
 
 
 def _read_ours(task):
-    from zerogap.io.libsvm.data import read_data
+    from zerogap.formats.libsvm.data import read_data
 
     text = _text(task)
     return Trial(lambda: read_data(io.BytesIO(text), task), answer=lambda _: len(text))

@@ -6,11 +6,14 @@ from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from zerogap.moved import MovedModules
+
 if TYPE_CHECKING:
     from zerogap import datasets as datasets
     from zerogap import plots as plots
     from zerogap.api import load as load
     from zerogap.api import save as save
+    from zerogap.api import verify as verify
     from zerogap.errors import ConvergenceWarning as ConvergenceWarning
     from zerogap.errors import InputError as InputError
     from zerogap.errors import NotSeparableError as NotSeparableError
@@ -26,10 +29,9 @@ if TYPE_CHECKING:
     from zerogap.estimators.ridge_cv import RidgeCV as RidgeCV
     from zerogap.estimators.tuned_svm import SVCCV as SVCCV
     from zerogap.estimators.tuned_svm import SVRCV as SVRCV
-    from zerogap.explanation.explaining import explain as explain
-    from zerogap.least_squares.formula.ols import ols as ols
+    from zerogap.explanation.report import explain as explain
+    from zerogap.inference.ols import ols as ols
     from zerogap.least_squares.objective import LeastSquares as LeastSquares
-    from zerogap.verification import verify as verify
 
 # The libraries that we load later need these, which cannot be imported once the main thread has
 # ended. Another thread, or an exit handler, may be the first to fit; but not in our own commands.
@@ -37,6 +39,8 @@ if not any(re.fullmatch(r"(.*/)?zerogap[-a-z]*", word) for word in sys.orig_argv
     with suppress(RuntimeError):
         import_module("concurrent.futures.thread")
         import_module("concurrent.futures.process")
+
+sys.meta_path.append(MovedModules())
 
 # Names load on first use, so that the command line never pays for scikit-learn.
 _HOMES = {
@@ -56,11 +60,11 @@ _HOMES = {
     "Ridge": "estimators.least_squares",
     "RidgeCV": "estimators.ridge_cv",
     "LeastSquares": "least_squares.objective",
-    "ols": "least_squares.formula.ols",
-    "explain": "explanation.explaining",
+    "ols": "inference.ols",
+    "explain": "explanation.report",
     "load": "api",
     "save": "api",
-    "verify": "verification",
+    "verify": "api",
 }
 __all__ = sorted(_HOMES)
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from zerogap.data.validation import column_names, is_sparse
 from zerogap.errors import InputError
-from zerogap.matrix.checks import column_names, is_sparse
 
 
 class Opened(NamedTuple):

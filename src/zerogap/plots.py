@@ -8,15 +8,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from zerogap.errors import InputError
-from zerogap.explanation.explaining import require_report_extra
-from zerogap.explanation.least_squares import figures as least_squares
+from zerogap.explanation.least_squares import problem as least_squares
 from zerogap.explanation.least_squares.problem import Problem
 from zerogap.explanation.prediction import Prediction
+from zerogap.explanation.report import require_report_extra
 from zerogap.explanation.subject import Subject
-from zerogap.explanation.svm import confusion as svm_confusion
 from zerogap.explanation.svm import figures as svm
+from zerogap.explanation.svm import figures as svm_confusion
 from zerogap.explanation.svm import report
-from zerogap.explanation.svm.machine import machine_of
+from zerogap.explanation.svm.subproblem import machine_of
 from zerogap.svm.models import SvmModel
 
 if TYPE_CHECKING:

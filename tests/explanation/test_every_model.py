@@ -11,7 +11,7 @@ from matplotlib.figure import Figure as Canvas
 
 import zerogap as zg
 from zerogap.explanation.document import Figure, Section
-from zerogap.explanation.svm import evidence
+from zerogap.explanation.svm import subproblem
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(60, 4)) + 0.5
@@ -166,8 +166,8 @@ def test_other_data_is_never_called_optimal(model):
 
 @pytest.fixture
 def little_work(monkeypatch):
-    monkeypatch.setattr(evidence, "_MOST_WORK", 0)
-    monkeypatch.setattr(evidence, "_SAMPLED_ROWS", 20)
+    monkeypatch.setattr(subproblem, "_MOST_WORK", 0)
+    monkeypatch.setattr(subproblem, "_SAMPLED_ROWS", 20)
 
 
 @pytest.mark.filterwarnings("error")

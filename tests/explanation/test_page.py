@@ -14,7 +14,7 @@ from matplotlib.font_manager import fontManager
 
 import zerogap as zg
 from zerogap.explanation import drawing
-from zerogap.explanation.page.mathml import to_mathml
+from zerogap.explanation.html import to_mathml
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 

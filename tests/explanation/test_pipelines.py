@@ -17,8 +17,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 
 import zerogap as zg
-from zerogap.io.libsvm.exporting import libsvm_files
-from zerogap.io.onnx.model import to_onnx
+from zerogap.formats.libsvm.export import libsvm_files
+from zerogap.formats.onnx import to_onnx
 
 RANDOM = np.random.default_rng(0)
 X = pd.DataFrame(RANDOM.normal([5e4, 40], [2e4, 10], (60, 2)), columns=["income", "age"])

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info
 import zerogap as zg
 from benchmarks.kkt import kkt_violation
 from tests.kernel_svm.problems import KERNEL_ESTIMATORS, blobs, data_for, scores
-from zerogap.runtime.control import Control
+from zerogap.runtime.progress import Control
 from zerogap.runtime.threads import parallel_map, single_threaded_blas
 
 

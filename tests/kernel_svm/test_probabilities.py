@@ -16,7 +16,7 @@ from sklearn.svm import SVC
 import zerogap as zg
 from tests.kernel_svm.problems import MUST_CONVERGE, blobs
 from zerogap.cli import main
-from zerogap.svm.probability import Calibration
+from zerogap.svm.calibration import Calibration
 
 pytestmark = MUST_CONVERGE
 

@@ -15,7 +15,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import zerogap as zg
-from zerogap.least_squares.formula.terms import parse
+from zerogap.formula.terms import parse
 
 M = pd.DataFrame(
     {

@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import zerogap as zg
-from zerogap.least_squares.formula.design import learn
-from zerogap.matrix.products import dense
+from zerogap.data.products import dense
+from zerogap.formula.design import learn
 
 
 @pytest.fixture(scope="module")

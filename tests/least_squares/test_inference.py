@@ -14,10 +14,9 @@ from numpy.testing import assert_allclose
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import zerogap as zg
-from zerogap.least_squares.inference.building import infer_block, infer_dataset
-from zerogap.least_squares.inference.sampling import Errors
+from zerogap.data.dataset import Block
+from zerogap.inference.covariance import Errors, infer_block, infer_dataset
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.matrix.dataset import Block
 
 FORMULA = "mass ~ sex + bill + flipper + depth"
 FIGURES = """params bse tvalues pvalues rsquared rsquared_adj fvalue f_pvalue llf aic bic

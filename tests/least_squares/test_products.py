@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
-from zerogap.matrix import doubled, products
+from zerogap.data import double_double, products
 
 STORAGES = {
     "rows": np.asarray,
@@ -39,5 +39,5 @@ def test_doubled_products_have_thirty_digits(storage):
     Z = exact(np.column_stack([np.ones(300), products.dense(X), Y]))
     residuals = Z @ exact(theta).sum(axis=0)[0]
     expected = exact(weights[:, 0]) * residuals @ (Z[:, :4] - exact([0, *shift]))
-    found = exact(doubled.residual_products(X, Y, weights[:, 0], theta, shift)).sum(axis=0)
+    found = exact(double_double.residual_products(X, Y, weights[:, 0], theta, shift)).sum(axis=0)
     assert np.abs(found[0, :4] - expected).max() < 1e-27

@@ -8,10 +8,9 @@ import pytest
 from sklearn.datasets import load_svmlight_file
 
 from zerogap.errors import InputError
-from zerogap.io.libsvm import data as data_module
-from zerogap.io.libsvm.data import read_batches, read_data
-from zerogap.io.libsvm.rounded import format_rounded
-from zerogap.io.libsvm.rows import Rows, format_rows, parse_rows
+from zerogap.formats.libsvm import data as data_module
+from zerogap.formats.libsvm.data import read_batches, read_data
+from zerogap.formats.libsvm.rows import Rows, format_rounded, format_rows, parse_rows
 
 CLEAN = b"+1 1:0.5 3:-2\n-1\n2.5 2:1e3\n"
 

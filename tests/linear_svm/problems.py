@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from zerogap.svm.dual import DualProblem
+from zerogap.svm.dual_qp import DualProblem
 
 MUST_CONVERGE = pytest.mark.filterwarnings("error::zerogap.errors.ConvergenceWarning")
 

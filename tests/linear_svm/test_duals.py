@@ -13,10 +13,10 @@ from tests.linear_svm.problems import (
     dual_problem,
     violation,
 )
-from zerogap.runtime.control import Control
-from zerogap.svm.exact import solve_dense
-from zerogap.svm.exact.interior_point import near_optimum
-from zerogap.svm.linear.dual import solve_linear
+from zerogap.runtime.progress import Control
+from zerogap.svm.dense_qp import solve_dense
+from zerogap.svm.dense_qp.interior_point import near_optimum
+from zerogap.svm.linear.routes import solve_linear
 
 each_formulation = pytest.mark.parametrize("formulation", FORMULATIONS)
 

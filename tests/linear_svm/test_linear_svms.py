@@ -13,10 +13,10 @@ from sklearn import svm
 import zerogap as zg
 from tests.linear_svm.problems import MUST_CONVERGE, awkward, objective, optimum
 from zerogap.errors import ConvergenceWarning, InputError
-from zerogap.svm.fitting import fit
-from zerogap.svm.linear import plane_fit
+from zerogap.svm.certify import verify
+from zerogap.svm.fit import fit
+from zerogap.svm.linear import routes
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.verification import verify
 
 pytestmark = MUST_CONVERGE
 LOSSES = ["hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive"]
@@ -96,7 +96,7 @@ def test_a_weak_l1_penalty_does_not_zigzag(intercept):
 @pytest.mark.parametrize("loss", LOSSES[1::2])
 @pytest.mark.parametrize("intercept", INTERCEPTS)
 def test_the_l1_interior_point_method_alone_reaches_clarabels_optimum(loss, intercept, monkeypatch):
-    monkeypatch.setattr(plane_fit.PlaneFit, "_steps", lambda *_: [])
+    monkeypatch.setattr(routes.PlaneFit, "_steps", lambda *_: [])
     X, score, weights = awkward(1, 60, 100)
     y, settings = case(loss, score, penalty="l1", **intercept)
     assert_optimal(X, y, weights, settings, 1e-6)

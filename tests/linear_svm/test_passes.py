@@ -9,13 +9,13 @@ import pytest
 from pytest import approx
 
 from tests.linear_svm.problems import awkward
+from zerogap.data.dataset import Block
 from zerogap.errors import InputError
-from zerogap.matrix.dataset import Block
-from zerogap.runtime.control import Control
-from zerogap.svm.fitting import fit
-from zerogap.svm.linear.fitting import fit_linear_dataset
+from zerogap.runtime.progress import Control
+from zerogap.svm.certify import verify
+from zerogap.svm.fit import fit
+from zerogap.svm.linear.routes import fit_linear_dataset
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.verification import verify
 
 
 class Partitions:

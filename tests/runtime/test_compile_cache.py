@@ -9,7 +9,7 @@ import pytest
 import zerogap
 
 SOURCE = """
-from zerogap.runtime.compiling import compiled
+from zerogap.runtime.jit import compiled
 
 @compiled
 def doubled(x):

@@ -132,8 +132,8 @@ def test_what_cannot_be_handed_over_names_the_cause(files, capfd):
 def test_a_child_needs_no_lock_that_another_thread_held():
     from numba.core.compiler_lock import global_compiler_lock
 
-    from zerogap.io.tables.encoding import Column
-    from zerogap.runtime.compiling import compiled
+    from zerogap.runtime.jit import compiled
+    from zerogap.tables.encoding import Column
 
     inside, forking, done = threading.Event(), threading.Event(), threading.Event()
 

@@ -20,7 +20,7 @@ import zerogap as zg
 from benchmarks.cluster import local_client
 from benchmarks.kkt import kkt_violation
 from zerogap.cli import main
-from zerogap.matrix.partitioned import Partitioned
+from zerogap.data.dask import Partitioned
 
 N = 4000
 RANDOM = np.random.default_rng(0)
@@ -239,7 +239,7 @@ def test_the_command_line(client, fit_file, options):
 
 
 def test_a_scheduler_that_does_not_answer_is_named(monkeypatch, capsys):
-    monkeypatch.setattr("zerogap.cli.fitting.cluster._SECONDS_TO_WAIT", 0.2)
+    monkeypatch.setattr("zerogap.cli.fit.solve._SECONDS_TO_WAIT", 0.2)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"

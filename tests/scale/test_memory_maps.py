@@ -7,13 +7,13 @@ import pytest
 from sklearn.base import clone
 
 import zerogap as zg
-from zerogap.matrix import elsewhere
+from zerogap.data import distributed
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "uint8"])
 @pytest.mark.parametrize("estimator", [zg.Ridge(), zg.LinearSVC()], ids=repr)
 def test_a_map_is_read_in_place(estimator, dtype, tmp_path, monkeypatch):
-    monkeypatch.setattr(elsewhere, "_CONVERTED_WHOLE", 1 << 20)  # Spares writing a large file.
+    monkeypatch.setattr(distributed, "_CONVERTED_WHOLE", 1 << 20)  # Spares writing a large file.
     rows = np.random.default_rng(0).integers(0, 10, (60_000, 100)).astype(dtype)
     y = rows[:, :5].sum(1) + np.arange(len(rows)) % 3 > 23
     np.save(tmp_path / "X.npy", rows)

@@ -16,10 +16,10 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import zerogap as zg
-from zerogap.cli import progress
-from zerogap.cli.fitting.catalogue import MODELS
-from zerogap.io.tables import delimited
-from zerogap.runtime.control import Progress
+from zerogap.cli import output
+from zerogap.cli.fit.options import MODELS
+from zerogap.runtime.progress import Progress
+from zerogap.tables import csv
 
 PENGUINS = pd.read_csv(zg.datasets.path("penguins"))
 COMPLETE = PENGUINS.dropna()
@@ -90,7 +90,7 @@ def test_least_squares_has_scikit_learns_coefficients(run, options, drop, peer):
     ],
 )
 def test_inference_and_intervals_are_those_of_statsmodels(run, options, peer, monkeypatch):
-    monkeypatch.setattr(delimited, "CHUNK_BYTES", 5000)
+    monkeypatch.setattr(csv, "CHUNK_BYTES", 5000)
     line = f"fit penguins.csv -t body_mass_g --features sex bill_length_mm {options}"
     ours = run(f"{line} --json -o m.zg").json["inference"]
     weights = COMPLETE.bill_depth_mm.to_numpy() if "weights" in options else 1.0
@@ -214,7 +214,7 @@ def test_na_among_codes_must_be_settled(run, codes):
 def test_a_kept_column_stays_as_written_in_every_batch(run, monkeypatch):
     run("fit houses.csv -t price -o m.zg")
     Path("new.csv").write_text("area,rooms\n" + "02.50,1\n" * 200)
-    monkeypatch.setattr(delimited, "CHUNK_BYTES", 100)
+    monkeypatch.setattr(csv, "CHUNK_BYTES", 100)
     rows = run("predict m.zg new.csv --keep area").out.split()[1:]
     assert [row.split(",")[0] for row in rows] == ["02.50"] * 200
 
@@ -231,7 +231,7 @@ def test_predict_keeps_every_row_in_its_place(run, monkeypatch):
     changed["SEX"] = " " + changed["SEX"].str.title()
     changed.loc[200, "ISLAND"] = "Atlantis"
     changed.to_csv("new.csv", index=False)
-    monkeypatch.setattr(delimited, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(csv, "CHUNK_BYTES", 2000)
     result = run("predict m.zg new.csv --keep year --probabilities")
     assert "'Atlantis' (first on line 202)" in result.err
     assert "12 rows" in result.err
@@ -347,7 +347,7 @@ def test_a_streamed_fit_is_the_fit_in_memory(run, options, monkeypatch):
     for number, part in enumerate(pl.from_pandas(PENGUINS).iter_slices(150)):
         part.write_parquet(f"part{number}.parquet")
     held = run(f"fit penguins.csv {options} --tol 1e-10 --json").json
-    monkeypatch.setattr(delimited, "CHUNK_BYTES", 5000)
+    monkeypatch.setattr(csv, "CHUNK_BYTES", 5000)
     for data in ("penguins.csv", "part*.parquet"):
         streamed = run(f"fit {data} {options} --tol 1e-10 --memory 0.001 --json -o m.zg").json
         assert (held["streamed"], streamed["streamed"]) == (False, True)
@@ -432,11 +432,11 @@ def test_every_parameter_of_the_estimators_has_an_option():
 
 
 def test_a_long_fit_shows_a_bar_on_a_terminal_only(capsys, monkeypatch):
-    with progress.showing_progress() as report:
+    with output.showing_progress() as report:
         assert report is None
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
-    with progress.showing_progress() as report:
+    with output.showing_progress() as report:
         report(Progress(seconds=3, fraction=0.5, gap=0.01))
     assert "gap 1.0e-02" in capsys.readouterr().err
 
@@ -445,6 +445,6 @@ def test_an_interrupt_is_one_line(run, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("zerogap.svm.fitting.fit", interrupt)
+    monkeypatch.setattr("zerogap.svm.fit.fit", interrupt)
     assert run("fit penguins.csv -t sex -o m.zg") == (130, "", "zerogap: interrupted\n")
     assert not Path("m.zg").exists()

@@ -22,10 +22,10 @@ from scipy.sparse import csr_array
 from scipy.special import logit
 
 import zerogap as zg
-from zerogap.io.atomic import replacing
-from zerogap.io.model_file import schema
-from zerogap.io.model_file.fields import Record
-from zerogap.io.tables.model import TableRegression
+from zerogap.formats.atomic import replacing
+from zerogap.formats.zg import schema
+from zerogap.formats.zg.fields import Record
+from zerogap.tables.model import TableRegression
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 3))
@@ -289,7 +289,7 @@ def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(saved):
 def test_a_killed_write_leaves_the_earlier_file(saved):
     earlier = saved.read_bytes()
     script = (
-        "import os, sys; from zerogap.io.atomic import replacing\n"
+        "import os, sys; from zerogap.formats.atomic import replacing\n"
         "with replacing(sys.argv[1]) as file: file.write(bytes(10**5)); os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", script, saved]).returncode == -signal.SIGKILL

@@ -14,10 +14,10 @@ import pytest
 import xlsxwriter
 
 from zerogap import InputError
-from zerogap.io.tables import delimited
-from zerogap.io.tables.options import ReadOptions
-from zerogap.io.tables.source import Source
-from zerogap.io.tables.table import LINE, Table
+from zerogap.tables import csv as delimited
+from zerogap.tables.options import ReadOptions
+from zerogap.tables.source import Source
+from zerogap.tables.table import LINE, Table
 
 CLEAN = """town,mass,price,day
 Köln,3750,1234.5,2007-11-11

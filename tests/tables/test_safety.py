@@ -13,7 +13,7 @@ import pytest
 
 import zerogap as zg
 from zerogap.cli import main
-from zerogap.io.atomic import replacing
+from zerogap.formats.atomic import replacing
 
 CODES = "\x1b[2J\x9b\u202e"
 RAW = re.compile("[\x1b\x9b\u202e]")

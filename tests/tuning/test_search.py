@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSpli
 from sklearn.utils import estimator_checks
 
 import zerogap as zg
-from zerogap.tuning.distances import Distances
+from zerogap.tuning.kernel_path import Distances
 
 CS, GAMMAS = [10.0, 0.1, 1.0], [0.3, "scale"]
 

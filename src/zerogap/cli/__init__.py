@@ -14,7 +14,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from zerogap.errors import InputError
-from zerogap.io.atomic import clean_up_when_terminated
+from zerogap.formats.atomic import clean_up_when_terminated
 from zerogap.text import printable
 
 _FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141  # As shells have them.

@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from zerogap import datasets
-from zerogap.io.atomic import replacing, require_unclaimed
+from zerogap.formats.atomic import replacing, require_unclaimed
 from zerogap.text import printable
 
 _ABOUT = {

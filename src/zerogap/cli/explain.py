@@ -8,10 +8,10 @@ from cyclopts import Parameter
 
 from zerogap.cli.options import Data, Reading
 from zerogap.errors import InputError
-from zerogap.explanation import tuning
-from zerogap.explanation.explaining import explanation_of, require_report_extra
+from zerogap.explanation import report
+from zerogap.explanation.report import explanation_of, require_report_extra
 from zerogap.explanation.subject import Subject
-from zerogap.io.atomic import require_writable
+from zerogap.formats.atomic import require_writable
 from zerogap.text import printable
 
 _FIRST_ROW = 1  # As people count the rows of a file.
@@ -63,7 +63,7 @@ def explain(
 
 def write_report(model: Any, rows: Any, path: Path, search: Any = None) -> None:
     """The page for a model that was just fitted to these `Encoded` rows, perhaps after a search."""
-    extra = tuning.sections(search)
+    extra = report.sections(search)
     explanation_of(Subject.of_encoded(model, rows, _FIRST_ROW), extra=extra).to_html(path)
     print(printable(f"Wrote {path}."))
 
@@ -78,7 +78,7 @@ def _numbers(text: str) -> list[float]:
 def _to_predict(model: Any, data: str, reading: Reading) -> Subject:
     """The rows' features, which need no targets."""
     from zerogap.cli import inputs
-    from zerogap.io.tables.source import Source
+    from zerogap.tables.source import Source
 
     source = Source(data)
     if source.format == "libsvm":

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from cyclopts import Parameter
 
 from zerogap.errors import InputError
-from zerogap.io.atomic import replacing, require_unclaimed, require_writable
+from zerogap.formats.atomic import replacing, require_unclaimed, require_writable
 from zerogap.text import printable
 
 
@@ -75,8 +75,7 @@ class _Export(NamedTuple):
 
 def _as_onnx(model: Any, encoding: Any, path: Path) -> _Export:
     try:
-        from zerogap.io.onnx.checking import check_graph
-        from zerogap.io.onnx.model import to_onnx
+        from zerogap.formats.onnx import check_graph, to_onnx
     except ModuleNotFoundError as error:
         raise InputError(f"{error}: install it with pip install 'zerogap[onnx]'.") from None
     content = to_onnx(model, encoding)
@@ -91,7 +90,7 @@ def _as_onnx(model: Any, encoding: Any, path: Path) -> _Export:
 
 def _as_libsvm(model: Any, encoding: Any, path: Path) -> _Export:
     from zerogap.cli.inputs import core_of
-    from zerogap.io.libsvm.exporting import libsvm_files
+    from zerogap.formats.libsvm.export import libsvm_files
 
     files, core = libsvm_files(model, encoding), core_of(model)
     notes = [f"Wrote {path}, for svm-predict."]

@@ -9,25 +9,24 @@ import numpy as np
 
 from zerogap.cli.options import Reading
 from zerogap.errors import InputError
-from zerogap.io import model_file
-from zerogap.io.tables.batch import listing
-from zerogap.io.tables.encoding import Column, Encoding
-from zerogap.io.tables.model import TableModel
-from zerogap.io.tables.options import ReadOptions
-from zerogap.io.tables.recipe import Encoded
-from zerogap.io.tables.selection import spelt
-from zerogap.io.tables.source import Source
-from zerogap.io.tables.table import Table
+from zerogap.formats import zg
+from zerogap.tables.batch import listing
+from zerogap.tables.encoding import Column, Encoding
+from zerogap.tables.infer import spelt
+from zerogap.tables.model import Encoded, TableModel
+from zerogap.tables.options import ReadOptions
+from zerogap.tables.source import Source
+from zerogap.tables.table import Table
 
 _MOST_NUMBERED = 1 << 26  # Numbering the features takes memory that the model file need not hold.
 
 
 def load_model(path: str | Path) -> Any:
     """A `TableModel` if the features have names, and otherwise a `LibsvmModel` or a core model."""
-    model = model_file.load_model(path)
+    model = zg.load_model(path)
     if hasattr(model, "design"):
         raise InputError(f"{path} holds a result of zg.ols, for Python only. See fit --formula.")
-    if not isinstance(model, model_file.SavedEstimator):
+    if not isinstance(model, zg.SavedEstimator):
         return model
     return _of_numbers(model.model_, model.feature_names) if model.feature_names else model.model_
 
@@ -76,7 +75,7 @@ def with_table(model: Any, source: Source, options: ReadOptions) -> tuple[TableM
 
 def by_index(model: Any) -> Any:
     """The model as one of LIBSVM's data, whose features are numbered."""
-    from zerogap.io.libsvm.model import LibsvmModel
+    from zerogap.formats.libsvm.model import LibsvmModel
 
     if isinstance(model, TableModel):
         raise InputError(
@@ -91,7 +90,7 @@ def by_index(model: Any) -> Any:
 
 
 def read_libsvm(source: Source) -> Any:
-    from zerogap.io.libsvm.data import read_data
+    from zerogap.formats.libsvm.data import read_data
 
     if len(source.paths) > 1:
         raise InputError(f"Give one file in LIBSVM's format, not {len(source.paths)}.")
@@ -111,7 +110,7 @@ def with_training_data(model: Any, data: str | Path, options: Reading) -> tuple[
             return model, encoded
         core, X = model.recovered(encoded.X, encoded.y)
         return core, replace(encoded, X=X)
-    from zerogap.io.libsvm.data import select_features
+    from zerogap.formats.libsvm.data import select_features
 
     rows = read_libsvm(source)
     if is_bare:

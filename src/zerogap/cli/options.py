@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from zerogap.io.tables.options import ReadOptions
+from zerogap.tables.options import ReadOptions
 
 # A path, a glob or "-".
 Data = Annotated[str, Parameter(allow_leading_hyphen=True)]

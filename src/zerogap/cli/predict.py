@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 from cyclopts import Group, Parameter
 
 from zerogap.cli.options import Data, FileOptions, Json
-from zerogap.io.atomic import replacing, require_writable
-from zerogap.io.tables.options import ReadOptions
+from zerogap.formats.atomic import replacing, require_writable
+from zerogap.tables.options import ReadOptions
 from zerogap.text import printable, printable_json
 
 
@@ -60,9 +60,9 @@ def predict(
         cpu, or cuda to compute a kernel SVM's predictions on a GPU.
     """
     from zerogap.cli import inputs
+    from zerogap.cli.output import csv_pieces, json_pieces
     from zerogap.cli.predictions import predictions
-    from zerogap.io.tables.source import Source
-    from zerogap.io.tables.writing import csv_pieces, json_pieces
+    from zerogap.tables.source import Source
 
     loaded, source = inputs.on_device(inputs.load_model(model), device), Source(data)
     require_writable(output, model, *source.paths)

@@ -9,17 +9,15 @@ import polars as pl
 
 from zerogap.arrays import Array
 from zerogap.cli import inputs
-from zerogap.cli.printing import shown_labels
+from zerogap.cli.output import shown_labels
 from zerogap.errors import InputError
-from zerogap.explanation.wording import counted
-from zerogap.io.tables.batch import Batch
-from zerogap.io.tables.learning import product_of
-from zerogap.io.tables.model import TableModel
-from zerogap.io.tables.options import ReadOptions
-from zerogap.io.tables.recipe import Encoded, complaints
-from zerogap.io.tables.selection import spelt
-from zerogap.io.tables.source import CELLS_PER_BATCH, Source
-from zerogap.io.tables.table import Table, storable
+from zerogap.explanation.document import counted
+from zerogap.tables.batch import Batch
+from zerogap.tables.infer import product_of, spelt
+from zerogap.tables.model import Encoded, TableModel, complaints
+from zerogap.tables.options import ReadOptions
+from zerogap.tables.source import CELLS_PER_BATCH, Source
+from zerogap.tables.table import Table, storable
 
 if TYPE_CHECKING:
     from zerogap.cli.predict import Extras
@@ -37,7 +35,7 @@ def predictions(
 
 
 def _of_indexed(model: Any, source: Source, extras: "Extras") -> Iterator[pl.DataFrame]:
-    from zerogap.io.libsvm.data import read_batches
+    from zerogap.formats.libsvm.data import read_batches
 
     if extras.keep not in (None, ("label",)):
         raise InputError("In LIBSVM's format, the only column to --keep is label.")
@@ -168,7 +166,7 @@ def _inference(model: Any, extras: "Extras") -> Any:
         return None
     if hasattr(core := inputs.core_of(model), "decision_function"):
         raise InputError("--interval is for least squares. An SVM has --scores.")
-    from zerogap.least_squares.inference.building import classical
+    from zerogap.inference.covariance import classical
 
     inference = getattr(model, "inference", None) or classical(core)
     has_column = getattr(model, "weights", None) is not None

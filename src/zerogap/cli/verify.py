@@ -32,9 +32,9 @@ def verify(
     json
         Print the certificate as JSON.
     """
-    from zerogap import verification
-    from zerogap.cli import inputs, printing
-    from zerogap.explanation.wording import counted
+    from zerogap import api
+    from zerogap.cli import inputs, output
+    from zerogap.explanation.document import counted
 
     loaded = inputs.load_model(model)
     is_bare = getattr(loaded, "is_bare", False)
@@ -45,12 +45,12 @@ def verify(
         loaded = replace(loaded, model_=replace(loaded.model_, settings=settings))
     loaded, rows = inputs.with_training_data(loaded, data, reading)
     core = inputs.core_of(loaded)
-    certificate: Any = verification.verify(core, rows.X, rows.y, rows.weights)
+    certificate: Any = api.verify(core, rows.X, rows.y, rows.weights)
     inferred = _problem(core.settings) if is_bare and math.isfinite(certificate.gap) else {}
     if json:
         facts: dict[str, Any] = {"ok": certificate.ok, "rows": len(rows.lines)}
         facts |= {"inferred_settings": inferred} if inferred else {}
-        printing.print_json(facts | {"certificate": printing.certificate_facts(certificate)})
+        output.print_json(facts | {"certificate": output.certificate_facts(certificate)})
     else:
         print(printable(f"Checked {model} against {counted(len(rows.lines), 'row')} of {data}."))
         if inferred:

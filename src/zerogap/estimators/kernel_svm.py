@@ -9,14 +9,12 @@ from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
 
 from zerogap.arrays import Array
-from zerogap.estimators.base import sparse_like_sklearn
-from zerogap.estimators.scoring import Regressor
+from zerogap.data.validation import is_sparse
+from zerogap.estimators.base import Regressor, sparse_like_sklearn
 from zerogap.estimators.svm import SvmClassifier, SvmEstimator
-from zerogap.matrix.checks import is_sparse
-from zerogap.svm.models import KernelModel
+from zerogap.svm.models import KernelModel, public_sign, with_edits
 from zerogap.svm.multiclass import pair_sums
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.signs import public_sign, with_edits
 
 _UNCALIBRATED = (False, "deprecated")  # The latter is in scikit-learn's `get_params()`.
 

@@ -7,20 +7,19 @@ import numpy as np
 from sklearn.base import MultiOutputMixin
 
 from zerogap.arrays import Floats
+from zerogap.data.validation import is_dask
 from zerogap.errors import InputError
-from zerogap.estimators.base import Estimator, only_column
-from zerogap.estimators.scoring import Regressor
-from zerogap.least_squares import fitting
+from zerogap.estimators.base import Estimator, Regressor, only_column
+from zerogap.inference.covariance import classical, infer
+from zerogap.least_squares import routes
 from zerogap.least_squares.factor import EPSILON
-from zerogap.least_squares.inference.building import classical, infer
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.matrix.checks import is_dask
 from zerogap.runtime.device import on_host
 
 if TYPE_CHECKING:
-    from zerogap.least_squares.inference.result import Inference
-    from zerogap.least_squares.inference.summary import Summary
+    from zerogap.inference.result import Inference
+    from zerogap.inference.summary import Summary
 
 # scikit-learn's solvers all seek the same optimum. LSQR takes the steps of conjugate gradients, and
 # its Cholesky, like our default, moves on to a stabler route where it must.
@@ -66,12 +65,12 @@ class _Solved(LeastSquaresEstimator):
     """What LinearRegression and Ridge share."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        return self._adopt(fitting.fit(X, self._targets(y), sample_weight, self._settings()), X)
+        return self._adopt(routes.fit(X, self._targets(y), sample_weight, self._settings()), X)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The answer is that of one `fit` to all of them, and none are kept."""
         earlier = self._checked(X) if hasattr(self, "model_") else None
-        model = fitting.partial_fit(earlier, X, self._targets(y), sample_weight, self._settings())
+        model = routes.partial_fit(earlier, X, self._targets(y), sample_weight, self._settings())
         if earlier is None:
             return self._adopt(model, X)
         self.model_ = model

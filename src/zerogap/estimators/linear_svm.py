@@ -6,10 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from zerogap.estimators.base import sparse_like_sklearn
-from zerogap.estimators.scoring import Regressor
+from zerogap.data.products import dense
+from zerogap.estimators.base import Regressor, sparse_like_sklearn
 from zerogap.estimators.svm import SvmClassifier, SvmEstimator
-from zerogap.matrix.products import dense
 from zerogap.svm.models import LinearModel
 from zerogap.svm.settings import SvmSettings
 

@@ -9,19 +9,18 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 
 from zerogap.arrays import Floats
+from zerogap.data.dataset import Block, Dataset
+from zerogap.data.distributed import dataset_of
+from zerogap.data.validation import require_finite
 from zerogap.errors import InputError
 from zerogap.estimators.least_squares import LeastSquaresEstimator, Ridge, penalties
-from zerogap.estimators.searching import Metadata, Searching
-from zerogap.least_squares import fitting
+from zerogap.estimators.search import Metadata, Searching
+from zerogap.least_squares import routes
 from zerogap.least_squares.factor import targets_of
-from zerogap.least_squares.leave_one_out import leave_one_out, leave_one_out_of
 from zerogap.least_squares.model import LeastSquaresModel
+from zerogap.least_squares.ridge_path import leave_one_out, leave_one_out_of
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.matrix.checks import require_finite
-from zerogap.matrix.dataset import Block, Dataset
-from zerogap.matrix.elsewhere import dataset_of
-from zerogap.tuning.folds import rows_at
-from zerogap.tuning.scores import r2_for
+from zerogap.tuning.folds import r2_for, rows_at
 
 
 class _Echo(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -62,7 +61,7 @@ class RidgeCV(Searching, LeastSquaresEstimator):
             raise InputError("Leaving one row out ignores groups: set cv=LeaveOneGroupOut().")
         if (dataset := dataset_of(X, self._targets(y), sample_weight)) is not None:
             return self._adopt(self._by_passes(dataset, np.array(alphas, float), settings), X)
-        block = fitting.checked_block(X, self._targets(y), sample_weight)
+        block = routes.checked_block(X, self._targets(y), sample_weight)
         search = self._leave_one_out if self.cv is None else self._folds
         metadata = self._metadata(block, groups, params)
         scores, refit = search(
@@ -79,8 +78,8 @@ class RidgeCV(Searching, LeastSquaresEstimator):
         settings = replace(settings, alpha=penalties(np.take(alphas, best)))
         model = refit(settings) if refit and np.ndim(scores) == 1 else None
         if model is None or not model.certificate.ok:
-            model = fitting.fit_block(block, settings)
-        return self._adopt(fitting.warned(model), X)
+            model = routes.fit_block(block, settings)
+        return self._adopt(routes.warned(model), X)
 
     def _attributes(self, model: LeastSquaresModel) -> dict[str, Any]:
         return super()._attributes(model) | {"alpha_": np.array(model.settings.alpha, float)[()]}
@@ -93,7 +92,7 @@ class RidgeCV(Searching, LeastSquaresEstimator):
                 raise InputError(f"The '{name}' parameter needs all the rows in memory at once.")
         squares = leave_one_out_of(dataset, alphas, settings).squares.mean(axis=0)
         self.best_score_ = -np.nanmin(squares) / dataset.reduce(lambda block: len(block.y), add)
-        return fitting.fit_dataset(dataset, replace(settings, alpha=alphas[np.nanargmin(squares)]))
+        return routes.fit_dataset(dataset, replace(settings, alpha=alphas[np.nanargmin(squares)]))
 
     def _leave_one_out(
         self, block: Block, alphas: Floats, settings: LeastSquaresSettings, metadata: Metadata

@@ -11,12 +11,11 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from zerogap.arrays import Array
+from zerogap.data.validation import is_dask, require_discrete
 from zerogap.errors import InputError
-from zerogap.estimators.base import Estimator, Parts
-from zerogap.estimators.scoring import Classifier
-from zerogap.matrix.checks import is_dask, require_discrete
-from zerogap.runtime.control import Progress
-from zerogap.svm import fitting
+from zerogap.estimators.base import Classifier, Estimator, Parts
+from zerogap.runtime.progress import Progress
+from zerogap.svm import fit as fitting
 from zerogap.svm.models import SvmModel
 from zerogap.svm.settings import Formulation, SvmSettings
 

@@ -6,25 +6,22 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from zerogap.data.dataset import Block
+from zerogap.data.distributed import cluster_map, collected
+from zerogap.data.validation import as_labels
 from zerogap.errors import InputError
-from zerogap.estimators.base import Parts
+from zerogap.estimators.base import Parts, Regressor
 from zerogap.estimators.kernel_svm import SVC, SVR, _KernelClassifier, _KernelEstimator
-from zerogap.estimators.scoring import Regressor
-from zerogap.estimators.searching import Metadata, Searching
+from zerogap.estimators.search import Metadata, Searching
 from zerogap.estimators.svm import _Printer
-from zerogap.matrix.checks import as_labels
-from zerogap.matrix.collecting import collected
-from zerogap.matrix.dataset import Block
-from zerogap.matrix.elsewhere import cluster_map
-from zerogap.svm import fitting
-from zerogap.svm.kernels.given import checked_asymmetry, dense_kernel
+from zerogap.kernels.functions import checked_asymmetry, dense_kernel
+from zerogap.svm import fit as fitting
 from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.training import prepare
-from zerogap.tuning import scores
+from zerogap.svm.subproblems import prepare
+from zerogap.tuning import folds
 from zerogap.tuning.grid import KERNELS_WITH_GAMMA, Axes, default_values
-from zerogap.tuning.search import Search, search
-from zerogap.tuning.validation import Validation
+from zerogap.tuning.search import Search, Validation, search
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -79,8 +76,8 @@ class _Tuned(Searching, _KernelEstimator):
             arguments = [metadata.for_scorer(held_out, len(rows.y)) for _, held_out in splits]
             return Validation(rows, splits, scorer, score_arguments=arguments)
         if settings.classifies:
-            return Validation(rows, splits, scores.accuracy_for(rows, splits, settings))
-        return Validation(rows, splits, scores.r2_for(rows, splits))
+            return Validation(rows, splits, folds.accuracy_for(rows, splits, settings))
+        return Validation(rows, splits, folds.r2_for(rows, splits))
 
     def _plain_parameters(self) -> dict[str, Any]:
         names = self._plain._get_param_names()
@@ -103,7 +100,7 @@ class _Tuned(Searching, _KernelEstimator):
         axes = {"C": self.Cs_} | ({"gamma": self.gammas_} if self.gammas_ else {})
         measure = self.scoring or ("accuracy" if self._plain is SVC else "R²")
         if getattr(self, "class_weighted_", False):  # Not every stored model has it.
-            measure = scores.CLASS_WEIGHTED
+            measure = folds.CLASS_WEIGHTED
         return Search(axes, self.scores_, measure if isinstance(measure, str) else "score")
 
     @property

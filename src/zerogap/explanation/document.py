@@ -1,8 +1,19 @@
-"""What an explanation is made of, in no particular format. All its strings are plain text."""
+"""What an explanation is made of, in no particular format. All its strings are plain text.
 
+How numbers and users' words are written, and which items of a long list are shown.
+"""
+
+import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from zerogap.arrays import Floats, Indices
+from zerogap.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -84,3 +95,82 @@ class Document:
     ok: bool
     opening: Sequence[Block]
     sections: Sequence[Section]
+
+
+ROWS_SHOWN, COLUMNS_SHOWN = 12, 6
+FEW_FEATURES = 3  # So many fit beside a row's other figures.
+_DUST = 1e-13  # Relative to the terms of a sum, what rounding leaves of zero.
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+def number(value: float, digits: int = 6) -> str:
+    if isinstance(value, Integral):
+        return f"{value:,}"
+    if not math.isfinite(value):
+        return "n/a" if math.isnan(value) else "∞" if value > 0 else "-∞"
+    return f"{value:.0f}" if 1e6 <= abs(value) < 1e10 else f"{value + 0.0:.{digits}g}"
+
+
+def exactly(value: float) -> str:
+    """The number, after its closed form if that is 1/n or √n for a small whole n."""
+    if 0.01 < value < 10 and not math.isclose(value, round(value)):
+        for sign, inner in (("1/", 1 / value), ("√", value**2)):
+            if math.isclose(inner, round(inner)):
+                return f"{sign}{round(inner)} = {number(value)}"
+    return number(value)
+
+
+def cell(value: Cell) -> str:
+    return printable(value) if isinstance(value, str) else number(value)
+
+
+def label(value: Any) -> str:
+    """A class's name."""
+    return f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
+def vector(values: Floats) -> str:
+    shown = [number(value) for value in values[:COLUMNS_SHOWN]]
+    return f"({', '.join(shown + ['…'] * (len(values) > len(shown)))})"
+
+
+def polynomial(terms: Iterable[tuple[float, str]], space: str = " ") -> str:
+    """Coefficients and their symbols as a sum without the zeros, with `space` before each sign."""
+    text = ""
+    for coefficient, symbol in terms:
+        size = number(abs(coefficient))
+        if coefficient:
+            joint = "·" if symbol and "e" in size else ""
+            text += f"{space}{'−' if coefficient < 0 else '+'} "
+            text += symbol if symbol and size == "1" else size + joint + symbol
+    return re.sub("^ +(?:(−)|\\+) ", r"\1", text) or "0"
+
+
+def subscript(index: int) -> str:
+    return str(index).translate(_SUBSCRIPTS)
+
+
+def superscript(power: int) -> str:
+    return "" if power == 1 else str(power).translate(_SUPERSCRIPTS)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tidy(values: Any, size: Any) -> Any:
+    """Sums of terms of this size, with zero for those that only rounding keeps from it."""
+    return np.where(np.abs(values) <= _DUST * size, 0.0, values)[()]
+
+
+def foremost(importance: Floats, count: int = ROWS_SHOWN) -> Indices:
+    """All the positions in order if they are few, and else the most important ones first."""
+    if len(importance) <= count:
+        return np.arange(len(importance))
+    return np.argsort(-importance, kind="stable")[:count]
+
+
+def shortened(shown: Sequence[Any] | Indices, total: int, which: str) -> str:
+    """The sentence that owns up to a selection; nothing if there was none."""
+    return f"Showing {len(shown):,} of {total:,} {which}. " if len(shown) < total else ""

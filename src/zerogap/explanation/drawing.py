@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices
-from zerogap.explanation.wording import number
+from zerogap.explanation.document import number
 from zerogap.text import printable
 
 if TYPE_CHECKING:

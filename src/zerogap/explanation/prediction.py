@@ -8,13 +8,24 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from zerogap.arrays import Floats, Indices
-from zerogap.explanation.document import Block, Column, Figure, Section, Table
+from zerogap.data.products import dense
+from zerogap.explanation.document import (
+    Block,
+    Column,
+    Figure,
+    Section,
+    Table,
+    counted,
+    foremost,
+    label,
+    number,
+    shortened,
+    tidy,
+)
 from zerogap.explanation.drawing import bars
 from zerogap.explanation.subject import Subject, checked_part
-from zerogap.explanation.svm.kernels import kernel_values
-from zerogap.explanation.svm.machine import Function, knows_its_rows
-from zerogap.explanation.wording import counted, foremost, label, number, shortened, tidy
-from zerogap.matrix.products import dense
+from zerogap.explanation.svm.statements import kernel_values
+from zerogap.explanation.svm.subproblem import Function, knows_its_rows
 from zerogap.svm.models import KernelModel, SvmModel
 from zerogap.svm.multiclass import pair_numbers
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from zerogap.api import Unwrapped, unwrapped
 from zerogap.arrays import Floats, Indices, Matrix
+from zerogap.data.distributed import collected
+from zerogap.data.products import dense
+from zerogap.data.validation import as_array, as_matrix, as_weights, column_names
 from zerogap.errors import InputError
-from zerogap.explanation.wording import counted, tidy
-from zerogap.matrix.checks import as_array, as_matrix, as_weights, column_names
-from zerogap.matrix.collecting import collected
-from zerogap.matrix.products import dense
+from zerogap.explanation.document import counted, tidy
 from zerogap.pipelines import opened
-from zerogap.verification import Unwrapped, unwrapped
 
 _TITLES = {
     "least_squares": "Least squares",

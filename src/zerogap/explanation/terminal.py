@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from rich.cells import cell_len
 
-from zerogap.explanation.document import Block, Document, Facts, Formula, Table
-from zerogap.explanation.wording import cell
+from zerogap.explanation.document import Block, Document, Facts, Formula, Table, cell
 from zerogap.text import printable
 
 _WIDTH, _INDENT, _GAP = 100, "    ", "  "

@@ -1,22 +1,218 @@
-"""The direct solvers: Cholesky where the condition allows, else QR, and then refinement."""
+"""Newton steps θ ← θ - (RᵀR)⁻¹Xᵀr, with θ, r and Xᵀr held in doubled precision.
+
+The residuals are those of the data as given, so neither the shift nor the factor's errors limit
+the answer: each pass over the rows multiplies what is left by the basis's `error`.
+
+Dependent columns: which coefficients they leave undetermined, and the shortest solution.
+
+The direct solvers: Cholesky where the condition allows, else QR, and then refinement.
+"""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from zerogap.arrays import Floats
+from zerogap.arrays import Floats, Indices
 from zerogap.certificate import Status
+from zerogap.data import double_double
+from zerogap.data.dataset import Block, Dataset
 from zerogap.errors import InputError
-from zerogap.least_squares.basis import Basis, basis_of
-from zerogap.least_squares.certifying import certificate_of, column_distances, yardsticks
-from zerogap.least_squares.dependence import Dependence, confirmed_dependence, dependence_of
-from zerogap.least_squares.factor import EPSILON, Factor, gram_factor, lengths, root_factor
+from zerogap.least_squares.certify import certificate_of, column_distances, yardsticks
+from zerogap.least_squares.factor import (
+    EPSILON,
+    Factor,
+    gram_factor,
+    lengths,
+    pivoted_qr,
+    root_factor,
+    targets_of,
+)
 from zerogap.least_squares.model import LeastSquaresModel, model_of
-from zerogap.least_squares.refinement import refine
+from zerogap.least_squares.rank import Basis, basis_of, noise, solve_upper
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.matrix.dataset import Dataset
-from zerogap.runtime.compiling import compiled
+from zerogap.runtime.jit import compiled
+
+_MOST_PASSES = 30
+_NEGLIGIBLE = 1e-18  # Below rounding, so that small coefficients get their digits too.
+_SMALL_STEP = 1e-13  # The last step must be this small, as it is what the certificate reports.
+_NIL = 1e-24  # Residuals this small are an exact fit.
+
+
+class Refined(NamedTuple):
+    theta: Floats
+    squares: Floats  # The sums of squared residuals, with the penalty.
+    distance: Floats  # How far the fitted values were from the best ones before the last step.
+
+
+def gradients(
+    dataset: Dataset, shift: Floats, theta: Floats, alpha: float, goal: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """Of each row θ, doubled or not: the gradient over the shifted [1, X], and twice the loss."""
+    theta = theta if theta.ndim == 3 else double_double.of(theta)
+    pair = dataset.reduce(partial(_products, theta=theta, shift=shift), double_double.add)
+    high = pair[0]
+    if goal is not None:
+        high[:, :-1] -= goal
+    high += pair[1]
+    if alpha:
+        slopes = theta[0, :, 1 : high.shape[1] - 1]
+        high[:, 1:-1] += alpha * slopes
+        high[:, -1] += alpha * np.square(slopes).sum(axis=1)
+    return high[:, :-1], high[:, -1]
+
+
+def drop_rounding_of_constants(gradient: Floats, theta: Floats, basis: Basis, alpha: float) -> None:
+    """A constant column's gradient is its penalty's; a weak penalty would magnify the rest."""
+    if not basis.norms.all():
+        constant = np.flatnonzero(basis.norms[: gradient.shape[1]] == 0)
+        gradient[:, constant] = alpha * theta[:, constant]
+
+
+def _products(block: Block, theta: Floats, shift: Floats) -> Floats:
+    return double_double.residual_products(block.X, targets_of(block), block.weights, theta, shift)
+
+
+def refine(
+    dataset: Dataset,
+    basis: Basis,
+    start: Floats,
+    scale: Floats,
+    alpha: float = 0.0,
+    goal: Floats | None = None,
+) -> Refined:
+    """Bring the gradient of each row of `start`, over [1, X, Y], to zero or else to `goal`.
+
+    `scale` is the rough length of each row's fitted values.
+    """
+    theta, previous = double_double.of(start), np.inf + scale
+    for _ in range(_MOST_PASSES):
+        gradient, squares = gradients(dataset, basis.factor.shift, theta, alpha, goal)
+        if alpha:
+            drop_rounding_of_constants(gradient, theta[0], basis, alpha)
+        whitened = basis.whiten(gradient)
+        distance, squares = lengths(whitened), squares.copy()
+        double_double.subtract(theta, basis.unshift(basis.unwhiten(whitened)))
+        if not _note_step(distance, squares, previous, scale, basis.error, basis.condition):
+            break
+    return Refined(theta[0], squares, distance)
+
+
+@compiled
+def _note_step(
+    distance: Floats,
+    squares: Floats,
+    previous: Floats,
+    scale: Floats,
+    error: float,
+    condition: float,
+) -> bool:
+    """Bring `squares` and `previous` up to date, and say whether another step is worth its pass."""
+    worthwhile = False
+    for row in range(len(distance)):
+        step = distance[row]
+        squares[row] = max(squares[row] - step * step, 0.0)
+        rough_theta = step > min(_NEGLIGIBLE / (error * condition), _SMALL_STEP) * scale[row]
+        rough_squares = (
+            error * step * step > _SMALL_STEP * squares[row] and step > _NIL * scale[row]
+        )
+        worthwhile |= (rough_theta or rough_squares) and step < previous[row] / 2
+        previous[row] = min(previous[row], step)
+    return worthwhile
+
+
+_STANDARD_ERRORS = 4  # A term of a recipe that is within so many of zero is rounding.
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """[1, X][:, dependent] = [1, X][:, columns]·recipes."""
+
+    columns: Indices
+    dependent: Indices
+    recipes: Floats
+    clean: Floats  # The recipes, with exact zeros in place of rounding.
+    sizes: Floats  # The lengths of `columns`.
+
+    @property
+    def unidentified(self) -> Indices:
+        """The positions in [1, X] whose coefficients the data do not determine."""
+        return np.sort(np.concatenate([self.columns[self.clean.any(axis=1)], self.dependent]))
+
+    def null_space(self) -> Floats:
+        """Columns v such that [1, X]·v = 0."""
+        null = np.zeros((1 + max([*self.columns, *self.dependent]), len(self.dependent)))
+        null[self.columns], null[self.dependent] = self.clean, -np.eye(len(self.dependent))
+        return null
+
+    def shortest(self, theta: Floats) -> Floats:
+        """Rows θ over [1, X] with the same fitted values and the least norm, intercept aside."""
+        basic = theta[:, self.columns] + theta[:, self.dependent] @ self.recipes.T
+        involved = self.clean.any(axis=1) & (self.columns > 0)
+        count, sizes = int(involved.sum()), self.sizes[involved]
+        system = np.vstack([np.eye(count), self.clean[involved].T]) * sizes
+        shares = _least_norm(system, basic[:, involved] * sizes)
+        unshared = self.recipes - self.clean * involved[:, None]  # It keeps the fitted values.
+        shortest = np.zeros_like(theta)
+        shortest[:, self.dependent] = shares[:, count:]
+        basic[:, involved] = shares[:, :count]
+        shortest[:, self.columns] = basic - shares[:, count:] @ unshared.T
+        return shortest
+
+
+def _least_norm(system: Floats, rights: Floats) -> Floats:
+    """The shortest rows x with x·system = rights. Sorting and pivoting make units harmless."""
+    if system.size == 0:
+        return np.zeros((len(rights), len(system)))
+    order = np.argsort(-np.abs(system).max(axis=1), kind="stable")
+    rotation, upper, pivots = pivoted_qr(system[order])
+    rows = (rotation @ solve_upper(upper, rights[:, pivots].T, transposed=True)).T
+    return rows[:, np.argsort(order)]
+
+
+def dependence_of(basis: Basis) -> Dependence:
+    """As far as the factor alone can tell."""
+    recipes = _recipes(basis)
+    inflation = 1.0 if basis.factor.is_root else basis.condition
+    return _cleaned(basis, recipes, inflation * _levels(basis, recipes))
+
+
+def confirmed_dependence(dataset: Dataset, basis: Basis) -> Dependence | None:
+    """What a Gram matrix suspects, checked on the rows. None if a column is merely close."""
+    recipes, left = _recipes(basis), np.zeros(len(basis.dependent))
+    if (varying := basis.norms[basis.dependent] > 0).any():
+        regressed = basis.dependent[varying]
+        start = basis.regressions(
+            basis.unwhiten(basis.coupling[:, : len(left)][:, varying]), regressed
+        )
+        refined = refine(dataset, basis, start, basis.norms[regressed])
+        recipes[:, varying], left[varying] = refined.theta[:, basis.columns].T, refined.squares
+    levels = _levels(basis, recipes)
+    return _cleaned(basis, recipes, levels) if (np.sqrt(left) <= levels).all() else None
+
+
+def _recipes(basis: Basis) -> Floats:
+    recipes = solve_upper(basis.triangle, basis.coupling[:, : len(basis.dependent)])
+    if basis.has_intercept:
+        shift = basis.factor.shift
+        recipes[0] += shift[basis.dependent - 1] - shift[basis.columns[1:] - 1] @ recipes[1:]
+    return recipes
+
+
+def _levels(basis: Basis, recipes: Floats) -> Floats:
+    """The length of the residual that rounding alone would leave of each dependent column."""
+    errors = noise(basis.factor)
+    errors[0] = 0  # The ones are exact.
+    return np.hypot(lengths(errors[basis.columns, None] * recipes), errors[basis.dependent])
+
+
+def _cleaned(basis: Basis, recipes: Floats, levels: Floats) -> Dependence:
+    inverse = basis.unshift(basis.unwhiten(np.eye(len(basis.columns))))
+    doubt = np.outer(lengths(inverse[:, basis.columns]), levels)
+    clean = np.where(np.abs(recipes) > _STANDARD_ERRORS * doubt, recipes, 0.0)
+    return Dependence(basis.columns, basis.dependent, recipes, clean, basis.norms[basis.columns])
+
 
 # The most error that a Cholesky solve may have: for standard errors to print right, for the
 # unrefined non-negative fit, and, when the user insists on it, for refinement to converge.

@@ -12,10 +12,10 @@ import numpy as np
 from scipy.linalg import lapack, qr
 
 from zerogap.arrays import Floats, Indices
-from zerogap.matrix.checks import require_finite
-from zerogap.matrix.dataset import Block, Dataset
-from zerogap.matrix.products import dense, gram, spans, typical_shift
-from zerogap.runtime.compiling import compiled
+from zerogap.data.dataset import Block, Dataset
+from zerogap.data.products import dense, gram, spans, typical_shift
+from zerogap.data.validation import require_finite
+from zerogap.runtime.jit import compiled
 from zerogap.runtime.threads import single_threaded_blas
 
 EPSILON = float(np.finfo(float).eps)

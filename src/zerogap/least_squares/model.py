@@ -7,12 +7,12 @@ import numpy as np
 
 from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.certificate import LeastSquaresCertificate
-from zerogap.least_squares.basis import basis_of
+from zerogap.data.products import times
+from zerogap.data.validation import as_matrix, require_finite, require_width
 from zerogap.least_squares.factor import Factor
 from zerogap.least_squares.objective import Trace
+from zerogap.least_squares.rank import basis_of
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.matrix.checks import as_matrix, require_finite, require_width
-from zerogap.matrix.products import times
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from zerogap.arrays import Floats
+from zerogap.data.dataset import Block, InMemory
+from zerogap.data.distributed import collected
+from zerogap.data.products import dense, gram, times, transposed_times
+from zerogap.data.validation import as_matrix, as_targets, as_weights
 from zerogap.errors import InputError
-from zerogap.least_squares.basis import Basis, basis_of
 from zerogap.least_squares.factor import root_factor
-from zerogap.matrix.checks import as_matrix, as_targets, as_weights
-from zerogap.matrix.collecting import collected
-from zerogap.matrix.dataset import Block, InMemory
-from zerogap.matrix.products import dense, gram, times, transposed_times
+from zerogap.least_squares.rank import Basis, basis_of
 
 
 @dataclass(frozen=True)

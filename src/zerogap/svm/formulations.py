@@ -7,7 +7,7 @@ zero holds a row out.
 import numpy as np
 
 from zerogap.arrays import Floats
-from zerogap.svm.dual import DualProblem, restore_sums
+from zerogap.svm.dual_qp import DualProblem, restore_sums
 from zerogap.svm.settings import SvmSettings
 
 

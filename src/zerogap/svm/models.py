@@ -1,22 +1,167 @@
-"""Fitted support vector machines: plain arrays, and what they predict."""
+"""Prediction: decision values in float64, a batch of rows at a time.
 
+Each batch is reduced to its answers at once, since k classes have k(k - 1)/2 decisions a row.
+
+Fitted support vector machines: plain arrays, and what they predict.
+
+scikit-learn's signs for a kernel model's coefficients, which are LIBSVM's but for one case.
+"""
+
+import math
+import operator
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.certificate import SvmCertificate
+from zerogap.data.products import dense, times
+from zerogap.data.validation import as_matrix, is_sparse, require_width
 from zerogap.errors import InputError
-from zerogap.matrix.checks import as_matrix, require_width
-from zerogap.svm.expansion import Expansion, Finish, of_planes, of_support_vectors
-from zerogap.svm.kernels.functions import Kernel
-from zerogap.svm.kernels.given import callable_rows, is_exact
-from zerogap.svm.multiclass import class_pairs, pair_coefficients, pair_numbers, vote_scores, votes
-from zerogap.svm.probability import Calibration
+from zerogap.kernels.functions import Kernel, callable_rows, is_exact
+from zerogap.kernels.tiles import Selection, entry_cost, kernel_sums, several_sums, single_sum
+from zerogap.runtime.device import Device, open_device
+from zerogap.runtime.simd import strip_length
+from zerogap.runtime.threads import parallel_map, thread_count
+from zerogap.svm.calibration import Calibration
+from zerogap.svm.multiclass import (
+    class_pairs,
+    pair_coefficients,
+    pair_numbers,
+    pair_sums,
+    vote_scores,
+    votes,
+)
 from zerogap.svm.settings import SvmSettings
+
+# A batch takes about 2 ms: long enough to hide its set-up, short enough to balance the threads.
+_COST_PER_BATCH = 3e8
+_ENTRIES_PER_BATCH, _DECISIONS_PER_BATCH = 1 << 20, 1 << 18
+_ENTRIES_IN_ALL_THREADS = 1 << 23
+_LEAST_BATCH = strip_length(np.float64)
+
+Finish = Callable[[Floats], Array]  # From rows of decision values to as many rows of answers.
+
+
+class Expansion(NamedTuple):
+    """A model's functions without their intercepts, made ready once."""
+
+    sums: Callable[[Matrix], Floats]  # Of a batch: rows by sub-problems.
+    batch: int
+    most_threads: int = 1
+
+    def answers(self, X: Matrix, intercept: Floats, finish: Finish, n_jobs: int | None) -> Array:
+        def of_batch(rows: Matrix) -> Array:
+            decisions = self.sums(rows)
+            decisions += intercept
+            return finish(decisions)
+
+        if X.shape[0] <= self.batch:
+            return of_batch(X)
+        like = finish(np.empty((0, len(intercept))))
+        answers = np.empty((X.shape[0], *like.shape[1:]), like.dtype)
+
+        def fill(start: int) -> None:
+            answers[start : start + self.batch] = of_batch(X[start : start + self.batch])
+
+        threads = min(thread_count(n_jobs), self.most_threads) if self.most_threads > 1 else 1
+        parallel_map(fill, range(0, X.shape[0], self.batch), threads)
+        return answers
+
+
+def _batch(n_sums: int, width: float = 0, most: float = math.inf) -> int:
+    """Rows, in whole strips, given the entries that each takes besides its sums."""
+    rows = int(min(_DECISIONS_PER_BATCH / n_sums, _ENTRIES_PER_BATCH / (1 + width), most))
+    return rows + _LEAST_BATCH - rows % _LEAST_BATCH
+
+
+def _as_floats(X: Matrix) -> Matrix:
+    return X.astype(np.float64) if is_exact(X) else X
+
+
+def _finite(sums: Floats, largest_norm: float = 0.0) -> Floats:
+    if not math.isfinite(largest_norm + np.add.reduce(sums, None)):
+        raise InputError("X holds values so large that the kernel overflows on them.")
+    return sums
+
+
+def of_planes(planes: Floats, X: Matrix) -> Expansion:
+    """For these rows. SciPy would copy strided weights for each batch of sparse ones."""
+    weights = np.ascontiguousarray(planes.T) if is_sparse(X) else planes.T
+    product = operator.matmul if X.dtype == np.float64 else times
+    batch = _LEAST_BATCH + _DECISIONS_PER_BATCH // len(planes)
+    return Expansion(lambda rows: _finite(product(rows, weights)), batch)
+
+
+def of_support_vectors(model: "KernelModel") -> Expansion:
+    """Σ coefficient·K(support vector, x) of each sub-problem."""
+    n_sums = len(model.intercept)
+    if model.dual_coef.shape[1] == 0:
+        return Expansion(lambda X: np.zeros((X.shape[0], n_sums)), _batch(n_sums))
+    if model.kernel.is_given:
+        return _of_given(model)
+    device = open_device(model.settings.device)
+    return _in_tiles(model) if device is None else _on_device(model, device)
+
+
+def _of_given(model: "KernelModel") -> Expansion:
+    unfolds = model.dual_coef.shape[1] * len(model.intercept) <= _DECISIONS_PER_BATCH
+
+    def sums(X: Matrix) -> Floats:
+        if model.kernel.name == "precomputed":
+            values = X[:, model.support]
+        else:
+            values = model.kernel(X, model.support_vectors)
+        if unfolds:
+            return _finite(values @ model.coefficients)
+        return _finite(pair_sums(values, model.dual_coef, model.n_support))
+
+    # Each batch costs a call for each class, so these are larger than the others.
+    return Expansion(sums, 4 * _batch(len(model.intercept), model.dual_coef.shape[1]))
+
+
+def _in_tiles(model: "KernelModel") -> Expansion:
+    n_sums, frame = len(model.intercept), model.kernel.frame(model.support_vectors)
+    sources = Selection.all_of(frame.points(model.support_vectors, np.float64))
+    form = model.kernel.form(sources.points)
+    coefficients = np.array(model.dual_coef.T, np.float64, order="C")
+    if n_sums == 1:
+        terms = single_sum(coefficients.ravel())
+    else:
+        places = pair_numbers(len(model.n_support)).repeat(model.n_support, axis=0)
+        terms = several_sums(coefficients, places)
+
+    def sums(X: Matrix) -> Floats:
+        targets = Selection.all_of(frame.points(_as_floats(X), np.float64))
+        found = kernel_sums(form, sources, targets, terms, 1, n_sums)
+        return _finite(found, targets.points.norms.max())
+
+    cost = len(coefficients) * entry_cost(sources.points)
+    width = len(sources.points.values) / len(coefficients)
+    batch = _batch(n_sums, width, _COST_PER_BATCH / cost)
+    return Expansion(sums, batch, max(2, int(_ENTRIES_IN_ALL_THREADS / (batch * n_sums))))
+
+
+def _on_device(model: "KernelModel", device: Device) -> Expansion:
+    from zerogap.kernels.device import DevicePoints, device_sums
+
+    frame = model.kernel.frame(model.support_vectors, must_be_dense=True)
+    points = frame.points(model.support_vectors, np.float64)
+    form, sources = model.kernel.form(points), DevicePoints(device, points).rows
+    weights = device.put(model.coefficients)
+
+    def sums(X: Matrix) -> Floats:
+        targets = frame.points(_as_floats(X), np.float64)
+        with np.errstate(all="ignore"):
+            found = device_sums(device, form, DevicePoints(device, targets).rows, sources, weights)
+            return _finite(found, targets.norms.max())
+
+    most = _ENTRIES_IN_ALL_THREADS // len(model.intercept)
+    return Expansion(sums, 1 + min(device.tile_entries // points.width, most))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -197,3 +342,41 @@ class LinearModel(SvmModel):
 
     def _scores(self, decisions: Floats) -> Floats:
         return decisions[:, 0] if len(self.planes) == 1 else decisions
+
+
+def public_sign(classes: Array | None) -> float:
+    """Of exactly two classes, scikit-learn makes the later one positive."""
+    return -1.0 if classes is not None and len(classes) == 2 else 1.0
+
+
+def core_coefficients(estimator: Any) -> dict[str, Any]:
+    """A `KernelModel`'s fields, from the public attributes of our estimator or scikit-learn's."""
+    classes = getattr(estimator, "classes_", None)
+    count = 2 if classes is None else len(classes)
+    dual_coef = np.array(dense(estimator.dual_coef_), float, ndmin=2)
+    intercept = np.array(estimator.intercept_, float, ndmin=1)
+    shapes = (count - 1, len(estimator.support_)), (count * (count - 1) // 2,)
+    if (dual_coef.shape, intercept.shape) != shapes:
+        raise InputError(f"dual_coef_ and intercept_ must keep their shapes, {shapes}.")
+    sign = public_sign(classes)
+    return {"dual_coef": sign * dual_coef, "intercept": sign * intercept}
+
+
+def with_edits(model: KernelModel, estimator: Any) -> KernelModel:
+    """The model with the coefficients that the estimator's attributes now hold."""
+    edited = replace(model, **core_coefficients(estimator), certificate=None, margins=None)
+    if model.planes is None:
+        return edited
+    planes = [
+        _moved(plane, model, model.coefficients_of(number), edited.coefficients_of(number))
+        for number, plane in enumerate(model.planes)
+    ]
+    return replace(edited, planes=np.array(planes))
+
+
+def _moved(plane: Floats, model: KernelModel, old: Floats, new: Floats) -> Floats:
+    """Σ coefficient·vector cancels to noise on unscaled features, so only the change is summed:
+    what is left of it after any factor that most coefficients share."""
+    factor = np.median(new[old != 0] / old[old != 0]) if old.any() else 1.0
+    change = np.where(np.isclose(new, factor * old, rtol=1e-15, atol=0), 0.0, new - factor * old)
+    return factor * plane + model.support_vectors.T @ change  # type: ignore[no-any-return]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from zerogap.arrays import Floats, Indices, Matrix
-from zerogap.runtime.compiling import allocation_free
+from zerogap.runtime.jit import allocation_free
 
 
 def class_pairs(n_classes: int) -> list[tuple[int, int]]:

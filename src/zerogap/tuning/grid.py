@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from zerogap.arrays import Floats, Matrix
+from zerogap.data.dataset import Block
+from zerogap.data.products import shifted, typical_shift
 from zerogap.errors import InputError
-from zerogap.matrix.dataset import Block
-from zerogap.matrix.products import shifted, typical_shift
 
 Axes = dict[str, list[Any]]  # A parameter, and its values. Paths run along the first.
 
@@ -62,7 +62,7 @@ def _largest_nu(rows: Block, weights: Floats, settings: Any) -> float:
     if not settings.classifies:
         return 1.0
     from zerogap.svm.formulations import largest_nu
-    from zerogap.svm.training import prepare
+    from zerogap.svm.subproblems import prepare
 
     training = prepare(rows.X, rows.y, weights, settings)
     return largest_nu(np.bincount(training.y, training.costs).astype(float))

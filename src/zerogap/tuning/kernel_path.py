@@ -1,4 +1,9 @@
-"""SVC or SVR at rising values of C, for little more than the price of the last.
+"""The squared distances among all the rows, computed once for every gamma and every fold.
+
+With many features, fetching a distance and taking its exponential is several times as fast as
+computing it. With few it is slower, so then nothing is stored.
+
+SVC or SVR at rising values of C, for little more than the price of the last.
 
 Each sub-problem keeps its solver, with the kernel values and sums that it holds, from one C to the
 next, and one sweep over the held-out rows predicts them at every C. The models are for scoring:
@@ -6,28 +11,70 @@ they carry no certificate.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from zerogap.arrays import Array, Floats, Matrix
+from zerogap.arrays import Array, Floats, Indices, Matrix
+from zerogap.data.dataset import Block
+from zerogap.kernels import tiles
+from zerogap.kernels.functions import Kernel
+from zerogap.kernels.sources import Computed, Formula, blank_block, cache_bytes, fetch
+from zerogap.kernels.tiles import Selection, entry_cost, kernel_values
 from zerogap.runtime.threads import thread_count
-from zerogap.svm import formulations
-from zerogap.svm.decomposition.walk import SCALING_SHARE, walk
-from zerogap.svm.expansion import Finish
-from zerogap.svm.kernel_fit import solving
-from zerogap.svm.kernel_fit.engines import Engine
-from zerogap.svm.kernels import evaluation
-from zerogap.svm.kernels.functions import Kernel
-from zerogap.svm.kernels.sources import Computed, blank_block
-from zerogap.svm.models import KernelModel
+from zerogap.svm import formulations, solution
+from zerogap.svm.models import Finish, KernelModel
 from zerogap.svm.multiclass import folded_lines, pair_numbers
+from zerogap.svm.routes import Engine
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.subproblems import Subproblem, Subproblems
-from zerogap.svm.training import Training
+from zerogap.svm.smo.block import SCALING_SHARE, walk
+from zerogap.svm.subproblems import Subproblem, Subproblems, Training
 from zerogap.tuning.grid import KERNELS_WITH_GAMMA
 from zerogap.tuning.paths import Fold
+
+_WORTH_STORING = 300  # The multiplications in one distance.
+
+
+@dataclass(frozen=True, eq=False)
+class Distances:
+    matrix: Array  # In float32, with each class's rows together, as the solvers read them.
+    norms: Array  # Squared lengths, which set the rounding error.
+    places: Indices  # Of the rows at hand, in both arrays.
+
+    @classmethod
+    def if_worthwhile(cls, rows: Block, settings: SvmSettings) -> "Distances | None":
+        """They may take half of the cache."""
+        fits = 4 * len(rows.y) ** 2 <= cache_bytes(settings) / 2
+        if not (fits and settings.kernel == "rbf" and settings.device == "cpu"):
+            return None
+        order, threads = rows.y.argsort(kind="stable"), thread_count(settings.n_jobs)
+        with np.errstate(all="ignore"):  # What overflows here fails the test in `lend_to`.
+            points = Kernel("rbf").frame(rows.X).points(rows.X, np.float32, order, threads)
+            if entry_cost(points) < _WORTH_STORING:
+                return None
+            everyone = Selection.all_of(points)
+            matrix = kernel_values(Kernel("linear").form(points), everyone, everyone, threads)
+            for at, products in enumerate(matrix[:, : len(order)]):
+                products[:] = np.maximum(points.norms + points.norms[at] - 2 * products, 0)
+                products[at] = 0
+        return cls(matrix, points.norms, order.argsort())
+
+    def among(self, rows: Indices) -> "Distances":
+        return replace(self, places=self.places[rows])
+
+    def lend_to(self, formula: Formula) -> None:
+        """Unless wild held-out rows have dragged the origin away, and so blurred these rows."""
+        if self.norms[self.places].mean() <= 2 * formula.data.points(np.float32).norms.mean():
+            formula.recall = partial(self._fill, formula.kernel.gamma)
+
+    def _fill(self, gamma: float, rows: Indices, columns: Indices, out: Any, threads: int) -> None:
+        out[:, len(columns) :] = 0
+        places = self.places[rows], self.places[columns]
+        fetch(self.matrix, *places, out, np.arange(len(rows)), threads)
+        np.exp(np.multiply(out, -gamma, out=out), out=out)
+
 
 # The most variables whose whole kernel matrix is walked, in each precision.
 _LARGEST_WALK = {np.float32: 1500, np.float64: 600}
@@ -99,11 +146,11 @@ class KernelPath:
         used = np.flatnonzero(dual_coefs.any((0, 1)))
         pairs = pair_numbers(len(self._starts) - 1).repeat(np.diff(self._starts), axis=0)[used]
         places = np.hstack([pairs + at * shape[1] for at in range(shape[0])])
-        terms = evaluation.several_sums(np.vstack(dual_coefs)[:, used].T, places)  # type: ignore[call-overload]
+        terms = tiles.several_sums(np.vstack(dual_coefs)[:, used].T, places)  # type: ignore[call-overload]
         sources = formula.data.select(self._rows[used], np.float64)
-        targets = evaluation.Selection.all_of(formula.data.frame.points(X, np.float64))
+        targets = tiles.Selection.all_of(formula.data.frame.points(X, np.float64))
         n_sums = shape[0] * shape[1]
-        sums = evaluation.kernel_sums(formula.form, sources, targets, terms, self._threads, n_sums)
+        sums = tiles.kernel_sums(formula.form, sources, targets, terms, self._threads, n_sums)
         return sums.reshape(-1, *shape)
 
     def _solutions(self) -> tuple[Floats, Floats]:
@@ -136,7 +183,7 @@ class KernelPath:
             if held.sum() > SCALING_SHARE * np.count_nonzero(last):
                 grown = last * self._Cs[at] / self._Cs[at - 1]
                 last = np.where(held, np.sign(last) * self._Cs[at] * part.costs, grown)
-            solved = solving.solve(self._path[at], part, solver, last)
+            solved = solution.solve(self._path[at], part, solver, last)
             self._proved[at] &= solved.status == "optimal"
             found.append((solved.coefficients, solved.found.intercept))
         solutions, intercepts = map(np.array, zip(*found, strict=True))
@@ -150,7 +197,7 @@ class KernelPath:
         else:
             unit = formulations.tube(part.y, part.costs, settings.epsilon)
         betas, intercepts = np.empty((0, size := len(unit.rows))), np.empty(0)
-        tol = solving.working_tolerance(settings, part.y, part.costs)
+        tol = solution.working_tolerance(settings, part.y, part.costs)
         rows = part.members[unit.rows]
         for dtype, largest in _LARGEST_WALK.items():
             is_precise = dtype is np.float64 or self._suits_float32

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from zerogap.arrays import Matrix
-from zerogap.matrix.dataset import Block
-from zerogap.runtime.control import Control
+from zerogap.data.dataset import Block
+from zerogap.runtime.progress import Control
 
 if TYPE_CHECKING:
-    from zerogap.tuning.distances import Distances
+    from zerogap.tuning.kernel_path import Distances
 
 Fits = Iterator[tuple[Any, bool]]  # Each model, and whether it reached its tolerance.
 
@@ -25,9 +25,9 @@ def fit_path(fold: Fold, path: Sequence[Any]) -> Fits:
 
 
 def _svms(fold: Fold, path: Sequence[Any]) -> Fits:
-    from zerogap.svm.fitting import fit_prepared
-    from zerogap.svm.kernels.functions import is_indefinite
-    from zerogap.svm.training import prepare
+    from zerogap.kernels.functions import is_indefinite
+    from zerogap.svm.fit import fit_prepared
+    from zerogap.svm.subproblems import prepare
     from zerogap.tuning import kernel_path
 
     training = prepare(fold.rows.X, fold.rows.y, fold.rows.weights, path[0])
@@ -45,12 +45,12 @@ def _svms(fold: Fold, path: Sequence[Any]) -> Fits:
 
 def _ridges(rows: Block, path: Sequence[Any]) -> Fits:
     """A factor that served one penalty serves any larger one, with no new pass over the rows."""
-    from zerogap.least_squares import direct, fitting
+    from zerogap.least_squares import direct, routes
 
-    block, factor = fitting.checked_block(rows.X, rows.y, rows.weights), None
+    block, factor = routes.checked_block(rows.X, rows.y, rows.weights), None
     for settings in path:
         if factor is None or settings.solver in ("gd", "newton", "cg"):
-            model = fitting.fit_block(block, settings)
+            model = routes.fit_block(block, settings)
             factor, proved = model.factor, model.certificate.ok
         else:
             model = direct.solve(None, direct.decomposition_of(factor, settings), settings)

@@ -1,20 +1,77 @@
-"""The search of a grid by cross-validation. The grid grows while its best cell is on an edge."""
+"""One unit of a search: fit a path of settings without one fold, and score each on that fold.
+
+The search of a grid by cross-validation. The grid grows while its best cell is on an edge.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from zerogap.arrays import Floats
-from zerogap.errors import InputError, warn_unproved
-from zerogap.runtime.control import Control, OnProgress
+from zerogap.data.dataset import Block
+from zerogap.errors import InputError, NotSeparableError, warn_unproved
+from zerogap.kernels.sources import cache_bytes
+from zerogap.runtime.progress import Control, OnProgress
 from zerogap.runtime.threads import parallel_map, thread_count
-from zerogap.svm.kernels.stored import cache_bytes
-from zerogap.tuning.distances import Distances
+from zerogap.tuning.folds import Splits, rows_at
 from zerogap.tuning.grid import STEP, Axes
-from zerogap.tuning.validation import Cell, Task, Validation
+from zerogap.tuning.kernel_path import Distances
+from zerogap.tuning.paths import Fits, Fold, fit_path
+
+
+class Task(NamedTuple):
+    path: tuple[Any, ...]  # Settings.
+    fold: int
+
+
+class Cell(NamedTuple):
+    score: float
+    proved: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """The function of a `Task` that a search maps over threads, or sends to other machines.
+
+    A fit is handed its fold's training rows alone, so no held-out row can influence it.
+    """
+
+    rows: Block
+    splits: Splits
+    score: Callable[..., float]  # Of a core model on a `Block`; higher is better.
+    # Learns from the training rows how to transform both parts, and does so.
+    preprocess: Callable[[Block, Block], tuple[Block, Block]] | None = None
+    fit: Callable[[Fold, Sequence[Any]], Fits] = fit_path
+    distances: Any = None  # The `Distances` among `rows`.
+    control: Control = field(default_factory=Control)
+    score_arguments: Sequence[dict[str, Any]] = ()  # More for `score`, by fold.
+
+    def __call__(self, task: Task) -> list[Cell]:
+        training, held_out = self._parts(task)
+        distances = self.distances and self.distances.among(self.splits[task.fold][0])
+        extra = self.score_arguments[task.fold] if self.score_arguments else {}
+        try:
+            fits = self.fit(Fold(training, held_out.X, self.control, distances), task.path)
+            return [
+                Cell(float(self.score(model, held_out, **extra)), bool(ok)) for model, ok in fits
+            ]
+        except InputError as error:
+            # That error numbers the rows within the fold.
+            cause = str(error)
+            if isinstance(error, NotSeparableError):
+                cause = f"No hard {'margin' if task.path[0].classifies else 'tube'} exists."
+            raise InputError(f"In fold {task.fold + 1} of {len(self.splits)}: {cause}") from None
+
+    def _parts(self, task: Task) -> tuple[Block, Block]:
+        split = self.splits[task.fold]
+        parts = [rows_at(self.rows, at) for at in split]
+        if getattr(task.path[0], "kernel", None) == "precomputed":
+            parts = [replace(part, X=part.X[:, split[0]]) for part in parts]
+        return self.preprocess(*parts) if self.preprocess else (parts[0], parts[1])
+
 
 # Like `map`: the results of the tasks, in their order.
 Spread = Callable[[Validation, Sequence[Task]], Iterable[list[Cell]]]

@@ -1,4 +1,7 @@
-"""The explanation of a least-squares fit: its derivation, and what it says about the data."""
+"""From the residuals at one θ to the normal equations.
+
+The explanation of a least-squares fit: its derivation, and what it says about the data.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,23 +12,225 @@ import numpy as np
 
 from zerogap.errors import InputError
 from zerogap.explanation.document import (
+    COLUMNS_SHOWN,
+    FEW_FEATURES,
     Block,
     Cell,
     Column,
     Document,
     Facts,
     Figure,
+    Formula,
     Section,
+    Slider,
     Table,
+    counted,
+    foremost,
+    number,
+    polynomial,
+    shortened,
+    tidy,
+    vector,
 )
 from zerogap.explanation.drawing import POINTS_DRAWN
-from zerogap.explanation.least_squares import figures
-from zerogap.explanation.least_squares.derivation import Derivation
-from zerogap.explanation.least_squares.problem import Problem
+from zerogap.explanation.least_squares import problem as figures
+from zerogap.explanation.least_squares.problem import DESCENT_STEPS, Problem
 from zerogap.explanation.subject import Subject
-from zerogap.explanation.wording import COLUMNS_SHOWN, foremost, number, shortened
-from zerogap.least_squares.inference.summary import dependence_note, notes_on
-from zerogap.least_squares.verification import verify
+from zerogap.inference.summary import dependence_note, notes_on
+from zerogap.least_squares.objective import Parabola
+from zerogap.least_squares.routes import verify
+
+_STEPS_LISTED = (0, 1, 2, 3, 5, 10, DESCENT_STEPS)
+
+
+class Derivation:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._subject, self._objective = problem, problem.subject, problem.objective
+        self._residuals = problem.residuals(problem.theta)
+        self._shares = problem.weights * self._residuals**2 / 2
+        self._rows = foremost(self._shares)
+        self._n_others = len(self._shares) - len(self._rows)
+        self._which_rows = shortened(self._rows, len(self._shares), "rows: the largest losses")
+        self._which_columns = shortened(
+            problem.shown, len(problem.names), "coefficients: those that move the predictions most"
+        )
+        self._W = "" if self._subject.weights is None else "W"
+        self._slope = f"Xᵀ{self._W}r" + " + αDθ" * bool(problem.alpha)
+        self._hessian = f"Xᵀ{self._W}X" + " + αD" * bool(problem.alpha)
+
+    def sections(self) -> list[Section]:
+        steps = {
+            "Residuals and loss": self._loss(),
+            "Nudging one coefficient": self._nudging(),
+            "Each row's share of the gradient": self._gradient(),
+            "The Hessian and its conditioning": self._curvature(),
+            "Gradient descent beside Newton's method": self._descending(),
+            "The normal equations": self._normal_equations(),
+        }
+        return [Section(title, list(blocks)) for title, blocks in steps.items()]
+
+    def _loss(self) -> Iterator[Block]:
+        problem, weight = self._problem, "wᵢ" * bool(self._W)
+        yield (
+            f"A residual is the prediction minus the observed {problem.target}. The loss is half "
+            "the sum of their squares."
+            + " X has a column of ones in front, so θ starts with the intercept." * problem.first
+            + " Each square counts by its row's weight w; W is their diagonal." * bool(weight)
+            + " Ridge adds a penalty; D picks out the coefficients but the intercept."
+            * bool(problem.alpha)
+        )
+        ridge = f" + ½α‖Dθ‖²,  α = {number(problem.alpha)}" * bool(problem.alpha)
+        yield Formula(f"r = Xθ − y,  J(θ) = ½Σ{weight}rᵢ²{ridge}")
+        fit = "At the fit (at= or --at derives it at another θ):"
+        yield fit if problem.is_at_fit else "At the θ that you gave:"
+        theta, loss = problem.tidy_theta(problem.theta), problem.loss(problem.theta)
+        yield Formula(f"θ = {vector(theta)},  J = {number(loss)}")
+        yield self._residual_table(loss)
+
+    def _residual_table(self, loss: float) -> Table:
+        subject, rows, y = self._subject, self._rows, self._objective.y[self._rows]
+        few = np.arange(subject.X.shape[1] * (subject.X.shape[1] <= FEW_FEATURES))
+        residuals, shares = self._residuals[rows], self._shares[rows]
+        columns = [
+            *zip(subject.names(few), subject.values(rows, few).T, strict=True),
+            *[("weight", self._problem.weights[rows])] * bool(self._W),
+            (self._problem.target, y),
+            ("prediction", y + residuals),
+            ("residual", residuals),
+        ]
+        table = Table.of_columns([("row", subject.labels(rows)), *columns, ("loss", shares)])
+        sums = {counted(self._n_others, "other"): np.delete(self._shares, rows).sum()}
+        sums = sums if self._n_others else {}
+        if self._problem.alpha:
+            sums["penalty"] = loss - self._shares.sum()
+        blank = [""] * len(columns)
+        extra = [[name, *blank, value] for name, value in (sums | {"J": loss}).items()]
+        return Table(table.header, [*table.rows, *extra], self._which_rows, totals=1)
+
+    def _nudging(self) -> Iterator[Block]:
+        problem = self._problem
+        yield "Move one coefficient by δ and hold the others. The loss is exactly a parabola in δ:"
+        curves = [
+            [s.name, "J = " + polynomial([(s.loss, ""), (s.slope, "δ"), (s.curvature, "δ²")])]
+            for s in problem.slices
+        ]
+        note = "A zero slope does not mean that the loss stays put: the δ² term remains."
+        yield Table(["along", "the loss"], curves, self._which_columns + note)
+        name, _, loss, slope, curvature, _ = problem.nudged
+        yield (
+            f"Take {name}. As δ shrinks, the loss's average rate of change tends to "
+            f"{number(slope)}, the partial derivative."
+        )
+        steps = problem.nudge * np.array([-1, 1, 0.1, 0.01])
+        changes = Parabola(0.0, slope, 2 * curvature)(steps)
+        columns = [("δ", steps), ("loss", loss + changes), ("change", changes)]
+        table = Table.of_columns([*columns, ("average rate", changes / steps)])
+        yield Table(table.header, [*table.rows, ["→ 0", loss, 0.0, slope]], totals=1)
+        caption = (
+            f"The loss along {name}. Its tangent at δ = 0 has the partial derivative as slope."
+        )
+        yield Figure(partial(figures.parabola, problem=problem), caption)
+        yield Slider(sorted(problem.slices, key=lambda s: s is not problem.nudged))
+
+    def _gradient(self) -> Iterator[Block]:
+        problem, theta = self._problem, self._problem.theta
+        yield (
+            "Each row pulls on each coefficient by its residual times its value in that column. "
+            "A column's sum is that coefficient's partial derivative."
+        )
+        penalty = " + α(Dθ)ⱼ" * bool(problem.alpha)
+        yield Formula(f"∂J/∂θⱼ = Σ{'wᵢ' * bool(self._W)}rᵢxᵢⱼ{penalty}")
+        shares = self._objective.contributions(theta, self._rows)[:, problem.shown]
+        shares[self._residuals[self._rows] == 0] = 0
+        labels, gradient = self._subject.labels(self._rows), problem.gradient(theta)
+        rows: list[list[Cell]] = [[k, *row] for k, row in zip(labels, shares, strict=True)]
+        ridge = problem.alpha * theta[problem.shown] * (problem.shown >= problem.first)
+        if self._n_others:
+            rows.append([counted(self._n_others, "other"), *(gradient - ridge - shares.sum(0))])
+        rows += [["penalty", *ridge]] * bool(problem.alpha) + [["sum", *gradient]]
+        yield Table(["row", *problem.shown_names], rows, self._which_rows + self._which_columns, 1)
+        yield "One matrix product makes all those sums at once. They are the gradient:"
+        # A selection of its entries would pass for the first few, as θ's are.
+        yield Formula(f"∇J = {self._slope}" + f"  = {vector(gradient)}" * (not self._which_columns))
+
+    def _curvature(self) -> Iterator[Block]:
+        problem, names = self._problem, self._problem.shown_names
+        yield "The Hessian says how the gradient changes. It is the same at every θ."
+        yield Formula(f"H = {self._hessian}")
+        columns = zip(names, problem.narrow.hessian(), strict=True)
+        yield Table.of_columns([("H", names), *columns], self._which_columns)
+        if problem.spectrum is None:
+            yield "With so many coefficients, the whole of H is never formed."
+            return
+        least, most = problem.spectrum[0][[0, -1]]
+        if least > 0:
+            ratio = float(f"{most / least:.4g}")
+            yield (
+                f"Its eigenvalues run from {number(least)} to {number(most)}: the loss curves "
+                f"{number(ratio)} times as sharply one way as another. The larger that "
+                "ratio, the narrower the valley."
+            )
+        else:
+            yield (
+                f"Its largest eigenvalue is {number(most)}, and beside that its least is lost in "
+                "rounding: columns depend on each other, or differ vastly in size or offset."
+            )
+        yield (
+            "The certificate's condition number leaves units and offsets aside: it is that of the "
+            "features once they are scaled alike."
+        )
+
+    def _descending(self) -> Iterator[Block]:
+        problem, newton = self._problem, self._problem.newton
+        yield "Gradient descent steps against the gradient. Newton's method allows for H as well."
+        yield Formula("θ ← θ − η∇J")
+        yield Formula("θ ← θ − H⁻¹∇J")
+        if problem.spectrum and problem.spectrum[0][-1] > 0:
+            stable = number(self._objective.largest_stable_step())
+            yield f"A fixed η above 2/λmax = {stable} would diverge."
+        start = "θ = 0" if problem.is_at_fit else "your θ"
+        yield f"Starting from {start}, with the best η at each step, the loss falls like this:"
+        losses = [problem.loss(problem.descent[step]) for step in _STEPS_LISTED]
+        columns: list[Column] = [("step", _STEPS_LISTED), ("gradient descent", losses)]
+        if newton is None:
+            yield Table.of_columns(columns)
+            return
+        least = problem.loss(newton)
+        yield Table.of_columns([*columns, ("Newton", losses[:1] + [least] * len(losses[1:]))])
+        free = " without the bounds" * self._subject.model.settings.positive
+        yield f"The loss is a quadratic, so one Newton step reaches its minimum{free}:"
+        yield Formula(f"θ = {vector(problem.tidy_theta(newton))},  J = {number(least)}")
+        if len(newton) > 1:
+            view = "The loss's contours, and both paths." + (len(newton) > 2) * (
+                " They are projected on two eigenvectors of H, each at its own scale: the "
+                "steepest, and the one along which descent leaves the most loss."
+            )
+            yield Figure(partial(figures.descent, problem=problem), view)
+
+    def _normal_equations(self) -> Iterator[Block]:
+        problem, right = self._problem, f"Xᵀ{self._W}y"
+        yield "At the minimum the gradient is zero, which is a system of linear equations."
+        matrix = f"({self._hessian})" if problem.alpha else self._hessian
+        yield Formula(f"{self._slope} = 0  ⇒ {matrix}θ = {right}")
+        goal, gradient = -problem.gradient(0 * problem.fit), problem.gradient(problem.fit)
+        columns: list[Column] = [
+            ("column", problem.shown_names),
+            ("θ at the fit", problem.fit[problem.shown]),
+            ("Hθ", tidy(goal + gradient, np.abs(goal))),
+            (right, goal),
+            (self._slope, gradient),
+        ]
+        yield Table.of_columns(columns, self._which_columns)
+        if self._subject.model.settings.positive:
+            yield "A coefficient held at zero may keep a positive gradient: it would go negative."
+        elif problem.alpha:
+            yield "So the residuals' pull on each coefficient just balances the penalty's."
+        else:
+            yield (
+                "Where the last column is zero, the residuals are orthogonal to that column of X: "
+                "it has nothing more to say about them. The certificate measures this."
+            )
+
 
 _COEFFICIENTS_LISTED = 30
 

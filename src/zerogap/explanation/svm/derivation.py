@@ -7,15 +7,18 @@ import numpy as np
 
 from zerogap.arrays import Floats, Indices
 from zerogap.certificate import SvmCertificate
-from zerogap.explanation.document import Block, Cell, Column, Figure, Formula, Section, Table
-from zerogap.explanation.svm import figures
-from zerogap.explanation.svm.kernels import kernel_section
-from zerogap.explanation.svm.machine import BOUND, FREE, IDLE, Machine
-from zerogap.explanation.svm.statements import Statements
-from zerogap.explanation.wording import (
+from zerogap.data import products
+from zerogap.explanation.document import (
     COLUMNS_SHOWN,
     FEW_FEATURES,
     ROWS_SHOWN,
+    Block,
+    Cell,
+    Column,
+    Figure,
+    Formula,
+    Section,
+    Table,
     counted,
     exactly,
     foremost,
@@ -24,7 +27,9 @@ from zerogap.explanation.wording import (
     tidy,
     vector,
 )
-from zerogap.matrix import products
+from zerogap.explanation.svm import figures
+from zerogap.explanation.svm.statements import Statements, kernel_section
+from zerogap.explanation.svm.subproblem import BOUND, FREE, IDLE, Machine
 
 _VISIBLE = 1e-6  # In numbers of six digits.
 _PLACES = {

@@ -14,15 +14,21 @@ from zerogap.explanation.document import (
     Facts,
     Section,
     Table,
+    number,
+    shortened,
 )
 from zerogap.explanation.subject import Subject, checked_part
-from zerogap.explanation.svm.confusion import Confusion
 from zerogap.explanation.svm.derivation import Derivation
-from zerogap.explanation.svm.evidence import Evidence, gather
-from zerogap.explanation.svm.machine import Function, knows_its_rows, training_of
-from zerogap.explanation.wording import number, shortened
+from zerogap.explanation.svm.figures import Confusion
+from zerogap.explanation.svm.subproblem import (
+    Evidence,
+    Function,
+    gather,
+    knows_its_rows,
+    training_of,
+)
+from zerogap.svm.certify import verify
 from zerogap.svm.models import KernelModel, SvmModel
-from zerogap.svm.verification import verify
 
 _DIGESTS = 2  # Sub-problems shown beside the one derived in full: all, with three classes.
 _PAIRS_LISTED = 15  # All, with six classes.

@@ -5,6 +5,10 @@
 The penalty is ½‖θ‖² or ‖θ‖₁ over the `penalised` coordinates. A free intercept is unpenalised
 with unit = 1; LIBLINEAR's is penalised; unit = 0 gives none. `pull` and `constant` stand for rows
 that were left out because their loss is linear hereabouts.
+
+The aim and the budget that all the solvers of one plane share.
+
+Newton's direction under an L2 penalty: by Cholesky, or by conjugate gradients.
 """
 
 import math
@@ -17,12 +21,15 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
-from zerogap.matrix import products
-from zerogap.matrix.checks import is_sparse
-from zerogap.matrix.dataset import Block, Dataset, InMemory
+from zerogap.certificate import Status
+from zerogap.data import products
+from zerogap.data.dataset import Block, Dataset, InMemory
+from zerogap.data.validation import is_sparse
+from zerogap.linalg.cholesky import solver
+from zerogap.runtime.progress import Control
 from zerogap.runtime.threads import single_threaded_blas
-from zerogap.svm.linear import losses
-from zerogap.svm.linear.losses import COST_ABOVE, COST_BELOW, ROW_NUMBER, TARGET
+from zerogap.svm.linear import smoothed_loss
+from zerogap.svm.linear.smoothed_loss import COST_ABOVE, COST_BELOW, ROW_NUMBER, TARGET
 
 Sums = TypeVar("Sums", bound=tuple[Any, ...])
 
@@ -105,16 +112,16 @@ class RowModel:
 
     def respond(self, residuals: Floats, terms: Floats, width: float) -> tuple[Floats, Any]:
         out = np.empty((3, len(residuals)))
-        return out, losses.respond(residuals, terms, self.epsilon, self.squared, width, out)
+        return out, smoothed_loss.respond(residuals, terms, self.epsilon, self.squared, width, out)
 
     def response(self, block: Block, at: Point) -> Floats:
         """Three rows: each row's β, that multiplier's derivative, and its signed excess."""
         return self.respond(self.residuals(block, at.plane), block.y, at.width)[0]
 
     def _distances(self, residuals: Floats, terms: Floats, width: float) -> Floats:
-        counts, reach = np.zeros(losses.BINS), math.inf if self.squared else width
+        counts, reach = np.zeros(smoothed_loss.BINS), math.inf if self.squared else width
         unit = width * _DISTANCE_UNIT
-        losses.measure_distances(residuals, terms, self.epsilon, reach, unit, counts)
+        smoothed_loss.measure_distances(residuals, terms, self.epsilon, reach, unit, counts)
         return counts
 
     def distances(self, at: Point, block: Block) -> Floats:
@@ -145,9 +152,11 @@ class RowModel:
         return Survey(loss, dual, zone, self.pull(block.X, out[0], total), gram, distances)
 
     def kinks(self, at: Point, step: Floats, block: Block) -> Floats:
-        kinks = np.zeros((1 + losses.BINS, 2))
+        kinks = np.zeros((1 + smoothed_loss.BINS, 2))
         residuals, rates = self.residuals(block, at.plane), self.scores(block.X, step)
-        losses.bin_kinks(residuals, rates, block.y, self.epsilon, self.squared, at.width, kinks)
+        smoothed_loss.bin_kinks(
+            residuals, rates, block.y, self.epsilon, self.squared, at.width, kinks
+        )
         return kinks
 
     def near(self, at: Point, last_bin: int, block: Block) -> _Gathered:
@@ -201,7 +210,7 @@ class Primal:
 
     @property
     def true_width(self) -> float:
-        return losses.SQUARED_WIDTH if self.model.squared else 0.0
+        return smoothed_loss.SQUARED_WIDTH if self.model.squared else 0.0
 
     @property
     def is_large(self) -> bool:
@@ -250,11 +259,14 @@ class Primal:
         value = -float(self.pull @ step)
         if self.l1:  # The chord lies above the penalty, and keeps a full step's zeros exact.
             value += self.penalty(at.plane + step) - self.penalty(at.plane)
-            length, crossed = losses.first_root(kinks, 0.0, value, 1.0)
+            length, crossed = smoothed_loss.first_root(kinks, 0.0, value, 1.0)
             return (length if crossed else 1.0), crossed
         counted = self.penalised * step
-        return losses.first_root(
-            kinks, float(counted @ step), value + float(counted @ at.plane), losses.LONGEST_STEP
+        return smoothed_loss.first_root(
+            kinks,
+            float(counted @ step),
+            value + float(counted @ at.plane),
+            smoothed_loss.LONGEST_STEP,
         )
 
     def band(self, at: Point, last_bin: int) -> "Primal":
@@ -275,3 +287,99 @@ class Primal:
             pull=self.pull + pull,
             constant=self.constant + loss + float((pull * plane).sum()),
         )
+
+
+@dataclass
+class Effort:
+    """What one fit's solvers aim at and may spend, and what they have spent."""
+
+    control: Control
+    goal: float  # A relative gap.
+    max_iter: float = math.inf
+    widest: float = math.inf  # The widest ramp whose multipliers would be accepted.
+    quiet: bool = False  # A sample's gap is not the problem's.
+    iterations: float = 0
+    patience: float = math.inf  # The steps left before the solvers at work give way to another.
+    fraction: float = 0.0  # The share of the goal's digits that has been reached.
+
+    def exhausted(self) -> Status | None:
+        if self.control.out_of_time():
+            return "time_limit"
+        return "iteration_limit" if self.iterations >= self.max_iter or self.patience <= 0 else None
+
+    def report(self, gap: float) -> None:
+        if self.control.wants_report() and gap > 0 and not self.quiet:
+            digits_gained = math.log(gap) / math.log(min(self.goal, 0.1))
+            self.fraction = min(max(digits_gained, self.fraction), 1.0)
+            self.control.report(self.fraction, gap)
+
+
+# An intercept that no row holds in place is sent this many widths away, for the line search to cut.
+_BLIND_STEP = 1e6
+_CG_STEPS = 1000
+_CG_REDUCTION = 1e-3  # Of the squared residual.
+# Scaling by the whole diagonal would spread out the many eigenvalues that the penalty makes equal.
+_DIAGONAL_SHARE = 0.01
+
+
+def smooth_gradient(problem: Primal, at: Point, survey: Survey) -> Floats:
+    """The gradient of all but an L1 penalty."""
+    pull = survey.pull + problem.pull
+    return -pull if problem.l1 else problem.penalised * at.plane - pull
+
+
+def _damped(diagonal: Floats, gradient: Floats, width: float) -> Floats:
+    if not diagonal.all():
+        blind = diagonal == 0
+        diagonal[blind] = np.abs(gradient[blind]) / (_BLIND_STEP * width) + 1e-300
+    return diagonal
+
+
+def narrowed(gram: Floats, gradient: Floats, narrowing: float) -> tuple[Floats, Floats]:
+    """The loss's Hessian and the gradient under a ramp that much narrower, with the same zone."""
+    if narrowing == 1:
+        return gram[:-1, :-1], gradient
+    return narrowing * gram[:-1, :-1], gradient - (narrowing - 1) * gram[-1, :-1]
+
+
+def by_cholesky(
+    problem: Primal, at: Point, survey: Survey, gradient: Floats, narrowing: float
+) -> Floats:
+    hessian, gradient = narrowed(survey.gram, gradient, narrowing)
+    diagonal = _damped(hessian.diagonal() + problem.penalised, gradient, at.width)
+    return -solver(hessian, diagonal)(gradient)
+
+
+def _curvature(model: RowModel, at: Point, vector: Floats, block: Block) -> Floats:
+    weighted = model.response(block, at)[1] * model.scores(block.X, vector)
+    return model.pull(block.X, weighted, weighted.sum())
+
+
+def _diagonal(model: RowModel, at: Point, block: Block) -> Floats:
+    slopes, rows = model.response(block, at)[1], products.shifted(block.X, model.shift)
+    return np.append(model.unit**2 * slopes.sum(), products.transposed_times(rows * rows, slopes))
+
+
+def by_conjugate_gradients(
+    problem: Primal, at: Point, gradient: Floats, control: Control
+) -> Floats:
+    """An inexact step for wide data. `problem` needs only the zone's rows."""
+    diagonal = _DIAGONAL_SHARE * problem.total(partial(_diagonal, problem.model, at))
+    scale = _damped(diagonal + problem.penalised, gradient, at.width)
+    added = np.where(diagonal + problem.penalised, problem.penalised, scale)
+    step, residual = np.zeros_like(gradient), -gradient
+    direction = residual / scale
+    size = first_size = residual @ direction
+    for _ in range(_CG_STEPS):
+        image = problem.total(partial(_curvature, problem.model, at, direction))
+        image += added * direction
+        if not (curvature := direction @ image) > 0:
+            return step + direction
+        step += size / curvature * direction
+        residual -= size / curvature * image
+        scaled = residual / scale
+        size, last_size = residual @ scaled, size
+        if size <= _CG_REDUCTION * first_size or control.out_of_time():
+            break
+        direction = scaled + size / last_size * direction
+    return step

@@ -1,0 +1,75 @@
+"""`zerogap fit`."""
+
+import sys
+from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from zerogap.cli.fit.options import MODELS, Columns, Errors, Parameters, Request, Running, Tuning
+from zerogap.cli.options import Data, FileOptions, Json
+from zerogap.formats.atomic import require_writable
+from zerogap.tables.options import ReadOptions
+
+_MODEL_HELP = (
+    f"{', '.join(MODELS)}. "
+    "auto is svc for a target of text or of two values, and otherwise least-squares."
+)
+
+
+def fit(
+    data: Data,
+    /,
+    *,
+    model: Annotated[str, Parameter(alias="-m", help=_MODEL_HELP)] = "auto",
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    report: Path | None = None,
+    json: Json = False,
+    columns: Columns = Columns(),
+    parameters: Parameters = Parameters(),
+    tuning: Tuning = Tuning(),
+    errors: Errors = Errors(),
+    running: Running = Running(),
+    reading: FileOptions = ReadOptions(),
+) -> None:
+    """Fit a model to a table, and prove that it is the best one.
+
+    Parameters
+    ----------
+    data
+        CSV, TSV, Parquet, Excel or LIBSVM data: a file, a quoted glob, or - for standard input.
+    output
+        Save the model in this .zg file.
+    report
+        Write the derivation of the fit to this HTML file.
+    json
+        Print the result as JSON.
+    """
+    from zerogap.cli import output as printing
+    from zerogap.cli.fit import solve, steps, summary
+    from zerogap.cli.fit.summary import facts_of
+    from zerogap.formats.zg import save_model
+    from zerogap.tables.source import Source
+
+    source = Source(data)
+    require_writable(output, *source.paths)
+    require_writable(report, *source.paths, *filter(None, [output]))
+    if report:
+        from zerogap.cli import explain
+        from zerogap.explanation.report import require_report_extra
+
+        require_report_extra()
+    request = Request(model, columns, parameters, errors, running, reading, tuning)
+    with solve.connected(running.scheduler) if running.scheduler else nullcontext():
+        outcome = steps.fit(source, request)
+    facts = facts_of(outcome) | {"output": output and str(output)}
+    if output:
+        save_model(outcome.model, output)
+    if json:
+        printing.print_json(facts)
+    else:
+        print(summary.text(outcome, facts))
+    if report:
+        with redirect_stdout(sys.stderr if json else sys.stdout):
+            explain.write_report(outcome.model, outcome.examples.whole(), report, outcome.search)

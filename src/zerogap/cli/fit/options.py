@@ -1,0 +1,292 @@
+"""The options of `zerogap fit`. Each field is an option, and the text below it is its help.
+
+The models by name, and which parameters each takes.
+"""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Group, Parameter
+
+from zerogap.errors import InputError
+from zerogap.tables.options import ReadOptions
+
+
+@Parameter(name="*", group=Group("Columns", sort_key=1))
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    target: Annotated[str | None, Parameter(alias="-t")] = None
+    "The column to predict."
+
+    features: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    "The columns to predict from, with commas or spaces between. By default, all the others."
+
+    exclude: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    "Columns to leave out."
+
+    categorical: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    "Columns whose values are levels, even if they look like numbers or dates."
+
+    formula: str | None = None
+    "For least squares, the target and the features at once: 'y ~ a + log(b) + C(c)'."
+
+    weights: str | None = None
+    "The column of weights: precisions for least squares, and repeats for an SVM."
+
+    freq_weights: str | None = None
+    "The column that says how many times each row was observed."
+
+    standardise: Annotated[
+        bool | None,
+        Parameter(alias="--standardize", negative=("--no-standardise", "--no-standardize")),
+    ] = None
+    "Give numbers and dates mean 0 and deviation 1. By default, only for an SVM."
+
+    keep_case: Annotated[bool, Parameter(show_default=False)] = False
+    "Take levels that differ only in letter case or a final full stop as different."
+
+
+@Parameter(
+    name="*", group=Group("The model's parameters, with scikit-learn's defaults", sort_key=2)
+)
+@dataclass(frozen=True, kw_only=True)
+class Parameters:
+    C: Annotated[float | None, Parameter(name=("--C", "--cost"), alias=("-C", "-c"))] = None
+    "An SVM's price for a row on the wrong side of its margin; inf allows no such row."
+
+    kernel: Literal["rbf", "linear", "poly", "sigmoid", "laplacian", "precomputed"] | None = None
+    "A kernel SVM's kernel."
+
+    gamma: float | Literal["scale", "auto"] | None = None
+    "The kernel's scale."
+
+    degree: int | None = None
+    "The degree of the poly kernel."
+
+    coef0: float | None = None
+    "The constant of the poly and sigmoid kernels."
+
+    nu: float | None = None
+    "For nu-svc, nu-svr and one-class, a bound on the share of rows outside the margin."
+
+    epsilon: float | None = None
+    "For svr and linear-svr, the error that costs nothing."
+
+    class_weight: Annotated[tuple[str, ...] | None, Parameter(allow_leading_hyphen=True)] = None
+    "balanced, or LABEL=WEIGHT. Repeat it for several classes."
+
+    probability: Annotated[bool | None, Parameter(negative="--no-probability")] = None
+    "Calibrate svc or nu-svc, so that predict can give probabilities."
+
+    break_ties: Annotated[bool | None, Parameter(negative="--no-break-ties")] = None
+    "Settle a tied vote by the scores, and not by the order of the classes."
+
+    loss: str | None = None
+    "squared_hinge or hinge for linear-svc; (squared_)epsilon_insensitive for linear-svr."
+
+    penalty: Literal["l2", "l1"] | None = None
+    "The penalty of linear-svc."
+
+    fit_intercept: Annotated[
+        bool | None, Parameter(negative=("--no-intercept", "--no-fit-intercept"))
+    ] = None
+    "Whether least squares or a linear SVM has an intercept."
+
+    intercept_scaling: float | None = None
+    "Penalise a linear SVM's intercept, as the weight of a constant feature of this value."
+
+    alpha: float | None = None
+    "The penalty of ridge."
+
+    alphas: Annotated[tuple[float, ...] | None, Parameter(consume_multiple=True)] = None
+    "The penalties that ridge-cv chooses from, by leave-one-out error."
+
+    positive: bool | None = None
+    "Keep the coefficients of least squares or ridge from being negative."
+
+    solver: Literal["auto", "normal", "qr", "svd", "gd", "newton", "cg"] | None = None
+    "The method for least squares or ridge."
+
+    learning_rate: float | None = None
+    "The step of --solver gd, in place of an exact line search."
+
+    tol: float | None = None
+    "What the certificate must reach."
+
+    max_iter: int | None = None
+    "Stop after so many iterations."
+
+    max_time: float | None = None
+    "Stop an SVM after so many seconds."
+
+    shrinking: Annotated[bool | None, Parameter(negative="--no-shrinking")] = None
+    "Let a kernel SVM set aside the rows that have settled."
+
+    cache_size: float | None = None
+    "Megabytes for kernel values."
+
+    random_state: int | None = None
+    "The seed of an SVM's folds and sweeps."
+
+    n_jobs: int | None = None
+    "The number of threads. By default, one for each core."
+
+    device: str | None = None
+    "Where the heavy products run."
+
+    @property
+    def factors(self) -> bool:
+        """Whether least squares would go by a factor, and so need no more than a batch at once."""
+        return self.solver not in ("gd", "newton", "cg")
+
+
+@Parameter(name="*", group=Group("Cross-validation", sort_key=3))
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    tune: Annotated[bool, Parameter(show_default=False)] = False
+    "Choose C, nu, gamma or alpha by cross-validation. One that you give stays fixed."
+
+    cv: int | None = None
+    "Score the settings on held-out rows, in this many folds. For --tune, 5 by default."
+
+    @property
+    def is_asked(self) -> bool:
+        return self.tune or self.cv is not None
+
+
+@Parameter(name="*", group=Group("Running", sort_key=5))
+@dataclass(frozen=True, kw_only=True)
+class Running:
+    warm_start: Path | None = None
+    "The file of an SVM fitted to the same rows, to start from."
+
+    verbose: Annotated[bool, Parameter(show_default=False)] = False
+    "Report an SVM's progress even if standard error is not a terminal."
+
+    memory: float | None = None
+    "Megabytes of rows to hold. Past them, least squares, ridge and the linear SVMs stream."
+
+    scheduler: str | None = None
+    "The address of a Dask scheduler, whose workers then hold the rows and do the work."
+
+
+@Parameter(name="*", group=Group("Standard errors of least squares", sort_key=4))
+@dataclass(frozen=True, kw_only=True)
+class Errors:
+    cov_type: str | None = None
+    "nonrobust, HC0, HC1, HC2, HC3, cluster or HAC (Newey-West)."
+
+    cluster: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    "One or two columns whose values group the rows."
+
+    maxlags: int | None = None
+    "The lags of --cov-type HAC."
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that the user asked of one fit."""
+
+    model: str
+    columns: Columns
+    parameters: Parameters
+    errors: Errors
+    running: Running
+    reading: ReadOptions
+    tuning: Tuning
+
+
+_ANY = "tol max_iter n_jobs device"
+_SQUARES = f"{_ANY} fit_intercept positive solver learning_rate"
+_SVM = f"{_ANY} max_time random_state"
+_KERNEL = f"{_SVM} kernel gamma degree coef0 shrinking cache_size"
+_VOTES = "class_weight probability break_ties"
+_PLANE = f"{_SVM} C loss fit_intercept intercept_scaling"
+_KERNELS_WITH = {
+    "gamma": ("rbf", "poly", "sigmoid", "laplacian"),
+    "degree": ("poly",),
+    "coef0": ("poly", "sigmoid"),
+}
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    title: str
+    parameters: str
+
+    def takes(self, option: str) -> bool:
+        others = "standardise warm_start verbose" if self.is_svm else "formula standardise"
+        if self.name == "least-squares":
+            others = "formula cov_type cluster maxlags"
+        return option in f"{self.parameters} {others}".split()
+
+    @property
+    def is_svm(self) -> bool:
+        return "max_time" in self.parameters
+
+    @property
+    def classifies(self) -> bool:
+        return self.name.endswith("svc")
+
+    @property
+    def streams(self) -> bool:
+        return "kernel" not in self.parameters
+
+
+MODELS = {
+    model.name: model
+    for model in (
+        Model("least-squares", "least squares", _SQUARES),
+        Model("ridge", "ridge regression", f"{_SQUARES} alpha"),
+        Model(
+            "ridge-cv",
+            "ridge regression, with the best alpha",
+            "fit_intercept alphas n_jobs device",
+        ),
+        Model("svc", "a support vector classifier", f"{_KERNEL} {_VOTES} C"),
+        Model("nu-svc", "a nu support vector classifier", f"{_KERNEL} {_VOTES} nu"),
+        Model("svr", "support vector regression", f"{_KERNEL} C epsilon"),
+        Model("nu-svr", "nu support vector regression", f"{_KERNEL} C nu"),
+        Model("one-class", "a one-class SVM", f"{_KERNEL} nu"),
+        Model("linear-svc", "a linear SVM classifier", f"{_PLANE} penalty class_weight"),
+        Model("linear-svr", "linear support vector regression", f"{_PLANE} epsilon"),
+    )
+}
+# Without case and hyphens, so that the estimators' names work too.
+_SPELLINGS = {name.replace("-", ""): name for name in MODELS} | {
+    "ols": "least-squares",
+    "linear": "least-squares",
+    "linearregression": "least-squares",
+    "oneclasssvm": "one-class",
+}
+
+
+def model_named(name: str) -> Model | None:
+    """None stands for "auto"."""
+    key = re.sub("[-_ ]", "", name.lower())
+    if key != "auto" and key not in _SPELLINGS:
+        raise InputError(f"There is no model {name!r}. Choose from auto, {', '.join(MODELS)}.")
+    return MODELS.get(_SPELLINGS.get(key, ""))
+
+
+def flag(parameter: str) -> str:
+    return f"--{parameter.replace('_', '-')}"
+
+
+def chosen_parameters(model: Model, request: Request) -> dict[str, Any]:
+    """Those that were given. Any option that would have no effect on this model is refused."""
+    groups = (request.parameters, request.columns, request.errors, request.running)
+    given = {name: value for group in groups for name, value in vars(group).items()}
+    given |= {"verbose": given["verbose"] or None, "standardise": given["standardise"] or None}
+    for name in [name for name, value in given.items() if value is not None]:
+        takers = [other.name for other in MODELS.values() if other.takes(name)]
+        if takers and model.name not in takers:
+            raise InputError(
+                f"{flag(name)} does not apply to {model.name}, only to --model {', '.join(takers)}."
+            )
+        if name in _KERNELS_WITH and (given["kernel"] or "rbf") not in _KERNELS_WITH[name]:
+            raise InputError(f"{flag(name)} is only for --kernel {', '.join(_KERNELS_WITH[name])}.")
+    return {name: value for name, value in vars(request.parameters).items() if value is not None}

@@ -1,1 +1,0 @@
-"""A document as HTML that needs nothing else: MathML, inline SVG and one small script."""

@@ -1,0 +1,198 @@
+"""The regression table, for a terminal, a notebook, Markdown, LaTeX or a data frame."""
+
+import html
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from rich.cells import cell_len, set_cell_size
+
+from zerogap.arrays import Floats
+from zerogap.text import printable
+
+if TYPE_CHECKING:
+    from zerogap.inference.result import Inference
+
+Rows = Sequence[Sequence[str]]
+
+_NAMED_COLUMNS = 20
+_LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "²": "$^2$",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    title: str
+    facts: tuple[tuple[str, str], ...]
+    names: tuple[str, ...]
+    columns: dict[str, Floats]
+    notes: tuple[str, ...]
+
+    def to_frame(self) -> Any:
+        """The coefficient table as a pandas data frame, unrounded."""
+        import pandas as pd
+
+        return pd.DataFrame(self.columns, index=list(self.names))
+
+    def as_text(self) -> str:
+        width = max(len(label) for label, _ in self.facts)
+        facts = [f"{label:{width}}  {value}" for label, value in self.facts]
+        rows = self._rows()
+        first, *widths = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
+        table = [
+            "  ".join([set_cell_size(name, first), *map(str.rjust, cells, widths)])
+            for name, *cells in rows
+        ]
+        table.insert(1, "-" * cell_len(table[0]))
+        parts = [[self.title], facts, table, self.notes]
+        return "\n\n".join("\n".join(part) for part in parts)
+
+    def as_markdown(self) -> str:
+        head, *body = ([_markdown(cell) for cell in row] for row in self._rows())
+        table = [head, [":--"] + ["--:"] * len(self.columns), *body]
+        parts = [
+            f"**{_markdown(self.title)}**",
+            "\n".join(f"- {label}: {_markdown(value)}" for label, value in self.facts),
+            "\n".join(f"| {' | '.join(row)} |" for row in table),
+            *map(_markdown, self.notes),
+        ]
+        return "\n\n".join(parts)
+
+    def as_html(self) -> str:
+        def table(rows: Rows, head: str = "") -> str:
+            lines = (
+                f'<tr><th style="text-align:left">{html.escape(label)}</th>'
+                + "".join(f"<td>{html.escape(cell)}</td>" for cell in cells)
+                + "</tr>"
+                for label, *cells in rows
+            )
+            return f"<table>{head}<tbody>{''.join(lines)}</tbody></table>"
+
+        labels, *body = self._rows()
+        head = "".join(f"<th>{html.escape(label)}</th>" for label in labels)
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
+        return (  # The classes keep a notebook from reading dollar signs as mathematics.
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self.title)}</b></p>'
+            f"{table(self.facts)}{table(body, f'<thead><tr>{head}</tr></thead>')}{notes}</div>"
+        )
+
+    def as_latex(self) -> str:
+        def table(layout: str, *sections: Rows) -> str:
+            parts = (
+                "".join(" & ".join(map(_latex, row)) + " \\\\\n" for row in rows) + "\\hline\n"
+                for rows in sections
+            )
+            return f"\\begin{{tabular}}{{{layout}}}\n\\hline\n{''.join(parts)}\\end{{tabular}}"
+
+        head, *body = self._rows()
+        tables = table("ll", self.facts), table("l" + "r" * len(self.columns), [head], body)
+        return "\n\n".join([f"\\textbf{{{_latex(self.title)}}}", *tables, *map(_latex, self.notes)])
+
+    __str__ = __repr__ = as_text
+    _repr_html_ = to_html = as_html
+    to_markdown, to_latex = as_markdown, as_latex
+
+    def _rows(self) -> list[list[str]]:
+        formats = ".6g", ".6g", ".3f", ".3g", ".6g", ".6g"
+        body = (
+            [printable(name), *map(_number, values, formats)]
+            for name, *values in zip(self.names, *self.columns.values(), strict=True)
+        )
+        return [["", *self.columns], *body]
+
+
+def summarise(fit: "Inference", alpha: float) -> Summary:
+    letter, (low, high) = "t" if fit.use_t else "z", fit.conf_int(alpha).T
+    columns = {
+        "coef": fit.params,
+        "std err": fit.bse,
+        letter: fit.tvalues,
+        f"P>|{letter}|": fit.pvalues,
+        f"[{alpha / 2:g}": low,
+        f"{1 - alpha / 2:g}]": high,
+    }
+    title = f"Least squares of {printable(fit.target)}"
+    return Summary(
+        title, _facts(fit), fit.names, columns, (*notes_on(fit), str(fit.model.certificate))
+    )
+
+
+def _facts(fit: "Inference") -> tuple[tuple[str, str], ...]:
+    dropped = f" ({fit.n_dropped} with missing values dropped)" if fit.n_dropped else ""
+    share = f"{_number(fit.rsquared, '.3f')} (adjusted {_number(fit.rsquared_adj, '.3f')})"
+    deviation = _number(math.sqrt(fit.scale), ".6g")
+    errors = {
+        "nonrobust": "classical",
+        "cluster": f"clustered, in {' and '.join(map(str, fit.n_clusters))} clusters",
+        "HAC": f"Newey-West (HAC), {fit.maxlags} lags",
+    }
+    return (
+        ("observations", f"{fit.nobs:.12g}{dropped}"),
+        ("R²" if fit.has_constant else "uncentred R²", share),
+        ("residual deviation", f"{deviation} on {fit.df_resid:.12g} degrees of freedom"),
+        ("overall test", "not available" if math.isnan(fit.fvalue) else str(fit.overall)),
+        ("log-likelihood", f"{fit.llf:.2f} (AIC {fit.aic:.2f}, BIC {fit.bic:.2f})"),
+        ("standard errors", errors.get(fit.cov_type, f"robust ({fit.cov_type})")),
+    )
+
+
+def notes_on(fit: "Inference") -> list[str]:
+    """Why each figure that is missing is so."""
+    notes = [dependence_note(fit.dependent_columns)] if fit.dependent_columns else []
+    if fit.df_resid <= 0:
+        return [*notes, "No degrees of freedom are left to estimate the errors from."]
+    if fit.is_exact:
+        return [*notes, "The fit passes through every row, which leaves no errors to judge by."]
+    is_blank = np.isnan(fit.bse) & ~np.isnan(fit.params)
+    directions = fit.plane.coefficients()[-len(fit.names) :]
+    is_unmeasured = fit.covariance.is_unmeasured(directions)
+    part = "cluster" if fit.n_clusters else "row"
+    sign = "zero or negative" if len(fit.n_clusters) == 2 else "zero"
+    for chosen, reason in (
+        (is_unmeasured, f"rests on a single {part}, whose own error no residual can show"),
+        (~is_unmeasured, f"has a variance that comes out as {sign}"),
+    ):
+        if names := list(compress(fit.names, is_blank & chosen)):
+            notes.append(f"No standard error for {listed(names)}: the estimate {reason}.")
+    if fit.df_model and math.isnan(fit.fvalue):
+        notes.append("No overall test: the covariance of the slopes is not positive definite.")
+    return notes
+
+
+def dependence_note(names: Sequence[str]) -> str:
+    return (
+        f"Dependent columns: {listed(names)}. The data do not determine their coefficients, so "
+        "none is given."
+    )
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMED_COLUMNS} more" * (len(names) > _NAMED_COLUMNS)
+    return ", ".join(map(printable, names[:_NAMED_COLUMNS])) + more
+
+
+def _number(value: float, form: str) -> str:
+    if math.isnan(value):
+        return "-"
+    return format(value, ".4g" if form.endswith("f") and abs(value) >= 1e6 else form)
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|$&~]", r"\\\g<0>", text)
+
+
+def _latex(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in text)

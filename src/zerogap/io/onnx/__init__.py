@@ -1,1 +1,0 @@
-"""Models as ONNX files, with their preprocessing."""

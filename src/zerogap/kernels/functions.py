@@ -1,0 +1,236 @@
+"""Kernels that come from the user, precomputed or callable: their rows and their values.
+
+The kernel functions:
+
+    linear  x·z                 poly       (γ x·z + coef0)^degree    sigmoid  tanh(γ x·z + coef0)
+    rbf     exp(-γ‖x - z‖²)     laplacian  exp(-γ‖x - z‖₁)
+
+A precomputed kernel's rows hold the values themselves; a callable one maps two matrices to them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats, Matrix
+from zerogap.data.products import dense, frozen
+from zerogap.data.validation import as_matrix, is_sparse, require_finite
+from zerogap.errors import InputError
+from zerogap.kernels import tiles
+from zerogap.kernels.packing import Frame, Points, middle
+from zerogap.kernels.tiles import Selection, kernel_values
+from zerogap.runtime.device import on_host
+from zerogap.runtime.jit import vectorised
+from zerogap.runtime.threads import thread_count
+from zerogap.svm.settings import KernelName, SvmSettings
+
+_ASYMMETRY = 1e-4  # Well above what computing a kernel in float32 leaves.
+
+
+def is_exact(X: Matrix) -> bool:
+    """Whether X holds Booleans or integers."""
+    return X.dtype.kind in "biu"
+
+
+def callable_rows(X: Any) -> Matrix:
+    """Checked rows for a callable kernel, which may rely on their type, as `a & b` does."""
+    checked = as_matrix(X)
+    if is_sparse(X):
+        return checked.astype(X.dtype) if is_exact(X) else checked
+    given = np.asarray(on_host(X))
+    return given if is_exact(given) else checked
+
+
+def typed_like(A: Matrix, B: Matrix) -> Matrix:
+    """A in the type of the training rows B, unless that would change its values."""
+    if A.dtype == B.dtype or not (is_exact(A) or is_exact(B)):
+        return A
+    with np.errstate(invalid="ignore"):
+        cast = A.astype(B.dtype)
+    return A if is_exact(B) and (cast != A).sum() else cast
+
+
+def dense_kernel(matrix: Matrix, shape: tuple[int, int]) -> Floats:
+    """A user's kernel values, as the solver reads them."""
+    if matrix.shape != shape:
+        raise InputError(
+            f"The kernel matrix must have the shape {shape}, with a column for each training row "
+            f"(so it is a square matrix when fitting), but its shape is {matrix.shape}."
+        )
+    return np.require(dense(matrix), np.float64, ["C", "A", "W"])
+
+
+@vectorised
+def _both_products(K: Floats, probe: Floats, by_rows: Floats, by_columns: Floats) -> None:
+    for i in range(len(K)):
+        total, weight = 0.0, probe[i]
+        for j in range(len(K)):
+            total += K[i, j] * probe[j]
+            by_columns[j] += K[i, j] * weight
+        by_rows[i] = total
+
+
+def checked_asymmetry(K: Floats) -> float:
+    """About the largest |K - Kᵀ|: the solver reads K by rows, and a prediction by columns."""
+    probe, (by_rows, by_columns) = np.sin(np.arange(1.0, len(K) + 1) ** 2), np.zeros((2, len(K)))
+    _both_products(K, probe, by_rows, by_columns)
+    if not np.isfinite(by_rows).all():
+        require_finite(K, "X")
+    apart = np.abs(by_rows - by_columns)
+    if apart.max() > _ASYMMETRY * np.abs(by_rows).max():
+        i = apart.argmax()
+        j = np.abs(K[i] - K[:, i]).argmax()
+        raise InputError(
+            f"The kernel matrix must be symmetric, but K[{i}, {j}] is {K[i, j]:.6g} and "
+            f"K[{j}, {i}] is {K[j, i]:.6g}. If that is only noise, use (K + K.T) / 2."
+        )
+    return float(apart.max())
+
+
+_KINDS = {
+    "poly": tiles.POLYNOMIAL,
+    "sigmoid": tiles.SIGMOID,
+    "rbf": tiles.RBF,
+    "laplacian": tiles.LAPLACIAN,
+}
+# Beyond this γ‖x‖², expanding ‖x - z‖² into products would cost float64 five of its digits.
+FAR_FROM_ORIGIN, _FARTHEST_SPARSE = 1e5, 1e12
+_MOST_DENSIFIED = 500_000_000
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: KernelName | Callable[[Any, Any], Any]
+    gamma: float = 1.0
+    degree: int = 3
+    coef0: float = 0.0
+
+    @classmethod
+    def of(cls, settings: SvmSettings, X: Matrix, weights: Floats) -> "Kernel":
+        """The kernel that the settings ask for, with gamma resolved on this data."""
+        gamma = settings.gamma
+        if isinstance(gamma, str):
+            # By equality, since a callable kernel need not be hashable.
+            scaled = gamma == "scale" and settings.kernel in tuple(_KINDS)
+            gamma = scale_gamma(entry_moments(X, weights), X.shape[1]) if scaled else 1 / X.shape[1]
+        return cls(settings.kernel, float(gamma), int(settings.degree), float(settings.coef0))
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the values come from the user rather than from a formula of ours."""
+        return callable(self.name) or self.name == "precomputed"
+
+    @property
+    def of_distances(self) -> bool:
+        return self.name in ("rbf", "laplacian")
+
+    @property
+    def may_be_indefinite(self) -> bool:
+        return self.is_given or is_indefinite(self.name, self.coef0)
+
+    def frame(self, X: Matrix, must_be_dense: bool = False) -> Frame:
+        if must_be_dense and is_sparse(X) and X.shape[0] * X.shape[1] > _MOST_DENSIFIED:
+            raise InputError(
+                f"A GPU works on dense rows, and this sparse data would fill more than "
+                f"{_MOST_DENSIFIED:,} entries. Use device='cpu'."
+            )
+        return Frame.around(X, self.of_distances, self.name == "laplacian", must_be_dense)
+
+    def form(self, points: Points) -> tiles.Form:
+        """For the compiled tiles, with these points as the sources."""
+        if self.name == "linear":
+            return tiles.Form(tiles.POLYNOMIAL, 1.0, 1, 0.0)
+        kind = _KINDS[str(self.name)]
+        reach = self.gamma * float(points.norms.max(initial=0)) if kind == tiles.RBF else 0
+        if reach > FAR_FROM_ORIGIN and len(points.starts) == 0:
+            kind = tiles.DIRECT_RBF
+        elif reach > _FARTHEST_SPARSE:
+            raise InputError(
+                f"gamma·‖x‖² reaches {reach:.2g}, and beyond {_FARTHEST_SPARSE:g} distances "
+                "between sparse rows lose their digits. Scale the features, or pass a dense array."
+            )
+        return tiles.Form(kind, float(self.gamma), int(self.degree), float(self.coef0))
+
+    def rounding(self, points: Points, form: tiles.Form) -> Floats:
+        """How many units of rounding error the kernel values of each row may carry."""
+        norms = points.norms.astype(np.float64)
+        if self.of_distances:
+            terms = len(points.values) / len(norms)
+            exponents = self.gamma * (norms if self.name == "rbf" else np.sqrt(norms * terms))
+            if form.kind == tiles.DIRECT_RBF:  # Only the rounding of the rows themselves counts.
+                exponents = np.sqrt(exponents)
+            return 0.5 + exponents * (0.5 + np.sqrt(min(terms, tiles.STRETCH)) / 20)  # type: ignore[no-any-return]
+        products: Floats = np.sqrt(norms * norms.max())
+        if self.name == "linear":
+            return products
+        inner = self.gamma * products + abs(self.coef0)
+        return 1 + inner if self.name == "sigmoid" else (1 + self.degree) * inner**self.degree
+
+    def __call__(self, A: Any, B: Any) -> Floats:
+        """The matrix of K(a, b), in float64."""
+        if self.name == "precomputed":
+            raise InputError("A precomputed kernel has no formula to evaluate.")
+        if callable(self.name):
+            A, B = callable_rows(A), callable_rows(B)
+            values = as_matrix(self.name(typed_like(A, B), B), "The kernel matrix")
+            return dense_kernel(values, (A.shape[0], B.shape[0]))
+        A, B = as_matrix(A), as_matrix(B)
+        frame = self.frame(A)
+        rows, columns = (Selection.all_of(frame.points(side, np.float64)) for side in (A, B))
+        return kernel_values(self.form(rows.points), rows, columns, thread_count())[:, : B.shape[0]]
+
+
+def is_indefinite(name: object, coef0: float) -> bool:
+    """Whether this formula's dual can have several stationary points."""
+    return name == "sigmoid" or (name == "poly" and coef0 < 0)
+
+
+def linear_origin(X: Matrix, settings: SvmSettings) -> Floats | None:
+    """A new origin, which spares digits and, when Σβ = 0, changes only the intercept."""
+    movable = settings.kernel == "linear" and settings.formulation != "one_class"
+    return middle(X) if movable and not is_sparse(X) else None
+
+
+@vectorised
+def _deviations(X: Array, weights: Floats, centre: float) -> tuple[float, float]:
+    """The weighted sums of all entries' deviations from `centre`, and of their squares."""
+    plain = squared = 0.0
+    for i in range(X.shape[0]):
+        of_row = of_squares = 0.0
+        for k in range(X.shape[1]):
+            of_row += X[i, k] - centre
+            of_squares += (X[i, k] - centre) ** 2
+        plain += weights[i] * of_row
+        squared += weights[i] * of_squares
+    return plain, squared
+
+
+def entry_moments(X: Matrix, weights: Floats) -> Floats:
+    """The total weight, the mean and the summed squared deviation of all of X's entries."""
+    count = float(weights.sum()) * X.shape[1]
+    if count == 0:
+        return np.zeros(3)
+    if is_sparse(X):
+        entries, weights = frozen(X.data[:, None]), frozen(np.repeat(weights, np.diff(X.indptr)))
+        unstored = count - float(weights.sum())
+        centre = _deviations(entries, weights, 0.0)[0] / count
+    else:
+        entries, weights = frozen(X), frozen(weights)
+        unstored, centre = 0.0, float(entries[weights.argmax()].mean())
+    plain, squared = _deviations(entries, weights, centre)
+    plain -= unstored * centre
+    offset = plain / count
+    return np.array([count, centre + offset, squared + unstored * centre * centre - plain * offset])
+
+
+def scale_gamma(moments: Floats, width: int) -> float:
+    """1 / (features · the variance of all entries), from the moments of one or more parts of X."""
+    counts, means, squares = moments.reshape(-1, 3).T
+    with np.errstate(all="ignore"):
+        mean = counts @ means / counts.sum()
+        variance = (squares.sum() + counts @ (means - mean) ** 2) / counts.sum()
+    if not np.isfinite(variance):
+        raise InputError("The values of X are too large to square: scale the features.")
+    return float(1 / (width * variance)) if np.sqrt(max(variance, 0)) > 1e-15 * abs(mean) else 1.0

@@ -1,0 +1,390 @@
+"""Where the solver's kernel values come from. A source serves one sub-problem's rows.
+
+Sources that keep kernel values: a given matrix, and a cache of costly rows.
+"""
+
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats, Indices, Matrix
+from zerogap.errors import InputError
+from zerogap.kernels.functions import Kernel
+from zerogap.kernels.packing import Points
+from zerogap.kernels.tiles import (
+    Form,
+    Selection,
+    entry_cost,
+    kernel_sums,
+    kernel_values,
+    pack_all,
+    scratch,
+    single_sum,
+    whole_strips,
+)
+from zerogap.runtime.jit import allocation_free
+from zerogap.runtime.limits import available_memory
+from zerogap.runtime.simd import add_to, aligned_empty, lanes, load, peek, prefetch, spread
+from zerogap.runtime.threads import parallel_map
+from zerogap.svm.settings import SvmSettings
+
+# Rows computed one at a time stream all their partners, which must then fit a core's own cache.
+_ON_DEMAND_BYTES = 600_000
+_LARGEST_BLOCK, _LARGEST_WHOLE_BLOCK = 2048, 512
+_DEAR_ENTRY = 100  # A cost beyond which a block that is computed whole is best kept to half that.
+LARGEST_LATE_BLOCK = 4096
+# float32 is of no use once one kernel value can carry this many units of rounding.
+_HOPELESS_ROUNDING = 1e5
+_latest = threading.local()
+_ALWAYS_CONVERTED = 1 << 20  # Entries.
+
+
+class OnDemand(NamedTuple):
+    """What the block solver needs to compute the rows that it touches, and only those."""
+
+    form: Form
+    points: Points
+    rows: Indices
+    panels: Array
+    slots: Indices  # Where each row stands in the block's values, or -1; then the last slot in use.
+
+
+class KernelBlock(NamedTuple):
+    values: Array  # K among some rows, padded to whole strips; empty if they come on demand.
+    on_demand: OnDemand | None = None
+
+
+def blank_block(size: int, dtype: Any, padded_with_zeros: bool = True) -> Array:
+    """Room for a block's values, which holds until this thread asks for another."""
+    _latest.owner = None
+    padded = whole_strips(size, dtype)
+    values = scratch("block", size * padded, dtype).reshape(size, padded)
+    values[: size * padded_with_zeros, size:] = 0
+    return values
+
+
+class KernelSource(ABC):
+    """`dtype` is the precision asked for; a source may always answer more precisely."""
+
+    threads = 1
+    favours_shrinking = True
+    convex = True  # False where K is known to be able to be indefinite.
+    typical_rounding: float
+
+    @abstractmethod
+    def block(self, rows: Indices, dtype: Any) -> KernelBlock: ...
+
+    def whole_block(self, rows: Indices) -> KernelBlock:
+        """The float64 block of all a problem's variables. Solves in a row share its values."""
+        if getattr(_latest, "owner", None) != (weakref.ref(self), len(rows)):
+            self._whole[threading.get_ident()] = self.block(rows, np.float64)
+            _latest.owner = weakref.ref(self), len(rows)
+        return self._whole[threading.get_ident()]
+
+    @cached_property
+    def _whole(self) -> dict[int, KernelBlock]:
+        return {}
+
+    @abstractmethod
+    def matrix(self, rows: Indices) -> Floats:
+        """K among `rows`, in float64."""
+
+    @abstractmethod
+    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> Floats:
+        """K(targets, sources) · weights."""
+
+    @property
+    @abstractmethod
+    def rounding(self) -> Floats:
+        """For each row, the units of rounding error that its kernel values may carry."""
+
+    @property
+    @abstractmethod
+    def entry_cost(self) -> float: ...
+
+    @property
+    def suits_float32(self) -> bool:
+        return bool(1e-20 < self.rounding.max() < _HOPELESS_ROUNDING)
+
+    def largest_block(self, dtype: Any, late: bool = False) -> int:
+        """How many variables are better solved at once than in turns."""
+        return _LARGEST_WHOLE_BLOCK // (1 if self.entry_cost < _DEAR_ENTRY else 2)
+
+
+class KernelData:
+    """The training rows, converted on first use and shared by all sub-problems."""
+
+    def __init__(self, X: Matrix, kernel: Kernel, threads: int, must_be_dense: bool) -> None:
+        self.X, self._threads = X, threads
+        self.frame = kernel.frame(X, must_be_dense)
+        self._points: dict[Any, Points] = {}
+
+    def points(self, dtype: Any) -> Points:
+        if dtype not in self._points:
+            with np.errstate(over="ignore"):  # Too large for float32 shows in the norms.
+                self._points[dtype] = self.frame.points(self.X, dtype, threads=self._threads)
+        return self._points[dtype]
+
+    def select(self, rows: Indices, dtype: Any) -> Selection:
+        """A few rows are converted alone, so that a check in float64 needs no second copy of X."""
+        cheap = self.X.size < _ALWAYS_CONVERTED or 2 * len(rows) > self.X.shape[0]
+        if cheap or dtype in self._points:
+            return Selection(self.points(dtype), rows)
+        return Selection.all_of(self.frame.points(self.X, dtype, rows))
+
+
+class Formula:
+    """A kernel function on the training rows."""
+
+    def __init__(self, data: KernelData, kernel: Kernel, dtype: Any) -> None:
+        points = data.points(dtype)
+        if not np.isfinite(points.norms.max()):
+            points = data.points(np.float64)
+        self.data, self.kernel, self.form = data, kernel, kernel.form(points)
+        self.entry_cost = entry_cost(points) * 4 / points.values.itemsize
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.rounding = kernel.rounding(points, self.form)
+        self.worst_rounding = float(self.rounding.max())
+        if not self.worst_rounding < 1e150:
+            raise InputError("The kernel's values overflow: scale the features, or lower gamma.")
+        sample = np.sort(self.rounding[:: 1 + len(self.rounding) // 100])
+        self.typical_rounding = float(sample[3 * len(sample) // 4])  # Wild rows do not move it.
+        on_demand = data.frame.kept is None
+        self.on_demand_entries = _ON_DEMAND_BYTES // (points.width + 2) if on_demand else 0
+        # A search may know a quicker way to fill float32 values: (rows, columns, out, threads).
+        self.recall: Callable[[Indices, Indices, Array, int], None] | None = None
+
+    def fill(self, rows: Indices, columns: Indices, out: Array, threads: int) -> Array:
+        """K(rows, columns) into `out`, whose rows are padded to whole strips."""
+        dtype = out.dtype.type
+        if self.recall is not None and dtype is np.float32:
+            self.recall(rows, columns, out, threads)
+            return out
+        sources = self.data.select(rows, dtype)
+        targets = sources if columns is rows else self.data.select(columns, dtype)
+        return kernel_values(self.form, sources, targets, threads, out)
+
+
+class Computed(KernelSource):
+    """Computes each value whenever it is needed: with few features, faster than fetching it."""
+
+    def __init__(self, formula: Formula, members: Indices, threads: int = 1) -> None:
+        self.formula, self.members, self.threads = formula, members, threads
+        self.convex = not formula.kernel.may_be_indefinite
+        self.typical_rounding = formula.typical_rounding
+        self._rounding: Floats | None = None
+
+    @property
+    def rounding(self) -> Floats:
+        if self._rounding is None:
+            self._rounding = self.formula.rounding[self.members]
+        return self._rounding
+
+    @property
+    def entry_cost(self) -> float:
+        return self.formula.entry_cost
+
+    def _on_demand_limit(self, dtype: Any) -> int:
+        return int(self.formula.on_demand_entries // np.dtype(dtype).itemsize)
+
+    def largest_block(self, dtype: Any, late: bool = False) -> int:
+        most = LARGEST_LATE_BLOCK if late and dtype == np.float32 else _LARGEST_BLOCK
+        return max(super().largest_block(dtype), min(self._on_demand_limit(dtype), most))
+
+    def _select(self, rows: Indices, dtype: Any) -> Selection:
+        return self.formula.data.select(self.members[rows], dtype)
+
+    def block(self, rows: Indices, dtype: Any) -> KernelBlock:
+        chosen, values = self._select(rows, dtype), blank_block(len(rows), dtype, False)
+        if len(rows) > self._on_demand_limit(dtype):
+            return KernelBlock(
+                kernel_values(self.formula.form, chosen, chosen, self.threads, values)
+            )
+        panels = scratch("panels", values.shape[1] * (chosen.points.width + 2), dtype)
+        slots = np.empty(values.shape[1] + 1, np.intp)
+        pack_all(*chosen, slots, panels)
+        slots.fill(-1)
+        return KernelBlock(values, OnDemand(self.formula.form, *chosen, panels, slots))
+
+    def matrix(self, rows: Indices) -> Floats:
+        chosen = self._select(rows, np.float64)
+        return kernel_values(self.formula.form, chosen, chosen, self.threads)[:, : len(rows)].copy()
+
+    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> Floats:
+        sides = self._select(sources, dtype), self._select(targets, dtype)
+        return kernel_sums(self.formula.form, *sides, single_sum(weights), self.threads)[:, 0]
+
+
+_ROWS_AT_ONCE = 8  # As many streams as a processor prefetches well.
+_ENTRIES_PER_THREAD = 400_000
+_FETCH_COST = 40  # In the units of `entry_cost`.
+_SHARE_OF_FREE_MEMORY = 0.25
+
+
+def cache_bytes(settings: SvmSettings) -> float:
+    if settings.cache_size is not None:
+        return settings.cache_size * 2**20
+    return _SHARE_OF_FREE_MEMORY * available_memory()
+
+
+@allocation_free
+def _gather(matrix: Array, rows: Indices, columns: Indices, out: Array, places: Indices) -> None:
+    for i in range(len(rows)):
+        start, ahead = rows[i] * matrix.shape[1], rows[min(i + 1, len(rows) - 1)] * matrix.shape[1]
+        place = np.uintp(places[i])
+        for j in range(len(columns)):
+            prefetch(matrix, ahead + peek(columns, j))
+            out[place, j] = peek(matrix, start + peek(columns, j))
+
+
+@allocation_free
+def _combine(
+    matrix: Array, rows: Indices, weights: Floats, start: int, stop: int, out: Floats
+) -> None:
+    """out[start:stop] += weights · matrix[rows, start:stop]"""
+    strip, width = lanes(matrix), matrix.shape[1]
+    whole = stop - (stop - start) % strip
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        last = min(first + _ROWS_AT_ONCE, len(rows))
+        for at in range(start, whole, strip):
+            partial = spread(0, matrix)
+            for j in range(first, last):
+                partial += load(matrix, peek(rows, j) * width + at) * peek(weights, j)
+            add_to(out, at, partial)
+        for j in range(first, last):
+            for at in range(whole, stop):
+                out[at] += matrix[rows[j], at] * weights[j]
+
+
+def _combination(
+    matrix: Array, rows: Indices, weights: Floats, span: range, threads: int
+) -> Floats:
+    """weights · matrix[rows], in the columns of `span` at least."""
+    out = np.zeros(matrix.shape[1])
+    threads = threads if len(rows) * len(span) > 2 * _ENTRIES_PER_THREAD else 1
+    # Cuts at multiples of any strip leave each sum's rounding the same for any thread count.
+    stride = 64 * (1 + len(span) // (64 * threads))
+
+    def combine(start: int) -> None:
+        _combine(matrix, rows, weights, start, min(start + stride, span.stop), out)
+
+    parallel_map(combine, span[::stride], threads)
+    return out
+
+
+def fetch(
+    matrix: Array, rows: Indices, columns: Indices, out: Array, places: Indices, threads: int
+) -> None:
+    """out[places] = matrix[rows][:, columns]"""
+    threads = threads if len(rows) * len(columns) > _ENTRIES_PER_THREAD / 8 else 1
+
+    def share(first: int) -> None:
+        _gather(matrix, rows[first::threads].copy(), columns, out, places[first::threads].copy())
+
+    parallel_map(share, range(threads), threads)
+
+
+class Given(KernelSource):
+    """Reads a whole float64 kernel matrix."""
+
+    favours_shrinking = False
+    suits_float32 = False
+    entry_cost = _FETCH_COST
+
+    def __init__(self, matrix: Floats, members: Indices, threads: int = 1) -> None:
+        self._matrix, self.members, self.threads = matrix, members, threads
+        self.typical_rounding = float(self.rounding.mean())
+
+    @property
+    def rounding(self) -> Floats:
+        sizes = np.abs(self._matrix[self.members, self.members])
+        return np.sqrt(sizes * sizes.max())  # type: ignore[no-any-return]
+
+    def block(self, rows: Indices, dtype: Any) -> KernelBlock:
+        values, chosen = blank_block(len(rows), np.float64), self.members[rows]
+        fetch(self._matrix, chosen, chosen, values, np.arange(len(rows)), self.threads)
+        return KernelBlock(values)
+
+    def matrix(self, rows: Indices) -> Floats:
+        return self.block(rows, np.float64).values[:, : len(rows)].copy()
+
+    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> Floats:
+        sources, targets = self.members[sources], self.members[targets]
+        if 8 * len(targets) < len(self._matrix):
+            return weights @ self._matrix[np.ix_(sources, targets)]
+        span = range(targets.min(), targets.max() + 1)
+        return _combination(self._matrix, sources, weights, span, self.threads)[targets]
+
+
+class Cached(Computed):
+    """Keeps the float32 row of each variable that moves, until its room runs out.
+
+    Nothing is evicted: once the room is gone, further rows are computed as they are needed, and
+    shrinking keeps that cheap.
+    """
+
+    def __init__(self, formula: Formula, members: Indices, threads: int, room: float) -> None:
+        super().__init__(formula, members, threads)
+        width = whole_strips(len(members), np.float32)
+        capacity = min(len(members), int(room // (4 * width)))
+        self._rows = aligned_empty((capacity, width), np.float32)  # Pages cost only once written.
+        self._slots = np.full(len(members), -1)
+        self._used = 0
+
+    @property
+    def favours_shrinking(self) -> bool:  # type: ignore[override]
+        return len(self._rows) == self._used < len(self.members)
+
+    def largest_block(self, dtype: Any, late: bool = False) -> int:
+        if late and dtype == np.float32:
+            return min(LARGEST_LATE_BLOCK, self._used)
+        return super().largest_block(dtype)
+
+    def block(self, rows: Indices, dtype: Any) -> KernelBlock:
+        if dtype != np.float32:
+            return super().block(rows, dtype)
+        values, slots = blank_block(len(rows), dtype), self._slots[rows]
+        known, new = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
+        fetch(self._rows, slots[known], rows, values, known, self.threads)
+        if len(new):
+            fresh = self.members[rows[new]]
+            among_new = aligned_empty((len(new), whole_strips(len(new), dtype)), dtype)
+            _mirror(values, self.formula.fill(fresh, fresh, among_new, self.threads), known, new)
+        return KernelBlock(values)
+
+    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> Floats:
+        if dtype != np.float32:
+            return super().sums(sources, weights, targets, dtype)
+        self._store(sources[self._slots[sources] < 0][: len(self._rows) - self._used])
+        slots = self._slots[sources]
+        known, span = slots >= 0, range(self._rows.shape[1])
+        sums = _combination(self._rows, slots[known], weights[known], span, self.threads)[targets]
+        if not known.all():
+            sums += super().sums(sources[~known], weights[~known], targets, dtype)
+        return sums
+
+    def _store(self, rows: Indices) -> None:
+        if len(rows):
+            first, self._used = self._used, self._used + len(rows)
+            out = self._rows[first : self._used]
+            self.formula.fill(self.members[rows], self.members, out, self.threads)
+            if self.formula.kernel.of_distances:  # The one value whose long sum errs the most.
+                out[np.arange(len(rows)), rows] = 1
+            self._slots[rows] = np.arange(first, self._used)
+
+
+@allocation_free
+def _mirror(values: Array, among_new: Array, known: Indices, new: Indices) -> None:
+    """Fill the new rows of a symmetric block whose known rows are there."""
+    for i in range(len(new)):
+        for j in range(len(new)):
+            values[new[i], new[j]] = among_new[i, j]
+    for first in range(0, len(known), _ROWS_AT_ONCE):
+        for row in new:
+            for j in range(first, min(first + _ROWS_AT_ONCE, len(known))):
+                values[row, known[j]] = values[known[j], row]

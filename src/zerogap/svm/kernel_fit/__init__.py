@@ -1,1 +1,0 @@
-"""Fitting a kernel model in memory: each sub-problem gets a solver, and their answers a model."""

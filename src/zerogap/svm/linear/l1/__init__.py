@@ -1,1 +1,0 @@
-"""What only an L1 penalty needs."""

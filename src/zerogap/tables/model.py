@@ -1,0 +1,317 @@
+"""All that is learnt about a table in order to turn its rows into arrays.
+
+A table as a `Dataset`: passes over its rows that hold one batch at a time.
+
+A model of a table: a core model, and the recipe that turns rows into its features.
+"""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from zerogap.arrays import Array, Floats, Indices, Matrix
+from zerogap.certificate import Certificate
+from zerogap.data.dataset import Block, InMemory, Summary
+from zerogap.errors import InputError
+from zerogap.runtime.forks import with_polars
+from zerogap.tables.batch import listing
+from zerogap.tables.cells import MISSING, level_keys
+from zerogap.tables.encoding import Column, Encoding
+from zerogap.tables.infer import product_of
+from zerogap.tables.options import ReadOptions
+from zerogap.tables.source import CELLS_PER_BATCH
+from zerogap.tables.table import LINE, Kind, Table
+
+if TYPE_CHECKING:
+    from zerogap.inference.result import Inference
+    from zerogap.inference.summary import Summary
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """The rows that have no missing value and no unknown level."""
+
+    X: Matrix
+    y: Array | None
+    weights: Floats | None
+    lines: Indices  # In the source.
+    kept: Array  # For each row that was given, whether it is here.
+    unknown: dict[tuple[str, str], int] = field(default_factory=dict)  # (column, level): its line
+    repeats: Floats | None = None  # The frequency weights, which are a factor of `weights`.
+    groups: Array | None = None  # The clusters' numbers.
+
+    @classmethod
+    def all_of(cls, X: Matrix, y: Array) -> "Encoded":
+        return cls(X, y, None, np.arange(len(y)) + 1, np.ones(len(y), bool))
+
+    def whole(self) -> "Encoded":
+        """As `TableDataset.whole`."""
+        return self
+
+    @property
+    def rows_or_placeholder(self) -> Matrix:
+        """Models refuse an empty matrix, yet even empty results need their shape."""
+        return self.X if len(self.lines) else np.zeros((1, self.X.shape[1]))
+
+    def as_block(self, first_row: int = 0) -> Block:
+        y = np.zeros(len(self.lines)) if self.y is None else self.y
+        return Block(self.X, y, self.weights, first_row, self.repeats, self.groups)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Recipe:
+    encoding: Encoding
+    target: Column | None = None
+    spellings: tuple[str, ...] = ()  # How the table writes classes that are numbers: +1, 2.0.
+    weights: str | None = None
+    freq_weights: str | None = None
+    clusters: tuple[str, ...] = ()  # A row without its cluster was not fitted.
+    missing: tuple[str, ...] = MISSING
+
+    @cached_property
+    def feature_kinds(self) -> dict[str, Kind]:
+        return {column.name: column.kind for column in self.encoding.columns}
+
+    @cached_property
+    def training_kinds(self) -> dict[str, Kind]:
+        kinds: dict[str, Kind] = dict.fromkeys(self.clusters, "category")
+        kinds |= dict.fromkeys(filter(None, (self.weights, self.freq_weights)), "number")
+        return kinds | {column.name: column.kind for column in self._targets} | self.feature_kinds
+
+    @property
+    def _targets(self) -> tuple[Column, ...]:
+        return (self.target,) if self.target else getattr(self.encoding, "responses", ())
+
+    def table(self, data: Any, options: ReadOptions | None = None) -> Table:
+        """A path or a data frame, in which what was missing in training is still missing."""
+        if isinstance(data, Table):
+            return data
+        options = options or ReadOptions()
+        missing = ("", *self.missing, *(options.missing or ()))
+        return Table(data, replace(options, missing=missing), self.training_kinds)
+
+    def encode(self, rows: pl.DataFrame, training: bool = False) -> Encoded:
+        """Parsed rows as arrays; for `training`, with their targets and weights."""
+        columns = [*self.encoding.columns, *self._targets * training]
+        coded, kept, unknown = _coded(rows, columns)
+        X, y, usable = self.encoding.arrays(coded, training)
+        if not usable.all():
+            coded, kept[kept.copy()] = coded.filter(usable), usable
+        if not training:
+            return Encoded(X, None, None, coded[LINE].to_numpy(), kept, unknown)
+        if self.target is not None:
+            y = _labels(self.target, coded[self.target.name].to_numpy())
+        weights = product_of(coded, [self.weights, self.freq_weights])
+        repeats = product_of(coded, [self.freq_weights])
+        return Encoded(X, y, weights, coded[LINE].to_numpy(), kept, unknown, repeats)
+
+    def features(self, data: Any, options: ReadOptions | None = None) -> Encoded:
+        return with_polars(Recipe._read, self._recipe, data, options, False)
+
+    def training_data(self, data: Any, options: ReadOptions | None = None) -> Encoded:
+        """A path or a data frame, exactly as a fit sees it."""
+        encoded = with_polars(Recipe._read, self._recipe, data, options, True)
+        for complaint in complaints(encoded.unknown):
+            raise InputError(f"{complaint}, so the model was not fitted to this table.")
+        if not len(encoded.lines):
+            raise InputError("Every row of the table lacks a value that the model needs.")
+        return encoded
+
+    def _read(self, data: Any, options: ReadOptions | None, training: bool) -> Encoded:
+        kinds = self.training_kinds if training else self.feature_kinds
+        return self.encode(pl.concat(self.table(data, options).rows(kinds)), training)
+
+    @property
+    def _recipe(self) -> "Recipe":
+        """Without a subclass's model, which would be slow to send to another process."""
+        return Recipe(**{part.name: getattr(self, part.name) for part in fields(Recipe)})
+
+
+def complaints(unknown: dict[tuple[str, str], int]) -> Iterator[str]:
+    """For each column with `Encoded.unknown` levels, a sentence that names them."""
+    by_line = sorted(unknown, key=unknown.__getitem__)
+    for name in dict.fromkeys(name for name, _ in by_line):
+        levels = [level for column, level in by_line if column == name]
+        yield (
+            f"In column {name!r}, training never saw {listing(levels)} "
+            f"(first on line {unknown[name, levels[0]]})"
+        )
+
+
+def _coded(
+    rows: pl.DataFrame, columns: Iterable[Column]
+) -> tuple[pl.DataFrame, Array, dict[tuple[str, str], int]]:
+    """The usable rows with their levels as codes, which rows those are, and the unknown levels."""
+    kept = rows.select(pl.all_horizontal(pl.all().is_not_null())).to_series()
+    codes = {column.name: column.codes(rows[column.name]) for column in columns if column.levels}
+    unknown: dict[tuple[str, str], int] = {}
+    for strange in [(column == -1) & kept for column in codes.values()]:
+        if strange.any():
+            found = pl.DataFrame([rows[strange.name], rows[LINE]]).filter(strange)
+            unknown |= {(strange.name, text): line for text, line in found.reverse().rows()}
+            kept &= ~strange
+    coded = pl.DataFrame([codes.get(column.name, column) for column in rows])
+    return coded if kept.all() else coded.filter(kept), kept.to_numpy(writable=True), unknown
+
+
+def _labels(target: Column, values: Array) -> Array:
+    return np.array(target.levels)[values] if target.kind == "category" else values
+
+
+class ParsedRows:
+    """Batches that can be gone through again and again: from memory if they fit in `budget`
+    bytes, and otherwise by way of `reread`."""
+
+    def __init__(
+        self,
+        first_pass: Iterator[pl.DataFrame],
+        reread: Callable[[], Iterator[pl.DataFrame]],
+        budget: float,
+    ) -> None:
+        self._first_pass, self._reread, self._budget = first_pass, reread, budget
+        self._kept: list[pl.DataFrame] = []
+        self._n_rows: int | None = None
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        if self._n_rows is None:
+            return self._keeping()
+        return iter(self._kept) if self._kept else self._again()
+
+    def _keeping(self) -> Iterator[pl.DataFrame]:
+        n_rows, size = 0, 0.0
+        for batch in self._first_pass:
+            n_rows, size = n_rows + batch.height, size + batch.estimated_size()
+            self._kept = [*self._kept, batch] if size <= self._budget else []
+            yield batch
+        self._n_rows = n_rows
+
+    def _again(self) -> Iterator[pl.DataFrame]:
+        n_rows = 0
+        for batch in self._reread():
+            n_rows += batch.height
+            yield batch
+        if n_rows != self._n_rows:
+            raise InputError("The data changed while it was being read.")
+
+
+class TableDataset:
+    def __init__(
+        self, rows: Iterable[pl.DataFrame], recipe: Recipe, n_jobs: int | None = None
+    ) -> None:
+        self._rows, self._recipe, self._n_jobs = rows, recipe, n_jobs
+        self.n_features = len(recipe.encoding.feature_names)
+        self._cluster_numbers: dict[str, dict[str, int]] = {name: {} for name in recipe.clusters}
+
+    def whole(self) -> Encoded:
+        return self._encode(pl.concat(self._rows))
+
+    def _encode(self, rows: pl.DataFrame) -> Encoded:
+        encoded = self._recipe.encode(rows, training=True)
+        groups = [self._numbered(rows[name].filter(encoded.kept)) for name in self._recipe.clusters]
+        return replace(encoded, groups=np.column_stack(groups)) if groups else encoded
+
+    def _numbered(self, cells: pl.Series) -> Array:
+        """A cluster has the same number in every batch."""
+        cells, numbers = cells.cast(pl.String), self._cluster_numbers[cells.name]
+        distinct = cells.unique(maintain_order=True)
+        own = [
+            numbers.setdefault(key, len(numbers)) for key in level_keys(distinct, keep_case=True)
+        ]
+        return cells.replace_strict(distinct, own, return_dtype=pl.Int64).to_numpy()
+
+    def blocks(self) -> Iterator[Block]:
+        first_row, step = 0, 1 + CELLS_PER_BATCH // self._recipe.encoding.entries_per_row
+        for batch in self._rows:
+            for rows in batch.iter_slices(step):
+                if (encoded := self._encode(rows)).lines.size:
+                    yield encoded.as_block(first_row)
+                    first_row += len(encoded.lines)
+
+    def reduce(
+        self, summarise: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
+    ) -> Summary:
+        shares = (InMemory(block, self._n_jobs) for block in self.blocks())
+        return reduce(merge, (share.reduce(summarise, merge) for share in shares))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TableModel(Recipe):
+    """Its methods take a data frame or a path, and match columns by name.
+
+    They give a result for every row: NaN or None for one with a missing value or an unknown level.
+    """
+
+    model_: Any  # An `SvmModel` or a `LeastSquaresModel`.
+
+    @staticmethod
+    def of(recipe: Recipe, fitted: Any) -> "TableModel":
+        """`fitted` is a core model or an `Inference`."""
+        parts = {part.name: getattr(recipe, part.name) for part in fields(Recipe)}
+        if hasattr(fitted, "cov_type"):
+            return TableRegression(inference=fitted, **parts)
+        return TableModel(model_=fitted, **parts)
+
+    @property
+    def certificate_(self) -> Certificate | None:
+        return self.model_.certificate  # type: ignore[no-any-return]
+
+    @property
+    def classes_(self) -> Array:
+        return self.model_.classes  # type: ignore[no-any-return]
+
+    def predict(self, data: Any) -> Array:
+        return self._apply("predict", data)
+
+    def decision_function(self, data: Any) -> Array:
+        return self._apply("decision_function", data)
+
+    def predict_proba(self, data: Any) -> Array:
+        return self._apply("predict_proba", data)
+
+    def _apply(self, method: str, data: Any) -> Array:
+        if not hasattr(self.model_, method):
+            raise InputError(f"A {type(self.model_).__name__} has no {method}.")
+        return _for_every_row(getattr(self.model_, method), self._encoded(data, stacklevel=4))
+
+    def _encoded(self, data: Any, stacklevel: int = 3) -> Encoded:
+        encoded = self.features(data)
+        for complaint in complaints(encoded.unknown):
+            warnings.warn(f"{complaint}: such rows get no prediction.", stacklevel=stacklevel)
+        return encoded
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TableRegression(TableModel):
+    """Least squares with its standard errors."""
+
+    inference: "Inference"
+    model_: Any = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "model_", self.inference.model)
+
+    def predict(self, data: Any) -> Array:
+        """NaN also for a row whose prediction the fitted rows do not determine."""
+        encoded = self._encoded(data)
+        means = _for_every_row(self.inference.means, encoded)
+        self.inference.warn_undetermined(int(np.isnan(means[encoded.kept]).sum()))
+        return means
+
+    def summary(self, alpha: float = 0.05) -> "Summary":
+        return self.inference.summary(alpha)
+
+
+def _for_every_row(function: Callable[[Any], Array], encoded: Encoded) -> Array:
+    """`function` of the features, with NaN or None in the places of the rows that were not kept."""
+    if encoded.kept.all():
+        return function(encoded.X)
+    results = function(encoded.rows_or_placeholder)
+    shape = (len(encoded.kept), *results.shape[1:])
+    spread = np.full(shape, np.nan if results.dtype.kind == "f" else None)
+    spread[encoded.kept] = results[: len(encoded.lines)]
+    return spread
