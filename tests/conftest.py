@@ -1,4 +1,6 @@
 import os
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,34 @@ def data_dir():
     if not os.environ.get("ZEROGAP_DATA"):
         pytest.skip("ZEROGAP_DATA does not name the folder of reference data")
     return Path(os.environ["ZEROGAP_DATA"])
+
+
+@pytest.fixture
+def force_route():
+    """`force_route(ROUTES, name, ...)` leaves a table only those routes, without their thresholds."""
+    originals = {}
+
+    def force(table, *names):
+        _, routes = originals.setdefault(id(table), (table, list(table)))
+        by_name = {route.name: route for route in routes}
+        table[:] = [replace(by_name[name], is_preferred=lambda problem: True) for name in names]
+
+    yield force
+    for table, routes in originals.values():
+        table[:] = routes
+
+
+@pytest.fixture(scope="session")
+def documented_routes():
+    """`documented_routes(heading)`: the first `solver_` table under that heading of solvers.md."""
+    page = (Path(__file__).parents[1] / "docs/solvers.md").read_text(encoding="utf-8")
+
+    def rows(heading):
+        section = page[page.index(f"# {heading}\n") :]
+        table = section[section.index("| `solver_` |") :].split("\n\n")[0]
+        return dict(re.findall(r"^\| `(\w+)` \|(.*)$", table, re.MULTILINE)[1:])
+
+    return rows
 
 
 def pytest_addoption(parser):
