@@ -8,8 +8,8 @@ from sklearn.datasets import load_svmlight_file
 
 import zerogap as zg
 from zerogap.formats.libsvm import parse_model
-from zerogap.formats.libsvm.data import format_ranges, parse_ranges
-from zerogap.formats.libsvm.model_files import format_kernel_model
+from zerogap.formats.libsvm.libsvm_file import format_kernel_model
+from zerogap.formats.libsvm.scale import format_ranges, parse_ranges
 
 KERNEL_MODEL = b"""svm_type c_svc
 kernel_type rbf

@@ -8,7 +8,7 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 import zerogap as zg
-from zerogap.formats.libsvm import model_files
+from zerogap.formats.libsvm import libsvm_file
 
 
 def households(n_rows, n_classes=2):
@@ -66,6 +66,6 @@ def test_an_edit_changes_only_what_was_edited():
 def test_a_file_that_would_predict_otherwise_replaces_nothing(ours, monkeypatch):
     households(3000)
     Path("model").write_text("earlier")
-    monkeypatch.setattr(model_files, "with_planes_as_vectors", lambda model: model)
+    monkeypatch.setattr(libsvm_file, "with_planes_as_vectors", lambda model: model)
     assert "would not predict" in ours("svm-train -t 0 -c 100 train model", code=1).err
     assert Path("model").read_text() == "earlier"

@@ -13,9 +13,8 @@ from zerogap.arrays import Floats, Indices
 from zerogap.cli.libsvm.programs import require, warn
 from zerogap.formats.atomic import require_writable
 from zerogap.formats.libsvm import is_model
-from zerogap.formats.libsvm.data import LibsvmData
+from zerogap.formats.libsvm.data import LARGEST_INDEX, LibsvmData
 from zerogap.formats.libsvm.model import LibsvmModel
-from zerogap.formats.libsvm.rows import LARGEST_INDEX
 from zerogap.svm.settings import SvmSettings
 from zerogap.tuning.folds import assign_folds, held_out_predictions
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from zerogap.cli.libsvm.programs import Refusal, opened, warn
 from zerogap.formats.atomic import replacing, require_writable
-from zerogap.formats.libsvm.data import Ranges, Span, format_ranges, parse_ranges, read_data
-from zerogap.formats.libsvm.rows import format_rounded
+from zerogap.formats.libsvm.data import read_data
+from zerogap.formats.libsvm.scale import Ranges, Span, format_ranges, format_rounded, parse_ranges
 
 
 def scale(options: SimpleNamespace, data_path: str) -> None:

@@ -16,13 +16,13 @@ from zerogap.cli.libsvm.common import accuracy, mean_squared_error
 from zerogap.cli.libsvm.programs import opened, require, warn
 from zerogap.formats.atomic import replacing
 from zerogap.formats.libsvm.data import LibsvmData, read_data
-from zerogap.formats.libsvm.model import LibsvmModel, file_order
-from zerogap.formats.libsvm.model_files import (
+from zerogap.formats.libsvm.liblinear_file import (
     SOLVER_NAMES,
     checked_linear_file,
     require_few_features,
     solver_settings,
 )
+from zerogap.formats.libsvm.model import LibsvmModel, file_order
 from zerogap.svm.fit import fit
 from zerogap.svm.models import LinearModel, SvmModel
 from zerogap.svm.settings import SvmSettings

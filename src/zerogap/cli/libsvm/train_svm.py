@@ -16,13 +16,13 @@ from zerogap.cli.libsvm.common import ONE_CLASS_ONLY
 from zerogap.cli.libsvm.programs import opened, require, warn
 from zerogap.formats.atomic import replacing
 from zerogap.formats.libsvm.data import LibsvmData, read_data, select_features
-from zerogap.formats.libsvm.model import LibsvmModel, file_order, pair_order
-from zerogap.formats.libsvm.model_files import (
+from zerogap.formats.libsvm.libsvm_file import (
     FORMULATIONS,
     KERNELS,
     N_DENSITY_MARKS,
     checked_kernel_file,
 )
+from zerogap.formats.libsvm.model import LibsvmModel, file_order, pair_order
 from zerogap.kernels.functions import Kernel
 from zerogap.svm.fit import fit
 from zerogap.svm.formulations import largest_nu

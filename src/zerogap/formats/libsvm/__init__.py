@@ -15,12 +15,14 @@ def is_model(opening: bytes) -> bool:
 
 
 def parse_model(text: bytes, source: str) -> "LibsvmModel":
-    from zerogap.formats.libsvm.model_files import parse_kernel_model, parse_linear_model
+    from zerogap.formats.libsvm.liblinear_file import parse_linear_model
+    from zerogap.formats.libsvm.libsvm_file import parse_kernel_model
 
     if not is_model(text):
         raise InputError(f"{source} is not a model file of LIBSVM or LIBLINEAR.")
-    is_kernel = _first_key(text).startswith(b"svm_type")
-    return (parse_kernel_model if is_kernel else parse_linear_model)(text, source)
+    if _first_key(text).startswith(b"svm_type"):
+        return parse_kernel_model(text, source)
+    return parse_linear_model(text, source)
 
 
 def _first_key(opening: bytes) -> bytes:

@@ -1,23 +1,57 @@
-"""Data in LIBSVM's format: `label index:value ...`, one row a line.
+"""Data files in LIBSVM's format: `label index:value ...`, one row a line.
 
-svm-scale's linear map of each feature's range onto fixed limits, and its range file.
+The bodies of model files and range files have the same lines, with several plain numbers in front.
+Numbers are those of C's `strtod`. Blank lines, `# comments`, `qid:` and every kind of line end are
+allowed. Short decimals take the fast path of Clinger (1990), "How to read floating point numbers
+accurately"; the others go to `strtod` itself.
 """
 
+import codecs
+import locale
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
+from numba import types
 from scipy.sparse import csr_array
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.errors import InputError
-from zerogap.formats.libsvm.rows import LARGEST_INDEX, Rows, count_lines, parse_rows
+from zerogap.runtime.jit import allocation_free, inlined
 
-# So few empty columns cost nothing, however small the file.
-_ALWAYS_KEPT = 1000
-_BYTES_PER_BATCH = 1 << 25
+LARGEST_INDEX = 2**31 - 1  # The originals keep indices and labels in a C int.
+
+# Whole numbers and powers of ten up to these are exact, so one division rounds correctly.
+_EXACT_WHOLE = 2**53
+_EXACT_POWERS = np.array([float(10**power) for power in range(19)])
+_ALWAYS_KEPT = 1000  # So few empty columns cost nothing, however small the file.
+# These bound the memory of reading and of writing.
+_BYTES_PER_BATCH, _ENTRIES_PER_BATCH = 1 << 25, 1 << 16
+
+_TAB, _LF, _CR, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _COLON = b"\t\n\r #+-.09:"
+_Q, _I, _D = b"qid"
+_OK, _NOT_NUMBER, _NOT_PAIR, _NOT_FINITE, _NOT_ASCENDING, _TOO_LARGE, _ZERO_INDEX = range(7)
+_ERRORS = {
+    _NOT_NUMBER: "a number must stand here, not {}",
+    _NOT_PAIR: "{} is not of the form index:value",
+    _NOT_FINITE: "{} is not a finite number",
+    _NOT_ASCENDING: "the index of {} must be larger than the one before it",
+    _TOO_LARGE: f"the index of {{}} is above the limit of {LARGEST_INDEX}",
+    _ZERO_INDEX: "LIBLINEAR's indices start at 1, unlike that of {}",
+}
+
+_strtod = types.ExternalFunction("strtod", types.float64(types.intp, types.intp))
+
+
+class ParsedRows(NamedTuple):
+    """Parsed lines: their leading numbers, and their pairs in CSR layout."""
+
+    leading: Floats  # (rows, plain numbers in each)
+    starts: Indices  # Row i's pairs are starts[i]:starts[i + 1].
+    indices: Array
+    values: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +74,7 @@ def read_data(stream: BinaryIO, source: str, *, least_index: int = 0) -> LibsvmD
     """A whole file to train on. `source` names it in a message."""
     rows = parse_rows(stream.read(), source, least_index=least_index)
     if len(rows.leading) == 0:
-        raise _no_rows(source)
+        raise InputError(f"{source} has no rows.")
     return _as_data(rows)
 
 
@@ -56,19 +90,15 @@ def read_batches(stream: BinaryIO, source: str, *, least_index: int = 0) -> Iter
         if len(rows.leading):
             yield _as_data(rows)
     if n_rows == 0:
-        raise _no_rows(source)
+        raise InputError(f"{source} has no rows.")
 
 
-def _no_rows(source: str) -> InputError:
-    return InputError(f"{source} has no rows.")
-
-
-def _as_data(rows: Rows) -> LibsvmData:
+def _as_data(rows: ParsedRows) -> LibsvmData:
     X, features = to_matrix(rows)
     return LibsvmData(X, rows.leading[:, 0], features)
 
 
-def to_matrix(rows: Rows) -> tuple[Matrix, Indices]:
+def to_matrix(rows: ParsedRows) -> tuple[Matrix, Indices]:
     """The pairs as a sparse matrix, and the feature that each of its columns holds."""
     first, last = int(rows.indices.min(initial=1)), int(rows.indices.max(initial=1))
     if last <= max(len(rows.indices), _ALWAYS_KEPT):
@@ -78,14 +108,16 @@ def to_matrix(rows: Rows) -> tuple[Matrix, Indices]:
     return _sparse(rows.values, columns, rows.starts, len(features)), features.astype(np.intp)
 
 
-def to_rows(leading: Floats, X: Matrix, features: Indices) -> Rows:
+def to_rows(leading: Floats, X: Matrix, features: Indices) -> ParsedRows:
     """The reverse of `to_matrix`, for dense or sparse X."""
     sparse = csr_array(X)
-    return Rows(leading, sparse.indptr, features[sparse.indices], sparse.data.astype(np.float64))
+    return ParsedRows(
+        leading, sparse.indptr, features[sparse.indices], sparse.data.astype(np.float64)
+    )
 
 
 def select_features(X: Matrix, features: Indices, wanted: Indices) -> Matrix:
-    """X with a column for each of the rising `wanted`; of zeros where it has none."""
+    """X with a column for each of the ascending `wanted`; of zeros where it has none."""
     if np.array_equal(features, wanted):
         return X
     X = csr_array(X)
@@ -101,102 +133,212 @@ def _sparse(values: Array, columns: Array, starts: Array, width: int) -> Matrix:
     return csr_array(parts, shape=(len(starts) - 1, width))
 
 
-_ENTRIES_PER_BATCH = 1 << 18
-_LAYOUT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:y(\s[^x]*\s))?x\s+([^\r\n]*)")
+def _round_trip(value: float) -> str:
+    """The shortest text that reads back as `value`."""
+    return repr(float(value)).removesuffix(".0")
 
 
-class Span(NamedTuple):
-    """Two numbers, or an array of each."""
-
-    low: Any
-    high: Any
-
-    def at(self, places: Any) -> "Span":
-        return Span(self.low[places], self.high[places])
-
-
-def rescale(values: Floats, span: Span, limits: Span) -> Floats:
-    """In svm-scale's order of operations, on which the last digit depends."""
-    (least, most), (lower, upper) = span, limits
-    with np.errstate(all="ignore"):
-        scaled: Floats = lower + (upper - lower) * (values - least) / (most - least)
-    scaled[values == most] = upper
-    scaled[values == least] = lower
-    if not np.isfinite(scaled).all():
-        value = values[~np.isfinite(scaled)][0]
-        raise InputError(f"Scaling the value {value:g} overflows: its range is too wide, or empty.")
-    return scaled
+def format_rows(
+    rows: ParsedRows, format_value: Callable[[float], str] = _round_trip
+) -> Iterator[bytes]:
+    """The lines of `rows`, some at a time, with a space after every word as in the originals."""
+    n_before = rows.starts + np.arange(len(rows.starts)) * rows.leading.shape[1]
+    cuts = np.searchsorted(n_before, np.arange(0, n_before[-1], _ENTRIES_PER_BATCH))
+    line = "%.17g " * rows.leading.shape[1]
+    for first, last in zip(cuts, [*cuts[1:], len(rows.leading)], strict=False):
+        starts = rows.starts[first : last + 1]
+        pairs = slice(starts[0], starts[-1])
+        words = np.empty((starts[-1] - starts[0], 2), object)
+        words[:, 0] = _formatted(rows.indices[pairs], "{}:".format)
+        words[:, 1] = _formatted(rows.values[pairs], lambda value: format_value(value) + " ")
+        flat, edges = words.ravel().tolist(), (2 * (starts - starts[0])).tolist()
+        yield "".join(
+            f"{line % tuple(numbers)}{''.join(flat[edges[row] : edges[row + 1]])}\n"
+            for row, numbers in enumerate(rows.leading[first:last].tolist())
+        ).encode()
 
 
-@dataclass(frozen=True, eq=False)
-class Ranges:
-    """Features that it does not list are dropped."""
+def _formatted(numbers: Array, format_value: Callable[[float], str]) -> Array:
+    """Real data repeat their values, so each is formatted only once."""
+    distinct, places = np.unique(numbers, return_inverse=True)
+    return np.array([format_value(number) for number in distinct.tolist()], object)[places]
 
-    features: Indices
-    spans: Span
-    limits: Span
-    label_span: Span | None = None
-    label_limits: Span | None = None
 
-    @classmethod
-    def of(cls, data: LibsvmData, limits: Span, label_limits: Span | None = None) -> "Ranges":
-        """The ranges of the features that vary. An absent entry counts as zero."""
-        columns = data.X.tocsc()
-        spans = Span(columns.min(0).toarray() + 0.0, columns.max(0).toarray() + 0.0)
-        varies = spans.low != spans.high
-        label_span = label_limits and Span(data.y.min(), data.y.max())
-        return cls(data.features[varies], spans.at(varies), limits, label_span, label_limits)
-
-    def apply(self, data: LibsvmData) -> Iterator[Rows]:
-        """The scaled rows, some at a time: they may be far denser than the data."""
-        X, y = select_features(data.X, data.features, self.features), data.y
-        if self.label_span and self.label_limits:
-            y = rescale(y, self.label_span, self.label_limits)
-        filled = rescale(np.zeros(len(self.features)), self.spans, self.limits) != 0
-        step = 1 + _ENTRIES_PER_BATCH // (1 + filled.sum() + X.nnz // len(y))
-        for first in range(0, len(y), step):
-            batch = slice(first, first + step)
-            yield to_rows(y[batch, None], self._scaled(X[batch], filled), self.features)
-
-    def _scaled(self, X: Matrix, filled: Any) -> Matrix:
-        """The `filled` columns are those whose zeros do not stay zero."""
-        columns = np.flatnonzero(filled)
-        dense = rescale(X[:, columns].toarray(), self.spans.at(columns), self.limits)
-        stored = np.where(
-            filled[X.indices], 0, rescale(X.data, self.spans.at(X.indices), self.limits)
+def parse_rows(
+    text: bytes,
+    source: str,
+    n_leading: int = 1,
+    *,
+    start: int = 0,
+    first_line: int = 1,
+    least_index: int = 0,
+    finite_leading: bool = True,
+) -> ParsedRows:
+    """The rows from byte `start` on. Messages say that `text` is at `first_line` of `source`."""
+    if start == 0 and text.startswith(codecs.BOM_UTF8):
+        start = len(codecs.BOM_UTF8)
+    buffer = np.frombuffer(_for_strtod(text if text.endswith(b"\n") else text + b"\n"), np.uint8)
+    n_lines, n_pairs = _count(buffer)
+    n_lines = min(n_lines, 1 + len(buffer) // max(1, n_leading))
+    leading, starts = np.empty((n_lines, n_leading)), np.zeros(n_lines + 1, np.intp)
+    indices, values, scratch = np.empty(n_pairs, np.int32), np.empty(n_pairs), np.empty(1, np.intp)
+    n_rows, error, at = _scan(
+        buffer, start, least_index, finite_leading, leading, starts, indices, values, scratch
+    )
+    if error != _OK:
+        line = first_line + count_lines(text[:at])
+        raise InputError(
+            f"Wrong input format at line {line} of {source}: {_cause(text, at, error)}."
         )
-        spread = select_features(dense, columns, np.arange(len(filled)))
-        return csr_array(spread) + csr_array((stored, X.indices, X.indptr), X.shape)
+    n_pairs = starts[n_rows]
+    return ParsedRows(leading[:n_rows], starts[: n_rows + 1], indices[:n_pairs], values[:n_pairs])
 
 
-def format_ranges(ranges: Ranges) -> bytes:
-    lines: list[Any] = ["x", ranges.limits, *zip(ranges.features, *ranges.spans, strict=True)]
-    if ranges.label_limits:
-        lines[:0] = ["y", ranges.label_limits, ranges.label_span]
-    words = (line if isinstance(line, str) else map("{:.17g}".format, line) for line in lines)
-    return "".join(" ".join(line) + "\n" for line in words).encode()
+def count_lines(text: bytes) -> int:
+    lone_returns = text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0
+    return text.count(b"\n") + lone_returns
 
 
-def parse_ranges(text: bytes, source: str) -> Ranges:
-    def fault(cause: str) -> InputError:
-        return InputError(f"{source} is not a usable range file: {cause}.")
+def _cause(text: bytes, at: int, error: int) -> str:
+    if b"\0" in text[:80]:
+        return "this is not plain text; unpack the file, or save it as UTF-8"
+    word = re.split(rb"[ \t\r\n]", text[at : at + 40])[0]
+    return _ERRORS[error].format(repr(word.decode(errors="replace")) if word else "the line's end")
 
-    def numbers(start: int, end: int, width: int, n_lines: int | None = None) -> Floats:
-        rows = parse_rows(text[:end], source, width, start=start)
-        if len(rows.values) or n_lines not in (None, len(rows.leading)):
-            raise fault("x must be followed by its limits, and y by its limits and its range")
-        return rows.leading
 
-    layout = _LAYOUT.match(text)
-    if layout is None:
-        raise fault("it must begin with a line x, or with y and then x")
-    limits = Span(*numbers(*layout.span(2), 2, 1)[0])
-    features, low, high = numbers(layout.end(), len(text), 3).T
-    if (features % 1).any() or (np.diff(features, prepend=-1, append=LARGEST_INDEX + 1) <= 0).any():
-        raise fault("its indices must be whole numbers that rise")
-    varies = low != high
-    label_limits = label_span = None
-    if layout[1] is not None:
-        label_limits, label_span = (Span(*line) for line in numbers(*layout.span(1), 2, 2))
-    spans = Span(low, high).at(varies)
-    return Ranges(features[varies].astype(np.intp), spans, limits, label_span, label_limits)
+def _for_strtod(text: bytes) -> bytes:
+    """`strtod` follows the host program's locale, where the decimal point may be a comma."""
+    point = locale.localeconv()["decimal_point"].encode()[:1]
+    return text if point == b"." else text.translate(bytes.maketrans(b"." + point, point + b"."))
+
+
+@allocation_free
+def _count(text: Array) -> tuple[int, int]:
+    """Bounds on the number of lines and of pairs."""
+    n_lines = n_pairs = 0
+    for at in range(len(text)):
+        n_lines += (text[at] == _LF) | (text[at] == _CR)
+        n_pairs += text[at] == _COLON
+    return n_lines, n_pairs
+
+
+@inlined
+def _is_blank(byte: int) -> bool:
+    return (byte == _SPACE) | (byte == _TAB)
+
+
+@inlined
+def _ends_row(byte: int) -> bool:
+    return (byte == _LF) | (byte == _CR) | (byte == _HASH)
+
+
+@inlined
+def _past_blanks(text: Array, at: int) -> int:
+    while _is_blank(text[at]):
+        at += 1
+    return at
+
+
+@inlined
+def _digits(text: Array, at: int, whole: int) -> tuple[int, int]:
+    """`whole` with the digits at `at` appended, and where they end. Over 18 digits overflow."""
+    while _ZERO <= text[at] <= _NINE:
+        whole = 10 * whole + (text[at] - _ZERO)
+        at += 1
+    return whole, at
+
+
+@inlined
+def _number(text: Array, at: int, scratch: Array) -> tuple[float, int]:
+    """The number at `at` and where it ends, which is -1 if the word is anything else."""
+    first = at + ((text[at] == _MINUS) | (text[at] == _PLUS))
+    whole, end = _digits(text, first, 0)
+    n_digits, n_decimals = end - first, 0
+    if text[end] == _POINT:
+        point = end
+        whole, end = _digits(text, point + 1, whole)
+        n_decimals = end - point - 1
+    is_short = 0 < n_digits + n_decimals < len(_EXACT_POWERS) and whole <= _EXACT_WHOLE
+    if is_short and (_is_blank(text[end]) or _ends_row(text[end])):
+        value = whole / _EXACT_POWERS[n_decimals]
+        return (-value if text[at] == _MINUS else value), end
+    if text[at] <= _SPACE:  # `strtod` would go on to the next line.
+        return 0.0, -1
+    address = np.intp(text.ctypes.data)
+    value = _strtod(address + at, np.intp(scratch.ctypes.data))
+    end = scratch[0] - address
+    return value, (end if end > at and (_is_blank(text[end]) or _ends_row(text[end])) else -1)
+
+
+@inlined
+def _past_query_id(text: Array, at: int) -> int:
+    if text[at] == _Q and text[at + 1] == _I and text[at + 2] == _D and text[at + 3] == _COLON:
+        end = _digits(text, at + 4, 0)[1]
+        if _is_blank(text[end]) or _ends_row(text[end]):
+            return _past_blanks(text, end)
+    return at
+
+
+@inlined
+def _scan_pairs(
+    text: Array, at: int, least: int, count: int, indices: Array, values: Floats, scratch: Array
+) -> tuple[int, int, int]:
+    """Append one row's pairs to the `count` so far. Gives the new count, an error and a place."""
+    previous = -1
+    while not _ends_row(text[at]):
+        first = at + (text[at] == _PLUS)
+        index, colon = _digits(text, first, 0)
+        if colon == first or text[colon] != _COLON:
+            return count, _NOT_PAIR, at
+        if index > LARGEST_INDEX or colon - first >= len(_EXACT_POWERS):
+            return count, _TOO_LARGE, at
+        value, end = _number(text, _past_blanks(text, colon + 1), scratch)
+        if end < 0:
+            return count, _NOT_PAIR, at
+        if index < least:
+            return count, _ZERO_INDEX, at
+        if index <= previous:
+            return count, _NOT_ASCENDING, at
+        if not abs(value) < np.inf:
+            return count, _NOT_FINITE, at
+        indices[count], values[count], previous = index, value, index
+        count, at = count + 1, _past_blanks(text, end)
+    return count, _OK, at
+
+
+@allocation_free
+def _scan(
+    text: Array,
+    at: int,
+    least_index: int,
+    finite_leading: bool,
+    leading: Floats,
+    starts: Indices,
+    indices: Array,
+    values: Floats,
+    scratch: Indices,
+) -> tuple[int, int, int]:
+    """Fill the arrays from text that ends in a newline. Gives the rows, an error and its place."""
+    row = 0
+    while at < len(text):
+        at = _past_blanks(text, at)
+        if not _ends_row(text[at]):
+            for column in range(leading.shape[1]):
+                value, end = _number(text, at, scratch)
+                if end < 0:
+                    return row, _NOT_NUMBER, at
+                if finite_leading and not abs(value) < np.inf:
+                    return row, _NOT_FINITE, at
+                leading[row, column], at = value, _past_blanks(text, end)
+            at = _past_query_id(text, at)
+            count, error, at = _scan_pairs(
+                text, at, least_index, starts[row], indices, values, scratch
+            )
+            if error != _OK:
+                return row, error, at
+            row += 1
+            starts[row] = count
+        while text[at] != _LF and text[at] != _CR:
+            at += 1
+        at += 1
+    return row, _OK, at

@@ -11,17 +11,16 @@ from zerogap.data.products import dense
 from zerogap.errors import InputError
 from zerogap.formats.agreement import require_same, trial_rows
 from zerogap.formats.libsvm.data import (
+    LARGEST_INDEX,
     LibsvmData,
-    Ranges,
-    Span,
-    format_ranges,
-    parse_ranges,
+    format_rows,
+    parse_rows,
     select_features,
     to_matrix,
 )
+from zerogap.formats.libsvm.libsvm_file import checked_kernel_file
 from zerogap.formats.libsvm.model import LibsvmModel, reordered
-from zerogap.formats.libsvm.model_files import checked_kernel_file
-from zerogap.formats.libsvm.rows import LARGEST_INDEX, format_rows, parse_rows
+from zerogap.formats.libsvm.scale import Ranges, Span, format_ranges, parse_ranges
 from zerogap.kernels.functions import Kernel
 from zerogap.pipelines import require_single_model
 from zerogap.svm.models import KernelModel, LinearModel
