@@ -103,7 +103,7 @@ class RidgeCV(Searching, LeastSquaresEstimator):
                 self.cv_results_ = np.full((*block.y.shape, len(alphas)), np.nan)
             return np.full(len(alphas), np.nan), None
         keep = self.store_cv_results or self.scoring is not None
-        squares, errors, refit = leave_one_out(block, alphas, settings, keep)
+        squares, _, errors, refit = leave_one_out(block, alphas, settings, keep)
         apart = self.alpha_per_target and block.y.ndim == 2
         if self.scoring is None:
             scores = -(squares if apart else squares.mean(axis=0)) / len(block.y)

@@ -1,10 +1,12 @@
-"""Exact leave-one-out errors of ridge regression, for every penalty from one factorisation.
+"""Exact leave-one-out errors of ridge regression for every penalty, and the best penalty.
 
 Leaving out row i turns its residual eᵢ into eᵢ/(1 - hᵢ), where hᵢ is its leverage. In the basis of
-X's singular vectors both are sums whose terms depend on α through 1/(σ² + α) alone.
+X's singular vectors both are sums whose terms depend on α through 1/(σ² + α) alone (Rifkin and
+Lippert, 2007, "Notes on regularized least squares").
 """
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -22,20 +24,33 @@ from zerogap.least_squares.routes import require_factorable
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.least_squares.wide import Centred, solve_dual
 
-_MILD = 1e3  # A condition number that can be squared and still leave ten digits.
-_GRADED = 1e4  # With columns so unlike in length, only Jacobi's SVD gets the small values right.
-_ROW_CONDITION = 1e8  # Of AAᵀ + α: beyond it, its eigenvalues have too few digits.
+_SQUARABLE_CONDITION = 1e3  # A condition number that can be squared and still leave ten digits.
+_GRADED_NORMS = (
+    1e4  # With columns so unlike in length, only Jacobi's SVD gets the small values right.
+)
+_MAX_ROW_GRAM_CONDITION = 1e8  # Of AAᵀ + α: beyond it, its eigenvalues have too few digits.
 
 
-class LeftOut(NamedTuple):
+class LeaveOneOut(NamedTuple):
     squares: Floats  # (targets, alphas): the weighted sums of squared errors.
+    n_rows: int
     errors: list[Floats]  # If kept, runs of (rows, targets, alphas): y minus its prediction.
     # The fit at one of the alphas, from what is already factored.
     refit: Callable[[LeastSquaresSettings], LeastSquaresModel | None] | None = None
 
+    def scores(self, per_target: bool = False) -> Floats:
+        """The negative mean squared error of each alpha, or a row of them for each target."""
+        squares: Floats = self.squares if per_target else self.squares.mean(axis=0)
+        return -squares / self.n_rows
+
+
+class BestAlpha(NamedTuple):
+    alpha: float | tuple[float, ...]  # A tuple has one for each target.
+    score: float | Floats
+
 
 @dataclass(frozen=True, eq=False)
-class _Path:
+class _Spectrum:
     shift: Floats
     means: Floats  # Of [X, Y] - shift.
     vectors: Floats  # The right singular vectors, as columns.
@@ -44,90 +59,124 @@ class _Path:
     base_leverage: float  # The intercept's, for a weight of one.
 
 
+def best_alpha(alphas: Sequence[float] | Floats, scores: Floats) -> BestAlpha:
+    """The first alpha with the highest score. `scores` may have a row for each target."""
+    score = np.fmax.reduce(scores, axis=-1)
+    if np.isnan(score).any():
+        warnings.warn(
+            "The held-out score is NaN for every alpha, so the first is used.", stacklevel=3
+        )
+    best = np.take(alphas, np.argmax(scores == score[..., None], axis=-1)).ravel().tolist()
+    return BestAlpha(best[0] if len(best) == 1 else tuple(best), score)
+
+
 def leave_one_out(
-    block: Block, alphas: Floats, settings: LeastSquaresSettings, keep_errors: bool = False
-) -> LeftOut:
-    n_rows, n_features = block.X.shape
+    rows: Block | Dataset, alphas: Floats, settings: LeastSquaresSettings, keep_errors: bool = False
+) -> LeaveOneOut:
+    """The errors are NaN if a block has fewer than two rows of positive weight."""
+    if not isinstance(rows, Block):
+        return leave_one_out_of(rows, alphas, settings, keep_errors)
+    n_rows, n_features = rows.X.shape
+    if (n_rows if rows.weights is None else np.count_nonzero(rows.weights)) < 2:
+        unknown = np.full((*targets_of(rows).shape, len(alphas)), np.nan)
+        return LeaveOneOut(unknown[0], n_rows, [unknown])
     require_factorable(min(n_rows, n_features), settings)
     if n_features + settings.fit_intercept >= n_rows:
-        return _by_rows(block, alphas, settings)
-    return leave_one_out_of(InMemory(block, settings.n_jobs), alphas, settings, keep_errors)
+        return _from_row_gram(rows, alphas, settings)
+    return leave_one_out_of(InMemory(rows, settings.n_jobs), alphas, settings, keep_errors)
 
 
 def leave_one_out_of(
     dataset: Dataset, alphas: Floats, settings: LeastSquaresSettings, keep_errors: bool = False
-) -> LeftOut:
+) -> LeaveOneOut:
     require_factorable(dataset.n_features, settings)
     decomposition = decompose(dataset, replace(settings, alpha=float(alphas.min())))
     basis, factor = decomposition.basis, decomposition.factor
     root, end = basis.root()[int(basis.has_intercept) :], 1 + dataset.n_features
-    left, values, vectors = _singular(root[:, 1:end], basis.condition)
+    left, values, vectors = _svd(root[:, 1:end], basis.condition)
     inverses = 1 / (values[:, None] ** 2 + (alphas - alphas.min()))
     slopes = (values[:, None] * (left.T @ root[:, end:]))[:, :, None] * inverses[:, None]
     sums = basis.factor.sums
-    share = basis.has_intercept / sums[0]
+    share = 1 / sums[0] if basis.has_intercept else 0.0
     slopes = slopes.reshape(len(values), len(basis.targets) * len(alphas))
-    path = _Path(basis.factor.shift, sums[1:] * share, vectors, inverses, slopes, share)
-    found = dataset.reduce(partial(_left_out, path=path, keep_errors=keep_errors), _merge)
+    spectrum = _Spectrum(basis.factor.shift, sums[1:] * share, vectors, inverses, slopes, share)
+    found = dataset.reduce(
+        partial(_block_errors, spectrum=spectrum, keep_errors=keep_errors), _merge
+    )
     return found._replace(refit=lambda best: solve(dataset, decomposition_of(factor, best), best))
 
 
-def _singular(root: Floats, condition: float) -> tuple[Floats, Floats, Floats]:
+def _svd(root: Floats, condition: float) -> tuple[Floats, Floats, Floats]:
     norms = lengths(root)
-    if len(root) == root.shape[1] > 0 and condition * norms.max() < _MILD * norms.min():
+    if (
+        len(root) == root.shape[1] > 0
+        and condition * norms.max() < _SQUARABLE_CONDITION * norms.min()
+    ):
         squares, right = np.linalg.eigh(root.T @ root)  # Several times as fast as an SVD.
         return root @ right / np.sqrt(squares), np.sqrt(squares), right
-    if len(root) == root.shape[1] and norms.max() > _GRADED * norms.min():
-        return _jacobi(root)
+    if len(root) == root.shape[1] and norms.max() > _GRADED_NORMS * norms.min():
+        return _jacobi_svd(root)
     left, values, right = np.linalg.svd(root, full_matrices=False)
     return left, values, right.T
 
 
-def _jacobi(tall: Floats) -> tuple[Floats, Floats, Floats]:
-    """U, σ and V, each σ to its own last digits however the rows or columns are scaled."""
+def _jacobi_svd(tall: Floats) -> tuple[Floats, Floats, Floats]:
+    """U, σ and V, each σ to its own last digits however the rows or columns are scaled.
+
+    Drmač and Veselić (2008), "New fast and accurate Jacobi SVD algorithm".
+    """
     values, left, right, work, _, _ = lapack.dgejsv(tall, joba=2)
     return left, values * (work[0] / work[1]), right
 
 
-def _left_out(block: Block, path: _Path, keep_errors: bool) -> LeftOut:
-    n_features, n_alphas = block.X.shape[1], path.inverses.shape[1]
-    centre = path.means[:n_features] @ path.vectors
-    squares, kept = np.zeros(path.slopes.shape[1]), []
+def _block_errors(block: Block, spectrum: _Spectrum, keep_errors: bool) -> LeaveOneOut:
+    n_features, n_alphas = block.X.shape[1], spectrum.inverses.shape[1]
+    centre = spectrum.means[:n_features] @ spectrum.vectors
+    squares, kept = np.zeros(spectrum.slopes.shape[1]), []
     for span in spans(len(block.y), n_features + len(squares), least=256):
         rows = block.rows(span.start, span.stop)
-        rotated = times(rows.X, path.vectors, path.shift[:n_features])
+        rotated = times(rows.X, spectrum.vectors, spectrum.shift[:n_features])
         rotated -= centre
-        targets = targets_of(rows) - path.shift[n_features:] - path.means[n_features:]
-        errors = targets[:, :, None] - (rotated @ path.slopes).reshape(len(targets), -1, n_alphas)
+        targets = targets_of(rows) - spectrum.shift[n_features:] - spectrum.means[n_features:]
+        errors = targets[:, :, None] - (rotated @ spectrum.slopes).reshape(
+            len(targets), -1, n_alphas
+        )
         weights = np.ones(len(targets)) if rows.weights is None else rows.weights
-        leverage = np.square(rotated, out=rotated) @ path.inverses + path.base_leverage
+        leverage = np.square(rotated, out=rotated) @ spectrum.inverses + spectrum.base_leverage
         errors /= (1 - weights[:, None] * leverage)[:, None]
         squares += weights @ np.square(errors).reshape(len(targets), -1)
-        kept += [errors] * keep_errors
-    return LeftOut(squares.reshape(-1, n_alphas), kept)
+        if keep_errors:
+            kept.append(errors)
+    return LeaveOneOut(squares.reshape(-1, n_alphas), len(block.y), kept)
 
 
-def _merge(left: LeftOut, right: LeftOut) -> LeftOut:
-    return LeftOut(left.squares + right.squares, left.errors + right.errors)
+def _merge(left: LeaveOneOut, right: LeaveOneOut) -> LeaveOneOut:
+    return LeaveOneOut(
+        left.squares + right.squares, left.n_rows + right.n_rows, left.errors + right.errors
+    )
 
 
-def _by_rows(block: Block, alphas: Floats, settings: LeastSquaresSettings) -> LeftOut:
+def _from_row_gram(block: Block, alphas: Floats, settings: LeastSquaresSettings) -> LeaveOneOut:
     """With G = (AAᵀ + α)⁻¹, less the intercept's part, the error of row i is (Gb)ᵢ/Gᵢᵢ."""
     data = Centred(block, settings.fit_intercept)
     square, filler = data.row_gram()
     values, vectors = np.linalg.eigh(square)
-    if not values[-1] < _ROW_CONDITION * (values[0] + alphas.min()):
+    if not values[-1] < _MAX_ROW_GRAM_CONDITION * (values[0] + alphas.min()):
         stack = np.vstack([data.transposed_times(np.eye(len(square))).T, filler])
-        _, roots, vectors = _jacobi(stack)
+        _, roots, vectors = _jacobi_svd(stack)
         values = roots**2
     inverses = 1 / (values[:, None] + alphas)
-    ones = data.has_intercept * (data.roots / data.norms[0]) ** 2
-    diagonal = np.square(vectors) @ inverses - np.outer(ones, 1 / (filler @ filler + alphas))
+    diagonal = np.square(vectors) @ inverses
+    if data.has_intercept:
+        diagonal -= np.outer((data.roots / data.norms[0]) ** 2, 1 / (filler @ filler + alphas))
     duals = np.tensordot(vectors, (data.targets @ vectors).T[:, :, None] * inverses[:, None], 1)
     scaled = duals / diagonal[:, None]
     errors = np.zeros((len(block.y), *scaled.shape[1:]))
     counted = slice(None) if block.weights is None else block.weights > 0
     errors[counted] = scaled / data.roots[:, None, None]
-    return LeftOut(
-        np.square(scaled).sum(axis=0), [errors], partial(solve_dual, data, square, filler)
+    return LeaveOneOut(
+        np.square(scaled).sum(axis=0),
+        len(block.y),
+        [errors],
+        partial(solve_dual, data, square, filler),
     )
