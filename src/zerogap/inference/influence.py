@@ -15,12 +15,12 @@ from operator import add
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from zerogap.arrays import Floats, Matrix
 from zerogap.data.dataset import Block, Dataset
 from zerogap.data.products import spans, times
 from zerogap.data.validation import is_sparse
+from zerogap.linalg import cholesky
 
 # A row whose leverage is this close to one has a coefficient to itself, and no residual to judge.
 _ALONE = 1e-10
@@ -115,7 +115,7 @@ def is_singular(meat: Floats, scale: float) -> bool:
     """Every unmeasured direction is in the null space, so most fits need look no further."""
     lowered = meat.copy()
     lowered.flat[:: len(meat) + 1] -= _SMALL_VARIANCE * scale
-    return bool(lapack.dpotrf(lowered.T, overwrite_a=True)[1])
+    return cholesky.factor(lowered) is None
 
 
 def of_rows(dataset: Dataset, plane: Plane, scale: float) -> Floats:

@@ -26,6 +26,7 @@ from zerogap.least_squares.objective import LeastSquares, Trace
 from zerogap.least_squares.rank import Basis
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.least_squares.wide import Centred
+from zerogap.linalg.cg import conjugate_gradients
 from zerogap.runtime.threads import single_threaded_blas
 
 _STEPS_PER_DIMENSION = 10  # In exact arithmetic one would do.
@@ -170,22 +171,15 @@ def _conjugate_gradients(
     limit: int,
 ) -> _Run:
     """Solve (G + α)·x = right, until the residual's length in the metric is well within `close`."""
-    solution, residual = np.zeros_like(right), right.copy()
-    direction = metric * residual
-    square = float(residual @ direction)
-    enough = max((_MARGIN * close) ** 2, _MOST_GAIN**2 * square)
-    for taken in range(limit):
-        if not square > enough:
-            return solution, taken
-        image = gram_times(direction) + alpha * direction
-        if not (curvature := direction @ image) > 0:
-            return solution, taken
-        solution += square / curvature * direction
-        residual -= square / curvature * image
-        scaled, previous = metric * residual, square
-        square = float(residual @ scaled)
-        direction = scaled + square / previous * direction
-    return solution, limit
+    result = conjugate_gradients(
+        lambda vector: gram_times(vector) + alpha * vector,
+        right,
+        lambda residual: metric * residual,
+        limit,
+        reduction=_MOST_GAIN**2,
+        floor=(_MARGIN * close) ** 2,
+    )
+    return result.solution, result.steps
 
 
 _MOST_STEPS = 100_000

@@ -15,13 +15,13 @@ from functools import partial
 from operator import add
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
 from zerogap.arrays import Floats, Indices
 from zerogap.data.dataset import Block, Dataset
 from zerogap.data.products import shifted, spans
 from zerogap.least_squares.factor import EPSILON, Factor, lengths, pivoted_qr
-from zerogap.linalg.cholesky import conditioning
+from zerogap.linalg import cholesky
 from zerogap.runtime.jit import compiled
 
 _LEAST_PIVOT = 1e-12  # Below this, a pivot of a Gram matrix with a unit diagonal may be rounding.
@@ -135,8 +135,7 @@ def basis_of(factor: Factor, has_intercept: bool, alpha: float = 0.0) -> Basis:
     if alpha:
         square = square.copy()
         square.ravel()[(1 - first) * (len(square) + 1) :: len(square) + 1] += alpha
-    triangle, failed = lapack.dpotrf(square.T)
-    if not failed:
+    if (triangle := cholesky.factor(square)) is not None:
         right = factor.matrix[first:end, end:]
         basis = _from_cholesky(factor, has_intercept, np.arange(first, end), _NONE, triangle, right)
         if basis.error * _LEAST_PIVOT < EPSILON:
@@ -155,7 +154,7 @@ def _basis(
     triangle: Floats,
     coupling: Floats,
 ) -> Basis:
-    condition, excess = conditioning(triangle, int(has_intercept))
+    condition, excess = cholesky.conditioning(triangle, int(has_intercept))
     condition = condition if condition < math.inf else math.inf  # Not NaN.
     loss = condition * excess
     error = EPSILON * (loss if factor.is_root else loss * loss) + factor.blur
@@ -185,9 +184,8 @@ def _pivoted_cholesky(
         10 * len(scale)
     )
     scale[0] /= 1 + 9 * has_intercept  # The ones, now the longest column, come before all.
-    upper, order, rank, _ = lapack.dpstrf(square / np.outer(scale, scale), _LEAST_PIVOT)
-    order = order.astype(np.intp) - 1
-    return order, np.asfortranarray(np.triu(upper[:rank, :rank]) * scale[order[:rank]])
+    order, triangle = cholesky.pivoted_factor(square / np.outer(scale, scale), _LEAST_PIVOT)
+    return order, np.asfortranarray(triangle * scale[order[: len(triangle)]])
 
 
 def _from_root(
@@ -226,7 +224,9 @@ def sharpened(dataset: Dataset, basis: Basis) -> Basis:
     )
     errors = basis.whiten(dataset.reduce(products, add).T) - weak
     errors -= weak @ (weak.T @ errors) / 2  # Counted in both of the next line's terms.
-    upper: Floats = np.linalg.cholesky(np.eye(len(left)) + errors @ weak.T + weak @ errors.T).T
+    upper = cholesky.factor_with_numpy(np.eye(len(left)) + errors @ weak.T + weak @ errors.T)
+    if upper is None:
+        return basis
     return replace(
         basis,
         triangle=np.asfortranarray(upper @ basis.triangle),

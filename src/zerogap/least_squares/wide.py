@@ -18,7 +18,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from zerogap.arrays import Array, Floats
 from zerogap.certificate import LeastSquaresCertificate, Status
@@ -34,7 +33,7 @@ from zerogap.least_squares.certify import (
 from zerogap.least_squares.factor import lengths, targets_of, triangle_of
 from zerogap.least_squares.model import LeastSquaresModel, model_of
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.linalg.cholesky import conditioning
+from zerogap.linalg import cholesky
 
 
 class Centred:
@@ -171,11 +170,12 @@ def solve_dual(
         axes = np.eye(len(square))
         stack = np.vstack([data.transposed_times(axes).T, filler, math.sqrt(alpha) * axes])
         triangle = triangle_of(stack)
-        condition = conditioning(triangle, 0)[0]
-    duals = lapack.dpotrs(triangle, data.targets.T)[0].T
+        condition = cholesky.conditioning(triangle, 0)[0]
+    duals = cholesky.solve_factored(triangle, data.targets.T).T
     slopes = data.transposed_times(duals)
     for _ in range(np.searchsorted(_CORRECTED_CONDITION, condition)):
-        step = lapack.dpotrs(triangle, (data.targets - data.times(slopes) - alpha * duals).T)[0].T
+        residuals = data.targets - data.times(slopes) - alpha * duals
+        step = cholesky.solve_factored(triangle, residuals.T).T
         duals, slopes = duals + step, slopes + data.transposed_times(step)
     model = data.model(slopes, settings, "stalled", solver="dual")
     rank = data.n_features if alpha else data.n_rows - data.has_intercept
@@ -192,11 +192,9 @@ def solve_dual(
 
 
 def _cholesky(square: Floats) -> tuple[Floats, float]:
-    try:  # NumPy's, since SciPy's threads would fight those that have just made the matrix.
-        triangle = np.asarray(np.linalg.cholesky(square).T, float)
-    except np.linalg.LinAlgError:
+    if (triangle := cholesky.factor_with_numpy(square)) is None:
         return square, math.inf
-    return triangle, conditioning(triangle, 0)[0]
+    return triangle, cholesky.conditioning(triangle, 0)[0]
 
 
 _MOST_STEPS = 200

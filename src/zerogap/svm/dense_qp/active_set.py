@@ -55,14 +55,11 @@ class ActiveSet:
     def _factor_at_once(self, free: Indices) -> None:
         if (size := len(free)) < _LARGE_FACE:
             return
-        from scipy.linalg.lapack import dpotrf
-
         matrix, in_second = self._K[np.ix_(free, free)], free >= self._problem.split
         matrix += self._constant * (in_second[:, None] == in_second)
         matrix.flat[:: size + 1] *= 1 + RIDGE
-        lower_factor, failed = dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
-        if not failed:
-            self.face.factor[:size, :size] = lower_factor.T
+        if (triangle := cholesky.factor_in_place(matrix)) is not None:
+            self.face.factor[:size, :size] = triangle
             self.face.members[:size] = free
             self.face.counts[0] = size
 

@@ -26,11 +26,10 @@ from zerogap.arrays import Array, Floats, Indices
 from zerogap.data import products
 from zerogap.data.dataset import Block
 from zerogap.data.validation import is_sparse
-from zerogap.linalg.cholesky import solver
+from zerogap.linalg.cholesky import regularised_solver
 from zerogap.runtime.jit import compiled, inlined, vectorised
 from zerogap.runtime.progress import Control
 from zerogap.svm.dense_qp import solve_dense
-from zerogap.svm.dense_qp.interior_point import TO_BOUNDARY
 from zerogap.svm.dual_qp import DualProblem
 from zerogap.svm.linear.dual_cd import compressed
 from zerogap.svm.linear.primal import (
@@ -206,7 +205,7 @@ def _with_signs_of(model: _Model, guess: Floats) -> Floats | None:
     if len(used):
         block = hessian.take(used, 0).take(used, 1)
         right = (slope + hessian @ step + prices * signs)[used]
-        step[used] -= solver(block, block.diagonal())(right)
+        step[used] -= regularised_solver(block, block.diagonal())(right)
     # The gradient must equal minus the price times the sign, or lie within the price at a zero.
     pull, signs = -(slope + hessian @ step), np.sign(weights + step)
     off = np.where(signs == 0, np.abs(pull) - prices, np.abs(pull - prices * signs))
@@ -268,7 +267,7 @@ class _Iterate:
         ease_u, ease_v, ease = np.split(values / slacks, self.cuts)
         scaled = Z * np.sqrt(ease_u + ease_v)
         matrix = products.dense(scaled @ scaled.T)
-        solve = solver(matrix, matrix.diagonal() + self.softness + 1 / ease)
+        solve = regularised_solver(matrix, matrix.diagonal() + self.softness + 1 / ease)
         response, pull = solve(np.ones(len(signs))), (signs * alpha) @ Z
         room = self.softness * alpha + signs * (Z @ (u - v) + self.intercept) - self.targets
         due = np.concatenate([1 - pull, 1 + pull, room])
@@ -294,7 +293,7 @@ class _Iterate:
         reach, shares = self._reach(affine), affine.pairs / self.pairs
         left = (self.pairs + reach * affine.pairs).prod(0).mean()
         step = newton((left / gap) ** 3 * gap - reach * affine.pairs.prod(0))
-        length = TO_BOUNDARY * self._reach(step)
+        length = 0.995 * self._reach(step)
         self.pairs += length * step.pairs
         self.intercept += length * step.intercept
         return np.where(shares[0] < shares[1], 0.0, self.pairs[0])

@@ -25,7 +25,8 @@ from zerogap.certificate import Status
 from zerogap.data import products
 from zerogap.data.dataset import Block, Dataset, InMemory
 from zerogap.data.validation import is_sparse
-from zerogap.linalg.cholesky import solver
+from zerogap.linalg.cg import conjugate_gradients
+from zerogap.linalg.cholesky import regularised_solver
 from zerogap.runtime.progress import Control
 from zerogap.runtime.threads import single_threaded_blas
 from zerogap.svm.linear import smoothed_loss
@@ -347,7 +348,7 @@ def by_cholesky(
 ) -> Floats:
     hessian, gradient = narrowed(survey.gram, gradient, narrowing)
     diagonal = _damped(hessian.diagonal() + problem.penalised, gradient, at.width)
-    return -solver(hessian, diagonal)(gradient)
+    return -regularised_solver(hessian, diagonal)(gradient)
 
 
 def _curvature(model: RowModel, at: Point, vector: Floats, block: Block) -> Floats:
@@ -367,19 +368,12 @@ def by_conjugate_gradients(
     diagonal = _DIAGONAL_SHARE * problem.total(partial(_diagonal, problem.model, at))
     scale = _damped(diagonal + problem.penalised, gradient, at.width)
     added = np.where(diagonal + problem.penalised, problem.penalised, scale)
-    step, residual = np.zeros_like(gradient), -gradient
-    direction = residual / scale
-    size = first_size = residual @ direction
-    for _ in range(_CG_STEPS):
-        image = problem.total(partial(_curvature, problem.model, at, direction))
-        image += added * direction
-        if not (curvature := direction @ image) > 0:
-            return step + direction
-        step += size / curvature * direction
-        residual -= size / curvature * image
-        scaled = residual / scale
-        size, last_size = residual @ scaled, size
-        if size <= _CG_REDUCTION * first_size or control.out_of_time():
-            break
-        direction = scaled + size / last_size * direction
-    return step
+    step, _, flat = conjugate_gradients(
+        lambda v: problem.total(partial(_curvature, problem.model, at, v)) + added * v,
+        -gradient,
+        lambda residual: residual / scale,
+        _CG_STEPS,
+        _CG_REDUCTION,
+        is_interrupted=control.out_of_time,
+    )
+    return step if flat is None else step + flat
