@@ -22,9 +22,11 @@ from zerogap.data.distributed import by_rows, dataset_of
 from zerogap.data.products import dense
 from zerogap.data.validation import as_array, as_labels, as_weights, is_dask, is_sparse
 from zerogap.errors import InputError
+from zerogap.fitted import Fitted, NamedColumns
+from zerogap.model import CoreModel
 from zerogap.runtime.device import on_host
 
-Model = TypeVar("Model")
+Model = TypeVar("Model", bound=CoreModel)
 
 
 class Parts(NamedTuple):
@@ -131,6 +133,10 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
             stacklevel=3,
         )
         return only_column(y)
+
+    def _as_fitted(self) -> Fitted:
+        names, search = vars(self).get("feature_names_in_"), vars(self).get("search_")
+        return Fitted(self.model_, NamedColumns(names), search=search)
 
     def take_apart(self) -> Parts:
         """What `rebuild` needs. A user's subclass is stored as the estimator that it extends."""

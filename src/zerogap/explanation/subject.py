@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from zerogap.api import Unwrapped, unwrapped
 from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.data.distributed import collected
 from zerogap.data.products import dense
 from zerogap.data.validation import as_array, as_matrix, as_weights, column_names
 from zerogap.errors import InputError
 from zerogap.explanation.document import counted, tidy
+from zerogap.fitted import CoreRows, as_fitted
 from zerogap.pipelines import opened
 
 _TITLES = {
@@ -58,7 +58,7 @@ class Subject:
             return cls.of_encoded(model, model.features(X), first_row=0)
         model, X, features, steps = opened(model, X, y, training=not features_only)
         targets = _names(column_names(y)) or _names([getattr(y, "name", None)])
-        data = unwrapped(model, X, y, weights, is_training=not features_only)
+        data = as_fitted(model).rows(X, y, weights, training=not features_only)
         subject = cls._named(model, data, 0, _names(features), targets)
         return replace(subject, steps=steps)
 
@@ -66,19 +66,19 @@ class Subject:
     def of_encoded(cls, model: Any, rows: Any, first_row: int) -> "Subject":
         """From a file's rows, as `Encoded`."""
         core = getattr(model, "model_", model)
-        data = Unwrapped(getattr(core, "model_", core), rows.X, rows.y, rows.weights, rows.kept)
+        data = CoreRows(getattr(core, "model_", core), rows.X, rows.y, rows.weights, rows.kept)
         return cls._named(model, data, first_row, None, None)
 
     @classmethod
     def _of_formula(cls, result: Any, frame: Any, features_only: bool) -> "Subject":
         """A result of `ols` keeps its own rows. A frame is only for predicting."""
         design, own = result.design, result.block
-        data = Unwrapped(result.model_, own.X, own.y, own.weights)
+        data = CoreRows(result.model_, own.X, own.y, own.weights)
         if frame is not None:
             rows = design.rows(frame, with_response=not features_only)
             if features_only or np.array_equal(rows.y, own.y):
                 weights = None if features_only else own.weights
-                data = Unwrapped(result.model_, rows.X, rows.y, weights, rows.complete)
+                data = CoreRows(result.model_, rows.X, rows.y, weights, rows.complete)
             else:
                 raise InputError(
                     "This is not the data that was fitted: leave it out, or give row=."
@@ -89,7 +89,7 @@ class Subject:
     def _named(
         cls,
         model: Any,
-        data: Unwrapped,
+        data: CoreRows,
         first_row: int,
         features: Sequence[str] | None,
         targets: Sequence[str] | None,
@@ -107,7 +107,7 @@ class Subject:
         count = y.shape[1] if y is not None and y.ndim == 2 else 1
         kept = np.ones(n_rows, bool) if data.kept is None else data.kept
         return cls(
-            model=data.model,
+            model=data.core,
             X=X,
             y=y.ravel() if y is not None and count == 1 else y,
             weights=as_weights(data.weights, n_rows),

@@ -21,6 +21,7 @@ from zerogap.arrays import Array, Floats, Indices
 from zerogap.data.dataset import Block
 from zerogap.data.distributed import collected
 from zerogap.errors import InputError
+from zerogap.fitted import Fitted, FormulaTerms
 from zerogap.formula.design import Design, learn
 from zerogap.formula.frames import Frame, Values, is_missing, values_of
 from zerogap.inference.covariance import cluster_columns, errors_of, infer_block, observed
@@ -186,6 +187,9 @@ class OlsResult:
 
     def _repr_html_(self) -> str:
         return self.inference.summary().as_html()
+
+    def _as_fitted(self) -> Fitted:
+        return Fitted(self.model_, FormulaTerms(self), self.inference)
 
     @property
     def model_(self) -> LeastSquaresModel:

@@ -13,6 +13,7 @@ from zerogap.least_squares.factor import Factor
 from zerogap.least_squares.objective import Trace
 from zerogap.least_squares.rank import basis_of
 from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.model import Affine
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -31,6 +32,18 @@ class LeastSquaresModel:
     singular_values: Floats | None = None  # Of the centred X, where `factor` cannot give them.
     traces: tuple[Trace, ...] = ()  # Per target, from "gd" and "newton".
     iterations: int = 1
+
+    @property
+    def kind(self) -> str:
+        return "ridge" if np.any(self.settings.alpha) else "least_squares"
+
+    @property
+    def classes(self) -> None:
+        return None
+
+    def decision_form(self) -> Affine:
+        coef = np.atleast_2d(self.coef)
+        return Affine(coef, np.full(len(coef), self.intercept))
 
     @property
     def n_features(self) -> int:

@@ -24,6 +24,7 @@ from zerogap.data.validation import as_matrix, is_sparse, require_width
 from zerogap.errors import InputError
 from zerogap.kernels.functions import Kernel, callable_rows, is_exact
 from zerogap.kernels.tiles import Selection, entry_cost, kernel_sums, several_sums, single_sum
+from zerogap.model import Affine, KernelExpansion
 from zerogap.runtime.device import Device, open_device
 from zerogap.runtime.simd import strip_length
 from zerogap.runtime.threads import parallel_map, thread_count
@@ -177,6 +178,19 @@ class SvmModel(ABC):
     certificate: SvmCertificate | None = None
     margins: Floats | None = None  # 2/‖w‖, per sub-problem.
     iterations: Indices | None = None  # Per sub-problem.
+    solver: str = ""  # The route that the fit took; empty where that was not recorded.
+
+    @property
+    def kind(self) -> str:
+        return self.settings.formulation
+
+    @property
+    def sign(self) -> float:
+        """The factor that takes `raw_decisions`, and the arrays, to scikit-learn's signs."""
+        return 1.0
+
+    @abstractmethod
+    def decision_form(self) -> Affine | KernelExpansion: ...
 
     @abstractmethod
     def _expansion_for(self, X: Matrix) -> Expansion: ...
@@ -236,6 +250,22 @@ class KernelModel(SvmModel):
     dual_coef: Floats  # (classes - 1, support vectors), or one row.
     planes: Floats | None = None  # Each sub-problem's w, for a linear kernel.
     calibration: Calibration | None = None
+
+    @property
+    def sign(self) -> float:
+        return public_sign(self.classes)
+
+    def decision_form(self) -> KernelExpansion:
+        return KernelExpansion(
+            kernel=self.kernel,
+            vectors=self.support_vectors,
+            support=self.support,
+            n_support=self.n_support,
+            dual_coef=self.sign * self.dual_coef,
+            intercept=self.sign * self.intercept,
+            coefficients_of=lambda output: self.sign * self.coefficients_of(output),
+            coef=None if self.planes is None else self.sign * self.planes,
+        )
 
     @cached_property
     def coefficients(self) -> Floats:
@@ -298,7 +328,7 @@ class KernelModel(SvmModel):
         if self.classes is None:
             return decisions[:, 0]
         if len(self.classes) == 2:
-            return -decisions[:, 0]
+            return self.sign * decisions[:, 0]
         return vote_scores(decisions, len(self.classes))
 
     def _predictions(self, decisions: Floats) -> Array:
@@ -336,6 +366,9 @@ class LinearModel(SvmModel):
 
     planes: Floats  # (sub-problems, features)
     witnesses: tuple[Witness, ...] = ()  # Per sub-problem; none if another program trained it.
+
+    def decision_form(self) -> Affine:
+        return Affine(self.planes, self.intercept)
 
     def _expansion_for(self, X: Matrix) -> Expansion:
         return of_planes(self.planes, X)

@@ -18,6 +18,7 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.certificate import Certificate
 from zerogap.data.dataset import Block, InMemory, Summary
 from zerogap.errors import InputError
+from zerogap.fitted import Fitted, TableColumns, as_fitted
 from zerogap.runtime.forks import with_polars
 from zerogap.tables.batch import listing
 from zerogap.tables.cells import MISSING, level_keys
@@ -256,6 +257,9 @@ class TableModel(Recipe):
             return TableRegression(inference=fitted, **parts)
         return TableModel(model_=fitted, **parts)
 
+    def _as_fitted(self) -> Fitted:
+        return Fitted(as_fitted(self.model_).core, TableColumns(self))
+
     @property
     def certificate_(self) -> Certificate | None:
         return self.model_.certificate  # type: ignore[no-any-return]
@@ -294,6 +298,9 @@ class TableRegression(TableModel):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "model_", self.inference.model)
+
+    def _as_fitted(self) -> Fitted:
+        return Fitted(self.model_, TableColumns(self), self.inference)
 
     def predict(self, data: Any) -> Array:
         """NaN also for a row whose prediction the fitted rows do not determine."""

@@ -15,6 +15,7 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.products import dense
 from zerogap.data.validation import as_matrix
 from zerogap.errors import InputError
+from zerogap.fitted import Fitted, LibsvmIndices
 from zerogap.formats.libsvm.data import LibsvmData, select_features
 from zerogap.svm.calibration import Calibration
 from zerogap.svm.certify import has_other_classes, support_is_in
@@ -78,6 +79,9 @@ class LibsvmModel:
     laplace_scale: float | None = None  # Of a regression's errors.
     density_marks: Floats | None = None  # Quantiles of a one-class model's training decisions.
     logistic: bool = False  # LIBLINEAR's logistic regression, whose decisions are log-odds.
+
+    def _as_fitted(self) -> Fitted:
+        return Fitted(self.model_, LibsvmIndices(self))
 
     @property
     def classes_(self) -> Array | None:

@@ -190,6 +190,7 @@ _SVM: dict[str, Field] = {
     "certificate": Maybe(_SVM_CERTIFICATE),
     "margins": Maybe(ANY_FLOATS),
     "iterations": Maybe(INDICES),
+    "solver": TEXT,
 }
 _KERNEL = Record(
     "kernel",

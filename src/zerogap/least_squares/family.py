@@ -1,0 +1,47 @@
+"""Least squares and ridge regression as a `zerogap.registry.Family`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from zerogap.certificate import LeastSquaresCertificate
+from zerogap.data.dataset import Dataset
+from zerogap.least_squares import direct, routes
+from zerogap.least_squares.model import LeastSquaresModel
+from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.registry import Fits, Fold
+
+_RIDGE_ALPHA = 1.0  # scikit-learn's default.
+
+
+def settings(kind: str, **chosen: Any) -> LeastSquaresSettings:
+    if kind == "ridge":
+        chosen.setdefault("alpha", _RIDGE_ALPHA)
+    return LeastSquaresSettings(**chosen)
+
+
+def fit(
+    X: Any, y: Any, weights: Any, settings: LeastSquaresSettings, **_unused: object
+) -> LeastSquaresModel:
+    return routes.fit(X, y, weights, settings)
+
+
+def fit_dataset(
+    dataset: Dataset, settings: LeastSquaresSettings, **_unused: object
+) -> LeastSquaresModel:
+    return routes.fit_dataset(dataset, settings)
+
+
+def fit_path(fold: Fold, path: Sequence[LeastSquaresSettings]) -> Fits:
+    """A factor that served one penalty serves any larger one, with no new pass over the rows."""
+    block, factor = routes.checked_block(fold.rows.X, fold.rows.y, fold.rows.weights), None
+    for step in path:
+        if factor is None or step.solver in ("gd", "newton", "cg"):
+            model = routes.fit_block(block, step)
+            factor, proved = model.factor, model.certificate.ok
+        else:
+            model = direct.solve(None, direct.decomposition_of(factor, step), step)
+        yield model, proved
+
+
+def verify(model: LeastSquaresModel, X: Any, y: Any, weights: Any) -> LeastSquaresCertificate:
+    return routes.verify(model, X, y, weights)

@@ -1,0 +1,195 @@
+"""The table of models. Importing it imports no solver.
+
+Verifying, explaining, exporting, tuning and the command line look a model up here, by
+`CoreModel.kind` or by name, and reach its solver through its `Family`.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, cast
+
+if TYPE_CHECKING:
+    from zerogap.arrays import Matrix
+    from zerogap.certificate import Certificate
+    from zerogap.data.dataset import Block, Dataset
+    from zerogap.model import CoreModel
+    from zerogap.runtime.progress import Control, OnProgress
+
+Task = Literal["regression", "classification", "novelty_detection"]
+Fits = Iterator[tuple["CoreModel", bool]]  # Each model, and whether it reached its tolerance.
+
+
+class Fold(NamedTuple):
+    """What a cross-validation hands to `Family.fit_path`."""
+
+    rows: "Block"  # To fit.
+    held_out: "Matrix"  # What the models will be asked to predict.
+    control: "Control"
+    distances: Any  # Squared distances that the folds of a kernel model share, or None.
+
+
+class Family(Protocol):
+    """A module that solves the models of one problem class. It ignores what it cannot use of
+    `warm_start` and `on_progress`."""
+
+    def settings(self, kind: str, **chosen: Any) -> Any:
+        """Checked settings, with the kind's defaults for the parameters that are not chosen."""
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        weights: Any,
+        settings: Any,
+        *,
+        warm_start: "CoreModel | None" = None,
+        on_progress: "OnProgress | None" = None,
+    ) -> "CoreModel":
+        """Fit to data as users give it."""
+
+    def fit_dataset(
+        self,
+        dataset: "Dataset",
+        settings: Any,
+        *,
+        warm_start: "CoreModel | None" = None,
+        on_progress: "OnProgress | None" = None,
+    ) -> "CoreModel":
+        """The same fit, by passes over rows that lie anywhere."""
+
+    def fit_path(self, fold: Fold, path: Sequence[Any]) -> Fits:
+        """Fit each of several settings, along which one parameter rises."""
+
+    def verify(self, model: Any, X: Any, y: Any, weights: Any) -> "Certificate":
+        """The certificate, recomputed from the model and the data alone."""
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    kind: str
+    title: str
+    task: Task
+    estimator: str  # Its class in `zerogap`.
+    module: str  # Its `Family`.
+    parameters: frozenset[str]  # Those that have an effect on it.
+    streams: bool  # Whether a fit can go by passes over a file, holding one batch of rows.
+
+    @property
+    def family(self) -> Family:
+        return cast(Family, import_module(self.module))
+
+    @property
+    def classifies(self) -> bool:
+        return self.task == "classification"
+
+    @property
+    def needs_targets(self) -> bool:
+        return self.task != "novelty_detection"
+
+    def settings(self, **chosen: Any) -> Any:
+        return self.family.settings(self.kind, **chosen)
+
+
+LEAST_SQUARES, SVM = "zerogap.least_squares.family", "zerogap.svm.family"
+
+_ANY = frozenset({"tol", "max_iter", "n_jobs", "device"})
+_SQUARES = _ANY | {"fit_intercept", "positive", "solver", "learning_rate"}
+_SVM = _ANY | {"max_time", "random_state"}
+_KERNEL_SVM = _SVM | {"kernel", "gamma", "degree", "coef0", "shrinking", "cache_size"}
+_KERNEL_SVC = _KERNEL_SVM | {"class_weight", "probability", "break_ties"}
+_LINEAR_SVM = _SVM | {"C", "loss", "fit_intercept", "intercept_scaling"}
+
+_SPECS = (
+    ModelSpec(
+        kind="least_squares",
+        title="Least squares",
+        task="regression",
+        estimator="LinearRegression",
+        module=LEAST_SQUARES,
+        parameters=_SQUARES,
+        streams=True,
+    ),
+    ModelSpec(
+        kind="ridge",
+        title="Ridge regression",
+        task="regression",
+        estimator="Ridge",
+        module=LEAST_SQUARES,
+        parameters=_SQUARES | {"alpha"},
+        streams=True,
+    ),
+    ModelSpec(
+        kind="ridge_cv",
+        title="Ridge regression, with the best alpha",
+        task="regression",
+        estimator="RidgeCV",
+        module=LEAST_SQUARES,
+        parameters=frozenset({"fit_intercept", "alphas", "n_jobs", "device"}),
+        streams=True,
+    ),
+    ModelSpec(
+        kind="svc",
+        title="Support vector classifier",
+        task="classification",
+        estimator="SVC",
+        module=SVM,
+        parameters=_KERNEL_SVC | {"C"},
+        streams=False,
+    ),
+    ModelSpec(
+        kind="nu_svc",
+        title="ν-support vector classifier",
+        task="classification",
+        estimator="NuSVC",
+        module=SVM,
+        parameters=_KERNEL_SVC | {"nu"},
+        streams=False,
+    ),
+    ModelSpec(
+        kind="svr",
+        title="Support vector regression",
+        task="regression",
+        estimator="SVR",
+        module=SVM,
+        parameters=_KERNEL_SVM | {"C", "epsilon"},
+        streams=False,
+    ),
+    ModelSpec(
+        kind="nu_svr",
+        title="ν-support vector regression",
+        task="regression",
+        estimator="NuSVR",
+        module=SVM,
+        parameters=_KERNEL_SVM | {"C", "nu"},
+        streams=False,
+    ),
+    ModelSpec(
+        kind="one_class",
+        title="One-class support vector machine",
+        task="novelty_detection",
+        estimator="OneClassSVM",
+        module=SVM,
+        parameters=_KERNEL_SVM | {"nu"},
+        streams=False,
+    ),
+    ModelSpec(
+        kind="linear_svc",
+        title="Linear support vector classifier",
+        task="classification",
+        estimator="LinearSVC",
+        module=SVM,
+        parameters=_LINEAR_SVM | {"penalty", "class_weight"},
+        streams=True,
+    ),
+    ModelSpec(
+        kind="linear_svr",
+        title="Linear support vector regression",
+        task="regression",
+        estimator="LinearSVR",
+        module=SVM,
+        parameters=_LINEAR_SVM | {"epsilon"},
+        streams=True,
+    ),
+)
+MODELS = {spec.kind: spec for spec in _SPECS}
