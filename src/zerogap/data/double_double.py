@@ -12,7 +12,7 @@ from zerogap.arrays import Array, Floats, Matrix
 from zerogap.data.products import UNWEIGHTED, Strided, compressed, frozen, strided
 from zerogap.data.validation import is_sparse
 from zerogap.runtime.jit import compiled, inlined
-from zerogap.runtime.simd import fused, lanes, load, peek, spread, store
+from zerogap.runtime.simd import broadcast, fused, lanes, load, peek, store
 
 _CHUNK = 256  # Rows transposed at a time: a whole number of strips.
 _PITCH = _CHUNK + 8  # A power of two would map every column to the same cache sets.
@@ -93,7 +93,7 @@ def _transpose(source: Strided, start: int, count: int, chunk: Floats, first: in
 @inlined
 def _chunk_residuals(chunk: Floats, count: int, theta: Floats, fit: int) -> None:
     """Below the columns lie the weights. The next three rows get r and the doubled Dr."""
-    width, zero = theta.shape[2], spread(0, chunk)
+    width, zero = theta.shape[2], broadcast(0, chunk)
     for at in range(0, count, lanes(chunk)):
         high = low = zero
         for column in range(width):
@@ -112,7 +112,7 @@ def _chunk_residuals(chunk: Floats, count: int, theta: Floats, fit: int) -> None
 @inlined
 def _chunk_product(chunk: Floats, count: int, column: int, spill: Floats) -> tuple[float, float]:
     weighted, size = (len(chunk) - 2) * _PITCH, lanes(chunk)
-    highs = lows = spread(0, chunk)
+    highs = lows = broadcast(0, chunk)
     for at in range(0, count, size):
         pair = load(chunk, weighted + at), load(chunk, weighted + _PITCH + at)
         highs, lows = _add_product(highs, lows, load(chunk, column * _PITCH + at), pair[0], pair[1])

@@ -27,12 +27,12 @@ from zerogap.runtime.jit import compiled, inlined
 from zerogap.runtime.simd import (
     add_to,
     aligned_empty,
+    broadcast,
     lanes,
     load,
     load_doubles,
     peek,
     prefetch,
-    spread,
     store,
     strip_length,
 )
@@ -102,7 +102,7 @@ def _multiply(panel: Floats, count: int, width: int, out: Floats, X: Strided, ah
         for column in range(start, width, 4):
             left = (column - column % size) * PANEL_ROWS + column % size
             coming = ahead * row_step + (column if start == 0 and column < n_features else 0) * run
-            first = second = third = fourth = spread(0, panel)
+            first = second = third = fourth = broadcast(0, panel)
             for row in range(count):
                 prefetch(origin, coming + (row & 3) * run + row)
                 at = row * size
@@ -192,7 +192,7 @@ def sparse_gram(
 
 _ENTRIES_PER_CHUNK = 1 << 16  # Half a megabyte, which a second-level cache holds.
 _SAMPLED_ROWS = 64
-_FULL = 0.9  # An emptier column's mean is at most three times its spread, which does no harm.
+_FULL = 0.9  # An emptier column's mean is at most three times its broadcast, which does no harm.
 _LANES = strip_length(np.float64)
 UNWEIGHTED = frozen(np.empty(0))
 

@@ -7,7 +7,7 @@ import numpy as np
 from zerogap.arrays import Array, Floats, Indices
 from zerogap.kernels import tiles
 from zerogap.kernels.packing import Points
-from zerogap.kernels.sources import Computed, Formula, KernelBlock, blank_block
+from zerogap.kernels.sources import ComputedSource, KernelBlock, KernelMatrix, blank_block
 from zerogap.runtime.device import Device, on_host
 
 
@@ -24,7 +24,7 @@ class DevicePoints:
         return self.device.xp.take(self.rows, self.device.put(rows), axis=0)
 
 
-def device_values(xp: Any, form: tiles.Form, targets: Any, sources: Any) -> Any:
+def device_values(xp: Any, form: tiles.CompiledKernel, targets: Any, sources: Any) -> Any:
     """K(targets, sources), from rows of `DevicePoints`."""
     x, norms, ones = sources[:, :-2], sources[:, -2:-1], sources[:, -1:]
     if form.kind == tiles.RBF:
@@ -38,7 +38,7 @@ def device_values(xp: Any, form: tiles.Form, targets: Any, sources: Any) -> Any:
 
 
 def device_sums(
-    device: Device, form: tiles.Form, targets: Any, sources: Any, weights: Any
+    device: Device, form: tiles.CompiledKernel, targets: Any, sources: Any, weights: Any
 ) -> Floats:
     """K(targets, sources) · weights, a tile at a time."""
     xp, count = device.xp, targets.shape[0]
@@ -50,24 +50,24 @@ def device_sums(
     return np.asarray(on_host(xp.concat(parts)), np.float64)
 
 
-class Resident:
+class DeviceKernelMatrix:
     """A formula's points on a device, sent on first use and shared by all sub-problems."""
 
-    def __init__(self, formula: Formula, device: Device) -> None:
-        self.formula, self.device = formula, device
+    def __init__(self, kernel_matrix: KernelMatrix, device: Device) -> None:
+        self.kernel_matrix, self.device = kernel_matrix, device
         self._points: dict[Any, DevicePoints] = {}
 
     def points(self, dtype: Any) -> DevicePoints:
         if dtype not in self._points:
-            self._points[dtype] = DevicePoints(self.device, self.formula.data.points(dtype))
+            self._points[dtype] = DevicePoints(self.device, self.kernel_matrix.data.points(dtype))
         return self._points[dtype]
 
 
-class OnDevice(Computed):
+class DeviceSource(ComputedSource):
     """The sums over all rows run on the device. A block goes to the host's solver."""
 
-    def __init__(self, resident: Resident, members: Indices, threads: int) -> None:
-        super().__init__(resident.formula, members, threads)
+    def __init__(self, resident: DeviceKernelMatrix, members: Indices, threads: int) -> None:
+        super().__init__(resident.kernel_matrix, members, threads)
         self._resident, self._device = resident, resident.device
         self._targets: tuple[Indices, Any, Any] = members[:0], None, None
 
@@ -80,7 +80,7 @@ class OnDevice(Computed):
 
     def _among(self, rows: Indices, dtype: Any) -> Array:
         chosen = self._take(rows, dtype)
-        return on_host(device_values(self._device.xp, self.formula.form, chosen, chosen))  # type: ignore[no-any-return]
+        return on_host(device_values(self._device.xp, self.kernel_matrix.compiled, chosen, chosen))  # type: ignore[no-any-return]
 
     def block(self, rows: Indices, dtype: Any) -> KernelBlock:
         if len(rows) <= self._on_demand_limit(dtype):  # Quicker than sending it.
@@ -95,4 +95,4 @@ class OnDevice(Computed):
             on_device = self._take(targets, dtype)
             self._targets = targets, dtype, on_device
         sides = on_device, self._take(sources, dtype), self._device.put(weights.astype(dtype))
-        return device_sums(self._device, self.formula.form, *sides)
+        return device_sums(self._device, self.kernel_matrix.compiled, *sides)

@@ -8,7 +8,6 @@ The kernel functions:
 A precomputed kernel's rows hold the values themselves; a callable one maps two matrices to them.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,12 +18,12 @@ from zerogap.data.products import dense, frozen
 from zerogap.data.validation import as_matrix, is_sparse, require_finite
 from zerogap.errors import InputError
 from zerogap.kernels import tiles
-from zerogap.kernels.packing import Frame, Points, middle
+from zerogap.kernels.packing import Points, RowLayout
+from zerogap.kernels.specs import KERNELS, KernelChoice, KernelSettings, KernelSpec, is_indefinite
 from zerogap.kernels.tiles import Selection, kernel_values
 from zerogap.runtime.device import on_host
 from zerogap.runtime.jit import vectorised
 from zerogap.runtime.threads import thread_count
-from zerogap.svm.settings import KernelName, SvmSettings
 
 _ASYMMETRY = 1e-4  # Well above what computing a kernel in float32 leaves.
 
@@ -102,13 +101,13 @@ _MOST_DENSIFIED = 500_000_000
 
 @dataclass(frozen=True)
 class Kernel:
-    name: KernelName | Callable[[Any, Any], Any]
+    name: KernelChoice
     gamma: float = 1.0
     degree: int = 3
     coef0: float = 0.0
 
     @classmethod
-    def of(cls, settings: SvmSettings, X: Matrix, weights: Floats) -> "Kernel":
+    def of(cls, settings: KernelSettings, X: Matrix, weights: Floats) -> "Kernel":
         """The kernel that the settings ask for, with gamma resolved on this data."""
         gamma = settings.gamma
         if isinstance(gamma, str):
@@ -116,6 +115,28 @@ class Kernel:
             scaled = gamma == "scale" and settings.kernel in tuple(_KINDS)
             gamma = scale_gamma(entry_moments(X, weights), X.shape[1]) if scaled else 1 / X.shape[1]
         return cls(settings.kernel, float(gamma), int(settings.degree), float(settings.coef0))
+
+    @property
+    def spec(self) -> KernelSpec:
+        if self.is_given:
+            raise InputError("A precomputed or callable kernel has no formula to evaluate.")
+        return KERNELS[str(self.name)]
+
+    @property
+    def scale(self) -> float:
+        return self.spec.scale(self.gamma)
+
+    @property
+    def offset(self) -> float:
+        return self.spec.offset(self.coef0)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.name == "linear"
+
+    @property
+    def is_precomputed(self) -> bool:
+        return self.name == "precomputed"
 
     @property
     def is_given(self) -> bool:
@@ -130,18 +151,18 @@ class Kernel:
     def may_be_indefinite(self) -> bool:
         return self.is_given or is_indefinite(self.name, self.coef0)
 
-    def frame(self, X: Matrix, must_be_dense: bool = False) -> Frame:
+    def frame(self, X: Matrix, must_be_dense: bool = False) -> RowLayout:
         if must_be_dense and is_sparse(X) and X.shape[0] * X.shape[1] > _MOST_DENSIFIED:
             raise InputError(
                 f"A GPU works on dense rows, and this sparse data would fill more than "
                 f"{_MOST_DENSIFIED:,} entries. Use device='cpu'."
             )
-        return Frame.around(X, self.of_distances, self.name == "laplacian", must_be_dense)
+        return RowLayout.around(X, self.of_distances, self.name == "laplacian", must_be_dense)
 
-    def form(self, points: Points) -> tiles.Form:
+    def form(self, points: Points) -> tiles.CompiledKernel:
         """For the compiled tiles, with these points as the sources."""
         if self.name == "linear":
-            return tiles.Form(tiles.POLYNOMIAL, 1.0, 1, 0.0)
+            return tiles.CompiledKernel(tiles.POLYNOMIAL, 1.0, 1, 0.0)
         kind = _KINDS[str(self.name)]
         reach = self.gamma * float(points.norms.max(initial=0)) if kind == tiles.RBF else 0
         if reach > FAR_FROM_ORIGIN and len(points.starts) == 0:
@@ -151,9 +172,9 @@ class Kernel:
                 f"gamma·‖x‖² reaches {reach:.2g}, and beyond {_FARTHEST_SPARSE:g} distances "
                 "between sparse rows lose their digits. Scale the features, or pass a dense array."
             )
-        return tiles.Form(kind, float(self.gamma), int(self.degree), float(self.coef0))
+        return tiles.CompiledKernel(kind, float(self.gamma), int(self.degree), float(self.coef0))
 
-    def rounding(self, points: Points, form: tiles.Form) -> Floats:
+    def rounding(self, points: Points, form: tiles.CompiledKernel) -> Floats:
         """How many units of rounding error the kernel values of each row may carry."""
         norms = points.norms.astype(np.float64)
         if self.of_distances:
@@ -180,17 +201,6 @@ class Kernel:
         frame = self.frame(A)
         rows, columns = (Selection.all_of(frame.points(side, np.float64)) for side in (A, B))
         return kernel_values(self.form(rows.points), rows, columns, thread_count())[:, : B.shape[0]]
-
-
-def is_indefinite(name: object, coef0: float) -> bool:
-    """Whether this formula's dual can have several stationary points."""
-    return name == "sigmoid" or (name == "poly" and coef0 < 0)
-
-
-def linear_origin(X: Matrix, settings: SvmSettings) -> Floats | None:
-    """A new origin, which spares digits and, when Σβ = 0, changes only the intercept."""
-    movable = settings.kernel == "linear" and settings.formulation != "one_class"
-    return middle(X) if movable and not is_sparse(X) else None
 
 
 @vectorised

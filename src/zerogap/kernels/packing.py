@@ -31,7 +31,7 @@ class Points(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class RowLayout:
     """The origin and storage that two sets of points must share to meet in a kernel.
 
     Kernels of distances do not mind the origin, and one amid the data spares their digits.
@@ -43,7 +43,7 @@ class Frame:
     shifted: Indices | None = None
 
     @classmethod
-    def around(cls, X: Matrix, centred: bool, absolute: bool, must_be_dense: bool) -> "Frame":
+    def around(cls, X: Matrix, centred: bool, absolute: bool, must_be_dense: bool) -> "RowLayout":
         n_rows, width = X.shape
         if (
             is_sparse(X)

@@ -17,7 +17,7 @@ from zerogap.errors import InputError
 from zerogap.kernels.functions import Kernel
 from zerogap.kernels.packing import Points
 from zerogap.kernels.tiles import (
-    Form,
+    CompiledKernel,
     Selection,
     entry_cost,
     kernel_sums,
@@ -29,9 +29,8 @@ from zerogap.kernels.tiles import (
 )
 from zerogap.runtime.jit import allocation_free
 from zerogap.runtime.limits import available_memory
-from zerogap.runtime.simd import add_to, aligned_empty, lanes, load, peek, prefetch, spread
+from zerogap.runtime.simd import add_to, aligned_empty, broadcast, lanes, load, peek, prefetch
 from zerogap.runtime.threads import parallel_map
-from zerogap.svm.settings import SvmSettings
 
 # Rows computed one at a time stream all their partners, which must then fit a core's own cache.
 _ON_DEMAND_BYTES = 600_000
@@ -47,7 +46,7 @@ _ALWAYS_CONVERTED = 1 << 20  # Entries.
 class OnDemand(NamedTuple):
     """What the block solver needs to compute the rows that it touches, and only those."""
 
-    form: Form
+    compiled: CompiledKernel
     points: Points
     rows: Indices
     panels: Array
@@ -121,13 +120,13 @@ class KernelData:
 
     def __init__(self, X: Matrix, kernel: Kernel, threads: int, must_be_dense: bool) -> None:
         self.X, self._threads = X, threads
-        self.frame = kernel.frame(X, must_be_dense)
+        self.layout = kernel.frame(X, must_be_dense)
         self._points: dict[Any, Points] = {}
 
     def points(self, dtype: Any) -> Points:
         if dtype not in self._points:
             with np.errstate(over="ignore"):  # Too large for float32 shows in the norms.
-                self._points[dtype] = self.frame.points(self.X, dtype, threads=self._threads)
+                self._points[dtype] = self.layout.points(self.X, dtype, threads=self._threads)
         return self._points[dtype]
 
     def select(self, rows: Indices, dtype: Any) -> Selection:
@@ -135,26 +134,26 @@ class KernelData:
         cheap = self.X.size < _ALWAYS_CONVERTED or 2 * len(rows) > self.X.shape[0]
         if cheap or dtype in self._points:
             return Selection(self.points(dtype), rows)
-        return Selection.all_of(self.frame.points(self.X, dtype, rows))
+        return Selection.all_of(self.layout.points(self.X, dtype, rows))
 
 
-class Formula:
+class KernelMatrix:
     """A kernel function on the training rows."""
 
     def __init__(self, data: KernelData, kernel: Kernel, dtype: Any) -> None:
         points = data.points(dtype)
         if not np.isfinite(points.norms.max()):
             points = data.points(np.float64)
-        self.data, self.kernel, self.form = data, kernel, kernel.form(points)
+        self.data, self.kernel, self.compiled = data, kernel, kernel.form(points)
         self.entry_cost = entry_cost(points) * 4 / points.values.itemsize
         with np.errstate(over="ignore", invalid="ignore"):
-            self.rounding = kernel.rounding(points, self.form)
+            self.rounding = kernel.rounding(points, self.compiled)
         self.worst_rounding = float(self.rounding.max())
         if not self.worst_rounding < 1e150:
             raise InputError("The kernel's values overflow: scale the features, or lower gamma.")
         sample = np.sort(self.rounding[:: 1 + len(self.rounding) // 100])
         self.typical_rounding = float(sample[3 * len(sample) // 4])  # Wild rows do not move it.
-        on_demand = data.frame.kept is None
+        on_demand = data.layout.kept is None
         self.on_demand_entries = _ON_DEMAND_BYTES // (points.width + 2) if on_demand else 0
         # A search may know a quicker way to fill float32 values: (rows, columns, out, threads).
         self.recall: Callable[[Indices, Indices, Array, int], None] | None = None
@@ -167,57 +166,61 @@ class Formula:
             return out
         sources = self.data.select(rows, dtype)
         targets = sources if columns is rows else self.data.select(columns, dtype)
-        return kernel_values(self.form, sources, targets, threads, out)
+        return kernel_values(self.compiled, sources, targets, threads, out)
 
 
-class Computed(KernelSource):
+class ComputedSource(KernelSource):
     """Computes each value whenever it is needed: with few features, faster than fetching it."""
 
-    def __init__(self, formula: Formula, members: Indices, threads: int = 1) -> None:
-        self.formula, self.members, self.threads = formula, members, threads
-        self.convex = not formula.kernel.may_be_indefinite
-        self.typical_rounding = formula.typical_rounding
+    def __init__(self, kernel_matrix: KernelMatrix, members: Indices, threads: int = 1) -> None:
+        self.kernel_matrix, self.members, self.threads = kernel_matrix, members, threads
+        self.convex = not kernel_matrix.kernel.may_be_indefinite
+        self.typical_rounding = kernel_matrix.typical_rounding
         self._rounding: Floats | None = None
 
     @property
     def rounding(self) -> Floats:
         if self._rounding is None:
-            self._rounding = self.formula.rounding[self.members]
+            self._rounding = self.kernel_matrix.rounding[self.members]
         return self._rounding
 
     @property
     def entry_cost(self) -> float:
-        return self.formula.entry_cost
+        return self.kernel_matrix.entry_cost
 
     def _on_demand_limit(self, dtype: Any) -> int:
-        return int(self.formula.on_demand_entries // np.dtype(dtype).itemsize)
+        return int(self.kernel_matrix.on_demand_entries // np.dtype(dtype).itemsize)
 
     def largest_block(self, dtype: Any, late: bool = False) -> int:
         most = LARGEST_LATE_BLOCK if late and dtype == np.float32 else _LARGEST_BLOCK
         return max(super().largest_block(dtype), min(self._on_demand_limit(dtype), most))
 
     def _select(self, rows: Indices, dtype: Any) -> Selection:
-        return self.formula.data.select(self.members[rows], dtype)
+        return self.kernel_matrix.data.select(self.members[rows], dtype)
 
     def block(self, rows: Indices, dtype: Any) -> KernelBlock:
         chosen, values = self._select(rows, dtype), blank_block(len(rows), dtype, False)
         if len(rows) > self._on_demand_limit(dtype):
             return KernelBlock(
-                kernel_values(self.formula.form, chosen, chosen, self.threads, values)
+                kernel_values(self.kernel_matrix.compiled, chosen, chosen, self.threads, values)
             )
         panels = scratch("panels", values.shape[1] * (chosen.points.width + 2), dtype)
         slots = np.empty(values.shape[1] + 1, np.intp)
         pack_all(*chosen, slots, panels)
         slots.fill(-1)
-        return KernelBlock(values, OnDemand(self.formula.form, *chosen, panels, slots))
+        return KernelBlock(values, OnDemand(self.kernel_matrix.compiled, *chosen, panels, slots))
 
     def matrix(self, rows: Indices) -> Floats:
         chosen = self._select(rows, np.float64)
-        return kernel_values(self.formula.form, chosen, chosen, self.threads)[:, : len(rows)].copy()
+        return kernel_values(self.kernel_matrix.compiled, chosen, chosen, self.threads)[
+            :, : len(rows)
+        ].copy()
 
     def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> Floats:
         sides = self._select(sources, dtype), self._select(targets, dtype)
-        return kernel_sums(self.formula.form, *sides, single_sum(weights), self.threads)[:, 0]
+        return kernel_sums(self.kernel_matrix.compiled, *sides, single_sum(weights), self.threads)[
+            :, 0
+        ]
 
 
 _ROWS_AT_ONCE = 8  # As many streams as a processor prefetches well.
@@ -226,9 +229,9 @@ _FETCH_COST = 40  # In the units of `entry_cost`.
 _SHARE_OF_FREE_MEMORY = 0.25
 
 
-def cache_bytes(settings: SvmSettings) -> float:
-    if settings.cache_size is not None:
-        return settings.cache_size * 2**20
+def cache_bytes(cache_size: float | None) -> float:
+    if cache_size is not None:
+        return cache_size * 2**20
     return _SHARE_OF_FREE_MEMORY * available_memory()
 
 
@@ -252,7 +255,7 @@ def _combine(
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         last = min(first + _ROWS_AT_ONCE, len(rows))
         for at in range(start, whole, strip):
-            partial = spread(0, matrix)
+            partial = broadcast(0, matrix)
             for j in range(first, last):
                 partial += load(matrix, peek(rows, j) * width + at) * peek(weights, j)
             add_to(out, at, partial)
@@ -289,7 +292,7 @@ def fetch(
     parallel_map(share, range(threads), threads)
 
 
-class Given(KernelSource):
+class PrecomputedSource(KernelSource):
     """Reads a whole float64 kernel matrix."""
 
     favours_shrinking = False
@@ -321,15 +324,17 @@ class Given(KernelSource):
         return _combination(self._matrix, sources, weights, span, self.threads)[targets]
 
 
-class Cached(Computed):
+class CachedSource(ComputedSource):
     """Keeps the float32 row of each variable that moves, until its room runs out.
 
     Nothing is evicted: once the room is gone, further rows are computed as they are needed, and
     shrinking keeps that cheap.
     """
 
-    def __init__(self, formula: Formula, members: Indices, threads: int, room: float) -> None:
-        super().__init__(formula, members, threads)
+    def __init__(
+        self, kernel_matrix: KernelMatrix, members: Indices, threads: int, room: float
+    ) -> None:
+        super().__init__(kernel_matrix, members, threads)
         width = whole_strips(len(members), np.float32)
         capacity = min(len(members), int(room // (4 * width)))
         self._rows = aligned_empty((capacity, width), np.float32)  # Pages cost only once written.
@@ -354,7 +359,9 @@ class Cached(Computed):
         if len(new):
             fresh = self.members[rows[new]]
             among_new = aligned_empty((len(new), whole_strips(len(new), dtype)), dtype)
-            _mirror(values, self.formula.fill(fresh, fresh, among_new, self.threads), known, new)
+            _mirror(
+                values, self.kernel_matrix.fill(fresh, fresh, among_new, self.threads), known, new
+            )
         return KernelBlock(values)
 
     def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> Floats:
@@ -372,8 +379,10 @@ class Cached(Computed):
         if len(rows):
             first, self._used = self._used, self._used + len(rows)
             out = self._rows[first : self._used]
-            self.formula.fill(self.members[rows], self.members, out, self.threads)
-            if self.formula.kernel.of_distances:  # The one value whose long sum errs the most.
+            self.kernel_matrix.fill(self.members[rows], self.members, out, self.threads)
+            if (
+                self.kernel_matrix.kernel.of_distances
+            ):  # The one value whose long sum errs the most.
                 out[np.arange(len(rows)), rows] = 1
             self._slots[rows] = np.arange(first, self._used)
 

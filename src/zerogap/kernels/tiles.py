@@ -22,12 +22,12 @@ from zerogap.runtime.simd import (
     Strip,
     add_to,
     aligned_empty,
+    broadcast,
     exp2,
     lanes,
     load,
     magnitude,
     peek,
-    spread,
     store,
     strip_length,
     take_ticket,
@@ -44,7 +44,7 @@ _RUN = 8  # Terms summed at the tile's own precision; more would add to its roun
 _LOG2_E = math.log2(math.e)
 
 
-class Form(NamedTuple):
+class CompiledKernel(NamedTuple):
     """A kernel function, as compiled code knows it."""
 
     kind: int
@@ -112,7 +112,7 @@ def _place_columns(points: Points, rows: Indices, first: int, places: Array, on:
 def _pack_sparse(points: Points, rows: Indices, first: int, space: Workspace) -> None:
     panel, strip = space.panel, lanes(space.panel)
     for place in range(2 + _place_columns(points, rows, first, space.places, True)):
-        store(panel, place * strip, spread(0, panel))
+        store(panel, place * strip, broadcast(0, panel))
     for lane in range(min(strip, len(rows) - first)):
         row = peek(rows, first + lane)
         panel[lane] = peek(points.norms, row)
@@ -130,7 +130,7 @@ def _six_products(
     a, b = peek(rows, first) * width, peek(rows, min(first + 1, last)) * width
     c, d = peek(rows, min(first + 2, last)) * width, peek(rows, min(first + 3, last)) * width
     e, f = peek(rows, min(first + 4, last)) * width, peek(rows, min(first + 5, last)) * width
-    sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = spread(0, panel)
+    sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = broadcast(0, panel)
     for k in range(skip, min(skip + STRETCH, width)):
         feature = load(panel, (k + 2) * strip)
         sum_a += feature * peek(values, a + k)
@@ -155,7 +155,7 @@ def _deposit(tile: Array, at: int, sums: Strip, add: int) -> None:
 @inlined
 def _one_row(kind: int, points: Points, row: int, panel: Array, at: int) -> Strip:
     """From one dense row to a panel: products, or sums of absolute or squared differences."""
-    strip, start, result = lanes(panel), row * points.width, spread(0, panel)
+    strip, start, result = lanes(panel), row * points.width, broadcast(0, panel)
     for k in range(points.width):
         feature, value = load(panel, at + (k + 2) * strip), peek(points.values, start + k)
         if kind < RBF:
@@ -171,7 +171,7 @@ def _one_row(kind: int, points: Points, row: int, panel: Array, at: int) -> Stri
 def _sparse_products(kind: int, points: Points, row: int, space: Workspace) -> Strip:
     """From one row to a panel: products, or for the Laplacian sums of absolute differences."""
     panel, strip = space.panel, lanes(space.panel)
-    result = load(panel, 0) + peek(points.norms, row) if kind == LAPLACIAN else spread(0, panel)
+    result = load(panel, 0) + peek(points.norms, row) if kind == LAPLACIAN else broadcast(0, panel)
     for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
         value = peek(points.values, entry)
         feature = load(panel, (peek(space.places, peek(points.columns, entry)) + 1) * strip)
@@ -183,23 +183,25 @@ def _sparse_products(kind: int, points: Points, row: int, space: Workspace) -> S
 
 
 @inlined
-def _decay(form: Form, distances: Strip) -> Strip:
+def _decay(form: CompiledKernel, distances: Strip) -> Strip:
     return exp2(distances * (-form.gamma * _LOG2_E))
 
 
 @inlined
-def _product_kernel(form: Form, products: Strip) -> Strip:
+def _product_kernel(form: CompiledKernel, products: Strip) -> Strip:
     inner = products * form.gamma + form.coef0
     if form.kind == SIGMOID:
         return 1 - 2 / (exp2(min(inner * (2 * _LOG2_E), 80)) + 1)
-    power = spread(1, inner)
+    power = broadcast(1, inner)
     for _ in range(form.degree):
         power *= inner
     return power
 
 
 @inlined
-def _fill_tile(form: Form, points: Points, rows: Indices, first: int, space: Workspace) -> int:
+def _fill_tile(
+    form: CompiledKernel, points: Points, rows: Indices, first: int, space: Workspace
+) -> int:
     """K(sources, the packed targets) for the next tile of `rows`. Returns how many it holds."""
     panel, tile, strip = space.panel, space.tile, lanes(space.tile)
     count = min(TILE, len(rows) - first)
@@ -236,7 +238,7 @@ def _add_tile(tile: Array, count: int, terms: Terms, first: int, sums: Floats) -
     strip = lanes(tile)
     if len(terms.starts) == 0:
         for start in range(0, count, _RUN):
-            partial = spread(0, tile)
+            partial = broadcast(0, tile)
             for j in range(start, min(start + _RUN, count)):
                 partial += load(tile, j * strip) * peek(terms.coefficients, first + j)
             add_to(sums, 0, partial)
@@ -249,7 +251,7 @@ def _add_tile(tile: Array, count: int, terms: Terms, first: int, sums: Floats) -
 
 @allocation_free
 def sweep(
-    form: Form,
+    form: CompiledKernel,
     sources: Points,
     source_rows: Indices,
     targets: Points,
@@ -300,7 +302,9 @@ def pack_all(points: Points, rows: Indices, offsets: Indices, panels: Array) -> 
 
 
 @inlined
-def fill_row(form: Form, points: Points, row: int, panels: Array, values: Array, slot: int) -> None:
+def fill_row(
+    form: CompiledKernel, points: Points, row: int, panels: Array, values: Array, slot: int
+) -> None:
     """`values[slot]` = the kernel from one dense row to all of `pack_all`'s."""
     for first in range(0, values.shape[1], lanes(panels)):
         raw = _one_row(form.kind, points, row, panels, first * (points.width + 2))
@@ -309,11 +313,13 @@ def fill_row(form: Form, points: Points, row: int, panels: Array, values: Array,
 
 
 @inlined
-def fill_diagonal(form: Form, points: Points, panels: Array, values: Array, slot: int) -> None:
+def fill_diagonal(
+    form: CompiledKernel, points: Points, panels: Array, values: Array, slot: int
+) -> None:
     """`values[slot]` = the kernel of each of `pack_all`'s rows with itself."""
     for first in range(0, values.shape[1], lanes(panels)):
         norms = load(panels, first * (points.width + 2))
-        kernel = _product_kernel(form, norms) if form.kind < RBF else spread(1, norms)
+        kernel = _product_kernel(form, norms) if form.kind < RBF else broadcast(1, norms)
         store(values, slot * values.shape[1] + first, kernel)
 
 
@@ -370,7 +376,12 @@ def several_sums(coefficients: Floats, sums: Indices) -> Terms:
 
 
 def kernel_sums(
-    form: Form, sources: Selection, targets: Selection, terms: Terms, threads: int, n_sums: int = 1
+    form: CompiledKernel,
+    sources: Selection,
+    targets: Selection,
+    terms: Terms,
+    threads: int,
+    n_sums: int = 1,
 ) -> Floats:
     """Σ coefficient·K(source, target), as targets by sums."""
     totals = np.zeros((len(targets.rows), n_sums))
@@ -380,7 +391,11 @@ def kernel_sums(
 
 
 def kernel_values(
-    form: Form, sources: Selection, targets: Selection, threads: int, out: Array | None = None
+    form: CompiledKernel,
+    sources: Selection,
+    targets: Selection,
+    threads: int,
+    out: Array | None = None,
 ) -> Array:
     """K(sources, targets), with its rows padded to whole strips."""
     dtype = sources.points.values.dtype
@@ -406,7 +421,7 @@ def workspace(targets: Selection) -> Workspace:
 
 
 def _run(
-    form: Form,
+    form: CompiledKernel,
     sources: Selection,
     targets: Selection,
     terms: Terms,

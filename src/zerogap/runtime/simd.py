@@ -91,7 +91,7 @@ def lanes(typing: Any, array: Any) -> Any:
 
 
 @_instruction
-def spread(typing: Any, value: Any, like: Any) -> Any:
+def broadcast(typing: Any, value: Any, like: Any) -> Any:
     """`value` in every lane, at the precision of the array or strip `like`."""
     strip = _StripType(like.dtype)
 

@@ -16,13 +16,19 @@ from zerogap.data.dataset import Dataset
 from zerogap.data.products import dense
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
-from zerogap.kernels.functions import linear_origin
 from zerogap.svm import formulations
 from zerogap.svm.dual_qp import Assessment, DualProblem, assess
 from zerogap.svm.models import KernelModel, LinearModel, SvmModel
 from zerogap.svm.multiclass import folded_lines, pair_numbers, pair_sums
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.subproblems import Subproblem, Subproblems, Training, elsewhere, prepare
+from zerogap.svm.subproblems import (
+    Subproblem,
+    Subproblems,
+    Training,
+    elsewhere,
+    linear_origin,
+    prepare,
+)
 
 # What rounding may add to a bound or a sum, relative to the coefficients' own size.
 _ROUNDING = 1e-9

@@ -28,7 +28,7 @@ from zerogap.kernels.functions import Kernel, is_exact
 from zerogap.kernels.packing import Points
 from zerogap.kernels.tiles import (
     NO_TERMS,
-    Form,
+    CompiledKernel,
     Selection,
     Terms,
     Workspace,
@@ -183,7 +183,7 @@ def pair_batches(parts: Subproblems, engine: Engine) -> list[Indices]:
     if len(parts) < _LEAST_PAIRS:
         return []
     sizes = np.array(parts.sizes)
-    small = np.flatnonzero(sizes**2.0 * engine.formula.entry_cost <= _DEAREST_PAIR)
+    small = np.flatnonzero(sizes**2.0 * engine.kernel_matrix.entry_cost <= _DEAREST_PAIR)
     count = math.ceil(sizes[small].sum() / _ROWS_PER_BATCH)
     return [small[first::count] for first in range(count)]
 
@@ -195,13 +195,13 @@ def solve_pairs(
     joined, edges = parts.joined(numbers)
     problem = formulations.soft_margin(joined.y, judge.settings.C * joined.costs)
     points, widest = (
-        engine.formula.data.points(np.float64),
+        engine.kernel_matrix.data.points(np.float64),
         whole_strips(np.diff(edges).max(), float),
     )
     memory = scratch("pairs", (widest + 7) * widest, np.float64)
     figures = np.empty((len(numbers), len(Assessment._fields) + 1))
     kernel = (
-        engine.formula.form,
+        engine.kernel_matrix.compiled,
         points,
         joined.members,
         workspace(Selection(points, joined.members)),
@@ -211,7 +211,9 @@ def solve_pairs(
     )
 
     found, beta = Assessment(*figures.T[:-1]), problem.start
-    rounding = 1e-15 * np.add.reduceat(np.abs(beta), edges[:-1]) * engine.formula.typical_rounding
+    rounding = (
+        1e-15 * np.add.reduceat(np.abs(beta), edges[:-1]) * engine.kernel_matrix.typical_rounding
+    )
     settled = found.violation + rounding <= judge.settings.tol
     settled &= (found.violation <= tol) & (
         found.gap <= WIDEST_GAP * judge.settings.tol * found.dual
@@ -233,7 +235,7 @@ def solve_pairs(
 
 @compiled
 def _solve_each(
-    form: Form,
+    form: CompiledKernel,
     points: Points,
     members: Indices,
     space: Workspace,

@@ -11,15 +11,15 @@ from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.data.products import times
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
-from zerogap.kernels.device import OnDevice, Resident
-from zerogap.kernels.functions import Kernel, checked_asymmetry, dense_kernel, linear_origin
+from zerogap.kernels.device import DeviceKernelMatrix, DeviceSource
+from zerogap.kernels.functions import Kernel, checked_asymmetry, dense_kernel
 from zerogap.kernels.sources import (
-    Cached,
-    Computed,
-    Formula,
-    Given,
+    CachedSource,
+    ComputedSource,
     KernelData,
+    KernelMatrix,
     KernelSource,
+    PrecomputedSource,
     cache_bytes,
 )
 from zerogap.runtime.device import open_device
@@ -29,6 +29,7 @@ from zerogap.svm.dual_qp import DualProblem, DualSolution
 from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.smo.decomposition import Decomposition
+from zerogap.svm.subproblems import linear_origin
 
 # A kernel value that costs more multiplications than this is quicker fetched than recomputed.
 _WORTH_CACHING = 100
@@ -104,19 +105,19 @@ class Engine:
             self._matrix = dense_kernel(values, (X.shape[0], X.shape[0]))
             self._asymmetry = checked_asymmetry(self._matrix)
         elif kernel.name != "linear":
-            self.formula  # noqa: B018  Made now, before the threads could each make their own.
+            self.kernel_matrix  # noqa: B018  Made now, before the threads could each make their own.
 
     @cached_property
-    def formula(self) -> Formula:
+    def kernel_matrix(self) -> KernelMatrix:
         small = self.X.shape[0] <= _SMALL
         threads = 1 if small else thread_count(self._settings.n_jobs)
         data = KernelData(self.X, self.kernel, threads, must_be_dense=self._device is not None)
-        return Formula(data, self.kernel, np.float64 if small else np.float32)
+        return KernelMatrix(data, self.kernel, np.float64 if small else np.float32)
 
     @cached_property
-    def _resident(self) -> Resident:
+    def _resident(self) -> DeviceKernelMatrix:
         assert self._device is not None
-        return Resident(self.formula, self._device)
+        return DeviceKernelMatrix(self.kernel_matrix, self._device)
 
     def discrepancy(self, model: KernelModel) -> float:
         """How far rounding may set the finished model's f apart from the solvers'."""
@@ -126,7 +127,11 @@ class Engine:
         walk = math.sqrt(np.einsum("ij,ij", model.dual_coef, model.dual_coef))
         if self.kernel.is_given:
             return 2 * walk * self._asymmetry
-        return 0.0 if model.planes is not None else walk * _ROUNDING * self.formula.worst_rounding
+        return (
+            0.0
+            if model.planes is not None
+            else walk * _ROUNDING * self.kernel_matrix.worst_rounding
+        )
 
     def solver(self, members: Indices, threads: int, cache_share: float) -> Solver:
         if self.kernel.name == "linear" and self._suits_feature_space(len(members)):
@@ -140,14 +145,19 @@ class Engine:
             return False
         return (
             n_rows > _LONGEST_BY_PRODUCTS
-            or self._settings.C * self.formula.typical_rounding > _UNSCALED
+            or self._settings.C * self.kernel_matrix.typical_rounding > _UNSCALED
         )
 
     def _source(self, members: Indices, threads: int, cache_share: float) -> KernelSource:
         if self.kernel.is_given:
-            return Given(self._matrix, members, threads)
+            return PrecomputedSource(self._matrix, members, threads)
         if self._device:
-            return OnDevice(self._resident, members, threads)
-        if self.formula.entry_cost > _WORTH_CACHING and len(members) > _SMALL:
-            return Cached(self.formula, members, threads, cache_share * cache_bytes(self._settings))
-        return Computed(self.formula, members, threads)
+            return DeviceSource(self._resident, members, threads)
+        if self.kernel_matrix.entry_cost > _WORTH_CACHING and len(members) > _SMALL:
+            return CachedSource(
+                self.kernel_matrix,
+                members,
+                threads,
+                cache_share * cache_bytes(self._settings.cache_size),
+            )
+        return ComputedSource(self.kernel_matrix, members, threads)

@@ -15,9 +15,17 @@ import numpy as np
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.dataset import Dataset
 from zerogap.data.distributed import dataset_of
-from zerogap.data.validation import as_labels, as_matrix, as_targets, as_weights, require_discrete
+from zerogap.data.validation import (
+    as_labels,
+    as_matrix,
+    as_targets,
+    as_weights,
+    is_sparse,
+    require_discrete,
+)
 from zerogap.errors import InputError
 from zerogap.kernels.functions import callable_rows
+from zerogap.kernels.packing import middle
 from zerogap.svm.formulations import largest_nu
 from zerogap.svm.multiclass import class_pairs
 from zerogap.svm.settings import SvmSettings
@@ -171,3 +179,9 @@ class Subproblems:
             f"{cause} Each such pair takes its largest nu, and leans to its commoner class.",
             stacklevel=5,
         )
+
+
+def linear_origin(X: Matrix, settings: SvmSettings) -> Floats | None:
+    """A new origin, which spares digits and, when Σβ = 0, changes only the intercept."""
+    movable = settings.kernel == "linear" and settings.formulation != "one_class"
+    return middle(X) if movable and not is_sparse(X) else None

@@ -21,7 +21,7 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.dataset import Block
 from zerogap.kernels import tiles
 from zerogap.kernels.functions import Kernel
-from zerogap.kernels.sources import Computed, Formula, blank_block, cache_bytes, fetch
+from zerogap.kernels.sources import ComputedSource, KernelMatrix, blank_block, cache_bytes, fetch
 from zerogap.kernels.tiles import Selection, entry_cost, kernel_values
 from zerogap.runtime.threads import thread_count
 from zerogap.svm import formulations, solution
@@ -46,7 +46,7 @@ class Distances:
     @classmethod
     def if_worthwhile(cls, rows: Block, settings: SvmSettings) -> "Distances | None":
         """They may take half of the cache."""
-        fits = 4 * len(rows.y) ** 2 <= cache_bytes(settings) / 2
+        fits = 4 * len(rows.y) ** 2 <= cache_bytes(settings.cache_size) / 2
         if not (fits and settings.kernel == "rbf" and settings.device == "cpu"):
             return None
         order, threads = rows.y.argsort(kind="stable"), thread_count(settings.n_jobs)
@@ -64,10 +64,10 @@ class Distances:
     def among(self, rows: Indices) -> "Distances":
         return replace(self, places=self.places[rows])
 
-    def lend_to(self, formula: Formula) -> None:
+    def lend_to(self, kernel_matrix: KernelMatrix) -> None:
         """Unless wild held-out rows have dragged the origin away, and so blurred these rows."""
-        if self.norms[self.places].mean() <= 2 * formula.data.points(np.float32).norms.mean():
-            formula.recall = partial(self._fill, formula.kernel.gamma)
+        if self.norms[self.places].mean() <= 2 * kernel_matrix.data.points(np.float32).norms.mean():
+            kernel_matrix.recall = partial(self._fill, kernel_matrix.kernel.gamma)
 
     def _fill(self, gamma: float, rows: Indices, columns: Indices, out: Any, threads: int) -> None:
         out[:, len(columns) :] = 0
@@ -109,11 +109,11 @@ class KernelPath:
         kernel = Kernel.of(path[0], training.X, training.weights)
         self._engine = Engine(training.X, kernel, path[0], fold.control)
         if fold.distances is not None:
-            fold.distances.lend_to(self._engine.formula)
+            fold.distances.lend_to(self._engine.kernel_matrix)
         self._parts = Subproblems(training, path[0])
         self._rows = np.concatenate(self._parts.rows_by_class)
         self._starts = np.cumsum([0, *map(len, self._parts.rows_by_class)])
-        self._suits_float32 = Computed(self._engine.formula, self._rows).suits_float32
+        self._suits_float32 = ComputedSource(self._engine.kernel_matrix, self._rows).suits_float32
         self._proved = np.ones(len(path), bool)
 
     def models(self) -> Iterator[tuple[KernelModel, bool]]:
@@ -142,15 +142,17 @@ class KernelPath:
 
     def _sums(self, X: Matrix, dual_coefs: Floats) -> Floats:
         """Σ coefficient·K, by row of X, value of C and sub-problem."""
-        formula, shape = self._engine.formula, (len(self._Cs), len(self._parts))
+        kernel_matrix, shape = self._engine.kernel_matrix, (len(self._Cs), len(self._parts))
         used = np.flatnonzero(dual_coefs.any((0, 1)))
         pairs = pair_numbers(len(self._starts) - 1).repeat(np.diff(self._starts), axis=0)[used]
         places = np.hstack([pairs + at * shape[1] for at in range(shape[0])])
         terms = tiles.several_sums(np.vstack(dual_coefs)[:, used].T, places)  # type: ignore[call-overload]
-        sources = formula.data.select(self._rows[used], np.float64)
-        targets = tiles.Selection.all_of(formula.data.frame.points(X, np.float64))
+        sources = kernel_matrix.data.select(self._rows[used], np.float64)
+        targets = tiles.Selection.all_of(kernel_matrix.data.layout.points(X, np.float64))
         n_sums = shape[0] * shape[1]
-        sums = tiles.kernel_sums(formula.form, sources, targets, terms, self._threads, n_sums)
+        sums = tiles.kernel_sums(
+            kernel_matrix.compiled, sources, targets, terms, self._threads, n_sums
+        )
         return sums.reshape(-1, *shape)
 
     def _solutions(self) -> tuple[Floats, Floats]:
@@ -191,7 +193,7 @@ class KernelPath:
 
     def _walked(self, part: Subproblem) -> tuple[Floats, Floats]:
         """The same for the first values of C, or all of them, if the problem is small."""
-        settings, n_rows, formula = self._path[0], len(part.y), self._engine.formula
+        settings, n_rows, kernel_matrix = self._path[0], len(part.y), self._engine.kernel_matrix
         if settings.classifies:
             unit = formulations.soft_margin(part.y, part.costs)
         else:
@@ -202,6 +204,10 @@ class KernelPath:
         for dtype, largest in _LARGEST_WALK.items():
             is_precise = dtype is np.float64 or self._suits_float32
             if len(betas) < len(self._Cs) and size <= largest and is_precise:
-                values = formula.fill(rows, rows, blank_block(size, dtype, False), self._threads)
-                betas, intercepts = walk(values, formula.typical_rounding, unit, self._Cs, tol)
+                values = kernel_matrix.fill(
+                    rows, rows, blank_block(size, dtype, False), self._threads
+                )
+                betas, intercepts = walk(
+                    values, kernel_matrix.typical_rounding, unit, self._Cs, tol
+                )
         return formulations.coefficients_of(betas.T, n_rows).T, intercepts

@@ -136,7 +136,7 @@ def search(
 def _with_distances(validation: Validation, settings: Any) -> tuple[Validation, Any]:
     """Their room comes out of the fits' caches."""
     distances = Distances.if_worthwhile(validation.rows, settings)
-    room = cache_bytes(settings) - (distances.matrix.nbytes if distances else 0)
+    room = cache_bytes(settings.cache_size) - (distances.matrix.nbytes if distances else 0)
     return replace(validation, distances=distances), replace(settings, cache_size=room / 2**20)
 
 
@@ -211,4 +211,4 @@ def _share_of(settings: Any, threads: int, at_once: int) -> Any:
     settings = replace(settings, n_jobs=threads // at_once)
     if not hasattr(settings, "cache_size"):
         return settings
-    return replace(settings, cache_size=cache_bytes(settings) / 2**20 / at_once)
+    return replace(settings, cache_size=cache_bytes(settings.cache_size) / 2**20 / at_once)

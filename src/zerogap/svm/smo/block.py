@@ -18,12 +18,12 @@ from zerogap.kernels.tiles import fill_diagonal, fill_row, scratch
 from zerogap.runtime.jit import allocation_free, inlined
 from zerogap.runtime.simd import (
     Strip,
+    broadcast,
     lane_numbers,
     lanes,
     largest,
     load,
     smallest,
-    spread,
     store,
     where_greater,
 )
@@ -81,7 +81,7 @@ def _mask(work: Array, k: int, group: int, beta: Floats, lower: Floats, upper: F
 
 @inlined
 def _position_of(best: Strip, places: Strip, value: float) -> int:
-    return int(largest(where_greater(spread(value, best), best, -1, places)))
+    return int(largest(where_greater(broadcast(value, best), best, -1, places)))
 
 
 @inlined
@@ -99,7 +99,7 @@ def _shift_and_scan(
     """
     padded = work.shape[1]
     rise, fall = (_RISE + 2 * group) * padded, (_FALL + 2 * group) * padded
-    top, bottom, places = spread(-np.inf, work), spread(np.inf, work), spread(0, work)
+    top, bottom, places = broadcast(-np.inf, work), broadcast(np.inf, work), broadcast(0, work)
     here = lane_numbers(work) + span[0]
     for k in range(span[0], span[2], lanes(work)):
         scores = load(work, k)
@@ -123,7 +123,7 @@ def _best_partner(
     """The variable whose fall, with the rise of variable i, gains the most."""
     padded = work.shape[1]
     fall, score, own = (_FALL + 2 * group) * padded, work[_SCORE, i], work[_DIAGONAL, i]
-    best, places, here = spread(-1, work), spread(0, work), lane_numbers(work) + start
+    best, places, here = broadcast(-1, work), broadcast(0, work), lane_numbers(work) + start
     for k in range(start, stop, lanes(work)):
         slope = max(score - (load(work, k) + load(work, fall + k)), 0)
         curvature = load(values, row * padded + k) * -2 + (load(work, padded + k) + own)
@@ -175,7 +175,7 @@ def optimise_block(
         work[_RISE, k] = work[_RISE + 2, k] = -np.inf
         work[_FALL, k] = work[_FALL + 2, k] = np.inf
     if on_demand is not None:
-        fill_diagonal(on_demand.form, on_demand.points, on_demand.panels, work, _DIAGONAL)
+        fill_diagonal(on_demand.compiled, on_demand.points, on_demand.panels, work, _DIAGONAL)
     for k in range(size):
         work[_SCORE, k] = scores[k] - origins[int(k >= split)]
         _mask(work, k, int(k >= split), beta, lower, upper)
