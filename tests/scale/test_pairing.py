@@ -97,6 +97,30 @@ def test_every_way_in_reads_the_same_rows(scheduler):
         assert_allclose([found.params, found.bse], [THETA, expected.bse])
 
 
+@pytest.mark.parametrize("how", SHUFFLES)
+def test_predictions_stay_beside_their_rows(scheduler, how):
+    line, frame = zg.LinearRegression().fit(TABLE[["a", "b"]], TABLE.y, TABLE.w), shuffled(how)
+    exact = THETA[0] + THETA[1] * frame.a + THETA[2] * frame.b
+    predicted = line.predict(frame[["a", "b"]])
+    assert_allclose(*dask.compute(predicted, exact))
+    assert_allclose(*frame.assign(p=predicted, exact=exact).compute()[["p", "exact"]].T.values)
+    rows = frame[["a", "b"]].values
+    unnamed = zg.LinearRegression().fit(TABLE[["a", "b"]].to_numpy(), TABLE.y, TABLE.w)
+    assert_allclose(*dask.compute(unnamed.predict(rows), THETA[0] + (rows * THETA[1:]).sum(1)))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_labels_scores_and_probabilities_stay_beside_their_rows(scheduler, n_classes):
+    labels = pd.qcut(TABLE.y, n_classes, list("pqr")[:n_classes]).astype(str)
+    fitted = zg.SVC(probability=True, decision_function_shape="ovo").fit(TABLE[["a", "b"]], labels)
+    X = shuffled()[["a", "b"]]
+    methods = fitted.predict, fitted.decision_function, fitted.predict_log_proba
+    rows, predicted, *numbers = dask.compute(X, *(method(X) for method in methods))
+    assert list(predicted) == list(fitted.predict(rows))
+    for found, method in zip(numbers, methods[1:], strict=True):
+        assert_allclose(found, method(rows), atol=1e-12)
+
+
 def test_arrays_of_unknown_length(scheduler):
     frame, kept = dd.from_pandas(TABLE, 3), TABLE[TABLE.w > 1]
     expected = zg.Ridge().fit(kept[["a", "b"]].to_numpy(), kept.y)
@@ -141,7 +165,7 @@ def test_parquet_whose_partitions_depend_on_the_columns_read(scheduler, tmp_path
     fitted = zg.LinearRegression().fit(*columns_of(frame, ["frame", "values", "frame"]))
     assert_allclose(fitted.model_.theta, THETA)
     predicted = fitted.predict(frame[["a", "b"]]).compute()
-    assert_allclose(np.sort(predicted), np.sort(fitted.predict(TABLE[["a", "b"]])))
+    assert_allclose(predicted, fitted.predict(frame[["a", "b"]].compute()))
     frame = frame.sort_values("key")
     fitted = zg.LinearRegression().fit(*columns_of(frame, ["frame"] * 3))
     assert_allclose(fitted.model_.theta, THETA)

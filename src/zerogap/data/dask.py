@@ -107,12 +107,6 @@ def active_client() -> Any:
     return getattr(get_scheduler(), "__self__", None)
 
 
-def runs_of(values: Any) -> tuple[list[Any], Sequence[float]]:
-    """A Dask collection's runs of whole rows, and their lengths, which are NaN where unknown."""
-    rows = _stable(_by_whole_rows({"X": values})["X"])
-    return list(rows.to_delayed().ravel()), rows.chunks[0]
-
-
 def paired(given: dict[str, Any]) -> dict[str, Runs]:
     """The runs of each of these, whose rows are as many as the first's and in the same order.
 
@@ -272,9 +266,14 @@ class Partitioned:
 
 
 def _shared(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, delayed. It is one node of the graph, so each worker fetches its arrays once."""
+    """`function`, delayed."""
+    return partial(delayed(_call, name="zerogap"), _node(function))
+
+
+def _node(function: Callable[..., Any]) -> Any:
+    """`function` as one node of the graph, so that each worker fetches its arrays once."""
     key = f"zerogap-{uuid4().hex}"
-    return partial(delayed(_call, name="zerogap"), Delayed(key, {key: DataNode(key, function)}))
+    return Delayed(key, {key: DataNode(key, function)})
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -286,18 +285,33 @@ def spread(function: Callable[[Any], Summary], tasks: Sequence[Any]) -> list[Sum
     return active_client().compute(list(map(_shared(function), tasks)), sync=True)  # type: ignore[no-any-return]
 
 
-def lazily(function: Callable[[Any], Array], X: Any) -> Array:
-    """`function` of each partition's rows, as a Dask array that nothing has computed yet."""
+def lazily(function: Callable[[Any], Array], X: Any) -> Any:
+    """`function` of each partition's rows, as a Dask array that nothing has computed yet.
+
+    It extends X's own graph, so whatever is computed with it meets the rows in the same order.
+    An array would plan a frame's shuffle anew, so a shuffled frame gives a series or a frame.
+    """
     from dask import array
 
     nothing = function(np.zeros((1, X.shape[1])))[:0]
-    apply = _shared(partial(_unless_empty, function, nothing))
-    return array.concatenate(  # type: ignore[no-any-return]
+    checked = partial(_unless_empty, function, nothing)
+    rows = _by_whole_rows({"X": X})["X"]
+    if hasattr(X, "divisions") and shuffles_in(rows.dask):
+        return X.map_partitions(_indexed, _node(checked), meta=_indexed(X._meta, checked))
+    apply, runs = _shared(checked), rows.to_delayed(optimize_graph=False).ravel()
+    return array.concatenate(
         [
             array.from_delayed(apply(run, number), (length, *nothing.shape[1:]), meta=nothing)
-            for number, (run, length) in enumerate(zip(*runs_of(X), strict=True))
+            for number, (run, length) in enumerate(zip(runs, rows.chunks[0], strict=True))
         ]
     )
+
+
+def _indexed(X: Any, function: Callable[[Any, int], Array], partition_info: Any = None) -> Any:
+    import pandas as pd
+
+    values = function(X, partition_info["number"] if partition_info else 0)
+    return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, index=X.index)
 
 
 def _unless_empty(function: Callable[[Any], Array], nothing: Array, X: Any, number: int) -> Array:

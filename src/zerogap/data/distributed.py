@@ -97,11 +97,12 @@ def dataset_of(
 
 
 def by_rows(model: Any, method: str, X: Any) -> Array:
-    """A model's predictions for X: of a Dask collection, a lazy Dask array."""
+    """A model's predictions for X: of a Dask collection, a lazy one."""
     if validation.is_dask(X):
         from zerogap.data.dask import lazily
 
-        return lazily(getattr(replace(model), method), X)  # The copy has no caches to send.
+        # The copy has no caches to send.
+        return lazily(getattr(replace(model), method), X)  # type: ignore[no-any-return]
     predict: Callable[[Any], Array] = getattr(model, method)
     if not _is_too_large_to_convert(X):
         return predict(X)

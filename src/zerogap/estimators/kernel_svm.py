@@ -106,10 +106,9 @@ class _KernelClassifier(SvmClassifier[KernelModel], _KernelEstimator):
 
         The "ovo" shape is the f(x) of each pair of classes.
         """
-        if self.decision_function_shape == "ovr":
+        if self.decision_function_shape == "ovr" or len(getattr(self, "classes_", ())) == 2:
             return super().decision_function(X)
-        decisions = self._applied("raw_decisions", X)
-        return -decisions[:, 0] if decisions.shape[1] == 1 else decisions
+        return self._applied("raw_decisions", X)
 
     @available_if(_calibrates)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
