@@ -11,8 +11,8 @@ import struct
 import subprocess
 import sys
 import tracemalloc
+import warnings
 import zipfile
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,8 @@ from scipy.special import logit
 import zerogap as zg
 from zerogap.formats.atomic import replacing
 from zerogap.formats.zg import schema
-from zerogap.formats.zg.fields import Record
+from zerogap.formats.zg.archive import Archive
+from zerogap.formats.zg.fields import Record, record
 from zerogap.tables.model import TableRegression
 
 RNG = np.random.default_rng(0)
@@ -105,10 +106,8 @@ RECORDS = {r.type: r for r in vars(schema).values() if isinstance(r, Record)}
 
 @pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
 def test_the_schema_and_the_manual_have_every_field(record):
-    module, name = record.home.split(":")
-    fields = dataclasses.fields(getattr(import_module(f"zerogap.{module}"), name))
-    names = {field.name for field in fields if field.init}
-    assert record.fields.keys() == names - UNSTORED.get(record.type, {"device"})
+    names = {field.name for field in dataclasses.fields(record.cls) if field.init}
+    assert {*record.attributes.values()} == names - UNSTORED.get(record.type, set())
     manual = (Path(__file__).parents[2] / "docs/model-file.md").read_text(encoding="utf-8")
     assert not [name for name in (record.type, *record.fields) if f"`{name}`" not in manual]
 
@@ -213,7 +212,7 @@ def places(node):
 
 SAMPLES = Path(__file__).with_name("samples")
 FROZEN = json.loads((SAMPLES / "predictions.json").read_text(encoding="utf-8"))
-FUZZ_ROUNDS = 25  # For each sample.
+FUZZ_ROUNDS = 40  # For each sample.
 ODD = [None, True, -1, 0, 1, 2, 10**9, 10**30, 0.5, "nan", "", "linear", [], [0], [10**9, 0], {}]
 
 
@@ -257,20 +256,56 @@ def test_the_samples_hold_every_kind_of_record():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_fuzzed_manifest_is_refused_or_can_be_used(tmp_path):
-    rng, path = random.Random(0), tmp_path / "fuzz.zg"
-    for name in FROZEN:
-        original, members = unpacked(SAMPLES / name)
-        for _ in range(FUZZ_ROUNDS):
-            manifest = copy.deepcopy(original)
-            node, key = rng.choice(list(places(manifest)))
-            if rng.random() < 0.2:
-                del node[key]
-            else:
-                node[key] = rng.choice(ODD)
-            pack(path, manifest, members)
-            with contextlib.suppress(zg.InputError):
-                (model := zg.load(path)).predict(input_for(model))
+@pytest.mark.parametrize("name", FROZEN)
+def test_a_fuzzed_manifest_is_refused_or_predicts_numbers(name, tmp_path):
+    rng, path = random.Random(name), tmp_path / "fuzz.zg"
+    original, members = unpacked(SAMPLES / name)
+    pack(path, original, members)
+    intact = zg.load(path)
+    rows = input_for(intact)
+    shape, used = np.shape(intact.predict(rows)), 0
+    for _ in range(FUZZ_ROUNDS):
+        manifest = copy.deepcopy(original)
+        node, key = rng.choice(list(places(manifest)))
+        if rng.random() < 0.2:
+            del node[key]
+        else:
+            node[key] = rng.choice(ODD)
+        pack(path, manifest, members)
+        try:
+            with warnings.catch_warnings(
+                record=True, action="always", category=UserWarning
+            ) as said:
+                predictions = np.asarray(zg.load(path).predict(rows))
+        except zg.InputError:
+            continue
+        used += 1
+        assert predictions.shape == shape, (key, node)
+        # A changed level leaves some rows with an unknown one, and their NaN comes with a warning.
+        if predictions.dtype.kind == "f" and not said:
+            assert np.isfinite(predictions).all(), (key, node)
+    assert 0 < used < FUZZ_ROUNDS
+
+
+def test_a_renamed_attribute_keeps_its_stored_name_and_older_versions_migrate():
+    @dataclasses.dataclass
+    class Circle:
+        radius: float
+        unit: str
+
+    steps = {
+        2: lambda old: old | {"unit": f"{old['unit']}m"},
+        1: lambda old: {"radius": old["radius"] / 2, "unit": "c"},
+    }
+    fields = {"r": schema.REAL, "unit": schema.TEXT}
+    circle = record("circle", fields, renamed={"r": "radius"}, migrations=steps)(lambda: Circle)
+    by_version = {1: {"r": 6}, 2: {"r": 3, "unit": "c"}, 3: {"r": 3, "unit": "cm"}}
+    for version, stored in by_version.items():
+        stored["type"] = "circle"
+        assert circle.read(stored, Archive({}, version)) == Circle(3, "cm")
+        assert circle.from_plain(stored, version) == Circle(3, "cm")
+    assert circle.write(Circle(3, "cm"), Archive({})) == by_version[3]
+    assert circle.to_plain(Circle(3, "cm")) == by_version[3]
 
 
 def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(saved):

@@ -7,7 +7,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from zerogap.errors import InputError
 from zerogap.formats.atomic import replacing
@@ -15,13 +15,26 @@ from zerogap.formats.atomic import replacing
 FORMAT, VERSION = "zerogap-model", 2
 _MANIFEST, _SUMS = "model.json", "SHA256SUMS"
 # We write without compression. An archive that was packed again may expand only this far.
-_MOST_EXPANSION, _ALWAYS_ALLOWED_BYTES = 20, 1 << 22
+_MAX_EXPANSION, _ALWAYS_ALLOWED_BYTES = 20, 1 << 22
 _LONGEST_INDENTED = 1 << 20  # Indenting takes several times the memory, and no one reads so much.
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OverflowError, RuntimeError, ValueError)
 
 
 class Damaged(Exception):
     """The file breaks the format."""
+
+
+class Archive(NamedTuple):
+    members: dict[str, bytes]  # The arrays, by their file names.
+    version: int = VERSION
+
+
+def require_known(version: object, name: str) -> None:
+    if isinstance(version, int) and version > VERSION:
+        raise InputError(
+            f"{name} is in version {version} of the model format, which is newer than this "
+            f"zerogap reads ({VERSION}). Upgrade zerogap."
+        )
 
 
 def write_archive(
@@ -38,7 +51,7 @@ def write_archive(
             archive.writestr(zipfile.ZipInfo(name), content)
 
 
-def read_archive(content: bytes, name: str) -> tuple[dict[str, Any], dict[str, bytes]]:
+def read_archive(content: bytes, name: str) -> tuple[dict[str, Any], Archive]:
     """The manifest and the other members, once the version and the checksums are known good."""
     if not content.startswith(b"PK"):
         raise InputError(f"{name} is {'not a model file' if content else 'empty'}.")
@@ -50,16 +63,12 @@ def read_archive(content: bytes, name: str) -> tuple[dict[str, Any], dict[str, b
     if not isinstance(manifest, dict) or manifest.pop("format", None) != FORMAT:
         raise InputError(f"{name} is not a model file: it has no {_MANIFEST} of zerogap's.")
     version = manifest.pop("version", None)
-    if isinstance(version, int) and version > VERSION:
-        raise InputError(
-            f"{name} is in version {version} of the model format, which is newer than this "
-            f"zerogap reads ({VERSION}). Upgrade zerogap."
-        )
+    require_known(version, name)
     recorded = members.pop(_SUMS, b"").splitlines()
     is_known = version in range(1, VERSION + 1)
     if not is_known or sorted(recorded) != sorted(_sums(members).splitlines()):
         raise Damaged("its content does not match its checksums")
-    return manifest, members
+    return manifest, Archive(members, version)
 
 
 def _sums(members: Mapping[str, bytes]) -> bytes:
@@ -73,9 +82,9 @@ def _unpack(content: bytes) -> dict[str, bytes]:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
         declared = sum(entry.file_size for entry in entries)
-        if declared > _MOST_EXPANSION * len(content) + _ALWAYS_ALLOWED_BYTES:
+        if declared > _MAX_EXPANSION * len(content) + _ALWAYS_ALLOWED_BYTES:
             raise Damaged(
-                f"it would unpack to {declared:,} bytes, over the limit of {_MOST_EXPANSION} "
+                f"it would unpack to {declared:,} bytes, over the limit of {_MAX_EXPANSION} "
                 "times its size"
             )
         return {entry.filename: _member(archive, entry) for entry in entries}

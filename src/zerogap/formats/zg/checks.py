@@ -1,0 +1,135 @@
+"""Whether the parts of a model that came from a file fit together, record by record.
+
+Compiled code trusts these shapes and indices.
+"""
+
+from typing import Any, get_args
+
+import numpy as np
+
+from zerogap.certificate import Status
+from zerogap.formats.zg.fields import require
+
+_MAX_FEATURES = 2**31 - 1  # Sparse rows may have 32-bit indices.
+
+
+def _require_shapes(owner: Any, **shapes: tuple[int, ...]) -> None:
+    for name, shape in shapes.items():
+        if (array := getattr(owner, name)) is not None:
+            require(array.shape == shape, f"{name} has the shape {array.shape} and not {shape}")
+
+
+def _is_increasing(values: Any) -> bool:
+    return bool(values.ndim == 1 and (values[1:] > values[:-1]).all())
+
+
+def certificate(stored: Any) -> None:
+    require(stored.status in get_args(Status), f"{stored.status!r} is not a status")
+
+
+def _svm(model: Any, n_problems: int) -> None:
+    require(0 < model.n_features <= _MAX_FEATURES, "the number of features is out of range")
+    require(model.settings.classifies == (model.classes is not None), "the classes are misplaced")
+    each = (n_problems,)
+    _require_shapes(model, intercept=each, margins=each, iterations=each)
+    _require_shapes(model, planes=(n_problems, model.n_features))
+    if model.classes is not None:
+        require(_is_increasing(model.classes), "the classes are not in order")
+        _require_shapes(model, class_weights=model.classes.shape)
+
+
+def linear_svm(model: Any) -> None:
+    n_classes = 0 if model.classes is None else len(model.classes)
+    _svm(model, n_classes if n_classes > 2 else 1)
+    require(len(model.witnesses) in (0, len(model.planes)), "the witnesses are misplaced")
+
+
+def witness(stored: Any) -> None:
+    require(
+        _is_increasing(stored.rows) and (stored.rows >= 0).all(),
+        "a witness's rows are not in order",
+    )
+    _require_shapes(stored, multipliers=stored.rows.shape)
+
+
+def kernel_svm(model: Any) -> None:
+    n_groups = 1 if model.classes is None else len(model.classes)
+    n_problems, n_vectors = max(n_groups * (n_groups - 1) // 2, 1), sum(model.n_support.tolist())
+    _svm(model, n_problems)
+    width = 0 if model.kernel.name == "precomputed" else model.n_features
+    _require_shapes(
+        model,
+        n_support=(n_groups,),
+        support=(n_vectors,),
+        support_vectors=(n_vectors, width),
+        dual_coef=(max(n_groups - 1, 1), n_vectors),
+    )
+    require((model.n_support >= 0).all(), "a count of support vectors is negative")
+    require(width or (model.support < model.n_features).all(), "a support vector has no column")
+    require(model.kernel.name == model.settings.kernel, "the kernel is not that of the settings")
+    require(0 <= model.kernel.degree <= _MAX_FEATURES, "the degree is out of range")
+    if model.calibration is not None:
+        _require_shapes(model.calibration, slope=(n_problems,), offset=(n_problems,))
+
+
+def least_squares(model: Any) -> None:
+    require(model.coef.ndim in (1, 2) and model.coef.size, "the coefficients are misshapen")
+    targets, width = model.coef.shape[:-1], model.n_features
+    require(np.shape(model.intercept) in ((), targets), "the intercept is misshapen")
+    require(np.isin(model.unidentified, range(width + 1)).all(), "no such coefficient is there")
+    if (factor := model.factor) is not None:
+        columns = 1 + width + (targets[0] if targets else 1)
+        _require_width(model, factor.n_features)
+        rows = min(len(factor.matrix), columns) if factor.is_root else columns
+        _require_shapes(factor, matrix=(rows, columns), shift=(columns - 1,))
+
+
+def inference(stored: Any) -> None:
+    columns, rank = 1 + stored.model.n_features, len(stored.meat)
+    named = (columns - (not stored.model.settings.fit_intercept),)
+    require((len(stored.names),) == named and stored.model.coef.ndim == 1, "a name is misplaced")
+    _require_shapes(stored.plane, shift=(columns,), theta=(columns,), whitener=(columns, rank))
+    _require_shapes(stored, meat=(rank, rank), bse=named, vif=named)
+    _require_shapes(stored, null=(columns, stored.null.shape[-1]))
+    _require_shapes(stored, unmeasured=(rank, stored.unmeasured.shape[-1]))
+
+
+def column(stored: Any) -> None:
+    require(stored.kind in ("number", "date", "category"), f"{stored.kind!r} is not a kind")
+    require(bool(stored.levels) == (stored.kind == "category"), "a column's levels are misplaced")
+    require(np.isfinite(stored.centre) and 0 < stored.scale < np.inf, "a scale is out of range")
+
+
+def design(stored: Any) -> None:
+    products = [product for term in stored.terms for product in term]
+    factors = {label: reduced for product in products for label, reduced in product}
+    kinds = {(type(label), type(reduced)) for product in products for label, reduced in product}
+    require(all(products) and all(stored.terms) and kinds <= {(str, bool)}, "a term is misshapen")
+    require(isinstance(stored.levels, dict) and isinstance(stored.state, dict), "it lacks a state")
+    require(isinstance(stored.dates, dict), "it lacks its dates")
+    for zone in stored.dates.values():  # pandas would open the file that follows "dateutil/".
+        require(isinstance(zone, str) and "dateutil/" not in zone, "a time zone is misspelt")
+    for label, levels in stored.levels.items():
+        require(label in factors and len(set(levels)) == len(levels) > 0, "a level is misplaced")
+
+
+def _require_width(core: Any, width: int) -> None:
+    require(width == core.n_features, f"it names {width} features, but has {core.n_features}")
+
+
+def table(model: Any) -> None:
+    _require_width(model.model_, len(model.encoding.feature_names))
+    require(len(model.feature_kinds) == len(model.encoding.columns), "a column is there twice")
+    require(not np.isnan([float(text) for text in model.spellings]).any(), "a class is misspelt")
+
+
+def estimator(saved: Any) -> None:
+    if saved.feature_names is not None:
+        _require_width(saved.model_, len(saved.feature_names))
+
+
+def libsvm(model: Any) -> None:
+    require(_is_increasing(model.features), "the features are not in order")
+    _require_width(model.model_, len(model.features))
+    if model.labels is not None:
+        require(np.array_equal(np.sort(model.labels), model.classes_), "the labels are misplaced")
