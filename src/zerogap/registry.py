@@ -6,6 +6,7 @@ Verifying, explaining, exporting, tuning and the command line look a model up he
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, cast
 
@@ -65,7 +66,16 @@ class Family(Protocol):
         """The certificate, recomputed from the model and the data alone."""
 
 
-@dataclass(frozen=True)
+class AlphaChooser(Protocol):
+    """What a `Family` offers besides if one of its models has the parameter `alphas`."""
+
+    def with_best_alpha(
+        self, settings: Any, rows: "Block | Dataset", alphas: Sequence[float] | None
+    ) -> Any:
+        """The settings with the penalty that does best on held-out rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelSpec:
     kind: str
     title: str
@@ -73,7 +83,20 @@ class ModelSpec:
     estimator: str  # Its class in `zerogap`.
     module: str  # Its `Family`.
     parameters: frozenset[str]  # Those that have an effect on it.
-    streams: bool  # Whether a fit can go by passes over a file, holding one batch of rows.
+    # What a cross-validation varies, the path's own parameter first. Any that is not among the
+    # `parameters` keeps its value.
+    searched: tuple[str, ...]
+    # What `zerogap fit` does with a table.
+    streams: bool = False  # It can go by passes over the file, holding one batch of rows.
+    few_passes: bool = False  # So few that streaming costs little, and begins early.
+    standardises: bool = False  # Its features are standardised by default.
+    formulas: bool = False  # It takes a formula.
+    standard_errors: bool = False  # Then each category has a baseline, and units are kept.
+
+    @property
+    def name(self) -> str:
+        """As the command line spells it."""
+        return self.kind.replace("_", "-")
 
     @property
     def family(self) -> Family:
@@ -95,100 +118,95 @@ LEAST_SQUARES, SVM = "zerogap.least_squares.family", "zerogap.svm.family"
 
 _ANY = frozenset({"tol", "max_iter", "n_jobs", "device"})
 _SQUARES = _ANY | {"fit_intercept", "positive", "solver", "learning_rate"}
-_SVM = _ANY | {"max_time", "random_state"}
+_SVM = _ANY | {"max_time", "random_state", "warm_start", "verbose"}
 _KERNEL_SVM = _SVM | {"kernel", "gamma", "degree", "coef0", "shrinking", "cache_size"}
 _KERNEL_SVC = _KERNEL_SVM | {"class_weight", "probability", "break_ties"}
 _LINEAR_SVM = _SVM | {"C", "loss", "fit_intercept", "intercept_scaling"}
 
+_least_squares = partial(
+    ModelSpec,
+    task="regression",
+    module=LEAST_SQUARES,
+    searched=("alpha",),
+    streams=True,
+    few_passes=True,
+    formulas=True,
+)
+_svm = partial(ModelSpec, module=SVM, standardises=True)
+
 _SPECS = (
-    ModelSpec(
+    _least_squares(
         kind="least_squares",
         title="Least squares",
-        task="regression",
         estimator="LinearRegression",
-        module=LEAST_SQUARES,
         parameters=_SQUARES,
-        streams=True,
+        standard_errors=True,
     ),
-    ModelSpec(
-        kind="ridge",
-        title="Ridge regression",
-        task="regression",
-        estimator="Ridge",
-        module=LEAST_SQUARES,
-        parameters=_SQUARES | {"alpha"},
-        streams=True,
+    _least_squares(
+        kind="ridge", title="Ridge regression", estimator="Ridge", parameters=_SQUARES | {"alpha"}
     ),
-    ModelSpec(
+    _least_squares(
         kind="ridge_cv",
-        title="Ridge regression, with the best alpha",
-        task="regression",
+        title="Ridge regression with the best alpha",
         estimator="RidgeCV",
-        module=LEAST_SQUARES,
         parameters=frozenset({"fit_intercept", "alphas", "n_jobs", "device"}),
-        streams=True,
     ),
-    ModelSpec(
+    _svm(
         kind="svc",
         title="Support vector classifier",
         task="classification",
         estimator="SVC",
-        module=SVM,
         parameters=_KERNEL_SVC | {"C"},
-        streams=False,
+        searched=("C", "gamma"),
     ),
-    ModelSpec(
+    _svm(
         kind="nu_svc",
         title="ν-support vector classifier",
         task="classification",
         estimator="NuSVC",
-        module=SVM,
         parameters=_KERNEL_SVC | {"nu"},
-        streams=False,
+        searched=("nu", "gamma"),
     ),
-    ModelSpec(
+    _svm(
         kind="svr",
         title="Support vector regression",
         task="regression",
         estimator="SVR",
-        module=SVM,
         parameters=_KERNEL_SVM | {"C", "epsilon"},
-        streams=False,
+        searched=("C", "gamma"),
     ),
-    ModelSpec(
+    _svm(
         kind="nu_svr",
         title="ν-support vector regression",
         task="regression",
         estimator="NuSVR",
-        module=SVM,
         parameters=_KERNEL_SVM | {"C", "nu"},
-        streams=False,
+        searched=("C", "gamma"),
     ),
-    ModelSpec(
+    _svm(
         kind="one_class",
         title="One-class support vector machine",
         task="novelty_detection",
         estimator="OneClassSVM",
-        module=SVM,
         parameters=_KERNEL_SVM | {"nu"},
-        streams=False,
+        searched=(),
     ),
-    ModelSpec(
+    _svm(
         kind="linear_svc",
         title="Linear support vector classifier",
         task="classification",
         estimator="LinearSVC",
-        module=SVM,
         parameters=_LINEAR_SVM | {"penalty", "class_weight"},
+        searched=("C",),
         streams=True,
     ),
-    ModelSpec(
+    _svm(
         kind="linear_svr",
         title="Linear support vector regression",
         task="regression",
         estimator="LinearSVR",
-        module=SVM,
         parameters=_LINEAR_SVM | {"epsilon"},
+        searched=("C",),
         streams=True,
     ),
 )

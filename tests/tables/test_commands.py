@@ -17,7 +17,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import zerogap as zg
 from zerogap.cli import output
-from zerogap.cli.fit.options import MODELS
 from zerogap.runtime.progress import Progress
 from zerogap.tables import csv
 
@@ -420,15 +419,6 @@ def test_example_never_replaces_other_content(run):
     assert run("example houses").code == 1
     assert run("example houses -o -").table["price"].to_list() == [5, 6.5, 6.5, 7]
     assert Path("houses.csv").read_text() == "mine"
-
-
-def test_every_parameter_of_the_estimators_has_an_option():
-    python_only = {"copy_X", "verbose", "warm_start", "decision_function_shape", "dual"}
-    python_only |= {"multi_class", "random_state"}  # Only an SVM draws anything.
-    for name in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR", "Ridge"):
-        key = {"OneClassSVM": "one-class"}.get(name, name.lower().replace("sv", "-sv").strip("-"))
-        parameters = getattr(zg, name)().get_params().keys() - python_only
-        assert parameters <= set(MODELS[key].parameters.split()), name
 
 
 def test_a_long_fit_shows_a_bar_on_a_terminal_only(capsys, monkeypatch):

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from zerogap.cli.options import Reading
 from zerogap.errors import InputError
+from zerogap.fitted import FormulaTerms, as_fitted
 from zerogap.formats import zg
 from zerogap.tables.batch import listing
 from zerogap.tables.encoding import Column, Encoding
@@ -18,17 +19,34 @@ from zerogap.tables.options import ReadOptions
 from zerogap.tables.source import Source
 from zerogap.tables.table import Table
 
+if TYPE_CHECKING:
+    from zerogap.formats.libsvm.data import LibsvmData
+    from zerogap.formats.libsvm.model import LibsvmModel
+    from zerogap.formula.design import Design
+
 _MOST_NUMBERED = 1 << 26  # Numbering the features takes memory that the model file need not hold.
 
 
 def load_model(path: str | Path) -> Any:
     """A `TableModel` if the features have names, and otherwise a `LibsvmModel` or a core model."""
     model = zg.load_model(path)
-    if hasattr(model, "design"):
+    if isinstance(model, zg.SavedEstimator):
+        names = model.feature_names
+        return _of_numbers(model.model_, names) if names else model.model_
+    if isinstance(as_fitted(model).features, FormulaTerms):
         raise InputError(f"{path} holds a result of zg.ols, for Python only. See fit --formula.")
-    if not isinstance(model, zg.SavedEstimator):
-        return model
-    return _of_numbers(model.model_, model.feature_names) if model.feature_names else model.model_
+    return model
+
+
+def design_of(encoding: Encoding | None) -> "Design | None":
+    """The formula's, if one made the features. Asking for its class would import pandas."""
+    return getattr(encoding, "design", None)
+
+
+def is_bare(model: object) -> bool:
+    """Whether it came from a file of LIBSVM or LIBLINEAR, which records no settings and no rows."""
+    indexed = as_fitted(model).libsvm
+    return indexed is not None and indexed.is_bare
 
 
 def _of_numbers(model: Any, names: Sequence[str]) -> TableModel:
@@ -37,21 +55,23 @@ def _of_numbers(model: Any, names: Sequence[str]) -> TableModel:
 
 
 def core_of(model: Any) -> Any:
-    """The model inside whatever wraps it."""
-    while hasattr(model, "model_"):
-        model = model.model_
-    return model
+    return as_fitted(model).core
 
 
 def on_device(model: Any, device: str) -> Any:
     """The model, in whatever wraps it, set to predict there."""
     if device == "cpu":
         return model
-    if hasattr(model, "model_"):
-        return replace(model, model_=on_device(model.model_, device))
-    if not hasattr(model, "kernel"):
+    if "kernel" not in as_fitted(model).spec.parameters:
         raise InputError("--device is for kernel SVMs: other models predict in one product.")
-    return replace(model, settings=replace(model.settings, device=device))
+    return with_settings(model, device=device)
+
+
+def with_settings(model: Any, **changes: Any) -> Any:
+    """What `load_model` gave, with some of its core's settings changed."""
+    core: Any = as_fitted(model).core
+    changed = replace(core, settings=replace(core.settings, **changes))
+    return changed if model is core else replace(model, model_=changed)
 
 
 def with_table(model: Any, source: Source, options: ReadOptions) -> tuple[TableModel, Table]:
@@ -62,8 +82,10 @@ def with_table(model: Any, source: Source, options: ReadOptions) -> tuple[TableM
     table = Table(source, options, roles)
     taken = spelt(table, roles)
     names = [name for name in table.first.header if name not in taken]
-    width = core_of(model).n_features
-    if (indices := getattr(model, "features", None)) is not None:
+    fitted = as_fitted(model)
+    width = fitted.core.n_features
+    if fitted.libsvm is not None:
+        indices = fitted.libsvm.features
         width = indices[-1] + (indices[0] == 0)
     if len(names) != width:
         raise InputError(
@@ -73,7 +95,7 @@ def with_table(model: Any, source: Source, options: ReadOptions) -> tuple[TableM
     return _of_numbers(model, names), table
 
 
-def by_index(model: Any) -> Any:
+def by_index(model: Any) -> "LibsvmModel":
     """The model as one of LIBSVM's data, whose features are numbered."""
     from zerogap.formats.libsvm.model import LibsvmModel
 
@@ -89,7 +111,7 @@ def by_index(model: Any) -> Any:
     return LibsvmModel(model_=model, features=np.arange(model.n_features) + 1)
 
 
-def read_libsvm(source: Source) -> Any:
+def read_libsvm(source: Source) -> "LibsvmData":
     from zerogap.formats.libsvm.data import read_data
 
     if len(source.paths) > 1:
@@ -100,20 +122,20 @@ def read_libsvm(source: Source) -> Any:
 
 def with_training_data(model: Any, data: str | Path, options: Reading) -> tuple[Any, Encoded]:
     """The model, and a table or LIBSVM's data as its core saw that in its fit."""
-    source, is_bare = Source(data), getattr(model, "is_bare", False)
+    source = Source(data)
     if source.format != "libsvm":
         recipe, table = with_table(model, source, options)
         target = _target(recipe, options.target)
         weights = options.weights or recipe.weights
         encoded = replace(recipe, target=target, weights=weights).training_data(table)
-        if not is_bare:
+        if not is_bare(model):
             return model, encoded
         core, X = model.recovered(encoded.X, encoded.y)
         return core, replace(encoded, X=X)
     from zerogap.formats.libsvm.data import select_features
 
     rows = read_libsvm(source)
-    if is_bare:
+    if is_bare(model):
         core, X = model.recovered(rows, rows.y)
         return core, Encoded.all_of(X, rows.y)
     X = select_features(rows.X, rows.features, by_index(model).features)
@@ -123,13 +145,14 @@ def with_training_data(model: Any, data: str | Path, options: Reading) -> tuple[
 
 
 def _target(model: TableModel, name: str | None) -> Column | None:
-    core = core_of(model)
-    has_none = getattr(core.settings, "formulation", "") == "one_class"
-    if model.target is not None or has_none or hasattr(model.encoding, "responses"):
-        return model.target and replace(model.target, name=name or model.target.name)
+    if model.target is not None:
+        return replace(model.target, name=name or model.target.name)
+    fitted = as_fitted(model)
+    if not fitted.spec.needs_targets or design_of(model.encoding) is not None:
+        return None
     if name is None:
         raise InputError("The model does not say which column it predicts: name it with --target.")
-    classes = getattr(core, "classes", None)
+    classes = fitted.core.classes
     if classes is None or not isinstance(classes.tolist()[0], str):
         return Column(name, "number")
     return Column(name, "category", tuple(classes.tolist()), keep_case=True)

@@ -1,7 +1,10 @@
-"""The options that several commands share. Each field is an option, and its text is the help."""
+"""Groups of options, and those that several commands share.
+
+Each field is an option, and the text below it is its help.
+"""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Group, Parameter
 
@@ -23,3 +26,22 @@ class Reading(ReadOptions):
 
     weights: str | None = None
     "The column of weights, if the model was not fitted by zerogap fit."
+
+
+@Parameter(name="*", group=Group("More columns", sort_key=1))
+@dataclass(frozen=True, kw_only=True)
+class Extras:
+    keep: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    "Input columns to copy, with commas or spaces between."
+
+    scores: Annotated[bool, Parameter(show_default=False)] = False
+    "An SVM's decision values."
+
+    probabilities: Annotated[bool, Parameter(show_default=False)] = False
+    "Each class's probability, from a model fitted with --probability."
+
+    interval: Literal["prediction", "confidence"] | None = None
+    "For least squares, the bounds of a new observation, or of the mean response."
+
+    level: float | None = None
+    "The coverage of --interval, if not 0.95."

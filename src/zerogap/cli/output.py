@@ -1,9 +1,4 @@
-"""Results for people and for scripts.
-
-Showing a long fit's progress on standard error.
-
-Batches of results as CSV or JSON text, one piece at a time.
-"""
+"""What the commands write: JSON, CSV and, on standard error, a long fit's progress."""
 
 import json
 import math
@@ -21,6 +16,12 @@ from zerogap.arrays import Array
 from zerogap.certificate import Certificate
 from zerogap.runtime.progress import OnProgress, Progress
 from zerogap.text import printable_json
+
+_SECONDS_BEFORE_SHOWING = 0.5  # A quick fit shows nothing, and does not pay for importing Rich.
+_SECONDS_BETWEEN_LINES = 1.0
+# A spreadsheet computes a cell that starts so, unless it is a lone sign or a plain number.
+_FORMULA = r"^(?:[\t\r]|\s*[=+\-@＝＋－＠](?s:.))"
+_PLAIN_NUMBER = r"^\s*[+-][0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?\s*$|^\s*[+-][.,][0-9]+\s*$"
 
 
 def shown_labels(labels: Array) -> Array:
@@ -49,10 +50,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-_SECONDS_BEFORE_SHOWING = 0.5  # A quick fit shows nothing, and does not pay for importing Rich.
-_SECONDS_BETWEEN_LINES = 1.0
 
 
 @contextmanager
@@ -112,11 +109,6 @@ class _Bar:
         )
         display.add_task("", total=1.0)
         return self._cleanup.enter_context(display)
-
-
-# A spreadsheet computes a cell that starts so, unless it is a lone sign or a plain number.
-_FORMULA = r"^(?:[\t\r]|\s*[=+\-@＝＋－＠](?s:.))"
-_PLAIN_NUMBER = r"^\s*[+-][0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?\s*$|^\s*[+-][.,][0-9]+\s*$"
 
 
 def csv_pieces(batches: Iterable[pl.DataFrame]) -> Iterator[str]:

@@ -1,36 +1,17 @@
 """`zerogap predict`."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
-from cyclopts import Group, Parameter
+from cyclopts import Parameter
 
-from zerogap.cli.options import Data, FileOptions, Json
+from zerogap.cli.options import Data, Extras, FileOptions, Json
 from zerogap.formats.atomic import replacing, require_writable
 from zerogap.tables.options import ReadOptions
 from zerogap.text import printable, printable_json
-
-
-@Parameter(name="*", group=Group("More columns", sort_key=1))
-@dataclass(frozen=True, kw_only=True)
-class Extras:
-    keep: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
-    "Input columns to copy, with commas or spaces between."
-
-    scores: Annotated[bool, Parameter(show_default=False)] = False
-    "An SVM's decision values."
-
-    probabilities: Annotated[bool, Parameter(show_default=False)] = False
-    "Each class's probability, from a model fitted with --probability."
-
-    interval: Literal["prediction", "confidence"] | None = None
-    "For least squares, the bounds of a new observation, or of the mean response."
-
-    level: float | None = None
-    "The coverage of --interval, if not 0.95."
 
 
 def predict(
@@ -62,11 +43,12 @@ def predict(
     from zerogap.cli import inputs
     from zerogap.cli.output import csv_pieces, json_pieces
     from zerogap.cli.predictions import predictions
+    from zerogap.tables.model import TableModel
     from zerogap.tables.source import Source
 
     loaded, source = inputs.on_device(inputs.load_model(model), device), Source(data)
     require_writable(output, model, *source.paths)
-    if json and hasattr(loaded, "spellings"):  # JSON has its own way to write a number.
+    if json and isinstance(loaded, TableModel):  # JSON has its own way to write a number.
         loaded = replace(loaded, spellings=())
     pieces = (json_pieces if json else csv_pieces)(predictions(loaded, source, extras, reading))
     if output is None:

@@ -2,16 +2,19 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import polars as pl
 
 from zerogap.arrays import Array
 from zerogap.cli import inputs
+from zerogap.cli.options import Extras
 from zerogap.cli.output import shown_labels
 from zerogap.errors import InputError
 from zerogap.explanation.document import counted
+from zerogap.fitted import Fitted, as_fitted
+from zerogap.registry import LEAST_SQUARES, SVM
 from zerogap.tables.batch import Batch
 from zerogap.tables.infer import product_of, spelt
 from zerogap.tables.model import Encoded, TableModel, complaints
@@ -20,27 +23,29 @@ from zerogap.tables.source import CELLS_PER_BATCH, Source
 from zerogap.tables.table import Table, storable
 
 if TYPE_CHECKING:
-    from zerogap.cli.predict import Extras
+    from zerogap.formats.libsvm.model import LibsvmModel
+    from zerogap.inference.result import Inference
+    from zerogap.least_squares.model import LeastSquaresModel
 
 _USUAL_LEVEL = 0.95
 _MOST_UNKNOWN_LEVELS = 10_000  # To remember, so that memory does not grow with the file.
 
 
 def predictions(
-    model: Any, source: Source, extras: "Extras", options: ReadOptions
+    model: Any, source: Source, extras: Extras, options: ReadOptions
 ) -> Iterator[pl.DataFrame]:
     if source.format == "libsvm":
         return _of_indexed(inputs.by_index(model), source, extras)
     return _of_table(*inputs.with_table(model, source, options), extras)
 
 
-def _of_indexed(model: Any, source: Source, extras: "Extras") -> Iterator[pl.DataFrame]:
+def _of_indexed(model: "LibsvmModel", source: Source, extras: Extras) -> Iterator[pl.DataFrame]:
     from zerogap.formats.libsvm.data import read_batches
 
     if extras.keep not in (None, ("label",)):
         raise InputError("In LIBSVM's format, the only column to --keep is label.")
-    inference = _inference(model, extras)
-    step = _rows_at_once(model, extras)
+    fitted = as_fitted(model)
+    inference, step = _inference(fitted, extras), _rows_at_once(fitted, extras)
     pieces = (
         batch.rows(np.arange(start, min(start + step, len(batch.y))))
         for batch in source.read(read_batches)
@@ -54,19 +59,20 @@ def _of_indexed(model: Any, source: Source, extras: "Extras") -> Iterator[pl.Dat
         yield pl.DataFrame([*kept, *results])
 
 
-def _of_table(model: TableModel, table: Table, extras: "Extras") -> Iterator[pl.DataFrame]:
+def _of_table(model: TableModel, table: Table, extras: Extras) -> Iterator[pl.DataFrame]:
     copied = list(dict.fromkeys(spelt(table, extras.keep or ())))
-    inference, kinds, gaps = _inference(model, extras), model.feature_kinds, _Gaps()
+    fitted, kinds, gaps = as_fitted(model), model.feature_kinds, _Gaps()
+    inference = _inference(fitted, extras, model.weights)
     # How far a new observation may stray depends on its own precision.
     precision = model.weights if extras.interval == "prediction" else None
-    step = _rows_at_once(model.model_, extras)
+    step = _rows_at_once(fitted, extras)
     batches = table.batches(kinds | {precision: "number"} if precision else kinds, copied)
     pieces = (
         (batch, start, whole.slice(start, step))
         for batch, whole in batches
         for start in range(0, max(whole.height, 1), step)
     )
-    regression, n_undetermined = getattr(model, "inference", None), 0
+    regression, n_undetermined = fitted.inference, 0
     for batch, start, rows in pieces:
         encoded = model.encode(rows)
         X, kept = encoded.rows_or_placeholder, encoded.kept
@@ -81,18 +87,18 @@ def _of_table(model: TableModel, table: Table, extras: "Extras") -> Iterator[pl.
         if clash := set(copied) & set(results.columns):
             raise InputError(f"--keep {clash.pop()!r} would give two columns of that name.")
         copies = [_copied(batch[name].slice(start, step)) for name in copied]
-        yield pl.DataFrame([*copies, *_spread(results, kept)])
+        yield pl.DataFrame([*copies, *_with_gaps(results, kept)])
         gaps.note(batch, start, encoded)
     gaps.warn()
     if regression is not None:
         regression.warn_undetermined(n_undetermined)
 
 
-def _rows_at_once(model: Any, extras: "Extras") -> int:
+def _rows_at_once(fitted: Fitted, extras: Extras) -> int:
     """A column for each class can make the results far wider than the rows that were read."""
-    classes = getattr(inputs.core_of(model), "classes", None)
-    per_class = extras.scores + extras.probabilities
-    return 1 + CELLS_PER_BATCH // (1 if classes is None else 1 + 2 * per_class * len(classes))
+    n_classes = 0 if fitted.core.classes is None else len(fitted.core.classes)
+    per_class = sum([extras.scores, extras.probabilities])
+    return 1 + CELLS_PER_BATCH // (1 + 2 * per_class * n_classes)
 
 
 class _Gaps:
@@ -122,55 +128,62 @@ def _copied(cells: pl.Series) -> pl.Series:
     return cells if cells.dtype.is_numeric() else cells.cast(pl.String)
 
 
-def _spread(results: pl.DataFrame, kept: Array) -> pl.DataFrame:
+def _with_gaps(results: pl.DataFrame, kept: Array) -> pl.DataFrame:
     """With an empty row in the place of each that was not kept."""
     if kept.all():
         return results
     return results.select(pl.all().gather(pl.Series(kept.cumsum() - 1).set(pl.Series(~kept), None)))
 
 
-def _results(model: Any, X: Any, extras: "Extras", spellings: Sequence[str] = ()) -> pl.DataFrame:
+def _results(model: Any, X: Any, extras: Extras, spellings: Sequence[str] = ()) -> pl.DataFrame:
     """`model` is a core model or a `LibsvmModel`."""
-    core = inputs.core_of(model)
-    classes: Any = getattr(core, "classes", None)
+    fitted = as_fitted(model)
+    classes = fitted.core.classes
     labels = [] if classes is None else shown_labels(classes).tolist()
     if written := {float(text): text for text in spellings}:
         labels = [written.get(label, str(label)) for label in labels]
     predicted = model.predict(X)
-    if labels:
+    if classes is not None:
         columns = {"prediction": pl.Series(labels).gather(classes.searchsorted(predicted))}
     else:
         columns = _named("prediction", predicted)
     if extras.scores:
-        if not hasattr(core, "decision_function"):
-            raise InputError("--scores is for SVMs: a least-squares prediction is its own score.")
+        if fitted.spec.module != SVM:
+            raise InputError("--scores is for SVMs: this model's prediction is its own score.")
         columns |= _named("score", model.decision_function(X), labels)
     if extras.probabilities:
-        if not (getattr(core, "calibration", None) or getattr(model, "is_calibrated", False)):
+        if not _is_calibrated(fitted):
             raise InputError("This model has no probabilities: fit it with --probability.")
         columns |= _named("probability", model.predict_proba(X), labels)
     return pl.DataFrame(columns)
 
 
-def _bounds(inference: Any, X: Any, extras: "Extras", weights: Any = None) -> pl.DataFrame:
+def _is_calibrated(fitted: Fitted) -> bool:
+    if fitted.libsvm is not None:
+        return fitted.libsvm.is_calibrated
+    return "probability" in fitted.spec.parameters and vars(fitted.core)["calibration"] is not None
+
+
+def _bounds(inference: "Inference", X: Any, extras: Extras, weights: Any = None) -> pl.DataFrame:
     interval = inference.intervals(X, weights)[extras.interval == "prediction"]
     lower, upper = interval.conf_int(1 - (extras.level or _USUAL_LEVEL)).T
     return pl.DataFrame({"lower": lower, "upper": upper}).fill_nan(None)
 
 
-def _inference(model: Any, extras: "Extras") -> Any:
+def _inference(
+    fitted: Fitted, extras: Extras, weights_column: str | None = None
+) -> "Inference | None":
     """What --interval needs, or None if it was not asked for."""
     if extras.level is not None and not (extras.interval and 0 < extras.level < 1):
         raise InputError("--level goes with --interval, and lies between 0 and 1, as 0.95 does.")
     if extras.interval is None:
         return None
-    if hasattr(core := inputs.core_of(model), "decision_function"):
+    if fitted.spec.module != LEAST_SQUARES:
         raise InputError("--interval is for least squares. An SVM has --scores.")
     from zerogap.inference.covariance import classical
 
-    inference = getattr(model, "inference", None) or classical(core)
-    has_column = getattr(model, "weights", None) is not None
-    if extras.interval == "prediction" and inference.is_weighted and not has_column:
+    inference = fitted.inference or classical(cast("LeastSquaresModel", fitted.core))
+    if extras.interval == "prediction" and inference.is_weighted and weights_column is None:
         raise InputError(
             "This model was fitted with weights but names no column of them, and a prediction "
             "interval needs each row's weight. --interval confidence needs none."

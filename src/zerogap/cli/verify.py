@@ -1,13 +1,15 @@
 """`zerogap verify`."""
 
 import math
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from zerogap.cli.options import Data, Json, Reading
 from zerogap.errors import InputError
 from zerogap.text import printable
+
+if TYPE_CHECKING:
+    from zerogap.fitted import Fitted
 
 
 def verify(
@@ -35,18 +37,18 @@ def verify(
     from zerogap import api
     from zerogap.cli import inputs, output
     from zerogap.explanation.document import counted
+    from zerogap.fitted import as_fitted
 
     loaded = inputs.load_model(model)
-    is_bare = getattr(loaded, "is_bare", False)
+    is_bare = inputs.is_bare(loaded)
     if tol is not None:
         if not is_bare:
             raise InputError(f"{model} records its own tolerance, so --tol does not apply.")
-        settings = replace(loaded.model_.settings, tol=tol)
-        loaded = replace(loaded, model_=replace(loaded.model_, settings=settings))
+        loaded = inputs.with_settings(loaded, tol=tol)
     loaded, rows = inputs.with_training_data(loaded, data, reading)
-    core = inputs.core_of(loaded)
-    certificate: Any = api.verify(core, rows.X, rows.y, rows.weights)
-    inferred = _problem(core.settings) if is_bare and math.isfinite(certificate.gap) else {}
+    fitted = as_fitted(loaded)
+    certificate: Any = api.verify(fitted.core, rows.X, rows.y, rows.weights)
+    inferred = _inferred_settings(fitted) if is_bare and math.isfinite(certificate.gap) else {}
     if json:
         facts: dict[str, Any] = {"ok": certificate.ok, "rows": len(rows.lines)}
         facts |= {"inferred_settings": inferred} if inferred else {}
@@ -60,12 +62,11 @@ def verify(
     return 0 if certificate.ok else 1
 
 
-def _problem(settings: Any) -> dict[str, float]:
-    """The settings that a file of LIBSVM or LIBLINEAR leaves out."""
-    names = {"nu_svc": ["nu"], "one_class": ["nu"], "nu_svr": ["C", "nu"]}.get(
-        settings.formulation, ["C", "epsilon"] if settings.regresses else ["C"]
-    )
-    weights = {
-        f"weight of {label}": weight for label, weight in (settings.class_weight or {}).items()
+def _inferred_settings(fitted: "Fitted") -> dict[str, float]:
+    """Those that a file of LIBSVM or LIBLINEAR leaves out."""
+    settings = fitted.core.settings
+    names = [name for name in ("C", "nu", "epsilon") if name in fitted.spec.parameters]
+    weights = settings.class_weight or {}
+    return {name: getattr(settings, name) for name in names} | {
+        f"weight of {label}": weight for label, weight in weights.items()
     }
-    return {name: getattr(settings, name) for name in names} | weights

@@ -1,16 +1,22 @@
 """Least squares and ridge regression as a `zerogap.registry.Family`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from zerogap.certificate import LeastSquaresCertificate
-from zerogap.data.dataset import Dataset
+from zerogap.data.dataset import Block, Dataset
+from zerogap.errors import InputError
 from zerogap.least_squares import direct, routes
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.registry import Fits, Fold
 
-_RIDGE_ALPHA = 1.0  # scikit-learn's default.
+# scikit-learn's defaults.
+_RIDGE_ALPHA = 1.0
+_RIDGE_CV_ALPHAS = (0.1, 1.0, 10.0)
 
 
 def settings(kind: str, **chosen: Any) -> LeastSquaresSettings:
@@ -29,6 +35,19 @@ def fit_dataset(
     dataset: Dataset, settings: LeastSquaresSettings, **_unused: object
 ) -> LeastSquaresModel:
     return routes.fit_dataset(dataset, settings)
+
+
+def with_best_alpha(
+    settings: LeastSquaresSettings, rows: Block | Dataset, alphas: Sequence[float] | None
+) -> LeastSquaresSettings:
+    """By leave-one-out error, as `RidgeCV` chooses."""
+    from zerogap.least_squares.ridge_path import best_alpha, leave_one_out
+
+    alphas = alphas or _RIDGE_CV_ALPHAS
+    if not all(0 < alpha < np.inf for alpha in alphas):
+        raise InputError(f"--alphas must be positive and finite; got {alphas}.")
+    scores = leave_one_out(rows, np.array(alphas), settings).scores()
+    return replace(settings, alpha=best_alpha(alphas, scores).alpha)
 
 
 def fit_path(fold: Fold, path: Sequence[LeastSquaresSettings]) -> Fits:

@@ -7,13 +7,22 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from zerogap.cli.fit.options import MODELS, Columns, Errors, Parameters, Request, Running, Tuning
+from zerogap.cli.fit.options import (
+    Columns,
+    Errors,
+    Parameters,
+    Request,
+    Running,
+    Tuning,
+    model_named,
+    model_names,
+)
 from zerogap.cli.options import Data, FileOptions, Json
 from zerogap.formats.atomic import require_writable
 from zerogap.tables.options import ReadOptions
 
 _MODEL_HELP = (
-    f"{', '.join(MODELS)}. "
+    f"{model_names()}. "
     "auto is svc for a target of text or of two values, and otherwise least-squares."
 )
 
@@ -46,9 +55,8 @@ def fit(
     json
         Print the result as JSON.
     """
-    from zerogap.cli import output as printing
     from zerogap.cli.fit import solve, steps, summary
-    from zerogap.cli.fit.summary import facts_of
+    from zerogap.cli.output import print_json
     from zerogap.formats.zg import save_model
     from zerogap.tables.source import Source
 
@@ -60,14 +68,14 @@ def fit(
         from zerogap.explanation.report import require_report_extra
 
         require_report_extra()
-    request = Request(model, columns, parameters, errors, running, reading, tuning)
+    request = Request(model_named(model), columns, parameters, errors, running, reading, tuning)
     with solve.connected(running.scheduler) if running.scheduler else nullcontext():
         outcome = steps.fit(source, request)
-    facts = facts_of(outcome) | {"output": output and str(output)}
+    facts = summary.facts_of(outcome) | {"output": output and str(output)}
     if output:
         save_model(outcome.model, output)
     if json:
-        printing.print_json(facts)
+        print_json(facts)
     else:
         print(summary.text(outcome, facts))
     if report:

@@ -1,17 +1,34 @@
-"""The options of `zerogap fit`. Each field is an option, and the text below it is its help.
+"""The options of `zerogap fit`, and which models each applies to.
 
-The models by name, and which parameters each takes.
+Each field is an option, and the text below it is its help. A parameter in `registry.MODELS` needs
+only a field in `Parameters`.
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
 from zerogap.errors import InputError
+from zerogap.kernels.specs import KERNEL_NAMES, parameters_of
+from zerogap.registry import MODELS, ModelSpec
 from zerogap.tables.options import ReadOptions
+
+if TYPE_CHECKING:
+    KernelName = str
+else:
+    KernelName = Literal[KERNEL_NAMES]
+
+_DEFAULT_KERNEL = "rbf"
+# Without case, hyphens and underscores, so that the estimators' names work too.
+_SPELLINGS = {
+    name.replace("_", "").lower(): spec
+    for spec in MODELS.values()
+    for name in (spec.kind, spec.estimator)
+} | dict.fromkeys(("ols", "linear"), MODELS["least_squares"])
 
 
 @Parameter(name="*", group=Group("Columns", sort_key=1))
@@ -54,9 +71,9 @@ class Columns:
 @dataclass(frozen=True, kw_only=True)
 class Parameters:
     C: Annotated[float | None, Parameter(name=("--C", "--cost"), alias=("-C", "-c"))] = None
-    "An SVM's price for a row on the wrong side of its margin; inf allows no such row."
+    "An SVM's penalty for a row on the wrong side of its margin; inf allows no such row."
 
-    kernel: Literal["rbf", "linear", "poly", "sigmoid", "laplacian", "precomputed"] | None = None
+    kernel: KernelName | None = None
     "A kernel SVM's kernel."
 
     gamma: float | Literal["scale", "auto"] | None = None
@@ -137,8 +154,8 @@ class Parameters:
     "Where the heavy products run."
 
     @property
-    def factors(self) -> bool:
-        """Whether least squares would go by a factor, and so need no more than a batch at once."""
+    def is_direct(self) -> bool:
+        """Whether the solver factors the rows, and so needs no more than a batch at once."""
         return self.solver not in ("gd", "newton", "cg")
 
 
@@ -189,7 +206,7 @@ class Errors:
 class Request:
     """All that the user asked of one fit."""
 
-    model: str
+    spec: ModelSpec | None  # None leaves the choice of model to the target.
     columns: Columns
     parameters: Parameters
     errors: Errors
@@ -198,95 +215,44 @@ class Request:
     tuning: Tuning
 
 
-_ANY = "tol max_iter n_jobs device"
-_SQUARES = f"{_ANY} fit_intercept positive solver learning_rate"
-_SVM = f"{_ANY} max_time random_state"
-_KERNEL = f"{_SVM} kernel gamma degree coef0 shrinking cache_size"
-_VOTES = "class_weight probability break_ties"
-_PLANE = f"{_SVM} C loss fit_intercept intercept_scaling"
-_KERNELS_WITH = {
-    "gamma": ("rbf", "poly", "sigmoid", "laplacian"),
-    "degree": ("poly",),
-    "coef0": ("poly", "sigmoid"),
-}
-
-
-@dataclass(frozen=True)
-class Model:
-    name: str
-    title: str
-    parameters: str
-
-    def takes(self, option: str) -> bool:
-        others = "standardise warm_start verbose" if self.is_svm else "formula standardise"
-        if self.name == "least-squares":
-            others = "formula cov_type cluster maxlags"
-        return option in f"{self.parameters} {others}".split()
-
-    @property
-    def is_svm(self) -> bool:
-        return "max_time" in self.parameters
-
-    @property
-    def classifies(self) -> bool:
-        return self.name.endswith("svc")
-
-    @property
-    def streams(self) -> bool:
-        return "kernel" not in self.parameters
-
-
-MODELS = {
-    model.name: model
-    for model in (
-        Model("least-squares", "least squares", _SQUARES),
-        Model("ridge", "ridge regression", f"{_SQUARES} alpha"),
-        Model(
-            "ridge-cv",
-            "ridge regression, with the best alpha",
-            "fit_intercept alphas n_jobs device",
-        ),
-        Model("svc", "a support vector classifier", f"{_KERNEL} {_VOTES} C"),
-        Model("nu-svc", "a nu support vector classifier", f"{_KERNEL} {_VOTES} nu"),
-        Model("svr", "support vector regression", f"{_KERNEL} C epsilon"),
-        Model("nu-svr", "nu support vector regression", f"{_KERNEL} C nu"),
-        Model("one-class", "a one-class SVM", f"{_KERNEL} nu"),
-        Model("linear-svc", "a linear SVM classifier", f"{_PLANE} penalty class_weight"),
-        Model("linear-svr", "linear support vector regression", f"{_PLANE} epsilon"),
-    )
-}
-# Without case and hyphens, so that the estimators' names work too.
-_SPELLINGS = {name.replace("-", ""): name for name in MODELS} | {
-    "ols": "least-squares",
-    "linear": "least-squares",
-    "linearregression": "least-squares",
-    "oneclasssvm": "one-class",
-}
-
-
-def model_named(name: str) -> Model | None:
+def model_named(name: str) -> ModelSpec | None:
     """None stands for "auto"."""
     key = re.sub("[-_ ]", "", name.lower())
     if key != "auto" and key not in _SPELLINGS:
-        raise InputError(f"There is no model {name!r}. Choose from auto, {', '.join(MODELS)}.")
-    return MODELS.get(_SPELLINGS.get(key, ""))
+        raise InputError(f"There is no model {name!r}. Choose from auto, {model_names()}.")
+    return _SPELLINGS.get(key)
+
+
+def model_names(specs: Iterable[ModelSpec] = MODELS.values()) -> str:
+    return ", ".join(spec.name for spec in specs)
 
 
 def flag(parameter: str) -> str:
     return f"--{parameter.replace('_', '-')}"
 
 
-def chosen_parameters(model: Model, request: Request) -> dict[str, Any]:
+def chosen_parameters(spec: ModelSpec, request: Request) -> dict[str, Any]:
     """Those that were given. Any option that would have no effect on this model is refused."""
     groups = (request.parameters, request.columns, request.errors, request.running)
     given = {name: value for group in groups for name, value in vars(group).items()}
     given |= {"verbose": given["verbose"] or None, "standardise": given["standardise"] or None}
     for name in [name for name, value in given.items() if value is not None]:
-        takers = [other.name for other in MODELS.values() if other.takes(name)]
-        if takers and model.name not in takers:
+        takers = [other for other in MODELS.values() if name in _options_of(other)]
+        if takers and spec not in takers:
             raise InputError(
-                f"{flag(name)} does not apply to {model.name}, only to --model {', '.join(takers)}."
+                f"{flag(name)} does not apply to {spec.name}, "
+                f"only to --model {model_names(takers)}."
             )
-        if name in _KERNELS_WITH and (given["kernel"] or "rbf") not in _KERNELS_WITH[name]:
-            raise InputError(f"{flag(name)} is only for --kernel {', '.join(_KERNELS_WITH[name])}.")
+        kernels = [kernel for kernel in KERNEL_NAMES if name in parameters_of(kernel)]
+        if kernels and (given["kernel"] or _DEFAULT_KERNEL) not in kernels:
+            raise InputError(f"{flag(name)} is only for --kernel {', '.join(kernels)}.")
     return {name: value for name, value in vars(request.parameters).items() if value is not None}
+
+
+def _options_of(spec: ModelSpec) -> set[str]:
+    """Of the options that only some models take, this one's."""
+    options = set(spec.parameters)
+    options.update(vars(Errors()) if spec.standard_errors else ["standardise"])
+    if spec.formulas:
+        options.add("formula")
+    return options

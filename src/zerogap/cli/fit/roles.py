@@ -1,7 +1,4 @@
-"""Which model is fitted to a target, and with which settings.
-
-What each column of the table is for, and what is learnt about it before the fit.
-"""
+"""What each column of the table is for, and what is learnt about it before the fit."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,10 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from zerogap.cli.fit.options import MODELS, Columns, Model, Request, chosen_parameters, model_named
+from zerogap.cli.fit.options import Columns, Request
 from zerogap.errors import InputError
+from zerogap.registry import ModelSpec
 from zerogap.tables.batch import listing
-from zerogap.tables.cells import level_keys
 from zerogap.tables.encoding import Column, Encoding
 from zerogap.tables.infer import Profile, Selection, learn_encoding, select_features, spelt
 from zerogap.tables.model import ParsedRows, Recipe
@@ -22,95 +19,7 @@ from zerogap.tables.source import Source
 from zerogap.tables.table import Kind, Table
 
 MOST_CLASSES = 2000  # They make two million pairs.
-FEW_CLASSES = 20
-
-
-def choose_model(
-    asked: Model | None, target: str, values: list[Any], n_rows: int
-) -> tuple[Model, list[str]]:
-    """The model for a target with these distinct values, and why if none was asked for."""
-    model = (
-        asked
-        or MODELS["svc" if isinstance(values[0], str) or len(values) <= 2 else "least-squares"]
-    )
-    if model.classifies:
-        _require_classes(target, values, n_rows)
-    elif model.name != "one-class" and isinstance(values[0], str):
-        raise InputError(
-            f"{model.name} predicts numbers, but {target!r} holds labels such as "
-            f"{listing(values[:3])}. Choose --model svc or linear-svc."
-        )
-    return model, [] if asked else list(_advice(model, target, values))
-
-
-def _advice(model: Model, target: str, values: list[Any]) -> Iterator[str]:
-    if isinstance(values[0], str):
-        reason = "holds labels"
-    else:
-        reason = "has two values" if model.classifies else "holds numbers"
-    alike = [name for name, other in MODELS.items() if other.classifies == model.classifies]
-    others = ", ".join(name for name in alike if name not in (model.name, "one-class"))
-    yield f"It was chosen because {target!r} {reason}. Others for --model: {others}."
-    if model.classifies and not isinstance(values[0], str):
-        yield "If those two are amounts, give --model least-squares."
-    elif not model.classifies and len(values) <= FEW_CLASSES and not any(v % 1 for v in values):
-        yield "If those numbers are classes, give --model svc."
-
-
-def _require_classes(target: str, values: list[Any], n_rows: int) -> None:
-    if len(values) == 1:
-        raise InputError(
-            f"The target {target!r} has only one class, {values[0]!r}, in the rows that can be "
-            "used. A classifier needs at least two."
-        )
-    if len(values) > 2 and any(isinstance(value, float) and value % 1 for value in values):
-        raise InputError(
-            f"The target {target!r} holds fractions, which are hardly classes. Choose --model svr "
-            "or least-squares, or name it with --categorical."
-        )
-    if len(values) > min(MOST_CLASSES, max(FEW_CLASSES, n_rows // 2)):
-        raise InputError(
-            f"The target {target!r} has {len(values):,} values in {n_rows:,} rows, such as "
-            f"{listing(values[:3])}: too many to be classes. The limit is one for every two rows, "
-            f"and {MOST_CLASSES:,} in all."
-        )
-
-
-def settings_for(model: Model, request: Request, classes: list[Any]) -> Any:
-    """`SvmSettings` or `LeastSquaresSettings`."""
-    chosen = chosen_parameters(model, request)
-    if not model.is_svm:
-        from zerogap.least_squares.settings import LeastSquaresSettings
-
-        chosen.pop("alphas", None)
-        chosen.setdefault("alpha", 1.0 if model.name == "ridge" else 0.0)
-        return LeastSquaresSettings(**chosen)
-    from zerogap.svm.settings import SvmSettings
-
-    if "class_weight" in chosen:
-        chosen["class_weight"] = _class_weights(chosen["class_weight"], classes)
-    return SvmSettings.of(model.name.replace("-", "_"), **chosen)  # type: ignore[arg-type]
-
-
-def _class_weights(entries: tuple[str, ...], classes: list[Any]) -> Any:
-    if entries == ("balanced",):
-        return "balanced"
-    keys = level_keys(pl.Series([str(label) for label in classes]), keep_case=False)
-    labels = dict(zip(keys, classes, strict=True)) | {str(label): label for label in classes}
-    weights = {}
-    for entry in entries:
-        name, _, weight = entry.rpartition("=")
-        key = name if name in labels else level_keys(pl.Series([name.lstrip("+")]), False).item()
-        try:
-            weights[labels[key]] = float(weight)
-        except (KeyError, ValueError):
-            raise InputError(
-                f"--class-weight takes balanced or LABEL=WEIGHT, not {entry!r}. "
-                f"The labels are {listing(classes)}."
-            ) from None
-    return weights
-
-
+FEW_CLASSES = 20  # So few whole numbers may well be classes.
 _CATEGORY = re.compile(r"""(C|factor)\(\s*(`[^`]+`|Q\([^)]+\)|[\w.]+)\s*[,)]""")
 _TELLS_APART = re.compile(r"\b(C|factor)\(|[=!]=|//|%")
 
@@ -138,19 +47,19 @@ class Roles:
         levels = profile.column(self.target, keep_case=keep_case).levels
         return list(levels or sorted(profile.values[self.target]))
 
-    def recipe(self, profile: Profile, model: Model, settings: Any, columns: Columns) -> Recipe:
+    def recipe(self, profile: Profile, spec: ModelSpec, settings: Any, columns: Columns) -> Recipe:
         """Everything that is learnt from the rows before the fit itself."""
-        scales = model.is_svm and settings.kernel != "precomputed"
+        scales = spec.standardises and vars(settings).get("kernel") != "precomputed"
         encoding = learn_encoding(
             profile,
             self.selection.features,
             standardise=scales if columns.standardise is None else columns.standardise,
-            baselines=model.name == "least-squares",
-            intercept=settings.fit_intercept,
+            baselines=spec.standard_errors,
+            intercept=vars(settings).get("fit_intercept", True),
             keep_case=columns.keep_case,
         )
         target = profile.column(self.target, keep_case=columns.keep_case) if self.target else None
-        spellings = self.spellings if model.classifies else ()
+        spellings = self.spellings if spec.classifies else ()
         return replace(self.recipe_with(encoding, target), spellings=spellings)
 
     def recipe_with(self, encoding: Encoding, target: Column | None = None) -> Recipe:
@@ -184,10 +93,10 @@ def read_table(source: Source, request: Request, budget: float) -> tuple[Roles, 
 
 
 def _require_target(table: Table, request: Request) -> None:
-    needs_none = model_named(request.model) is MODELS["one-class"]
-    if needs_none and request.columns.target:
-        raise InputError("one-class has no target. Leave that column out with --exclude.")
-    if not (needs_none or request.columns.target or request.columns.formula):
+    if (spec := request.spec) is not None and not spec.needs_targets:
+        if request.columns.target:
+            raise InputError(f"{spec.name} has no target. Leave that column out with --exclude.")
+    elif not (request.columns.target or request.columns.formula):
         columns = listing(table.first.header)
         raise InputError(f"Name the column to predict with --target: one of {columns}.")
 
@@ -267,7 +176,7 @@ def _too_long(name: str, purpose: str) -> InputError:
 def _target_kind(table: Table, target: str, request: Request) -> Kind:
     if target in spelt(table, request.columns.categorical or ()):
         return "category"
-    kind, cells, asked = table.kind(target), table.first[target], model_named(request.model)
+    kind, cells, asked = table.kind(target), table.first[target], request.spec
     if kind == "date" and table.first.plain_numbers(target) is None:
         raise InputError(f"The target {target!r} holds dates, which no model here predicts.")
     if kind == "category" or (_are_codes(cells) and (asked is None or asked.classifies)):

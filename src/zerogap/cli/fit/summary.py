@@ -1,92 +1,73 @@
-"""How well a model does on the rows that it was fitted to.
-
-The facts of a fit, as `zerogap fit --json` prints them.
-
-The facts of a fit in plain words.
-"""
+"""The facts of a fit, as `zerogap fit --json` prints them, and the same in plain words."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from zerogap.arrays import Floats
 from zerogap.cli.fit.steps import Outcome
 from zerogap.cli.output import certificate_facts, shown_labels
 from zerogap.data.dataset import Block
 from zerogap.explanation.document import counted
+from zerogap.fitted import Fitted, as_fitted
+from zerogap.kernels.specs import parameters_of
+from zerogap.model import KernelExpansion
+from zerogap.registry import LEAST_SQUARES, SVM
 from zerogap.tables.batch import listing
-from zerogap.tables.model import Encoded, TableDataset
+from zerogap.tables.model import Encoded, TableDataset, TableModel
 from zerogap.text import printable
+
+if TYPE_CHECKING:
+    from zerogap.inference.result import Inference
+    from zerogap.least_squares.model import LeastSquaresModel
+    from zerogap.svm.models import SvmModel
+    from zerogap.tuning.search import Search
 
 # Scoring every row of a large kernel fit could take as long as the fit.
 _MOST_KERNEL_ROWS = 10_000
-
-
-def training_score(model: Any, examples: Encoded | TableDataset) -> dict[str, float]:
-    """The `rows` that were scored, and their `accuracy`, `outliers`, or `r2` and `rmse`."""
-    core, inference = model.model_, getattr(model, "inference", None)
-    if isinstance(examples, TableDataset):
-        if inference is not None and inference.has_constant:  # This spares a pass over the files.
-            rmse = np.sqrt(inference.ssr / core.factor.sums[0])
-            return {"rows": core.factor.n_rows, "r2": inference.rsquared, "rmse": rmse}
-        return score(core, examples.blocks())
-    block = examples.as_block()
-    if getattr(core, "planes", True) is None and len(block.y) > _MOST_KERNEL_ROWS:
-        rows = np.sort(np.random.default_rng(0).permutation(len(block.y))[:_MOST_KERNEL_ROWS])
-        weights = None if block.weights is None else block.weights[rows]
-        block = Block(block.X[rows], block.y[rows], weights)
-    return score(core, [block])
-
-
-def score(core: Any, blocks: Iterable[Block]) -> dict[str, float]:
-    """Weights count as repeats."""
-    is_one_class = getattr(core.settings, "formulation", "") == "one_class"
-    classifies = getattr(core, "classes", None) is not None
-    n_rows, sums, origin = 0, np.zeros(4), None
-    for block in blocks:
-        weights = np.ones(len(block.y)) if block.weights is None else block.weights
-        predicted, n_rows = core.predict(block.X), n_rows + len(block.y)
-        if is_one_class or classifies:
-            terms = [1, predicted == (-1 if is_one_class else block.y), 0, 0]
-        else:
-            origin = block.y.mean() if origin is None else origin  # Against cancellation.
-            terms = [1, (predicted - block.y) ** 2, block.y - origin, (block.y - origin) ** 2]
-        sums += [np.sum(weights * term) for term in terms]
-    with np.errstate(all="ignore"):
-        mean, first, second = sums[1:] / sums[0]
-        if is_one_class or classifies:
-            return {"rows": n_rows, "outliers" if is_one_class else "accuracy": mean}
-        return {"rows": n_rows, "r2": 1 - mean / (second - first**2), "rmse": np.sqrt(mean)}
-
+_MOST_COEFFICIENTS_SHOWN = 40
+_OUTLIER = -1  # What a one-class model predicts for one.
+_STATISTICS = "cov_type nobs df_model df_resid rsquared rsquared_adj fvalue f_pvalue aic bic"
+# Of the parameters that are real numbers, those that the summary's line of settings leaves out.
+_UNSHOWN = {"gamma", "coef0", "intercept_scaling", "learning_rate", "tol", "max_time", "cache_size"}
 
 Facts = dict[str, Any]
 
-_STATISTICS = "cov_type nobs df_model df_resid rsquared rsquared_adj fvalue f_pvalue aic bic"
-
 
 def facts_of(outcome: Outcome) -> Facts:
-    core = outcome.model.model_
-    settings = asdict(core.settings)
-    taken = outcome.kind.parameters.replace("alphas", "alpha").split()
-    return {
-        "model": outcome.kind.name,
-        "parameters": {name: settings[name] for name in taken if name in settings},
-        **_data_facts(outcome),
-        **(_svm_facts(core) if outcome.kind.is_svm else {}),
-        **_plane_facts(outcome),
-        **_inference_facts(getattr(outcome.model, "inference", None)),
-        "training_score": training_score(outcome.model, outcome.examples),
+    fitted = as_fitted(outcome.model)
+    core, form = fitted.core, fitted.core.decision_form()
+    taken = {"alpha" if name == "alphas" else name for name in outcome.spec.parameters}
+    assert core.certificate is not None
+    facts = {
+        "model": outcome.spec.name,
+        "parameters": {name: value for name, value in vars(core.settings).items() if name in taken},
+        "solver": core.solver,
+        **_data_facts(outcome, fitted),
+    }
+    if outcome.spec.module == SVM:
+        facts["margins"] = cast("SvmModel", core).margins
+    if core.classes is not None:
+        facts["classes"] = shown_labels(core.classes)
+    if isinstance(form, KernelExpansion):
+        facts |= {"gamma": form.kernel.gamma, "support_vectors": len(form.support)}
+    if form.coef is not None and len(form.coef) == 1:
+        facts |= _plane_facts(fitted, facts["features"], form.coef[0], form.intercept[0])
+    return facts | {
+        **_inference_facts(fitted.inference),
+        "training_score": _training_score(fitted, outcome.examples, is_slow=form.coef is None),
         **_search_facts(outcome.search),
         "certificate": certificate_facts(core.certificate),
     }
 
 
-def _data_facts(outcome: Outcome) -> Facts:
-    roles, profile, model = outcome.roles, outcome.profile, outcome.model
-    if roles is None or profile is None:
-        names = [str(index) for index in model.features]
+def _data_facts(outcome: Outcome, fitted: Fitted) -> Facts:
+    roles, profile = outcome.roles, outcome.profile
+    if fitted.libsvm is not None:
+        names = [str(index) for index in fitted.libsvm.features]
         return {"rows": len(outcome.examples.whole().lines), "rows_dropped": 0, "features": names}
+    assert roles is not None and profile is not None
     return {
         "target": roles.target,
         "rows": profile.n_rows,
@@ -95,38 +76,57 @@ def _data_facts(outcome: Outcome) -> Facts:
         "left_out": roles.selection.left_out,
         "doubtful": roles.selection.suspects,
         "streamed": isinstance(outcome.examples, TableDataset),
-        "features": model.encoding.feature_names,
+        "features": fitted.features.names,
     }
 
 
-def _svm_facts(core: Any) -> Facts:
-    found = {"margins": core.margins}
-    if core.classes is not None:
-        found["classes"] = shown_labels(core.classes)
-    if hasattr(core, "kernel"):
-        found |= {"gamma": core.kernel.gamma, "support_vectors": len(core.support)}
-    return found
-
-
-def _plane_facts(outcome: Outcome) -> Facts:
+def _plane_facts(fitted: Fitted, names: list[str], coef: Floats, intercept: float) -> Facts:
     """A single linear function, in the user's units. Of two classes, it favours the second."""
-    core, encoding = outcome.model.model_, getattr(outcome.model, "encoding", None)
-    if not outcome.kind.is_svm:
-        weights, intercept = core.coef, core.intercept
-    elif core.planes is not None and len(core.planes) == 1:
-        sign = -1 if hasattr(core, "kernel") and core.classes is not None else 1
-        weights, intercept = sign * core.planes[0], sign * core.intercept[0]
-    else:
-        return {}
-    if encoding is None:
-        names = outcome.model.features.tolist()
-    else:
-        names, weights = encoding.feature_names, weights / encoding.scales
-        intercept = intercept - weights @ encoding.centres
-    return {"intercept": intercept, "coefficients": dict(zip(names, weights.tolist(), strict=True))}
+    if (encoding := fitted.encoding) is not None:
+        coef = coef / encoding.scales
+        intercept = intercept - float(coef @ encoding.centres)
+    return {"intercept": intercept, "coefficients": dict(zip(names, coef.tolist(), strict=True))}
 
 
-def _inference_facts(inference: Any) -> Facts:
+def _training_score(fitted: Fitted, examples: Encoded | TableDataset, is_slow: bool) -> Facts:
+    """The `rows` that were scored, and their `accuracy`, `outliers`, or `r2` and `rmse`."""
+    if isinstance(examples, TableDataset):
+        inference = fitted.inference
+        if inference is not None and inference.has_constant and (factor := inference.model.factor):
+            rmse = np.sqrt(inference.ssr / factor.sums[0])  # This spares a pass over the files.
+            return {"rows": factor.n_rows, "r2": inference.rsquared, "rmse": rmse}
+        return _score(fitted, examples.blocks())
+    block = examples.as_block()
+    if is_slow and len(block.y) > _MOST_KERNEL_ROWS:
+        rows = np.sort(np.random.default_rng(0).permutation(len(block.y))[:_MOST_KERNEL_ROWS])
+        weights = None if block.weights is None else block.weights[rows]
+        block = Block(block.X[rows], block.y[rows], weights)
+    return _score(fitted, [block])
+
+
+def _score(fitted: Fitted, blocks: Iterable[Block]) -> Facts:
+    """Weights count as repeats."""
+    task = fitted.spec.task
+    n_rows, total_weight, sums, origin = 0, 0.0, np.float64(0), None
+    for block in blocks:
+        predicted = fitted.core.predict(block.X)
+        if task == "regression":
+            origin = block.y.mean() if origin is None else origin  # Against cancellation.
+            terms = [(predicted - block.y) ** 2, block.y - origin, (block.y - origin) ** 2]
+        else:
+            terms = [predicted == (block.y if task == "classification" else _OUTLIER)]
+        weights = np.ones(len(block.y)) if block.weights is None else block.weights
+        n_rows, total_weight = n_rows + len(block.y), total_weight + weights.sum()
+        sums = sums + np.array([np.sum(weights * term) for term in terms])
+    with np.errstate(all="ignore"):
+        means = np.divide(sums, total_weight).ravel()
+        if task != "regression":
+            return {"rows": n_rows, "accuracy" if fitted.spec.classifies else "outliers": means[0]}
+        error, mean, mean_square = means
+        return {"rows": n_rows, "r2": 1 - error / (mean_square - mean**2), "rmse": np.sqrt(error)}
+
+
+def _inference_facts(inference: "Inference | None") -> Facts:
     if inference is None:
         return {}
     by_term = {name: getattr(inference, name) for name in ("params", "bse", "tvalues", "pvalues")}
@@ -139,7 +139,7 @@ def _inference_facts(inference: Any) -> Facts:
     }
 
 
-def _search_facts(search: Any) -> Facts:
+def _search_facts(search: "Search | None") -> Facts:
     if search is None:
         return {}
     name, shown = "rmse" if search.measure == "RMSE" else "accuracy", search.shown
@@ -153,38 +153,35 @@ def _search_facts(search: Any) -> Facts:
     return found
 
 
-_MOST_COEFFICIENTS_SHOWN = 40
-
-
 def text(outcome: Outcome, facts: Facts) -> str:
     saved = f"Saved in {facts['output']}." if facts["output"] else "Not saved: add -o MODEL.zg."
     opening = [*_model_lines(outcome, facts), *_data_lines(outcome, facts)]
     closing = [*_settings_lines(facts), _score_line(facts), *_held_out_lines(facts)]
-    if "inference" in facts:  # Its summary ends with the certificate.
-        middle = str(outcome.model.summary()).split("\n")[2:]
+    fitted = as_fitted(outcome.model)
+    if fitted.inference is not None:  # Its summary ends with the certificate.
+        middle = str(fitted.inference.summary()).split("\n")[2:]
         paragraphs = [opening, middle + closing, [saved]]
     else:
-        closing.append(str(outcome.model.model_.certificate))
-        paragraphs = [opening, list(_coefficient_lines(outcome, facts)), closing, [saved]]
+        closing.append(str(fitted.core.certificate))
+        paragraphs = [opening, list(_coefficient_lines(fitted, facts)), closing, [saved]]
     return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
 
 
 def _model_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
-    kind = outcome.kind
     target = f" to predict {facts['target']!r}" if facts.get("target") else ""
-    name = "" if kind.name == "least-squares" else f" ({kind.name})"
-    yield f"Fitted {kind.title}{name}{target}."
+    yield f"{outcome.spec.title} ({outcome.spec.name}), fitted{target}."
     yield from outcome.advice
 
 
 def _data_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
     used = f"Used {counted(facts['rows'], 'row')} and {counted(len(facts['features']), 'feature')}"
-    if outcome.roles is None or outcome.profile is None:
+    if not isinstance(outcome.model, TableModel) or outcome.profile is None:
         yield f"{used}, as they are."
         return
     columns = outcome.model.encoding.columns
-    scaled = any((column.centre, column.scale) != (0, 1) for column in columns)
-    yield used + ", with numbers standardised" * scaled + ", streamed" * facts["streamed"] + "."
+    if any((column.centre, column.scale) != (0, 1) for column in columns):
+        used += ", with numbers standardised"
+    yield f"{used}, streamed." if facts["streamed"] else f"{used}."
     if facts["rows_dropped"]:
         gaps = ", ".join(f"{name} {count:,}" for name, count in facts["missing"].items())
         yield f"Dropped {counted(facts['rows_dropped'], 'row')} with missing values ({gaps})."
@@ -203,14 +200,14 @@ def _data_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
         yield f"{name!r} {doubt}. If it is an identifier, see --exclude and --categorical."
 
 
-def _coefficient_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
+def _coefficient_lines(fitted: Fitted, facts: Facts) -> Iterator[str]:
     if not 0 < len(facts.get("coefficients", ())) <= _MOST_COEFFICIENTS_SHOWN:
         return
     rows = [("Intercept", facts["intercept"]), *facts["coefficients"].items()]
     favoured = f", positive for {facts['classes'].tolist()[1]!r}" if "classes" in facts else ""
     yield f"Coefficients, in the data's own units{favoured}:"
     width = max(len(str(name)) for name, _ in rows)
-    unknown = _undetermined(outcome)
+    unknown = _undetermined(fitted)
     for place, (name, value) in enumerate(rows):
         shown = "-" if place in unknown else f"{value + 0:.6g}"
         yield f"  {name:<{width}}  {shown:>12}"
@@ -220,10 +217,12 @@ def _coefficient_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
         yield dependence_note([str(rows[place][0]) for place in sorted(unknown)])
 
 
-def _undetermined(outcome: Outcome) -> set[int]:
+def _undetermined(fitted: Fitted) -> set[int]:
     """Positions among the intercept and the coefficients."""
-    places = set(map(int, getattr(outcome.model.model_, "unidentified", ())))
-    encoding = getattr(outcome.model, "encoding", None)
+    if fitted.spec.module != LEAST_SQUARES:
+        return set()
+    places = set(cast("LeastSquaresModel", fitted.core).unidentified.tolist())
+    encoding = fitted.encoding
     if places and encoding is not None and encoding.centres.any():
         return places | {0}  # In the data's own units, the intercept takes a part of each slope.
     return places
@@ -231,15 +230,15 @@ def _undetermined(outcome: Outcome) -> set[int]:
 
 def _settings_lines(facts: Facts) -> Iterator[str]:
     settings = facts["parameters"]
-    shown = {name: settings[name] for name in ("C", "nu", "epsilon", "alpha") if name in settings}
-    if settings.get("kernel", "linear") not in ("linear", "precomputed"):
+    shown = {n: v for n, v in settings.items() if isinstance(v, float) and n not in _UNSHOWN}
+    if "kernel" in settings and "gamma" in parameters_of(settings["kernel"]):
         shown["gamma"] = facts["gamma"]
     named = [f"{name} {settings[name]}" for name in ("kernel", "loss") if name in settings]
     if named or shown:
         yield f"Settings: {', '.join(named + [f'{n} = {v:.4g}' for n, v in shown.items()])}."
     if "classes" in facts:
         yield f"Classes: {listing(facts['classes'].tolist())}."
-    if "support_vectors" in facts:
+    if "support_vectors" in facts and "margins" in facts:
         margins = np.unique([f"{bound(facts['margins']):.4g}" for bound in (min, max)])
         margin = " to ".join(sorted(margins, key=float))
         yield f"{counted(facts['support_vectors'], 'support vector')}; the margin is {margin}."
@@ -247,10 +246,11 @@ def _settings_lines(facts: Facts) -> Iterator[str]:
 
 def _held_out_lines(facts: Facts) -> Iterator[str]:
     if score := facts.get("held_out_score"):
-        name, form = ("accuracy", ".2%") if "accuracy" in score else ("rmse", ".4g")
-        title = "Accuracy" if name == "accuracy" else "RMSE"
-        if "class_weighted" in score:
-            title = "Class-weighted accuracy"
+        if "accuracy" in score:
+            name, form = "accuracy", ".2%"
+            title = "Class-weighted accuracy" if "class_weighted" in score else "Accuracy"
+        else:
+            name, form, title = "rmse", ".4g", "RMSE"
         yield f"{title} on held-out rows, in {score['folds']} folds: {score[name]:{form}}."
         if tuning := facts.get("tuning"):
             tuned = " and ".join(key for key, values in tuning["grid"].items() if len(values) > 1)
@@ -260,11 +260,8 @@ def _held_out_lines(facts: Facts) -> Iterator[str]:
 
 def _score_line(facts: Facts) -> str:
     score = facts["training_score"]
-    rows = (
-        "the"
-        if score["rows"] == facts["rows"] or facts.get("streamed")
-        else f"a sample of {score['rows']:,}"
-    )
+    is_whole = score["rows"] == facts["rows"] or facts.get("streamed")
+    rows = "the" if is_whole else f"a sample of {score['rows']:,}"
     if "accuracy" in score:
         return f"Accuracy on {rows} training rows: {score['accuracy']:.2%}."
     if "outliers" in score:

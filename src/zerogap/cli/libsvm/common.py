@@ -1,9 +1,6 @@
-"""The figures that the programs print about predictions.
+"""What the programs share: their figures, labels, class weights and cross-validation."""
 
-What svm-train and liblinear-train share: labels, class weights and cross-validation.
-"""
-
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +14,9 @@ from zerogap.formats.libsvm.data import LARGEST_INDEX, LibsvmData
 from zerogap.formats.libsvm.model import LibsvmModel
 from zerogap.svm.settings import SvmSettings
 from zerogap.tuning.folds import assign_folds, held_out_predictions
+
+Trainer = Callable[[LibsvmData, SvmSettings], LibsvmModel]
+ONE_CLASS_ONLY = "WARNING: training data in only one class; the model always predicts it."
 
 
 def accuracy(predicted: Floats, actual: Floats) -> float:
@@ -38,10 +38,6 @@ def regression_lines(predicted: Floats, actual: Floats) -> list[str]:
         ]
 
 
-Trainer = Callable[[LibsvmData, SvmSettings], LibsvmModel]
-ONE_CLASS_ONLY = "WARNING: training data in only one class; the model always predicts it."
-
-
 def model_path_for(data_path: str, given: str | None) -> str:
     """Checked before training, so that a long fit is not lost."""
     path = given or f"{Path(data_path).name}.model"
@@ -61,11 +57,11 @@ def with_classes(settings: SvmSettings, y: Floats, weights: dict[int, float]) ->
     if not settings.classifies:
         return settings
     labels = np.unique(y)
-    unfit = labels[(labels % 1 != 0) | (np.abs(labels) > LARGEST_INDEX)]
+    invalid = labels[(labels % 1 != 0) | (np.abs(labels) > LARGEST_INDEX)]
     require(
-        len(unfit) == 0,
+        len(invalid) == 0,
         f"a model file's classes are whole numbers up to {LARGEST_INDEX}, unlike the label "
-        f"{unfit.max(initial=-np.inf):.15g}; for regression, choose another -s",
+        f"{invalid.max(initial=-np.inf):.15g}; for regression, choose another -s",
     )
     for label in sorted(set(weights) - set(labels)):
         warn(f"WARNING: class label {label} specified in weight is not found")
@@ -86,8 +82,9 @@ def cross_validate(data: LibsvmData, settings: SvmSettings, folds: Indices, fit:
 
 
 def print_validation(predicted: Floats, actual: Floats, settings: SvmSettings) -> None:
-    lines: Iterable[str] = [f"Accuracy = {accuracy(predicted, actual):g}%"]
     if settings.regresses:
         lines = regression_lines(predicted, actual)
+    else:
+        lines = [f"Accuracy = {accuracy(predicted, actual):g}%"]
     for line in lines:
         print("Cross Validation", line)

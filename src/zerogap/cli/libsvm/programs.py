@@ -1,7 +1,4 @@
-"""What the five programs share: their way of taking flags, and of failing.
-
-The five programs' flags and defaults.
-"""
+"""The five programs' flags and defaults, and their shared way of parsing them and of failing."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -15,11 +12,11 @@ from zerogap.errors import InputError
 from zerogap.text import printable
 
 
-class Refusal(InputError):
+class VerbatimError(InputError):
     """A failure whose message is printed just as it is, as scripts know it from the originals."""
 
 
-class _Misuse(Exception):
+class _UsageError(Exception):
     """A command line that is answered with the usage."""
 
 
@@ -54,17 +51,19 @@ class Program:
     def __call__(self, words: list[str]) -> int:
         try:
             options, files = self._parse(words)
-        except _Misuse as misuse:
-            is_wish = words[:1] == ["--help"]
-            if str(misuse) and not is_wish:
-                warn(str(misuse))
+        except _UsageError as error:
+            wants_help = words[:1] == ["--help"]
+            if str(error) and not wants_help:
+                warn(str(error))
             print(self._usage())
-            return 0 if is_wish else 1
+            return 0 if wants_help else 1
         module, name = self.function.split(":")
         try:
             getattr(import_module(f"{__package__}.{module}"), name)(options, *files)
         except InputError as error:
-            is_known = isinstance(error, Refusal) or str(error).startswith("Wrong input format")
+            is_known = isinstance(error, VerbatimError) or str(error).startswith(
+                "Wrong input format"
+            )
             warn(str(error) if is_known else f"ERROR: {error}")
             return 1
         return 0
@@ -75,14 +74,14 @@ class Program:
         while words and words[0].startswith("-"):
             option, flag = words[0], self.flags.get(words[0][1:2])
             if flag is None:
-                raise _Misuse(f"Unknown option: {option}")
+                raise _UsageError(f"Unknown option: {option}")
             _store(options, option, flag, words[1 : 1 + flag.n_values])
             words = words[1 + flag.n_values :]
         n_files = len(self.files.split())
         if len(words) > n_files or any(word.startswith("-") for word in words):
-            raise _Misuse(f"Options come first, and then {self.files}; got: {' '.join(words)}")
+            raise _UsageError(f"Options come first, and then {self.files}; got: {' '.join(words)}")
         if len(words) < n_files - self.files.count("["):
-            raise _Misuse
+            raise _UsageError
         return options, words
 
     def _usage(self) -> str:
@@ -90,22 +89,23 @@ class Program:
         for letter, flag in self.flags.items():
             shown = flag.n_values and flag.default is not None
             default = f" (default {flag.default:g})" if shown else ""
-            lines.append(f"-{letter}{f' {flag.name}' * flag.n_values} : {flag.meaning}{default}")
+            words = " ".join([f"-{letter}", *[flag.name] * flag.n_values])
+            lines.append(f"{words} : {flag.meaning}{default}")
         return "\n".join(lines)
 
 
 def _store(options: SimpleNamespace, option: str, flag: Flag, words: list[str]) -> None:
     if len(words) < flag.n_values:
-        raise _Misuse(f"{option} needs {flag.n_values} value(s)")
+        raise _UsageError(f"{option} needs {flag.n_values} value(s)")
     try:
         values = [flag.kind(word) for word in words] or [True]
         if flag is WEIGHT:
             label = whole(option[2:])
             options.weights[label] = options.weights.get(label, 1.0) * values[0]
     except ValueError:
-        raise _Misuse(f"Cannot read the number in {' '.join([option, *words])}") from None
+        raise _UsageError(f"Cannot read the number in {' '.join([option, *words])}") from None
     if flag is FOLDS and values[0] < 2:
-        raise _Misuse("n-fold cross validation: n must >= 2")
+        raise _UsageError("n-fold cross validation: n must >= 2")
     setattr(options, flag.name, values if flag.n_values > 1 else values[0])
 
 
@@ -122,7 +122,7 @@ def opened(path: str, role: str = "input file") -> BinaryIO:
     try:
         return Path(path).open("rb")
     except OSError as error:
-        raise Refusal(f"can't open {role} {path}: {error.strerror}") from None
+        raise VerbatimError(f"can't open {role} {path}: {error.strerror}") from None
 
 
 _TRAINING_FILES = "training_set_file [model_file]"

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from zerogap.cli.libsvm.programs import Refusal, opened, warn
+from zerogap.cli.libsvm.programs import VerbatimError, opened, warn
 from zerogap.formats.atomic import replacing, require_writable
 from zerogap.formats.libsvm.data import read_data
 from zerogap.formats.libsvm.scale import Ranges, Span, format_ranges, format_rounded, parse_ranges
@@ -18,9 +18,9 @@ def scale(options: SimpleNamespace, data_path: str) -> None:
         options.y_limit and Span(*options.y_limit),
     )
     if not all(-np.inf < low < high < np.inf for low, high in (limits, label_limits or limits)):
-        raise Refusal("inconsistent lower/upper specification")
+        raise VerbatimError("inconsistent lower/upper specification")
     if options.save_file and options.restore_file:
-        raise Refusal("cannot use -r and -s simultaneously")
+        raise VerbatimError("cannot use -r and -s simultaneously")
     with opened(data_path, "file") as stream:
         data = read_data(stream, data_path)
     ranges = Ranges.of(data, limits, label_limits)

@@ -1,7 +1,4 @@
-"""svm-train's account of each sub-problem, in LIBSVM's lines, and then the certificate.
-
-svm-train.
-"""
+"""svm-train. It reports each sub-problem in LIBSVM's lines, and then the certificate."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -24,62 +21,12 @@ from zerogap.formats.libsvm.libsvm_file import (
 )
 from zerogap.formats.libsvm.model import LibsvmModel, file_order, pair_order
 from zerogap.kernels.functions import Kernel
+from zerogap.registry import MODELS
 from zerogap.svm.fit import fit
 from zerogap.svm.formulations import largest_nu
 from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings
 from zerogap.tuning.folds import assign_folds
-
-
-def report(whole: LibsvmModel, data: LibsvmData) -> Iterator[str]:
-    model: KernelModel = whole.model_
-    if model.certificate is None:
-        yield from (ONE_CLASS_ONLY, "Total nSV = 0")
-        return
-    if whole.labels is None:
-        yield from _sub_problem(model, 0, 1.0, np.ones(len(data.y)), _tube(whole, data))
-    else:
-        assert model.classes is not None and model.class_weights is not None
-        counts, pairs = np.unique(data.y, return_counts=True)[1], model.pairs
-        for part, sign in zip(*pair_order(whole.order), strict=True):
-            sides = list(pairs[part])
-            yield from _sub_problem(
-                model, part, sign, model.class_weights[sides].repeat(counts[sides])
-            )
-        yield f"Total nSV = {len(model.support)}"
-    yield str(model.certificate)
-
-
-def _sub_problem(
-    model: KernelModel, part: int, sign: float, costs: Floats, tube: float | None = None
-) -> Iterator[str]:
-    """`costs` multiply C for each of its rows; the earlier class's come first."""
-    assert model.iterations is not None and model.margins is not None and model.certificate
-    settings, coefficients = model.settings, model.coefficients_of(part)
-    total, objective = np.abs(coefficients).sum(), -model.certificate[part].dual
-    C = 1.0 if settings.formulation == "one_class" else settings.C
-    yield f"optimization finished, #iter = {model.iterations[part]}"
-    if settings.formulation == "nu_svc":
-        C, objective = total / (settings.nu * len(costs)), 2 / model.margins[part] ** 2
-        yield f"C = {C:f}"
-    elif tube is not None:
-        yield f"epsilon = {tube:f}"
-    elif settings.formulation != "one_class" and costs[0] == costs[-1]:
-        yield f"nu = {total / (C * costs.sum()):f}"
-    bounds = C * np.where(coefficients > 0, costs[0], costs[-1])
-    yield f"obj = {objective:f}, rho = {-sign * model.intercept[part]:f}"
-    n_bounded = np.isclose(np.abs(coefficients), bounds, rtol=1e-9, atol=0).sum()
-    yield f"nSV = {np.count_nonzero(coefficients)}, nBSV = {n_bounded}"
-
-
-def _tube(whole: LibsvmModel, data: LibsvmData) -> float | None:
-    """The ε that ν-SVR chose, which is the error that a share ν of the rows exceed."""
-    model: KernelModel = whole.model_
-    if model.settings.formulation != "nu_svr":
-        return None
-    errors = np.abs(whole.predict(data) - data.y)
-    return float(np.quantile(errors, 1 - model.settings.nu, method="inverted_cdf"))
-
 
 # LIBSVM estimates a regression's errors on five folds, and drops those beyond five deviations.
 _LAPLACE_FOLDS = 5
@@ -98,7 +45,8 @@ def train(options: SimpleNamespace, data_path: str, model_path: str | None = Non
         strata = _strata(data.y) if settings.classifies else None
         folds = common.folds_for(len(data.y), options.folds, strata)
         predicted = common.cross_validate(data, settings, folds, _fit)
-        return common.print_validation(predicted, data.y, settings)
+        common.print_validation(predicted, data.y, settings)
+        return
     model_path = common.model_path_for(data_path, model_path)
     model = _fit(data, settings)
     if options.probability and not settings.classifies:
@@ -107,8 +55,7 @@ def train(options: SimpleNamespace, data_path: str, model_path: str | None = Non
     with replacing(model_path) as file:
         file.write(content)
     if not options.quiet:
-        print(*report(model, data), sep="\n")
-    return None
+        print(*_report(model, data), sep="\n")
 
 
 def _settings(options: SimpleNamespace) -> SvmSettings:
@@ -123,13 +70,14 @@ def _settings(options: SimpleNamespace) -> SvmSettings:
     require(options.tolerance > 0, "eps <= 0")
     require(options.shrinking in (0, 1), "shrinking != 0 and shrinking != 1")
     require(options.probability in (0, 1), "probability != 0 and probability != 1")
-    if formulation in ("svc", "svr", "nu_svr"):
+    spec = MODELS[formulation]
+    if "C" in spec.parameters:
         require(options.cost > 0, "C <= 0")
         chosen["C"] = options.cost
-    if formulation in ("nu_svc", "one_class", "nu_svr"):
+    if "nu" in spec.parameters:
         require(0 < options.nu <= 1, "nu <= 0 or nu > 1")
         chosen["nu"] = options.nu
-    if formulation == "svr":
+    if "epsilon" in spec.parameters:
         require(options.epsilon >= 0, "p < 0")
         chosen["epsilon"] = options.epsilon
     if options.weights and formulation != "svc":
@@ -139,7 +87,7 @@ def _settings(options: SimpleNamespace) -> SvmSettings:
         formulation,
         degree=options.degree,
         coef0=options.coef0,
-        probability=bool(options.probability) and formulation.endswith("svc"),
+        probability=bool(options.probability) and spec.classifies,
         break_ties=False,
         shrinking=bool(options.shrinking),
         cache_size=options.cache,
@@ -185,7 +133,7 @@ def _serial_numbers(data: LibsvmData) -> Indices:
         "each row of a precomputed kernel must begin with 0:serial_number, "
         f"a whole number from 1 to {data.features[-1]}",
     )
-    return serials.astype(np.intp)  # type: ignore[no-any-return]
+    return np.asarray(serials, np.intp)
 
 
 def _constant(labels: Indices, settings: SvmSettings) -> KernelModel:
@@ -226,3 +174,55 @@ def _density_marks(decisions: Floats) -> Floats | None:
     upper = inside[(steps + 1) * len(inside) // per_side - 1]
     edges: Floats = np.concatenate([lower, [0.0], upper])
     return (edges[:-1] + edges[1:]) / 2
+
+
+def _report(whole: LibsvmModel, data: LibsvmData) -> Iterator[str]:
+    model: KernelModel = whole.model_
+    if model.certificate is None:
+        yield from (ONE_CLASS_ONLY, "Total nSV = 0")
+        return
+    if whole.labels is None:
+        yield from _subproblem_lines(
+            model, 0, 1.0, np.ones(len(data.y)), _chosen_epsilon(whole, data)
+        )
+    else:
+        assert model.classes is not None and model.class_weights is not None
+        counts, pairs = np.unique(data.y, return_counts=True)[1], model.pairs
+        for part, sign in zip(*pair_order(whole.order), strict=True):
+            sides = list(pairs[part])
+            yield from _subproblem_lines(
+                model, part, sign, model.class_weights[sides].repeat(counts[sides])
+            )
+        yield f"Total nSV = {len(model.support)}"
+    yield str(model.certificate)
+
+
+def _subproblem_lines(
+    model: KernelModel, part: int, sign: float, costs: Floats, epsilon: float | None = None
+) -> Iterator[str]:
+    """`costs` multiply C for each of its rows; the earlier class's come first."""
+    assert model.iterations is not None and model.margins is not None and model.certificate
+    settings, coefficients = model.settings, model.coefficients_of(part)
+    total, objective = np.abs(coefficients).sum(), -model.certificate[part].dual
+    C = 1.0 if settings.formulation == "one_class" else settings.C
+    yield f"optimization finished, #iter = {model.iterations[part]}"
+    if settings.formulation == "nu_svc":
+        C, objective = total / (settings.nu * len(costs)), 2 / model.margins[part] ** 2
+        yield f"C = {C:f}"
+    elif epsilon is not None:
+        yield f"epsilon = {epsilon:f}"
+    elif settings.formulation != "one_class" and costs[0] == costs[-1]:
+        yield f"nu = {total / (C * costs.sum()):f}"
+    bounds = C * np.where(coefficients > 0, costs[0], costs[-1])
+    yield f"obj = {objective:f}, rho = {-sign * model.intercept[part]:f}"
+    n_bounded = np.isclose(np.abs(coefficients), bounds, rtol=1e-9, atol=0).sum()
+    yield f"nSV = {np.count_nonzero(coefficients)}, nBSV = {n_bounded}"
+
+
+def _chosen_epsilon(whole: LibsvmModel, data: LibsvmData) -> float | None:
+    """The ε that ν-SVR chose, which is the error that a share ν of the rows exceed."""
+    model: KernelModel = whole.model_
+    if model.settings.formulation != "nu_svr":
+        return None
+    errors = np.abs(whole.predict(data) - data.y)
+    return float(np.quantile(errors, 1 - model.settings.nu, method="inverted_cdf"))
