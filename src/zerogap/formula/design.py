@@ -68,7 +68,7 @@ class FittedRows:
                 f"{label} depends on all the rows that were fitted, so it cannot be worked out "
                 "for others, or for only some of them. Make it a column of the frame."
             )
-        if self._keys.is_unique and (rows := self._keys.get_indexer(keys)).min(initial=0) >= 0:
+        if (rows := self._positions(frame, keys)) is not None:
             values = evaluate(label, frame)
             if not (self._agree(label, rows, values) | is_missing(values)).all():
                 raise InputError(
@@ -79,6 +79,16 @@ class FittedRows:
     @cached_property
     def _keys(self) -> Any:
         return _keys(self.frame, self.frame.names)
+
+    def _positions(self, frame: Frame, keys: Any) -> Indices | None:
+        """Among the fitted rows, if each is known by its label and values, or by values alone."""
+        if self.frame.index.is_unique and frame.index.nlevels == self.frame.index.nlevels:
+            rows: Indices = self.frame.index.get_indexer(frame.index)
+            if (rows >= 0).all() and self._keys[rows].equals(keys):
+                return rows
+        unrepeated = np.flatnonzero(~self._keys.duplicated(keep=False))
+        found = self._keys[unrepeated].get_indexer(keys)
+        return unrepeated[found] if (found >= 0).all() else None
 
     def _probe(self, label: str, evaluate: Evaluate) -> Reach:
         def attempt(rows: Indices) -> tuple[Array, Array]:

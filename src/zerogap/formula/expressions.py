@@ -218,10 +218,15 @@ class Evaluator:
 
     def _operate(self, sign: type, *operands: Any) -> Any:
         operands = tuple(_plain(self._in_order(operand)) for operand in operands)
-        if sign in _ORDER and any(map(_is_iso_date, operands)):
-            operands = tuple(map(_text_as_days, operands))
+        if sign in _ORDER:
+            operands = _ordered(operands)
         zones = [operand.zone for operand in operands if isinstance(operand, Days)]
         if zones or any(isinstance(operand, MOMENTS) for operand in operands):
+            if self.is_fitting and sign in _LOGIC and _has_date_and_number(operands):
+                raise ValueError(
+                    "it compares a date with a number. Write a date in quotes, as in "
+                    "t >= '2008-01-01', or count days from one, as in t - '2008-01-01' > 30."
+                )
             return _operate_on_dates(sign, operands, zones[0] if zones else "")
         if self.is_fitting and sign in _LOGIC and set(map(_is_text, operands)) >= {True, False}:
             raise ValueError("it compares text with numbers, which are never equal.")
@@ -245,6 +250,10 @@ class Evaluator:
         if name in _UFUNCS and len(arguments) == _UFUNCS[name].nin and not options:
             numbers = (_numbers(self._in_order(argument)) for argument in arguments)
             return _UFUNCS[name](*(values.astype(float) for values in numbers))
+        if self.is_fitting:
+            _require_inputs(
+                (self.context or {}).get(written, _UFUNCS.get(name)), arguments, options
+            )
         if name in _FUNCTIONS:
             return _FUNCTIONS[name](*map(self._in_order, arguments), **options)
         if name in _LEARNING:
@@ -295,6 +304,8 @@ class Evaluator:
         A method's have the frame's, which it may need. A function's are numbered from 0.
         """
         function, labels = self._foreign(node.func), self.frame.index
+        if self.is_fitting:
+            _require_inputs(function, arguments, options)
         owner = getattr(function, "__self__", None)
         is_method = type(owner).__module__.startswith("pandas")
 
@@ -328,7 +339,11 @@ class Evaluator:
         self.width += _width(function, *arguments, **options)
         require_room(len(x), self.width + sum(map(np.size, state.values())))
         usable = ~is_missing(x) if self.rows is None else self.rows & ~is_missing(x)
-        result = function(x[usable], *arguments, **options, _state=state)
+        try:
+            result = function(x[usable], *arguments, **options, _state=state)
+        except ValueError:
+            _require_within_bounds(x, usable, state)
+            raise
         result = getattr(result, "__wrapped__", result)
         if isinstance(result, dict):
             result = np.column_stack(list(result.values()))
@@ -387,10 +402,53 @@ def _is_iso_date(value: Any) -> bool:
     return isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d", value) is not None
 
 
-def _text_as_days(values: Any) -> Any:
+def _ordered(operands: tuple[Any, ...]) -> tuple[Any, ...]:
     """Dates that were read as text have no order until they are read as dates."""
-    is_text = isinstance(values, pd.Categorical) and not values.ordered
-    return days_of_each(values, "") if is_text else values
+    beside_date = any(map(_is_iso_date, operands))
+
+    def ordered(values: Any) -> Any:
+        if not isinstance(values, pd.Categorical) or values.ordered:
+            return values
+        if beside_date or all(map(_is_iso_date, values.categories)):
+            return days_of_each(values, "")
+        raise ValueError("text has no order, unless it is dates or an ordered category.")
+
+    return tuple(map(ordered, operands))
+
+
+def _has_date_and_number(operands: tuple[Any, ...]) -> bool:
+    """2008 would count as days since 1970, which is July 1975."""
+    has_date = any(isinstance(one, Days) and one.zone != DURATION for one in operands)
+    return has_date and not all(
+        isinstance(one, (Days, str, pd.Categorical, *MOMENTS)) for one in operands
+    )
+
+
+def _require_inputs(function: Any, arguments: list[Any], options: dict[str, Any]) -> None:
+    """A ufunc would take one more argument for the place to put its result."""
+    if not isinstance(function, np.ufunc):
+        return
+    name = function.__name__
+    if unfit := options.keys() & {"out", "where"}:
+        raise ValueError(f"{name} cannot take {min(unfit)}= in a formula.")
+    if len(arguments) == function.nin:
+        return
+    fault = f"{name} takes {'one argument' if function.nin == 1 else f'{function.nin} arguments'}."
+    if name == "log":
+        raise ValueError(f"{fault} For another base, write I(log(a) / log(10)).")
+    if len(arguments) > function.nin == 2:
+        raise ValueError(f"{fault} For more, write {name}({name}(a, b), c).")
+    raise ValueError(fault)
+
+
+def _require_within_bounds(x: Array, usable: Array, state: dict[str, Any]) -> None:
+    low, high = state.get("lower_bound", -np.inf), state.get("upper_bound", np.inf)
+    if len(outside := np.flatnonzero(usable & ((x < low) | (x > high)))):
+        raise ValueError(
+            f"row {outside[0]} has {x[outside[0]]:g}, and the spline covers only {low:g} to "
+            f"{high:g}. Fit it with a wider lower_bound= or upper_bound=, or use cr(), which "
+            "continues as a line."
+        ) from None
 
 
 def _is_text(values: Any) -> bool | None:

@@ -189,6 +189,7 @@ class _Expansion:
     def terms(self, node: Any) -> Terms:
         steps = []  # A sum of thousands of terms is too deep for recursion.
         while isinstance(node, ASTNode) and len(node.args) == 2 and str(node.operator) in "+-":
+            self._require_no_number(node)
             steps.append((str(node.operator), node.args[1]))
             node = node.args[0]
         terms = self._operand(node)
@@ -214,16 +215,31 @@ class _Expansion:
             case "**" | "^", base, exponent:
                 return self._power(base, exponent)
             case "*" | ":" as sign, first, second:
+                self._require_no_number(node)
                 left, right = self.terms(first), self.terms(second)
                 self._note_square(sign, first, second)
                 product = _product(left, right)
                 return _extend(_extend(left, right), product) if sign == "*" else product
             case ("/", outer, inner) | ("in", inner, outer):
+                self._require_no_number(node)
                 parents = self.terms(outer)
                 common = tuple(dict.fromkeys(label for term in parents.values() for label in term))
                 nested = _product({sum(map(self._bit, common)): common}, self.terms(inner))
                 return _extend(parents, nested)
         raise InputError(f"A formula must have the form 'y ~ a + b', with no '{node.operator}'.")
+
+    def _require_no_number(self, node: Any) -> None:
+        """Of an operator's two operands. Only 1 is a term: the intercept."""
+        texts = [
+            self._masked.restored(operand.token)
+            if isinstance(operand, Token) and operand.kind is Token.Kind.VALUE
+            else "x"
+            for operand in node.args
+        ]
+        if set(texts) - {"x", "1"}:
+            sign = str(node.operator) if str(node.operator) in "+-/" else "*"
+            first, second = ("x" if text == "1" else text for text in texts)
+            raise InputError(f"Write arithmetic inside I(), as in I({first} {sign} {second}).")
 
     def _token(self, token: Token) -> Terms:
         label = self._masked.restored(token.token)
