@@ -11,6 +11,7 @@ from zerogap.cli.options import Reading
 from zerogap.errors import InputError
 from zerogap.fitted import FormulaTerms, as_fitted
 from zerogap.formats import zg
+from zerogap.model import Affine
 from zerogap.tables.batch import listing
 from zerogap.tables.encoding import Column, Encoding
 from zerogap.tables.infer import spelt
@@ -62,7 +63,7 @@ def on_device(model: Any, device: str) -> Any:
     """The model, in whatever wraps it, set to predict there."""
     if device == "cpu":
         return model
-    if "kernel" not in as_fitted(model).spec.parameters:
+    if isinstance(as_fitted(model).core.decision_form(), Affine):
         raise InputError("--device is for kernel SVMs: other models predict in one product.")
     return with_settings(model, device=device)
 

@@ -13,13 +13,14 @@ from zerogap.formats.atomic import replacing, require_writable
 from zerogap.formats.libsvm import parse_model
 from zerogap.formats.libsvm.data import LibsvmData, read_batches
 from zerogap.formats.libsvm.model import LibsvmModel
+from zerogap.model import Affine
 
 
 def predict(options: SimpleNamespace, test_path: str, model_path: str, output_path: str) -> None:
     with opened(test_path) as test, opened(model_path, "model file") as stream:
         require_writable(output_path, test_path, model_path)
         model = parse_model(stream.read(), model_path)
-        is_linear = model.model_.settings.is_primal
+        is_linear = isinstance(model.model_.decision_form(), Affine)
         notices = list(_notices(model, options.probability, is_linear))
         batches = read_batches(test, test_path, least_index=int(is_linear))
         with replacing(output_path) as output:
