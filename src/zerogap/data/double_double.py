@@ -1,7 +1,8 @@
-"""Residuals r = [1, X, Y]·θ and their products [1, X]ᵀDr, in about twice float64's precision.
+"""Residuals r = [1, X, Y]·θ and their products [1, X]ᵀDr, in double-double arithmetic.
 
-A *doubled* number is a pair (high, low) that stands for their exact sum; a doubled array has that
-pair as its first axis. The steps are Knuth's error-free sum and the fused error-free product.
+A double-double number is a pair (high, low) that stands for their exact sum; an array of them has
+that pair as its first axis. The steps are the error-free transformations TwoSum and TwoProductFMA,
+as in Dot2 of Ogita, Rump and Oishi (2005), "Accurate sum and dot product".
 """
 
 from typing import Any
@@ -43,7 +44,7 @@ def of(plain: Floats) -> Floats:
 
 
 def add(left: Floats, right: Floats) -> Floats:
-    """The sum of two doubled arrays."""
+    """The sum of two double-double arrays."""
     two_sum = _two_sum.py_func  # type: ignore[attr-defined]
     high, low = two_sum(left[0], right[0])
     return np.array(two_sum(high, low + left[1] + right[1]))
@@ -51,7 +52,7 @@ def add(left: Floats, right: Floats) -> Floats:
 
 @compiled
 def subtract(pair: Floats, plain: Floats) -> None:
-    """Take a matrix from a doubled one, in place."""
+    """Take a matrix from a double-double one, in place."""
     for row in range(plain.shape[0]):
         for column in range(plain.shape[1]):
             high, low = _two_sum(pair[0, row, column], -plain[row, column])
@@ -62,7 +63,7 @@ def subtract(pair: Floats, plain: Floats) -> None:
 def residual_products(
     X: Matrix, Y: Floats, weights: Floats | None, theta: Floats, shift: Floats
 ) -> Floats:
-    """[1, X - shift]ᵀDr and then rᵀDr, doubled, for each row of the doubled array θ."""
+    """[1, X - shift]ᵀDr and then rᵀDr for each row of θ; all double-double."""
     n_rows, n_features = X.shape
     weights = UNWEIGHTED if weights is None else frozen(weights)
     out = np.zeros((2, theta.shape[1], n_features + 2))
@@ -92,7 +93,7 @@ def _transpose(source: Strided, start: int, count: int, chunk: Floats, first: in
 
 @inlined
 def _chunk_residuals(chunk: Floats, count: int, theta: Floats, fit: int) -> None:
-    """Below the columns lie the weights. The next three rows get r and the doubled Dr."""
+    """Below the columns lie the weights. The next three rows get r and the double-double Dr."""
     width, zero = theta.shape[2], broadcast(0, chunk)
     for at in range(0, count, lanes(chunk)):
         high = low = zero
@@ -137,13 +138,15 @@ def _dense_products(
         _transpose(Y, start, count, chunk, last)
         for at in range(_CHUNK):
             chunk[0, at] = 1.0
-            chunk[width, at] = 0.0 if at >= count else weights[start + at] if len(weights) else 1.0
+            if at < count:
+                chunk[width, at] = weights[start + at] if len(weights) else 1.0
+            else:
+                chunk[width, at] = 0.0
         for fit in range(theta.shape[1]):
             _chunk_residuals(chunk, count, theta, fit)
             for place in range(last + 1):
-                high, low = _chunk_product(
-                    chunk, count, place if place < last else width + 1, spill
-                )
+                column = place if place < last else width + 1  # Last of all, r itself.
+                high, low = _chunk_product(chunk, count, column, spill)
                 out[0, fit, place], rounding = _two_sum(out[0, fit, place], high)
                 out[1, fit, place] += rounding + low
 

@@ -1,17 +1,13 @@
-"""Matrices of any layout, as compiled code reads them.
-
-The compiled loops behind `products.gram`: the lower triangle of ZᵀDZ, Z = [1, X - shift, extra].
-
-Dense rows of √D·Z are packed, a cache-sized panel at a time, as (strip, row, lane). The panel is
-then multiplied by itself in tiles of four columns by one strip, which stay in registers.
-
-Xv, Xᵀv and XᵀDX of rows in memory, in float64, whatever their storage.
+"""Xv, Xᵀv and XᵀDX in float64, whatever X's storage, so that solvers need no sparse twins.
 
 Each can subtract a `shift` from every row on the way, which keeps large offsets from swamping the
-arithmetic. A shifted sparse column becomes full, so take shifts from `typical_shift`. Nothing here
-starts threads: `Dataset.reduce` does that.
+arithmetic. A shifted sparse column becomes full, so take shifts from `typical_shift`. Only
+`gram_operator` starts threads: elsewhere `Dataset.reduce` does that.
 
-XᵀDX·v without XᵀDX, for solvers that ask for it again and again.
+The dense Gram matrix is a packed symmetric rank-k update (Goto and van de Geijn, 2008, "Anatomy of
+high-performance matrix multiplication"). Rows of √D·Z are packed, a cache-sized panel at a time, as
+(strip, row, lane). The panel is then multiplied by itself in tiles of four columns by one strip,
+which stay in registers.
 """
 
 import math
@@ -38,6 +34,14 @@ from zerogap.runtime.simd import (
 )
 from zerogap.runtime.threads import parallel_map, thread_count
 
+_PANEL_ROWS = 120  # One strip of the panel then stays in a 32 KB first-level cache.
+_LANES = strip_length(np.float64)
+_ENTRIES_PER_CHUNK = 1 << 16  # Half a megabyte, which a second-level cache holds.
+_ENTRIES_PER_THREAD = 200_000  # Below this, waking a thread for each product does not pay.
+_SORTED_RUN = 512  # Rows, which must stay in cache while they are visited out of order.
+_SAMPLED_ROWS = 64  # A shift need only be near the mean.
+_FULL = 0.9  # An emptier column's mean is at most three times its spread, which does no harm.
+
 # The first entry, the steps from row to row and from column to column, and the number of columns.
 Strided: TypeAlias = tuple[Array, int, int, int]
 
@@ -63,138 +67,7 @@ def frozen(vector: Array) -> Array:
     return view
 
 
-PANEL_ROWS = 120  # One strip of the panel then stays in a 32 KB first-level cache.
-
-
-@inlined
-def _pack_columns(
-    source: Strided, first: int, rows: Indices, roots: Floats, shift: Floats, panel: Floats
-) -> None:
-    """Entry by entry, for any layout. The source's columns become `first` and those after it."""
-    origin, row_step, column_step, width = source
-    for column in range(width):
-        strip, lane = divmod(first + column, lanes(panel))
-        target, centre = panel[strip, :, lane], shift[first + column]
-        for at in range(len(rows)):
-            value = peek(origin, rows[at] * row_step + column * column_step)
-            target[at] = (value - centre) * roots[at]
-
-
-@inlined
-def _pack_strips(X: Strided, rows: Indices, roots: Floats, shift: Floats, panel: Floats) -> None:
-    """For contiguous rows. Lanes beyond a row's ends get its neighbours' entries, to no effect."""
-    origin, row_step, _, width = X
-    size = lanes(panel)
-    for at in range(len(rows)):
-        for strip in range(width // size + 1):
-            values = load_doubles(origin, rows[at] * row_step + strip * size - 1)
-            centred = values - load(shift, strip * size)
-            store(panel, (strip * PANEL_ROWS + at) * size, centred * roots[at])
-
-
-@inlined
-def _multiply(panel: Floats, count: int, width: int, out: Floats, X: Strided, ahead: int) -> None:
-    """Meanwhile, each tile fetches four columns' worth of the panel that starts at row `ahead`."""
-    origin, row_step, column_step, n_features = X
-    size, step, run = lanes(panel), out.shape[1], column_step if row_step == 1 else PANEL_ROWS
-    for start in range(0, width, size):
-        right = start * PANEL_ROWS
-        for column in range(start, width, 4):
-            left = (column - column % size) * PANEL_ROWS + column % size
-            coming = ahead * row_step + (column if start == 0 and column < n_features else 0) * run
-            first = second = third = fourth = broadcast(0, panel)
-            for row in range(count):
-                prefetch(origin, coming + (row & 3) * run + row)
-                at = row * size
-                strip = load(panel, right + at)
-                first += strip * peek(panel, left + at)
-                second += strip * peek(panel, left + at + 1)
-                third += strip * peek(panel, left + at + 2)
-                fourth += strip * peek(panel, left + at + 3)
-            add_to(out, column * step + start, first)
-            add_to(out, (column + 1) * step + start, second)
-            add_to(out, (column + 2) * step + start, third)
-            add_to(out, (column + 3) * step + start, fourth)
-
-
-@inlined
-def _mirror(out: Floats, width: int) -> None:
-    for start in range(0, width, 8):  # A cache line's worth of rows at a time.
-        for column in range(min(start + 8, width)):
-            for row in range(max(start, column + 1), min(start + 8, width)):
-                out[column, row] = out[row, column]
-
-
-@compiled
-def dense_gram(
-    X: Strided,
-    extra: Strided,
-    n_rows: int,
-    weights: Floats,
-    shift: Floats,
-    panel: Floats,
-    out: Floats,
-) -> None:
-    """Empty `weights` mean ones. `shift` and `out` are padded to whole strips."""
-    _, row_step, column_step, n_features = X
-    width = 1 + n_features + extra[3]
-    rows, roots = np.empty(PANEL_ROWS, np.intp), np.empty(PANEL_ROWS)
-    row = 0
-    while row < n_rows:
-        count = 0
-        while row < n_rows and count < PANEL_ROWS:
-            weight = weights[row] if len(weights) else 1.0
-            rows[count], roots[count] = row, weight
-            count += weight != 0
-            row += 1
-        if count == 0:
-            break
-        for at in range(count):
-            roots[at] = math.sqrt(roots[at])
-        slack = min(rows[0], n_rows - 1 - rows[count - 1]) * row_step
-        if column_step == 1 and slack >= lanes(panel):
-            _pack_strips(X, rows[:count], roots, shift, panel)
-        else:
-            _pack_columns(X, 1, rows[:count], roots, shift, panel)
-        _pack_columns(extra, 1 + n_features, rows[:count], roots, shift, panel)
-        for at in range(count):
-            panel[0, at, 0] = roots[at]
-        _multiply(panel, count, width, out, X, row)
-    _mirror(out, width)
-
-
-@compiled
-def sparse_gram(
-    data: Array, columns: Array, starts: Array, extra: Floats, weights: Floats, out: Floats
-) -> None:
-    """For canonical CSR rows, already shifted. `extra` is flat, row after row."""
-    n_rows = len(starts) - 1
-    n_extra, width = len(extra) // n_rows, len(out)
-    places, values = np.empty(width, np.uintp), np.empty(width)
-    places[0], values[0] = 0, 1.0
-    for row in range(n_rows):
-        weight = weights[row] if len(weights) else 1.0
-        if weight == 0:
-            continue
-        count = 1
-        for at in range(starts[row], starts[row + 1]):
-            places[count], values[count] = 1 + columns[at], data[at]
-            count += 1
-        for at in range(n_extra):
-            places[count], values[count] = width - n_extra + at, extra[row * n_extra + at]
-            count += 1
-        for later in range(count):
-            target, scaled = out[places[later]], weight * values[later]
-            for at in range(later + 1):
-                target[peek(places, at)] += scaled * peek(values, at)
-    _mirror(out, width)
-
-
-_ENTRIES_PER_CHUNK = 1 << 16  # Half a megabyte, which a second-level cache holds.
-_SAMPLED_ROWS = 64
-_FULL = 0.9  # An emptier column's mean is at most three times its broadcast, which does no harm.
-_LANES = strip_length(np.float64)
-UNWEIGHTED = frozen(np.empty(0))
+UNWEIGHTED = frozen(np.empty(0))  # How compiled code is told that every weight is one.
 
 
 def spans(n_rows: int, width: int, least: int = 1) -> Iterator[slice]:
@@ -269,14 +142,14 @@ def gram(
         rows = shifted(X, centre[1 : 1 + n_features])
         flat = (extra - centre[1 + n_features : width]).ravel()
         out = np.zeros((width, width))
-        sparse_gram(*compressed(rows), frozen(flat), weights, out)
+        _sparse_gram(*compressed(rows), frozen(flat), weights, out)
         return out
     if accelerator := open_device(device):
         return _gram_on(accelerator, X, extra, weights, centre[:width])
-    memory = aligned_empty((PANEL_ROWS + padded, padded), np.float64)
+    memory = aligned_empty((_PANEL_ROWS + padded, padded), np.float64)
     memory.fill(0)
-    panel, out = memory[:PANEL_ROWS].reshape(-1, PANEL_ROWS, _LANES), memory[PANEL_ROWS:]
-    dense_gram(strided(X), strided(extra), n_rows, weights, centre, panel, out)
+    panel, out = memory[:_PANEL_ROWS].reshape(-1, _PANEL_ROWS, _LANES), memory[_PANEL_ROWS:]
+    _dense_gram(strided(X), strided(extra), n_rows, weights, centre, panel, out)
     return out[:width, :width]  # type: ignore[no-any-return]
 
 
@@ -289,6 +162,134 @@ def _gram_on(device: Device, X: Array, extra: Floats, weights: Floats, centre: F
         Z = xp.concat([ones, xp.astype(features, xp.float64), more], axis=1) - origin
         total += Z.T @ (Z * device.put(weights[span][rows, None]) if len(weights) else Z)
     return np.array(on_host(total))
+
+
+@inlined
+def _pack_columns(
+    source: Strided, first: int, rows: Indices, roots: Floats, shift: Floats, panel: Floats
+) -> None:
+    """Entry by entry, for any layout. The source's columns become `first` and those after it."""
+    origin, row_step, column_step, width = source
+    for column in range(width):
+        strip, lane = divmod(first + column, lanes(panel))
+        target, centre = panel[strip, :, lane], shift[first + column]
+        for at in range(len(rows)):
+            value = peek(origin, rows[at] * row_step + column * column_step)
+            target[at] = (value - centre) * roots[at]
+
+
+@inlined
+def _pack_strips(X: Strided, rows: Indices, roots: Floats, shift: Floats, panel: Floats) -> None:
+    """For contiguous rows. Lanes beyond a row's ends get its neighbours' entries, to no effect."""
+    origin, row_step, _, width = X
+    size = lanes(panel)
+    for at in range(len(rows)):
+        for strip in range(width // size + 1):
+            values = load_doubles(origin, rows[at] * row_step + strip * size - 1)
+            centred = values - load(shift, strip * size)
+            store(panel, (strip * _PANEL_ROWS + at) * size, centred * roots[at])
+
+
+@inlined
+def _multiply(panel: Floats, count: int, width: int, out: Floats, X: Strided, ahead: int) -> None:
+    """Meanwhile, each tile fetches four columns' worth of the panel that starts at row `ahead`."""
+    origin, row_step, column_step, n_features = X
+    size, step = lanes(panel), out.shape[1]
+    run = column_step if row_step == 1 else _PANEL_ROWS
+    for start in range(0, width, size):
+        right = start * _PANEL_ROWS
+        for column in range(start, width, 4):
+            left = (column - column % size) * _PANEL_ROWS + column % size
+            coming = ahead * row_step
+            if start == 0 and column < n_features:
+                coming += column * run
+            first = second = third = fourth = broadcast(0, panel)
+            for row in range(count):
+                prefetch(origin, coming + (row & 3) * run + row)
+                at = row * size
+                strip = load(panel, right + at)
+                first += strip * peek(panel, left + at)
+                second += strip * peek(panel, left + at + 1)
+                third += strip * peek(panel, left + at + 2)
+                fourth += strip * peek(panel, left + at + 3)
+            add_to(out, column * step + start, first)
+            add_to(out, (column + 1) * step + start, second)
+            add_to(out, (column + 2) * step + start, third)
+            add_to(out, (column + 3) * step + start, fourth)
+
+
+@inlined
+def _mirror(out: Floats, width: int) -> None:
+    for start in range(0, width, 8):  # A cache line's worth of rows at a time.
+        for column in range(min(start + 8, width)):
+            for row in range(max(start, column + 1), min(start + 8, width)):
+                out[column, row] = out[row, column]
+
+
+@compiled
+def _dense_gram(
+    X: Strided,
+    extra: Strided,
+    n_rows: int,
+    weights: Floats,
+    shift: Floats,
+    panel: Floats,
+    out: Floats,
+) -> None:
+    """Empty `weights` mean ones. `shift` and `out` are padded to whole strips."""
+    _, row_step, column_step, n_features = X
+    width = 1 + n_features + extra[3]
+    rows, roots = np.empty(_PANEL_ROWS, np.intp), np.empty(_PANEL_ROWS)
+    row = 0
+    while row < n_rows:
+        count = 0
+        while row < n_rows and count < _PANEL_ROWS:
+            weight = weights[row] if len(weights) else 1.0
+            rows[count], roots[count] = row, weight
+            if weight != 0:
+                count += 1
+            row += 1
+        if count == 0:
+            break
+        for at in range(count):
+            roots[at] = math.sqrt(roots[at])
+        slack = min(rows[0], n_rows - 1 - rows[count - 1]) * row_step
+        if column_step == 1 and slack >= lanes(panel):
+            _pack_strips(X, rows[:count], roots, shift, panel)
+        else:
+            _pack_columns(X, 1, rows[:count], roots, shift, panel)
+        _pack_columns(extra, 1 + n_features, rows[:count], roots, shift, panel)
+        for at in range(count):
+            panel[0, at, 0] = roots[at]
+        _multiply(panel, count, width, out, X, row)
+    _mirror(out, width)
+
+
+@compiled
+def _sparse_gram(
+    data: Array, columns: Array, starts: Array, extra: Floats, weights: Floats, out: Floats
+) -> None:
+    """For canonical CSR rows, already shifted. `extra` is flat, row after row."""
+    n_rows = len(starts) - 1
+    n_extra, width = len(extra) // n_rows, len(out)
+    places, values = np.empty(width, np.uintp), np.empty(width)
+    places[0], values[0] = 0, 1.0
+    for row in range(n_rows):
+        weight = weights[row] if len(weights) else 1.0
+        if weight == 0:
+            continue
+        count = 1
+        for at in range(starts[row], starts[row + 1]):
+            places[count], values[count] = 1 + columns[at], data[at]
+            count += 1
+        for at in range(n_extra):
+            places[count], values[count] = width - n_extra + at, extra[row * n_extra + at]
+            count += 1
+        for later in range(count):
+            target, scaled = out[places[later]], weight * values[later]
+            for at in range(later + 1):
+                target[peek(places, at)] += scaled * peek(values, at)
+    _mirror(out, width)
 
 
 def typical_shift(X: Matrix, weights: Floats | None = None, extra: Floats | None = None) -> Floats:
@@ -315,12 +316,13 @@ def typical_shift(X: Matrix, weights: Floats | None = None, extra: Floats | None
 def _shift_of(parts: list[Array], weights: Floats) -> Floats:
     sample = np.ascontiguousarray(np.concatenate(parts, axis=1), np.float64)
     shift = np.zeros(sample.shape[1])
-    _offsets(sample, weights, shift)
+    _dominant_means(sample, weights, shift)
     return shift
 
 
 @compiled
-def _offsets(sample: Floats, weights: Floats, shift: Floats) -> None:
+def _dominant_means(sample: Floats, weights: Floats, shift: Floats) -> None:
+    """Set `shift` to each column's mean, where that is at least its standard deviation."""
     for column in range(sample.shape[1]):
         first, total, linear, square = sample[0, column], 0.0, 0.0, 0.0
         for row in range(sample.shape[0]):
@@ -333,13 +335,10 @@ def _offsets(sample: Floats, weights: Floats, shift: Floats) -> None:
             shift[column] = mean
 
 
-_ENTRIES_PER_THREAD = 200_000  # Below this, waking a thread for each product does not pay.
-_SORTED_RUN = 512  # Rows, which must stay in cache while they are visited out of order.
-
-
 def gram_operator(
     X: Matrix, weights: Floats | None, n_jobs: int | None
 ) -> Callable[[Floats], Floats]:
+    """v ↦ XᵀDX·v without forming XᵀDX, for iterative solvers."""
     if not is_sparse(X):
         return lambda v: X.T @ (X @ v if weights is None else weights * (X @ v))
     rows = X.tocsr()
@@ -348,7 +347,7 @@ def gram_operator(
     orders = np.array_split(_by_length(rows.indptr), threads)
 
     def times(v: Floats) -> Floats:
-        parts = parallel_map(lambda order: _fused(*arrays, order, v), orders, threads)
+        parts = parallel_map(lambda order: _sparse_gram_times(*arrays, order, v), orders, threads)
         return sum(parts[1:], parts[0])
 
     return times
@@ -363,7 +362,7 @@ def _by_length(starts: Array) -> Array:
 
 
 @compiled
-def _fused(
+def _sparse_gram_times(
     data: Floats, columns: Array, starts: Array, weights: Floats, order: Array, v: Floats
 ) -> Floats:
     """Each row is used twice while it is in cache. Unsigned indices spare a test for negatives."""
@@ -372,7 +371,8 @@ def _fused(
         start, stop, product = np.uintp(starts[row]), np.uintp(starts[row + 1]), 0.0
         for at in range(start, stop):
             product += data[at] * v[np.uintp(columns[at])]
-        product *= weights[row] if len(weights) else 1.0
+        if len(weights):
+            product *= weights[row]
         for at in range(start, stop):
             out[np.uintp(columns[at])] += data[at] * product
     return out

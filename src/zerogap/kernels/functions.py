@@ -1,9 +1,4 @@
-"""Kernels that come from the user, precomputed or callable: their rows and their values.
-
-The kernel functions:
-
-    linear  x·z                 poly       (γ x·z + coef0)^degree    sigmoid  tanh(γ x·z + coef0)
-    rbf     exp(-γ‖x - z‖²)     laplacian  exp(-γ‖x - z‖₁)
+"""A kernel with its parameters, evaluated from the table in `specs` or supplied by the user.
 
 A precomputed kernel's rows hold the values themselves; a callable one maps two matrices to them.
 """
@@ -17,15 +12,179 @@ from zerogap.arrays import Array, Floats, Matrix
 from zerogap.data.products import dense, frozen
 from zerogap.data.validation import as_matrix, is_sparse, require_finite
 from zerogap.errors import InputError
-from zerogap.kernels import tiles
 from zerogap.kernels.packing import Points, RowLayout
-from zerogap.kernels.specs import KERNELS, KernelChoice, KernelSettings, KernelSpec, is_indefinite
-from zerogap.kernels.tiles import Selection, kernel_values
+from zerogap.kernels.specs import (
+    DOT,
+    KERNELS,
+    RBF,
+    SQUARED_DISTANCE,
+    KernelChoice,
+    KernelSettings,
+    KernelSpec,
+    is_indefinite,
+    parameters_of,
+)
+from zerogap.kernels.tiles import STRETCH, CompiledKernel, Selection, kernel_values
 from zerogap.runtime.device import on_host
 from zerogap.runtime.jit import vectorised
 from zerogap.runtime.threads import thread_count
 
+# Beyond this γ‖x‖², expanding ‖x - z‖² into products would cost float64 five of its digits.
+FAR_FROM_ORIGIN = 1e5
+_FARTHEST_SPARSE = 1e12  # Sparse rows have only that expansion, and here it leaves four digits.
+_MOST_DENSIFIED = 500_000_000  # Entries of sparse data that a device may be sent as dense rows.
 _ASYMMETRY = 1e-4  # Well above what computing a kernel in float32 leaves.
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel function with numbers for its parameters. `kernel(A, B)` is its matrix."""
+
+    name: KernelChoice
+    gamma: float = 1.0
+    degree: int = 3
+    coef0: float = 0.0
+
+    @classmethod
+    def of(cls, settings: KernelSettings, X: Matrix, weights: Floats) -> "Kernel":
+        """The kernel that the settings ask for, with gamma resolved on this data."""
+        gamma = settings.gamma
+        if gamma == "scale" and "gamma" in parameters_of(settings.kernel):
+            gamma = scale_gamma(entry_moments(X, weights), X.shape[1])
+        elif isinstance(gamma, str):
+            gamma = 1 / X.shape[1]
+        return cls(settings.kernel, float(gamma), int(settings.degree), float(settings.coef0))
+
+    @property
+    def spec(self) -> KernelSpec:
+        if isinstance(self.name, str) and self.name in KERNELS:
+            return KERNELS[self.name]
+        raise InputError("A precomputed or callable kernel has no formula to evaluate.")
+
+    @property
+    def scale(self) -> float:
+        return self.spec.scale(self.gamma)
+
+    @property
+    def offset(self) -> float:
+        return self.spec.offset(self.coef0)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.name == "linear"
+
+    @property
+    def is_precomputed(self) -> bool:
+        return self.name == "precomputed"
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the values come from the user rather than from a formula of ours."""
+        return callable(self.name) or self.is_precomputed
+
+    @property
+    def of_distances(self) -> bool:
+        return not self.is_given and self.spec.base.is_distance
+
+    @property
+    def may_be_indefinite(self) -> bool:
+        return self.is_given or is_indefinite(self.name, self.coef0)
+
+    def frame(self, X: Matrix, must_be_dense: bool = False) -> RowLayout:
+        if must_be_dense and is_sparse(X) and X.shape[0] * X.shape[1] > _MOST_DENSIFIED:
+            raise InputError(
+                f"A GPU works on dense rows, and this sparse data would fill more than "
+                f"{_MOST_DENSIFIED:,} entries. Use device='cpu'."
+            )
+        return RowLayout.around(X, self.spec.base, must_be_dense)
+
+    def form(self, points: Points) -> CompiledKernel:
+        """For the compiled tiles, with these points as the sources."""
+        spec, is_dense = self.spec, len(points.starts) == 0
+        by_products = spec.base is DOT
+        if spec.base is SQUARED_DISTANCE:
+            reach = self.gamma * float(points.norms.max(initial=0))
+            if reach > _FARTHEST_SPARSE and not is_dense:
+                raise InputError(
+                    f"gamma·‖x‖² reaches {reach:.2g}, and beyond {_FARTHEST_SPARSE:g} distances "
+                    "between sparse rows lose their digits. Scale the features, or pass a dense "
+                    "array."
+                )
+            by_products = spec.code == RBF and not (is_dense and reach > FAR_FROM_ORIGIN)
+        scale, offset = float(spec.scale(self.gamma)), float(spec.offset(self.coef0))
+        return CompiledKernel(
+            spec.code, spec.base.code, by_products, scale, offset, int(self.degree)
+        )
+
+    def rounding(self, points: Points, compiled: CompiledKernel) -> Floats:
+        """How many units of rounding error the kernel values of each row may carry."""
+        spec, norms = self.spec, points.norms.astype(np.float64)
+        if spec.base is DOT:
+            error = compiled.scale * np.sqrt(norms * norms.max()) + abs(compiled.offset)
+        else:
+            terms = len(points.values) / len(norms)
+            is_squared = spec.base.power == 2
+            error = -compiled.scale * (norms if is_squared else np.sqrt(norms * terms))
+            if is_squared and not compiled.by_products and len(points.starts) == 0:
+                error = np.sqrt(error)  # Only the rounding of the rows themselves counts.
+            error *= 0.5 + np.sqrt(min(terms, STRETCH)) / 20
+        rounding: Floats = spec.rounding(error, self.degree)
+        return rounding
+
+    def __call__(self, A: Any, B: Any) -> Floats:
+        """The matrix of K(a, b), in float64."""
+        if callable(self.name):
+            A, B = callable_rows(A), callable_rows(B)
+            values = as_matrix(self.name(typed_like(A, B), B), "The kernel matrix")
+            return dense_kernel(values, (A.shape[0], B.shape[0]))
+        A, B = as_matrix(A), as_matrix(B)
+        layout = self.frame(A)
+        rows, columns = (Selection.all_of(layout.points(side, np.float64)) for side in (A, B))
+        return kernel_values(self.form(rows.points), rows, columns, thread_count())[:, : B.shape[0]]
+
+
+@vectorised
+def _deviations(X: Array, weights: Floats, centre: float) -> tuple[float, float]:
+    """The weighted sums of all entries' deviations from `centre`, and of their squares."""
+    plain = squared = 0.0
+    for i in range(X.shape[0]):
+        of_row = of_squares = 0.0
+        for k in range(X.shape[1]):
+            of_row += X[i, k] - centre
+            of_squares += (X[i, k] - centre) ** 2
+        plain += weights[i] * of_row
+        squared += weights[i] * of_squares
+    return plain, squared
+
+
+def entry_moments(X: Matrix, weights: Floats) -> Floats:
+    """The total weight, the mean and the summed squared deviation of all of X's entries."""
+    count = float(weights.sum()) * X.shape[1]
+    if count == 0:
+        return np.zeros(3)
+    if is_sparse(X):
+        entries, weights = frozen(X.data[:, None]), frozen(np.repeat(weights, np.diff(X.indptr)))
+        unstored = count - float(weights.sum())
+        centre = _deviations(entries, weights, 0.0)[0] / count
+    else:
+        entries, weights = frozen(X), frozen(weights)
+        unstored, centre = 0.0, float(entries[weights.argmax()].mean())
+    plain, squared = _deviations(entries, weights, centre)
+    plain -= unstored * centre
+    offset = plain / count
+    return np.array([count, centre + offset, squared + unstored * centre * centre - plain * offset])
+
+
+def scale_gamma(moments: Floats, width: int) -> float:
+    """1 / (features · the variance of all entries), from the moments of one or more parts of X."""
+    counts, means, squares = moments.reshape(-1, 3).T
+    with np.errstate(all="ignore"):
+        mean = counts @ means / counts.sum()
+        variance = (squares.sum() + counts @ (means - mean) ** 2) / counts.sum()
+    if not np.isfinite(variance):
+        raise InputError("The values of X are too large to square: scale the features.")
+    is_constant = np.sqrt(max(variance, 0)) <= 1e-15 * abs(mean)
+    return 1.0 if is_constant else float(1 / (width * variance))
 
 
 def is_exact(X: Matrix) -> bool:
@@ -73,7 +232,8 @@ def _both_products(K: Floats, probe: Floats, by_rows: Floats, by_columns: Floats
 
 def checked_asymmetry(K: Floats) -> float:
     """About the largest |K - Kᵀ|: the solver reads K by rows, and a prediction by columns."""
-    probe, (by_rows, by_columns) = np.sin(np.arange(1.0, len(K) + 1) ** 2), np.zeros((2, len(K)))
+    probe = np.sin(np.arange(1.0, len(K) + 1) ** 2)  # Freivalds' test: compare K·v with Kᵀ·v.
+    by_rows, by_columns = np.zeros((2, len(K)))
     _both_products(K, probe, by_rows, by_columns)
     if not np.isfinite(by_rows).all():
         require_finite(K, "X")
@@ -86,161 +246,3 @@ def checked_asymmetry(K: Floats) -> float:
             f"K[{j}, {i}] is {K[j, i]:.6g}. If that is only noise, use (K + K.T) / 2."
         )
     return float(apart.max())
-
-
-_KINDS = {
-    "poly": tiles.POLYNOMIAL,
-    "sigmoid": tiles.SIGMOID,
-    "rbf": tiles.RBF,
-    "laplacian": tiles.LAPLACIAN,
-}
-# Beyond this γ‖x‖², expanding ‖x - z‖² into products would cost float64 five of its digits.
-FAR_FROM_ORIGIN, _FARTHEST_SPARSE = 1e5, 1e12
-_MOST_DENSIFIED = 500_000_000
-
-
-@dataclass(frozen=True)
-class Kernel:
-    name: KernelChoice
-    gamma: float = 1.0
-    degree: int = 3
-    coef0: float = 0.0
-
-    @classmethod
-    def of(cls, settings: KernelSettings, X: Matrix, weights: Floats) -> "Kernel":
-        """The kernel that the settings ask for, with gamma resolved on this data."""
-        gamma = settings.gamma
-        if isinstance(gamma, str):
-            # By equality, since a callable kernel need not be hashable.
-            scaled = gamma == "scale" and settings.kernel in tuple(_KINDS)
-            gamma = scale_gamma(entry_moments(X, weights), X.shape[1]) if scaled else 1 / X.shape[1]
-        return cls(settings.kernel, float(gamma), int(settings.degree), float(settings.coef0))
-
-    @property
-    def spec(self) -> KernelSpec:
-        if self.is_given:
-            raise InputError("A precomputed or callable kernel has no formula to evaluate.")
-        return KERNELS[str(self.name)]
-
-    @property
-    def scale(self) -> float:
-        return self.spec.scale(self.gamma)
-
-    @property
-    def offset(self) -> float:
-        return self.spec.offset(self.coef0)
-
-    @property
-    def is_linear(self) -> bool:
-        return self.name == "linear"
-
-    @property
-    def is_precomputed(self) -> bool:
-        return self.name == "precomputed"
-
-    @property
-    def is_given(self) -> bool:
-        """Whether the values come from the user rather than from a formula of ours."""
-        return callable(self.name) or self.name == "precomputed"
-
-    @property
-    def of_distances(self) -> bool:
-        return self.name in ("rbf", "laplacian")
-
-    @property
-    def may_be_indefinite(self) -> bool:
-        return self.is_given or is_indefinite(self.name, self.coef0)
-
-    def frame(self, X: Matrix, must_be_dense: bool = False) -> RowLayout:
-        if must_be_dense and is_sparse(X) and X.shape[0] * X.shape[1] > _MOST_DENSIFIED:
-            raise InputError(
-                f"A GPU works on dense rows, and this sparse data would fill more than "
-                f"{_MOST_DENSIFIED:,} entries. Use device='cpu'."
-            )
-        return RowLayout.around(X, self.of_distances, self.name == "laplacian", must_be_dense)
-
-    def form(self, points: Points) -> tiles.CompiledKernel:
-        """For the compiled tiles, with these points as the sources."""
-        if self.name == "linear":
-            return tiles.CompiledKernel(tiles.POLYNOMIAL, 1.0, 1, 0.0)
-        kind = _KINDS[str(self.name)]
-        reach = self.gamma * float(points.norms.max(initial=0)) if kind == tiles.RBF else 0
-        if reach > FAR_FROM_ORIGIN and len(points.starts) == 0:
-            kind = tiles.DIRECT_RBF
-        elif reach > _FARTHEST_SPARSE:
-            raise InputError(
-                f"gamma·‖x‖² reaches {reach:.2g}, and beyond {_FARTHEST_SPARSE:g} distances "
-                "between sparse rows lose their digits. Scale the features, or pass a dense array."
-            )
-        return tiles.CompiledKernel(kind, float(self.gamma), int(self.degree), float(self.coef0))
-
-    def rounding(self, points: Points, form: tiles.CompiledKernel) -> Floats:
-        """How many units of rounding error the kernel values of each row may carry."""
-        norms = points.norms.astype(np.float64)
-        if self.of_distances:
-            terms = len(points.values) / len(norms)
-            exponents = self.gamma * (norms if self.name == "rbf" else np.sqrt(norms * terms))
-            if form.kind == tiles.DIRECT_RBF:  # Only the rounding of the rows themselves counts.
-                exponents = np.sqrt(exponents)
-            return 0.5 + exponents * (0.5 + np.sqrt(min(terms, tiles.STRETCH)) / 20)  # type: ignore[no-any-return]
-        products: Floats = np.sqrt(norms * norms.max())
-        if self.name == "linear":
-            return products
-        inner = self.gamma * products + abs(self.coef0)
-        return 1 + inner if self.name == "sigmoid" else (1 + self.degree) * inner**self.degree
-
-    def __call__(self, A: Any, B: Any) -> Floats:
-        """The matrix of K(a, b), in float64."""
-        if self.name == "precomputed":
-            raise InputError("A precomputed kernel has no formula to evaluate.")
-        if callable(self.name):
-            A, B = callable_rows(A), callable_rows(B)
-            values = as_matrix(self.name(typed_like(A, B), B), "The kernel matrix")
-            return dense_kernel(values, (A.shape[0], B.shape[0]))
-        A, B = as_matrix(A), as_matrix(B)
-        frame = self.frame(A)
-        rows, columns = (Selection.all_of(frame.points(side, np.float64)) for side in (A, B))
-        return kernel_values(self.form(rows.points), rows, columns, thread_count())[:, : B.shape[0]]
-
-
-@vectorised
-def _deviations(X: Array, weights: Floats, centre: float) -> tuple[float, float]:
-    """The weighted sums of all entries' deviations from `centre`, and of their squares."""
-    plain = squared = 0.0
-    for i in range(X.shape[0]):
-        of_row = of_squares = 0.0
-        for k in range(X.shape[1]):
-            of_row += X[i, k] - centre
-            of_squares += (X[i, k] - centre) ** 2
-        plain += weights[i] * of_row
-        squared += weights[i] * of_squares
-    return plain, squared
-
-
-def entry_moments(X: Matrix, weights: Floats) -> Floats:
-    """The total weight, the mean and the summed squared deviation of all of X's entries."""
-    count = float(weights.sum()) * X.shape[1]
-    if count == 0:
-        return np.zeros(3)
-    if is_sparse(X):
-        entries, weights = frozen(X.data[:, None]), frozen(np.repeat(weights, np.diff(X.indptr)))
-        unstored = count - float(weights.sum())
-        centre = _deviations(entries, weights, 0.0)[0] / count
-    else:
-        entries, weights = frozen(X), frozen(weights)
-        unstored, centre = 0.0, float(entries[weights.argmax()].mean())
-    plain, squared = _deviations(entries, weights, centre)
-    plain -= unstored * centre
-    offset = plain / count
-    return np.array([count, centre + offset, squared + unstored * centre * centre - plain * offset])
-
-
-def scale_gamma(moments: Floats, width: int) -> float:
-    """1 / (features · the variance of all entries), from the moments of one or more parts of X."""
-    counts, means, squares = moments.reshape(-1, 3).T
-    with np.errstate(all="ignore"):
-        mean = counts @ means / counts.sum()
-        variance = (squares.sum() + counts @ (means - mean) ** 2) / counts.sum()
-    if not np.isfinite(variance):
-        raise InputError("The values of X are too large to square: scale the features.")
-    return float(1 / (width * variance)) if np.sqrt(max(variance, 0)) > 1e-15 * abs(mean) else 1.0

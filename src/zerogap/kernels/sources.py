@@ -1,6 +1,7 @@
-"""Where the solver's kernel values come from. A source serves one sub-problem's rows.
+"""Where a solver's kernel values come from. A source serves the rows of one sub-problem.
 
-Sources that keep kernel values: a given matrix, and a cache of costly rows.
+`ComputedSource` evaluates the kernel whenever a value is needed, `CachedSource` also keeps rows as
+LIBSVM's kernel cache does, and `PrecomputedSource` reads a matrix that the user supplied.
 """
 
 import threading
@@ -8,14 +9,16 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.errors import InputError
 from zerogap.kernels.functions import Kernel
 from zerogap.kernels.packing import Points
+from zerogap.kernels.specs import Operands
 from zerogap.kernels.tiles import (
     CompiledKernel,
     Selection,
@@ -34,13 +37,19 @@ from zerogap.runtime.threads import parallel_map
 
 # Rows computed one at a time stream all their partners, which must then fit a core's own cache.
 _ON_DEMAND_BYTES = 600_000
+# Variables in a block: of rows that come on demand, and of rows that are all computed beforehand.
 _LARGEST_BLOCK, _LARGEST_WHOLE_BLOCK = 2048, 512
-_DEAR_ENTRY = 100  # A cost beyond which a block that is computed whole is best kept to half that.
-LARGEST_LATE_BLOCK = 4096
+LARGEST_LATE_BLOCK = 4096  # Late in a float32 solve, when few of a block's rows are touched.
+_COSTLY_ENTRY = 100  # From this `entry_cost` on, a block that is computed whole is half as large.
+_FETCH_COST = 40  # The `entry_cost` of reading a stored value.
 # float32 is of no use once one kernel value can carry this many units of rounding.
-_HOPELESS_ROUNDING = 1e5
-_latest = threading.local()
-_ALWAYS_CONVERTED = 1 << 20  # Entries.
+_MOST_FLOAT32_ROUNDING = 1e5
+_ALWAYS_CONVERTED = 1 << 20  # Entries of X, so few that a second copy does not matter.
+_ROWS_AT_ONCE = 8  # As many streams as a processor prefetches well.
+_ENTRIES_PER_THREAD = 400_000  # Fewer do not repay waking a thread.
+_SHARE_OF_FREE_MEMORY = 0.25  # The default size of the kernel cache.
+
+_latest = threading.local()  # Its `owner` is the source whose whole block this thread holds.
 
 
 class OnDemand(NamedTuple):
@@ -58,12 +67,20 @@ class KernelBlock(NamedTuple):
     on_demand: OnDemand | None = None
 
 
-def blank_block(size: int, dtype: Any, padded_with_zeros: bool = True) -> Array:
+def cache_bytes(cache_size: float | None) -> float:
+    """From the setting, which is in megabytes."""
+    if cache_size is not None:
+        return cache_size * 2**20
+    return _SHARE_OF_FREE_MEMORY * available_memory()
+
+
+def blank_block(size: int, dtype: DTypeLike, padded_with_zeros: bool = True) -> Array:
     """Room for a block's values, which holds until this thread asks for another."""
     _latest.owner = None
     padded = whole_strips(size, dtype)
     values = scratch("block", size * padded, dtype).reshape(size, padded)
-    values[: size * padded_with_zeros, size:] = 0
+    if padded_with_zeros:
+        values[:, size:] = 0
     return values
 
 
@@ -76,7 +93,7 @@ class KernelSource(ABC):
     typical_rounding: float
 
     @abstractmethod
-    def block(self, rows: Indices, dtype: Any) -> KernelBlock: ...
+    def block(self, rows: Indices, dtype: DTypeLike) -> KernelBlock: ...
 
     def whole_block(self, rows: Indices) -> KernelBlock:
         """The float64 block of all a problem's variables. Solves in a row share its values."""
@@ -94,7 +111,7 @@ class KernelSource(ABC):
         """K among `rows`, in float64."""
 
     @abstractmethod
-    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> Floats:
+    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: DTypeLike) -> Floats:
         """K(targets, sources) · weights."""
 
     @property
@@ -108,11 +125,13 @@ class KernelSource(ABC):
 
     @property
     def suits_float32(self) -> bool:
-        return bool(1e-20 < self.rounding.max() < _HOPELESS_ROUNDING)
+        return bool(1e-20 < self.rounding.max() < _MOST_FLOAT32_ROUNDING)
 
-    def largest_block(self, dtype: Any, late: bool = False) -> int:
+    def largest_block(self, dtype: DTypeLike, late: bool = False) -> int:
         """How many variables are better solved at once than in turns."""
-        return _LARGEST_WHOLE_BLOCK // (1 if self.entry_cost < _DEAR_ENTRY else 2)
+        if self.entry_cost < _COSTLY_ENTRY:
+            return _LARGEST_WHOLE_BLOCK
+        return _LARGEST_WHOLE_BLOCK // 2
 
 
 class KernelData:
@@ -121,15 +140,15 @@ class KernelData:
     def __init__(self, X: Matrix, kernel: Kernel, threads: int, must_be_dense: bool) -> None:
         self.X, self._threads = X, threads
         self.layout = kernel.frame(X, must_be_dense)
-        self._points: dict[Any, Points] = {}
+        self._points: dict[DTypeLike, Points] = {}
 
-    def points(self, dtype: Any) -> Points:
+    def points(self, dtype: DTypeLike) -> Points:
         if dtype not in self._points:
             with np.errstate(over="ignore"):  # Too large for float32 shows in the norms.
                 self._points[dtype] = self.layout.points(self.X, dtype, threads=self._threads)
         return self._points[dtype]
 
-    def select(self, rows: Indices, dtype: Any) -> Selection:
+    def select(self, rows: Indices, dtype: DTypeLike) -> Selection:
         """A few rows are converted alone, so that a check in float64 needs no second copy of X."""
         cheap = self.X.size < _ALWAYS_CONVERTED or 2 * len(rows) > self.X.shape[0]
         if cheap or dtype in self._points:
@@ -138,9 +157,9 @@ class KernelData:
 
 
 class KernelMatrix:
-    """A kernel function on the training rows."""
+    """The kernel matrix of the training rows, which is never formed whole."""
 
-    def __init__(self, data: KernelData, kernel: Kernel, dtype: Any) -> None:
+    def __init__(self, data: KernelData, kernel: Kernel, dtype: DTypeLike) -> None:
         points = data.points(dtype)
         if not np.isfinite(points.norms.max()):
             points = data.points(np.float64)
@@ -188,17 +207,17 @@ class ComputedSource(KernelSource):
     def entry_cost(self) -> float:
         return self.kernel_matrix.entry_cost
 
-    def _on_demand_limit(self, dtype: Any) -> int:
+    def _on_demand_limit(self, dtype: DTypeLike) -> int:
         return int(self.kernel_matrix.on_demand_entries // np.dtype(dtype).itemsize)
 
-    def largest_block(self, dtype: Any, late: bool = False) -> int:
+    def largest_block(self, dtype: DTypeLike, late: bool = False) -> int:
         most = LARGEST_LATE_BLOCK if late and dtype == np.float32 else _LARGEST_BLOCK
         return max(super().largest_block(dtype), min(self._on_demand_limit(dtype), most))
 
-    def _select(self, rows: Indices, dtype: Any) -> Selection:
+    def _select(self, rows: Indices, dtype: DTypeLike) -> Selection:
         return self.kernel_matrix.data.select(self.members[rows], dtype)
 
-    def block(self, rows: Indices, dtype: Any) -> KernelBlock:
+    def block(self, rows: Indices, dtype: DTypeLike) -> KernelBlock:
         chosen, values = self._select(rows, dtype), blank_block(len(rows), dtype, False)
         if len(rows) > self._on_demand_limit(dtype):
             return KernelBlock(
@@ -216,23 +235,106 @@ class ComputedSource(KernelSource):
             :, : len(rows)
         ].copy()
 
-    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> Floats:
+    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: DTypeLike) -> Floats:
         sides = self._select(sources, dtype), self._select(targets, dtype)
         return kernel_sums(self.kernel_matrix.compiled, *sides, single_sum(weights), self.threads)[
             :, 0
         ]
 
 
-_ROWS_AT_ONCE = 8  # As many streams as a processor prefetches well.
-_ENTRIES_PER_THREAD = 400_000
-_FETCH_COST = 40  # In the units of `entry_cost`.
-_SHARE_OF_FREE_MEMORY = 0.25
+class CachedSource(ComputedSource):
+    """Keeps the float32 row of each variable that moves, until its room runs out.
+
+    Nothing is evicted: once the room is gone, further rows are computed as they are needed, and
+    shrinking keeps that cheap.
+    """
+
+    def __init__(
+        self, kernel_matrix: KernelMatrix, members: Indices, threads: int, room: float
+    ) -> None:
+        super().__init__(kernel_matrix, members, threads)
+        width = whole_strips(len(members), np.float32)
+        capacity = min(len(members), int(room // (4 * width)))
+        self._rows = aligned_empty((capacity, width), np.float32)  # Pages cost only once written.
+        self._slots = np.full(len(members), -1)
+        self._used = 0
+
+    @property
+    def favours_shrinking(self) -> bool:  # type: ignore[override]
+        return len(self._rows) == self._used < len(self.members)
+
+    def largest_block(self, dtype: DTypeLike, late: bool = False) -> int:
+        if late and dtype == np.float32:
+            return min(LARGEST_LATE_BLOCK, self._used)
+        return super().largest_block(dtype)
+
+    def block(self, rows: Indices, dtype: DTypeLike) -> KernelBlock:
+        if dtype != np.float32:
+            return super().block(rows, dtype)
+        values, slots = blank_block(len(rows), dtype), self._slots[rows]
+        known, new = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
+        fetch(self._rows, slots[known], rows, values, known, self.threads)
+        if len(new):
+            fresh = self.members[rows[new]]
+            among_new = aligned_empty((len(new), whole_strips(len(new), dtype)), dtype)
+            _mirror(
+                values, self.kernel_matrix.fill(fresh, fresh, among_new, self.threads), known, new
+            )
+        return KernelBlock(values)
+
+    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: DTypeLike) -> Floats:
+        if dtype != np.float32:
+            return super().sums(sources, weights, targets, dtype)
+        self._store(sources[self._slots[sources] < 0][: len(self._rows) - self._used])
+        slots = self._slots[sources]
+        known, span = slots >= 0, range(self._rows.shape[1])
+        sums = _combination(self._rows, slots[known], weights[known], span, self.threads)[targets]
+        if not known.all():
+            sums += super().sums(sources[~known], weights[~known], targets, dtype)
+        return sums
+
+    def _store(self, rows: Indices) -> None:
+        if len(rows) == 0:
+            return
+        first, self._used = self._used, self._used + len(rows)
+        out, kernel = self._rows[first : self._used], self.kernel_matrix.kernel
+        self.kernel_matrix.fill(self.members[rows], self.members, out, self.threads)
+        if kernel.spec.base.is_distance:  # K(x, x) is known, and its long sum errs the most.
+            at_zero = Operands(kernel.offset, kernel.degree)
+            out[np.arange(len(rows)), rows] = kernel.spec.outer(np, at_zero)
+        self._slots[rows] = np.arange(first, self._used)
 
 
-def cache_bytes(cache_size: float | None) -> float:
-    if cache_size is not None:
-        return cache_size * 2**20
-    return _SHARE_OF_FREE_MEMORY * available_memory()
+class PrecomputedSource(KernelSource):
+    """Reads a whole float64 kernel matrix."""
+
+    favours_shrinking = False
+    suits_float32 = False
+    entry_cost = _FETCH_COST
+
+    def __init__(self, matrix: Floats, members: Indices, threads: int = 1) -> None:
+        self._matrix, self.members, self.threads = matrix, members, threads
+        self.typical_rounding = float(self.rounding.mean())
+
+    @property
+    def rounding(self) -> Floats:
+        sizes = np.abs(self._matrix[self.members, self.members])
+        return np.sqrt(sizes * sizes.max())  # type: ignore[no-any-return]
+
+    def block(self, rows: Indices, dtype: DTypeLike) -> KernelBlock:
+        values, chosen = blank_block(len(rows), np.float64), self.members[rows]
+        fetch(self._matrix, chosen, chosen, values, np.arange(len(rows)), self.threads)
+        return KernelBlock(values)
+
+    def matrix(self, rows: Indices) -> Floats:
+        return self.block(rows, np.float64).values[:, : len(rows)].copy()
+
+    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: DTypeLike) -> Floats:
+        sources, targets = self.members[sources], self.members[targets]
+        if 8 * len(targets) < len(self._matrix):
+            return weights @ self._matrix[np.ix_(sources, targets)]
+        span = range(targets.min(), targets.max() + 1)
+        return _combination(self._matrix, sources, weights, span, self.threads)[targets]
 
 
 @allocation_free
@@ -290,101 +392,6 @@ def fetch(
         _gather(matrix, rows[first::threads].copy(), columns, out, places[first::threads].copy())
 
     parallel_map(share, range(threads), threads)
-
-
-class PrecomputedSource(KernelSource):
-    """Reads a whole float64 kernel matrix."""
-
-    favours_shrinking = False
-    suits_float32 = False
-    entry_cost = _FETCH_COST
-
-    def __init__(self, matrix: Floats, members: Indices, threads: int = 1) -> None:
-        self._matrix, self.members, self.threads = matrix, members, threads
-        self.typical_rounding = float(self.rounding.mean())
-
-    @property
-    def rounding(self) -> Floats:
-        sizes = np.abs(self._matrix[self.members, self.members])
-        return np.sqrt(sizes * sizes.max())  # type: ignore[no-any-return]
-
-    def block(self, rows: Indices, dtype: Any) -> KernelBlock:
-        values, chosen = blank_block(len(rows), np.float64), self.members[rows]
-        fetch(self._matrix, chosen, chosen, values, np.arange(len(rows)), self.threads)
-        return KernelBlock(values)
-
-    def matrix(self, rows: Indices) -> Floats:
-        return self.block(rows, np.float64).values[:, : len(rows)].copy()
-
-    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> Floats:
-        sources, targets = self.members[sources], self.members[targets]
-        if 8 * len(targets) < len(self._matrix):
-            return weights @ self._matrix[np.ix_(sources, targets)]
-        span = range(targets.min(), targets.max() + 1)
-        return _combination(self._matrix, sources, weights, span, self.threads)[targets]
-
-
-class CachedSource(ComputedSource):
-    """Keeps the float32 row of each variable that moves, until its room runs out.
-
-    Nothing is evicted: once the room is gone, further rows are computed as they are needed, and
-    shrinking keeps that cheap.
-    """
-
-    def __init__(
-        self, kernel_matrix: KernelMatrix, members: Indices, threads: int, room: float
-    ) -> None:
-        super().__init__(kernel_matrix, members, threads)
-        width = whole_strips(len(members), np.float32)
-        capacity = min(len(members), int(room // (4 * width)))
-        self._rows = aligned_empty((capacity, width), np.float32)  # Pages cost only once written.
-        self._slots = np.full(len(members), -1)
-        self._used = 0
-
-    @property
-    def favours_shrinking(self) -> bool:  # type: ignore[override]
-        return len(self._rows) == self._used < len(self.members)
-
-    def largest_block(self, dtype: Any, late: bool = False) -> int:
-        if late and dtype == np.float32:
-            return min(LARGEST_LATE_BLOCK, self._used)
-        return super().largest_block(dtype)
-
-    def block(self, rows: Indices, dtype: Any) -> KernelBlock:
-        if dtype != np.float32:
-            return super().block(rows, dtype)
-        values, slots = blank_block(len(rows), dtype), self._slots[rows]
-        known, new = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
-        fetch(self._rows, slots[known], rows, values, known, self.threads)
-        if len(new):
-            fresh = self.members[rows[new]]
-            among_new = aligned_empty((len(new), whole_strips(len(new), dtype)), dtype)
-            _mirror(
-                values, self.kernel_matrix.fill(fresh, fresh, among_new, self.threads), known, new
-            )
-        return KernelBlock(values)
-
-    def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: Any) -> Floats:
-        if dtype != np.float32:
-            return super().sums(sources, weights, targets, dtype)
-        self._store(sources[self._slots[sources] < 0][: len(self._rows) - self._used])
-        slots = self._slots[sources]
-        known, span = slots >= 0, range(self._rows.shape[1])
-        sums = _combination(self._rows, slots[known], weights[known], span, self.threads)[targets]
-        if not known.all():
-            sums += super().sums(sources[~known], weights[~known], targets, dtype)
-        return sums
-
-    def _store(self, rows: Indices) -> None:
-        if len(rows):
-            first, self._used = self._used, self._used + len(rows)
-            out = self._rows[first : self._used]
-            self.kernel_matrix.fill(self.members[rows], self.members, out, self.threads)
-            if (
-                self.kernel_matrix.kernel.of_distances
-            ):  # The one value whose long sum errs the most.
-                out[np.arange(len(rows)), rows] = 1
-            self._slots[rows] = np.arange(first, self._used)
 
 
 @allocation_free

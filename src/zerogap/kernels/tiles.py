@@ -1,20 +1,21 @@
-"""Kernel values, computed a tile at a time and used while they are still in the nearest cache.
+"""Kernel matrices and kernel sums, computed a tile at a time while it is in the nearest cache.
 
-A strip's worth of *target* rows is transposed into a panel, one feature per strip. *Source* rows
-then stream past it: their products with the panel stay in registers, the kernel function is
-applied to them, and the tile is stored or summed. Nothing of the size of a kernel row is written
-unless it is asked for.
-
-Kernel matrices and kernel sums of points, on as many threads as repay their waking.
+The scheme is that of a packed matrix product (Goto and van de Geijn, 2008, "Anatomy of
+high-performance matrix multiplication"). A strip's worth of *target* rows is transposed into a
+panel, one feature per strip. *Source* rows then stream past it: their products with the panel stay
+in registers, the outer function is applied to them, and the tile is stored or summed. Nothing of
+the size of a kernel row is written unless it is asked for.
 """
 
 import math
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from zerogap.arrays import Array, Floats, Indices
+from zerogap.kernels import specs
 from zerogap.kernels.packing import Points
 from zerogap.runtime.jit import allocation_free, inlined
 from zerogap.runtime.simd import (
@@ -24,33 +25,56 @@ from zerogap.runtime.simd import (
     aligned_empty,
     broadcast,
     exp2,
+    fetch_and_increment,
     lanes,
     load,
     magnitude,
     peek,
     store,
     strip_length,
-    take_ticket,
     transpose_square,
 )
 from zerogap.runtime.threads import parallel_map
 
-# RBF expands ‖x - z‖² into products. DIRECT_RBF subtracts first: slower, but safe at any range.
-POLYNOMIAL, SIGMOID, RBF, DIRECT_RBF, LAPLACIAN = range(5)
 TILE = 48  # Sources per tile: a multiple of the six in registers.
 NARROW = 512  # Sparse rows of up to this many columns give each a fixed strip in the panel.
 STRETCH = 128  # Features summed at a time. Longer sums err more, and spill from the nearest cache.
 _RUN = 8  # Terms summed at the tile's own precision; more would add to its rounding error.
 _LOG2_E = math.log2(math.e)
+_LARGEST_EXPONENT = 80  # For `exp2`. Well before it, tanh has rounded to 1.
+_DOT, _SQUARED_DISTANCE = specs.DOT.code, specs.SQUARED_DISTANCE.code
+_L1_DISTANCE = specs.L1_DISTANCE.code
+# Costs are counted in float32 multiplications of the dense tile; some 140 take a nanosecond.
+_OUTER_COST, _SPARSE_COST, _COST_PER_THREAD = 14, 2, 8e6
+_LARGEST_SCRATCH = 1 << 22  # Entries. Larger buffers are not kept after their use.
+_NOTHING = np.empty(0, np.intp)
+_FIXED_PLACES = np.arange(1, NARROW + 1, dtype=np.int32)
+
+_scratch = threading.local()
 
 
 class CompiledKernel(NamedTuple):
     """A kernel function, as compiled code knows it."""
 
-    kind: int
-    gamma: float
+    code: int
+    base: int
+    # Whether a tile is a matrix product. For the RBF kernel that expands ‖x - z‖²; subtracting
+    # first is slower, but safe at any range.
+    by_products: bool
+    scale: float
+    offset: float
     degree: int
-    coef0: float
+
+
+class Selection(NamedTuple):
+    """Some rows of a set of points."""
+
+    points: Points
+    rows: Indices
+
+    @classmethod
+    def all_of(cls, points: Points) -> "Selection":
+        return cls(points, np.arange(len(points.norms)))
 
 
 class Workspace(NamedTuple):
@@ -68,6 +92,39 @@ class Terms(NamedTuple):
     coefficients: Floats
     starts: Indices
     sums: Indices
+
+
+NO_TERMS = Terms(np.empty(0), _NOTHING, _NOTHING)
+
+
+@inlined
+def outer(kernel: CompiledKernel, t: Strip, xx: Strip, zz: Strip) -> Strip:
+    """Each `KernelSpec.outer`, of the base t. For a base x·z, `xx` and `zz` are ‖x‖² and ‖z‖²."""
+    if kernel.code == specs.RBF or kernel.code == specs.LAPLACIAN:
+        return exp2(t * (kernel.scale * _LOG2_E))
+    if kernel.code == specs.LINEAR:
+        return t
+    u = t * kernel.scale + kernel.offset
+    if kernel.code == specs.SIGMOID:
+        return 1 - 2 / (exp2(min(u * (2 * _LOG2_E), _LARGEST_EXPONENT)) + 1)
+    if kernel.code == specs.POLYNOMIAL:
+        power = broadcast(1, u)
+        for _ in range(kernel.degree):
+            power *= u
+        return power
+    raise NotImplementedError("This kernel has no branch in tiles.outer.")
+
+
+@inlined
+def add_term(base: int, total: Strip, x: Strip, z: Strip) -> Strip:
+    """`total` plus each `Base.term`. The sum is taken here so that it fuses with a product."""
+    if base == _DOT:
+        return total + x * z
+    if base == _SQUARED_DISTANCE:
+        return total + (x - z) * (x - z)
+    if base == _L1_DISTANCE:
+        return total + magnitude(x - z)
+    raise NotImplementedError("This kernel's base has no branch in tiles.add_term.")
 
 
 @inlined
@@ -103,8 +160,11 @@ def _place_columns(points: Points, rows: Indices, first: int, places: Array, on:
         row = peek(rows, position)
         for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
             column = np.uintp(peek(points.columns, entry))
-            used += places[column] == 0
-            places[column] = (places[column] or used) if on else 0
+            if not on:
+                places[column] = 0
+            elif places[column] == 0:
+                used += 1
+                places[column] = used
     return used
 
 
@@ -139,97 +199,93 @@ def _six_products(
         sum_d += feature * peek(values, d + k)
         sum_e += feature * peek(values, e + k)
         sum_f += feature * peek(values, f + k)
-    _deposit(tile, at, sum_a, skip)
-    _deposit(tile, at + strip, sum_b, skip)
-    _deposit(tile, at + 2 * strip, sum_c, skip)
-    _deposit(tile, at + 3 * strip, sum_d, skip)
-    _deposit(tile, at + 4 * strip, sum_e, skip)
-    _deposit(tile, at + 5 * strip, sum_f, skip)
+    _store_or_add(tile, at, sum_a, skip)
+    _store_or_add(tile, at + strip, sum_b, skip)
+    _store_or_add(tile, at + 2 * strip, sum_c, skip)
+    _store_or_add(tile, at + 3 * strip, sum_d, skip)
+    _store_or_add(tile, at + 4 * strip, sum_e, skip)
+    _store_or_add(tile, at + 5 * strip, sum_f, skip)
 
 
 @inlined
-def _deposit(tile: Array, at: int, sums: Strip, add: int) -> None:
+def _store_or_add(tile: Array, at: int, sums: Strip, add: int) -> None:
     store(tile, at, sums + load(tile, at) if add else sums)
 
 
 @inlined
-def _one_row(kind: int, points: Points, row: int, panel: Array, at: int) -> Strip:
-    """From one dense row to a panel: products, or sums of absolute or squared differences."""
-    strip, start, result = lanes(panel), row * points.width, broadcast(0, panel)
+def _dense_base(base: int, points: Points, row: int, panel: Array, at: int) -> Strip:
+    """From one dense row to the panel that starts at `at`."""
+    strip, start, total = lanes(panel), row * points.width, broadcast(0, panel)
     for k in range(points.width):
-        feature, value = load(panel, at + (k + 2) * strip), peek(points.values, start + k)
-        if kind < RBF:
-            result += feature * value
-        elif kind == LAPLACIAN:
-            result += magnitude(feature - value)
-        else:
-            result += (feature - value) * (feature - value)
-    return result
+        feature = load(panel, at + (k + 2) * strip)
+        total = add_term(base, total, feature, broadcast(peek(points.values, start + k), panel))
+    return total
 
 
 @inlined
-def _sparse_products(kind: int, points: Points, row: int, space: Workspace) -> Strip:
-    """From one row to a panel: products, or for the Laplacian sums of absolute differences."""
-    panel, strip = space.panel, lanes(space.panel)
-    result = load(panel, 0) + peek(points.norms, row) if kind == LAPLACIAN else broadcast(0, panel)
+def _sparse_feature(points: Points, entry: int, space: Workspace) -> Strip:
+    """The targets' values in the column of a source's entry."""
+    place = peek(space.places, peek(points.columns, entry)) + 1
+    return load(space.panel, place * lanes(space.panel))
+
+
+@inlined
+def _sparse_products(points: Points, row: int, space: Workspace) -> Strip:
+    total = broadcast(0, space.panel)
     for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
-        value = peek(points.values, entry)
-        feature = load(panel, (peek(space.places, peek(points.columns, entry)) + 1) * strip)
-        if kind == LAPLACIAN:
-            result += magnitude(feature - value) - magnitude(feature) - abs(value)
-        else:
-            result += feature * value
-    return result
+        total += _sparse_feature(points, entry, space) * peek(points.values, entry)
+    return total
 
 
 @inlined
-def _decay(form: CompiledKernel, distances: Strip) -> Strip:
-    return exp2(distances * (-form.gamma * _LOG2_E))
-
-
-@inlined
-def _product_kernel(form: CompiledKernel, products: Strip) -> Strip:
-    inner = products * form.gamma + form.coef0
-    if form.kind == SIGMOID:
-        return 1 - 2 / (exp2(min(inner * (2 * _LOG2_E), 80)) + 1)
-    power = broadcast(1, inner)
-    for _ in range(form.degree):
-        power *= inner
-    return power
+def _sparse_distances(base: int, points: Points, row: int, space: Workspace) -> Strip:
+    """Both rows' distances from the origin, corrected in the columns that the source fills."""
+    zero = broadcast(0, space.panel)
+    total = load(space.panel, 0) + peek(points.norms, row)
+    for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
+        x, z = _sparse_feature(points, entry, space), broadcast(peek(points.values, entry), zero)
+        total += (
+            add_term(base, zero, x, z)
+            - add_term(base, zero, x, zero)
+            - add_term(base, zero, z, zero)
+        )
+    return total
 
 
 @inlined
 def _fill_tile(
-    form: CompiledKernel, points: Points, rows: Indices, first: int, space: Workspace
+    kernel: CompiledKernel, points: Points, rows: Indices, first: int, space: Workspace
 ) -> int:
     """K(sources, the packed targets) for the next tile of `rows`. Returns how many it holds."""
     panel, tile, strip = space.panel, space.tile, lanes(space.tile)
-    count = min(TILE, len(rows) - first)
-    if len(points.starts):
+    count, is_sparse = min(TILE, len(rows) - first), len(points.starts) > 0
+    if is_sparse and kernel.by_products:
         for j in range(count):
-            store(
-                tile, j * strip, _sparse_products(form.kind, points, peek(rows, first + j), space)
-            )
-    elif form.kind >= DIRECT_RBF:
+            store(tile, j * strip, _sparse_products(points, peek(rows, first + j), space))
+    elif is_sparse:
         for j in range(count):
-            store(tile, j * strip, _one_row(form.kind, points, peek(rows, first + j), panel, 0))
-    else:
+            row = peek(rows, first + j)
+            store(tile, j * strip, _sparse_distances(kernel.base, points, row, space))
+    elif kernel.by_products:
         for skip in range(0, points.width, STRETCH):
             for j in range(0, count, 6):
                 _six_products(points, rows, first + j, panel, tile, j * strip, skip)
+    else:
+        for j in range(count):
+            store(
+                tile, j * strip, _dense_base(kernel.base, points, peek(rows, first + j), panel, 0)
+            )
 
-    if form.kind == RBF:
-        rate = form.gamma * _LOG2_E
+    if kernel.code == specs.RBF and kernel.by_products:  # The expansion joins the exponent.
+        rate = -kernel.scale * _LOG2_E
         of_targets = load(panel, 0) * -rate
         for j in range(count):
             of_both = of_targets - peek(points.norms, peek(rows, first + j)) * rate
             store(tile, j * strip, exp2(min(load(tile, j * strip) * (2 * rate) + of_both, 0)))
-    elif form.kind >= DIRECT_RBF:
-        for j in range(count):
-            store(tile, j * strip, _decay(form, load(tile, j * strip)))
     else:
         for j in range(count):
-            store(tile, j * strip, _product_kernel(form, load(tile, j * strip)))
+            zz = broadcast(peek(points.norms, peek(rows, first + j)), panel)
+            store(tile, j * strip, outer(kernel, load(tile, j * strip), load(panel, 0), zz))
     return count
 
 
@@ -251,7 +307,7 @@ def _add_tile(tile: Array, count: int, terms: Terms, first: int, sums: Floats) -
 
 @allocation_free
 def sweep(
-    form: CompiledKernel,
+    kernel: CompiledKernel,
     sources: Points,
     source_rows: Indices,
     targets: Points,
@@ -261,16 +317,16 @@ def sweep(
     values: Array,
     space: Workspace,
     sums: Floats,
-    tickets: Indices,
+    next_panel: Indices,
 ) -> None:
-    """Visit K(sources, targets). Threads that share `tickets` share the panels.
+    """Visit K(sources, targets). Threads that share `next_panel` share the panels.
 
     Each sum of `terms` is added to `totals` (targets by sums). If `values` has rows, it takes
     the kernel values too (sources by targets, rounded up to whole strips).
     """
     strip, n_sums = lanes(space.tile), totals.shape[1]
     for _ in range(len(target_rows)):
-        start = take_ticket(tickets) * strip
+        start = fetch_and_increment(next_panel) * strip
         if start >= len(target_rows):
             break
         if len(targets.starts):
@@ -280,7 +336,7 @@ def sweep(
         for at in range(n_sums * strip):
             sums[at] = 0
         for first in range(0, len(source_rows), TILE):
-            count = _fill_tile(form, sources, source_rows, first, space)
+            count = _fill_tile(kernel, sources, source_rows, first, space)
             if n_sums:
                 _add_tile(space.tile, count, terms, first, sums)
             if len(values):
@@ -297,53 +353,36 @@ def sweep(
 
 @allocation_free
 def pack_all(points: Points, rows: Indices, offsets: Indices, panels: Array) -> None:
+    """One panel after another, for all of these dense rows."""
     for first in range(0, len(rows), lanes(panels)):
         pack_dense(points, rows, first, offsets, panels, first * (points.width + 2))
 
 
 @inlined
 def fill_row(
-    form: CompiledKernel, points: Points, row: int, panels: Array, values: Array, slot: int
+    kernel: CompiledKernel, points: Points, row: int, panels: Array, values: Array, slot: int
 ) -> None:
     """`values[slot]` = the kernel from one dense row to all of `pack_all`'s."""
     for first in range(0, values.shape[1], lanes(panels)):
-        raw = _one_row(form.kind, points, row, panels, first * (points.width + 2))
-        kernel = _product_kernel(form, raw) if form.kind < RBF else _decay(form, raw)
-        store(values, slot * values.shape[1] + first, kernel)
+        at = first * (points.width + 2)
+        t, zz = _dense_base(kernel.base, points, row, panels, at), peek(points.norms, row)
+        strip = outer(kernel, t, load(panels, at), broadcast(zz, t))
+        store(values, slot * values.shape[1] + first, strip)
 
 
 @inlined
 def fill_diagonal(
-    form: CompiledKernel, points: Points, panels: Array, values: Array, slot: int
+    kernel: CompiledKernel, points: Points, panels: Array, values: Array, slot: int
 ) -> None:
     """`values[slot]` = the kernel of each of `pack_all`'s rows with itself."""
     for first in range(0, values.shape[1], lanes(panels)):
         norms = load(panels, first * (points.width + 2))
-        kernel = _product_kernel(form, norms) if form.kind < RBF else broadcast(1, norms)
-        store(values, slot * values.shape[1] + first, kernel)
+        t = norms if kernel.base == _DOT else broadcast(0, norms)
+        strip = outer(kernel, t, norms, norms)
+        store(values, slot * values.shape[1] + first, strip)
 
 
-# Costs are counted in float32 multiplications of the dense tile; some 140 take a nanosecond.
-_FUNCTION_COST = 14
-_SPARSE_COST = 2
-_COST_PER_THREAD = 8e6
-_NOTHING = np.empty(0, np.intp)
-NO_TERMS = Terms(np.empty(0), _NOTHING, _NOTHING)
-_FIXED_PLACES = np.arange(1, NARROW + 1, dtype=np.int32)
-_LARGEST_SCRATCH = 1 << 22  # Entries. Larger buffers are not kept after their use.
-_scratch = threading.local()
-
-
-class Selection(NamedTuple):
-    points: Points
-    rows: Indices
-
-    @classmethod
-    def all_of(cls, points: Points) -> "Selection":
-        return cls(points, np.arange(len(points.norms)))
-
-
-def scratch(name: str, size: int, dtype: Any) -> Array:
+def scratch(name: str, size: int, dtype: DTypeLike) -> Array:
     """This thread's own buffer of that name. Fresh memory costs more than a small solve."""
     key = f"{name}{np.dtype(dtype).char}"
     buffer: Array | None = getattr(_scratch, key, None)
@@ -354,15 +393,16 @@ def scratch(name: str, size: int, dtype: Any) -> Array:
     return buffer[:size]
 
 
-def whole_strips(count: int, dtype: Any) -> int:
+def whole_strips(count: int, dtype: DTypeLike) -> int:
     return count + -count % strip_length(dtype)
 
 
 def entry_cost(points: Points) -> float:
     """Of one kernel value between two of these points."""
     products = len(points.values) / max(len(points.norms), 1)
-    products *= _SPARSE_COST if len(points.starts) else 1
-    return (products + _FUNCTION_COST) * points.values.itemsize / 4
+    if len(points.starts):
+        products *= _SPARSE_COST
+    return (products + _OUTER_COST) * points.values.itemsize / 4
 
 
 def single_sum(coefficients: Floats) -> Terms:
@@ -376,7 +416,7 @@ def several_sums(coefficients: Floats, sums: Indices) -> Terms:
 
 
 def kernel_sums(
-    form: CompiledKernel,
+    kernel: CompiledKernel,
     sources: Selection,
     targets: Selection,
     terms: Terms,
@@ -386,12 +426,12 @@ def kernel_sums(
     """Σ coefficient·K(source, target), as targets by sums."""
     totals = np.zeros((len(targets.rows), n_sums))
     nowhere = np.empty((0, 0), sources.points.values.dtype)
-    _run(form, sources, targets, terms, totals, nowhere, threads)
+    _run(kernel, sources, targets, terms, totals, nowhere, threads)
     return totals
 
 
 def kernel_values(
-    form: CompiledKernel,
+    kernel: CompiledKernel,
     sources: Selection,
     targets: Selection,
     threads: int,
@@ -401,7 +441,7 @@ def kernel_values(
     dtype = sources.points.values.dtype
     if out is None:
         out = aligned_empty((len(sources.rows), whole_strips(len(targets.rows), dtype)), dtype)
-    _run(form, sources, targets, NO_TERMS, np.empty((0, 0)), out, threads)
+    _run(kernel, sources, targets, NO_TERMS, np.empty((0, 0)), out, threads)
     return out
 
 
@@ -421,7 +461,7 @@ def workspace(targets: Selection) -> Workspace:
 
 
 def _run(
-    form: CompiledKernel,
+    kernel: CompiledKernel,
     sources: Selection,
     targets: Selection,
     terms: Terms,
@@ -429,11 +469,13 @@ def _run(
     values: Array,
     threads: int,
 ) -> None:
-    tickets = np.zeros(1, np.intp)
+    next_panel = np.zeros(1, np.intp)
 
     def work(_: int) -> None:
         sums = scratch("sums", totals.shape[1] * strip_length(values.dtype), np.float64)
-        sweep(form, *sources, *targets, terms, totals, values, workspace(targets), sums, tickets)
+        sweep(
+            kernel, *sources, *targets, terms, totals, values, workspace(targets), sums, next_panel
+        )
 
     cost = len(sources.rows) * len(targets.rows) * entry_cost(sources.points)
     threads = max(1, min(threads, int(cost / _COST_PER_THREAD)))

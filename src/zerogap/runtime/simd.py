@@ -24,6 +24,7 @@ Strip: TypeAlias = Any
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 # Four of AVX-512's 32 registers, two of AVX2's 16 or four of NEON's 32.
 STRIP_BYTES = 256 if "+avx512f" in _FEATURES else 64
+SQUARE = 8  # The side of the square that `transpose_square` moves.
 
 
 def strip_length(dtype: Any) -> int:
@@ -273,9 +274,6 @@ def exp2(typing: Any, strip: Any) -> Any:
     return strip(strip), build
 
 
-SQUARE = 8  # The side of the square that `transpose_square` moves.
-
-
 @_instruction
 def transpose_square(
     typing: Any, source: Any, starts: Any, first: Any, skip: Any, target: Any, offset: Any
@@ -306,8 +304,8 @@ def transpose_square(
 
 
 @_instruction
-def take_ticket(typing: Any, counter: Any) -> Any:
-    """Atomically read and raise `counter[0]`: how threads share out a loop's turns."""
+def fetch_and_increment(typing: Any, counter: Any) -> Any:
+    """Atomically read and raise `counter[0]`: how threads share out a loop's iterations."""
 
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         address = context.make_array(counter)(context, builder, arguments[0]).data
