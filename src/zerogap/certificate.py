@@ -15,7 +15,23 @@ _STOPS: dict[Status, str] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Certificate:
-    """What all certificates share. `reason` explains a failure that the figures do not."""
+    """What a fit, or `verify`, proves about a model. `str` of it is a sentence that says so.
+
+    Attributes
+    ----------
+    status : {"optimal", "time_limit", "iteration_limit", "stalled"}
+        Whether the optimality conditions hold to within `tol`, or else why the solver stopped.
+    tol : float
+        The tolerance that the model was held to.
+    reason : str
+        The cause of a failure that the figures do not explain. Otherwise empty.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> zg.Ridge().fit([[0.0], [1.0], [2.0]], [0.0, 1.0, 3.0]).certificate_.status
+    'optimal'
+    """
 
     status: Status
     tol: float
@@ -23,20 +39,38 @@ class Certificate:
 
     @property
     def ok(self) -> bool:
+        """Whether `status` is "optimal"."""
         return self.status == "optimal"
 
     def _verdict(self) -> str:
-        return (
-            "Optimal" if self.ok else f"Not proved optimal ({self.reason or _STOPS[self.status]})"
-        )
+        if self.ok:
+            return "Optimal"
+        return f"Not proved optimal ({self.reason or _STOPS[self.status]})"
 
 
 @dataclass(frozen=True, kw_only=True)
 class LeastSquaresCertificate(Certificate):
     """The residuals are orthogonal to every column, to within `gradient_norm`.
 
-    `rank` and `condition_number` are those of the features, centred if there is an intercept and
-    brought to one length. They are None where the matrix was too large to factor.
+    It also has `status`, `ok`, `tol` and `reason`, as every `Certificate` does.
+
+    Attributes
+    ----------
+    gradient_norm : float
+        The size of the objective's gradient, scaled so that no unit of X or y affects it.
+    rank : int or None
+        The rank of the features, centred if there is an intercept. None where the matrix was too
+        large to factor.
+    condition_number : float or None
+        That of the same columns, each scaled to unit length. None where `rank` is.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> X, y = [[0.0, 0.0], [1.0, 2.0], [2.0, 4.0]], [0.0, 1.0, 3.0]
+    >>> certificate = zg.LinearRegression().fit(X, y).certificate_
+    >>> certificate.ok, certificate.rank
+    (True, 1)
     """
 
     gradient_norm: float
@@ -55,23 +89,51 @@ class LeastSquaresCertificate(Certificate):
 
 @dataclass(frozen=True, kw_only=True)
 class SvmCertificate(Certificate):
-    """The best objective lies between `dual` and `primal`.
+    """By weak duality, the optimal objective lies between `dual` and `primal`.
 
-    With several sub-problems, `primal` and `dual` are those of the one with the widest gap, the
-    other figures are the worst of each, and `certificate[i]` is sub-problem i's own.
+    It also has `status`, `ok`, `tol` and `reason`, as every `Certificate` does. With several
+    sub-problems, `primal` and `dual` are those of the one with the widest gap, the other figures
+    are the worst of each, and `certificate[i]` is sub-problem i's own.
+
+    Attributes
+    ----------
+    primal : float
+        The model's objective.
+    dual : float
+        The dual objective at its multipliers.
+    gap : float
+        The relative duality gap, ``(primal - dual) / max(|primal|, |dual|)``.
+    kkt_violation : float
+        The largest violation of the Karush-Kuhn-Tucker conditions.
+    criterion : {"kkt_violation", "gap"}
+        Which of those two `tol` bounds.
+    convex : bool
+        False where the kernel may be indefinite. The model is then a stationary point only.
+    name : str
+        Which sub-problem this is, if there are several.
+    parts : tuple of SvmCertificate
+        Those of the sub-problems, if there are several.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> model = zg.SVC(C=10, kernel="linear").fit([[-1.0], [1.0]], [0, 1])
+    >>> round(model.certificate_.primal, 6), round(model.certificate_.dual, 6)
+    (0.5, 0.5)
     """
 
     primal: float
     dual: float
-    gap: float  # (primal - dual) / max(|primal|, |dual|)
+    gap: float
     kkt_violation: float
-    criterion: Literal["kkt_violation", "gap"] = "kkt_violation"  # Which of them `tol` bounds.
-    convex: bool = True  # False where the kernel may be indefinite: a stationary point only.
+    criterion: Literal["kkt_violation", "gap"] = "kkt_violation"
+    convex: bool = True
     name: str = ""
     parts: tuple["SvmCertificate", ...] = ()
 
     @classmethod
     def worst_of(cls, parts: Sequence["SvmCertificate"]) -> "SvmCertificate":
+        """One certificate for all these sub-problems."""
         if len(parts) == 1:
             return parts[0]
         failed = next((part for part in parts if not part.ok), parts[0])
@@ -86,6 +148,7 @@ class SvmCertificate(Certificate):
 
     @property
     def subproblems(self) -> tuple["SvmCertificate", ...]:
+        """The certificate of each sub-problem, also where there is only one."""
         return self.parts or (self,)
 
     def __iter__(self) -> Iterator["SvmCertificate"]:
