@@ -34,7 +34,6 @@ def verify(
     json
         Print the certificate as JSON.
     """
-    from zerogap import api
     from zerogap.cli import inputs, output
     from zerogap.explanation.document import counted
     from zerogap.fitted import as_fitted
@@ -47,7 +46,7 @@ def verify(
         loaded = inputs.with_settings(loaded, tol=tol)
     loaded, rows = inputs.with_training_data(loaded, data, reading)
     fitted = as_fitted(loaded)
-    certificate: Any = api.verify(fitted.core, rows.X, rows.y, rows.weights)
+    certificate: Any = fitted.spec.family.verify(fitted.core, rows.X, rows.y, rows.weights)
     inferred = _inferred_settings(fitted) if is_bare and math.isfinite(certificate.gap) else {}
     if json:
         facts: dict[str, Any] = {"ok": certificate.ok, "rows": len(rows.lines)}
