@@ -217,6 +217,9 @@ class Wrapper(Protocol):
 
 
 def as_fitted(model: object) -> Fitted:
+    """Raises `InputError` for anything that is not a fitted model."""
+    if isinstance(model, type):
+        raise InputError(f"{model.__name__} is a class: give a fitted instance of it.")
     final = pipelines.final_model(model)
     if isinstance(final, Wrapper):
         fitted = final._as_fitted()
