@@ -54,6 +54,25 @@ def test_all_the_decisions_are_never_held_at_once(model, rows):
         assert together[:: rows // 20] == approx(alone, abs=1e-11)
 
 
+def test_a_million_rows_of_a_hundred_classes():
+    X, y = classes(100, rows_each=1)
+    model = zg.LinearSVC().fit(X, y)
+    predicted, megabytes = traced(model.predict, np.tile(X, (10_000, 1)))
+    assert megabytes - predicted.nbytes / 1e6 < 300  # The scores would take 800.
+    expected = (X @ model.coef_.T + model.intercept_).argmax(axis=1)
+    assert np.array_equal(predicted, np.tile(expected, 10_000))
+
+
+def test_the_command_line_fits_very_many_classes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = classes(150, rows_each=20)
+    table = pl.DataFrame(X, list("abcde")).with_columns(kind=pl.Series([f"k{k}" for k in y]))
+    table.write_csv("all.csv")
+    _, megabytes = traced(main, ["fit", "all.csv", "-t", "kind", "-o", "m.zg"])
+    assert megabytes < 130  # A number for each row and pair of classes would take 268.
+    assert zg.load("m.zg").model_.certificate.ok
+
+
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "precomputed"])
 @pytest.mark.parametrize("store", [np.asarray, csr_array])
 def test_batches_give_scikit_learns_decisions(kernel, store):
