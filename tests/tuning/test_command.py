@@ -8,7 +8,7 @@ import pytest
 from sklearn import linear_model, svm
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import dump_svmlight_file
-from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut, cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, LeaveOneGroupOut, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -160,3 +160,10 @@ def test_folds_are_even_in_size_and_in_each_class():
     for training, held_out in splits:
         assert len(held_out) == 12 and sorted([*training, *held_out]) == list(range(60))
         assert (labels[held_out] == "a").sum() == 10 and 1 <= (labels[held_out] == "b").sum() <= 2
+
+
+def test_rows_in_time_order_are_held_out_in_blocks(table, fit):
+    facts = fit("t.csv -t y --features a b --cov-type HAC --cv 4")
+    line, X = linear_model.LinearRegression(), table[["a", "b"]]
+    errors = cross_val_score(line, X, table.y, cv=KFold(4), scoring=ERROR)
+    assert facts["held_out_score"]["rmse"] == pytest.approx(np.sqrt(-errors.mean()))

@@ -85,7 +85,10 @@ def _plane_facts(fitted: Fitted, names: list[str], coef: Floats, intercept: floa
     if (encoding := fitted.encoding) is not None:
         coef = coef / encoding.scales
         intercept = intercept - float(coef @ encoding.centres)
-    return {"intercept": intercept, "coefficients": dict(zip(names, coef.tolist(), strict=True))}
+    theta = np.append(intercept, coef)
+    theta[list(_undetermined(fitted))] = np.nan
+    intercept, *slopes = theta.tolist()
+    return {"intercept": intercept, "coefficients": dict(zip(names, slopes, strict=True))}
 
 
 def _training_score(fitted: Fitted, examples: Encoded | TableDataset, is_slow: bool) -> Facts:

@@ -83,7 +83,7 @@ def _axes(spec: ModelSpec, settings: Any, rows: Block, request: Request) -> tupl
 
 
 def _splits(spec: ModelSpec, rows: Block, request: Request) -> Splits:
-    """Each class is spread over the folds, and each cluster is kept within one."""
+    """Each class is spread over the folds. A cluster, or a stretch of time, is kept within one."""
     strata, units = rows.y if spec.classifies else np.zeros(len(rows.y)), None
     if rows.groups is not None:
         strata, units = np.unique(rows.groups.reshape(len(strata), -1)[:, 0], return_inverse=True)
@@ -94,6 +94,9 @@ def _splits(spec: ModelSpec, rows: Block, request: Request) -> Splits:
         raise InputError(
             f"--cv must be from 2 to the number of {what}, {len(strata):,}; got {count}."
         )
+    if request.errors.cov_type == "HAC":  # A held-out row's neighbours would give its error away.
+        every = np.arange(len(strata))
+        return [(np.delete(every, block), block) for block in np.array_split(every, count)]
     return shuffled_splits(strata, count, request.parameters.random_state or 0, units)
 
 
