@@ -17,6 +17,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 
 import zerogap as zg
+from zerogap.fitted import as_fitted
 from zerogap.formats.libsvm.export import libsvm_files
 from zerogap.formats.onnx import to_onnx
 
@@ -119,7 +120,8 @@ def test_files_refuse_a_pipeline_and_a_search(tmp_path):
     pipeline = scaled(zg.SVC()).fit(X, LABELS)
     search = GridSearchCV(zg.SVC(), {"C": [1]}, cv=2).fit(SCALED, LABELS)
     save = partial(zg.save, path=tmp_path / "m.zg")
-    for write in save, to_onnx, partial(libsvm_files, encoding=None):
+    exports = (lambda m: to_onnx(as_fitted(m)), lambda m: libsvm_files(as_fitted(m)))
+    for write in save, *exports:
         for model, message in (pipeline, "Pipeline .* transforms"), (search, "best_estimator_"):
             with pytest.raises(zg.InputError, match=message):
                 write(model)

@@ -1,13 +1,16 @@
 """`zerogap export`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from cyclopts import Parameter
 
 from zerogap.errors import InputError
 from zerogap.formats.atomic import replacing, require_unclaimed, require_writable
 from zerogap.text import printable
+
+if TYPE_CHECKING:
+    from zerogap.fitted import Fitted
 
 
 def export(
@@ -32,24 +35,24 @@ def export(
         The file for svm-scale. By default, the output's name with .range, if that is free.
     """
     from zerogap.cli.inputs import load_model
+    from zerogap.fitted import as_fitted
+    from zerogap.tables.encoding import Encoding
 
     if ranges and to == "onnx":
         raise InputError("--ranges is for --to libsvm: an ONNX graph does its own scaling.")
     path = output or model.with_suffix(".onnx" if to == "onnx" else ".model")
     require_writable(path, model)
-    loaded = load_model(model)
-    encoding = getattr(loaded, "encoding", None)
-    if hasattr(encoding, "design"):
+    fitted = as_fitted(load_model(model))
+    # Naming the formula's subclass would import pandas.
+    if fitted.encoding is not None and type(fitted.encoding) is not Encoding:
         raise InputError(
             "A model fitted with --formula cannot be exported: "
             "make its terms columns of the table, and fit those."
         )
-    if encoding is not None:
-        loaded = loaded.model_
     if to == "onnx":
-        content, range_content, notes = _as_onnx(loaded, encoding, path)
+        content, range_content, notes = _as_onnx(fitted, path)
     else:
-        content, range_content, notes = _as_libsvm(loaded, encoding, path)
+        content, range_content, notes = _as_libsvm(fitted, path)
     if output is None:
         require_unclaimed(path, content, "-o")
     range_path = ranges or path.with_suffix(".range")
@@ -73,35 +76,31 @@ class _Export(NamedTuple):
     notes: list[str]
 
 
-def _as_onnx(model: Any, encoding: Any, path: Path) -> _Export:
+def _as_onnx(fitted: "Fitted", path: Path) -> _Export:
     try:
-        from zerogap.formats.onnx import check_graph, to_onnx
+        from zerogap.formats.onnx import to_onnx
     except ModuleNotFoundError as error:
         raise InputError(f"{error}: install it with pip install 'zerogap[onnx]'.") from None
-    content = to_onnx(model, encoding)
-    check_graph(content, model, encoding)
-    inputs = "the table's columns by name" if encoding else "the float64 matrix X"
+    inputs = "the table's columns by name" if fitted.encoding else "the float64 matrix X"
     notes = [f"Wrote {path}, which takes {inputs}."]
-    features = getattr(model, "features", None)
-    if features is not None and features[-1] != len(features):
-        notes.append(f"The columns of X are the features {' '.join(map(str, features))}.")
-    return _Export(content, None, notes)
+    if (file := fitted.libsvm) and file.features[-1] != len(file.features):
+        notes.append(f"The columns of X are the features {' '.join(map(str, file.features))}.")
+    return _Export(to_onnx(fitted), None, notes)
 
 
-def _as_libsvm(model: Any, encoding: Any, path: Path) -> _Export:
-    from zerogap.cli.inputs import core_of
+def _as_libsvm(fitted: "Fitted", path: Path) -> _Export:
     from zerogap.formats.libsvm.export import libsvm_files
 
-    files, core = libsvm_files(model, encoding), core_of(model)
+    files, core = libsvm_files(fitted), fitted.core
     notes = [f"Wrote {path}, for svm-predict."]
-    if encoding:
-        features = (f"{n} = {column.name}" for n, column in enumerate(encoding.columns, 1))
+    if fitted.encoding:
+        features = (f"{n} = {column.name}" for n, column in enumerate(fitted.encoding.columns, 1))
         notes.append(f"Features: {', '.join(features)}")
-    if files.numbers is not None:
-        numbers = files.numbers.tolist()
-        if numbers != core.classes.tolist():
-            notes.append(f"Labels: {', '.join(map('{} = {}'.format, numbers, core.classes))}")
-        if hasattr(core, "kernel") and core.settings.break_ties and len(numbers) > 2:
+    if files.labels is not None and core.classes is not None:
+        labels = files.labels.tolist()
+        if labels != core.classes.tolist():
+            notes.append(f"Labels: {', '.join(map('{} = {}'.format, labels, core.classes))}")
+        if "break_ties" in fitted.spec.parameters and core.settings.break_ties and len(labels) > 2:
             notes.append(
                 "Where the pairs' votes are tied, svm-predict takes the earliest class, and this "
                 "model the one with the best score. --to onnx keeps that."

@@ -1,23 +1,23 @@
 """Before a file for another program is written, it must predict as its model does."""
 
-from typing import Any
-
 import numpy as np
 
-from zerogap.arrays import Array, Floats, Matrix
+from zerogap.arrays import Array, Matrix
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
+from zerogap.model import CoreModel, KernelExpansion
 
-_MOST_ROWS, _MOST_ENTRIES = 32, 1 << 22
-_SHARE_OF_RANGE = 1e-3
-_ROUNDING = 1e-9
+_MOST_ROWS, _MOST_ENTRIES = 32, 1 << 22  # These keep the comparison quick and small.
+# The error allowed, relative to the range of the values and to their size.
+_SHARE_OF_RANGE, _ROUNDING = 1e-3, 1e-9
 
 
-def trial_rows(model: Any) -> Matrix:
-    """Some rows to compare on: amid a core model's support vectors, where it has any."""
-    rng, vectors = np.random.default_rng(0), getattr(model, "support_vectors", np.empty((0, 0)))
+def trial_rows(model: CoreModel) -> Matrix:
+    """Some rows to compare on: amid the support vectors, where the model has any."""
+    rng, form = np.random.default_rng(0), model.decision_form()
+    vectors = form.vectors if isinstance(form, KernelExpansion) else np.empty((0, 0))
     has_vectors = 0 not in vectors.shape
-    n_rows = min(_MOST_ROWS, 2 + _MOST_ENTRIES // len(np.ravel(model.intercept)))
+    n_rows = min(_MOST_ROWS, 2 + _MOST_ENTRIES // len(form.intercept))
     if not (has_vectors and is_sparse(vectors)):
         n_rows = min(n_rows, 2 + _MOST_ENTRIES // model.n_features)
     if not has_vectors:
@@ -30,7 +30,8 @@ def trial_rows(model: Any) -> Matrix:
 def require_same(expected: Array, found: Array, program: str) -> None:
     """`found` is what the file gives for the rows for which the model gives `expected`."""
     if expected.dtype.kind == "f":
-        agrees = (np.abs(found - expected) <= _allowed(expected)).all()
+        span, size = np.ptp(expected, axis=0).max(), np.abs(expected).max()
+        agrees = (np.abs(found - expected) <= _SHARE_OF_RANGE * span + _ROUNDING * size).all()
     else:
         agrees = np.array_equal(found, expected)
     if not agrees:
@@ -38,7 +39,3 @@ def require_same(expected: Array, found: Array, program: str) -> None:
             f"Nothing was written, because {program} would not predict as the model does: too "
             "many digits are lost to rounding. Centre and scale the features, and fit again."
         )
-
-
-def _allowed(values: Floats) -> float:
-    return float(_SHARE_OF_RANGE * np.ptp(values, axis=0).max() + _ROUNDING * np.abs(values).max())

@@ -1,14 +1,19 @@
-"""Any of our models in the terms of svm-predict and svm-scale."""
+"""Any fitted model as files for svm-predict and svm-scale.
+
+LIBSVM's file holds only a kernel expansion, so an affine model's rows of coefficients become the
+support vectors of a linear kernel.
+"""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from zerogap.arrays import Array, Floats, Matrix
+from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.products import dense
 from zerogap.errors import InputError
+from zerogap.fitted import Fitted
 from zerogap.formats.agreement import require_same, trial_rows
 from zerogap.formats.libsvm.data import (
     LARGEST_INDEX,
@@ -22,44 +27,54 @@ from zerogap.formats.libsvm.libsvm_file import checked_kernel_file
 from zerogap.formats.libsvm.model import LibsvmModel, reordered
 from zerogap.formats.libsvm.scale import Ranges, Span, format_ranges, parse_ranges
 from zerogap.kernels.functions import Kernel
+from zerogap.model import Affine
 from zerogap.pipelines import require_single_model
-from zerogap.svm.models import KernelModel, LinearModel
+from zerogap.registry import Task
+from zerogap.svm.models import KernelModel, public_sign
 from zerogap.svm.multiclass import class_pairs
-from zerogap.svm.settings import SvmSettings
+from zerogap.svm.settings import Formulation, SvmSettings
 
 if TYPE_CHECKING:
     from zerogap.tables.encoding import Encoding
 
+# The svm_type that predicts as a model of each task does.
+_FORMULATIONS: dict[Task, Formulation] = {
+    "classification": "svc",
+    "regression": "svr",
+    "novelty_detection": "one_class",
+}
 
-class Files(NamedTuple):
+
+class LibsvmFiles(NamedTuple):
     model: bytes
     ranges: bytes | None  # For svm-scale, where the features were standardised.
-    numbers: Array | None  # What the file calls each of the model's classes.
+    labels: Array | None  # What the file calls each of the model's classes.
 
 
-def libsvm_files(model: Any, encoding: "Encoding | None") -> Files:
-    """The files for a core model or a `LibsvmModel`, checked against it."""
-    require_single_model(model)
-    core, ranges = getattr(model, "model_", model), _as_ranges(encoding) if encoding else None
-    numbers = None if getattr(core, "classes", None) is None else _numbered(core.classes)
-    whole = _as_kernel_model(model, numbers)
-    content, rows = checked_kernel_file(whole), trial_rows(core)
-    if not isinstance(core, KernelModel):
+def libsvm_files(fitted: Fitted) -> LibsvmFiles:
+    """The files, once they have been read back and found to predict as the model does."""
+    require_single_model(fitted.pipeline)
+    core, encoding = fitted.core, fitted.encoding
+    ranges = None if encoding is None else _as_ranges(encoding)
+    labels = None if core.classes is None else _integer_labels(core.classes)
+    wrapper = _as_libsvm_model(fitted, labels)
+    content, rows = checked_kernel_file(wrapper), trial_rows(core)
+    if not isinstance(core, KernelModel):  # It was converted, so that is checked too.
         expected = core.predict(rows)
-        if numbers is not None:
-            expected = numbers[np.searchsorted(core.classes, expected)]
-        found = whole.predict(LibsvmData(rows, np.empty(0), whole.features))
+        if core.classes is not None and labels is not None:
+            expected = labels[np.searchsorted(core.classes, expected)]
+        found = wrapper.predict(LibsvmData(rows, np.empty(0), wrapper.features))
         require_same(np.ravel(expected), found, "svm-predict")
     if encoding is None or ranges is None:
-        return Files(content, None, numbers)
+        return LibsvmFiles(content, None, labels)
     range_content = format_ranges(ranges)
     units = dense(rows) * encoding.scales + encoding.centres
-    decide = whole.model_.raw_decisions
+    decide = wrapper.model_.raw_decisions
     expected = decide((units - encoding.centres) / encoding.scales)
     require_same(
         expected, decide(_through_svm_scale(units, range_content)), "svm-predict after svm-scale"
     )
-    return Files(content, range_content, numbers)
+    return LibsvmFiles(content, range_content, labels)
 
 
 def _through_svm_scale(units: Floats, range_content: bytes) -> Matrix:
@@ -69,77 +84,68 @@ def _through_svm_scale(units: Floats, range_content: bytes) -> Matrix:
     return select_features(*to_matrix(parse_rows(text, "The scaled rows")), features)
 
 
-def _as_kernel_model(model: Any, numbers: Array | None) -> LibsvmModel:
-    original = getattr(model, "model_", model)
-    core = _expansion(original)
-    if isinstance(model, LibsvmModel):
-        whole = replace(model, model_=core)
-    else:
-        whole = LibsvmModel(model_=core, features=np.arange(core.n_features) + 1)
-    if numbers is None:
-        return whole
-    labels = numbers if whole.labels is None else whole.labels
-    # svm-predict gives a decision of zero to the later class. Of several planes the first wins a
-    # tie, and LIBLINEAR alone differs from that with two classes.
-    if isinstance(original, LinearModel) and (whole.labels is None or len(labels) > 2):
-        labels = labels[::-1]
-    core = reordered(replace(core, classes=numbers), numbers.argsort())
-    return replace(whole, model_=core, labels=labels)
-
-
-def _numbered(classes: Array) -> Array:
+def _integer_labels(classes: Array) -> Array:
     """The labels if they are C's integers, as numbers or as text; else 0, 1, 2 …"""
     try:
         numbers = classes.astype(float)
     except (TypeError, ValueError):
         return np.arange(len(classes))
-    fits = (np.abs(numbers) <= LARGEST_INDEX).all() and not (numbers % 1).any()
-    return (
-        numbers.astype(int)
-        if fits and len(set(numbers)) == len(classes)
-        else np.arange(len(classes))
+    are_integers = (np.abs(numbers) <= LARGEST_INDEX).all() and not (numbers % 1).any()
+    if are_integers and len(set(numbers)) == len(classes):
+        return numbers.astype(int)
+    return np.arange(len(classes))
+
+
+def _as_libsvm_model(fitted: Fitted, labels: Array | None) -> LibsvmModel:
+    core = _as_kernel_model(fitted)
+    wrapper = fitted.libsvm or LibsvmModel(model_=core, features=np.arange(core.n_features) + 1)
+    if labels is None:
+        return replace(wrapper, model_=core)
+    file_order = labels if wrapper.labels is None else wrapper.labels
+    # svm-predict gives a decision of zero to the later class. One-vs-rest gives a tie to the first,
+    # and LIBLINEAR alone differs from that with two classes.
+    if not isinstance(fitted.core, KernelModel) and (wrapper.labels is None or len(labels) > 2):
+        file_order = file_order[::-1]
+    core = reordered(replace(core, classes=labels), labels.argsort())
+    return replace(wrapper, model_=core, labels=file_order)
+
+
+def _as_kernel_model(fitted: Fitted) -> KernelModel:
+    core, task = fitted.core, fitted.spec.task
+    if isinstance(core, KernelModel):  # It has the file's own layout.
+        return core
+    form = core.decision_form()
+    if task != "classification" and len(form.intercept) > 1:
+        raise InputError("A LIBSVM model has one target, and this has several: use --to onnx.")
+    if isinstance(form, Affine):
+        kernel, vectors, support = Kernel("linear"), form.coef, np.arange(len(form.coef))
+        dual_coef, intercept, n_support = _linear_expansion(form, task == "classification")
+    else:
+        kernel, vectors, support = form.kernel, form.vectors, form.support
+        dual_coef, intercept, n_support = form.dual_coef, form.intercept, form.n_support
+    sign = public_sign(core.classes)  # It is its own inverse.
+    return KernelModel(
+        settings=SvmSettings(_FORMULATIONS[task], kernel=kernel.name),
+        n_features=core.n_features,
+        intercept=sign * intercept,
+        classes=core.classes,
+        kernel=kernel,
+        support=support,
+        support_vectors=vectors,
+        n_support=n_support,
+        dual_coef=sign * dual_coef,
     )
 
 
-def _expansion(model: Any) -> KernelModel:
-    """A plane becomes the one support vector of a linear kernel."""
-    if isinstance(model, KernelModel):
-        return model
-    if not isinstance(model, LinearModel):
-        planes = np.atleast_2d(model.coef)
-        if len(planes) > 1:
-            raise InputError("A LIBSVM model has one target, and this has several: use --to onnx.")
-        return _of_planes("svr", planes, np.ones((1, 1)), np.ravel(model.intercept), [1])
-    if model.classes is None:
-        formulation = "one_class" if model.settings.formulation == "one_class" else "svr"
-        return _of_planes(formulation, model.planes, np.ones((1, 1)), model.intercept, [1])
-    return replace(_of_rivals(model), classes=model.classes)
-
-
-def _of_rivals(model: LinearModel) -> KernelModel:
-    """Each pair decides by the difference of its scores, so the top score wins the vote."""
-    n_classes = len(model.planes)
+def _linear_expansion(form: Affine, classifies: bool) -> tuple[Floats, Floats, Indices]:
+    """`dual_coef`, `intercept` and `n_support`, for the rows of `coef` as support vectors."""
+    n_classes = len(form.coef)
     if n_classes == 1:
-        return _of_planes("svc", model.planes, -np.ones((1, 1)), -model.intercept, [0, 1])
+        return np.ones((1, 1)), form.intercept, np.array([0, 1] if classifies else [1])
+    # Each pair decides by the difference of its classes' scores, so the top score wins the vote.
     earlier, later = np.array(class_pairs(n_classes)).T
     signs = np.where(np.arange(n_classes - 1)[:, None] < np.arange(n_classes), -1.0, 1.0)
-    intercept = model.intercept[earlier] - model.intercept[later]
-    return _of_planes("svc", model.planes, signs, intercept, [1] * n_classes)
-
-
-def _of_planes(
-    formulation: Any, planes: Floats, dual_coef: Floats, intercept: Floats, counts: list[int]
-) -> KernelModel:
-    return KernelModel(
-        settings=SvmSettings(formulation, kernel="linear"),
-        n_features=planes.shape[1],
-        intercept=intercept,
-        kernel=Kernel("linear"),
-        support=np.arange(len(planes)),
-        support_vectors=planes,
-        n_support=np.array(counts),
-        dual_coef=dual_coef,
-    )
+    return signs, form.intercept[earlier] - form.intercept[later], np.ones(n_classes, np.intp)
 
 
 def _as_ranges(encoding: "Encoding") -> Ranges | None:

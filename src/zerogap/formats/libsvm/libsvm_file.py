@@ -29,11 +29,12 @@ from zerogap.formats.libsvm.data import (
     to_rows,
 )
 from zerogap.formats.libsvm.model import LibsvmModel, reordered
+from zerogap.kernels import specs
 from zerogap.kernels.functions import Kernel
 from zerogap.svm.calibration import Calibration
 from zerogap.svm.models import KernelModel
 from zerogap.svm.multiclass import pair_numbers
-from zerogap.svm.settings import Formulation, KernelName, SvmSettings
+from zerogap.svm.settings import Formulation, SvmSettings
 
 # The file's names and ours, in the order of svm-train's -s and -t.
 FORMULATIONS: dict[str, Formulation] = {
@@ -43,20 +44,10 @@ FORMULATIONS: dict[str, Formulation] = {
     "epsilon_svr": "svr",
     "nu_svr": "nu_svr",
 }
-KERNELS: dict[str, KernelName] = {
-    "linear": "linear",
-    "polynomial": "poly",
-    "rbf": "rbf",
-    "sigmoid": "sigmoid",
-    "precomputed": "precomputed",
-}
-N_DENSITY_MARKS = 10
+KERNELS = {spec.libsvm_name: name for name, spec in specs.KERNELS.items() if spec.libsvm_name}
+KERNELS["precomputed"] = "precomputed"
+N_DENSITY_MARKS = 10  # LIBSVM's nr_marks.
 
-_PARAMETERS = {
-    "poly": ("degree", "gamma", "coef0"),
-    "rbf": ("gamma",),
-    "sigmoid": ("gamma", "coef0"),
-}
 _KERNEL_KEYS = (
     *("svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv"),
     *("rho", "label", "probA", "probB", "prob_density_marks", "nr_sv"),
@@ -176,10 +167,10 @@ def parse_kernel_model(text: bytes, source: str) -> LibsvmModel:
     )
     has_scale = settings.regresses and "probA" in header
     has_marks = settings.formulation == "one_class" and "prob_density_marks" in header
+    if labels is not None:
+        model = reordered(model, labels.argsort())
     return LibsvmModel(
-        model_=with_planes_restored(
-            model if labels is None else reordered(model, labels.argsort())
-        ),
+        model_=with_planes_restored(model),
         features=features,
         labels=labels,
         laplace_scale=header.number("probA") if has_scale else None,
@@ -191,7 +182,7 @@ def _settings(header: Header) -> SvmSettings:
     formulation = FORMULATIONS[header.choice("svm_type", FORMULATIONS)]
     kernel = KERNELS[header.choice("kernel_type", KERNELS)]
     chosen: dict[str, Any] = {"gamma": 1.0, "kernel": kernel, "break_ties": False}
-    for key in _PARAMETERS.get(kernel, ()):
+    for key in specs.parameters_of(kernel):
         chosen[key] = header.integer(key) if key == "degree" else header.number(key)
     has_sigmoids = formulation.endswith("svc") and ("probA" in header or "probB" in header)
     return SvmSettings(formulation, probability=has_sigmoids, **chosen)
@@ -226,7 +217,7 @@ def checked_kernel_file(wrapper: LibsvmModel) -> bytes:
         return content
     rows = LibsvmData(trial_rows(model), np.empty(0), wrapper.features)
     core, X = read.aligned(rows)
-    is_summed = core.kernel.name == "linear" and core.planes is None
+    is_summed = core.kernel.is_linear and core.planes is None
     found = _summed_decisions(core, X) if is_summed else core.raw_decisions(X)
     require_same(model.raw_decisions(rows.X), found, "svm-predict")
     return content
@@ -267,17 +258,17 @@ def format_kernel_model(wrapper: LibsvmModel) -> Iterator[bytes]:
 
 def _kernel_entries(model: KernelModel) -> dict[str, Any]:
     kernel = model.kernel
-    parameters = {key: getattr(kernel, key) for key in _PARAMETERS.get(str(kernel.name), ())}
+    parameters = {key: getattr(kernel, key) for key in specs.parameters_of(kernel.name)}
     return {"kernel_type": _name_in(KERNELS, kernel.name), **parameters}
 
 
 def _rows(model: KernelModel, features: Indices) -> ParsedRows:
-    if model.kernel.name == "precomputed":
+    if model.kernel.is_precomputed:
         return to_rows(model.dual_coef.T, features[model.support, None], np.zeros(1, np.intp))
     return to_rows(model.dual_coef.T, model.support_vectors, features)
 
 
-def _name_in(names: dict[str, Any], ours: object) -> str:
+def _name_in(names: Mapping[str, object], ours: object) -> str:
     return next(theirs for theirs in names if names[theirs] == ours)
 
 
@@ -303,7 +294,7 @@ def with_planes_restored(model: KernelModel) -> KernelModel:
     """The reverse of `with_planes_as_vectors`, for a model that was read."""
     sizes = np.abs(model.dual_coef).max(0, initial=0)
     scaled = np.flatnonzero((sizes > 0) & (sizes < _LARGEST_SCALED))
-    if model.kernel.name != "linear" or len(scaled) in (0, len(sizes)):
+    if not model.kernel.is_linear or len(scaled) in (0, len(sizes)):
         return model
     return replace(
         model,
@@ -318,7 +309,8 @@ def with_planes_restored(model: KernelModel) -> KernelModel:
 def _summed_decisions(model: KernelModel, X: Matrix) -> Floats:
     """A linear kernel's decisions as svm-predict finds them, from a product with each vector."""
     products = dense(model.support_vectors @ X.T)
-    return (_sparse_coefficients(model) @ products).T + model.intercept  # type: ignore[no-any-return]
+    sums: Floats = (_sparse_coefficients(model) @ products).T
+    return sums + model.intercept
 
 
 def _vector_classes(model: KernelModel) -> Indices:
