@@ -1,26 +1,400 @@
-"""An explanation's plots, one by one.
+"""An explanation's plots, one by one. They need the `report` extra.
 
-Each takes a model and its data as `explain` does, draws on `ax` or else on new axes, and returns
-the axes. `part` chooses a sub-problem of a multiclass model, or one of several targets.
+Each takes a model and its data as `zg.explain` does, draws on `ax` or else on new axes, and returns
+the axes.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from numpy.typing import ArrayLike
 
 from zerogap.errors import InputError
-from zerogap.explanation.least_squares import problem as least_squares
-from zerogap.explanation.least_squares.problem import Problem
-from zerogap.explanation.prediction import Prediction
+from zerogap.explanation.least_squares import figures as least_squares
+from zerogap.explanation.least_squares.problem import TargetProblem
+from zerogap.explanation.prediction import RowPrediction
 from zerogap.explanation.report import require_report_extra
 from zerogap.explanation.subject import Subject
 from zerogap.explanation.svm import figures as svm
-from zerogap.explanation.svm import figures as svm_confusion
-from zerogap.explanation.svm import report
-from zerogap.explanation.svm.subproblem import machine_of
-from zerogap.svm.models import SvmModel
+from zerogap.explanation.svm.report import chosen_part
+from zerogap.explanation.svm.subproblem import Solution, solution_of
+from zerogap.fitted import as_fitted
+from zerogap.registry import LEAST_SQUARES, SVM
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+__all__ = [
+    "boundary",
+    "confusion",
+    "contributions",
+    "descent",
+    "histogram",
+    "leverage",
+    "parabola",
+    "qq",
+    "residuals",
+]
+
+_T = TypeVar("_T")
+
+
+def parabola(
+    model: object,
+    X: Any = None,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    ax: "Axes | None" = None,
+    part: int | None = None,
+    at: ArrayLike | None = None,
+) -> "Axes":
+    """Plot the loss along one coefficient, and its tangent.
+
+    Parameters
+    ----------
+    model : fitted model
+        A least-squares model.
+    X, y, sample_weight : array-like, optional
+        The data that it was fitted to, as for `zg.explain`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+    part : int, default=0
+        Which of several targets.
+    at : array-like, optional
+        Coefficients, intercept first, to draw it at in place of the fitted ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 4, 8]
+    >>> zg.plots.parabola(zg.LinearRegression().fit(X, y), X, y, at=[0, 1]).get_xlabel()
+    'step δ along x1'
+    """
+    problem = _problem(_subject(model, X, y, sample_weight), part, at)
+    return _drawn(least_squares.parabola, problem, ax)
+
+
+def descent(
+    model: object,
+    X: Any = None,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    ax: "Axes | None" = None,
+    part: int | None = None,
+    at: ArrayLike | None = None,
+) -> "Axes":
+    """Plot gradient descent and Newton's step on the contours of the loss.
+
+    Parameters
+    ----------
+    model : fitted model
+        A least-squares model.
+    X, y, sample_weight : array-like, optional
+        The data that it was fitted to, as for `zg.explain`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+    part : int, default=0
+        Which of several targets.
+    at : array-like, optional
+        Coefficients, intercept first, to start from in place of zeros.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 4, 8]
+    >>> zg.plots.descent(zg.LinearRegression().fit(X, y), X, y).get_xlabel()
+    'intercept'
+    """
+    problem = _problem(_subject(model, X, y, sample_weight), part, at)
+    return _drawn(least_squares.descent, problem, ax)
+
+
+def residuals(
+    model: object,
+    X: Any = None,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    ax: "Axes | None" = None,
+    part: int | None = None,
+) -> "Axes":
+    """Plot the residuals against the predictions.
+
+    Parameters
+    ----------
+    model : fitted model
+        A least-squares model.
+    X, y, sample_weight : array-like, optional
+        The data that it was fitted to, as for `zg.explain`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+    part : int, default=0
+        Which of several targets.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 4, 8]
+    >>> zg.plots.residuals(zg.LinearRegression().fit(X, y), X, y).get_xlabel()
+    'predicted y'
+    """
+    problem = _problem(_subject(model, X, y, sample_weight), part)
+    return _drawn(least_squares.residuals, problem, ax)
+
+
+def qq(
+    model: object,
+    X: Any = None,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    ax: "Axes | None" = None,
+    part: int | None = None,
+) -> "Axes":
+    """Plot the studentised residuals against the quantiles of the normal distribution.
+
+    Parameters
+    ----------
+    model : fitted model
+        A least-squares model.
+    X, y, sample_weight : array-like, optional
+        The data that it was fitted to, as for `zg.explain`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+    part : int, default=0
+        Which of several targets.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 4, 8]
+    >>> zg.plots.qq(zg.LinearRegression().fit(X, y), X, y).get_xlabel()
+    'normal quantile'
+    """
+    problem = _problem(_subject(model, X, y, sample_weight), part)
+    return _drawn(least_squares.qq, problem, ax)
+
+
+def leverage(
+    model: object,
+    X: Any = None,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    ax: "Axes | None" = None,
+    part: int | None = None,
+) -> "Axes":
+    """Plot the studentised residuals against leverage, naming the most influential rows.
+
+    Parameters
+    ----------
+    model : fitted model
+        A least-squares model.
+    X, y, sample_weight : array-like, optional
+        The data that it was fitted to, as for `zg.explain`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+    part : int, default=0
+        Which of several targets.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 4, 8]
+    >>> zg.plots.leverage(zg.LinearRegression().fit(X, y), X, y).get_xlabel()
+    'leverage'
+    """
+    problem = _problem(_subject(model, X, y, sample_weight), part)
+    return _drawn(least_squares.leverage, problem, ax)
+
+
+def boundary(
+    model: object,
+    X: Any = None,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    ax: "Axes | None" = None,
+    part: int | None = None,
+) -> "Axes":
+    """Plot the boundary, the margins or the tube, and the support vectors.
+
+    With more features than there are axes, the plot is a projection.
+
+    Parameters
+    ----------
+    model : fitted model
+        A support vector machine.
+    X, y, sample_weight : array-like, optional
+        The data that it was fitted to, as for `zg.explain`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+    part : int, optional
+        Which sub-problem of a multiclass model. By default, the one with the narrowest margin.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> X, y = [[0, 0], [1, 0], [2, 2], [3, 2]], ["a", "a", "b", "b"]
+    >>> zg.plots.boundary(zg.SVC().fit(X, y), X, y).get_xlabel()
+    'x1'
+    """
+    return _drawn(svm.boundary, _solution(_subject(model, X, y, sample_weight), part), ax)
+
+
+def histogram(
+    model: object,
+    X: Any = None,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    ax: "Axes | None" = None,
+    part: int | None = None,
+) -> "Axes":
+    """Plot the histogram of y·f(x) for a classifier, y - f(x) for a regression, or else f(x).
+
+    Parameters
+    ----------
+    model : fitted model
+        A support vector machine.
+    X, y, sample_weight : array-like, optional
+        The data that it was fitted to, as for `zg.explain`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+    part : int, optional
+        Which sub-problem of a multiclass model. By default, the one with the narrowest margin.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> X, y = [[0, 0], [1, 0], [2, 2], [3, 2]], ["a", "a", "b", "b"]
+    >>> zg.plots.histogram(zg.SVC().fit(X, y), X, y).get_xlabel()
+    'y·f(x)'
+    """
+    return _drawn(svm.histogram, _solution(_subject(model, X, y, sample_weight), part), ax)
+
+
+def confusion(
+    model: object,
+    X: Any = None,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot the confusion matrix.
+
+    Parameters
+    ----------
+    model : fitted model
+        A classifier.
+    X, y, sample_weight : array-like, optional
+        The data that it was fitted to, as for `zg.explain`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> X, y = [[0, 0], [1, 0], [2, 2], [3, 2]], ["a", "a", "b", "b"]
+    >>> zg.plots.confusion(zg.SVC().fit(X, y), X, y).get_xlabel()
+    'predicted'
+    """
+    subject = _subject(model, X, y, sample_weight)
+    if not subject.spec.classifies:
+        raise InputError(f"This plot is for a classifier, but the model is: {subject.spec.title}.")
+    return _drawn(svm.confusion, subject, ax)
+
+
+def contributions(
+    model: object, X: Any = None, *, row: int = 0, ax: "Axes | None" = None, part: int | None = None
+) -> "Axes":
+    """Plot the features or support vectors whose terms add up to one row's prediction.
+
+    Parameters
+    ----------
+    model : fitted model
+        Any model that `zg.explain` takes.
+    X : array-like, sparse matrix, frame or path, optional
+        Rows to predict, which may be new. A result of `zg.ols` has its own.
+    row : int, default=0
+        Which of them.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+    part : int, optional
+        Which sub-problem of a multiclass model, or which of several targets. By default, the
+        sub-problem that decided the row's class, or the first target.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> model = zg.LinearRegression().fit([[0], [1], [2]], [1, 3, 4])
+    >>> [tick.get_text() for tick in zg.plots.contributions(model, [[5]]).get_yticklabels()]
+    ['x1', 'intercept']
+    """
+    subject = Subject.of(as_fitted(model), X, None, None, training=False)
+    terms = RowPrediction(subject, subject.position(row), part).contributions()
+    terms.draw(ax := _axes(ax))
+    return ax
+
+
+def _subject(model: object, X: Any, y: Any, weights: Any) -> Subject:
+    return Subject.of(as_fitted(model), X, y, weights).with_targets()
+
+
+def _problem(subject: Subject, part: int | None, at: ArrayLike | None = None) -> TargetProblem:
+    if subject.spec.module != LEAST_SQUARES:
+        raise InputError(f"This plot is for least squares, but the model is: {subject.spec.title}.")
+    return TargetProblem(subject, part, at)
+
+
+def _solution(subject: Subject, part: int | None) -> Solution:
+    if subject.spec.module != SVM:
+        raise InputError(f"This plot is for an SVM, but the model is: {subject.spec.title}.")
+    return solution_of(subject, chosen_part(subject.model, part))
+
+
+def _drawn(draw: Callable[["Axes", _T], None], what: _T, ax: "Axes | None") -> "Axes":
+    draw(ax := _axes(ax), what)
+    return ax
 
 
 def _axes(ax: "Axes | None") -> "Axes":
@@ -30,68 +404,3 @@ def _axes(ax: "Axes | None") -> "Axes":
     from matplotlib import pyplot
 
     return pyplot.subplots(layout="constrained")[1]
-
-
-def _plot(
-    draw: Callable[["Axes", Any], None], view: Callable[[Subject, Any, Any], Any], doc: str
-) -> Callable[..., "Axes"]:
-    def plot(
-        model: Any,
-        X: Any = None,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        ax: "Axes | None" = None,
-        part: int | None = None,
-        at: Any = None,
-    ) -> "Axes":
-        viewed = view(Subject.of(model, X, y, sample_weight).with_targets(), part, at)
-        draw(ax := _axes(ax), viewed)
-        return ax
-
-    plot.__name__, plot.__qualname__, plot.__doc__ = draw.__name__, draw.__name__, doc
-    return plot
-
-
-def _loss(subject: Subject, part: int | None, at: Any) -> Problem:
-    if isinstance(subject.model, SvmModel):
-        raise InputError("This plot is for least squares, but the model is an SVM.")
-    return Problem(subject, part, at)
-
-
-def _fit(subject: Subject, part: int | None, at: Any) -> Problem:
-    if at is not None:
-        raise InputError("This plot is of the fit itself, so it takes no 'at'.")
-    return _loss(subject, part, None)
-
-
-def _machine(subject: Subject, part: int | None, at: Any) -> Any:
-    if not isinstance(subject.model, SvmModel) or at is not None:
-        raise InputError("This plot is for an SVM, and takes no 'at'.")
-    return machine_of(subject, report.chosen_part(subject.model, part))
-
-
-def _classifier(subject: Subject, part: int | None, at: Any) -> Subject:
-    if getattr(subject.model, "classes", None) is None or part is not None or at is not None:
-        raise InputError("This plot is for a whole classifier, and takes no 'part' or 'at'.")
-    return subject
-
-
-parabola = _plot(least_squares.parabola, _loss, "The loss along one coefficient, and its tangent.")
-descent = _plot(least_squares.descent, _loss, "Gradient descent and Newton's step, on contours.")
-residuals = _plot(least_squares.residuals, _fit, "Residuals against predictions.")
-qq = _plot(least_squares.qq, _fit, "Studentised residuals against normal quantiles.")
-leverage = _plot(least_squares.leverage, _fit, "Studentised residuals against leverage.")
-boundary = _plot(svm.boundary, _machine, "The boundary, margins or tube, and support vectors.")
-histogram = _plot(svm.histogram, _machine, "The histogram of y·f(x), y - f(x) or f(x).")
-confusion = _plot(svm_confusion.confusion, _classifier, "The confusion matrix.")
-
-
-def contributions(
-    model: Any, X: Any = None, *, row: int = 0, ax: "Axes | None" = None, part: int | None = None
-) -> "Axes":
-    """The features or support vectors that add up to one row's prediction."""
-    subject = Subject.of(model, X, None, None, features_only=True)
-    found = Prediction(subject, subject.position(row), part).sum()
-    found.draw(ax := _axes(ax))
-    return ax

@@ -1,5 +1,7 @@
 """What an explanation shows must add up, whatever the model."""
 
+from importlib import import_module
+
 import numpy as np
 import polars as pl
 import pytest
@@ -10,8 +12,11 @@ import statsmodels.api as sm
 from matplotlib.figure import Figure as Canvas
 
 import zerogap as zg
+from zerogap.data.products import dense
 from zerogap.explanation.document import Figure, Section
-from zerogap.explanation.svm import subproblem
+from zerogap.explanation.report import REPORTS
+from zerogap.explanation.svm import report as svm_report
+from zerogap.registry import MODELS
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(60, 4)) + 0.5
@@ -46,6 +51,9 @@ MACHINES = {
     "squared svr": (zg.LinearSVR(loss="squared_epsilon_insensitive", **TIGHT), X, TARGET, None),
     "scikit-learn's": (sklearn.svm.SVC(**TIGHT), X, LABELS, None),
 }
+LINEAR_MACHINES = [
+    name for name, (model, *_) in MACHINES.items() if getattr(model, "kernel", "linear") == "linear"
+]
 REGRESSIONS = {
     "plain": (zg.LinearRegression(), X, TARGET, None),
     "weighted": (zg.LinearRegression(), X[:, :1], TARGET, WEIGHTS),
@@ -84,13 +92,33 @@ def test_a_machines_figures_add_up(name, table):
         expected = sklearn.metrics.confusion_matrix(y, model.predict(X), sample_weight=weights)
         assert list(table(explanation, "actual").values()) == expected.tolist()
 
-    text = str(explanation)
-    if "the model's b" in text:
-        *_, mean, own = table(explanation, "so b is").values()
-        assert mean[-1] == pytest.approx(own[-1], abs=1e-4)
-    if "the model's w" in text and name != "l1":
-        *_, rebuilt, own = table(explanation, "βᵢ" if "βᵢ" in text else "αᵢyᵢ").values()
-        assert rebuilt[1:] == pytest.approx(own[1:], abs=1e-3)
+
+@pytest.mark.parametrize("name", sorted(MACHINES.keys() - {"scaled intercept", "linear svr"}))
+def test_the_free_support_vectors_give_the_intercept(name, table):
+    model, X, y, weights = MACHINES[name]
+    explanation = zg.explain(model.fit(X, y, sample_weight=weights), X, y, weights)
+    *_, mean, own = (cells[-1] for cells in table(explanation, "so b is").values())
+    assert [mean, own] == pytest.approx([model.intercept_[0]] * 2, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", LINEAR_MACHINES)
+def test_the_support_vectors_add_up_to_w(name, table):
+    model, X, y, weights = MACHINES[name]
+    explanation = zg.explain(model.fit(X, y, sample_weight=weights), X, y, weights)
+    *_, rebuilt, own = table(explanation, "βᵢ" if y is TARGET else "αᵢyᵢ").values()
+    w = np.ravel(dense(model.coef_))
+    largest = w if len(w) <= 6 else w[np.argsort(-np.abs(w), kind="stable")[:6]]
+    assert own[1:] == pytest.approx(largest)
+    if name == "l1":  # The sum is a subgradient of ‖w‖₁.
+        assert np.abs(rebuilt[1:]).max() <= 1 + 1e-3
+        assert np.array(rebuilt[1:])[w != 0] == pytest.approx(np.sign(w[w != 0]), abs=1e-3)
+    else:
+        assert rebuilt[1:] == pytest.approx(largest, abs=1e-3)
+
+
+def test_every_kind_of_model_has_a_report():
+    for spec in MODELS.values():
+        assert callable(import_module(REPORTS[spec.module]).report), spec.kind
 
 
 @pytest.mark.filterwarnings("error")
@@ -166,8 +194,8 @@ def test_other_data_is_never_called_optimal(model):
 
 @pytest.fixture
 def little_work(monkeypatch):
-    monkeypatch.setattr(subproblem, "_MOST_WORK", 0)
-    monkeypatch.setattr(subproblem, "_SAMPLED_ROWS", 20)
+    monkeypatch.setattr(svm_report, "_MOST_WORK", 0)
+    monkeypatch.setattr(svm_report, "_SAMPLED_ROWS", 20)
 
 
 @pytest.mark.filterwarnings("error")

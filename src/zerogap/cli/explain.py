@@ -8,9 +8,9 @@ from cyclopts import Parameter
 
 from zerogap.cli.options import Data, Reading
 from zerogap.errors import InputError
-from zerogap.explanation import report
-from zerogap.explanation.report import explanation_of, require_report_extra
+from zerogap.explanation.report import explanation_of, require_report_extra, search_sections
 from zerogap.explanation.subject import Subject
+from zerogap.fitted import CoreRows, as_fitted
 from zerogap.formats.atomic import require_writable
 from zerogap.text import printable
 
@@ -52,7 +52,7 @@ def explain(
         require_report_extra()
     theta, loaded = None if at is None else _numbers(at), inputs.load_model(model)
     if row is None:
-        subject = Subject.of_encoded(*inputs.with_training_data(loaded, data, reading), _FIRST_ROW)
+        subject = _subject(*inputs.with_training_data(loaded, data, reading))
     else:
         subject = _to_predict(loaded, data, reading)
     explanation = explanation_of(subject, at=theta, row=row, part=part)
@@ -63,9 +63,14 @@ def explain(
 
 def write_report(model: Any, rows: Any, path: Path, search: Any = None) -> None:
     """The page for a model that was just fitted to these `Encoded` rows, perhaps after a search."""
-    extra = report.sections(search)
-    explanation_of(Subject.of_encoded(model, rows, _FIRST_ROW), extra=extra).to_html(path)
+    explanation_of(_subject(model, rows), extra=search_sections(search)).to_html(path)
     print(printable(f"Wrote {path}."))
+
+
+def _subject(model: Any, encoded: Any) -> Subject:
+    fitted = as_fitted(model)
+    rows = CoreRows(fitted.core, encoded.X, encoded.y, encoded.weights, encoded.kept)
+    return Subject.of_rows(fitted, rows, _FIRST_ROW)
 
 
 def _numbers(text: str) -> list[float]:
@@ -83,7 +88,7 @@ def _to_predict(model: Any, data: str, reading: Reading) -> Subject:
     source = Source(data)
     if source.format == "libsvm":
         rows = inputs.read_libsvm(source)
-        subject = Subject.of(inputs.by_index(model), rows, None, None, features_only=True)
+        subject = Subject.of(as_fitted(inputs.by_index(model)), rows, None, None, training=False)
         return replace(subject, first_row=_FIRST_ROW)
     recipe, table = inputs.with_table(model, source, reading)
-    return Subject.of_encoded(recipe, recipe.features(table), _FIRST_ROW)
+    return _subject(recipe, recipe.features(table))

@@ -1,16 +1,19 @@
-"""What an explanation is made of, in no particular format. All its strings are plain text.
+"""The blocks that an explanation is made of, and how the numbers in them are written.
 
-How numbers and users' words are written, and which items of a long list are shown.
+A `Section` holds paragraphs (plain `str`) and blocks: `Formula`, `Table`, `Facts`, `Figure` and
+`Slider`. They have no particular format, and their strings are plain text, never markup. Pass your
+own sections to `zg.explain` as `extra`.
 """
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from zerogap.arrays import Floats, Indices
 from zerogap.text import printable
@@ -22,22 +25,78 @@ Cell: TypeAlias = str | int | float
 Column: TypeAlias = tuple[str, Iterable[Cell]]
 
 
+ROWS_SHOWN, COLUMNS_SHOWN = 12, 6  # So many fit on a screen.
+_ROUNDING = 1e-13  # Relative to the terms of a sum, what rounding leaves of zero.
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
 @dataclass(frozen=True)
 class Formula:
-    """Mathematics in Unicode, with none of the user's words. Two spaces part its clauses."""
+    """Mathematics in Unicode, which a page sets as MathML.
+
+    Parameters
+    ----------
+    text : str
+        The formula, with none of the data's own words. Two spaces mark where a line may break.
+
+    Examples
+    --------
+    >>> from zerogap.explanation.document import Formula
+    >>> Formula("r = Xθ − y,  J = ½Σrᵢ²").text
+    'r = Xθ − y,  J = ½Σrᵢ²'
+    """
 
     text: str
 
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of text and numbers. Floats are shown to six digits.
+
+    Parameters
+    ----------
+    header : sequence of str
+        The columns' names.
+    rows : sequence of sequences of str, int or float
+        A cell for each column. The first names its row.
+    caption : str, default=""
+    totals : int, default=0
+        How many of the last rows sum up the others, and stand below a rule.
+
+    Examples
+    --------
+    >>> from zerogap.explanation.document import Table
+    >>> Table(["fold", "rows"], [["first", 40], ["second", 60], ["all", 100]], totals=1).numeric
+    [False, True]
+    """
+
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     caption: str = ""
-    totals: int = 0  # How many of the last rows sum up the others.
+    totals: int = 0
 
     @classmethod
     def of_columns(cls, columns: Sequence[Column], caption: str = "", totals: int = 0) -> "Table":
+        """Build a table from its columns.
+
+        Parameters
+        ----------
+        columns : sequence of (str, iterable)
+            Each column's name and cells.
+        caption : str, default=""
+        totals : int, default=0
+
+        Returns
+        -------
+        Table
+
+        Examples
+        --------
+        >>> from zerogap.explanation.document import Table
+        >>> Table.of_columns([("fold", ["first", "second"]), ("rows", [40, 60])]).rows
+        [('first', 40), ('second', 60)]
+        """
         header, cells = zip(*columns, strict=True)
         return cls(header, list(zip(*cells, strict=True)), caption, totals)
 
@@ -50,31 +109,88 @@ class Table:
 
 @dataclass(frozen=True)
 class Facts:
-    """A few headline figures."""
+    """A few headline figures.
+
+    Parameters
+    ----------
+    values : dict of str to str, int or float
+        Each figure, by its name.
+
+    Examples
+    --------
+    >>> from zerogap.explanation.document import Facts
+    >>> Facts({"Test rows": 120, "Accuracy": 0.95}).values["Accuracy"]
+    0.95
+    """
 
     values: dict[str, Cell]
 
 
 @dataclass(frozen=True)
 class Figure:
-    draw: Callable[["Axes"], object]  # Only a page calls it, so text needs no Matplotlib.
+    """A plot. Only a page draws it, so text needs no Matplotlib.
+
+    Parameters
+    ----------
+    draw : callable
+        Draws on the Matplotlib axes that it is given.
+    caption : str
+
+    Examples
+    --------
+    >>> from zerogap.explanation.document import Figure
+    >>> Figure(lambda ax: ax.plot([1, 4, 9]), "The first squares.").caption
+    'The first squares.'
+    """
+
+    draw: Callable[["Axes"], object]
     caption: str
 
 
 class Slice(NamedTuple):
-    """The loss along one coefficient: loss + slope·δ + curvature·δ²."""
+    """A quadratic loss along one coefficient: loss + slope·δ + curvature·δ², for a step δ.
+
+    Parameters
+    ----------
+    name : str
+        The coefficient's name.
+    value : float
+        The coefficient at δ = 0.
+    loss, slope, curvature : float
+        The terms of the parabola.
+    reach : float
+        The largest step worth showing.
+
+    Examples
+    --------
+    >>> from zerogap.explanation.document import Slice
+    >>> Slice("area", value=0.5, loss=2.0, slope=-4.0, curvature=8.0, reach=1.0).slope
+    -4.0
+    """
 
     name: str
     value: float
     loss: float
     slope: float
     curvature: float
-    reach: float  # The largest step worth showing.
+    reach: float
 
 
 @dataclass(frozen=True)
 class Slider:
-    """Lets the reader of a page move any of these coefficients; the first is shown first."""
+    """Lets the reader of a page move a coefficient and watch the loss. Text leaves it out.
+
+    Parameters
+    ----------
+    slices : sequence of Slice
+        The coefficients to choose from. The first is shown first.
+
+    Examples
+    --------
+    >>> from zerogap.explanation.document import Slice, Slider
+    >>> Slider([Slice("area", 0.5, 2.0, -4.0, 8.0, 1.0)]).slices[0].name
+    'area'
+    """
 
     slices: Sequence[Slice]
 
@@ -84,12 +200,32 @@ Block: TypeAlias = str | Formula | Table | Facts | Figure | Slider
 
 @dataclass(frozen=True)
 class Section:
+    """One numbered step of an explanation.
+
+    Parameters
+    ----------
+    title : str
+    blocks : sequence of str, Formula, Table, Facts, Figure or Slider
+        A string is a paragraph.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> from zerogap.explanation.document import Facts, Section
+    >>> X, y = [[0], [1], [2]], [1, 3, 4]
+    >>> notes = Section("Notes", ["Fitted to the pilot study.", Facts({"Sites": 3})])
+    >>> zg.explain(zg.LinearRegression().fit(X, y), X, y, extra=[notes]).sections[-1].title
+    'Notes'
+    """
+
     title: str
     blocks: Sequence[Block]
 
 
 @dataclass(frozen=True, repr=False)
 class Document:
+    """A whole report. `Explanation` describes its fields, and renders it."""
+
     title: str
     verdict: str
     ok: bool
@@ -97,22 +233,17 @@ class Document:
     sections: Sequence[Section]
 
 
-ROWS_SHOWN, COLUMNS_SHOWN = 12, 6
-FEW_FEATURES = 3  # So many fit beside a row's other figures.
-_DUST = 1e-13  # Relative to the terms of a sum, what rounding leaves of zero.
-_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-
-
 def number(value: float, digits: int = 6) -> str:
     if isinstance(value, Integral):
         return f"{value:,}"
-    if not math.isfinite(value):
-        return "n/a" if math.isnan(value) else "∞" if value > 0 else "-∞"
+    if math.isnan(value):
+        return "n/a"
+    if math.isinf(value):
+        return "∞" if value > 0 else "-∞"
     return f"{value:.0f}" if 1e6 <= abs(value) < 1e10 else f"{value + 0.0:.{digits}g}"
 
 
-def exactly(value: float) -> str:
+def closed_form(value: float) -> str:
     """The number, after its closed form if that is 1/n or √n for a small whole n."""
     if 0.01 < value < 10 and not math.isclose(value, round(value)):
         for sign, inner in (("1/", 1 / value), ("√", value**2)):
@@ -125,14 +256,16 @@ def cell(value: Cell) -> str:
     return printable(value) if isinstance(value, str) else number(value)
 
 
-def label(value: Any) -> str:
+def label(value: object) -> str:
     """A class's name."""
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
 def vector(values: Floats) -> str:
     shown = [number(value) for value in values[:COLUMNS_SHOWN]]
-    return f"({', '.join(shown + ['…'] * (len(values) > len(shown)))})"
+    if len(values) > len(shown):
+        shown.append("…")
+    return f"({', '.join(shown)})"
 
 
 def polynomial(terms: Iterable[tuple[float, str]], space: str = " ") -> str:
@@ -159,18 +292,22 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def tidy(values: Any, size: Any) -> Any:
+def snap_to_zero(values: ArrayLike, size: ArrayLike) -> Floats:
     """Sums of terms of this size, with zero for those that only rounding keeps from it."""
-    return np.where(np.abs(values) <= _DUST * size, 0.0, values)[()]
+    return np.where(np.abs(values) <= np.multiply(_ROUNDING, size), 0.0, values)
 
 
-def foremost(importance: Floats, count: int = ROWS_SHOWN) -> Indices:
+def snap_scalar(value: float, size: float) -> float:
+    return float(snap_to_zero(value, size))
+
+
+def most_important(importance: Floats, count: int = ROWS_SHOWN) -> Indices:
     """All the positions in order if they are few, and else the most important ones first."""
     if len(importance) <= count:
         return np.arange(len(importance))
     return np.argsort(-importance, kind="stable")[:count]
 
 
-def shortened(shown: Sequence[Any] | Indices, total: int, which: str) -> str:
-    """The sentence that owns up to a selection; nothing if there was none."""
+def selection_note(shown: Sized, total: int, which: str) -> str:
+    """The sentence that says which items are shown; nothing if all are."""
     return f"Showing {len(shown):,} of {total:,} {which}. " if len(shown) < total else ""

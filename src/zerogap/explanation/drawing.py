@@ -15,29 +15,34 @@ from zerogap.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 BLUE, ORANGE, INK, GREY = "#1769aa", "#d9640a", "#1c2430", "#8a94a6"
 POINTS_DRAWN = 1500  # More would only overprint, at 150 bytes of SVG each.
 _EXTREMES = 15  # More would look like a cluster of their own beside the sample.
-_LONGEST_NAME = 28
+_MARKERS = {30: (7.0, 1.0), 400: (4.5, 0.75), math.inf: (3.0, 0.5)}  # Most points: size, opacity.
+_LONGEST_NAME = 28  # A longer one would squeeze the axes.
 _NUMBERED_TICKS = 6  # More run into each other once they have six digits.
-_MOST_TICKS, _MOST_WRITTEN_CELLS = 26, 64
+_MOST_TICKS, _MOST_WRITTEN_CELLS = 26, 64  # More would be illegible.
 
 
 def drawn_rows(n_rows: int, *extremes: Floats) -> Indices:
     """Every row if they are few; else the largest by each measure, and a fixed random sample."""
     if n_rows <= POINTS_DRAWN:
         return np.arange(n_rows)
-    each = _EXTREMES
-    kept = [np.argpartition(-np.nan_to_num(measure), each)[:each] for measure in extremes]
-    sample = np.random.default_rng(0).choice(n_rows, POINTS_DRAWN - each * len(kept), replace=False)
+    kept = [np.argpartition(-np.nan_to_num(measure), _EXTREMES)[:_EXTREMES] for measure in extremes]
+    sample = np.random.default_rng(0).choice(
+        n_rows, POINTS_DRAWN - _EXTREMES * len(kept), replace=False
+    )
     return np.unique(np.concatenate([*kept, sample]))
 
 
-def dots(ax: "Axes", x: Array, y: Array, crowd: int, **style: Any) -> None:
-    """Points, which are smaller and fainter in a larger `crowd`."""
-    size, alpha = (7.0, 1.0) if crowd <= 30 else (4.5, 0.75) if crowd <= 400 else (3.0, 0.5)
-    if style.pop("ring", False):
+def scatter(
+    ax: "Axes", x: Array, y: Array, n_points: int, ring: bool = False, **style: Any
+) -> None:
+    """Points, which are smaller and fainter the more that share the axes."""
+    size, alpha = next(marker for most, marker in _MARKERS.items() if n_points <= most)
+    if ring:
         style |= {"markerfacecolor": "none", "markeredgewidth": size / 7, "color": INK}
         size *= 1.9
     plain: dict[str, Any] = {
@@ -50,7 +55,7 @@ def dots(ax: "Axes", x: Array, y: Array, crowd: int, **style: Any) -> None:
     ax.plot(x, y, linestyle="", **plain | style)
 
 
-def finish(ax: "Axes", across: str, upward: str) -> None:
+def label_axes(ax: "Axes", x_axis: str, y_axis: str) -> None:
     """Name the axes, and put a legend above them if anything has a label."""
     from matplotlib.ticker import AutoLocator
 
@@ -58,8 +63,8 @@ def finish(ax: "Axes", across: str, upward: str) -> None:
         if isinstance(locator := axis.get_major_locator(), AutoLocator):
             locator.set_params(nbins=_NUMBERED_TICKS, steps=[1, 2, 5, 10])
     ax.spines[["top", "right"]].set_visible(False)
-    ax.set_xlabel(printable(across), **literal([across]))
-    ax.set_ylabel(printable(upward), **literal([upward]))
+    ax.set_xlabel(printable(x_axis), **plain_text([x_axis]))
+    ax.set_ylabel(printable(y_axis), **plain_text([y_axis]))
     entries = [*ax.lines, *ax.patches]
     if entries := [entry for entry in entries if not str(entry.get_label()).startswith("_")]:
         legend = ax.legend(
@@ -74,17 +79,18 @@ def finish(ax: "Axes", across: str, upward: str) -> None:
             handletextpad=0.4,
         )
         for text in legend.get_texts():
-            text.set(**literal([text.get_text()]))
+            text.set(**plain_text([text.get_text()]))
 
 
-def brief(name: str) -> str:
+def short_name(name: str) -> str:
     """A user's name for a tick or a legend, where a leading underscore would hide it."""
     name = printable(name)
-    name = name[: _LONGEST_NAME - 1] + "…" if name[_LONGEST_NAME:] else name
+    if len(name) > _LONGEST_NAME:
+        name = name[: _LONGEST_NAME - 1] + "…"
     return f" {name}" if name.startswith("_") else name
 
 
-def literal(texts: Iterable[str]) -> dict[str, Any]:
+def plain_text(texts: Iterable[str]) -> dict[str, Any]:
     """Text properties under which a $ is no formula, and every script has a font."""
     from matplotlib import rcParams
 
@@ -125,11 +131,11 @@ def _list_new_fonts() -> None:
             font_manager.fontManager.addfont(path)
 
 
-def name_ticks(axis: Any, names: Sequence[str], **style: Any) -> None:
+def name_ticks(axis: "Axis", names: Sequence[str], **style: Any) -> None:
     stride = math.ceil(len(names) / _MOST_TICKS)
-    shown = [brief(name) for name in names[::stride]]
+    shown = [short_name(name) for name in names[::stride]]
     size = "medium" if len(shown) <= 14 else "x-small"
-    axis.set_ticks(range(0, len(names), stride), shown, fontsize=size, **literal(shown), **style)
+    axis.set_ticks(range(0, len(names), stride), shown, fontsize=size, **plain_text(shown), **style)
 
 
 def bars(ax: "Axes", names: Sequence[str], values: Floats, title: str) -> None:
@@ -138,11 +144,11 @@ def bars(ax: "Axes", names: Sequence[str], values: Floats, title: str) -> None:
     ax.axvline(0, color=INK, linewidth=0.8)
     name_ticks(ax.yaxis, names)
     ax.invert_yaxis()
-    finish(ax, title, "")
+    label_axes(ax, title, "")
 
 
 def heat_map(
-    ax: "Axes", values: Array, across: tuple[str, Sequence[str]], down: tuple[str, Sequence[str]]
+    ax: "Axes", values: Array, x_axis: tuple[str, Sequence[str]], y_axis: tuple[str, Sequence[str]]
 ) -> None:
     """A grid of numbers. Each direction has a title, and a name for each of its cells."""
     edges = [np.arange(size + 1) - 0.5 for size in values.shape[::-1]]
@@ -154,8 +160,8 @@ def heat_map(
         for (row, column), value in np.ndenumerate(values):
             colour = "white" if np.asarray(mesh.norm(value)) > 0.55 else INK
             ax.text(column, row, number(value, 3), color=colour, ha="center", va="center", size=9)
-    crowded = len(across[1]) * max(map(len, across[1])) > 40
-    name_ticks(ax.xaxis, across[1], **({"rotation": 45, "ha": "right"} if crowded else {}))
-    name_ticks(ax.yaxis, down[1])
+    crowded = len(x_axis[1]) * max(map(len, x_axis[1])) > 40
+    name_ticks(ax.xaxis, x_axis[1], **({"rotation": 45, "ha": "right"} if crowded else {}))
+    name_ticks(ax.yaxis, y_axis[1])
     ax.invert_yaxis()
-    finish(ax, across[0], down[0])
+    label_axes(ax, x_axis[0], y_axis[0])

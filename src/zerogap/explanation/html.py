@@ -1,6 +1,6 @@
-"""A formula's Unicode as MathML, so that it is written once for the terminal and the page.
+"""A document as a page: Jinja's template, with figures as SVG and formulas as MathML.
 
-The template, and the figures as SVG.
+A formula is written once, in Unicode, for the terminal and the page alike.
 """
 
 import io
@@ -11,14 +11,13 @@ from functools import cache
 from html import escape
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 import matplotlib.figure
 import matplotlib.style
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
-from zerogap.explanation.document import Document, Figure, cell
+from zerogap.explanation.document import Block, Document, Figure, cell
 
 _TOKEN = re.compile(
     r"(?:(?P<number>-?\d+(?:\.\d+)?(?:e[+-]\d+)?)"
@@ -28,57 +27,6 @@ _TOKEN = re.compile(
     r"(?P<below>[₀-₉ᵢⱼₛ]*)(?P<above>[⁰¹²³⁴-⁹⁻⁺ᵀ]*)"
 )
 _TIGHT = "()[]‖|/√∂·∇+−"  # Browsers would stretch these, or space them as relations.
-
-
-def to_mathml(formula: str) -> str:
-    """One element for each clause, so that a narrow screen can break the line between them."""
-    spaced = formula.replace(",  ", ",␣  ").replace("  subject", "␣  subject")
-    return "".join(f"<math>{_row(clause)}</math>" for clause in spaced.split("  "))
-
-
-def _row(clause: str) -> str:
-    elements = []
-    for token in _TOKEN.finditer(clause):
-        element = _base(token)
-        below, above = token["below"], token["above"]
-        if below or above:
-            tag = "m" + "sub" * bool(below) + "sup" * bool(above)
-            element = (
-                f"<{tag}>{element}{''.join(map(_script, filter(None, [below, above])))}</{tag}>"
-            )
-        elements.append(element)
-    return f"<mrow>{''.join(elements)}</mrow>"
-
-
-def _script(characters: str) -> str:
-    return (
-        "<mtext>T</mtext>" if characters == "ᵀ" else _row(unicodedata.normalize("NFKC", characters))
-    )
-
-
-def _base(token: re.Match[str]) -> str:
-    if token["number"]:
-        return f"<mn>{token['number'].replace('-', '−')}</mn>"
-    if words := token["function"] or token["words"]:
-        return f"<mtext>{words.replace(' ', '&ensp;')}</mtext>"
-    return _symbol(token["symbol"], token.string[token.end() :].startswith(" "))
-
-
-def _symbol(symbol: str, is_spaced: bool) -> str:
-    if symbol in "½¼":
-        return f"<mfrac><mn>1</mn><mn>{2 if symbol == '½' else 4}</mn></mfrac>"
-    if symbol == "␣":
-        return '<mspace width="1em"/>'
-    if symbol == "Σ":
-        return '<mo lspace="0.1em" rspace="0.1em">∑</mo>'
-    if symbol.isalpha():
-        return f"<mi>{symbol}</mi>"
-    if symbol in "+−" and is_spaced:  # Not a sign, even at the start of a clause.
-        return f'<mo form="infix">{symbol}</mo>'
-    if symbol in _TIGHT:
-        return f'<mo stretchy="false" lspace="0" rspace="0">{symbol}</mo>'
-    return f"<mo>{escape(symbol)}</mo>"
-
 
 _INCHES = (5.0, 3.7)  # Its lettering is legible both at a phone's width and at half a page's.
 # Text stays text, for the browser to set in its own fonts. The salt makes pages repeatable.
@@ -104,7 +52,7 @@ def _template() -> Template:
     return environment.get_template("report.html")
 
 
-def _runs(blocks: list[Any]) -> list[tuple[str, list[Any]]]:
+def _runs(blocks: list[Block]) -> list[tuple[str, list[Block]]]:
     """Neighbouring blocks of one kind, with its name."""
     return [(kind.__name__, list(run)) for kind, run in groupby(blocks, type)]
 
@@ -116,3 +64,54 @@ def _svg(figure: Figure) -> str:
         figure.draw(canvas.add_subplot())
         canvas.savefig(text, format="svg", metadata=_NO_METADATA, transparent=True)
     return "<svg" + text.getvalue().partition("<svg")[2]
+
+
+def to_mathml(formula: str) -> str:
+    """One element for each clause, so that a narrow screen can break the line between them."""
+    spaced = formula.replace(",  ", ",␣  ").replace("  subject", "␣  subject")
+    return "".join(f"<math>{_row(clause)}</math>" for clause in spaced.split("  "))
+
+
+def _row(clause: str) -> str:
+    elements = []
+    for token in _TOKEN.finditer(clause):
+        element = _base(token)
+        below, above = token["below"], token["above"]
+        if below and above:
+            element = f"<msubsup>{element}{_script(below)}{_script(above)}</msubsup>"
+        elif below:
+            element = f"<msub>{element}{_script(below)}</msub>"
+        elif above:
+            element = f"<msup>{element}{_script(above)}</msup>"
+        elements.append(element)
+    return f"<mrow>{''.join(elements)}</mrow>"
+
+
+def _script(characters: str) -> str:
+    if characters == "ᵀ":
+        return "<mtext>T</mtext>"
+    return _row(unicodedata.normalize("NFKC", characters))
+
+
+def _base(token: re.Match[str]) -> str:
+    if token["number"]:
+        return f"<mn>{token['number'].replace('-', '−')}</mn>"
+    if words := token["function"] or token["words"]:
+        return f"<mtext>{words.replace(' ', '&ensp;')}</mtext>"
+    return _symbol(token["symbol"], token.string[token.end() :].startswith(" "))
+
+
+def _symbol(symbol: str, is_spaced: bool) -> str:
+    if symbol in "½¼":
+        return f"<mfrac><mn>1</mn><mn>{2 if symbol == '½' else 4}</mn></mfrac>"
+    if symbol == "␣":
+        return '<mspace width="1em"/>'
+    if symbol == "Σ":
+        return '<mo lspace="0.1em" rspace="0.1em">∑</mo>'
+    if symbol.isalpha():
+        return f"<mi>{symbol}</mi>"
+    if symbol in "+−" and is_spaced:  # Not a sign, even at the start of a clause.
+        return f'<mo form="infix">{symbol}</mo>'
+    if symbol in _TIGHT:
+        return f'<mo stretchy="false" lspace="0" rspace="0">{symbol}</mo>'
+    return f"<mo>{escape(symbol)}</mo>"

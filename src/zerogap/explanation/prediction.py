@@ -1,4 +1,4 @@
-"""One prediction, as the terms that add up to it: features, or else support vectors."""
+"""One prediction of any model, as the terms of its `decision_form()` that add up to it."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from zerogap.arrays import Floats, Indices
+from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.data.products import dense
 from zerogap.explanation.document import (
     Block,
@@ -16,151 +16,178 @@ from zerogap.explanation.document import (
     Section,
     Table,
     counted,
-    foremost,
     label,
+    most_important,
     number,
-    shortened,
-    tidy,
+    selection_note,
+    snap_scalar,
 )
 from zerogap.explanation.drawing import bars
 from zerogap.explanation.subject import Subject, checked_part
-from zerogap.explanation.svm.statements import kernel_values
-from zerogap.explanation.svm.subproblem import Function, knows_its_rows
-from zerogap.svm.models import KernelModel, SvmModel
-from zerogap.svm.multiclass import pair_numbers
+from zerogap.model import KernelExpansion
+from zerogap.svm.multiclass import pair_numbers, pair_sums
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_SCORES_SHOWN = 3  # Of a multiclass model: the winner's, and its closest rivals'.
+
 
 @dataclass(frozen=True, eq=False)
-class Sum:
-    """Σ terms + intercept, and the figures that made the largest terms."""
+class Contributions:
+    """Σ terms + intercept, and the factors of the largest terms."""
 
     noun: str
     terms: Floats
     intercept: float
-    names: list[str]
     shown: Indices
-    factors: list[Column]
+    names: list[str]  # Of the shown terms.
+    factors: list[Column]  # Likewise.
+
+    @property
+    def total(self) -> float:
+        return snap_scalar(math.fsum([*self.terms, self.intercept]), np.abs(self.terms).sum())
 
     @property
     def parts(self) -> list[tuple[str, float]]:
         """The shown terms, all the others together, and the intercept."""
-        others = np.delete(self.terms, self.shown)
-        rest = [(counted(len(others), "other"), math.fsum(others))] * (len(others) > 0)
-        intercept = float(tidy(self.intercept, np.abs(self.terms).max(initial=0)))
-        return [
-            *zip(self.names, self.terms[self.shown], strict=True),
-            *rest,
-            ("intercept", intercept),
-        ]
+        parts = list(zip(self.names, self.terms[self.shown], strict=True))
+        if len(others := np.delete(self.terms, self.shown)):
+            parts.append((counted(len(others), "other"), math.fsum(others)))
+        largest = np.abs(self.terms).max(initial=0)
+        return [*parts, ("intercept", snap_scalar(self.intercept, largest))]
 
     def table(self) -> Table:
-        factors = list(zip(*(cells for _, cells in self.factors), strict=True))
-        factors += [("",) * len(self.factors)] * 2
-        total = tidy(math.fsum([*self.terms, self.intercept]), np.abs(self.terms).sum())
-        rows = [
-            [name, *made, term] for (name, term), made in zip(self.parts, factors, strict=False)
-        ]
-        header = [self.noun, *(name for name, _ in self.factors), "contribution"]
-        caption = shortened(self.shown, len(self.terms), f"{self.noun}s: the largest contributions")
-        return Table(header, [*rows, ["sum", *factors[-1], total]], caption, totals=1)
+        names, values = zip(*self.parts, ("sum", self.total), strict=True)
+        blanks = [""] * (len(names) - len(self.shown))
+        factors: list[Column] = [(name, [*cells, *blanks]) for name, cells in self.factors]
+        caption = selection_note(
+            self.shown, len(self.terms), f"{self.noun}s: the largest contributions"
+        )
+        return Table.of_columns(
+            [(self.noun, names), *factors, ("contribution", values)], caption, totals=1
+        )
 
     def draw(self, ax: "Axes") -> None:
         names, values = zip(*self.parts, strict=True)
         bars(ax, names, np.array(values), "contribution")
 
 
-class Prediction:
+class RowPrediction:
     def __init__(self, subject: Subject, position: int, part: int | None) -> None:
-        self._subject, self._model, self._position = subject, subject.model, position
-        self._x = subject.X[position : position + 1]
-        self._is_svm = isinstance(self._model, SvmModel)
-        count, self._answer = np.size(self._model.intercept), self._model.predict(self._x)[0]
-        what = "sub-problem" if self._is_svm else "target"
-        self._part = self._closest_contest() if part is None else checked_part(part, count, what)
+        self._subject, self._model, self._form = subject, subject.model, subject.form
+        self._position, self._x = position, subject.X[position : position + 1]
+        self._regresses = subject.spec.task == "regression"
+        self._answer = self._model.predict(self._x)[0]
+        if part is None:
+            self._output = self._deciding_output()
+        else:
+            noun = "target" if self._regresses else "sub-problem"
+            self._output = checked_part(part, len(self._form.intercept), noun)
 
-    def _closest_contest(self) -> int:
-        """The winner's sub-problem, or the one of its pairs in which it did worst."""
-        if not self._is_svm or len(self._model.intercept) == 1:
+    def _deciding_output(self) -> int:
+        """The winning class's sub-problem, or the one of its pairs in which it did worst."""
+        form = self._form
+        if self._model.classes is None or len(form.intercept) == 1:
             return 0
         winner = int(self._model.classes.searchsorted(self._answer))
-        if not isinstance(self._model, KernelModel):
+        if not isinstance(form, KernelExpansion):
             return winner
-        pairs = pair_numbers(len(self._model.n_support))[winner]
-        signs = np.where(np.arange(len(pairs)) < winner, -1, 1)
-        return int(pairs[(signs * self._model.raw_decisions(self._x)[0, pairs]).argmin()])
+        if form.coef is None:
+            values = kernel_values(form, self._x, np.arange(form.dual_coef.shape[1]))
+            sums = pair_sums(values, form.dual_coef, form.n_support)
+        else:
+            sums = self._x @ form.coef.T
+        pairs = pair_numbers(len(form.n_support))[winner]
+        in_its_favour = np.where(np.arange(len(pairs)) < winner, -1, 1)
+        return int(pairs[(in_its_favour * (sums[0] + form.intercept)[pairs]).argmin()])
 
     def section(self) -> Section:
-        found, row = self.sum(), self._subject.rows[self._position]
-        how = "Each feature adds its value times its weight."
-        if found.noun != "feature":
+        found, row = self.contributions(), self._subject.rows[self._position]
+        outcome = [self._predicted_target()] if self._regresses else self._decision(found.total)
+        if self._form.coef is None:
             how = "Each support vector adds its coefficient times its kernel value with this row."
+        else:
+            how = "Each feature adds its value times its weight."
         figure = Figure(found.draw, "The contributions, and the intercept.")
-        return Section(f"One prediction: row {row}", [*self._outcome(), how, found.table(), figure])
+        return Section(f"One prediction: row {row}", [*outcome, how, found.table(), figure])
 
-    def _outcome(self) -> Iterator[Block]:
-        model, targets = self._model, self._subject.targets
-        if not self._is_svm or model.settings.regresses:
-            target = targets[self._part] if self._part < len(targets) else f"y{self._part + 1}"
-            inference = self._subject.inference
-            if inference is not None and not inference.determines(self._x)[0]:
-                yield (
-                    f"The model has no prediction of {target} for this row, which is unlike any "
-                    "that were fitted. The sum below is one of many that fit the data as well."
-                )
-                return
-            yield f"The model predicts {target} = {number(np.ravel(self._answer)[self._part])}."
-            return
-        f = Function(model, self._part)
-        answer = f.sides[int(self._answer < 0)] if model.classes is None else label(self._answer)
-        where = "The" if len(model.intercept) == 1 else f"In the sub-problem {f.name}, the"
+    def _predicted_target(self) -> str:
+        targets, inference = self._subject.targets, self._subject.inference
+        target = targets[self._output] if self._output < len(targets) else f"y{self._output + 1}"
+        if inference is not None and not inference.determines(self._x)[0]:
+            return (
+                f"The model has no prediction of {target} for this row, which is unlike any "
+                "that were fitted. The sum below is one of many that fit the data as well."
+            )
+        return f"The model predicts {target} = {number(np.ravel(self._answer)[self._output])}."
+
+    def _decision(self, value: float) -> Iterator[Block]:
+        subject, model, is_multiclass = self._subject, self._model, len(self._form.intercept) > 1
+        positive, negative = subject.sides(self._output)
+        if model.classes is None:
+            answer = negative if self._answer < 0 else positive
+        else:
+            answer = label(self._answer)
+        where = "The"
+        if is_multiclass:
+            where = f"In the sub-problem {subject.output_name(self._output)}, the"
         yield (
-            f"The model predicts “{answer}”. {where} decision value f(x) is "
-            f"{number(f(self._x)[0])}, where a positive one favours “{f.sides[0]}” over "
-            f"“{f.sides[1]}”."
+            f"The model predicts “{answer}”. {where} decision value f(x) is {number(value)}, "
+            f"where a positive one favours “{positive}” over “{negative}”."
         )
-        if getattr(model, "calibration", None) is not None:
-            chances = model.predict_proba(self._x)[0]
-            chance = number(chances[model.classes.searchsorted(self._answer)], 3)
-            yield f"The calibrated probability of “{answer}” is {chance}."
-        if len(model.intercept) > 1:
+        if "probability" in subject.spec.parameters and model.settings.probability:
+            probability = model.predict_proba(self._x)[0, model.classes.searchsorted(self._answer)]
+            yield f"The calibrated probability of “{answer}” is {number(probability, 3)}."
+        if is_multiclass:
             scores = model.decision_function(self._x)[0]
-            best = np.argsort(-scores)[:3]
+            best = np.argsort(-scores)[:_SCORES_SHOWN]
             columns = [("class", map(label, model.classes[best])), ("score", scores[best])]
             yield Table.of_columns(columns, "The highest scores, from all the sub-problems.")
 
-    def sum(self) -> Sum:
-        if not self._is_svm:
-            theta = np.atleast_2d(self._model.theta)[self._part]
-            return self._of_features(theta[1:], theta[0])
-        f = Function(self._model, self._part)
-        return self._of_vectors(f) if f.plane is None else self._of_features(f.plane, f.intercept)
+    def contributions(self) -> Contributions:
+        form, intercept = self._form, float(self._form.intercept[self._output])
+        if form.coef is not None:
+            return self._of_features(form.coef[self._output], intercept)
+        assert isinstance(form, KernelExpansion)
+        return self._of_vectors(form, intercept)
 
-    def _of_features(self, plane: Floats, intercept: float) -> Sum:
+    def _of_features(self, coef: Floats, intercept: float) -> Contributions:
         subject, values = self._subject, dense(self._x)[0].astype(float)
-        shown = foremost(np.abs(plane * values))
-        if len(shown) < len(values):
-            shown = shown[(plane * values)[shown] != 0]
+        terms = coef * values
+        shown = most_important(np.abs(terms))
+        if len(shown) < len(terms):
+            shown = shown[terms[shown] != 0]
         factors: list[Column] = [
-            ("value", subject.own_values(np.array([self._position]), shown)[0]),
-            *[("standardised", values[shown])] * subject.is_standardised,
-            ("weight", plane[shown]),
+            ("value", subject.values_in_units(np.array([self._position]), shown)[0])
         ]
-        return Sum("feature", plane * values, intercept, subject.names(shown), shown, factors)
+        if subject.is_standardised:
+            factors.append(("standardised", values[shown]))
+        factors.append(("weight", coef[shown]))
+        return Contributions("feature", terms, intercept, shown, subject.names(shown), factors)
 
-    def _of_vectors(self, f: Function) -> Sum:
-        model, subject = self._model, self._subject
-        coefficients = model.coefficients_of(f.number)
+    def _of_vectors(self, form: KernelExpansion, intercept: float) -> Contributions:
+        subject, coefficients = self._subject, form.coefficients_of(self._output)
         used = np.flatnonzero(coefficients)
-        weights = f.sign * coefficients[used]
-        likeness = kernel_values(model, self._x, used)[0]
-        shown = foremost(np.abs(weights * likeness))
-        names = [f"vector {k}" for k in used[shown]]
-        if model.kernel.name != "precomputed" and knows_its_rows(subject):
-            names = [f"row {row}" for row in subject.rows[model.support[used[shown]]]]
-        factors: list[Column] = [("coefficient", weights[shown]), ("K", likeness[shown])]
-        if model.classes is not None:
-            factors.insert(0, ("class", [f.sides[int(weight < 0)] for weight in weights[shown]]))
-        return Sum("support vector", weights * likeness, f.intercept, names, shown, factors)
+        coefficients, values = coefficients[used], kernel_values(form, self._x, used)[0]
+        terms = coefficients * values
+        shown = most_important(np.abs(terms))
+        if not form.kernel.is_precomputed and subject.has_support_vectors:
+            names = [f"row {row}" for row in subject.rows[form.support[used[shown]]]]
+        else:
+            names = [f"vector {k}" for k in used[shown]]
+        factors: list[Column] = [("coefficient", coefficients[shown]), ("K", values[shown])]
+        if self._model.classes is not None:
+            positive, negative = subject.sides(self._output)
+            classes = [negative if value < 0 else positive for value in coefficients[shown]]
+            factors.insert(0, ("class", classes))
+        return Contributions("support vector", terms, intercept, shown, names, factors)
+
+
+def kernel_values(form: KernelExpansion, X: Matrix, vectors: Indices) -> Floats:
+    """K between the rows of X and these of the support vectors."""
+    if len(vectors) == 0:
+        return np.empty((X.shape[0], 0))
+    if form.kernel.is_precomputed:
+        return dense(X[:, form.support[vectors]]).astype(np.float64)
+    return form.kernel(X, form.vectors[vectors])

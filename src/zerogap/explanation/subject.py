@@ -1,10 +1,10 @@
-"""A core model and its data, with the names that the user knows them by."""
+"""What is explained: a core model and its data, with the names that the user knows them by."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,26 +13,22 @@ from zerogap.data.distributed import collected
 from zerogap.data.products import dense
 from zerogap.data.validation import as_array, as_matrix, as_weights, column_names
 from zerogap.errors import InputError
-from zerogap.explanation.document import counted, tidy
-from zerogap.fitted import CoreRows, as_fitted
-from zerogap.pipelines import opened
+from zerogap.explanation.document import counted, label, snap_to_zero
+from zerogap.fitted import CoreRows, Fitted, FormulaTerms
+from zerogap.model import Affine, KernelExpansion
+from zerogap.registry import MODELS, ModelSpec
+from zerogap.svm.certify import support_is_in
+from zerogap.svm.multiclass import class_pairs
 
-_TITLES = {
-    "least_squares": "Least squares",
-    "ridge": "Ridge regression",
-    "svc": "Support vector classifier",
-    "nu_svc": "ν-support vector classifier",
-    "svr": "Support vector regression",
-    "nu_svr": "ν-support vector regression",
-    "one_class": "One-class support vector machine",
-    "linear_svc": "Linear support vector classifier",
-    "linear_svr": "Linear support vector regression",
-}
+if TYPE_CHECKING:
+    from zerogap.inference.result import Inference
+
+_FEW_FEATURES = 3  # So many fit beside a row's other figures.
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    model: Any  # An `SvmModel` or a `LeastSquaresModel`.
+    model: Any  # A `CoreModel`. Its family's report knows its own type.
     X: Matrix
     y: Any
     weights: Floats | None
@@ -43,103 +39,107 @@ class Subject:
     n_dropped: int  # Rows of a table that lack a value.
     centres: Floats  # X = (the user's units - centres) / scales
     scales: Floats
-    inference: Any  # The standard errors that came with the model, if any did.
-    steps: Sequence[str] = ()  # The transforms of a pipeline that made X.
+    inference: "Inference | None"  # The standard errors that came with the model, if any did.
+    steps: Sequence[str]  # The transforms of a pipeline that made X.
 
     @classmethod
-    def of(cls, model: Any, X: Any, y: Any, weights: Any, features_only: bool = False) -> "Subject":
-        """From what a user passes to `explain`."""
+    def of(cls, fitted: Fitted, X: Any, y: Any, weights: Any, training: bool = True) -> "Subject":
+        """From data as users give it: that of the fit if `training`, or else rows to predict."""
         X, y, weights = collected(X=X, y=y, sample_weight=weights)
-        if hasattr(model, "design"):
-            return cls._of_formula(model, X, features_only)
-        if X is None:
+        if isinstance(fitted.features, FormulaTerms):
+            rows = _rows_of_formula(fitted, X, training)
+        elif X is None:
             raise InputError("X is needed: the data that the model was fitted to.")
-        if features_only and hasattr(model, "training_data"):
-            return cls.of_encoded(model, model.features(X), first_row=0)
-        model, X, features, steps = opened(model, X, y, training=not features_only)
+        else:
+            rows = fitted.rows(X, y, weights, training=training)
         targets = _names(column_names(y)) or _names([getattr(y, "name", None)])
-        data = as_fitted(model).rows(X, y, weights, training=not features_only)
-        subject = cls._named(model, data, 0, _names(features), targets)
-        return replace(subject, steps=steps)
+        return cls.of_rows(fitted, rows, targets=targets)
 
     @classmethod
-    def of_encoded(cls, model: Any, rows: Any, first_row: int) -> "Subject":
-        """From a file's rows, as `Encoded`."""
-        core = getattr(model, "model_", model)
-        data = CoreRows(getattr(core, "model_", core), rows.X, rows.y, rows.weights, rows.kept)
-        return cls._named(model, data, first_row, None, None)
-
-    @classmethod
-    def _of_formula(cls, result: Any, frame: Any, features_only: bool) -> "Subject":
-        """A result of `ols` keeps its own rows. A frame is only for predicting."""
-        design, own = result.design, result.block
-        data = CoreRows(result.model_, own.X, own.y, own.weights)
-        if frame is not None:
-            rows = design.rows(frame, with_response=not features_only)
-            if features_only or np.array_equal(rows.y, own.y):
-                weights = None if features_only else own.weights
-                data = CoreRows(result.model_, rows.X, rows.y, weights, rows.complete)
-            else:
-                raise InputError(
-                    "This is not the data that was fitted: leave it out, or give row=."
-                )
-        return cls._named(result, data, 0, design.feature_names, [design.response])
-
-    @classmethod
-    def _named(
+    def of_rows(
         cls,
-        model: Any,
-        data: CoreRows,
-        first_row: int,
-        features: Sequence[str] | None,
-        targets: Sequence[str] | None,
+        fitted: Fitted,
+        rows: CoreRows,
+        first_row: int = 0,
+        targets: Sequence[str] | None = None,
     ) -> "Subject":
-        X, y = as_matrix(data.X), None if data.y is None else as_array(data.y)
-        n_rows, width = X.shape
-        encoding = getattr(model, "encoding", None)
-        if encoding is not None:
-            features, targets = encoding.feature_names, model.target and [model.target.name]
-        elif features is None:
-            indices = getattr(model, "features", ())
-            features = [
-                f"x{k}" for k in (indices if len(indices) == width else range(1, width + 1))
-            ]
-        count = y.shape[1] if y is not None and y.ndim == 2 else 1
-        kept = np.ones(n_rows, bool) if data.kept is None else data.kept
+        """From data as the core model reads it."""
+        X, y = as_matrix(rows.X), None if rows.y is None else as_array(rows.y)
+        (n_rows, width), encoding = X.shape, fitted.encoding
+        features = fitted.features.names if rows.names is None else rows.names
+        if features is None or len(features) != width or _names(features) is None:
+            features = [f"x{k + 1}" for k in range(width)]
+        if y is not None and y.ndim == 2 and y.shape[1] > 1:
+            default_targets = [f"y{k + 1}" for k in range(y.shape[1])]
+        else:
+            y, default_targets = None if y is None else y.ravel(), ["y"]
+        kept = np.ones(n_rows, bool) if rows.kept is None else rows.kept
         return cls(
-            model=data.core,
+            model=rows.core,
             X=X,
-            y=y.ravel() if y is not None and count == 1 else y,
-            weights=as_weights(data.weights, n_rows),
-            features=features,
-            targets=targets or (["y"] if count == 1 else [f"y{k + 1}" for k in range(count)]),
+            y=y,
+            weights=as_weights(rows.weights, n_rows),
+            features=list(features),
+            targets=fitted.features.targets or targets or default_targets,
             places=np.flatnonzero(kept),
             first_row=first_row,
             n_dropped=len(kept) - n_rows,
-            centres=getattr(encoding, "centres", np.zeros(width)),
-            scales=getattr(encoding, "scales", np.ones(width)),
-            inference=None if hasattr(model, "fit") else getattr(model, "inference", None),
+            centres=np.zeros(width) if encoding is None else encoding.centres,
+            scales=np.ones(width) if encoding is None else encoding.scales,
+            inference=fitted.inference,
+            steps=rows.steps,
         )
+
+    @property
+    def spec(self) -> ModelSpec:
+        return MODELS[self.model.kind]
+
+    @cached_property
+    def form(self) -> Affine | KernelExpansion:
+        form: Affine | KernelExpansion = self.model.decision_form()
+        return form
 
     @cached_property
     def rows(self) -> Indices:
+        """What the user calls each row of X."""
         return self.first_row + self.places
 
+    @cached_property
+    def has_support_vectors(self) -> bool:
+        """Whether the model is an expansion whose vectors are the rows of X that it says."""
+        form = self.form
+        if not isinstance(form, KernelExpansion) or len(form.support) != form.dual_coef.shape[1]:
+            return False
+        return support_is_in(self.model, self.X)
+
     def with_targets(self) -> "Subject":
-        if self.y is None and self._kind != "one_class":
+        if self.y is None and self.spec.needs_targets:
             raise InputError("y is needed: the targets that the model was fitted to.")
         return self
 
-    @property
-    def _kind(self) -> str:
-        settings = self.model.settings
-        if hasattr(settings, "formulation"):
-            return str(settings.formulation)
-        return "ridge" if np.any(settings.alpha) else "least_squares"
-
     def title(self) -> str:
-        is_named = len(self.targets) == 1 and self.targets[0] != "y" and self._kind != "one_class"
-        return _TITLES[self._kind] + f" for {self.targets[0]}" * is_named
+        if self.spec.needs_targets and len(self.targets) == 1 and self.targets[0] != "y":
+            return f"{self.spec.title} for {self.targets[0]}"
+        return self.spec.title
+
+    def sides(self, output: int) -> tuple[str, str]:
+        """What a positive value of this output says, and what a negative one does."""
+        classes = self.model.classes
+        if classes is None:
+            return "inlier", "outlier"
+        if len(classes) == 2:
+            return label(classes[1]), label(classes[0])
+        if isinstance(self.form, KernelExpansion):
+            earlier, later = self._pairs[output]
+            return label(classes[earlier]), label(classes[later])
+        return label(classes[output]), "the rest"
+
+    @cached_property
+    def _pairs(self) -> list[tuple[int, int]]:
+        return class_pairs(len(self.model.classes))
+
+    def output_name(self, output: int) -> str:
+        return " against ".join(self.sides(output))
 
     @property
     def is_standardised(self) -> bool:
@@ -149,10 +149,16 @@ class Subject:
         """Entries of X, as the model sees them."""
         return dense(self.X[rows][:, columns]).astype(np.float64)
 
-    def own_values(self, rows: Indices, columns: Indices) -> Floats:
+    def values_in_units(self, rows: Indices, columns: Indices) -> Floats:
         """Entries of X, in the user's units."""
         centres = self.centres[columns]
-        return tidy(self.values(rows, columns) * self.scales[columns] + centres, np.abs(centres))  # type: ignore[no-any-return]
+        return snap_to_zero(
+            self.values(rows, columns) * self.scales[columns] + centres, np.abs(centres)
+        )
+
+    def few_columns(self) -> Indices:
+        """All the columns if they fit in a table beside a row's other figures; else none."""
+        return np.arange(len(self.features) if len(self.features) <= _FEW_FEATURES else 0)
 
     def names(self, columns: Indices) -> list[str]:
         return [self.features[column] for column in columns]
@@ -160,7 +166,7 @@ class Subject:
     def labels(self, rows: Indices) -> list[str]:
         return [str(row) for row in self.rows[rows]]
 
-    def position(self, row: Any) -> int:
+    def position(self, row: object) -> int:
         """Where in X the row is that the user calls `row`."""
         found = np.flatnonzero(self.rows == row) if isinstance(row, Integral) else self.rows[:0]
         if len(found) == 0:
@@ -183,13 +189,24 @@ class Subject:
         return f"{text} Rows are numbered from {self.first_row}."
 
 
+def _rows_of_formula(fitted: Fitted, frame: Any, training: bool) -> CoreRows:
+    """A result of `ols` keeps its own rows and weights, so a frame can only name them again."""
+    rows = fitted.rows(frame, training=training)
+    if frame is None or not training:
+        return rows
+    own = fitted.rows(None)
+    if not np.array_equal(rows.y, own.y):
+        raise InputError("This is not the data that was fitted: leave it out, or give row=.")
+    return rows._replace(weights=own.weights)
+
+
 def _names(names: Any) -> list[str] | None:
     """Column names, unless they are only positions."""
     usable = names is not None and all(isinstance(name, str) and name for name in names)
     return list(names) if usable else None
 
 
-def checked_part(part: Any, count: int, what: str) -> int:
+def checked_part(part: object, count: int, what: str) -> int:
     """The number of a sub-problem or target."""
     if not (isinstance(part, Integral) and 0 <= int(part) < count):
         raise InputError(

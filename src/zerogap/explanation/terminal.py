@@ -35,7 +35,7 @@ def _block(block: Block) -> str:
         case str():
             return _wrapped(block)
         case Formula(text):
-            between = f"\n{_INDENT * 2}" if text[_WIDTH:] else " "
+            between = f"\n{_INDENT * 2}" if len(text) > _WIDTH else " "
             return text and _INDENT + text.replace("  ", between)
         case Facts(values):
             width = max(map(cell_len, values))

@@ -1,64 +1,53 @@
-"""One target's objective, at the fit and at the θ being explained.
-
-Pictures of the loss, and of a fit's residuals.
-"""
+"""One target's least-squares objective, at the fit and at the θ being explained."""
 
 import math
 from functools import cached_property
 from itertools import islice
-from statistics import NormalDist
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from zerogap.arrays import Floats, Indices
+from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.data.validation import as_targets
 from zerogap.errors import InputError
-from zerogap.explanation.document import COLUMNS_SHOWN, Slice, foremost, number, tidy
+from zerogap.explanation.document import COLUMNS_SHOWN, Slice, most_important, snap_to_zero
 from zerogap.explanation.drawing import (
-    BLUE,
-    GREY,
-    INK,
-    ORANGE,
-    POINTS_DRAWN,
-    brief,
-    dots,
     drawn_rows,
-    finish,
 )
 from zerogap.explanation.subject import Subject, checked_part
 from zerogap.inference.covariance import infer
 from zerogap.inference.influence import Influence
 from zerogap.inference.result import Inference
-from zerogap.least_squares.objective import LeastSquares, Parabola
+from zerogap.least_squares.objective import LeastSquares
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-DESCENT_STEPS = 30
+DESCENT_STEPS = 30  # Enough to show a zigzag.
 _MOST_FACTORED = 1500  # Coefficients. The Hessian's eigenvalues then take about a second.
 
 
-class Problem:
-    def __init__(self, subject: Subject, part: int | None = None, at: Any = None) -> None:
+class TargetProblem:
+    """What the derivation and its figures share, with rounding errors shown as zeros."""
+
+    def __init__(
+        self, subject: Subject, part: int | None = None, at: ArrayLike | None = None
+    ) -> None:
         settings, thetas = subject.model.settings, np.atleast_2d(subject.model.theta)
         part = checked_part(part or 0, len(thetas), "target")
         targets = as_targets(subject.y, len(subject.rows)).reshape(len(subject.rows), -1)
         self.subject, self.target = subject, subject.targets[part]
         self.alpha = settings.alpha[part] if isinstance(settings.alpha, tuple) else settings.alpha
         self.first = int(settings.fit_intercept)  # Where the features start in θ.
-        self.names = ["intercept"] * self.first + list(subject.features)
+        self.names = ["intercept", *subject.features][1 - self.first :]
         self.objective = self._objective(subject.X, targets[:, part])
         fit = thetas[part, 1 - self.first :]
-        self.fit: Floats = self.tidy_theta(fit)
+        self.fit: Floats = self.snapped_theta(fit)
         self.is_at_fit = at is None
         self.theta = fit if at is None else self._checked(at)
 
-    def _objective(self, X: Any, y: Floats) -> LeastSquares:
+    def _objective(self, X: Matrix, y: Floats) -> LeastSquares:
         weights = self.subject.weights
         return LeastSquares(X, y, weights, alpha=self.alpha, fit_intercept=bool(self.first))
 
-    def _checked(self, at: Any) -> Floats:
+    def _checked(self, at: ArrayLike) -> Floats:
         theta = as_targets(np.ravel(at), np.size(at), "at")
         if not math.isfinite(self.objective.loss(theta)):
             raise InputError("The loss overflows at this θ.")
@@ -73,17 +62,17 @@ class Problem:
         ones = np.ones(self.first)
         return np.append(ones, np.sqrt(squares)), np.append(ones, deviations)
 
-    def tidy_theta(self, theta: Floats) -> Floats:
-        """Without the coefficients that are only rounding's dust beside the targets."""
+    def snapped_theta(self, theta: Floats) -> Floats:
+        """Without the coefficients that are only rounding error beside the targets."""
         with np.errstate(divide="ignore", invalid="ignore"):
             sizes = np.abs(self.objective.y).max() / self._spreads[0]
-        return tidy(theta, np.where(np.isfinite(sizes), sizes / 100, 0))  # type: ignore[no-any-return]
+        return snap_to_zero(theta, np.where(np.isfinite(sizes), sizes / 100, 0))
 
     def leading(self, count: int) -> Indices:
         """Positions in θ: the intercept, and the features that move the predictions most."""
         effects = np.abs(self.fit) * self._spreads[1]
         effects[: self.first] = np.inf
-        return foremost(effects, count)
+        return most_important(effects, count)
 
     @cached_property
     def shown(self) -> Indices:
@@ -105,7 +94,7 @@ class Problem:
         return np.ones(len(self.subject.rows)) if weights is None else weights
 
     def residuals(self, theta: Floats) -> Floats:
-        return tidy(self.objective.residuals(theta), np.abs(self.objective.y).max() / 10)  # type: ignore[no-any-return]
+        return snap_to_zero(self.objective.residuals(theta), np.abs(self.objective.y).max() / 10)
 
     def loss(self, theta: Floats) -> float:
         exact = not (self.alpha or self.residuals(theta).any())
@@ -115,7 +104,7 @@ class Problem:
         """The shown part of it."""
         size = math.sqrt(self.weights @ self.objective.y**2)
         sizes = size * np.sqrt(self.narrow.hessian().diagonal())
-        return tidy(self.objective.gradient(theta)[self.shown], sizes)  # type: ignore[no-any-return]
+        return snap_to_zero(self.objective.gradient(theta)[self.shown], sizes)
 
     @cached_property
     def slices(self) -> list[Slice]:
@@ -124,23 +113,24 @@ class Problem:
         for position, slope in zip(self.shown, self.gradient(self.theta), strict=True):
             direction = (np.arange(len(self.names)) == position).astype(float)
             curvature = self.objective.along(self.theta, direction).curvature / 2
-            # So far from a minimum, the loss has doubled.
-            reach = float(f"{math.sqrt((loss or 1) / curvature):.1g}") if curvature else 1.0
-            reach = max(reach, float(f"{1.2 * abs(slope) / curvature:.1g}") if curvature else 0)
-            value = float(self.tidy_theta(self.theta)[position])
+            reach = 1.0
+            if curvature:  # Far enough to double the loss from a minimum, and to pass the minimum.
+                reach = max(math.sqrt((loss or 1) / curvature), 1.2 * abs(slope) / curvature)
+                reach = float(f"{reach:.1g}")
+            value = float(self.snapped_theta(self.theta)[position])
             slices.append(Slice(self.names[position], value, loss, float(slope), curvature, reach))
         return slices
 
     @cached_property
-    def nudged(self) -> Slice:
+    def steepest(self) -> Slice:
         """The coefficient that could lower the loss most; at a minimum, the first feature."""
         features_first = self.slices[self.first :] + self.slices[: self.first]
         return max(features_first, key=lambda s: s.slope**2 / s.curvature if s.curvature else 0)
 
     @property
-    def nudge(self) -> float:
+    def small_step(self) -> float:
         """A round step that is small, yet shows in the loss."""
-        return float(10.0 ** math.floor(math.log10(self.nudged.reach / 5)))
+        return float(10.0 ** math.floor(math.log10(self.steepest.reach / 5)))
 
     @cached_property
     def spectrum(self) -> tuple[Floats, Floats] | None:
@@ -148,7 +138,7 @@ class Problem:
         if len(self.names) > _MOST_FACTORED:
             return None
         values, vectors = np.linalg.eigh(self.objective.hessian())
-        return tidy(values, values[-1] / 10).clip(0), vectors
+        return snap_to_zero(values, values[-1] / 10).clip(0), vectors
 
     @cached_property
     def descent(self) -> Floats:
@@ -166,7 +156,7 @@ class Problem:
         """Raises an `InputError` that says why, where there are no standard errors."""
         subject = self.subject
         if subject.inference is not None:
-            return subject.inference  # type: ignore[no-any-return]
+            return subject.inference
         if subject.model.factor is None:
             raise InputError("This fit has too many features, or too few rows, for intervals.")
         return infer(subject.X, self.objective.y, subject.weights, subject.model.settings)
@@ -174,97 +164,3 @@ class Problem:
     @cached_property
     def influence(self) -> Influence:
         return self.inference.influence(self.subject.X, self.objective.y, self.subject.weights)
-
-
-_GRID = 101
-_NAMED_ROWS = 3
-
-
-def parabola(ax: "Axes", problem: Problem) -> None:
-    name, _, loss, slope, curvature, _ = problem.nudged
-    curve, nudge = Parabola(loss, slope, 2 * curvature), problem.nudge
-    steps = curve.best_step / 2 + np.linspace(-1, 1, _GRID) * (2 * abs(curve.best_step) + 2 * nudge)
-    ax.plot(steps, curve(steps), color=BLUE, label="loss")
-    ax.plot(steps, loss + slope * steps, color=ORANGE, label=f"tangent, slope {number(slope, 3)}")
-    marks = np.array([-nudge, nudge])
-    dots(ax, marks, curve(marks), 2, label=f"δ = ±{number(nudge)}")
-    dots(ax, np.zeros(1), curve([0]), 1, color=ORANGE)
-    finish(ax, f"step δ along {brief(name)}", "loss J")
-
-
-def descent(ax: "Axes", problem: Problem) -> None:
-    """The loss is a sum of squares along H's eigenvectors, so any two have true contours."""
-    if problem.spectrum is None or problem.newton is None or len(problem.names) < 2:
-        raise InputError("The contours need at least two coefficients, and not thousands.")
-    values, vectors = problem.spectrum
-    offsets = problem.descent - problem.newton
-    if len(values) == 2:
-        path, centre, titles = problem.descent, problem.newton, list(map(brief, problem.names))
-        curvature = problem.objective.hessian()
-    else:
-        remaining = values * (offsets[-1] @ vectors) ** 2
-        pair = [remaining[:-1].argmax(), -1]
-        path, centre, curvature = offsets @ vectors[:, pair], np.zeros(2), np.diag(values[pair])
-        titles = ["along the valley", "across it, the steepest way"]
-    _contours(ax, np.vstack([path, centre]), curvature)
-    ax.plot(*path.T, ".-", color=BLUE, linewidth=1, label=f"{DESCENT_STEPS} gradient steps")
-    ax.plot(*np.array([path[0], centre]).T, color=ORANGE, label="Newton's step")
-    dots(ax, centre[:1], centre[1:], 1, color=INK, label="minimum")
-    finish(ax, *titles)
-
-
-def _contours(ax: "Axes", points: Floats, curvature: Floats) -> None:
-    """About the last point, on a frame that holds them all."""
-    reach = np.abs(points - points[-1]).max(0)
-    axes = np.linspace(-1.15, 1.15, _GRID)[:, None] * np.where(reach > 0, reach, 1.0)
-    grid = np.stack(np.meshgrid(*axes.T), -1)
-    heights = np.sqrt(((grid @ curvature) * grid).sum(-1).clip(0))
-    if heights.any():
-        levels = heights.max() * np.geomspace(0.01, 0.9, 10)
-        ax.contour(
-            *np.moveaxis(grid + points[-1], -1, 0), heights, levels, colors=GREY, linewidths=0.6
-        )
-
-
-def residuals(ax: "Axes", problem: Problem) -> None:
-    errors = -problem.residuals(problem.fit)
-    rows = np.flatnonzero(problem.weights)
-    rows = rows[drawn_rows(len(rows), np.abs(errors[rows]))]
-    ax.axhline(0, color=INK, linewidth=0.8)
-    dots(ax, (problem.objective.y - errors)[rows], errors[rows], len(rows))
-    finish(ax, f"predicted {brief(problem.target)}", "observed − predicted")
-
-
-def _judged(problem: Problem) -> tuple[Indices, Floats]:
-    """The rows that have a studentised residual, and those residuals."""
-    scores = problem.influence.studentized_internal
-    rows = np.flatnonzero(np.isfinite(scores) & (problem.weights > 0))
-    return rows, scores[rows]
-
-
-def qq(ax: "Axes", problem: Problem) -> None:
-    scores = np.sort(_judged(problem)[1])
-    ranks = np.arange(len(scores))
-    if len(ranks) > POINTS_DRAWN:  # Ever denser towards the ends, where the plot spreads them out.
-        lower = np.unique(np.geomspace(1, len(ranks) / 2, POINTS_DRAWN // 2).astype(int)) - 1
-        ranks = np.union1d(lower, ranks[-1] - lower)
-    normal = np.array([NormalDist().inv_cdf((rank + 0.5) / len(scores)) for rank in ranks])
-    ax.axline((0, 0), slope=1, color=INK, linewidth=0.8)
-    dots(ax, normal, scores[ranks], len(ranks))
-    finish(ax, "normal quantile", "studentised residual")
-
-
-def leverage(ax: "Axes", problem: Problem) -> None:
-    rows, scores = _judged(problem)
-    levers, distances = problem.influence.leverage[rows], problem.influence.cooks_distance[rows]
-    levers = levers.round(12)  # Or equal ones would be spread over the axis by their rounding.
-    drawn = drawn_rows(len(rows), distances, levers)
-    ax.axhline(0, color=INK, linewidth=0.8)
-    dots(ax, levers[drawn], scores[drawn], len(drawn))
-    named = np.argsort(-distances)[: _NAMED_ROWS * (len(rows) > 2 * _NAMED_ROWS)]
-    dots(ax, levers[named], scores[named], 1, color=ORANGE)
-    for k in named:
-        name, place = str(problem.subject.rows[rows[k]]), (levers[k], scores[k])
-        ax.annotate(name, place, (0, 6), textcoords="offset points", ha="center", size="small")
-    ax.margins(0.08)
-    finish(ax, "leverage", "studentised residual")

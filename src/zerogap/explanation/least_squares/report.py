@@ -1,19 +1,16 @@
-"""From the residuals at one θ to the normal equations.
-
-The explanation of a least-squares fit: its derivation, and what it says about the data.
-"""
+"""The report on a least-squares fit: from the residuals at one θ to the normal equations, and then
+what the fit says about the data."""
 
 from collections.abc import Iterator
 from functools import partial
 from itertools import compress
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from zerogap.errors import InputError
 from zerogap.explanation.document import (
     COLUMNS_SHOWN,
-    FEW_FEATURES,
     Block,
     Cell,
     Column,
@@ -25,43 +22,73 @@ from zerogap.explanation.document import (
     Slider,
     Table,
     counted,
-    foremost,
+    most_important,
     number,
     polynomial,
-    shortened,
-    tidy,
+    selection_note,
+    snap_to_zero,
     vector,
 )
 from zerogap.explanation.drawing import POINTS_DRAWN
-from zerogap.explanation.least_squares import problem as figures
-from zerogap.explanation.least_squares.problem import DESCENT_STEPS, Problem
+from zerogap.explanation.least_squares import figures
+from zerogap.explanation.least_squares.problem import DESCENT_STEPS, TargetProblem
 from zerogap.explanation.subject import Subject
 from zerogap.inference.summary import dependence_note, notes_on
 from zerogap.least_squares.objective import Parabola
 from zerogap.least_squares.routes import verify
 
 _STEPS_LISTED = (0, 1, 2, 3, 5, 10, DESCENT_STEPS)
+_COEFFICIENTS_LISTED = 30  # More than other tables show, since this one is the result.
 
 
-class Derivation:
-    def __init__(self, problem: Problem) -> None:
+def report(subject: Subject, part: int | None, at: ArrayLike | None) -> Document:
+    certificate = verify(subject.model, subject.X, subject.y, subject.weights)
+    problem = TargetProblem(subject, part, at)
+    facts: dict[str, Cell] = {
+        "Loss at the fit": problem.loss(problem.fit),
+        "Scaled gradient": number(certificate.gradient_norm, 2),
+    }
+    if certificate.rank is not None:
+        facts["Rank"] = certificate.rank
+    if certificate.condition_number is not None:
+        facts["Condition number"] = number(certificate.condition_number, 3)
+    opening: list[Block] = [Facts(facts), subject.summary()]
+    if len(subject.targets) > 1:
+        opening.append(
+            f"Each of the {len(subject.targets)} targets is a problem of its own, and this is "
+            f"{problem.target}'s. For another, give its number from 0 as part= or --part."
+        )
+    obstacle = _why_no_inference(problem, certificate.ok)
+    sections = [
+        *_LeastSquaresDerivation(problem).sections(),
+        Section("The coefficients", list(_coefficients(problem, obstacle))),
+        Section("Checking the residuals", list(_diagnostics(problem, not obstacle))),
+    ]
+    return Document(subject.title(), str(certificate), certificate.ok, opening, sections)
+
+
+class _LeastSquaresDerivation:
+    def __init__(self, problem: TargetProblem) -> None:
         self._problem, self._subject, self._objective = problem, problem.subject, problem.objective
         self._residuals = problem.residuals(problem.theta)
         self._shares = problem.weights * self._residuals**2 / 2
-        self._rows = foremost(self._shares)
+        self._rows = most_important(self._shares)
         self._n_others = len(self._shares) - len(self._rows)
-        self._which_rows = shortened(self._rows, len(self._shares), "rows: the largest losses")
-        self._which_columns = shortened(
+        self._which_rows = selection_note(self._rows, len(self._shares), "rows: the largest losses")
+        self._which_columns = selection_note(
             problem.shown, len(problem.names), "coefficients: those that move the predictions most"
         )
-        self._W = "" if self._subject.weights is None else "W"
-        self._slope = f"Xᵀ{self._W}r" + " + αDθ" * bool(problem.alpha)
-        self._hessian = f"Xᵀ{self._W}X" + " + αD" * bool(problem.alpha)
+        # How the formulas write the weights, the gradient and the Hessian.
+        self._W, self._w = ("", "") if self._subject.weights is None else ("W", "wᵢ")
+        self._slope, self._hessian = f"Xᵀ{self._W}r", f"Xᵀ{self._W}X"
+        if problem.alpha:
+            self._slope += " + αDθ"
+            self._hessian += " + αD"
 
     def sections(self) -> list[Section]:
         steps = {
             "Residuals and loss": self._loss(),
-            "Nudging one coefficient": self._nudging(),
+            "Nudging one coefficient": self._partial_derivative(),
             "Each row's share of the gradient": self._gradient(),
             "The Hessian and its conditioning": self._curvature(),
             "Gradient descent beside Newton's method": self._descending(),
@@ -70,44 +97,48 @@ class Derivation:
         return [Section(title, list(blocks)) for title, blocks in steps.items()]
 
     def _loss(self) -> Iterator[Block]:
-        problem, weight = self._problem, "wᵢ" * bool(self._W)
-        yield (
+        problem = self._problem
+        text = (
             f"A residual is the prediction minus the observed {problem.target}. The loss is half "
             "the sum of their squares."
-            + " X has a column of ones in front, so θ starts with the intercept." * problem.first
-            + " Each square counts by its row's weight w; W is their diagonal." * bool(weight)
-            + " Ridge adds a penalty; D picks out the coefficients but the intercept."
-            * bool(problem.alpha)
         )
-        ridge = f" + ½α‖Dθ‖²,  α = {number(problem.alpha)}" * bool(problem.alpha)
-        yield Formula(f"r = Xθ − y,  J(θ) = ½Σ{weight}rᵢ²{ridge}")
+        formula = f"r = Xθ − y,  J(θ) = ½Σ{self._w}rᵢ²"
+        if problem.first:
+            text += " X has a column of ones in front, so θ starts with the intercept."
+        if self._W:
+            text += " Each square counts by its row's weight w; W is their diagonal."
+        if problem.alpha:
+            text += " Ridge adds a penalty; D picks out the coefficients but the intercept."
+            formula += f" + ½α‖Dθ‖²,  α = {number(problem.alpha)}"
+        yield from (text, Formula(formula))
         fit = "At the fit (at= or --at derives it at another θ):"
         yield fit if problem.is_at_fit else "At the θ that you gave:"
-        theta, loss = problem.tidy_theta(problem.theta), problem.loss(problem.theta)
+        theta, loss = problem.snapped_theta(problem.theta), problem.loss(problem.theta)
         yield Formula(f"θ = {vector(theta)},  J = {number(loss)}")
         yield self._residual_table(loss)
 
     def _residual_table(self, loss: float) -> Table:
         subject, rows, y = self._subject, self._rows, self._objective.y[self._rows]
-        few = np.arange(subject.X.shape[1] * (subject.X.shape[1] <= FEW_FEATURES))
-        residuals, shares = self._residuals[rows], self._shares[rows]
-        columns = [
-            *zip(subject.names(few), subject.values(rows, few).T, strict=True),
-            *[("weight", self._problem.weights[rows])] * bool(self._W),
+        few, residuals = subject.few_columns(), self._residuals[rows]
+        columns: list[Column] = [("row", subject.labels(rows))]
+        columns += zip(subject.names(few), subject.values(rows, few).T, strict=True)
+        if self._W:
+            columns.append(("weight", self._problem.weights[rows]))
+        columns += [
             (self._problem.target, y),
             ("prediction", y + residuals),
             ("residual", residuals),
         ]
-        table = Table.of_columns([("row", subject.labels(rows)), *columns, ("loss", shares)])
-        sums = {counted(self._n_others, "other"): np.delete(self._shares, rows).sum()}
-        sums = sums if self._n_others else {}
+        table, sums = Table.of_columns([*columns, ("loss", self._shares[rows])]), {}
+        if self._n_others:
+            sums[counted(self._n_others, "other")] = np.delete(self._shares, rows).sum()
         if self._problem.alpha:
             sums["penalty"] = loss - self._shares.sum()
-        blank = [""] * len(columns)
-        extra = [[name, *blank, value] for name, value in (sums | {"J": loss}).items()]
+        blanks = [""] * (len(columns) - 1)
+        extra = [[name, *blanks, value] for name, value in (sums | {"J": loss}).items()]
         return Table(table.header, [*table.rows, *extra], self._which_rows, totals=1)
 
-    def _nudging(self) -> Iterator[Block]:
+    def _partial_derivative(self) -> Iterator[Block]:
         problem = self._problem
         yield "Move one coefficient by δ and hold the others. The loss is exactly a parabola in δ:"
         curves = [
@@ -116,12 +147,12 @@ class Derivation:
         ]
         note = "A zero slope does not mean that the loss stays put: the δ² term remains."
         yield Table(["along", "the loss"], curves, self._which_columns + note)
-        name, _, loss, slope, curvature, _ = problem.nudged
+        name, _, loss, slope, curvature, _ = problem.steepest
         yield (
             f"Take {name}. As δ shrinks, the loss's average rate of change tends to "
             f"{number(slope)}, the partial derivative."
         )
-        steps = problem.nudge * np.array([-1, 1, 0.1, 0.01])
+        steps = problem.small_step * np.array([-1, 1, 0.1, 0.01])
         changes = Parabola(0.0, slope, 2 * curvature)(steps)
         columns = [("δ", steps), ("loss", loss + changes), ("change", changes)]
         table = Table.of_columns([*columns, ("average rate", changes / steps)])
@@ -130,7 +161,7 @@ class Derivation:
             f"The loss along {name}. Its tangent at δ = 0 has the partial derivative as slope."
         )
         yield Figure(partial(figures.parabola, problem=problem), caption)
-        yield Slider(sorted(problem.slices, key=lambda s: s is not problem.nudged))
+        yield Slider(sorted(problem.slices, key=lambda s: s is not problem.steepest))
 
     def _gradient(self) -> Iterator[Block]:
         problem, theta = self._problem, self._problem.theta
@@ -138,8 +169,8 @@ class Derivation:
             "Each row pulls on each coefficient by its residual times its value in that column. "
             "A column's sum is that coefficient's partial derivative."
         )
-        penalty = " + α(Dθ)ⱼ" * bool(problem.alpha)
-        yield Formula(f"∂J/∂θⱼ = Σ{'wᵢ' * bool(self._W)}rᵢxᵢⱼ{penalty}")
+        penalty = " + α(Dθ)ⱼ" if problem.alpha else ""
+        yield Formula(f"∂J/∂θⱼ = Σ{self._w}rᵢxᵢⱼ{penalty}")
         shares = self._objective.contributions(theta, self._rows)[:, problem.shown]
         shares[self._residuals[self._rows] == 0] = 0
         labels, gradient = self._subject.labels(self._rows), problem.gradient(theta)
@@ -147,11 +178,16 @@ class Derivation:
         ridge = problem.alpha * theta[problem.shown] * (problem.shown >= problem.first)
         if self._n_others:
             rows.append([counted(self._n_others, "other"), *(gradient - ridge - shares.sum(0))])
-        rows += [["penalty", *ridge]] * bool(problem.alpha) + [["sum", *gradient]]
-        yield Table(["row", *problem.shown_names], rows, self._which_rows + self._which_columns, 1)
+        if problem.alpha:
+            rows.append(["penalty", *ridge])
+        rows.append(["sum", *gradient])
+        yield Table(
+            ["row", *problem.shown_names], rows, self._which_rows + self._which_columns, totals=1
+        )
         yield "One matrix product makes all those sums at once. They are the gradient:"
         # A selection of its entries would pass for the first few, as θ's are.
-        yield Formula(f"∇J = {self._slope}" + f"  = {vector(gradient)}" * (not self._which_columns))
+        value = "" if self._which_columns else f"  = {vector(gradient)}"
+        yield Formula(f"∇J = {self._slope}{value}")
 
     def _curvature(self) -> Iterator[Block]:
         problem, names = self._problem, self._problem.shown_names
@@ -197,14 +233,16 @@ class Derivation:
             return
         least = problem.loss(newton)
         yield Table.of_columns([*columns, ("Newton", losses[:1] + [least] * len(losses[1:]))])
-        free = " without the bounds" * self._subject.model.settings.positive
+        free = " without the bounds" if self._subject.model.settings.positive else ""
         yield f"The loss is a quadratic, so one Newton step reaches its minimum{free}:"
-        yield Formula(f"θ = {vector(problem.tidy_theta(newton))},  J = {number(least)}")
+        yield Formula(f"θ = {vector(problem.snapped_theta(newton))},  J = {number(least)}")
         if len(newton) > 1:
-            view = "The loss's contours, and both paths." + (len(newton) > 2) * (
-                " They are projected on two eigenvectors of H, each at its own scale: the "
-                "steepest, and the one along which descent leaves the most loss."
-            )
+            view = "The loss's contours, and both paths."
+            if len(newton) > 2:
+                view += (
+                    " They are projected on two eigenvectors of H, each at its own scale: the "
+                    "steepest, and the one along which descent leaves the most loss."
+                )
             yield Figure(partial(figures.descent, problem=problem), view)
 
     def _normal_equations(self) -> Iterator[Block]:
@@ -216,7 +254,7 @@ class Derivation:
         columns: list[Column] = [
             ("column", problem.shown_names),
             ("θ at the fit", problem.fit[problem.shown]),
-            ("Hθ", tidy(goal + gradient, np.abs(goal))),
+            ("Hθ", snap_to_zero(goal + gradient, np.abs(goal))),
             (right, goal),
             (self._slope, gradient),
         ]
@@ -232,50 +270,21 @@ class Derivation:
             )
 
 
-_COEFFICIENTS_LISTED = 30
-
-
-def report(subject: Subject, part: int | None, at: Any) -> Document:
-    certificate = verify(subject.model, subject.X, subject.y, subject.weights)
-    problem = Problem(subject, part, at)
-    facts: dict[str, Cell | None] = {
-        "Loss at the fit": problem.loss(problem.fit),
-        "Scaled gradient": number(certificate.gradient_norm, 2),
-        "Rank": certificate.rank,
-        "Condition number": certificate.condition_number
-        and number(certificate.condition_number, 3),
-    }
-    opening: list[Block] = [
-        Facts({k: v for k, v in facts.items() if v is not None}),
-        subject.summary(),
-    ]
-    if len(subject.targets) > 1:
-        opening.append(
-            f"Each of the {len(subject.targets)} targets is a problem of its own, and this is "
-            f"{problem.target}'s. For another, give its number from 0 as part= or --part."
-        )
-    obstacle = _why_no_inference(problem, certificate.ok)
-    sections = [
-        *Derivation(problem).sections(),
-        Section("The coefficients", list(_coefficients(problem, obstacle))),
-        Section("Checking the residuals", list(_diagnostics(problem, not obstacle))),
-    ]
-    return Document(subject.title(), str(certificate), certificate.ok, opening, sections)
-
-
-def _why_no_inference(problem: Problem, is_optimal: bool) -> str:
+def _why_no_inference(problem: TargetProblem, is_optimal: bool) -> str:
     if not is_optimal:
         return "These are not the best coefficients for this data, so they get no intervals."
     try:
         exact = problem.inference.is_exact
     except InputError as error:
         return str(error)
-    return "The fit passes through every row, which leaves no errors to judge by." * exact
+    return "The fit passes through every row, which leaves no errors to judge by." if exact else ""
 
 
-def _coefficients(problem: Problem, obstacle: str) -> Iterator[Block]:
+def _coefficients(problem: TargetProblem, obstacle: str) -> Iterator[Block]:
     shown = problem.leading(_COEFFICIENTS_LISTED)
-    which = shortened(shown, len(problem.names), "coefficients: those with the largest effects")
+    which = selection_note(
+        shown, len(problem.names), "coefficients: those with the largest effects"
+    )
     model = problem.subject.model
     is_undetermined = np.isin(np.arange(1 + model.n_features), model.unidentified)
     is_undetermined = is_undetermined[-len(problem.names) :]
@@ -291,18 +300,18 @@ def _coefficients(problem: Problem, obstacle: str) -> Iterator[Block]:
     found = problem.inference
     errors = "classical" if found.cov_type == "nonrobust" else found.cov_type
     low, high = found.conf_int()[shown].T
-    chances = [float(f"{p:.2g}") if not p < 1e-16 else "<1e-16" for p in found.pvalues[shown]]
+    p_values = [float(f"{p:.2g}") if not p < 1e-16 else "<1e-16" for p in found.pvalues[shown]]
     yield (
         "A coefficient is the change in the prediction for one unit more of its column, with the "
         f"others held. The intervals use {errors} standard errors. On these rows, "
         f"{'' if found.has_constant else 'the uncentred '}R² is {number(found.rsquared, 4)}."
     )
-    columns += [("std. error", found.bse[shown]), ("95% from", low), ("to", high), ("p", chances)]
+    columns += [("std. error", found.bse[shown]), ("95% from", low), ("to", high), ("p", p_values)]
     yield Table.of_columns(columns, which)
     yield from notes_on(found)
 
 
-def _diagnostics(problem: Problem, has_inference: bool) -> Iterator[Block]:
+def _diagnostics(problem: TargetProblem, has_inference: bool) -> Iterator[Block]:
     n_rows = len(problem.weights)
     yield (
         "From here on a residual is the observed value minus the prediction, as is usual in "
@@ -321,7 +330,7 @@ def _diagnostics(problem: Problem, has_inference: bool) -> Iterator[Block]:
     )
     yield Figure(partial(figures.leverage, problem=problem), caption)
     found = problem.influence
-    rows = foremost(np.nan_to_num(found.cooks_distance, nan=0), COLUMNS_SHOWN)
+    rows = most_important(np.nan_to_num(found.cooks_distance, nan=0), COLUMNS_SHOWN)
     columns: list[Column] = [
         ("row", problem.subject.labels(rows)),
         ("residual", -problem.residuals(problem.fit)[rows]),
@@ -330,4 +339,4 @@ def _diagnostics(problem: Problem, has_inference: bool) -> Iterator[Block]:
         ("Cook's distance", found.cooks_distance[rows]),
     ]
     yield "Cook's distance is how far the fit would move without a row."
-    yield Table.of_columns(columns, shortened(rows, n_rows, "rows: the most influential"))
+    yield Table.of_columns(columns, selection_note(rows, n_rows, "rows: the most influential"))

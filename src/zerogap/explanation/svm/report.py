@@ -1,10 +1,15 @@
-"""The explanation of a whole support vector machine, of one sub-problem or of many."""
+"""The report on a support vector machine, of one sub-problem or of many.
+
+Recomputing a kernel model's certificate takes a kernel value for each row and support vector. Where
+that is too much, the fit's own certificate stands in, provided that a sample of the rows agrees.
+"""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from zerogap.arrays import Indices
+from zerogap.arrays import Floats, Indices
 from zerogap.certificate import SvmCertificate
 from zerogap.explanation.document import (
     Block,
@@ -15,43 +20,112 @@ from zerogap.explanation.document import (
     Section,
     Table,
     number,
-    shortened,
+    selection_note,
 )
 from zerogap.explanation.subject import Subject, checked_part
-from zerogap.explanation.svm.derivation import Derivation
-from zerogap.explanation.svm.figures import Confusion
+from zerogap.explanation.svm.derivation import SvmDerivation
+from zerogap.explanation.svm.figures import ConfusionMatrix
 from zerogap.explanation.svm.subproblem import (
-    Evidence,
-    Function,
-    gather,
-    knows_its_rows,
+    Solution,
+    has_own_rows,
+    solution_of,
     training_of,
 )
-from zerogap.svm.certify import verify
+from zerogap.svm.certify import verify, verify_expansion
 from zerogap.svm.models import KernelModel, SvmModel
+from zerogap.svm.subproblems import Subproblem, Training
 
-_DIGESTS = 2  # Sub-problems shown beside the one derived in full: all, with three classes.
+_SUMMARISED = 2  # Sub-problems shown beside the one derived in full: all, with three classes.
 _PAIRS_LISTED = 15  # All, with six classes.
+# Multiplications, which take about two seconds on two cores. The kernel's function counts as 14.
+_MOST_WORK, _FUNCTION_WORK = 2e11, 14
+_MULTICLASS_PASSES = 3  # For the certificate, the confusion matrix and the derived pairs.
+_SAMPLED_ROWS = 5000  # Enough for the plots, and for an error rate to about 1%.
 
 
-def report(subject: Subject, part: int | None) -> Document:
-    model, training = subject.model, training_of(subject)
-    if training is not None and knows_its_rows(subject):
-        others = hardest_first(model)[1 : 1 + _DIGESTS * (part is None)].tolist()
-        evidence = gather(subject, training, [chosen_part(model, part), *others])
-    else:
-        evidence = Evidence(verify(model, subject.X, subject.y, subject.weights), [])
-    certificate, sections = evidence.certificate, _derivations(model, evidence)
+class _Evidence(NamedTuple):
+    certificate: SvmCertificate
+    solutions: list[Solution]  # The one to derive, and then those to summarise.
+    sample: Indices | None = None  # If there is one, the certificate is the fit's own.
+
+
+def report(subject: Subject, part: int | None, at: None) -> Document:
+    model, evidence = subject.model, _evidence(subject, part)
+    certificate, sections = evidence.certificate, _derivations(subject, evidence)
     if model.classes is not None:
         outcome = Section("How the rows are classified", list(_outcome(subject, evidence)))
-        sections.insert(len(sections) if len(model.intercept) == 1 else 0, outcome)
-    verdict = "From the fit, not recomputed. " * (evidence.sample is not None) + str(certificate)
+        sections = [*sections, outcome] if len(model.classes) == 2 else [outcome, *sections]
+    verdict = str(certificate)
+    if evidence.sample is not None:
+        verdict = f"From the fit, not recomputed. {verdict}"
     opening = [_facts(model, certificate), subject.summary(), *_caveats(evidence)]
     return Document(subject.title(), verdict, certificate.ok, opening, sections)
 
 
-def _caveats(evidence: Evidence) -> Iterator[Block]:
-    if not evidence.machines:
+def by_margin(model: SvmModel) -> Indices:
+    """The sub-problems, from the narrowest margin to the widest."""
+    if model.margins is None:
+        return np.arange(len(model.intercept))
+    return np.argsort(model.margins, kind="stable")
+
+
+def chosen_part(model: SvmModel, part: int | None) -> int:
+    if part is None:
+        return int(by_margin(model)[0])
+    return checked_part(part, len(model.intercept), "sub-problem")
+
+
+def _evidence(subject: Subject, part: int | None) -> _Evidence:
+    model, training, parts = subject.model, training_of(subject), []
+    if training is not None and has_own_rows(subject):
+        parts = [chosen_part(model, part)]
+        if part is None:
+            parts += by_margin(model)[1 : 1 + _SUMMARISED].tolist()
+        if _is_too_costly(subject) and (sampled := _from_sample(subject, parts)):
+            return sampled
+        if len(model.intercept) == 1 and subject.form.coef is None:
+            return _in_one_pass(subject, training)
+    certificate = verify(model, subject.X, subject.y, subject.weights)
+    return _Evidence(certificate, [solution_of(subject, output) for output in parts])
+
+
+def _is_too_costly(subject: Subject) -> bool:
+    model, n_rows = subject.model, len(subject.rows)
+    if model.settings.kernel in ("linear", "precomputed"):
+        return False
+    work = len(model.support) * (subject.X.size + n_rows * _FUNCTION_WORK)
+    passes = min(len(model.intercept), _MULTICLASS_PASSES)
+    return bool(n_rows > _SAMPLED_ROWS and work * passes > _MOST_WORK)
+
+
+def _from_sample(subject: Subject, parts: list[int]) -> _Evidence | None:
+    """None if the fit left no proof, or if these rows contradict it."""
+    certificate = subject.model.certificate
+    if certificate is None:
+        return None
+    sample = np.random.default_rng(0).choice(len(subject.rows), _SAMPLED_ROWS, replace=False)
+    solutions = [solution_of(subject, part, sample) for part in parts]
+    allowed = 2 * max(certificate.tol, certificate.kkt_violation)
+    agrees = all(solution.kkt_violation() <= allowed for solution in solutions)
+    return _Evidence(certificate, solutions, sample) if agrees else None
+
+
+def _in_one_pass(subject: Subject, training: Training) -> _Evidence:
+    """The kernel sums are nearly all of a report's time, so those of the check are kept."""
+    sign, decisions = subject.model.sign, np.zeros(len(subject.rows))
+
+    def keep(
+        _: int, part: Subproblem, beta: Floats, products: Floats, b: float
+    ) -> tuple[Subproblem, Floats, Floats, float]:
+        decisions[part.members] = sign * (products + b)
+        return part, beta, products, b
+
+    certificate = verify_expansion(subject.model, training, keep)
+    return _Evidence(certificate, [solution_of(subject, 0, known=decisions)])
+
+
+def _caveats(evidence: _Evidence) -> Iterator[Block]:
+    if not evidence.solutions:
         yield (
             "The derivation is left out, since the model's multipliers cannot be matched with "
             "these rows. It was fitted to other data, or its file does not number its rows."
@@ -80,61 +154,56 @@ def _facts(model: SvmModel, certificate: SvmCertificate) -> Facts:
     return Facts(facts)
 
 
-def hardest_first(model: SvmModel) -> Indices:
-    """The sub-problems, from the narrowest margin to the widest."""
-    if model.margins is None:
-        return np.arange(len(model.intercept))
-    return np.argsort(model.margins, kind="stable")
-
-
-def chosen_part(model: SvmModel, part: int | None) -> int:
-    if part is None:
-        return int(hardest_first(model)[0])
-    return checked_part(part, len(model.intercept), "sub-problem")
-
-
-def _derivations(model: SvmModel, evidence: Evidence) -> list[Section]:
-    certificate, machines, _ = evidence
-    if not machines:
+def _derivations(subject: Subject, evidence: _Evidence) -> list[Section]:
+    certificate, solutions, _ = evidence
+    if not solutions:
         return []
-    first, *others = (Derivation(machine, certificate[machine.f.number]) for machine in machines)
-    if len(model.intercept) == 1:
+    first, *others = (
+        SvmDerivation(solution, certificate[solution.output]) for solution in solutions
+    )
+    if len(subject.form.intercept) == 1:
         return first.sections()
-    overview = Section("The sub-problems", list(_overview(model, certificate, machines[0].f.name)))
-    return [overview, *first.sections(), *(other.digest() for other in others)]
+    overview = Section(
+        "The sub-problems", list(_overview(subject, certificate, solutions[0].output))
+    )
+    return [overview, *first.sections(), *(other.summary() for other in others)]
 
 
-def _overview(model: SvmModel, certificate: SvmCertificate, derived: str) -> Iterator[Block]:
-    count = len(model.intercept)
+def _overview(subject: Subject, certificate: SvmCertificate, derived: int) -> Iterator[Block]:
+    model, count = subject.model, len(subject.form.intercept)
     if isinstance(model, KernelModel):
         yield f"Each pair of classes has a machine of its own, {count:,} in all, and they vote."
     else:
         yield "Each class has a machine of its own, against the rest. The highest f wins."
-    shown = np.arange(count) if count <= _PAIRS_LISTED else hardest_first(model)[:_PAIRS_LISTED]
+    shown = np.arange(count) if count <= _PAIRS_LISTED else by_margin(model)[:_PAIRS_LISTED]
     parts = [certificate[k] for k in shown]
     columns: list[Column] = [
         ("part", [str(k) for k in shown]),
-        ("sub-problem", [Function(model, k).name for k in shown]),
-        *([] if model.margins is None else [("margin", list(model.margins[shown]))]),
+        ("sub-problem", [subject.output_name(k) for k in shown]),
+    ]
+    if model.margins is not None:
+        columns.append(("margin", model.margins[shown]))
+    columns += [
         ("primal", [found.primal for found in parts]),
         ("dual", [found.dual for found in parts]),
         ("status", [found.status for found in parts]),
     ]
-    yield Table.of_columns(columns, shortened(shown, count, "sub-problems: the narrowest margins"))
+    yield Table.of_columns(
+        columns, selection_note(shown, count, "sub-problems: the narrowest margins")
+    )
     yield (
-        f"The next steps derive {derived}. To derive another, give its number as part= or --part."
+        f"The next steps derive {subject.output_name(derived)}. "
+        "To derive another, give its number as part= or --part."
     )
 
 
-def _outcome(subject: Subject, evidence: Evidence) -> Iterator[Block]:
-    model, (_, machines, sample) = subject.model, evidence
+def _outcome(subject: Subject, evidence: _Evidence) -> Iterator[Block]:
+    model, (_, solutions, sample) = subject.model, evidence
     if sample is not None:
-        confusion = Confusion.of(subject, sample)
-    elif len(machines) == len(model.intercept) == 1:
-        confusion = Confusion.of(subject, machines[0].members, machines[0].decisions > 0)
+        confusion = ConfusionMatrix.of(subject, sample)
+    elif len(solutions) == len(model.intercept) == 1:
+        confusion = ConfusionMatrix.of(subject, solutions[0].members, solutions[0].decisions > 0)
     else:
-        confusion = Confusion.of(subject)
-    yield from confusion.blocks(
-        ("these {} rows" if sample is None else "a sample of {} rows")
-        + ", by weight," * (subject.weights is not None)
-    )
+        confusion = ConfusionMatrix.of(subject)
+    scope = "these {} rows" if sample is None else "a sample of {} rows"
+    yield from confusion.blocks(scope if subject.weights is None else f"{scope}, by weight,")
