@@ -16,7 +16,7 @@ def data_dir():
 
 @pytest.fixture
 def force_route():
-    """`force_route(ROUTES, name, ...)` leaves a table only those routes, without their thresholds."""
+    """`force_route(ROUTES, name, ...)` leaves a table only those routes, with no thresholds."""
     originals = {}
 
     def force(table, *names):

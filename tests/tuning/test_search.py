@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSpli
 from sklearn.utils import estimator_checks
 
 import zerogap as zg
-from zerogap.tuning.kernel_path import Distances
+from zerogap.svm import kernel_path
 
 CS, GAMMAS = [10.0, 0.1, 1.0], [0.3, "scale"]
 
@@ -146,8 +146,8 @@ def test_a_fold_may_lack_a_class():
 @pytest.mark.parametrize("cache_size", [None, 0.1])
 def test_many_features_share_their_distances_if_there_is_room(rows, cache_size, monkeypatch):
     X, y = classes(rows, 2, features=320)
-    fills, fill = [], Distances._fill
-    monkeypatch.setattr(Distances, "_fill", lambda *given: fills.append(fill(*given)))
+    fills, fill = [], kernel_path.fetch
+    monkeypatch.setattr(kernel_path, "fetch", lambda *given: fills.append(fill(*given)))
     cv = ShuffleSplit(1, random_state=0)
     ours = zg.SVCCV(Cs=[0.5, 5], gammas=[1e-3, "scale"], cv=cv, scoring=mean_decision)
     assert_same_cells(ours.set_params(cache_size=cache_size), zg.SVC(tol=1e-6), X + 100, y)

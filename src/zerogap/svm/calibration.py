@@ -1,9 +1,10 @@
 """From decision values to probabilities: a sigmoid for each pair of classes, then coupling.
 
-Platt's sigmoid: P(positive) = 1 / (1 + exp(slope·f + offset)), by maximum likelihood.
-
-Rows whose f differ by a small share of its spread count as one at their mean, so that the fit
-costs the same for any number of rows. The slope is held below zero, so P rises with f.
+The sigmoid P(positive) = 1 / (1 + exp(slope·f + offset)) is fitted by maximum likelihood (Platt,
+1999, "Probabilistic outputs for support vector machines and comparisons to regularized likelihood
+methods"). Decision values are binned, so that the fit costs the same for any number of rows, and
+the slope is held below zero. The pairs are coupled as in Wu, Lin and Weng (2004, "Probability
+estimates for multi-class classification by pairwise coupling").
 """
 
 import math
@@ -16,9 +17,11 @@ from zerogap.runtime.jit import allocation_free, inlined
 
 # LIBSVM's clamp, which keeps the coupling's system regular.
 LEAST_PAIR_PROBABILITY = 1e-7
-# For a machine whose held-out decisions tell nothing: all but flat, yet it keeps the rows' order.
+# For a pair whose held-out decisions tell nothing: all but flat, yet it keeps the rows' order.
 UNINFORMED_SLOPE = -1e-6
-_ENTRIES_PER_BATCH = 1 << 16
+_ENTRIES_PER_BATCH = 1 << 16  # Of the coupling's systems, so that they stay in cache.
+_BINS = 128  # For each class.
+_WEIGHT, _SUM = range(2)  # What a bin holds: its rows' weight, and their weighted f.
 
 
 def _logistic(log_odds: Floats) -> Floats:
@@ -36,11 +39,14 @@ class Calibration:
         against = decisions * self.slope + self.offset
         if n_classes == 2:
             return _logistic(np.hstack([-against, against]))
-        chances, step = np.empty((len(against), n_classes)), 1 + _ENTRIES_PER_BATCH // n_classes**2
+        probabilities, step = (
+            np.empty((len(against), n_classes)),
+            1 + _ENTRIES_PER_BATCH // n_classes**2,
+        )
         for start in range(0, len(against), step):
             span = slice(start, start + step)
-            chances[span] = _couple(_logistic(-against[span]), n_classes)
-        return chances
+            probabilities[span] = _couple(_logistic(-against[span]), n_classes)
+        return probabilities
 
     def levelled(self, typical: Floats) -> "Calibration":
         """With each sigmoid that falls as f rises held at its value for the pair's `typical` f."""
@@ -59,11 +65,8 @@ def _couple(pairwise: Floats, n_classes: int) -> Floats:
     diagonal = np.arange(n_classes)
     system[:, diagonal, diagonal] += (beats**2).sum(1)
     shares = np.linalg.solve(system, np.ones(n_classes)).clip(np.finfo(float).tiny)
-    return shares / shares.sum(1, keepdims=True)  # type: ignore[no-any-return]
-
-
-_BINS = 128  # For each class.
-_WEIGHT, _SUM = range(2)
+    probabilities: Floats = shares / shares.sum(1, keepdims=True)
+    return probabilities
 
 
 def fit_sigmoid(decisions: Floats, positive: Array, weights: Floats) -> tuple[float, float]:
@@ -77,7 +80,7 @@ def fit_sigmoid(decisions: Floats, positive: Array, weights: Floats) -> tuple[fl
 
 
 @inlined
-def _moments(
+def _loss_derivatives(
     bins: Floats, targets: tuple[float, float], slope: float, offset: float
 ) -> tuple[float, ...]:
     """The loss, its gradient, and the three entries of its Hessian."""
@@ -89,14 +92,17 @@ def _moments(
                 f = bins[side, place, _SUM] / weight
                 against = slope * f + offset
                 tail = math.exp(-abs(against))
-                chance = (tail if against > 0 else 1.0) / (1 + tail)
+                probability = (tail if against > 0 else 1.0) / (1 + tail)
                 loss += weight * (
                     max(against, 0.0) + math.log1p(tail) - (1 - targets[side]) * against
                 )
-                pull, bend = weight * (targets[side] - chance), weight * tail / (1 + tail) ** 2
-                by_slope, by_offset = by_slope + pull * f, by_offset + pull
-                twice_by_slope += bend * f * f
-                mixed, twice_by_offset = mixed + bend * f, twice_by_offset + bend
+                residual, curvature = (
+                    weight * (targets[side] - probability),
+                    weight * tail / (1 + tail) ** 2,
+                )
+                by_slope, by_offset = by_slope + residual * f, by_offset + residual
+                twice_by_slope += curvature * f * f
+                mixed, twice_by_offset = mixed + curvature * f, twice_by_offset + curvature
     return loss, by_slope, by_offset, twice_by_slope + 1e-12, mixed, twice_by_offset + 1e-12
 
 
@@ -104,8 +110,10 @@ def _moments(
 def _fit(decisions: Floats, positive: Array, weights: Floats, bins: Floats) -> tuple[float, float]:
     positives = negatives = centre = spread = 0.0
     for k in range(len(decisions)):
-        positives += weights[k] * positive[k]
-        negatives += weights[k] * (not positive[k])
+        if positive[k]:
+            positives += weights[k]
+        else:
+            negatives += weights[k]
         centre += decisions[k] / len(decisions)
     for k in range(len(decisions)):
         spread += abs(decisions[k] - centre) / len(decisions)
@@ -117,15 +125,21 @@ def _fit(decisions: Floats, positive: Array, weights: Floats, bins: Floats) -> t
         bins[int(positive[k]), place, _SUM] += weights[k] * f
 
     targets = 1 / (negatives + 2), (positives + 1) / (positives + 2)  # Platt's, short of 0 and 1.
+    # Newton's method, with the step halved while the loss rises.
     slope, offset = 0.0, math.log((negatives + 1) / (positives + 1))
-    lowest, of_slope, of_offset = math.inf, 0.0, 0.0
+    lowest, slope_step, offset_step = math.inf, 0.0, 0.0
     for _ in range(200):
-        loss, g, h, a, b, c = _moments(bins, targets, slope - of_slope, offset - of_offset)
+        loss, g, h, a, b, c = _loss_derivatives(
+            bins, targets, slope - slope_step, offset - offset_step
+        )
         if not loss <= lowest:
-            of_slope, of_offset = of_slope / 2, of_offset / 2
+            slope_step, offset_step = slope_step / 2, offset_step / 2
             continue
-        slope, offset, lowest = slope - of_slope, offset - of_offset, loss
-        of_slope, of_offset = (c * g - b * h) / (a * c - b * b), (a * h - b * g) / (a * c - b * b)
-        if g * of_slope + h * of_offset <= 1e-10 * loss:
+        slope, offset, lowest = slope - slope_step, offset - offset_step, loss
+        slope_step, offset_step = (
+            (c * g - b * h) / (a * c - b * b),
+            (a * h - b * g) / (a * c - b * b),
+        )
+        if g * slope_step + h * offset_step <= 1e-10 * loss:
             break
     return slope / spread, offset - slope * centre / spread

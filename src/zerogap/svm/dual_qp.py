@@ -1,19 +1,19 @@
-"""The one problem behind every formulation:
+"""The one problem behind every kernel formulation, and how far a point is from solving it:
 
     minimise ½βᵀKβ + pᵀβ  over  lower ≤ β ≤ upper,  with the sum of β fixed in each group.
 
 β carries the label's sign (β = yα), so K is the plain kernel matrix. There are one or two groups.
 Variable i belongs to row `rows[i]`; regression gives each row two variables.
 
-How far a point is from solving the dual, judged from its gradient alone.
+A variable's *score* is s = -(Kβ + p), LIBSVM's -y∇f. I_up holds the variables below their upper
+bound, and I_low those above their lower. The KKT violation of a group is m - M, where m is the
+greatest score in I_up and M the least in I_low.
 
-With scores s = -(Kβ + p) and a multiplier b for each group's sum, the primal objective exceeds the
-dual by Σ (s - b)·(upper - β) over s > b, plus Σ (b - s)·(β - lower) over s < b: the slack of the
-primal's constraints. The multipliers are the intercept, give or take ν's margin or tube.
+With a multiplier b for each group's sum, the duality gap is Σ (s - b)·(upper - β) over s > b, plus
+Σ (b - s)·(β - lower) over s < b. The multipliers are the intercept ∓ ρ.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -42,9 +42,14 @@ class DualProblem(NamedTuple):
             return [slice(0, self.split)]
         return [slice(0, self.split), slice(self.split, len(self.rows))]
 
+    def restricted(self, variables: Indices) -> "DualProblem":
+        """The same data for some variables, given in ascending order."""
+        split = int(variables.searchsorted(self.split)) or len(variables)
+        lower, upper, start = self.lower[variables], self.upper[variables], self.start[variables]
+        return DualProblem(self.rows[variables], self.linear[variables], lower, upper, split, start)
 
-@dataclass(frozen=True)
-class DualSolution:
+
+class DualSolution(NamedTuple):
     beta: Floats  # A variable at a bound equals it exactly.
     gradient: Floats  # Kβ + p
     iterations: int
@@ -63,17 +68,18 @@ def restore_sums(beta: Floats, problem: DualProblem) -> Floats:
 @allocation_free
 def _restore_sum(beta: Floats, start: Floats, lower: Floats, upper: Floats) -> bool:
     """Whether the sum was off."""
-    lacking = lost = size = room = 0.0
+    lacking = compensation = size = room = 0.0
     for k in range(len(beta)):
         beta[k] = min(max(beta[k], lower[k]), upper[k])
         # Kahan's sum: equal terms would all round the same way.
-        term, size = start[k] - beta[k] - lost, size + abs(beta[k])
-        lacking, lost = lacking + term, (lacking + term - lacking) - term
+        term, size = start[k] - beta[k] - compensation, size + abs(beta[k])
+        lacking, compensation = lacking + term, (lacking + term - lacking) - term
     if abs(lacking) <= _LAST_DIGIT * size:
         return False
     bounds = upper if lacking > 0 else lower
     for k in range(len(beta)):
-        room += (bounds[k] - beta[k]) * (lower[k] < beta[k] < upper[k])
+        if lower[k] < beta[k] < upper[k]:
+            room += bounds[k] - beta[k]
     if abs(room) > _AMPLE * abs(lacking):
         for k in range(len(beta)):
             if lower[k] < beta[k] < upper[k]:
@@ -84,13 +90,19 @@ def _restore_sum(beta: Floats, start: Floats, lower: Floats, upper: Floats) -> b
     for turn in range(3):
         negligible = size * (_LAST_DIGIT if turn == 0 else _SUM_OF_BOUNDS)
         for k in range(len(beta)):
-            its_turn = 0 if lower[k] < beta[k] < upper[k] else 1 if beta[k] != 0 else 2
-            if its_turn == turn and abs(lacking) > negligible:
+            if _turn_of(beta[k], lower[k], upper[k]) == turn and abs(lacking) > negligible:
                 if abs(lacking) < abs(bounds[k] - beta[k]):
                     beta[k], lacking = beta[k] + lacking, 0.0
                 else:
                     beta[k], lacking = bounds[k], lacking - (bounds[k] - beta[k])
     return True
+
+
+@inlined
+def _turn_of(value: float, lower: float, upper: float) -> int:
+    if lower < value < upper:
+        return 0
+    return 1 if value != 0 else 2
 
 
 class Assessment(NamedTuple):
@@ -99,7 +111,7 @@ class Assessment(NamedTuple):
     violation: float
     squared_norm: float  # βᵀKβ = ‖w‖²
     intercept: float  # The mean of the groups' multipliers.
-    spread: float  # Half of the second group's less the first's; zero with one group.
+    rho: float  # Half their difference: ν-SVC's margin level, or minus ν-SVR's ε. Else zero.
 
     @property
     def margin(self) -> float:
@@ -115,57 +127,58 @@ def assess(
     beta: Floats,
     gradient: Floats,
     intercept: float = math.nan,
-    spread: float = math.nan,
+    rho: float = math.nan,
 ) -> Assessment:
-    """Judge β with the given intercept and spread, or else with the best ones."""
-    return Assessment(*assessed(problem, beta, gradient, intercept, spread))
+    """Assess β with the given intercept and ρ, or else with the best ones."""
+    return Assessment(*assessment_fields(problem, beta, gradient, intercept, rho))
 
 
 @inlined
-def group_extremes(
+def score_extremes(
     problem: DualProblem, beta: Floats, gradient: Floats, start: int, stop: int
 ) -> tuple[float, float, float]:
-    """A group's top and bottom scores, and its multiplier.
+    """A group's m, M and multiplier.
 
-    That is the free variables' mean score or, with none, the middle of the feasible interval.
+    The multiplier is the free variables' mean score or, with none, the middle of [m, M].
     """
-    top, bottom, free, summed = -np.inf, np.inf, 0, 0.0
+    m, M, free, summed = -np.inf, np.inf, 0, 0.0
     for k in range(start, stop):
-        rises, falls = beta[k] < problem.upper[k], beta[k] > problem.lower[k]
-        top = max(top, -gradient[k] if rises else -np.inf)
-        bottom = min(bottom, -gradient[k] if falls else np.inf)
-        free += rises & falls
-        summed -= gradient[k] if rises & falls else 0.0
+        in_up, in_low = beta[k] < problem.upper[k], beta[k] > problem.lower[k]
+        m = max(m, -gradient[k] if in_up else -np.inf)
+        M = min(M, -gradient[k] if in_low else np.inf)
+        free += in_up & in_low
+        summed -= gradient[k] if in_up & in_low else 0.0
     if free:
-        return top, bottom, summed / free
-    if top == -np.inf:
-        return top, bottom, bottom if bottom < np.inf else 0.0
-    return top, bottom, (top + bottom) / 2 if bottom < np.inf else top
+        return m, M, summed / free
+    if m == -np.inf:
+        return m, M, M if np.inf > M else 0.0
+    return m, M, (m + M) / 2 if np.inf > M else m
 
 
 @allocation_free
-def assessed(
-    problem: DualProblem, beta: Floats, gradient: Floats, intercept: float, spread: float
+def assessment_fields(
+    problem: DualProblem, beta: Floats, gradient: Floats, intercept: float, rho: float
 ) -> tuple[float, float, float, float, float, float]:
+    """The fields of an `Assessment`, for compiled callers."""
     size, split = len(beta), problem.split
-    first = group_extremes(problem, beta, gradient, 0, split)
-    second = group_extremes(problem, beta, gradient, split, size) if split < size else first
+    first = score_extremes(problem, beta, gradient, 0, split)
+    second = score_extremes(problem, beta, gradient, split, size) if split < size else first
+    (m1, M1, b1), (m2, M2, b2) = first, second
     if math.isnan(intercept):
-        intercept = (first[2] + second[2]) / 2
-    if math.isnan(spread):
-        spread = (second[2] - first[2]) / 2
-        least = max(intercept - first[1], second[0] - intercept)
-        most = min(intercept - first[0], second[1] - intercept)
+        intercept = (b1 + b2) / 2
+    if math.isnan(rho):
+        rho = (b2 - b1) / 2
+        least, most = max(intercept - M1, m2 - intercept), min(intercept - m1, M2 - intercept)
         if split < size and least <= most:
-            spread = min(max(spread, least), most)
+            rho = min(max(rho, least), most)
     violation = 0.0
-    for (top, bottom, _), multiplier in (first, intercept - spread), (second, intercept + spread):
-        violation = max(violation, top - bottom, top - multiplier, multiplier - bottom)
+    for (m, M, _), multiplier in (first, intercept - rho), (second, intercept + rho):
+        violation = max(violation, m - M, m - multiplier, multiplier - M)
     gap = squared_norm = linear = 0.0
     for k in range(size):
-        excess = -gradient[k] - (intercept - spread if k < split else intercept + spread)
+        excess = -gradient[k] - (intercept - rho if k < split else intercept + rho)
         bound = problem.upper[k] if excess > 0 else problem.lower[k]
         gap += excess * (bound - beta[k])
         squared_norm += beta[k] * (gradient[k] - problem.linear[k])
         linear += beta[k] * problem.linear[k]
-    return -squared_norm / 2 - linear, gap, violation, squared_norm, intercept, spread
+    return -squared_norm / 2 - linear, gap, violation, squared_norm, intercept, rho

@@ -6,15 +6,26 @@ Each function imports its own solver, so that verifying a model does not wait fo
 from collections.abc import Sequence
 from typing import Any, cast
 
+import numpy as np
+
 from zerogap.certificate import SvmCertificate
 from zerogap.data.dataset import Dataset
+from zerogap.errors import InputError
 from zerogap.kernels.functions import is_indefinite
 from zerogap.model import CoreModel
 from zerogap.registry import Fits, Fold
 from zerogap.runtime.progress import Control, OnProgress
-from zerogap.svm.models import SvmModel
+from zerogap.svm.certify import (
+    NOT_ITS_CLASSES,
+    NOT_ITS_ROWS,
+    has_other_classes,
+    refuted,
+    support_is_in,
+    verify_expansion,
+)
+from zerogap.svm.models import KernelModel, LinearModel, SvmModel
 from zerogap.svm.settings import Formulation, SvmSettings
-from zerogap.svm.subproblems import prepare
+from zerogap.svm.subproblems import elsewhere, prepare
 
 
 def settings(kind: str, **chosen: Any) -> SvmSettings:
@@ -53,8 +64,8 @@ def _svm(model: CoreModel | None) -> SvmModel | None:
 
 def fit_path(fold: Fold, path: Sequence[SvmSettings]) -> Fits:
     """Each fit starts from the one before."""
+    from zerogap.svm import kernel_path
     from zerogap.svm.fit import fit_prepared
-    from zerogap.tuning import kernel_path
 
     training = prepare(fold.rows.X, fold.rows.y, fold.rows.weights, path[0])
     # Where the start decides the answer, a cell must begin as the final fit will: from nothing.
@@ -69,7 +80,36 @@ def fit_path(fold: Fold, path: Sequence[SvmSettings]) -> Fits:
         yield model, model.certificate is not None and model.certificate.ok
 
 
-def verify(model: SvmModel, X: Any, y: Any, weights: Any) -> SvmCertificate:
-    from zerogap.svm import certify
+def verify(model: SvmModel, X: Any, y: Any, weights: Any = None) -> SvmCertificate:
+    if isinstance(model, KernelModel) and len(model.support) != model.dual_coef.shape[1]:
+        raise InputError("This model does not say which training rows its support vectors are.")
+    if not np.isfinite(model.intercept).all():
+        return refuted(model, "an intercept is not a finite number")
+    if (dataset := elsewhere(X, y, weights, model.settings)) is not None:
+        return _verify_dataset(model, dataset)
+    training = prepare(model.checked(X), y, weights, model.settings)
+    if has_other_classes(model, training.classes):
+        return refuted(model, NOT_ITS_CLASSES)
+    if isinstance(model, LinearModel):
+        from zerogap.svm.linear.certify import verify_linear
 
-    return certify.verify(model, X, y, weights)
+        return verify_linear(model, training)
+    assert isinstance(model, KernelModel)
+    if not support_is_in(model, training.X):
+        return refuted(model, NOT_ITS_ROWS)
+    return verify_expansion(model, training)
+
+
+def _verify_dataset(model: SvmModel, dataset: Dataset) -> SvmCertificate:
+    from zerogap.svm.linear.certify import verify_task
+    from zerogap.svm.linear.problem import task_of
+    from zerogap.svm.out_of_core import verify_by_passes
+
+    model.checked(np.zeros((1, dataset.n_features)))
+    if isinstance(model, KernelModel):
+        return verify_by_passes(model, dataset)
+    assert isinstance(model, LinearModel)
+    task = task_of(dataset, model.settings)
+    if has_other_classes(model, task.classes):
+        return refuted(model, NOT_ITS_CLASSES)
+    return verify_task(model, task)

@@ -40,7 +40,8 @@ def fit_prepared(
     training: Training, settings: SvmSettings, control: Control, earlier: SvmModel | None
 ) -> SvmModel:
     if not settings.is_primal:
-        return KernelFit(training, settings, control, earlier).model()
+        kernel_start = earlier if isinstance(earlier, KernelModel) else None
+        return KernelFit(training, settings, control, kernel_start).model()
     from zerogap.svm.linear.routes import fit_linear
 
     start = earlier if isinstance(earlier, LinearModel) else None
@@ -55,10 +56,10 @@ def fit_dataset(
 ) -> SvmModel:
     """The same fit, by passes over rows that lie anywhere."""
     from zerogap.svm.linear.routes import fit_linear_dataset
-    from zerogap.svm.out_of_core import fit_by_rounds
+    from zerogap.svm.out_of_core import fit_by_chunking
 
     control = Control(settings.max_time, on_progress)
-    solve: Any = fit_linear_dataset if settings.is_primal else fit_by_rounds
+    solve: Any = fit_linear_dataset if settings.is_primal else fit_by_chunking
     usable = isinstance(warm_start, LinearModel if settings.is_primal else KernelModel)
     with control.running():
         model: SvmModel = solve(dataset, settings, control, warm_start if usable else None)

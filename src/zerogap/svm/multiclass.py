@@ -1,8 +1,7 @@
-"""One class against another: the order of the pairs, their coefficients and their votes."""
+"""One-vs-one classification: the order of the pairs, LIBSVM's layout of `dual_coef`, and votes."""
 
 from functools import cache
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
@@ -14,12 +13,12 @@ def class_pairs(n_classes: int) -> list[tuple[int, int]]:
     return list(combinations(range(n_classes), 2))
 
 
-def folded_lines(earlier: Any, later: Any) -> tuple[Any, Any]:
+def folded_lines(earlier: int | Indices, later: int | Indices) -> tuple[Indices, Indices]:
     """The rows of `dual_coef` that hold a pair's coefficients, for its earlier and later class.
 
     Each is the other class's number, with the own class left out of the count.
     """
-    return np.maximum(later - 1, 0), earlier
+    return np.maximum(later - 1, 0), np.asarray(earlier)
 
 
 @cache
@@ -43,7 +42,7 @@ def pair_coefficients(dual_coef: Floats, n_support: Indices) -> Floats:
 def pair_sums(values: Matrix, dual_coef: Floats, n_support: Indices) -> Floats:
     """`values @ pair_coefficients(...)`, without that matrix, which many classes make vast."""
     if len(n_support) <= 2:
-        return values @ dual_coef.T  # type: ignore[no-any-return]
+        return np.asarray(values @ dual_coef.T)
     numbers, stops = pair_numbers(len(n_support)), n_support.cumsum()
     sums = np.zeros((numbers[-1, -1] + 1, values.shape[0]))
     for pairs, start, stop in zip(numbers, stops - n_support, stops, strict=True):
@@ -65,18 +64,18 @@ def _count(decisions: Floats, wins: Floats, lead: Floats) -> None:
                 number += 1
 
 
-def _tally(decisions: Floats, n_classes: int) -> Floats:
-    """Each class's wins, over the sum of its pairs' decisions in its favour."""
-    tally = np.zeros((2, len(decisions), n_classes))
-    _count(np.ascontiguousarray(decisions), *tally)
-    return tally
+def _tally(decisions: Floats, n_classes: int) -> tuple[Floats, Floats]:
+    """Each class's wins, and the sum of its pairs' decisions in its favour."""
+    wins, lead = np.zeros((2, len(decisions), n_classes))
+    _count(np.ascontiguousarray(decisions), wins, lead)
+    return wins, lead
 
 
 def votes(decisions: Floats, n_classes: int) -> Floats:
-    return _tally(decisions, n_classes)[0]  # type: ignore[no-any-return]
+    return _tally(decisions, n_classes)[0]
 
 
 def vote_scores(decisions: Floats, n_classes: int) -> Floats:
     """Votes, plus a confidence within ±1/3 that can break a tie but never overturn a vote."""
     wins, lead = _tally(decisions, n_classes)
-    return wins + lead / (3 * (np.abs(lead) + 1))  # type: ignore[no-any-return]
+    return wins + lead / (3 * (np.abs(lead) + 1))

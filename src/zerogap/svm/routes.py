@@ -1,9 +1,14 @@
-"""Chooses how each sub-problem of a kernel model is solved."""
+"""Which solver takes each sub-problem of a kernel model: `ROUTES`, with its thresholds.
+
+A model's `solver` names the routes that its sub-problems took and the `STAGES` that they needed,
+joined by "+".
+"""
 
 import copy
 import math
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -22,53 +27,73 @@ from zerogap.kernels.sources import (
     PrecomputedSource,
     cache_bytes,
 )
+from zerogap.routes import Route, applicable
 from zerogap.runtime.device import open_device
 from zerogap.runtime.progress import Control
 from zerogap.runtime.threads import out_of_turn, thread_count
 from zerogap.svm.dual_qp import DualProblem, DualSolution
 from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.smo.decomposition import Decomposition
+from zerogap.svm.smo.decomposition import SmoSolver
 from zerogap.svm.subproblems import linear_origin
 
-# A kernel value that costs more multiplications than this is quicker fetched than recomputed.
-_WORTH_CACHING = 100
+LEAST_BATCHED_PAIRS = 10  # Fewer would not repay the compiling.
+DEAREST_BATCHED_PAIR = 6e6  # The cost of its whole kernel matrix, in multiplications.
+WIDEST_PRIMAL = 2000  # Features; XᵀDX must be cheap to form and to factor.
+LONGEST_LINEAR_SMO = 512  # Rows; up to here SMO is the quicker for the linear kernel.
+UNSCALED = 1e5  # C‖x‖², beyond which the linear kernel's matrix has too few digits left.
+WORTH_CACHING = 100  # A kernel value of more multiplications is quicker fetched than recomputed.
+FEW_ROWS = 256  # So few are solved in float64, as one working set.
 _ROUNDING = 1e-15  # A few units of float64.
-_SMALL = 256  # Rows; so few are solved in float64, as one block.
-_UNSCALED = 1e5  # C‖x‖², beyond which the matrix of products has too few digits left.
-_LONGEST_BY_PRODUCTS = 512  # Rows; up to here SMO on their products is the quicker for a plane.
-_WIDEST_PRIMAL = 2000  # Features; XᵀDX must be cheap to form and to factor.
+
+# What a route may need besides. None of these is a choice: the problem, or a solve, calls for it.
+STAGES = (
+    "decomposition",  # More variables than one working set holds, or SMO was slow on that one.
+    "dense_qp",  # SMO has cost as much as a dense solve of the free variables would.
+    "hard_margin",
+    "hard_tube",
+    "chunking",  # The rows are not in memory.
+)
 
 
 class Solver(Protocol):
+    """Solves duals over one sub-problem's rows, and remembers its last solution."""
+
+    stages: tuple[str, ...]  # Its route, and those of `STAGES` that its solves have needed.
+
     @property
     def products(self) -> Floats:
         """Kβ of the last solve, for each row."""
-        ...
 
     @property
     def resolution(self) -> float:
         """The rounding error of a product, at best."""
-        ...
 
-    def solve(self, problem: DualProblem, tol: float, limit: int) -> DualSolution: ...
+    def solve(self, problem: DualProblem, start: Floats, tol: float, limit: int) -> DualSolution:
+        """From a feasible `start`, reach a KKT violation of `tol` within `limit` steps."""
 
-    def branch(self) -> Self: ...
+    def adopt(self, coefficients: Floats) -> None:
+        """Take these for the last solve's coefficients, from which they differ by rounding."""
+
+    def branch(self) -> Self:
+        """A copy that can go its own way from here."""
 
 
-class InFeatureSpace:
-    """The linear kernel on many rows, through XᵀDX: unscaled features do not slow it."""
+class PrimalSolver:
+    """The linear kernel by Newton's method on the primal, which unscaled features do not slow."""
 
     def __init__(self, X: Matrix, control: Control, threads: int, device: str) -> None:
         self._X, self._control, self._threads, self._device = X, control, threads, device
         self._longest = float((X * X).sum(1).max())
         self.plane, self.resolution = np.zeros(X.shape[1]), 0.0
+        self.stages: tuple[str, ...] = ()
 
     @property
     def products(self) -> Floats:
         return times(self._X, self.plane)
 
-    def solve(self, problem: DualProblem, tol: float, limit: int) -> DualSolution:
+    def solve(self, problem: DualProblem, start: Floats, tol: float, limit: int) -> DualSolution:
+        """It has no use for a dual start."""
         from zerogap.svm.linear.routes import solve_linear
 
         with out_of_turn():
@@ -79,7 +104,6 @@ class InFeatureSpace:
         return solution
 
     def adopt(self, coefficients: Floats) -> None:
-        """Hold the plane to these coefficients, which replace those of the last solve."""
         from zerogap.svm.linear.routes import plane_of
 
         self.plane = plane_of(self._X, coefficients, self._X.T @ coefficients, self.plane)
@@ -88,76 +112,143 @@ class InFeatureSpace:
         return copy.copy(self)
 
 
-class Engine:
+class SharedKernel:
     """One kernel on the training rows: what all the sub-problems of a fit share."""
 
-    def __init__(self, X: Matrix, kernel: Kernel, settings: SvmSettings, control: Control) -> None:
-        self.kernel, self._settings, self._control = kernel, settings, control
-        self._device = open_device(settings.device)
-        if self._device and kernel.is_given:
-            raise InputError("A precomputed or callable kernel leaves a GPU nothing to compute.")
+    def __init__(
+        self,
+        X: Matrix,
+        kernel: Kernel,
+        settings: SvmSettings,
+        control: Control,
+        matrix_type: Callable[..., KernelMatrix] = KernelMatrix,
+    ) -> None:
+        self.kernel, self.settings, self.control = kernel, settings, control
+        self.device, self._matrix_type = open_device(settings.device), matrix_type
         self.origin = linear_origin(X, settings)
         self.X = X if self.origin is None else X - self.origin
-        if not is_sparse(X) and not kernel.is_given:
-            self.X = np.ascontiguousarray(self.X)
         if kernel.is_given:
-            values = kernel(X, X) if callable(kernel.name) else X
-            self._matrix = dense_kernel(values, (X.shape[0], X.shape[0]))
-            self._asymmetry = checked_asymmetry(self._matrix)
-        elif kernel.name != "linear":
-            self.kernel_matrix  # noqa: B018  Made now, before the threads could each make their own.
+            if self.device:
+                raise InputError(
+                    "A precomputed or callable kernel leaves a GPU nothing to compute."
+                )
+            values = X if kernel.is_precomputed else kernel(X, X)
+            self.given = dense_kernel(values, (X.shape[0], X.shape[0]))
+            self._asymmetry = checked_asymmetry(self.given)
+            return
+        if not is_sparse(X):
+            self.X = np.ascontiguousarray(self.X)
+        if not kernel.is_linear:  # Made now, before the threads could each make their own.
+            self.matrix = self._new_matrix()
+
+    def _new_matrix(self) -> KernelMatrix:
+        is_small = self.X.shape[0] <= FEW_ROWS
+        threads = 1 if is_small else thread_count(self.settings.n_jobs)
+        data = KernelData(self.X, self.kernel, threads, must_be_dense=self.device is not None)
+        return self._matrix_type(data, self.kernel, np.float64 if is_small else np.float32)
 
     @cached_property
-    def kernel_matrix(self) -> KernelMatrix:
-        small = self.X.shape[0] <= _SMALL
-        threads = 1 if small else thread_count(self._settings.n_jobs)
-        data = KernelData(self.X, self.kernel, threads, must_be_dense=self._device is not None)
-        return KernelMatrix(data, self.kernel, np.float64 if small else np.float32)
+    def matrix(self) -> KernelMatrix:
+        """The primal route may never need it."""
+        return self._new_matrix()
 
     @cached_property
-    def _resident(self) -> DeviceKernelMatrix:
-        assert self._device is not None
-        return DeviceKernelMatrix(self.kernel_matrix, self._device)
+    def on_device(self) -> DeviceKernelMatrix:
+        assert self.device is not None
+        return DeviceKernelMatrix(self.matrix, self.device)
+
+    def is_batched(self, n_rows: int, n_pairs: int) -> bool:
+        """Whether one of so many plain soft-margin problems goes to `smo.block.solve_batch`."""
+        return next(applicable(ROUTES, Case(self, n_rows, n_pairs))).run is None
+
+    def solver(self, members: Indices, threads: int = 1, cache_share: float = 1.0) -> Solver:
+        """The solver of these rows alone."""
+        route = next(applicable(ROUTES, Case(self, len(members))))
+        assert route.run is not None
+        solver = route.run(self, members, threads, cache_share)
+        solver.stages = (route.name,)
+        return solver
 
     def discrepancy(self, model: KernelModel) -> float:
         """How far rounding may set the finished model's f apart from the solvers'."""
-        if model.planes is not None and self.origin is not None:
+        if model.planes is not None:
+            if self.origin is None:
+                return 0.0
             # Its intercept has had to absorb w·origin.
             return _ROUNDING * float((np.abs(model.planes) @ np.abs(self.origin)).max())
-        walk = math.sqrt(np.einsum("ij,ij", model.dual_coef, model.dual_coef))
+        norm = math.sqrt(np.einsum("ij,ij", model.dual_coef, model.dual_coef))
         if self.kernel.is_given:
-            return 2 * walk * self._asymmetry
-        return (
-            0.0
-            if model.planes is not None
-            else walk * _ROUNDING * self.kernel_matrix.worst_rounding
-        )
+            return 2 * norm * self._asymmetry
+        return norm * _ROUNDING * self.matrix.worst_rounding
 
-    def solver(self, members: Indices, threads: int, cache_share: float) -> Solver:
-        if self.kernel.name == "linear" and self._suits_feature_space(len(members)):
-            return InFeatureSpace(self.X[members], self._control, threads, self._settings.device)
-        source = self._source(members, threads, cache_share)
-        return Decomposition(source, len(members), self._control, self._settings.shrinking)
 
-    def _suits_feature_space(self, n_rows: int) -> bool:
-        width = self.X.shape[1]
-        if width > min(_WIDEST_PRIMAL, n_rows):
-            return False
-        return (
-            n_rows > _LONGEST_BY_PRODUCTS
-            or self._settings.C * self.kernel_matrix.typical_rounding > _UNSCALED
-        )
+class Case(NamedTuple):
+    """What a route is chosen by."""
 
-    def _source(self, members: Indices, threads: int, cache_share: float) -> KernelSource:
-        if self.kernel.is_given:
-            return PrecomputedSource(self._matrix, members, threads)
-        if self._device:
-            return DeviceSource(self._resident, members, threads)
-        if self.kernel_matrix.entry_cost > _WORTH_CACHING and len(members) > _SMALL:
-            return CachedSource(
-                self.kernel_matrix,
-                members,
-                threads,
-                cache_share * cache_bytes(self._settings.cache_size),
-            )
-        return ComputedSource(self.kernel_matrix, members, threads)
+    shared: SharedKernel
+    n_rows: int
+    n_pairs: int = 0  # That could be batched with this one, itself included.
+
+
+def _suits_batch(case: Case) -> bool:
+    if case.n_pairs < LEAST_BATCHED_PAIRS:
+        return False
+    return case.n_rows**2 * case.shared.matrix.entry_cost <= DEAREST_BATCHED_PAIR
+
+
+def _suits_primal(case: Case) -> bool:
+    shared, n_rows = case.shared, case.n_rows
+    if shared.X.shape[1] > min(WIDEST_PRIMAL, n_rows):
+        return False
+    if n_rows > LONGEST_LINEAR_SMO:
+        return True
+    return shared.settings.C * shared.matrix.typical_rounding > UNSCALED
+
+
+def _suits_cache(case: Case) -> bool:
+    return case.n_rows > FEW_ROWS and case.shared.matrix.entry_cost > WORTH_CACHING
+
+
+def _primal(shared: SharedKernel, members: Indices, threads: int, cache_share: float) -> Solver:
+    return PrimalSolver(shared.X[members], shared.control, threads, shared.settings.device)
+
+
+def _given(shared: SharedKernel, members: Indices, threads: int, cache_share: float) -> Solver:
+    return _smo(shared, PrecomputedSource(shared.given, members, threads), members)
+
+
+def _on_device(shared: SharedKernel, members: Indices, threads: int, cache_share: float) -> Solver:
+    return _smo(shared, DeviceSource(shared.on_device, members, threads), members)
+
+
+def _cached(shared: SharedKernel, members: Indices, threads: int, cache_share: float) -> Solver:
+    room = cache_share * cache_bytes(shared.settings.cache_size)
+    return _smo(shared, CachedSource(shared.matrix, members, threads, room), members)
+
+
+def _computed(shared: SharedKernel, members: Indices, threads: int, cache_share: float) -> Solver:
+    return _smo(shared, ComputedSource(shared.matrix, members, threads), members)
+
+
+def _smo(shared: SharedKernel, source: KernelSource, members: Indices) -> Solver:
+    return SmoSolver(source, len(members), shared.control, shared.settings.shrinking)
+
+
+def _has_formula(case: Case) -> bool:
+    return not case.shared.kernel.is_given
+
+
+BATCHED = "batched_smo"  # It has no solver of its own, and leaves what it fails on to the others.
+ROUTES: list[Route[Case, Callable[[SharedKernel, Indices, int, float], Solver] | None]] = [
+    Route(BATCHED, None, lambda case: case.n_pairs > 0 and _has_formula(case), _suits_batch),
+    Route("primal_newton", _primal, lambda case: case.shared.kernel.is_linear, _suits_primal),
+    Route("smo_given", _given, lambda case: case.shared.kernel.is_given),
+    Route("smo_device", _on_device, lambda case: case.shared.device is not None),
+    Route("smo_cached", _cached, _has_formula, _suits_cache),
+    Route("smo", _computed, _has_formula),
+]
+_ORDER = [*(route.name for route in ROUTES), *STAGES]
+
+
+def solver_name(stages: Iterable[str]) -> str:
+    return "+".join(sorted(set(stages), key=_ORDER.index))

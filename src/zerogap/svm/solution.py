@@ -1,78 +1,43 @@
-"""A short way to find that no hard margin exists, among rows that lie close together.
+"""One kernel sub-problem, from its dual to its decision function and certificate.
 
-Two hulls are never farther apart than those of some of their rows. Where the classes mingle most
-densely, a few hundred neighbours show what all the rows would take minutes to.
-
-One kernel sub-problem, from its dual to its decision function and certificate.
+A solver stops at a KKT violation of `tol`. Where that leaves a wide duality gap, or the model will
+be scaled up, the solve goes on at a finer tolerance.
 """
 
 import math
 import sys
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from zerogap.arrays import Array, Floats, Indices
+from zerogap.arrays import Floats
 from zerogap.certificate import Status, SvmCertificate
-from zerogap.errors import InputError, NotSeparableError
-from zerogap.kernels.sources import KernelSource
-from zerogap.runtime.progress import Control
-from zerogap.runtime.threads import out_of_turn, single_threaded_blas
-from zerogap.svm import formulations
-from zerogap.svm.certify import Judge
+from zerogap.errors import InputError
 from zerogap.svm.dual_qp import Assessment, DualProblem, DualSolution, assess, restore_sums
-from zerogap.svm.formulations import two_hulls
-from zerogap.svm.routes import InFeatureSpace, Solver
-from zerogap.svm.settings import SvmSettings
-from zerogap.svm.smo.decomposition import Decomposition
+from zerogap.svm.formulations import (
+    Formulation,
+    NuSvr,
+    coefficients_of,
+    formulation_of,
+    made_feasible,
+    variables_of,
+)
+from zerogap.svm.routes import Solver
 from zerogap.svm.subproblems import Subproblem
-
-_SAMPLE = 500
-# A squared distance of the hulls, relative to K(x, x). Scaled up to a margin of 1, the rounding
-# error of f would be above a thousandth.
-_TOUCHING = 1e-12
-# Numbers of neighbours, and the distance that the last number must have reached to try each.
-_NEIGHBOURHOODS = {256: np.inf, 512: 1e-7, 1024: 1e-9, 1536: 2e-11}
-
-
-def touching_hulls(source: KernelSource, part: Subproblem, control: Control) -> Floats | None:
-    """The β of two points that rounding cannot tell apart, one in each hull, if it finds any."""
-    from zerogap.svm.dense_qp import solve_dense
-
-    nearest, distance = by_nearness(source, part, part.y > 0, part.y < 0), 0.0
-    for size, promising in _NEIGHBOURHOODS.items():
-        rows = np.sort(nearest[:size])
-        if distance > promising or size >= len(nearest) or np.ptp(part.y[rows]) == 0:
-            break
-        with out_of_turn(), single_threaded_blas():
-            K = source.matrix(rows)
-            found = solve_dense(K, two_hulls(part.y[rows], np.full(size, 2.0), 1.0), control)
-        if (distance := found.beta @ found.gradient / K.diagonal().mean()) <= _TOUCHING:
-            return np.bincount(rows, found.beta, len(part.y)).astype(float)
-    return None
-
-
-def by_nearness(source: KernelSource, part: Subproblem, *sides: Array) -> Indices:
-    """The rows, from the one that has the most of every side's rows about it outwards."""
-    rows = part.costs.nonzero()[0]
-    sample = rows[:: 1 + len(rows) // _SAMPLE]
-    densities = [source.sums(sample, side[sample] * 1.0, rows, np.float64) for side in sides]
-    centre = rows[[np.min(densities, axis=0).argmax()]]
-    return rows[np.argsort(-source.sums(centre, np.ones(1), rows, np.float64), kind="stable")]
-
 
 # A large C turns a small violation into a wide gap. Beyond this multiple of `tol`, go on.
 WIDEST_GAP = 30
 _MOST_REFINEMENTS = 8
-# Going on may take this many times the first solve's steps, and a few more.
-_EFFORT_FOR_GAP, _EFFORT_FOR_NU, _FREE_STEPS = 3, 30, 50_000
-_NAMED_ROWS = 8
+_FREE_STEPS = 50_000  # That going on may take, besides the formulation's `refinement_effort`.
+_FINEST_FOR_CLOSED_TUBE = 1e-9  # The tolerance at which a ν-SVR's tube counts as closed.
 _UNIT_ROUNDOFF = 2.0**-53
-_NO_DISTANCE, _SMALL_DISTANCE = 100, 1e10  # In units of rounding error.
+
+Monitor = Callable[[Floats, Assessment], None]  # Sees each solve's β, and may raise.
 
 
-@dataclass(frozen=True, eq=False)
-class Solved:
+class Solved(NamedTuple):
     """f = scale·(Σ coefficient·K + intercept), in the units of the dual that was solved."""
 
     coefficients: Floats
@@ -84,76 +49,106 @@ class Solved:
     def decisions(self, products: Floats) -> Floats:
         return self.scale * (products + self.found.intercept)
 
+    def rounding_error(self, solver: Solver) -> float:
+        """That of the violation: from the products, and from the size of what they are added to."""
+        scale = max(self.scale, 1.0)
+        sizes = abs(self.found.intercept) + abs(self.found.rho) + 1 / scale
+        return (solver.resolution + _UNIT_ROUNDOFF * sizes) * scale
+
+    def certificate(
+        self, formulation: Formulation, part: Subproblem, solver: Solver, convex: bool
+    ) -> SvmCertificate:
+        found, scale, reason = self.found, self.scale, ""
+        if formulation.is_certified_as_stored:
+            function = self.coefficients * scale, solver.products * scale, found.intercept * scale
+            found, reason = formulation.assess_model(part.y, part.costs, *function)
+        failure = "stalled" if self.status == "optimal" else self.status
+        return formulation.certify(part.name, found, convex, failure, reason)
+
 
 def solve(
-    settings: SvmSettings,
+    formulation: Formulation,
     part: Subproblem,
     solver: Solver,
     guess: Floats | None = None,
     aim: float = math.inf,
+    monitor: Monitor | None = None,
 ) -> Solved:
     """Solve to the settings' tolerance, or to `aim` if that is finer, from a guess per row."""
-    problem = formulations.build(settings, part.y, part.costs)
+    problem = formulation.build(part.y, part.costs)
     start = problem.start
     if guess is not None and guess.any():
-        start = _start_near(problem, guess, formulations.is_normalised(settings))
-    limit = settings.max_iter if settings.max_iter >= 0 else sys.maxsize
-    tol = min(aim, working_tolerance(settings, part.y, part.costs))
-    solution, found = _refined(settings, part, solver, problem, start, tol, limit)
+        start = _warm_start(problem, guess, formulation.is_normalised)
+    tol = min(aim, formulation.tolerance(part.y, part.costs))
+    solution, found = _refined(formulation, solver, problem, start, tol, monitor)
     if not math.isfinite(found.dual):
         raise InputError("The objective overflows: scale the features or the target, or lower C.")
-    coefficients = formulations.coefficients_of(solution.beta, len(part.y))
-    if settings.formulation == "nu_svr" and np.prod(np.split(solution.beta, 2), axis=0).any():
-        # A row is pulled both ways, so the tube has closed. Without the two pulls' cancelling,
-        # the same problem is solved to all its digits.
-        closed = replace(settings, formulation="svr", epsilon=0.0)
-        again = solve(closed, part, solver, coefficients, aim)
-        if np.abs(again.coefficients).sum() <= np.abs(problem.start).sum():
-            return replace(again, iterations=again.iterations + solution.iterations)
-        if tol > 1e-9:
-            return solve(settings, part, solver, again.coefficients, tol / 10)
-        # The closed tube has many duals, and that one exceeds ν's limit: go back to the first.
-        solution, found = _refined(settings, part, solver, problem, solution.beta, tol, limit)
-        tube = formulations.build(closed, part.y, part.costs)
-        beta = formulations.made_feasible(tube, solution.beta)
-        coefficients = formulations.coefficients_of(beta, len(part.y))
-        if isinstance(solver, InFeatureSpace):
-            solver.adopt(coefficients)
-    if settings.formulation == "one_class":
-        found = _with_boundary_inside(problem, solution, found, settings.tol)
-    if settings.formulation == "nu_svc":
-        coefficients, found = _leaning_to_heavier(settings.nu, part, problem, solution, found)
-    scale = 1 / found.spread if formulations.is_normalised(settings) and found.spread > 0 else 1.0
+    if isinstance(formulation, NuSvr) and np.prod(np.split(solution.beta, 2), axis=0).any():
+        return _with_closed_tube(formulation, part, solver, problem, solution, tol, aim)
+    coefficients, found = formulation.finish(problem, part.y, part.costs, solution, found)
+    scale = 1 / found.rho if formulation.is_normalised and found.rho > 0 else 1.0
     return Solved(coefficients, found, solution.iterations, solution.status, scale)
 
 
-def _refined(
-    settings: SvmSettings,
+def _warm_start(problem: DualProblem, guess: Floats, normalised: bool) -> Floats:
+    if normalised:
+        guess = guess * (np.abs(problem.start).sum() / np.abs(guess).sum())
+    return restore_sums(variables_of(problem, guess, normalised), problem)
+
+
+def _with_closed_tube(
+    formulation: NuSvr,
     part: Subproblem,
+    solver: Solver,
+    problem: DualProblem,
+    first: DualSolution,
+    tol: float,
+    aim: float,
+) -> Solved:
+    """A ν-SVR in which some row has both α and α* positive, so that its tube has no width.
+
+    ε-SVR with ε = 0 is the same problem without their cancellation, and so has all its digits.
+    """
+    closed = formulation_of(replace(formulation.settings, formulation="svr", epsilon=0.0))
+    again = solve(closed, part, solver, coefficients_of(first.beta, len(part.y)), aim)
+    if np.abs(again.coefficients).sum() <= np.abs(problem.start).sum():
+        return again._replace(iterations=again.iterations + first.iterations)
+    if tol > _FINEST_FOR_CLOSED_TUBE:
+        return solve(formulation, part, solver, again.coefficients, tol / 10)
+    # The closed tube has many duals, and that one exceeds ν's limit: go back to the first.
+    solution, found = _refined(formulation, solver, problem, first.beta, tol, None)
+    beta = made_feasible(closed.build(part.y, part.costs), solution.beta)
+    coefficients = coefficients_of(beta, len(part.y))
+    solver.adopt(coefficients)
+    return Solved(coefficients, found, solution.iterations, solution.status)
+
+
+def _refined(
+    formulation: Formulation,
     solver: Solver,
     problem: DualProblem,
     start: Floats,
     tol: float,
-    limit: int,
+    monitor: Monitor | None,
 ) -> tuple[DualSolution, Assessment]:
     """Solve, and again more finely while the answer shows that to be needed and steps remain."""
-    steps, budget, asked, earlier = 0, limit, tol, math.inf
+    max_iter = formulation.settings.max_iter
+    budget = limit = max_iter if max_iter >= 0 else sys.maxsize
+    steps, first_tol = 0, tol
     for attempt in range(_MOST_REFINEMENTS):
         solution, found = _feasible_solve(solver, problem, start, tol, budget - steps)
         steps, start = steps + solution.iterations, solution.beta
-        if settings.has_hard_margin:
-            _require_margin(part, solver, solution.beta, found.squared_norm, earlier)
-            earlier = found.squared_norm
+        if monitor is not None:
+            monitor(solution.beta, found)
         if solution.status == "iteration_limit" and budget < limit:
             # It has stopped halfway, where even the first tolerance need not hold.
-            solution, found = _feasible_solve(solver, problem, start, asked, limit - steps)
+            solution, found = _feasible_solve(solver, problem, start, first_tol, limit - steps)
             steps += solution.iterations
             break
-        if attempt == 0 and not settings.has_hard_margin:
-            effort = _EFFORT_FOR_NU if settings.formulation == "nu_svc" else _EFFORT_FOR_GAP
-            budget = min(limit, effort * steps + _FREE_STEPS)
-        tol = _finer_tolerance(settings, found)
-        if solution.status != "optimal" or not solver.resolution < found.violation > tol:
+        if attempt == 0 and formulation.refinement_effort is not None:
+            budget = min(limit, formulation.refinement_effort * steps + _FREE_STEPS)
+        tol = _finer_tolerance(formulation, found)
+        if solution.status != "optimal" or not tol < found.violation > solver.resolution:
             break
     return DualSolution(solution.beta, solution.gradient, steps, solution.status), found
 
@@ -161,116 +156,18 @@ def _refined(
 def _feasible_solve(
     solver: Solver, problem: DualProblem, start: Floats, tol: float, limit: int
 ) -> tuple[DualSolution, Assessment]:
-    if isinstance(solver, InFeatureSpace):  # It takes only the sums from a start.
-        start = problem.start
-    solution = solver.solve(problem._replace(start=start), tol, limit)
-    beta, gradient = formulations.made_feasible(problem, solution.beta), solution.gradient
-    feasible = DualSolution(beta, gradient, solution.iterations, solution.status)
-    return feasible, assess(problem, beta, gradient)
+    beta, gradient, iterations, status = solver.solve(problem, start, tol, limit)
+    beta = made_feasible(problem, beta)
+    return DualSolution(beta, gradient, iterations, status), assess(problem, beta, gradient)
 
 
-def _require_margin(
-    part: Subproblem, solver: Solver, beta: Floats, distance: float, earlier: float
-) -> None:
-    """Given the hulls' squared distance so far, now and after the solve before."""
-    is_convex = not isinstance(solver, Decomposition) or solver.source.convex
-    if not is_convex and distance < -_SMALL_DISTANCE * solver.resolution:
-        raise NotSeparableError(
-            f"No hard margin exists for {part.name}: the kernel is indefinite on these rows, so "
-            "the objective has no minimum. Use a finite C, or a positive definite kernel.",
-            np.sort(part.members[beta != 0]).tolist(),
-        )
-    if distance <= _NO_DISTANCE * solver.resolution:
-        raise not_separable(part, beta)
-    has_become_small = distance <= _SMALL_DISTANCE * solver.resolution < earlier
-    if has_become_small and is_convex and isinstance(solver, Decomposition):
-        touching = touching_hulls(solver.source, part, solver.control)
-        if touching is not None:
-            raise not_separable(part, touching)
-
-
-def _leaning_to_heavier(
-    nu: float, part: Subproblem, problem: DualProblem, solution: DualSolution, found: Assessment
-) -> tuple[Floats, Assessment]:
-    """At its largest ν a pair has a ray of optimal intercepts, along which the heavier class
-    gains ground, as it does when C shrinks. A ν beyond the largest moves along that ray."""
-    excess = float((part.y * part.costs).sum() / part.costs.sum())
-    growth = found.spread * (nu / max(1 - abs(excess), 1e-15) - 1)
-    if growth <= 0 or found.spread <= 0:
-        return solution.beta, found
-    # The ray needs all of the lighter class at its bounds, and rounding may have left a row short.
-    beta = np.where(part.y * excess < 0, part.y * part.costs, solution.beta)
-    intercept = found.intercept + math.copysign(growth, excess)
-    return beta, assess(problem, beta, solution.gradient, intercept, found.spread + growth)
-
-
-def _with_boundary_inside(
-    problem: DualProblem, solution: DualSolution, found: Assessment, tol: float
-) -> Assessment:
-    """Of the intercepts within the tolerance, one that counts the rows on the boundary as inside.
-
-    Otherwise rounding would decide their labels, and more than the share ν could be outliers.
-    """
-    top = -solution.gradient[solution.beta < problem.upper].min(initial=math.inf)
-    clearance = min(1e-11 * max(abs(found.intercept), 1), max(tol - found.violation, 0) / 2)
-    return assess(problem, solution.beta, solution.gradient, max(found.intercept, top + clearance))
-
-
-def certify(judge: Judge, part: Subproblem, solved: Solved, solver: Solver) -> SvmCertificate:
-    found, scale, reason = solved.found, solved.scale, ""
-    if judge.settings.is_hard or judge.settings.formulation == "nu_svr":
-        # These models keep less than the dual that was solved, and are judged on what they keep.
-        function = solved.coefficients * scale, solver.products * scale, found.intercept * scale
-        found, reason = judge.examine(part, *function)
-    return judge.certify(
-        part.name, found, "stalled" if solved.status == "optimal" else solved.status, reason
-    )
-
-
-def rounding_error(solved: Solved, solver: Solver) -> float:
-    """That of the violation: from the products, and from the size of what they are added to."""
-    sizes = abs(solved.found.intercept) + abs(solved.found.spread) + 1 / max(solved.scale, 1.0)
-    return (solver.resolution + _UNIT_ROUNDOFF * sizes) * max(solved.scale, 1.0)
-
-
-def working_tolerance(settings: SvmSettings, y: Floats, costs: Floats) -> float:
-    """Small targets need a tolerance to match, or zero would pass for the answer. So do a
-    one-class machine's small weights, with which f shrinks."""
-    if settings.formulation == "one_class":
-        return settings.tol * min(1.0, float(costs.mean()))
-    if not settings.regresses:
-        return settings.tol
-    return settings.tol * (min(1.0, float(np.ptp(y)) / 2) or 1.0)
-
-
-def _finer_tolerance(settings: SvmSettings, found: Assessment) -> float:
+def _finer_tolerance(formulation: Formulation, found: Assessment) -> float:
     """The violation that this solution shows to be needed."""
-    tol, needed = settings.tol, found.violation
-    if found.relative_gap > WIDEST_GAP * tol:
-        needed *= 0.3 * WIDEST_GAP * tol / found.relative_gap
-    if formulations.is_normalised(settings):
-        # Under a hard margin the two groups' violations add up.
-        unit = found.spread / 2 if settings.has_hard_margin else min(1.0, found.spread)
-        needed = needed if needed <= tol * unit else 0.9 * tol * unit
+    tol, needed, gap = formulation.settings.tol, found.violation, found.relative_gap
+    if gap > WIDEST_GAP * tol:
+        needed *= 0.3 * WIDEST_GAP * tol / gap
+    if formulation.is_normalised:
+        unit = formulation.violation_unit(found.rho)
+        if not needed <= tol * unit:
+            needed = 0.9 * tol * unit
     return max(needed, 1e-3 * found.violation)
-
-
-def _start_near(problem: DualProblem, guess: Floats, normalised: bool) -> Floats:
-    if normalised:
-        guess = guess * (np.abs(problem.start).sum() / np.abs(guess).sum())
-    return restore_sums(formulations.variables_of(problem, guess, normalised), problem)
-
-
-def listed(rows: Indices) -> str:
-    more = f" and {len(rows) - _NAMED_ROWS} more" if len(rows) > _NAMED_ROWS else ""
-    return f"{rows[:_NAMED_ROWS].tolist()}{more}"
-
-
-def not_separable(part: Subproblem, beta: Floats) -> NotSeparableError:
-    beta = np.where(np.abs(beta) > 1e-12, beta, 0.0)
-    return NotSeparableError(
-        f"No hard margin exists for {part.name}: the convex hull of rows "
-        f"{listed(part.members[beta > 0])} overlaps that of rows {listed(part.members[beta < 0])}, "
-        "to within rounding error. Use a finite C, or a richer kernel.",
-        np.sort(part.members[beta != 0]).tolist(),
-    )

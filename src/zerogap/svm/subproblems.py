@@ -1,13 +1,10 @@
-"""Checked training data, with its classes numbered and their weights resolved.
-
-A fit's sub-problems: one for each pair of classes, or else just one.
-"""
+"""Checked training data, its classes, and its sub-problems: one per pair of classes, or one."""
 
 import warnings
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
-from numbers import Real
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +23,8 @@ from zerogap.data.validation import (
 from zerogap.errors import InputError
 from zerogap.kernels.functions import callable_rows
 from zerogap.kernels.packing import middle
-from zerogap.svm.formulations import largest_nu
+from zerogap.params import is_finite
+from zerogap.svm.formulations import NU_ROUNDING, largest_nu
 from zerogap.svm.multiclass import class_pairs
 from zerogap.svm.settings import SvmSettings
 
@@ -59,14 +57,51 @@ def prepare(X: Any, y: Any, weights: Any, settings: SvmSettings) -> Training:
     if not settings.classifies:
         return Training(X, _as_vector(y, n_rows), weights)
 
-    labels = as_labels(y, n_rows)
+    classes, codes, totals = _numbered_classes(as_labels(y, n_rows), weights)
+    return Training(X, codes, weights, classes, resolve_class_weights(settings, classes, totals))
+
+
+def _numbered_classes(labels: Array, weights: Floats) -> tuple[Array, Indices, Floats]:
+    """The sorted classes, each row's position among them, and their total weights."""
     try:  # A class whose rows all weigh nothing is as absent as rows repeated zero times.
         classes = np.unique(labels[weights > 0])
-        codes = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
+        codes = np.minimum(classes.searchsorted(labels), len(classes) - 1)
     except TypeError:
         raise InputError("The labels in y mix text and numbers.") from None
-    totals = np.bincount(codes, weights, len(classes)).astype(float)
-    return Training(X, codes, weights, classes, resolve_class_weights(settings, classes, totals))
+    return classes, codes, np.bincount(codes, weights, len(classes)).astype(float, copy=False)
+
+
+@dataclass(frozen=True)
+class ClassCensus:
+    """Each class's weight and number of rows, in a form that blocks of rows can merge."""
+
+    weights: Counter[Any] = field(default_factory=Counter)
+    rows: Counter[Any] = field(default_factory=Counter)
+
+    @classmethod
+    def of(cls, labels: Array, weights: Floats) -> "ClassCensus":
+        present = weights > 0
+        classes, codes, totals = _numbered_classes(labels[present], weights[present])
+        names = classes.tolist()
+        return cls(
+            Counter(dict(zip(names, totals.tolist(), strict=True))),
+            Counter(dict(zip(names, np.bincount(codes).tolist(), strict=True))),
+        )
+
+    def merge(self, other: "ClassCensus") -> "ClassCensus":
+        return ClassCensus(self.weights + other.weights, self.rows + other.rows)
+
+    @property
+    def classes(self) -> Array:
+        return np.array(sorted(self.weights))
+
+    @property
+    def totals(self) -> Floats:
+        return np.array([self.weights[label] for label in sorted(self.weights)])
+
+    @property
+    def counts(self) -> Indices:
+        return np.array([self.rows[label] for label in sorted(self.weights)])
 
 
 def _as_vector(y: Any, n_rows: int, first_row: int = 0) -> Floats:
@@ -94,15 +129,16 @@ def resolve_class_weights(settings: SvmSettings, classes: Array, totals: Floats)
             f"A classifier needs at least two classes, but y has only one class: {labels[0]!r}."
         )
     if settings.class_weight == "balanced":
-        return totals.sum() / (len(labels) * totals)  # type: ignore[no-any-return]
-    chosen = settings.class_weight or {}
+        return float(totals.sum()) / (len(labels) * totals)
+    if not (chosen := settings.class_weight):
+        return np.ones(len(labels))
     # A fold of a cross-validation may lack a class, so a spare key alone is no mistake.
     if (spare := set(chosen) - set(labels)) and set(labels) - set(chosen):
         raise InputError(
             f"class_weight names {sorted(spare, key=str)}, but the classes are {labels}."
         )
     weights = [chosen.get(label, 1.0) for label in labels]
-    if not all(isinstance(weight, Real) and 0 < float(weight) < np.inf for weight in weights):
+    if not all(is_finite(weight) and weight > 0 for weight in weights):
         raise InputError(f"class_weight must be positive and finite; got {chosen!r}.")
     return np.array(weights, float)
 
@@ -119,16 +155,15 @@ class Subproblems:
 
     def __init__(self, training: Training, settings: SvmSettings) -> None:
         self._training, self._costs = training, training.costs
-        present = np.flatnonzero(training.weights > 0)
+        present = training.weights.nonzero()[0]
         if training.classes is None:
             self.rows_by_class, self.pairs, self.sizes = [present], [(0, 0)], [len(present)]
             return
         self._labels = training.classes.tolist()
         codes = training.y[present]
-        order = present[np.argsort(codes, kind="stable")]
-        self.rows_by_class = np.split(order, np.cumsum(np.bincount(codes))[:-1])
+        order, counts = present[codes.argsort(kind="stable")], np.bincount(codes).tolist()
+        self.rows_by_class = [order[a:b] for a, b in pairwise(accumulate(counts, initial=0))]
         self.pairs = class_pairs(len(self._labels))
-        counts = [len(rows) for rows in self.rows_by_class]
         self.sizes = [counts[earlier] + counts[later] for earlier, later in self.pairs]
         if settings.formulation == "nu_svc":
             self._check_nu(settings.nu)
@@ -165,7 +200,7 @@ class Subproblems:
         """Refuse a ν that suits no pair of classes. A pair that it overshoots takes its largest."""
         totals = np.array([self._costs[rows].sum() for rows in self.rows_by_class])
         largest = largest_nu(totals)
-        if nu <= largest * (1 + 1e-12):
+        if nu <= largest * NU_ROUNDING:
             return
         rare, common = self._labels[totals.argmin()], self._labels[totals.argmax()]
         cause = (
@@ -173,7 +208,7 @@ class Subproblems:
             f"nu={nu:g}. Choose a nu of at most {largest:.4g}."
         )
         counts = np.sort(np.bincount(self._training.y, self._training.weights))
-        if nu > (2 * counts[:-1] / (counts[:-1] + counts[1:])).max() * (1 + 1e-12):
+        if nu > (2 * counts[:-1] / (counts[:-1] + counts[1:])).max() * NU_ROUNDING:
             raise InputError(cause)
         warnings.warn(
             f"{cause} Each such pair takes its largest nu, and leans to its commoner class.",

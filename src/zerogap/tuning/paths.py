@@ -8,7 +8,7 @@ from zerogap.data.dataset import Block
 from zerogap.runtime.progress import Control
 
 if TYPE_CHECKING:
-    from zerogap.tuning.kernel_path import Distances
+    from zerogap.svm.kernel_path import Distances
 
 Fits = Iterator[tuple[Any, bool]]  # Each model, and whether it reached its tolerance.
 
@@ -26,9 +26,9 @@ def fit_path(fold: Fold, path: Sequence[Any]) -> Fits:
 
 def _svms(fold: Fold, path: Sequence[Any]) -> Fits:
     from zerogap.kernels.functions import is_indefinite
+    from zerogap.svm import kernel_path
     from zerogap.svm.fit import fit_prepared
     from zerogap.svm.subproblems import prepare
-    from zerogap.tuning import kernel_path
 
     training = prepare(fold.rows.X, fold.rows.y, fold.rows.weights, path[0])
     # Where the start decides the answer, a cell must begin as the final fit will: from nothing.

@@ -1,7 +1,4 @@
-"""One unit of a search: fit a path of settings without one fold, and score each on that fold.
-
-The search of a grid by cross-validation. The grid grows while its best cell is on an edge.
-"""
+"""The search of a grid by cross-validation. The grid grows while its best cell is on an edge."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,11 +15,16 @@ from zerogap.runtime.progress import Control, OnProgress
 from zerogap.runtime.threads import parallel_map, thread_count
 from zerogap.tuning.folds import Splits, rows_at
 from zerogap.tuning.grid import STEP, Axes
-from zerogap.tuning.kernel_path import Distances
 from zerogap.tuning.paths import Fits, Fold, fit_path
 
+_MOST_GROWTH = 6  # New values of one parameter.
+# The largest C must beat the others by this share of its score, since a larger one is slower still.
+_WORTHWHILE_GAIN = 1e-4
 
-class Task(NamedTuple):
+
+class FoldPath(NamedTuple):
+    """One task of a search: fit a path of settings without a fold, and score each on that fold."""
+
     path: tuple[Any, ...]  # Settings.
     fold: int
 
@@ -34,7 +36,7 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Validation:
-    """The function of a `Task` that a search maps over threads, or sends to other machines.
+    """The function of a `FoldPath` that a search maps over threads, or sends to other machines.
 
     A fit is handed its fold's training rows alone, so no held-out row can influence it.
     """
@@ -49,7 +51,7 @@ class Validation:
     control: Control = field(default_factory=Control)
     score_arguments: Sequence[dict[str, Any]] = ()  # More for `score`, by fold.
 
-    def __call__(self, task: Task) -> list[Cell]:
+    def __call__(self, task: FoldPath) -> list[Cell]:
         training, held_out = self._parts(task)
         distances = self.distances and self.distances.among(self.splits[task.fold][0])
         extra = self.score_arguments[task.fold] if self.score_arguments else {}
@@ -65,7 +67,7 @@ class Validation:
                 cause = f"No hard {'margin' if task.path[0].classifies else 'tube'} exists."
             raise InputError(f"In fold {task.fold + 1} of {len(self.splits)}: {cause}") from None
 
-    def _parts(self, task: Task) -> tuple[Block, Block]:
+    def _parts(self, task: FoldPath) -> tuple[Block, Block]:
         split = self.splits[task.fold]
         parts = [rows_at(self.rows, at) for at in split]
         if getattr(task.path[0], "kernel", None) == "precomputed":
@@ -74,11 +76,7 @@ class Validation:
 
 
 # Like `map`: the results of the tasks, in their order.
-Spread = Callable[[Validation, Sequence[Task]], Iterable[list[Cell]]]
-
-_MOST_GROWTH = 6  # New values of one parameter.
-# The largest C must beat the others by this share of its score, since a larger one is slower still.
-_WORTHWHILE_GAIN = 1e-4
+Spread = Callable[[Validation, Sequence[FoldPath]], Iterable[list[Cell]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +87,7 @@ class Search:
 
     @property
     def means(self) -> Floats:
-        return self.scores.mean(-1)  # type: ignore[no-any-return]
+        return np.asarray(self.scores.mean(-1))
 
     @property
     def shown(self) -> Floats:
@@ -135,6 +133,8 @@ def search(
 
 def _with_distances(validation: Validation, settings: Any) -> tuple[Validation, Any]:
     """Their room comes out of the fits' caches."""
+    from zerogap.svm.kernel_path import Distances
+
     distances = Distances.if_worthwhile(validation.rows, settings)
     room = cache_bytes(settings.cache_size) - (distances.matrix.nbytes if distances else 0)
     return replace(validation, distances=distances), replace(settings, cache_size=room / 2**20)
@@ -193,7 +193,7 @@ class _Run:
         at_once = min(threads, len(waiting))
         shared = self._settings if self._spread else _share_of(self._settings, threads, at_once)
         tasks = [
-            Task(tuple(replace(shared, **dict(zip(axes, key))) for key in keys), keys[0][-1])  # noqa: B905
+            FoldPath(tuple(replace(shared, **dict(zip(axes, key))) for key in keys), keys[0][-1])  # noqa: B905
             for keys in waiting
         ]
         if self._spread:

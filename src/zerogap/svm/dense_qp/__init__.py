@@ -1,6 +1,7 @@
-"""The exact finish: a dual problem whose kernel matrix fits in memory, to machine precision.
+"""A dual problem whose kernel matrix fits in memory, solved to machine precision.
 
-Active-set steps while they are the cheaper way; else an interior point, and steps from there.
+Active-set steps come first. Once they have cost as much as an interior-point solve, that method
+finds the optimal face, and they resume from there.
 """
 
 import numpy as np

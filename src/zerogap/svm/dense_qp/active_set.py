@@ -1,8 +1,10 @@
-"""Active-set steps: Newton's method on one face of the box, then a move to a better face.
+"""A primal active-set method (Nocedal and Wright, "Numerical Optimization", section 16.5).
 
-The face's variables are its `members`. Their Newton matrix is K plus a constant within each group,
-which changes nothing while the sums are fixed, plus a ridge at the level of rounding. Where K is
-singular the step is therefore very long and ends at a bound, which is the right move.
+Each step is Newton's on the `free` variables, with the others fixed at their bounds, and then one
+variable is freed or fixed. The Cholesky factor is updated as they come and go. It is that of K plus
+a constant within each group, which changes nothing while the sums are fixed, plus a ridge at the
+level of rounding. Where K is singular the step is therefore very long and ends at a bound, which is
+the right move.
 """
 
 import math
@@ -21,6 +23,7 @@ _NOISE = 4 * EPSILON
 # From this size on, LAPACK factors a face faster than appending its columns does.
 _LARGE_FACE = 200
 _STEPS_BETWEEN_REFRESHES = 32  # At least. The gradient's noise grows and shrinks with β.
+_N_FREE, _N_STEPS = range(2)
 
 
 class Face(NamedTuple):
@@ -28,10 +31,10 @@ class Face(NamedTuple):
 
     beta: Floats
     gradient: Floats
-    members: Indices
+    free: Indices
     factor: Floats
-    counts: Indices  # The number of members, and of steps taken.
-    leniency: Floats  # One number: the multiple of the noise that counts as zero.
+    counts: Indices  # Indexed by _N_FREE and _N_STEPS.
+    relaxation: Floats  # One number: the multiple of the noise that counts as zero.
 
 
 class ActiveSet:
@@ -44,10 +47,10 @@ class ActiveSet:
         self.face = Face(
             beta=start.copy(),
             gradient=np.empty(size),
-            members=np.empty(size, np.intp),
+            free=np.empty(size, np.intp),
             factor=np.empty((size, size)),
             counts=np.zeros(2, np.intp),
-            leniency=np.ones(1),
+            relaxation=np.ones(1),
         )
         if size >= _LARGE_FACE:
             self._factor_at_once(np.flatnonzero((problem.lower < start) & (start < problem.upper)))
@@ -60,12 +63,12 @@ class ActiveSet:
         matrix.flat[:: size + 1] *= 1 + RIDGE
         if (triangle := cholesky.factor_in_place(matrix)) is not None:
             self.face.factor[:size, :size] = triangle
-            self.face.members[:size] = free
-            self.face.counts[0] = size
+            self.face.free[:size] = free
+            self.face.counts[_N_FREE] = size
 
     @property
     def steps(self) -> int:
-        return int(self.face.counts[1])
+        return int(self.face.counts[_N_STEPS])
 
     def advance(self, work: float) -> bool:
         """Step for about `work` multiplications, and say whether the optimum was reached."""
@@ -84,44 +87,46 @@ def _advance(
     work: float,
     beta: Floats,
     gradient: Floats,
-    members: Indices,
+    free: Indices,
     factor: Floats,
     counts: Indices,
-    leniency: Floats,
+    relaxation: Floats,
 ) -> bool:
     n = len(beta)
     direction, change, first, second = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
-    size = counts[0]
+    size = counts[_N_FREE]
     if size == 0:
         for i in range(n):
             if lower[i] < beta[i] < upper[i]:
-                size = _admit(K, split, constant, members, factor, size, i, first)
+                size = _free_variable(K, split, constant, free, factor, size, i, first)
     fresh, noise = False, math.inf
     while not fresh and work > 0:
         # Updates gather rounding errors, so only a recomputed gradient may end the search.
         earlier, noise, fresh = noise, _refresh(K, linear, beta, gradient, change), True
-        if noise > earlier:  # Leniency was only making up for this.
-            leniency[0] = max(1.0, leniency[0] * earlier / noise)
+        if noise > earlier:  # The relaxation was only making up for this.
+            relaxation[0] = max(1.0, relaxation[0] * earlier / noise)
         for _ in range(_STEPS_BETWEEN_REFRESHES + n // 4):
             if work <= 0:
                 break
             work -= (size + 8) * (n + 4 * size)
-            tolerance = noise * leniency[0]
-            spread, entering = _price(beta, gradient, lower, upper, split, members, size, tolerance)
-            if not spread > tolerance:
+            tolerance = noise * relaxation[0]
+            imbalance, entering = _pricing(
+                beta, gradient, lower, upper, split, free, size, tolerance
+            )
+            if not imbalance > tolerance:
                 if entering < 0:
-                    leniency[0] *= 2
+                    relaxation[0] *= 2
                     break
-                size = _admit(K, split, constant, members, factor, size, entering, first)
-                if _alone(split, members, size):
+                size = _free_variable(K, split, constant, free, factor, size, entering, first)
+                if _is_alone(split, free, size):
                     continue
-            _newton(gradient, split, members, factor, size, direction, first, second)
-            if not _move(K, lower, upper, beta, gradient, members, size, direction, change):
-                leniency[0] *= 2
-            size = _release(beta, lower, upper, members, factor, size)
+            _newton_direction(gradient, split, free, factor, size, direction, first, second)
+            if not _line_search(K, lower, upper, beta, gradient, free, size, direction, change):
+                relaxation[0] *= 2
+            size = _fix_at_bounds(beta, lower, upper, free, factor, size)
             fresh = False
-            counts[1] += 1
-    counts[0] = size
+            counts[_N_STEPS] += 1
+    counts[_N_FREE] = size
     return work > 0
 
 
@@ -143,26 +148,26 @@ def _refresh(K: Floats, linear: Floats, beta: Floats, gradient: Floats, terms: F
 
 
 @inlined
-def _price(
+def _pricing(
     beta: Floats,
     gradient: Floats,
     lower: Floats,
     upper: Floats,
     split: int,
-    members: Indices,
+    free: Indices,
     size: int,
     tolerance: float,
 ) -> tuple[float, int]:
-    """How far the members' gradients are from level, and the best variable to join them, or -1."""
-    spread, entering, worst = 0.0, -1, tolerance
+    """The range of the free variables' gradients, and the best variable to free, or -1."""
+    imbalance, entering, worst = 0.0, -1, tolerance
     for group in range(2):
         start, stop = (split, len(beta)) if group else (0, split)
         low, high = math.inf, -math.inf
         for k in range(size):
-            if start <= members[k] < stop:
-                low, high = min(low, gradient[members[k]]), max(high, gradient[members[k]])
-        spread = max(spread, high - low)
-        if low > high:  # With no member to set the level, the variable keenest to fall does.
+            if start <= free[k] < stop:
+                low, high = min(low, gradient[free[k]]), max(high, gradient[free[k]])
+        imbalance = max(imbalance, high - low)
+        if low > high:  # With none free to set the multiplier, I_low's extreme does.
             for i in range(start, stop):
                 if beta[i] > lower[i] and gradient[i] > high:
                     high = gradient[i]
@@ -172,24 +177,24 @@ def _price(
                 entering, worst = i, low - gradient[i]
             if beta[i] > lower[i] and gradient[i] - high > worst:
                 entering, worst = i, gradient[i] - high
-    return spread, entering
+    return imbalance, entering
 
 
 @inlined
-def _admit(
+def _free_variable(
     K: Floats,
     split: int,
     constant: float,
-    members: Indices,
+    free: Indices,
     factor: Floats,
     size: int,
     entering: int,
     column: Floats,
 ) -> int:
-    members[size] = entering
+    free[size] = entering
     for k in range(size + 1):
-        together = (members[k] < split) == (entering < split)
-        column[k] = K[entering, members[k]] + (constant if together else 0.0)
+        together = (free[k] < split) == (entering < split)
+        column[k] = K[entering, free[k]] + (constant if together else 0.0)
     ridge = RIDGE * abs(column[size])
     column[size] += ridge
     cholesky.append(factor, size, column, ridge)
@@ -197,24 +202,24 @@ def _admit(
 
 
 @inlined
-def _alone(split: int, members: Indices, size: int) -> bool:
-    """Whether the newest member is the only one of its group, and so cannot move yet."""
+def _is_alone(split: int, free: Indices, size: int) -> bool:
+    """Whether the last variable freed is the only free one of its group, and so cannot move yet."""
     companions = 0
     for k in range(size - 1):
-        companions += (members[k] < split) == (members[size - 1] < split)
+        companions += (free[k] < split) == (free[size - 1] < split)
     return companions == 0
 
 
 @inlined
-def _centre(values: Floats, split: int, members: Indices, size: int) -> None:
-    """Make the members' values sum to zero in each group."""
+def _centre(values: Floats, split: int, free: Indices, size: int) -> None:
+    """Make the free variables' values sum to zero in each group."""
     for group in range(2):
         total, count = 0.0, 0
         for k in range(size):
-            if (members[k] >= split) == group:
+            if (free[k] >= split) == group:
                 total, count = total + values[k], count + 1
         for k in range(size):
-            if (members[k] >= split) == group:
+            if (free[k] >= split) == group:
                 values[k] -= total / count if count > 1 else total
 
 
@@ -230,10 +235,10 @@ def _remove_component(vector: Floats, along: Floats, size: int) -> None:
 
 
 @inlined
-def _newton(
+def _newton_direction(
     gradient: Floats,
     split: int,
-    members: Indices,
+    free: Indices,
     factor: Floats,
     size: int,
     direction: Floats,
@@ -243,10 +248,10 @@ def _newton(
     """The Newton step that keeps the sums: a projection, in the coordinates where R is I."""
     two_groups = False
     for k in range(size):
-        direction[k] = -gradient[members[k]]
-        first[k], second[k] = members[k] < split, members[k] >= split
-        two_groups |= members[k] >= split
-    _centre(direction, split, members, size)
+        direction[k] = -gradient[free[k]]
+        first[k], second[k] = free[k] < split, free[k] >= split
+        two_groups |= free[k] >= split
+    _centre(direction, split, free, size)
     cholesky.solve_transposed(factor, size, direction)
     cholesky.solve_transposed(factor, size, first)
     _remove_component(direction, first, size)
@@ -255,17 +260,17 @@ def _newton(
         _remove_component(second, first, size)
         _remove_component(direction, second, size)
     cholesky.solve(factor, size, direction)
-    _centre(direction, split, members, size)
+    _centre(direction, split, free, size)
 
 
 @inlined
-def _move(
+def _line_search(
     K: Floats,
     lower: Floats,
     upper: Floats,
     beta: Floats,
     gradient: Floats,
-    members: Indices,
+    free: Indices,
     size: int,
     direction: Floats,
     change: Floats,
@@ -274,13 +279,13 @@ def _move(
     for i in range(len(beta)):
         change[i] = 0.0
     for k in range(size):
-        j, weight = members[k], direction[k]
+        j, weight = free[k], direction[k]
         for i in range(len(beta)):
             change[i] += weight * K[j, i]
     slope = curvature = largest = 0.0
     step = math.inf
     for k in range(size):
-        i, rate = members[k], direction[k]
+        i, rate = free[k], direction[k]
         slope += rate * gradient[i]
         curvature += rate * change[i]
         largest = max(largest, abs(beta[i]))
@@ -293,7 +298,7 @@ def _move(
         step = -slope / curvature
     moved = False
     for k in range(size):
-        i, shift = members[k], step * direction[k]
+        i, shift = free[k], step * direction[k]
         bound = upper[i] if shift > 0 else lower[i]
         arrives = (
             shift != 0 and abs(bound - beta[i]) <= abs(shift) * (1 + _NOISE) + _NOISE * largest
@@ -306,14 +311,14 @@ def _move(
 
 
 @inlined
-def _release(
-    beta: Floats, lower: Floats, upper: Floats, members: Indices, factor: Floats, size: int
+def _fix_at_bounds(
+    beta: Floats, lower: Floats, upper: Floats, free: Indices, factor: Floats, size: int
 ) -> int:
-    """Drop the members that lie at a bound, and return how many remain."""
+    """Fix the free variables that have reached a bound, and return how many remain."""
     for k in range(size - 1, -1, -1):
-        if not lower[members[k]] < beta[members[k]] < upper[members[k]]:
+        if not lower[free[k]] < beta[free[k]] < upper[free[k]]:
             cholesky.remove(factor, size, k)
             size -= 1
             for later in range(k, size):
-                members[later] = members[later + 1]
+                free[later] = free[later + 1]
     return size

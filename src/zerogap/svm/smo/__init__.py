@@ -1,1 +1,1 @@
-"""The kernel engine: the dual, solved one block of variables at a time."""
+"""Sequential minimal optimisation: the dual, solved one working set at a time."""

@@ -1,21 +1,33 @@
-"""Sequential minimal optimisation of one block of variables, with second-order pair selection.
+"""Sequential minimal optimisation of one working set, and its compiled drivers.
 
-Each variable has a score, s = -(Kβ + p). Within a group, raising βᵢ and lowering βⱼ by the same
-step lowers the objective while sᵢ > sⱼ. The largest such difference is the KKT violation.
+The pair (i, j) is selected by second-order information (Fan, Chen and Lin, 2005, "Working set
+selection using second order information for training support vector machines"), as in LIBSVM: i has
+the greatest score in I_up, and j in I_low gains the most with it. `dual_qp` defines these terms.
+The scans have no branches: a variable outside I_up or I_low has an infinity added to its score.
 
-The passes are free of branches: a variable that cannot move one way has an infinity added to it.
-
-A problem whose whole kernel matrix is at hand, at rising values of C, in one compiled call.
-
-Solved one by one, such problems spend their time in the interpreter, and so on one core.
+`optimise` serves the decomposition. `solve_batch` and `solve_path` each solve many small problems
+in one call; one by one, those would spend their time in the interpreter, and so on one core.
 """
 
 import numpy as np
 
-from zerogap.arrays import Array, Floats
-from zerogap.kernels.sources import KernelBlock, OnDemand
-from zerogap.kernels.tiles import fill_diagonal, fill_row, scratch
-from zerogap.runtime.jit import allocation_free, inlined
+from zerogap.arrays import Array, Floats, Indices
+from zerogap.kernels.packing import Points
+from zerogap.kernels.sources import KernelBlock, KernelMatrix, OnDemand
+from zerogap.kernels.tiles import (
+    NO_TERMS,
+    CompiledKernel,
+    Selection,
+    Terms,
+    Workspace,
+    fill_diagonal,
+    fill_row,
+    scratch,
+    sweep,
+    whole_strips,
+    workspace,
+)
+from zerogap.runtime.jit import allocation_free, compiled, inlined
 from zerogap.runtime.simd import (
     Strip,
     broadcast,
@@ -27,17 +39,22 @@ from zerogap.runtime.simd import (
     store,
     where_greater,
 )
-from zerogap.svm.dual_qp import DualProblem, group_extremes
+from zerogap.svm.dual_qp import Assessment, DualProblem, assessment_fields, score_extremes
 
-# Rows of the work array. Each group has its own RISE and FALL masks, two rows apart.
-_SCORE, _DIAGONAL, _RISE, _FALL = range(4)
-# Stands in for the curvature along a pair of equal rows, as a share of the kernel's size.
-_FLAT = 1e-12
+# Rows of the work array. Each group has its own masks of I_up and I_low, two rows apart.
+_SCORE, _DIAGONAL, _UP, _LOW = range(4)
+_WORK_ROWS = 6
+# LIBSVM's τ, the least curvature along a pair, here as a share of the kernel's size.
+_TAU = 1e-12
 _NO_CHANGE = np.empty(0)
+_BATCH_STEPS_PER_VARIABLE = 40  # A pair that needs more is left to the decomposition.
+# With more than this share of its support at a bound, a solution grows with C. Otherwise it stays.
+SCALING_SHARE = 0.5
+_MOST_EFFORT = 6e8  # On one C, in the units of `step_cost`. Shrinking would do better beyond it.
 
 
 def step_cost(size: int) -> float:
-    """Of one step on a block of this size, in the units of a source's `entry_cost`."""
+    """Of one step on a working set of this size, in the units of a source's `entry_cost`."""
     return 30.0 * (size + 200)
 
 
@@ -55,28 +72,20 @@ def optimise(
     `pending` holds changes to the first variables that the scores do not show yet.
     Returns the steps taken and the violation left.
     """
-    padded = block.values.shape[1]
-    work = scratch("smo", 6 * padded, block.values.dtype).reshape(6, padded)
-    lower, upper, split = problem.lower, problem.upper, problem.split
-    return optimise_block(
-        block.values,
-        block.on_demand,
-        lower,
-        upper,
-        split,
-        beta,
-        scores,
-        pending,
-        target,
-        limit,
-        work,
-    )
+    values, on_demand = block
+    box = problem.lower, problem.upper, problem.split
+    return _smo(values, on_demand, *box, beta, scores, pending, target, limit, _work_for(values))
+
+
+def _work_for(values: Array) -> Array:
+    padded = values.shape[1]
+    return scratch("smo", _WORK_ROWS * padded, values.dtype).reshape(_WORK_ROWS, padded)
 
 
 @inlined
 def _mask(work: Array, k: int, group: int, beta: Floats, lower: Floats, upper: Floats) -> None:
-    work[_RISE + 2 * group, k] = 0.0 if beta[k] < upper[k] else -np.inf
-    work[_FALL + 2 * group, k] = 0.0 if beta[k] > lower[k] else np.inf
+    work[_UP + 2 * group, k] = 0.0 if beta[k] < upper[k] else -np.inf
+    work[_LOW + 2 * group, k] = 0.0 if beta[k] > lower[k] else np.inf
 
 
 @inlined
@@ -85,49 +94,49 @@ def _position_of(best: Strip, places: Strip, value: float) -> int:
 
 
 @inlined
-def _shift_and_scan(
+def _update_and_select_i(
     work: Array,
     values: Array,
     rows: tuple[int, int],
-    amount: float,
+    delta: float,
     group: int,
     span: tuple[int, int, int],
 ) -> tuple[float, float, int]:
-    """Apply a step to the scores, and find the group's top (with its place) and bottom.
+    """Apply a step to the scores, and find the group's m, M and i.
 
-    The span is (start, the first place not yet shifted, stop): two groups can share a strip.
+    The span is (start, the first place not yet updated, stop): two groups can share a strip.
     """
     padded = work.shape[1]
-    rise, fall = (_RISE + 2 * group) * padded, (_FALL + 2 * group) * padded
+    up, low = (_UP + 2 * group) * padded, (_LOW + 2 * group) * padded
     top, bottom, places = broadcast(-np.inf, work), broadcast(np.inf, work), broadcast(0, work)
     here = lane_numbers(work) + span[0]
     for k in range(span[0], span[2], lanes(work)):
         scores = load(work, k)
-        if amount != 0 and k >= span[1]:
+        if delta != 0 and k >= span[1]:
             change = load(values, rows[1] * padded + k) - load(values, rows[0] * padded + k)
-            scores += change * amount
+            scores += change * delta
             store(work, k, scores)
-        rising = scores + load(work, rise + k)
-        places = where_greater(rising, top, here, places)
-        top = max(rising, top)
-        bottom = min(scores + load(work, fall + k), bottom)
+        in_up = scores + load(work, up + k)
+        places = where_greater(in_up, top, here, places)
+        top = max(in_up, top)
+        bottom = min(scores + load(work, low + k), bottom)
         here += lanes(work)
     highest = largest(top)
     return highest, smallest(bottom), _position_of(top, places, highest)
 
 
 @inlined
-def _best_partner(
-    work: Array, values: Array, i: int, row: int, group: int, start: int, stop: int, flat: float
+def _select_j(
+    work: Array, values: Array, i: int, row: int, group: int, start: int, stop: int, tau: float
 ) -> int:
-    """The variable whose fall, with the rise of variable i, gains the most."""
+    """The j in I_low whose step with i lowers the objective the most."""
     padded = work.shape[1]
-    fall, score, own = (_FALL + 2 * group) * padded, work[_SCORE, i], work[_DIAGONAL, i]
+    low, score, own = (_LOW + 2 * group) * padded, work[_SCORE, i], work[_DIAGONAL, i]
     best, places, here = broadcast(-1, work), broadcast(0, work), lane_numbers(work) + start
     for k in range(start, stop, lanes(work)):
-        slope = max(score - (load(work, k) + load(work, fall + k)), 0)
+        slope = max(score - (load(work, k) + load(work, low + k)), 0)
         curvature = load(values, row * padded + k) * -2 + (load(work, padded + k) + own)
-        gain = slope * slope / max(curvature, flat)
+        gain = slope * slope / max(curvature, tau)
         places = where_greater(gain, best, here, places)
         best = max(gain, best)
         here += lanes(work)
@@ -148,7 +157,7 @@ def _row(values: Array, on_demand: OnDemand | None, k: int) -> int:
 
 
 @allocation_free
-def optimise_block(
+def _smo(
     values: Array,
     on_demand: OnDemand | None,
     lower: Floats,
@@ -161,19 +170,15 @@ def optimise_block(
     limit: int,
     work: Array,
 ) -> tuple[int, float]:
+    """The main loop, with the arguments and results of `optimise`."""
     size, padded, strip = len(beta), work.shape[1], lanes(work)
     # Scores count only by their differences within a group, which an origin among them keeps sharp.
-    origins, flat = (
-        (
-            _origin(scores, beta, lower, upper, 0, split),
-            _origin(scores, beta, lower, upper, split, size),
-        ),
-        1e-30,
-    )
+    first_origin = _origin(scores, beta, lower, upper, 0, split)
+    origins, tau = (first_origin, _origin(scores, beta, lower, upper, split, size)), 1e-30
     for k in range(padded):
         work[_SCORE, k], work[_DIAGONAL, k] = 0, 1
-        work[_RISE, k] = work[_RISE + 2, k] = -np.inf
-        work[_FALL, k] = work[_FALL + 2, k] = np.inf
+        work[_UP, k] = work[_UP + 2, k] = -np.inf
+        work[_LOW, k] = work[_LOW + 2, k] = np.inf
     if on_demand is not None:
         fill_diagonal(on_demand.compiled, on_demand.points, on_demand.panels, work, _DIAGONAL)
     for k in range(size):
@@ -181,7 +186,7 @@ def optimise_block(
         _mask(work, k, int(k >= split), beta, lower, upper)
         if on_demand is None:
             work[_DIAGONAL, k] = values[k, k]
-        flat = max(flat, _FLAT * abs(work[_DIAGONAL, k]))
+        tau = max(tau, _TAU * abs(work[_DIAGONAL, k]))
     for k in range(len(pending)):
         if pending[k] != 0:
             row = _row(values, on_demand, k) * padded
@@ -190,27 +195,27 @@ def optimise_block(
 
     first_stop = split + -split % strip
     spans = (0, 0, first_stop), (split - split % strip, first_stop, padded)
-    steps, amount, rows = 0, 0.0, (0, 0)
+    steps, delta, rows = 0, 0.0, (0, 0)
     while True:
         violation, i, group = -np.inf, 0, 0
         for candidate in range(1 if split == size else 2):
-            top, bottom, place = _shift_and_scan(
-                work, values, rows, amount, candidate, spans[candidate]
+            top, bottom, place = _update_and_select_i(
+                work, values, rows, delta, candidate, spans[candidate]
             )
             if top - bottom > violation:
                 violation, i, group = top - bottom, place, candidate
         if violation <= target or steps >= limit:
             break
         row = _row(values, on_demand, i)
-        j = _best_partner(work, values, i, row, group, spans[group][0], spans[group][2], flat)
-        if j >= size or not work[_SCORE, i] > work[_SCORE, j] + work[_FALL + 2 * group, j]:
+        j = _select_j(work, values, i, row, group, spans[group][0], spans[group][2], tau)
+        if j >= size or not work[_SCORE, i] > work[_SCORE, j] + work[_LOW + 2 * group, j]:
             break  # The gains have underflowed.
         rows = row, _row(values, on_demand, j)
-        curvature = max(work[_DIAGONAL, i] + work[_DIAGONAL, j] - 2.0 * values[rows[0], j], flat)
-        headroom, legroom = upper[i] - beta[i], beta[j] - lower[j]
-        amount = min((work[_SCORE, i] - work[_SCORE, j]) / curvature, min(headroom, legroom))
-        beta[i] = _landed(beta[i] + amount, upper[i], amount, split == size)
-        beta[j] = _landed(beta[j] - amount, lower[j], amount, split == size)
+        curvature = max(work[_DIAGONAL, i] + work[_DIAGONAL, j] - 2.0 * values[rows[0], j], tau)
+        room_i, room_j = upper[i] - beta[i], beta[j] - lower[j]
+        delta = min((work[_SCORE, i] - work[_SCORE, j]) / curvature, min(room_i, room_j))
+        beta[i] = _snapped(beta[i] + delta, upper[i], delta, split == size)
+        beta[j] = _snapped(beta[j] - delta, lower[j], delta, split == size)
         _mask(work, i, group, beta, lower, upper)
         _mask(work, j, group, beta, lower, upper)
         steps += 1
@@ -220,13 +225,13 @@ def optimise_block(
 
 
 @inlined
-def _landed(value: float, bound: float, amount: float, one_group: bool) -> float:
+def _snapped(value: float, bound: float, delta: float, one_group: bool) -> float:
     """A step that ends within rounding of its bound ends on it.
 
     Where balanced classes put every variable at a bound, the last inherits the rounding of all the
     rest. Left free by that, it would pin the intercept to one end of its optimal range.
     """
-    slack = max(1e-14 * amount, (1e-11 if one_group else 1e-14) * abs(bound))
+    slack = max(1e-14 * delta, (1e-11 if one_group else 1e-14) * abs(bound))
     return bound if abs(value - bound) <= slack else value
 
 
@@ -241,30 +246,82 @@ def _origin(
     return top if top > -np.inf else 0.0
 
 
-# With more than this share of its support at a bound, a solution grows with C. Otherwise it stays.
-SCALING_SHARE = 0.5
-_MOST_EFFORT = 6e8  # On one C, in the units of `step_cost`. Shrinking would do better beyond it.
+def solve_batch(
+    matrix: KernelMatrix, members: Indices, joined: DualProblem, edges: Indices, target: float
+) -> tuple[Floats, Indices]:
+    """Solve, in `joined.start`, the one-group problems that lie between `edges`, in float64.
+
+    Returns a row of `Assessment` fields for each, and their steps.
+    """
+    points, widest = matrix.data.points(np.float64), whole_strips(np.diff(edges).max(), float)
+    memory = scratch("pairs", (widest + _WORK_ROWS + 1) * widest, np.float64)
+    fields = np.empty((len(edges) - 1, len(Assessment._fields)))
+    steps, tickets = np.empty(len(fields), np.intp), np.empty(1, np.intp)
+    kernel = matrix.compiled, points, members, workspace(Selection(points, members)), NO_TERMS
+    _batch(*kernel, joined, edges, target, memory, tickets, fields, steps)
+    return fields, steps
 
 
-def walk(
+@compiled
+def _batch(
+    kernel: CompiledKernel,
+    points: Points,
+    members: Indices,
+    space: Workspace,
+    no_terms: Terms,
+    joined: DualProblem,
+    edges: Indices,
+    target: float,
+    memory: Array,
+    tickets: Indices,
+    fields: Floats,
+    steps: Indices,
+) -> None:
+    empty, no_sums = memory[:0], fields[:0, :0].copy()
+    for pair in range(len(edges) - 1):
+        span = slice(edges[pair], edges[pair + 1])
+        rows, linear, beta = members[span], joined.linear[span], joined.start[span]
+        lower, upper, size = joined.lower[span], joined.upper[span], len(rows)
+        padded, height = size + -size % lanes(memory), size + _WORK_ROWS + 1
+        table = memory[: height * padded].reshape(height, padded)
+        values, work, scores = table[:size], table[size:-1], table[-1, :size]
+        tickets[0] = 0
+        sweep(kernel, points, rows, points, rows, no_terms, no_sums, values, space, empty, tickets)
+        for k in range(size):
+            scores[k] = -linear[k]
+        limit = _BATCH_STEPS_PER_VARIABLE * size
+        steps[pair], _ = _smo(
+            values, None, lower, upper, size, beta, scores, empty, target, limit, work
+        )
+        gradient = scores
+        for k in range(size):
+            gradient[k] = -scores[k]
+        problem = DualProblem(rows, linear, lower, upper, size, beta)
+        found = assessment_fields(problem, beta, gradient, np.nan, np.nan)
+        for k in range(len(found)):
+            fields[pair, k] = found[k]
+
+
+def solve_path(
     values: Array, rounding: float, unit: DualProblem, Cs: Floats, tol: float
 ) -> tuple[Floats, Floats]:
     """β and the intercept at as many of `Cs` as plain SMO, in the values' precision, can solve.
 
-    `unit` is the problem at C = 1, and each value may carry `rounding` units of error.
+    Each C starts from the last one's solution, scaled or not (DeCoste and Wagstaff, 2000, "Alpha
+    seeding for support vector machines"). `unit` is the problem at C = 1, and each value may carry
+    `rounding` units of error.
     """
-    size, padded = values.shape
+    size, work = len(values), _work_for(values)
     betas, intercepts = np.empty((len(Cs), size)), np.empty(len(Cs))
-    work = scratch("smo", 6 * padded, values.dtype).reshape(6, padded)
     # Each score is off by a random walk of these errors, in steps as long as the coefficients.
-    longest = tol / (2 * rounding * float(np.finfo(values.dtype).eps))
-    limits = int(_MOST_EFFORT / step_cost(size)), longest
-    solved = _walk(values, unit, Cs, tol, *limits, betas, intercepts, np.zeros((5, size)), work)
+    largest_norm = tol / (2 * rounding * float(np.finfo(values.dtype).eps))
+    limits = int(_MOST_EFFORT / step_cost(size)), largest_norm
+    solved = _path(values, unit, Cs, tol, *limits, betas, intercepts, np.zeros((5, size)), work)
     return betas[:solved], intercepts[:solved]
 
 
 @inlined
-def _is_held(problem: DualProblem, k: int) -> bool:
+def _is_bounded(problem: DualProblem, k: int) -> bool:
     beta = problem.start[k]
     return bool(beta != 0 and (beta == problem.lower[k] or beta == problem.upper[k]))
 
@@ -273,15 +330,16 @@ def _is_held(problem: DualProblem, k: int) -> bool:
 def _move_to(problem: DualProblem, unit: DualProblem, C: float, growth: float) -> None:
     beta, lower, upper = problem.start, problem.lower, problem.upper
     for k in range(len(beta)):
-        stays_held = growth > 1 and _is_held(problem, k)  # Exactly, whatever the rounding.
+        stays_bounded = growth > 1 and _is_bounded(problem, k)  # Exactly, whatever the rounding.
         lower[k], upper[k] = C * unit.lower[k], C * unit.upper[k]
-        beta[k] = (
-            lower[k] + upper[k] if stays_held else min(max(growth * beta[k], lower[k]), upper[k])
-        )
+        if stays_bounded:
+            beta[k] = lower[k] + upper[k]
+        else:
+            beta[k] = min(max(growth * beta[k], lower[k]), upper[k])
 
 
 @inlined
-def _rescore(values: Array, problem: DualProblem, scores: Floats) -> None:
+def _recompute_scores(values: Array, problem: DualProblem, scores: Floats) -> None:
     for k in range(len(scores)):
         scores[k] = -problem.linear[k]
     for row, beta in enumerate(problem.start):
@@ -291,13 +349,13 @@ def _rescore(values: Array, problem: DualProblem, scores: Floats) -> None:
 
 
 @allocation_free
-def _walk(
+def _path(
     values: Array,
     unit: DualProblem,
     Cs: Floats,
     tol: float,
     most_steps: int,
-    longest: float,
+    largest_norm: float,
     betas: Floats,
     intercepts: Floats,
     state: Floats,
@@ -308,17 +366,17 @@ def _walk(
     for at, C in enumerate(Cs):
         _move_to(problem, unit, C, growth)
         if growth != 1:  # Scaling the scores would scale their rounding errors too.
-            _rescore(values, problem, scores)
-        _, violation = optimise_block(
+            _recompute_scores(values, problem, scores)
+        _, violation = _smo(
             values, None, lower, upper, unit.split, beta, scores, beta[:0], tol, most_steps, work
         )
-        held, support, squares = 0, 0, 0.0
+        bounded, support, squares = 0, 0, 0.0
         for k in range(len(beta)):
             betas[at, k], gradient[k] = beta[k], -scores[k]
-            held, support = held + _is_held(problem, k), support + (beta[k] != 0)
+            bounded, support = bounded + _is_bounded(problem, k), support + (beta[k] != 0)
             squares += beta[k] * beta[k]
-        if not (violation <= tol and squares <= longest * longest):
+        if not (violation <= tol and squares <= largest_norm * largest_norm):
             return at
-        intercepts[at] = group_extremes(problem, beta, gradient, 0, len(beta))[2]
-        growth = Cs[min(at + 1, len(Cs) - 1)] / C if held > SCALING_SHARE * support else 1.0
+        intercepts[at] = score_extremes(problem, beta, gradient, 0, len(beta))[2]
+        growth = Cs[min(at + 1, len(Cs) - 1)] / C if bounded > SCALING_SHARE * support else 1.0
     return len(Cs)

@@ -1,7 +1,11 @@
-"""The variables still in play, and the choice of the next block among them.
+"""Working-set selection and shrinking. `dual_qp` defines scores, I_up, I_low, m and M.
 
-Shrinking sets aside variables that rest at a bound with no wish to leave it. Their rows' products
-then go stale, and catch up when the variables are restored.
+Shrinking (Joachims, 1999, "Making large-scale SVM learning practical") sets aside the variables at
+a bound that are in no violating pair. Their part of the gradient goes stale, and is reconstructed
+when they are restored.
+
+A working set holds the maximal violating pair and a random sample of the other violators, since the
+very worst tend to lie together and to carry the same information.
 """
 
 from functools import cache
@@ -13,13 +17,14 @@ from zerogap.arrays import Array, Floats, Indices
 from zerogap.runtime.jit import allocation_free
 from zerogap.svm.dual_qp import DualProblem
 
-# Each shrink costs a catching-up of its own, so it must set aside at least this share.
+# Each shrink costs a gradient reconstruction of its own, so it must set aside at least this share.
 _WORTHWHILE_SHRINK = 0.15
-_LUCK_PERIOD = 1 << 14
-_GREED = 3  # A violator's chance of a place in the block grows as this power of its excess.
+_SAMPLING_POWER = 3  # A violator's chance to be selected grows as this power of its violation.
+_N_WEIGHTS = 1 << 14  # Random weights are reused with this period.
+_WEIGHT_STRIDE = 997  # A prime: each selection starts this much further along them.
 
 
-class Stale(NamedTuple):
+class StaleRows(NamedTuple):
     """Rows set aside, when the rows that stayed (`sources`) had these coefficients."""
 
     targets: Indices
@@ -28,45 +33,52 @@ class Stale(NamedTuple):
 
 
 @allocation_free
-def _survey(
-    problem: DualProblem, beta: Floats, products: Floats, variables: Indices, urges: Floats
+def _scan(
+    problem: DualProblem,
+    beta: Floats,
+    products: Floats,
+    variables: Indices,
+    up_scores: Floats,
+    low_scores: Floats,
 ) -> tuple[float, float, float]:
-    """Fill `urges` with the scores of those that can rise, over the negated scores of those
-    that can fall. Returns the highest of either, whose sum is the group's violation, and the
-    level at which scores are likely to settle."""
-    highest_rise = highest_fall = -np.inf
+    """Fill in the scores over I_up and the negated scores over I_low, with -∞ elsewhere.
+
+    Returns m, -M and an estimate of the group's multiplier.
+    """
+    top_up = top_low = -np.inf
     free, summed = 0, 0.0
     for k in range(len(variables)):
         v = np.uintp(variables[k])
         score = -(products[np.uintp(problem.rows[v])] + problem.linear[v])
-        rises, falls = beta[v] < problem.upper[v], beta[v] > problem.lower[v]
-        rise = urges[0, k] = score if rises else -np.inf
-        fall = urges[1, k] = -score if falls else -np.inf
-        if rise > highest_rise or fall > highest_fall:
-            highest_rise, highest_fall = max(highest_rise, rise), max(highest_fall, fall)
-        free += rises & falls
-        summed += score * (rises & falls)
-    return highest_rise, highest_fall, summed / free if free else (highest_rise - highest_fall) / 2
+        in_up, in_low = beta[v] < problem.upper[v], beta[v] > problem.lower[v]
+        up = up_scores[k] = score if in_up else -np.inf
+        low = low_scores[k] = -score if in_low else -np.inf
+        if up > top_up or low > top_low:
+            top_up, top_low = max(top_up, up), max(top_low, low)
+        # Without a branch, which the processor could not predict.
+        free += in_up & in_low
+        summed += score * (in_up & in_low)
+    return top_up, top_low, summed / free if free else (top_up - top_low) / 2
 
 
 @allocation_free
-def _draw(
+def _sample(
     variables: Indices,
-    urges: Floats,
+    scores: Floats,
     level: float,
-    luck: Floats,
+    weights: Floats,
     best: Floats,
     taken: Array,
     picks: Indices,
 ) -> None:
     """Deal the variables into the buckets of `picks`, and take each bucket's worst violator that
-    is not yet taken, with its excess over `level` scaled by luck."""
+    is not yet taken, with its excess over `level` scaled by a random weight."""
     for bucket in range(len(picks)):
         best[bucket], picks[bucket] = 0, -1
     for first in range(0, len(variables), len(picks)):
         for bucket in range(min(len(picks), len(variables) - first)):
             k = np.uintp(first + bucket)
-            merit = (urges[k] - level) * luck[k % np.uintp(_LUCK_PERIOD)]
+            merit = (scores[k] - level) * weights[k % np.uintp(_N_WEIGHTS)]
             if merit > best[bucket] and not taken[variables[k]]:
                 best[bucket], picks[bucket] = merit, variables[k]
     for v in picks:
@@ -74,36 +86,48 @@ def _draw(
 
 
 @cache
-def _luck() -> Floats:
-    """Factors that make a bucket's draw proportional to a power of the excess; always the same."""
-    return np.random.default_rng(0).exponential(size=2 * _LUCK_PERIOD) ** (-1 / _GREED)
+def _random_weights() -> Floats:
+    """Factors that make a bucket's draw proportional to a power of the violation."""
+    return np.random.default_rng(0).exponential(size=2 * _N_WEIGHTS) ** (-1 / _SAMPLING_POWER)
 
 
 class _Group:
-    """One group's active variables, as last surveyed."""
+    """One group's active variables, with what `_scan` last found of them."""
 
     def __init__(self, variables: Indices) -> None:
         self.variables = variables
+        self.up_scores = self.low_scores = np.empty(0)
+        self.top_up = self.top_low = self.multiplier = 0.0
 
-    def survey(self, problem: DualProblem, beta: Floats, products: Floats) -> float:
-        self.urges = np.empty((2, len(self.variables)))
-        *self.highest, self.level = _survey(problem, beta, products, self.variables, self.urges)
-        return sum(self.highest)
+    def scan(self, problem: DualProblem, beta: Floats, products: Floats) -> float:
+        """The group's KKT violation."""
+        self.up_scores, self.low_scores = np.empty((2, len(self.variables)))
+        self.top_up, self.top_low, self.multiplier = _scan(
+            problem, beta, products, self.variables, self.up_scores, self.low_scores
+        )
+        return self.top_up + self.top_low
 
-    def in_contention(self) -> Array:
-        """Which variables are free, or part of a violating pair."""
-        rises, falls = self.urges
-        return (rises >= -self.highest[1]) | (falls >= -self.highest[0]) | (rises == -falls)  # type: ignore[no-any-return]
+    def is_free(self) -> Array:
+        return np.equal(self.up_scores, -self.low_scores)
+
+    def is_candidate(self) -> Array:
+        """Which variables are free, or in a violating pair."""
+        violates = (self.up_scores >= -self.top_low) | (self.low_scores >= -self.top_up)
+        return violates | self.is_free()
 
     def keep(self, wanted: Array) -> None:
-        self.variables, self.urges = self.variables[wanted], self.urges.compress(wanted, axis=1)
+        self.variables = self.variables[wanted]
+        self.up_scores = self.up_scores.compress(wanted)
+        self.low_scores = self.low_scores.compress(wanted)
 
 
-class ActiveSet:
+class ActiveVariables:
+    """The variables that shrinking has not set aside, and their rows."""
+
     def __init__(self, problem: DualProblem, n_rows: int) -> None:
         self._problem, self._n_rows = problem, n_rows
-        self._stale: list[Stale] = []
-        self._turn = 0
+        self._stale: list[StaleRows] = []
+        self._n_selections = 0
         self.restore()
 
     def __len__(self) -> int:
@@ -113,26 +137,26 @@ class ActiveSet:
     def is_shrunk(self) -> bool:
         return bool(self._stale)
 
-    def restore(self) -> list[Stale]:
-        """Bring every variable back. The caller makes the stale rows catch up."""
+    def restore(self) -> list[StaleRows]:
+        """Bring every variable back. The caller reconstructs the stale rows' products."""
         self._groups = [_Group(np.arange(span.start, span.stop)) for span in self._problem.groups]
         self.rows = np.arange(self._n_rows)
         stale, self._stale = self._stale, []
         return stale
 
-    def survey(self, beta: Floats, products: Floats) -> float:
-        """The KKT violation. The methods below answer for the last survey."""
-        return max(0.0, *(group.survey(self._problem, beta, products) for group in self._groups))
+    def scan(self, beta: Floats, products: Floats) -> float:
+        """The KKT violation. The methods below answer for the last scan."""
+        return max(0.0, *(group.scan(self._problem, beta, products) for group in self._groups))
 
     def free(self) -> Indices:
-        return np.concatenate([g.variables[g.urges[0] == -g.urges[1]] for g in self._groups])
+        return np.concatenate([g.variables[g.is_free()] for g in self._groups])
 
-    def contenders(self, coefficients: Floats | None, most: int) -> Indices | None:
-        """The variables in contention, unless there are more than `most`.
+    def candidates(self, coefficients: Floats | None, most: int) -> Indices | None:
+        """The variables that are free or in a violating pair, unless there are more than `most`.
 
         Given the rows' coefficients, it also sets the others aside if they are many.
         """
-        masks = [group.in_contention() for group in self._groups]
+        masks = [group.is_candidate() for group in self._groups]
         count = sum(map(np.count_nonzero, masks))
         pairs = list(zip(self._groups, masks, strict=True))
         few = np.concatenate([g.variables[mask] for g, mask in pairs]) if count <= most else None
@@ -142,25 +166,23 @@ class ActiveSet:
                 group.keep(mask)
                 needed[self._problem.rows[group.variables]] = True
             leaving, self.rows = self.rows[~needed[self.rows]], needed.nonzero()[0]
-            self._stale.append(Stale(leaving, self.rows, coefficients[self.rows]))
+            self._stale.append(StaleRows(leaving, self.rows, coefficients[self.rows]))
         return few
 
-    def with_violators(self, kept: Indices, wanted: int) -> Indices:
-        """`kept`, the worst violators, and about `wanted` others, sorted.
-
-        These are drawn by lot, for the very worst tend to lie together and say the same thing.
-        """
-        self._turn += 1
-        luck = _luck()[self._turn * 997 % _LUCK_PERIOD :]
+    def working_set(self, kept: Indices, wanted: int) -> Indices:
+        """`kept`, the maximal violating pairs, and about `wanted` other violators, sorted."""
+        self._n_selections += 1
+        weights = _random_weights()[self._n_selections * _WEIGHT_STRIDE % _N_WEIGHTS :]
         taken = np.zeros(len(self._problem.rows) + 1, bool)  # The last place is an empty bucket's.
         taken[kept] = True
         buckets = max(1, wanted // (2 * len(self._groups)))
         best, picks = np.empty(buckets), np.empty(buckets, np.intp)
         for group in self._groups:
-            if sum(group.highest) > 0:
-                for urges, level in zip(group.urges, (group.level, -group.level), strict=True):
-                    taken[group.variables[urges.argmax()]] = True
-                    _draw(group.variables, urges, level, luck, best, taken, picks)
+            if group.top_up + group.top_low > 0:
+                sides = (group.up_scores, group.multiplier), (group.low_scores, -group.multiplier)
+                for scores, level in sides:
+                    taken[group.variables[scores.argmax()]] = True
+                    _sample(group.variables, scores, level, weights, best, taken, picks)
         return taken[:-1].nonzero()[0]
 
     def doubtful_rows(self, errors: Floats) -> Indices:
@@ -169,7 +191,7 @@ class ActiveSet:
         for group in self._groups:
             rows = self._problem.rows[group.variables]
             own = errors[rows]
-            for urges in group.urges:
-                if (surely := (urges - own).max(initial=-np.inf)) > -np.inf:
-                    doubtful[rows[urges + own >= surely]] = True
+            for scores in group.up_scores, group.low_scores:
+                if (surely := (scores - own).max(initial=-np.inf)) > -np.inf:
+                    doubtful[rows[scores + own >= surely]] = True
         return doubtful.nonzero()[0]
