@@ -25,6 +25,20 @@ _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 # Four of AVX-512's 32 registers, two of AVX2's 16 or four of NEON's 32.
 STRIP_BYTES = 256 if "+avx512f" in _FEATURES else 64
 SQUARE = 8  # The side of the square that `transpose_square` moves.
+# For each precision, q's coefficients in 2^r = 1 + r·q(r) on [-1/2, 1/2], so that 2^0 is exactly 1.
+# They are a least-squares fit of the relative error at 64 Chebyshev nodes.
+_EXP2_SERIES = {
+    32: (
+        *(0.6931468559416913, 0.24022238002741134, 0.0555089295245122),
+        *(0.00967169793840152, 0.0013218672481580414),
+    ),
+    64: (
+        *(0.6931471805599446, 0.24022650695910053, 0.0555041086648271),
+        *(0.009618129107583515, 0.0013333558144916597, 0.00015403530465972742),
+        *(1.5252735474101364e-05, 1.3215431714322769e-06, 1.0177287954199639e-07),
+        *(7.074358165042432e-09, 4.588941267358443e-10),
+    ),
+}
 
 
 def strip_length(dtype: Any) -> int:
@@ -244,16 +258,13 @@ def where_greater(typing: Any, left: Any, right: Any, chosen: Any, otherwise: An
 
 @_instruction
 def exp2(typing: Any, strip: Any) -> Any:
-    """2 to the power of each lane, which must be below 100, to two units in the last place.
+    """2 to the power of each lane, which must be below 100, to 3.1 units in the last place.
 
     Results never fall into the subnormal range, where some processors crawl.
     """
     bits = strip.dtype.bitwidth
-    mantissa, floor, degree = (23, -90.0, 4) if bits == 32 else (52, -900.0, 10)
-    # 2^r = 1 + r·q(r) on [-1/2, 1/2], so that 2^0 is exactly 1.
-    nodes = np.cos(np.pi * (np.arange(64) + 0.5) / 64) / 2
-    quotient = np.expm1(nodes * np.log(2)) / nodes
-    series = np.polynomial.polynomial.polyfit(nodes, quotient, degree, w=nodes / 2**nodes)
+    mantissa, floor = (23, -90.0) if bits == 32 else (52, -900.0)
+    series = _EXP2_SERIES[bits]
 
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         def constant(value: float) -> Any:

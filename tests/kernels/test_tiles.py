@@ -1,0 +1,172 @@
+"""The hand-vectorised loops: right at both strip widths, and never outside their arrays."""
+
+import ctypes
+import mmap
+import subprocess
+import sys
+from pathlib import Path
+
+import mpmath
+import numba
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.metrics.pairwise import pairwise_kernels
+
+import zerogap
+from zerogap.data import products
+from zerogap.kernels import specs, tiles
+from zerogap.kernels.functions import Kernel
+from zerogap.kernels.packing import Points, RowLayout
+from zerogap.runtime import simd
+from zerogap.runtime.simd import exp2, lanes, load, store
+
+NAMES = ["linear", "poly", "rbf", "sigmoid", "laplacian"]
+PARAMETERS = {"gamma": 0.01, "degree": 3, "coef0": 0.5}
+# Rows, features and the share of entries that are filled: about each size of tile, strip and panel.
+SHAPES = [(1, 1, 1), (7, 3, 1), (49, 8, 1), (65, 13, 1), (50, 129, 1)]
+SPARSE_SHAPES = [(70, 900, 0.01), (70, 900, 0.1), (130, 400, 0.02)]
+
+
+@pytest.fixture(params=["start", "end"])
+def guarded(request, monkeypatch):
+    """Copies an array so that one of its ends touches a page that no load or store may reach.
+
+    The tiles' own buffers are placed so too, at exactly the size that they ask for.
+    """
+    mprotect, page = ctypes.CDLL(None).mprotect, mmap.PAGESIZE
+    mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+    def copy(array):
+        room = array.nbytes + -array.nbytes % page
+        memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+        for guard in 0, page + room:
+            assert mprotect(memory.ctypes.data + guard, page, 0) == 0
+        start = page if request.param == "start" else page + room - array.nbytes
+        placed = np.ndarray(array.shape, array.dtype, memory, start)
+        placed[...] = array
+        return placed
+
+    def empty(shape, dtype):
+        return copy(np.full(shape, np.nan, dtype))
+
+    monkeypatch.setattr(tiles, "scratch", lambda name, size, dtype: empty(size, dtype))
+    monkeypatch.setattr(tiles, "aligned_empty", empty)
+    monkeypatch.setattr(products, "aligned_empty", empty)
+    return copy
+
+
+def rows_of(shape, seed):
+    n_rows, width, density = shape
+    if density < 1:
+        return sparse.random_array((n_rows, width), density=density, rng=seed, format="csr")
+    return np.random.default_rng(seed).normal(size=(n_rows, width))
+
+
+def selection(layout, X, dtype, guarded):
+    values, starts, columns, width, norms = layout.points(X, dtype)
+    points = Points(guarded(values), guarded(starts), guarded(columns), width, guarded(norms))
+    return tiles.Selection(points, guarded(np.arange(X.shape[0])))
+
+
+def assert_close(values, expected, dtype):
+    error = 200 * np.finfo(dtype).eps * max(1, np.abs(expected).max())
+    np.testing.assert_allclose(values, expected, rtol=0, atol=error)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", NAMES)
+def test_values_and_sums(name, dtype, guarded):
+    kernel = Kernel(name, **PARAMETERS)
+    for shape in SHAPES + SPARSE_SHAPES:
+        A, B = rows_of(shape, 0), rows_of((shape[0] + 2, *shape[1:]), 1)
+        layout = RowLayout.around(A, kernel.spec.base, must_be_dense=False)
+        sources, targets = (selection(layout, X, dtype, guarded) for X in (A, B))
+        assert len(sources.points.starts) == (A.shape[0] + 1 if sparse.issparse(A) else 0)
+        compiled, weights = kernel.form(sources.points), np.linspace(-1, 2, A.shape[0])
+        expected = pairwise_kernels(A, B, name, filter_params=True, **PARAMETERS)
+        values = tiles.kernel_values(compiled, sources, targets, threads=1)
+        assert_close(values[:, : B.shape[0]], expected, dtype)
+        sums = tiles.kernel_sums(compiled, sources, targets, tiles.single_sum(guarded(weights)), 1)
+        assert_close(sums[:, 0], weights @ expected, dtype)
+
+
+@numba.njit
+def fill_on_demand(compiled, points, panels, values):
+    for row in range(len(points.norms)):
+        tiles.fill_row(compiled, points, row, panels, values, row)
+    tiles.fill_diagonal(compiled, points, panels, values, len(points.norms))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_rows_and_the_diagonal_on_demand(name, guarded):
+    kernel, dtype = Kernel(name, **PARAMETERS), np.float32
+    for shape in SHAPES:
+        X, padded = rows_of(shape, 0), tiles.whole_strips(shape[0], dtype)
+        layout = RowLayout.around(X, kernel.spec.base, must_be_dense=True)
+        points, rows = selection(layout, X, dtype, guarded)
+        panels = guarded(np.empty(padded * (points.width + 2), dtype))
+        values = guarded(np.empty((len(X) + 1, padded), dtype))
+        tiles.pack_all(points, rows, guarded(np.empty(simd.strip_length(dtype), np.intp)), panels)
+        fill_on_demand(kernel.form(points), points, panels, values)
+        expected = pairwise_kernels(X, X, name, filter_params=True, **PARAMETERS)
+        assert_close(values[:, : len(X)], np.vstack([expected, expected.diagonal()]), dtype)
+
+
+def test_the_gram_matrix(guarded):
+    for n_rows, width in (1, 1), (9, 7), (121, 31), (400, 1), (400, 32), (250, 65):
+        X = guarded(rows_of((n_rows, width, 1), 0))
+        weights, Z = np.arange(1.0, n_rows + 1) % 5, np.c_[np.ones(n_rows), X]
+        assert_close(products.gram(X, guarded(weights)), Z.T @ (Z * weights[:, None]), float)
+
+
+@numba.njit
+def powers_of_two(exponents, out):
+    for at in range(0, len(exponents), lanes(exponents)):
+        store(out, at, exp2(load(exponents, at)))
+
+
+@pytest.mark.parametrize(("dtype", "least"), [(np.float32, -90), (np.float64, -900)])
+def test_exp2_has_its_stated_accuracy(dtype, least):
+    spans = (-0.5, 0.5), (-3, 3), (least, 99.9), (-1e-6, 1e-6)
+    exponents = np.concatenate([np.linspace(*span, 1024, dtype=dtype) for span in spans])
+    values = np.empty_like(exponents)
+    powers_of_two(exponents, values)
+    with mpmath.workprec(100):
+        errors = [
+            abs(float(value) - mpmath.power(2, float(exponent))) / float(np.spacing(value))
+            for exponent, value in zip(exponents, values, strict=True)
+        ]
+    assert max(errors) <= 3.1  # Units in the last place.
+
+    edges = np.resize(np.array([0, 1, -1, least - 1, -np.inf], dtype), 64)
+    powers_of_two(edges, values)
+    assert values[:5].tolist() == [1, 2, 0.5, 2.0**least, 2.0**least]
+
+
+@pytest.mark.parametrize("field", ["code", "base"])
+def test_a_code_without_a_branch_is_an_error(field):
+    X = rows_of((3, 2, 1), 0)
+    rows = tiles.Selection.all_of(RowLayout.around(X, specs.L1_DISTANCE, True).points(X, float))
+    unknown = Kernel("laplacian").form(rows.points)._replace(**{field: -1})
+    with pytest.raises(NotImplementedError, match="no branch"):
+        tiles.kernel_values(unknown, rows, rows, threads=1)
+
+
+def test_all_this_at_the_other_width(tmp_path):
+    """LLVM splits a strip into whatever registers there are, so any processor runs either width."""
+    other = {64: 256, 256: 64}[simd.STRIP_BYTES]
+    arguments = [__file__, "-q", "-pno:cacheprovider", "-k", "not other_width"]
+    code = (
+        f"from zerogap.runtime import simd; simd.STRIP_BYTES = {other}\n"
+        f"import pytest; raise SystemExit(pytest.main({arguments}))"
+    )
+    environment = {
+        "PYTHONPATH": str(Path(zerogap.__file__).parents[1]),
+        "NUMBA_CACHE_DIR": str(tmp_path),  # The usual cache holds code of the usual width.
+        "NUMBA_OPT": "1",
+    }
+    ran = subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
+    )
+    assert ran.returncode == 0, ran.stdout + ran.stderr
