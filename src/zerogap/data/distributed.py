@@ -1,6 +1,6 @@
-"""Users' Dask collections brought into memory, for the work that needs all the rows at once.
+"""The one place that decides whether users' rows are taken whole, or by passes over blocks.
 
-The one place that decides whether users' rows are taken whole, or by passes over blocks.
+Dask collections and large memory maps go by blocks. Dask is imported only for one who has used it.
 """
 
 import sys
@@ -18,6 +18,12 @@ from zerogap.data.dataset import Block, Dataset, Summary
 from zerogap.data.products import spans
 from zerogap.data.validation import is_dask
 from zerogap.runtime.limits import available_memory
+
+# Called with a block's y, its number of rows and `first_row`.
+TargetCheck = Callable[..., Array]
+
+# Entries: 1 GB of floats, and 8 MB. Rows in memory are quicker, and have every option.
+_CONVERTED_WHOLE, _CONVERTED_AT_ONCE = 1 << 27, 1 << 20
 
 
 def collected(**given: Any) -> tuple[Any, ...]:
@@ -67,13 +73,6 @@ def require_paired(X: Any, **columns: Any) -> None:
         collected(X=X, **columns)
 
 
-# Called with a block's y, its number of rows and `first_row`.
-TargetCheck = Callable[..., Array]
-
-# Entries: 1 GB of floats, and 8 MB. Rows in memory are quicker, and have every option.
-_CONVERTED_WHOLE, _CONVERTED_AT_ONCE = 1 << 27, 1 << 20
-
-
 def dataset_of(
     X: Any, y: Any, weights: Any, check: TargetCheck = validation.as_targets, **more: Any
 ) -> Dataset | None:
@@ -116,9 +115,9 @@ def cluster_map() -> Callable[..., list[Any]] | None:
     with suppress(ValueError):  # A task that waited for other tasks could wait for ever.
         distributed.get_worker()
         return None
-    from zerogap.data.dask import active_client, spread
+    from zerogap.data.dask import active_client, map_on_cluster
 
-    return spread if active_client() else None
+    return map_on_cluster if active_client() else None
 
 
 def _spans(X: Array) -> Iterator[slice]:
@@ -157,6 +156,8 @@ def _checked_block(
 
 
 class _Converted:
+    """A `Dataset` of a memory map, which becomes floats a block at a time."""
+
     def __init__(self, X: Array, columns: dict[str, Any], block_of: Callable[..., Block]) -> None:
         self._X, self._block_of, self.n_features = X, block_of, X.shape[1]
         self._columns = {name: np.asarray(values) for name, values in columns.items()}

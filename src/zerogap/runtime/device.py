@@ -9,6 +9,7 @@ import numpy as np
 
 from zerogap.arrays import Array
 from zerogap.errors import InputError
+from zerogap.params import require
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,5 @@ DEVICES: dict[str, Callable[[], Device | None]] = {"cpu": lambda: None, "cuda": 
 
 def open_device(name: str) -> Device | None:
     """None for the CPU. A device that is not there is an error, never a quiet change of plan."""
-    if not isinstance(name, str) or name not in DEVICES:
-        raise InputError(f"The 'device' parameter must be 'cpu' or 'cuda'; got {name!r}.")
+    require("device", name, isinstance(name, str) and name in DEVICES, "'cpu' or 'cuda'")
     return DEVICES[name]()

@@ -12,7 +12,7 @@ from numbers import Integral
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from zerogap.errors import InputError
+from zerogap.params import require
 from zerogap.runtime.limits import available_cores, caller
 
 Item = TypeVar("Item")
@@ -104,10 +104,8 @@ if hasattr(os, "register_at_fork"):
 
 
 def check_n_jobs(n_jobs: object) -> None:
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise InputError(
-            f"The 'n_jobs' parameter must be a number of threads, or -1 for all; got {n_jobs!r}."
-        )
+    is_valid = n_jobs is None or (isinstance(n_jobs, Integral) and n_jobs != 0)
+    require("n_jobs", n_jobs, is_valid, "a number of threads, or -1 for all")
 
 
 def thread_count(n_jobs: int | None = None) -> int:

@@ -1,6 +1,6 @@
-"""Consecutive rows as a file holds them, and how their columns are found by name.
+"""Consecutive rows as a file holds them, with their columns found by name.
 
-What people put around a table: titles above its header, and totals and notes below.
+People put titles above a table's header, and totals and notes below it. Those are found here too.
 """
 
 import re
@@ -20,8 +20,15 @@ from zerogap.errors import InputError
 from zerogap.tables.cells import read_numbers
 from zerogap.tables.options import DecimalMark
 
-_NAMES_SHOWN, _CHARACTERS_SHOWN = 12, 80
-_SAMPLE_ROWS = 2000
+_NAMES_SHOWN, _CHARACTERS_SHOWN = 12, 80  # In a message.
+_SAMPLE_ROWS = 2000  # Enough cells to tell what kind a column is.
+HEADER_SEARCH_ROWS = 60  # Titles and notes above a header seldom take more.
+_ROUNDING = 0.02  # How far a printed total or mean may be from that of its printed terms.
+_SUMMARY = (
+    r"(?i)^\s*((grand |sub)?totals?|sum|summe|gesamt|итого|합계|총계|合計|合计|总计|"
+    r"average|mean|평균):?\s*$"
+)
+NOTE = r"(?i)^\s*([*#©※] ?\S+ |(sources?|notes?|quelle|출처|주) ?[:)])"
 
 
 def name_key(name: str) -> str:
@@ -104,13 +111,14 @@ class Batch:
         if len(found) > 1:
             raise InputError(f"{len(found)} columns of {self.source} are named {name!r}.")
         if not found:
-            guess = get_close_matches(name, self.header, 1)
-            raise InputError(
-                f"There is no column {name!r} in {self.source}. "
-                + (f"Did you mean {guess[0]!r}? " if guess else "")
-                + f"Its columns are {listing(self.header)}."
-                + " See --separator." * bool(self.separator and len(self.header) == 1)
-            )
+            sentences = [f"There is no column {name!r} in {self.source}."]
+            sentences += [
+                f"Did you mean {near!r}?" for near in get_close_matches(name, self.header, 1)
+            ]
+            sentences.append(f"Its columns are {listing(self.header)}.")
+            if self.separator and len(self.header) == 1:
+                sentences.append("See --separator.")
+            raise InputError(" ".join(sentences))
         return found[0]
 
     def spelt(self, name: str) -> str:
@@ -118,15 +126,6 @@ class Batch:
 
     def __getitem__(self, name: str) -> pl.Series:
         return self.cells.to_series(self.position(name)).alias(name)
-
-
-HEADER_SEARCH_ROWS = 60
-_ROUNDING = 0.02  # How far a printed total or mean may be from that of its printed terms.
-_SUMMARY = (
-    r"(?i)^\s*((grand |sub)?totals?|sum|summe|gesamt|итого|합계|총계|合計|合计|总计|"
-    r"average|mean|평균):?\s*$"
-)
-NOTE = r"(?i)^\s*([*#©※] ?\S+ |(sources?|notes?|quelle|출처|주) ?[:)])"
 
 
 def names_found(row: Sequence[str], expected: Collection[str]) -> int:
@@ -138,12 +137,13 @@ def header_position(rows: Sequence[Sequence[str]], expected: Collection[str]) ->
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     first_full = next(at for at, count in enumerate(filled) if 2 * count >= max(filled) + 1)
     candidates = [
-        (found, filled[at], -at)
+        at
         for at, row in enumerate(rows)
-        if (at <= first_full or _could_be_header(rows, at))
-        and (found := names_found(row, expected))
+        if (at <= first_full or _could_be_header(rows, at)) and names_found(row, expected)
     ]
-    return -max(candidates)[2] if candidates else first_full
+    if not candidates:
+        return first_full
+    return max(candidates, key=lambda at: (names_found(rows[at], expected), filled[at]))
 
 
 def _could_be_header(rows: Sequence[Sequence[str]], at: int) -> bool:

@@ -1,8 +1,7 @@
-"""Numbers as people write them: 1234.5, 1,234.5, 1.234,5, 1 234,5 and 1'234.5.
+"""Cells as people write them: numbers, dates, words for "missing", and levels of a category.
 
-Cells that hold words: which mean "missing", and which are one level spelt in two ways.
-
-Dates as people write them, read as days since 1970-01-01. A time of day is a fraction.
+Numbers may be 1234.5, 1,234.5, 1.234,5, 1 234,5 or 1'234.5. Dates are read as days since
+1970-01-01, and a time of day is a fraction.
 """
 
 from collections.abc import Collection
@@ -12,7 +11,7 @@ import polars as pl
 from zerogap.tables.options import DateOrder, DecimalMark
 
 
-def _pattern(mark: str, other: str) -> str:
+def _number_pattern(mark: str, other: str) -> str:
     grouped = rf"[1-9][0-9]{{0,2}}([{other} '’][0-9]{{3}})+"
     lakhs = rf"[1-9][0-9]?([{other}][0-9]{{2}})+[{other}][0-9]{{3}}" if other == "," else grouped
     return rf"[+-]?(([0-9]+|{grouped}|{lakhs})([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][+-]?[0-9]+)?"
@@ -20,42 +19,14 @@ def _pattern(mark: str, other: str) -> str:
 
 BLANKS = " \t\r\n\0"
 _OTHER_MARK = {".": ",", ",": "."}
-_WRITTEN_WITH = {mark: f"^{_pattern(mark, other)}$" for mark, other in _OTHER_MARK.items()}
-_EITHER = f"(?:{_pattern('.', ',')}|{_pattern(',', '.')})"
+_WRITTEN_WITH = {mark: f"^{_number_pattern(mark, other)}$" for mark, other in _OTHER_MARK.items()}
+_EITHER = f"(?:{_number_pattern('.', ',')}|{_number_pattern(',', '.')})"
 NUMBER = rf"^(?:{_EITHER}|(?i)[+-]?inf(inity)?)$"
 # Such as $12 or 12 kg, but not A12 or 12th.
 WITH_UNIT = (
     rf"^(?:-?\p{{Sc}} ?{_EITHER}|{_EITHER}(?: ?[\p{{Sc}}%°]\w?| [\p{{L}}/]{{1,6}}\d?|[kmc]?[gm]))$"
 )
-AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
-
-
-def tidy(texts: pl.Series) -> pl.Series:
-    """Without stray spaces, and with full-width digits, odd spaces and the minus sign as ASCII."""
-    return texts.str.normalize("NFKC").str.strip_chars(BLANKS).str.replace("−", "-", literal=True)
-
-
-def evident_mark(texts: pl.Series) -> DecimalMark | None:
-    """The decimal mark that more of these cells are valid with."""
-    texts = tidy(texts.filter(texts.str.contains("[.,]")))
-    points, commas = (texts.str.contains(_WRITTEN_WITH[mark]).sum() for mark in ".,")
-    return None if points == commas else "." if points > commas else ","
-
-
-def read_numbers(texts: pl.Series, mark: DecimalMark) -> pl.Series:
-    """Null where a cell is not a number."""
-    if mark == ".":
-        numbers = texts.cast(pl.Float64, strict=False)
-    else:  # Swapping the marks leaves anything with a point to the careful reading below.
-        numbers = texts.str.replace_many([",", "."], [".", ","]).cast(pl.Float64, strict=False)
-    if numbers.null_count() == texts.null_count():
-        return numbers
-    places = (numbers.is_null() & texts.is_not_null()).arg_true()
-    rest = tidy(texts.gather(places))
-    plain = rest.str.replace_all(f"[{_OTHER_MARK[mark]} '’]", "").str.replace(",", ".")
-    valid = rest.str.contains(_WRITTEN_WITH[mark])
-    return numbers.scatter(places.filter(valid), plain.filter(valid).cast(pl.Float64))
-
+AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # 1,234 is a number with either mark.
 
 # In lower case. A spreadsheet's errors count too.
 MISSING = (
@@ -64,25 +35,6 @@ MISSING = (
 )
 # These could be real levels, so among words they count only if the table's numbers use them.
 MISSING_NUMBER = ("none", "nil", "-", "--", "---", "–", "—", "..", "...")
-
-
-def words_among(texts: pl.Series, words: Collection[str]) -> list[str]:
-    """The cells that are one of these lower-case words, whatever their case and spaces."""
-    distinct = texts.unique()
-    return distinct.filter(tidy(distinct).str.to_lowercase().is_in(list(words))).to_list()
-
-
-def without_missing(texts: pl.Series, missing: Collection[str]) -> pl.Series:
-    found = words_among(texts, ["", *missing])
-    return texts.set(texts.is_in(found), None) if found else texts
-
-
-def level_keys(texts: pl.Series, keep_case: bool) -> pl.Series:
-    """The same for `Male`, ` Male` and `Ｍａｌｅ`, and for `3` and `3.0`; and unless `keep_case`,
-    for `male` and `male.` too."""
-    keys = tidy(texts).str.replace_all(r"\s+", " ").str.replace(r"^(-?\d+)\.0+$", "$1")
-    return keys if keep_case else keys.str.to_lowercase().str.replace(r"(\w)\.$", "$1")
-
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]*"
@@ -105,6 +57,53 @@ _SHORT_FORMS = {
 _RANGE_OF_DAYS = rf"^{_MONTH} [0-9]{{1,2}} ?- ?[0-9]{{1,2}}$"  # May 20-26 is no day of 2026.
 SECONDS_PER_DAY = 86_400
 _FIRST_SHORT_YEAR = 69  # As POSIX has it: 69 is 1969, and 68 is 2068.
+
+
+def tidy(texts: pl.Series) -> pl.Series:
+    """Without stray spaces, and with full-width digits, odd spaces and the minus sign as ASCII."""
+    return texts.str.normalize("NFKC").str.strip_chars(BLANKS).str.replace("−", "-", literal=True)
+
+
+def evident_mark(texts: pl.Series) -> DecimalMark | None:
+    """The decimal mark that more of these cells are valid with."""
+    texts = tidy(texts.filter(texts.str.contains("[.,]")))
+    points, commas = (texts.str.contains(_WRITTEN_WITH[mark]).sum() for mark in ".,")
+    if points == commas:
+        return None
+    return "." if points > commas else ","
+
+
+def read_numbers(texts: pl.Series, mark: DecimalMark) -> pl.Series:
+    """Null where a cell is not a number."""
+    if mark == ".":
+        numbers = texts.cast(pl.Float64, strict=False)
+    else:  # Swapping the marks leaves anything with a point to the careful reading below.
+        numbers = texts.str.replace_many([",", "."], [".", ","]).cast(pl.Float64, strict=False)
+    if numbers.null_count() == texts.null_count():
+        return numbers
+    places = (numbers.is_null() & texts.is_not_null()).arg_true()
+    rest = tidy(texts.gather(places))
+    plain = rest.str.replace_all(f"[{_OTHER_MARK[mark]} '’]", "").str.replace(",", ".")
+    valid = rest.str.contains(_WRITTEN_WITH[mark])
+    return numbers.scatter(places.filter(valid), plain.filter(valid).cast(pl.Float64))
+
+
+def words_among(texts: pl.Series, words: Collection[str]) -> list[str]:
+    """The cells that are one of these lower-case words, whatever their case and spaces."""
+    distinct = texts.unique()
+    return distinct.filter(tidy(distinct).str.to_lowercase().is_in(list(words))).to_list()
+
+
+def without_missing(texts: pl.Series, missing: Collection[str]) -> pl.Series:
+    found = words_among(texts, ["", *missing])
+    return texts.set(texts.is_in(found), None) if found else texts
+
+
+def level_keys(texts: pl.Series, keep_case: bool) -> pl.Series:
+    """The same for `Male`, ` Male` and `Ｍａｌｅ`, and for `3` and `3.0`; and unless `keep_case`,
+    for `male` and `male.` too."""
+    keys = tidy(texts).str.replace_all(r"\s+", " ").str.replace(r"^(-?\d+)\.0+$", "$1")
+    return keys if keep_case else keys.str.to_lowercase().str.replace(r"(\w)\.$", "$1")
 
 
 def are_dates(texts: pl.Series) -> pl.Series:

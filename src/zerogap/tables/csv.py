@@ -28,7 +28,7 @@ from zerogap.tables.batch import (
 )
 from zerogap.tables.options import DecimalMark, ReadOptions
 
-CHUNK_BYTES = 1 << 23
+CHUNK_BYTES = 1 << 23  # Parsed at a time.
 LONGEST_LINE = 1 << 24  # So that a file without line ends cannot fill the memory.
 _SEPARATORS = ",\t;|"
 
@@ -56,16 +56,17 @@ def read_delimited(
     head = "".join(islice(lines, HEADER_SEARCH_ROWS)).removeprefix("\ufeff")
     if not head.strip(_SEPARATORS + ' "\n'):
         raise InputError(f"The table is empty: there is nothing in {source}.")
-    layouts = [_layout(head, source, expected, choice) for choice in _choices(options.separator)]
-    layout = max(layouts, key=lambda layout: layout.plausibility)
-    line = layout.header_lines + 1
-    chunk = "".join(io.StringIO(head).readlines()[layout.header_lines :]).encode()
+    dialects = [
+        _dialect(head, source, expected, choice) for choice in _separators(options.separator)
+    ]
+    dialect = max(dialects, key=lambda dialect: dialect.plausibility)
+    line = dialect.header_lines + 1
+    chunk = "".join(io.StringIO(head).readlines()[dialect.header_lines :]).encode()
     while chunk := b"".join([chunk, utf8.read(CHUNK_BYTES), _line(utf8, source)]):
-        batch, line = (
-            layout.split_regular(chunk, line, plain)
-            or (layout.split_regular(chunk, line, PlainNumbers()) if plain.names else None)
-            or layout.split_any(chunk, line, lines, options.ragged)
-        )
+        split = dialect.split_regular(chunk, line, plain)
+        if split is None and plain.names:
+            split = dialect.split_regular(chunk, line, PlainNumbers())
+        batch, line = split or dialect.split_any(chunk, line, lines, options.ragged)
         yield batch
         chunk = b""
 
@@ -81,7 +82,7 @@ def _lines(utf8: BinaryIO, source: str) -> Iterator[str]:
         yield line.decode().replace("\r\n", "\n")
 
 
-def _choices(separator: str | None) -> str:
+def _separators(separator: str | None) -> str:
     choices = {None: _SEPARATORS, "\\t": "\t", "tab": "\t"}.get(separator, separator or "")
     if separator is not None and (len(choices.encode()) != 1 or choices in '"\r\n'):
         raise InputError(f"--separator must be one ASCII character, not {separator!r}.")
@@ -89,7 +90,7 @@ def _choices(separator: str | None) -> str:
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _Dialect:
     source: str
     separator: str
     header: list[str]
@@ -104,7 +105,8 @@ class _Layout:
         has_quotes, width = b'"' in chunk, len(self.header)
         if has_quotes and (_count(chunk, '"') % 2 or f'{self.separator} "'.encode() in chunk):
             return None
-        chunk += b"" if chunk.endswith(b"\n") else b"\n"
+        if not chunk.endswith(b"\n"):
+            chunk += b"\n"
         if (cells := self._cells(chunk, plain)) is None:
             return None
         lines = first_line + np.arange(_count(chunk, "\n"))
@@ -116,9 +118,8 @@ class _Layout:
                 blanks = b" \t\r".replace(self.separator.encode(), b"")
                 written = [bool(line.strip(blanks)) for line in chunk.split(b"\n")[:-1]]
                 cells, lines = cells.filter(written), lines[written]
-            if _count_outside_text(chunk, self.separator, cells) != cells.height * (
-                cells.width - 1
-            ):
+            n_separators = _count_outside_text(chunk, self.separator, cells)
+            if n_separators != cells.height * (cells.width - 1):
                 return None
         return Batch(self.header, cells[:, :width], lines, self.source, self.separator), next_line
 
@@ -175,7 +176,7 @@ class _Layout:
             )
         else:
             return
-        fields = f"{len(row)} field{'s' * (len(row) != 1)}"
+        fields = "1 field" if len(row) == 1 else f"{len(row)} fields"
         raise InputError(f"Line {line} of {self.source} has {fields}, but {fault}.")
 
 
@@ -209,7 +210,7 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[list[str], 
         taken.clear()
 
 
-def _layout(head: str, source: str, expected: Collection[str], separator: str) -> _Layout:
+def _dialect(head: str, source: str, expected: Collection[str], separator: str) -> _Dialect:
     """How the first lines read with this separator."""
     reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
     rows, ends = [], []
@@ -220,7 +221,7 @@ def _layout(head: str, source: str, expected: Collection[str], separator: str) -
     except csv.Error:  # With the wrong separator, a long line is one overlong field.
         pass
     if not any(map(_is_filled, rows)):
-        return _Layout(source, separator, column_names([""]), 0, 1, ())
+        return _Dialect(source, separator, column_names([""]), 0, 1, ())
     at = header_position(rows, expected)
     header, lengths = rows[at], [len(row) for row in rows[at + 1 :] if _is_filled(row)]
     regularity = (1 + lengths.count(len(header))) / (1 + len(lengths))
@@ -229,4 +230,4 @@ def _layout(head: str, source: str, expected: Collection[str], separator: str) -
     if not _is_filled(header[usual:]):  # Only the header ends in separators.
         header = header[:usual]
     n_fields = max(usual, len(header))
-    return _Layout(source, separator, column_names(header), ends[at], n_fields, plausibility)
+    return _Dialect(source, separator, column_names(header), ends[at], n_fields, plausibility)

@@ -1,6 +1,6 @@
-"""Which columns of a table become features.
+"""Which columns of a table become features, and their encoding, learnt from its parsed rows.
 
-Learning an encoding from parsed rows, in passes that hold no more than a batch.
+No pass holds more than a batch.
 """
 
 import re
@@ -28,10 +28,11 @@ _SERIAL_NAME = re.compile(
 _ROW_NAMES = re.compile(r"(?i)row[ _.]?names?")
 # With fewer rows or levels than this, a column can look like an identifier by chance.
 _FEW = 20
+MOST_LEVELS = 20_000  # Least squares needs 3 GB for the Gram matrix of so many indicators.
 
 
 @dataclass(frozen=True)
-class Selection:
+class FeatureSelection:
     features: dict[str, Kind]
     left_out: dict[str, str]  # The columns that were not fit to be features, each with its reason.
     suspects: dict[str, str]  # Features that may be identifiers, each with its reason.
@@ -50,11 +51,13 @@ def select_features(
     features: Sequence[str] = (),
     exclude: Sequence[str] = (),
     categorical: Sequence[str] = (),
-) -> Selection:
+) -> FeatureSelection:
     """`features`, or else every usable column that is neither excluded nor `taken` by a role."""
-    named, unwanted = spelt(table, features), {*(() if features else taken), *spelt(table, exclude)}
+    named, unwanted = spelt(table, features), set(spelt(table, exclude))
+    if not features:
+        unwanted.update(taken)
     categories = set(spelt(table, categorical))
-    chosen = Selection({}, {}, {})
+    chosen = FeatureSelection({}, {}, {})
     for name in named or table.first.header:
         if name in unwanted:
             continue
@@ -96,9 +99,6 @@ def _counts_rows(cells: pl.Series | None) -> bool:
     if cells is None or len(cells) < _FEW:
         return False
     return bool((np.diff(cells.to_numpy()) == 1).all())
-
-
-MOST_LEVELS = 20_000  # Least squares needs 3 GB for the Gram matrix of so many indicators.
 
 
 class Profile:
@@ -157,8 +157,9 @@ class Profile:
         for rows in map(_complete, self._batches):
             if (weights := product_of(rows, self._weights)) is None:
                 weights = np.ones(rows.height)
-            for name in moments if weights.any() else ():
-                moments[name].add(rows[name].to_numpy(), weights)
+            if weights.any():
+                for name in moments:
+                    moments[name].add(rows[name].to_numpy(), weights)
         return moments
 
     def spellings(self, name: str, keep_case: bool) -> list[list[str]]:
@@ -185,27 +186,27 @@ class Profile:
         if not standardise:
             return Column(name, kind)
         moments = self._moments[name]
-        spread = float(np.sqrt(moments.squares / moments.mass))
+        spread = float(np.sqrt(moments.squares / moments.weight))
         if not np.isfinite(spread):
             raise InputError(f"The numbers in column {name!r} are too large to be standardised.")
         return Column(name, kind, centre=float(moments.mean), scale=spread or 1.0)
 
 
 class _Moments:
-    mass = mean = squares = 0.0
+    weight = mean = squares = 0.0
 
     @np.errstate(all="ignore")  # An overflow matters only if the column is used.
     def add(self, values: Floats, weights: Floats) -> None:
-        """Chan's update, which loses nothing to a large offset."""
-        mass, origin = weights.sum(), values[weights.argmax()]  # So a constant has no spread.
+        """The update of Chan, Golub and LeVeque (1979), which loses nothing to a large offset."""
+        weight, origin = weights.sum(), values[weights.argmax()]  # So a constant has no spread.
         deviations = values - origin
-        mean = np.einsum("i,i", weights, deviations) / mass
+        mean = np.einsum("i,i", weights, deviations) / weight
         deviations -= mean
-        share, step = mass / (self.mass + mass), origin + mean - self.mean
+        share, step = weight / (self.weight + weight), origin + mean - self.mean
         own = np.einsum("i,i,i", weights, deviations, deviations)
-        self.squares += own + step * step * self.mass * share
+        self.squares += own + step * step * self.weight * share
         self.mean += step * share
-        self.mass += mass
+        self.weight += weight
 
 
 def _complete(rows: pl.DataFrame) -> pl.DataFrame:

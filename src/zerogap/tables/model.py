@@ -1,24 +1,23 @@
-"""All that is learnt about a table in order to turn its rows into arrays.
+"""A model of a table: a core model, and the recipe that turns the table's rows into its features.
 
-A table as a `Dataset`: passes over its rows that hold one batch at a time.
-
-A model of a table: a core model, and the recipe that turns rows into its features.
+With a recipe, a table is also a `Dataset`, whose passes hold one batch at a time.
 """
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import polars as pl
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.certificate import Certificate
-from zerogap.data.dataset import Block, InMemory, Summary
+from zerogap.data.dataset import Block, InMemory
 from zerogap.errors import InputError
 from zerogap.fitted import Fitted, TableColumns, as_fitted
+from zerogap.model import CoreModel
 from zerogap.runtime.forks import with_polars
 from zerogap.tables.batch import listing
 from zerogap.tables.cells import MISSING, level_keys
@@ -31,6 +30,8 @@ from zerogap.tables.table import LINE, Kind, Table
 if TYPE_CHECKING:
     from zerogap.inference.result import Inference
     from zerogap.inference.summary import Summary
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,8 @@ class Encoded:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Recipe:
+    """All that is learnt about a table in order to turn its rows into arrays."""
+
     encoding: Encoding
     target: Column | None = None
     spellings: tuple[str, ...] = ()  # How the table writes classes that are numbers: +1, 2.0.
@@ -98,7 +101,9 @@ class Recipe:
 
     def encode(self, rows: pl.DataFrame, training: bool = False) -> Encoded:
         """Parsed rows as arrays; for `training`, with their targets and weights."""
-        columns = [*self.encoding.columns, *self._targets * training]
+        columns = list(self.encoding.columns)
+        if training:
+            columns += self._targets
         coded, kept, unknown = _coded(rows, columns)
         X, y, usable = self.encoding.arrays(coded, training)
         if not usable.all():
@@ -117,7 +122,7 @@ class Recipe:
     def training_data(self, data: Any, options: ReadOptions | None = None) -> Encoded:
         """A path or a data frame, exactly as a fit sees it."""
         encoded = with_polars(Recipe._read, self._recipe, data, options, True)
-        for complaint in complaints(encoded.unknown):
+        if complaint := next(complaints(encoded.unknown), None):
             raise InputError(f"{complaint}, so the model was not fitted to this table.")
         if not len(encoded.lines):
             raise InputError("Every row of the table lacks a value that the model needs.")
@@ -234,28 +239,35 @@ class TableDataset:
                     first_row += len(encoded.lines)
 
     def reduce(
-        self, summarise: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
-    ) -> Summary:
+        self, summarise: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
         shares = (InMemory(block, self._n_jobs) for block in self.blocks())
         return reduce(merge, (share.reduce(summarise, merge) for share in shares))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TableModel(Recipe):
-    """Its methods take a data frame or a path, and match columns by name.
+    """A model that `zerogap fit` made from a table, as `zerogap.load` returns it.
 
-    They give a result for every row: NaN or None for one with a missing value or an unknown level.
+    Its methods take a data frame or a path, and match columns by name. They give a result for
+    every row: NaN or None for one with a missing value or an unknown level.
+
+    Attributes
+    ----------
+    certificate_ : Certificate or None
+        The proof that the fit is optimal.
+    classes_ : ndarray
+        The sorted labels of a classifier.
     """
 
     model_: Any  # An `SvmModel` or a `LeastSquaresModel`.
 
     @staticmethod
-    def of(recipe: Recipe, fitted: Any) -> "TableModel":
-        """`fitted` is a core model or an `Inference`."""
+    def of(recipe: Recipe, fitted: "CoreModel | Inference") -> "TableModel":
         parts = {part.name: getattr(recipe, part.name) for part in fields(Recipe)}
-        if hasattr(fitted, "cov_type"):
-            return TableRegression(inference=fitted, **parts)
-        return TableModel(model_=fitted, **parts)
+        if isinstance(fitted, CoreModel):
+            return TableModel(model_=fitted, **parts)
+        return TableRegression(inference=fitted, **parts)
 
     def _as_fitted(self) -> Fitted:
         return Fitted(as_fitted(self.model_).core, TableColumns(self))
@@ -269,12 +281,48 @@ class TableModel(Recipe):
         return self.model_.classes  # type: ignore[no-any-return]
 
     def predict(self, data: Any) -> Array:
+        """Predict each row of a table.
+
+        Parameters
+        ----------
+        data : DataFrame, dict or path
+            Rows with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Labels or values.
+        """
         return self._apply("predict", data)
 
     def decision_function(self, data: Any) -> Array:
+        """Compute an SVM's decision values for each row of a table.
+
+        Parameters
+        ----------
+        data : DataFrame, dict or path
+            Rows with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_classes)
+            Of two classes, the later one is positive.
+        """
         return self._apply("decision_function", data)
 
     def predict_proba(self, data: Any) -> Array:
+        """Estimate the probability of each class for each row of a table.
+
+        Parameters
+        ----------
+        data : DataFrame, dict or path
+            Rows with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            In the order of `classes_`.
+        """
         return self._apply("predict_proba", data)
 
     def _apply(self, method: str, data: Any) -> Array:
@@ -291,7 +339,7 @@ class TableModel(Recipe):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TableRegression(TableModel):
-    """Least squares with its standard errors."""
+    """A least-squares model of a table, with its standard errors."""
 
     inference: "Inference"
     model_: Any = field(init=False)
@@ -303,13 +351,36 @@ class TableRegression(TableModel):
         return Fitted(self.model_, TableColumns(self), self.inference)
 
     def predict(self, data: Any) -> Array:
-        """NaN also for a row whose prediction the fitted rows do not determine."""
+        """Predict each row of a table.
+
+        Parameters
+        ----------
+        data : DataFrame, dict or path
+            Rows with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            NaN also for a row whose prediction the fitted rows do not determine.
+        """
         encoded = self._encoded(data)
         means = _for_every_row(self.inference.means, encoded)
         self.inference.warn_undetermined(int(np.isnan(means[encoded.kept]).sum()))
         return means
 
     def summary(self, alpha: float = 0.05) -> "Summary":
+        """Tabulate the coefficients with their standard errors, tests and intervals.
+
+        Parameters
+        ----------
+        alpha : float, default=0.05
+            One minus the level of the confidence intervals.
+
+        Returns
+        -------
+        Summary
+            A table that prints as text.
+        """
         return self.inference.summary(alpha)
 
 
@@ -319,6 +390,6 @@ def _for_every_row(function: Callable[[Any], Array], encoded: Encoded) -> Array:
         return function(encoded.X)
     results = function(encoded.rows_or_placeholder)
     shape = (len(encoded.kept), *results.shape[1:])
-    spread = np.full(shape, np.nan if results.dtype.kind == "f" else None)
-    spread[encoded.kept] = results[: len(encoded.lines)]
-    return spread
+    padded = np.full(shape, np.nan if results.dtype.kind == "f" else None)
+    padded[encoded.kept] = results[: len(encoded.lines)]
+    return padded

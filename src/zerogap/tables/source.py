@@ -1,7 +1,4 @@
-"""A sheet of an Excel workbook, as one batch of text cells.
-
-Where rows come from: a file, a glob of files, standard input or a data frame.
-"""
+"""Where rows come from: a file, a glob of files, standard input or a data frame."""
 
 import errno
 import glob
@@ -15,9 +12,8 @@ import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, cast
 
-import fastexcel
 import numpy as np
 import polars as pl
 
@@ -35,62 +31,15 @@ from zerogap.tables.batch import (
 from zerogap.tables.csv import CHUNK_BYTES, PlainNumbers, read_delimited
 from zerogap.tables.options import ReadOptions
 
-_READINGS: tuple[fastexcel.DType, ...] = ("string", "float")
-
-
-def read_workbook(
-    stream: BinaryIO, source: str, expected: Collection[str], sheet: str | None
-) -> Batch:
-    """The named sheet, or else the first that has an expected column, or else the very first."""
-    first = None
-    try:
-        book = fastexcel.read_excel(stream.read())
-        if sheet is not None and sheet not in book.sheet_names:
-            sheets = listing(book.sheet_names)
-            raise InputError(f"There is no sheet {sheet!r} in {source}. Its sheets are {sheets}.")
-        for name in book.sheet_names if sheet is None else [sheet]:
-            place = f"{source} (sheet {name!r})" if len(book.sheet_names) > 1 else source
-            if (batch := _table(book, name, place, expected)) is not None:
-                if not expected or names_found(batch.header, expected):
-                    return batch
-                first = first or batch
-    except fastexcel.FastExcelError as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"{source} is not a workbook that can be read: {cause}.") from None
-    if first is None:
-        raise InputError(f"The table is empty: there is nothing in {source}.")
-    return first
-
-
-def _table(
-    book: fastexcel.ExcelReader, sheet: str, source: str, expected: Collection[str]
-) -> Batch | None:
-    texts, numbers = (
-        book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
-        for dtype in _READINGS
-    )
-    cells = pl.DataFrame([_every_digit(*pair) for pair in zip(texts, numbers, strict=True)])
-    if cells.is_empty() or not (filled := filled_rows(cells)).any():
-        return None
-    if cells.width == 1:  # Then an empty row is a missing value.
-        filled = filled.cum_max()
-    cells, lines = cells.filter(filled), np.flatnonzero(filled.to_numpy()) + 1
-    head = cells.head(HEADER_SEARCH_ROWS).fill_null("").rows()
-    at = header_position(head, expected)
-    return Batch(column_names(head[at]), cells[at + 1 :], lines[at + 1 :], source)
-
-
-def _every_digit(texts: pl.Series, numbers: pl.Series) -> pl.Series:
-    """As text, fastexcel rounds numbers to nine decimals."""
-    rounded = (texts.cast(pl.Float64, strict=False) != numbers).fill_null(False)
-    return numbers.cast(pl.String).zip_with(rounded, texts).alias(texts.name)
-
+if TYPE_CHECKING:
+    from fastexcel import DType, ExcelReader
 
 Item = TypeVar("Item")
 Format = Literal["parquet", "workbook", "libsvm", "delimited"]
 
 CELLS_PER_BATCH = 1 << 21
 _LONGEST_CHARACTER = 4  # In bytes of UTF-8.
+_WORKBOOK_READINGS: tuple["DType", ...] = ("string", "float")  # See `_every_digit`.
 _SIGNATURES: dict[Format, bytes] = {
     "parquet": rb"PAR1[\x00-\x1f]",
     "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
@@ -147,7 +96,7 @@ class Source:
                 case "parquet":
                     return _parquet_batches(stream, name)
                 case "workbook":
-                    return without_footer([read_workbook(stream, name, expected, options.sheet)])
+                    return without_footer([_workbook_batch(stream, name, expected, options.sheet)])
                 case "libsvm":
                     raise InputError(f"{name} is in LIBSVM's format, but named columns are needed.")
             utf8 = _as_utf8(stream, options.encoding)
@@ -203,6 +152,56 @@ class _Recoded(io.RawIOBase):
         content = self._text.read(len(buffer) // _LONGEST_CHARACTER).encode()
         buffer[: len(content)] = content
         return len(content)
+
+
+def _workbook_batch(
+    stream: BinaryIO, source: str, expected: Collection[str], sheet: str | None
+) -> Batch:
+    """The named sheet, or else the first that has an expected column, or else the very first."""
+    import fastexcel  # Slow to import, and most tables are no workbooks.
+
+    first = None
+    try:
+        book = fastexcel.read_excel(stream.read())
+        if sheet is not None and sheet not in book.sheet_names:
+            sheets = listing(book.sheet_names)
+            raise InputError(f"There is no sheet {sheet!r} in {source}. Its sheets are {sheets}.")
+        for name in book.sheet_names if sheet is None else [sheet]:
+            place = f"{source} (sheet {name!r})" if len(book.sheet_names) > 1 else source
+            if (batch := _sheet_batch(book, name, place, expected)) is not None:
+                if not expected or names_found(batch.header, expected):
+                    return batch
+                first = first or batch
+    except fastexcel.FastExcelError as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{source} is not a workbook that can be read: {cause}.") from None
+    if first is None:
+        raise InputError(f"The table is empty: there is nothing in {source}.")
+    return first
+
+
+def _sheet_batch(
+    book: "ExcelReader", sheet: str, source: str, expected: Collection[str]
+) -> Batch | None:
+    texts, numbers = (
+        book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+        for dtype in _WORKBOOK_READINGS
+    )
+    cells = pl.DataFrame([_every_digit(*pair) for pair in zip(texts, numbers, strict=True)])
+    if cells.is_empty() or not (filled := filled_rows(cells)).any():
+        return None
+    if cells.width == 1:  # Then an empty row is a missing value.
+        filled = filled.cum_max()
+    cells, lines = cells.filter(filled), np.flatnonzero(filled.to_numpy()) + 1
+    head = cells.head(HEADER_SEARCH_ROWS).fill_null("").rows()
+    at = header_position(head, expected)
+    return Batch(column_names(head[at]), cells[at + 1 :], lines[at + 1 :], source)
+
+
+def _every_digit(texts: pl.Series, numbers: pl.Series) -> pl.Series:
+    """As text, fastexcel rounds numbers to nine decimals."""
+    rounded = (texts.cast(pl.Float64, strict=False) != numbers).fill_null(False)
+    return numbers.cast(pl.String).zip_with(rounded, texts).alias(texts.name)
 
 
 def _parquet_batches(stream: io.BufferedReader, name: str) -> Iterator[Batch]:

@@ -1,7 +1,4 @@
-"""Which decimal mark a table uses, since 1,234 and 1.234 can each mean two things.
-
-A table read in batches: what kind each column is, and its cells as values of that kind.
-"""
+"""A table read in batches: what kind each column is, and its cells as values of that kind."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping
@@ -14,43 +11,27 @@ import polars as pl
 from zerogap.data.validation import EXACT_IN_FLOATS
 from zerogap.errors import InputError
 from zerogap.runtime.forks import require_polars
-from zerogap.tables import cells as dates
-from zerogap.tables import cells as numbers
-from zerogap.tables import cells as words
 from zerogap.tables.batch import Batch, sample_of
+from zerogap.tables.cells import (
+    AMBIGUOUS,
+    MISSING,
+    MISSING_NUMBER,
+    NUMBER,
+    SECONDS_PER_DAY,
+    WITH_UNIT,
+    are_compact_dates,
+    are_dates,
+    evident_mark,
+    possible_orders,
+    read_dates,
+    read_numbers,
+    tidy,
+    without_missing,
+    words_among,
+)
 from zerogap.tables.csv import PlainNumbers
 from zerogap.tables.options import DateOrder, DecimalMark, ReadOptions
 from zerogap.tables.source import Source, frame_batch
-
-
-def decimal_mark(batch: Batch, names: list[str]) -> DecimalMark | None:
-    """The mark that the numbers in use show, or else the other columns. None if it is moot."""
-    if not (used := [cells for name in names if (cells := batch[name]).dtype == pl.String]):
-        return None
-    everything = [cells for cells in batch.cells if cells.dtype == pl.String]
-    commas = (cells.str.contains(",", literal=True).any() for cells in batch.other_texts)
-    if batch.separator != ";" and not any(commas):
-        return "." if pl.concat(everything).str.contains(".", literal=True).any() else None
-    if mark := _evident_mark(used):
-        return mark
-    # Where the comma is the decimal mark, it seldom separates the fields too.
-    usual: DecimalMark | None = "." if batch.separator == "," else None
-    if (mark := _evident_mark(everything) or usual) and usual in (None, mark):
-        return mark
-    for cells in used:
-        ambiguous = numbers.tidy(cells).str.contains(numbers.AMBIGUOUS)
-        if batch.separator not in (";", ","):
-            ambiguous &= cells.str.contains(",")
-        if ambiguous.any():
-            remedy = "is ambiguous. Name the decimal mark: --decimal '.' or --decimal ','"
-            raise batch.refusal(cells, ambiguous.arg_true()[0], remedy)
-    return None
-
-
-def _evident_mark(columns: list[pl.Series]) -> DecimalMark | None:
-    sample = pl.concat(map(sample_of, columns))
-    return numbers.evident_mark(sample) or numbers.evident_mark(pl.concat(columns))
-
 
 Kind = Literal["number", "date", "category"]
 
@@ -110,21 +91,19 @@ class Table:
         used = {
             word.strip().lower()
             for cells in self.first.other_texts
-            if (found := words.words_among(sample_of(cells), words.MISSING_NUMBER))
-            and self._kind_of(cells, words.MISSING) == "number"
+            if (found := words_among(sample_of(cells), MISSING_NUMBER))
+            and self._kind_of(cells, MISSING) == "number"
             for word in found
         }
-        return (*words.MISSING, *sorted(used), *given)
+        return (*MISSING, *sorted(used), *given)
 
     def kind(self, name: str) -> Kind | None:
         """What most of a column's cells are, or None if it has no values."""
         if (values := self.first.plain_numbers(name)) is None:
             if (kind := self._kind_of(self.first[name], self.missing)) != "number":
                 return kind
-            values = numbers.read_numbers(
-                sample_of(storable(self.first[name])).cast(pl.String), "."
-            )
-        return "date" if dates.are_compact_dates(values.drop_nans().drop_nulls()) else "number"
+            values = read_numbers(sample_of(storable(self.first[name])).cast(pl.String), ".")
+        return "date" if are_compact_dates(values.drop_nans().drop_nulls()) else "number"
 
     def holds_long_integers(self, name: str) -> bool:
         """Whether a column has whole numbers, such as ids, that floats would round."""
@@ -155,21 +134,21 @@ class Table:
             return None
         if cells.dtype != pl.String:
             return _stored_kind(cells)
-        sample = numbers.tidy(words.without_missing(sample_of(cells), missing).drop_nulls())
-        values = words.without_missing(sample, words.MISSING + words.MISSING_NUMBER).drop_nulls()
+        sample = tidy(without_missing(sample_of(cells), missing).drop_nulls())
+        values = without_missing(sample, MISSING + MISSING_NUMBER).drop_nulls()
         if values.is_empty():
             return None if sample.is_empty() else "category"
-        amounts = values.str.contains(numbers.WITH_UNIT)
+        amounts = values.str.contains(WITH_UNIT)
         amounts &= values.filter(amounts).n_unique() > 2
-        if _prevail(values.str.contains(numbers.NUMBER) | amounts, values):
+        if _prevail(values.str.contains(NUMBER) | amounts, values):
             return "number"
-        return "date" if _prevail(dates.are_dates(values), values) else "category"
+        return "date" if _prevail(are_dates(values), values) else "category"
 
     def _parse(self, batch: Batch, kinds: Mapping[str, Kind]) -> pl.DataFrame:
         """These columns and `LINE`: floats for numbers and dates, text for categories, and null
         for what is missing."""
         if self._decimal is None:
-            self._decimal = decimal_mark(batch, [n for n in kinds if kinds[n] == "number"])
+            self._decimal = _decimal_mark(batch, [n for n in kinds if kinds[n] == "number"])
         readers = {"number": self._numbers, "date": self._dates, "category": self._levels}
 
         def parsed(name: str) -> pl.Series:
@@ -186,13 +165,13 @@ class Table:
     def _levels(self, _: Batch, cells: pl.Series) -> pl.Series:
         if cells.dtype.is_float():
             cells = cells.fill_nan(None)
-        return words.without_missing(cells.cast(pl.String), self.missing)
+        return without_missing(cells.cast(pl.String), self.missing)
 
     def _numbers(self, batch: Batch, cells: pl.Series) -> pl.Series:
         if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
             values = cells.cast(pl.Float64)
         else:
-            values = numbers.read_numbers(cells.cast(pl.String), self._decimal or ".")
+            values = read_numbers(cells.cast(pl.String), self._decimal or ".")
         if self._codes:
             values = values.replace(self._codes, float("nan"))
         if (row := self._first_unread(cells, values)) is not None:
@@ -203,20 +182,20 @@ class Table:
 
     def _dates(self, batch: Batch, cells: pl.Series) -> pl.Series:
         if cells.dtype in (pl.Date, pl.Datetime):
-            return cells.dt.epoch("ms") / 1000 / dates.SECONDS_PER_DAY
+            return cells.dt.epoch("ms") / 1000 / SECONDS_PER_DAY
         texts = cells.cast(pl.String)
         order = self._options.date_order or self._date_orders.get(cells.name)
-        days = dates.read_dates(texts, order) if order else self._settle_dates(batch, texts)
+        days = read_dates(texts, order) if order else self._settle_dates(batch, texts)
         if (row := self._first_unread(cells, days)) is not None:
             remedy = "is not a date. Correct it, or see --date-order and --categorical"
             raise batch.refusal(cells, row, remedy)
         return days
 
     def _settle_dates(self, batch: Batch, texts: pl.Series) -> pl.Series:
-        order, *others = dates.possible_orders(texts)
-        days = dates.read_dates(texts, order)
+        order, *others = possible_orders(texts)
+        days = read_dates(texts, order)
         for other in others:
-            if (differs := days.ne_missing(dates.read_dates(texts, other))).any():
+            if (differs := days.ne_missing(read_dates(texts, other))).any():
                 remedy = f"is ambiguous. Give --date-order {order} or --date-order {other}"
                 raise batch.refusal(texts, differs.arg_true()[0], remedy)
         if not others:
@@ -228,16 +207,45 @@ class Table:
         if values.null_count() == cells.null_count():
             return None
         rows = (values.is_null() & cells.is_not_null()).arg_true()
-        missing = (*self.missing, *words.MISSING, *words.MISSING_NUMBER)
-        unread = words.without_missing(cells.gather(rows).cast(pl.String), missing).is_not_null()
+        missing = (*self.missing, *MISSING, *MISSING_NUMBER)
+        unread = without_missing(cells.gather(rows).cast(pl.String), missing).is_not_null()
         return rows.filter(unread)[0] if unread.any() else None
+
+
+def _decimal_mark(batch: Batch, names: list[str]) -> DecimalMark | None:
+    """The mark that the numbers in use show, or else the other columns. None if it is moot."""
+    if not (used := [cells for name in names if (cells := batch[name]).dtype == pl.String]):
+        return None
+    everything = [cells for cells in batch.cells if cells.dtype == pl.String]
+    commas = (cells.str.contains(",", literal=True).any() for cells in batch.other_texts)
+    if batch.separator != ";" and not any(commas):
+        return "." if pl.concat(everything).str.contains(".", literal=True).any() else None
+    if mark := _mark_of_columns(used):
+        return mark
+    # Where the comma is the decimal mark, it seldom separates the fields too.
+    usual: DecimalMark | None = "." if batch.separator == "," else None
+    if (mark := _mark_of_columns(everything) or usual) and usual in (None, mark):
+        return mark
+    for cells in used:
+        ambiguous = tidy(cells).str.contains(AMBIGUOUS)
+        if batch.separator not in (";", ","):
+            ambiguous &= cells.str.contains(",")
+        if ambiguous.any():
+            remedy = "is ambiguous. Name the decimal mark: --decimal '.' or --decimal ','"
+            raise batch.refusal(cells, ambiguous.arg_true()[0], remedy)
+    return None
+
+
+def _mark_of_columns(columns: list[pl.Series]) -> DecimalMark | None:
+    sample = pl.concat(map(sample_of, columns))
+    return evident_mark(sample) or evident_mark(pl.concat(columns))
 
 
 def _prevail(marked: pl.Series, values: pl.Series) -> bool:
     """Whether they are half of the values, or two in three of the distinct ones: a word such as
     "untested" may fill most of a column of numbers."""
-    kin = values.filter(marked)
-    return 2 * len(kin) >= len(values) or 3 * kin.n_unique() >= 2 * values.n_unique()
+    matches = values.filter(marked)
+    return 2 * len(matches) >= len(values) or 3 * matches.n_unique() >= 2 * values.n_unique()
 
 
 def storable(cells: pl.Series) -> pl.Series:
@@ -253,13 +261,15 @@ def storable(cells: pl.Series) -> pl.Series:
 
 def _stored_kind(cells: pl.Series) -> Kind:
     dtype = storable(cells).dtype
-    return "number" if dtype.is_numeric() else "date" if dtype.is_temporal() else "category"
+    if dtype.is_numeric():
+        return "number"
+    return "date" if dtype.is_temporal() else "category"
 
 
 def _number_remedy(cell: str, mark: DecimalMark | None) -> str:
-    text = numbers.tidy(pl.Series([cell]))
-    if text.str.contains(numbers.NUMBER).any():
+    text = tidy(pl.Series([cell]))
+    if text.str.contains(NUMBER).any():
         return f"is not a number with the decimal mark {mark!r}. See --decimal and --categorical"
-    if text.str.contains(numbers.WITH_UNIT).any():
+    if text.str.contains(WITH_UNIT).any():
         return "has a unit beside the number. Remove the unit, or see --categorical"
     return "is not a number. Correct it, or see --missing, --categorical and --exclude"

@@ -13,7 +13,7 @@ from zerogap.errors import InputError
 from zerogap.registry import ModelSpec
 from zerogap.tables.batch import listing
 from zerogap.tables.encoding import Column, Encoding
-from zerogap.tables.infer import Profile, Selection, learn_encoding, select_features, spelt
+from zerogap.tables.infer import FeatureSelection, Profile, learn_encoding, select_features, spelt
 from zerogap.tables.model import ParsedRows, Recipe
 from zerogap.tables.source import Source
 from zerogap.tables.table import Kind, Table
@@ -28,7 +28,7 @@ _TELLS_APART = re.compile(r"\b(C|factor)\(|[=!]=|//|%")
 class Roles:
     """The columns by the table's own spelling."""
 
-    selection: Selection
+    selection: FeatureSelection
     target: str | None
     weights: str | None
     freq_weights: str | None
@@ -137,7 +137,9 @@ def _roles(table: Table, request: Request) -> Roles:
     return Roles(selection, target, weights, repeats, clusters, kinds, table.missing, spellings)
 
 
-def _formula_selection(table: Table, columns: Columns, usable: Selection) -> Selection:
+def _formula_selection(
+    table: Table, columns: Columns, usable: FeatureSelection
+) -> FeatureSelection:
     """Every column that the formula reads, on either side."""
     from zerogap.tables.formula import columns_of
 
@@ -146,7 +148,9 @@ def _formula_selection(table: Table, columns: Columns, usable: Selection) -> Sel
     categorical = spelt(table, columns.categorical or ())
     categorical += _long_categories(table, formula, others, categorical)
     kinds = [("category" if table.first.spelt(n) in categorical else table.kind(n)) for n in names]
-    return Selection({n: kind or "number" for n, kind in zip(names, kinds, strict=True)}, {}, {})
+    return FeatureSelection(
+        {n: kind or "number" for n, kind in zip(names, kinds, strict=True)}, {}, {}
+    )
 
 
 def _long_categories(table: Table, formula: str, others: list[str], text: list[str]) -> list[str]:
