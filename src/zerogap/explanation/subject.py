@@ -1,7 +1,7 @@
 """What is explained: a core model and its data, with the names that the user knows them by."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ from zerogap.explanation.document import counted, label, snap_to_zero
 from zerogap.fitted import CoreRows, Fitted, FormulaTerms
 from zerogap.model import Affine, KernelExpansion
 from zerogap.registry import MODELS, ModelSpec
-from zerogap.svm.certify import support_is_in
+from zerogap.svm.certify import support_is_in, with_support_in
 from zerogap.svm.multiclass import class_pairs
 
 if TYPE_CHECKING:
@@ -113,9 +113,15 @@ class Subject:
         return support_is_in(self.model, self.X)
 
     def with_targets(self) -> "Subject":
+        """As the data of the fit, whose rows may have been put in another order since."""
         if self.y is None and self.spec.needs_targets:
             raise InputError("y is needed: the targets that the model was fitted to.")
-        return self
+        form, y = self.form, np.zeros(len(self.rows)) if self.y is None else self.y
+        if not isinstance(form, KernelExpansion) or len(form.support) != form.dual_coef.shape[1]:
+            return self
+        if len(y) != len(self.rows) or self.X.shape[1] != self.model.n_features:
+            return self  # The checks of the data say what is wrong.
+        return replace(self, model=with_support_in(self.model, self.X, y, self.weights))
 
     def title(self) -> str:
         if self.spec.needs_targets and len(self.targets) == 1 and self.targets[0] != "y":

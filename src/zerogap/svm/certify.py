@@ -1,14 +1,17 @@
 """A kernel model's certificate, recomputed in float64 from the model and the data alone."""
 
-from collections.abc import Callable
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.certificate import SvmCertificate
-from zerogap.data.products import dense
+from zerogap.data.products import dense, spans
 from zerogap.data.validation import is_sparse
 from zerogap.svm.formulations import formulation_of
 from zerogap.svm.models import KernelModel, SvmModel
@@ -22,6 +25,7 @@ from zerogap.svm.subproblems import (
 
 _DECISIONS_AT_ONCE = 1 << 24  # 128 MB.
 _SAME_PLANE = 1e-9  # Relative to the terms of w = Σβx.
+_LESS_ROUNDING = 1 - 1e-9  # Rounding may put a coefficient just above its bound.
 NOT_ITS_CLASSES = "the data's classes are not the model's"
 NOT_ITS_ROWS = "the support vectors are not the rows of this data that they claim"
 
@@ -65,6 +69,59 @@ def support_is_in(model: KernelModel, X: Matrix) -> bool:
     if is_sparse(rows) and is_sparse(claimed):
         return bool((rows != claimed).nnz == 0)
     return np.array_equal(dense(rows), dense(claimed))
+
+
+def with_support_in(model: KernelModel, X: Matrix, y: Array, weights: Floats | None) -> KernelModel:
+    """The model with its vectors' positions among rows in any order, if all are there."""
+    if model.kernel.is_precomputed or support_is_in(model, X):
+        return model
+    support = matching_rows(model, X, y, weights)
+    return model if (support < 0).any() else replace(model, support=support)
+
+
+def matching_rows(
+    model: KernelModel, X: Matrix, y: Array, weights: Floats | None = None
+) -> Indices:
+    """Each support vector's row in X, or -1. This only proposes: the certificate judges.
+
+    Among equal rows, a regression's positive coefficients belong to the highest targets and its
+    negative ones to the lowest. Larger coefficients belong to heavier rows.
+    """
+    regresses, sizes = model.settings.regresses, np.abs(model.dual_coef).max(axis=0, initial=0)
+    weights = np.ones(len(y)) if weights is None else weights
+    targets = y if regresses else np.zeros(len(y))
+    signs = np.sign(model.dual_coef[0]) if regresses else np.zeros(len(sizes))
+    # The least weight whose bound admits each coefficient. Without a C, take the heaviest row.
+    needed = _LESS_ROUNDING * sizes / model.settings.C if regresses else np.full(len(sizes), np.inf)
+    labels = None if model.classes is None else model.classes.repeat(model.n_support)
+    keys, groups = list(_keys(model.support_vectors, labels)), defaultdict(list)
+    for vector in np.argsort(-sizes).tolist():
+        groups[keys[vector], signs[vector]].append(vector)
+    unused: dict[Any, list[int]] = {key: [] for key in keys}
+    for row, key in enumerate(_keys(X, None if labels is None else y)):
+        if key in unused and weights[row] > 0:
+            unused[key].append(row)
+    support = np.full(len(sizes), -1)
+    for (key, sign), vectors in groups.items():
+        ranked = sorted(unused[key], key=lambda row: (-sign * targets[row], -weights[row]))
+        rows, unused[key] = ranked[: len(vectors)], ranked[len(vectors) :]
+        rows.sort(key=weights.__getitem__)
+        for vector in vectors[: len(rows)]:
+            weight = min(needed[vector], weights[rows[-1]])
+            support[vector] = rows.pop(bisect_left(rows, weight, key=weights.__getitem__))
+    return support
+
+
+def _keys(X: Matrix, labels: Array | None) -> Iterator[tuple[Any, bytes, bytes]]:
+    """Equal for rows of equal label and values, whether dense or sparse, and of whatever type."""
+    for span in spans(X.shape[0], 1 + X.size // max(X.shape[0], 1)):
+        rows = csr_array(X[span], dtype=float, copy=True)
+        rows.eliminate_zeros()
+        rows.sort_indices()
+        columns, starts = rows.indices.astype(np.int64), rows.indptr.tolist()
+        own = [None] * rows.shape[0] if labels is None else labels[span].tolist()
+        for label, start, end in zip(own, starts, starts[1:], strict=False):
+            yield label, columns[start:end].tobytes(), rows.data[start:end].tobytes()
 
 
 def verify_expansion(

@@ -22,6 +22,7 @@ from zerogap.svm.certify import (
     refuted,
     support_is_in,
     verify_expansion,
+    with_support_in,
 )
 from zerogap.svm.models import KernelModel, LinearModel, SvmModel
 from zerogap.svm.settings import Formulation, SvmSettings
@@ -95,6 +96,8 @@ def verify(model: SvmModel, X: Any, y: Any, weights: Any = None) -> SvmCertifica
 
         return verify_linear(model, training)
     assert isinstance(model, KernelModel)
+    labels = training.y if training.classes is None else training.classes[training.y]
+    model = with_support_in(model, training.X, labels, training.weights)
     if not support_is_in(model, training.X):
         return refuted(model, NOT_ITS_ROWS)
     return verify_expansion(model, training)

@@ -10,7 +10,6 @@ The plane is optimal for some costs if its objective there is the least. So the 
 for the narrowest gap between the two, and the fit at those costs supplies the multipliers.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -19,8 +18,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
 
-from zerogap.arrays import Array, Floats, Indices, Matrix
+from zerogap.arrays import Array, Floats, Matrix
 from zerogap.runtime.progress import Control
+from zerogap.svm.certify import matching_rows
 from zerogap.svm.linear.certify import row_by_row, verify_linear
 from zerogap.svm.linear.routes import fit_linear
 from zerogap.svm.models import KernelModel, LinearModel, Witness
@@ -34,10 +34,10 @@ _ROWS_COMPARED = 256
 
 def with_rows(model: KernelModel, X: Matrix, y: Array) -> KernelModel:
     """The model with its `support` found in X. Where a vector is not there, that is -1."""
-    support = _matching_rows(model, csr_array(X, dtype=float), y)
+    support = matching_rows(model, X, y)
     if (support >= 0).all():
         return replace(model, support=support)
-    support = _matching_rows(model, _to_eight_digits(X), y)
+    support = matching_rows(model, _to_eight_digits(X), y)
     if (support < 0).any():
         return replace(model, support=support)
     # The proof is about the unrounded rows, so it holds for the file only if the two decide alike.
@@ -53,34 +53,6 @@ def _to_eight_digits(X: Matrix) -> Matrix:
     values, places = np.unique(rounded.data, return_inverse=True)
     rounded.data = np.array([float(f"{value:.8g}") for value in values.tolist()])[places]
     return rounded
-
-
-def _keys(X: Matrix, labels: list[Any]) -> list[tuple[Any, bytes, bytes]]:
-    rows = csr_array(X, copy=True)
-    rows.eliminate_zeros()
-    rows.sort_indices()
-    columns, starts = rows.indices.astype(np.int64), rows.indptr.tolist()
-    return [
-        (label, columns[start:end].tobytes(), rows.data[start:end].tobytes())
-        for label, start, end in zip(labels, starts, starts[1:], strict=False)
-    ]
-
-
-def _matching_rows(model: KernelModel, X: Matrix, y: Array) -> Indices:
-    """Among equal rows, the strongest pulls up or down go to the highest or lowest targets."""
-    pulls, regresses = model.dual_coef[0], model.settings.regresses
-    if model.classes is None:
-        of_rows, of_vectors = [None] * len(y), [None] * len(pulls)
-    else:
-        of_rows, of_vectors = y.tolist(), model.classes.repeat(model.n_support).tolist()
-    keys, unused = _keys(X, of_rows), defaultdict(list)
-    for row in y.argsort(kind="stable").tolist() if regresses else range(len(y)):
-        unused[keys[row]].append(row)
-    support, wanted = np.full(len(pulls), -1), _keys(model.support_vectors, of_vectors)
-    for vector in np.argsort(-np.abs(pulls)).tolist():
-        if rows := unused[wanted[vector]]:
-            support[vector] = rows.pop(0 if regresses and pulls[vector] < 0 else -1)
-    return support
 
 
 def with_settings(model: KernelModel, X: Matrix, y: Array) -> KernelModel:
