@@ -290,10 +290,6 @@ def formulation_of(settings: SvmSettings) -> Formulation:
     return _FORMULATIONS[settings.formulation](settings)
 
 
-def build(settings: SvmSettings, y: Floats, costs: Floats) -> DualProblem:
-    return formulation_of(settings).build(y, costs)
-
-
 def largest_nu(totals: Floats) -> float:
     """The largest ν that is feasible for every pair of classes with these total costs."""
     return float(2 * totals.min() / (totals.min() + totals.max()))

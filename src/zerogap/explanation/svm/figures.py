@@ -30,8 +30,8 @@ from zerogap.explanation.drawing import (
 )
 from zerogap.explanation.subject import Subject
 from zerogap.explanation.svm.subproblem import AT_ZERO, FREE, Solution
-from zerogap.svm import formulations
 from zerogap.svm.dual_qp import assess
+from zerogap.svm.formulations import formulation_of, variables_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -215,8 +215,8 @@ def histogram(ax: "Axes", solution: Solution) -> None:
 
 def duality_gap(ax: "Axes", solution: Solution) -> None:
     """The primal and the dual as all the multipliers, and so f's slope, grow to their values."""
-    problem = formulations.build(solution.settings, solution.y, solution.weights)
-    beta = formulations.variables_of(problem, solution.beta)
+    problem = formulation_of(solution.settings).build(solution.y, solution.weights)
+    beta = variables_of(problem, solution.beta)
     sums = (solution.decisions - solution.b)[problem.rows]
     shares = np.linspace(0.5, 1, 26)
     path = [

@@ -31,7 +31,8 @@ from zerogap.explanation.svm.subproblem import (
     solution_of,
     training_of,
 )
-from zerogap.svm.certify import verify, verify_expansion
+from zerogap.svm.certify import verify_expansion
+from zerogap.svm.family import verify
 from zerogap.svm.models import KernelModel, SvmModel
 from zerogap.svm.subproblems import Subproblem, Training
 

@@ -16,12 +16,12 @@ from zerogap.errors import InputError
 from zerogap.explanation.document import snap_to_zero
 from zerogap.explanation.subject import Subject
 from zerogap.model import KernelExpansion
-from zerogap.svm import formulations
-from zerogap.svm.certify import Judge, has_other_classes
+from zerogap.svm.certify import has_other_classes
 from zerogap.svm.dual_qp import Assessment
+from zerogap.svm.formulations import formulation_of
 from zerogap.svm.models import SvmModel
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.subproblems import Subproblem, Subproblems, Training, prepare
+from zerogap.svm.subproblems import Subproblems, Training, prepare
 
 AT_ZERO, FREE, AT_BOUND = range(3)  # The KKT cases: α = 0, 0 < α < C and α = C.
 _NEARLY = 1 - 1e-9  # Rescaling a model's multipliers can take one this far off its bound.
@@ -138,38 +138,26 @@ class Solution:
     def epsilon(self) -> float:
         """The tube's half-width. NuSVR's is the multiplier of its constraint on Σ|β|."""
         if self.settings.formulation == "nu_svr":
-            return max(0.0, -self._assess()[0].spread)
+            return max(0.0, -self._assess()[0].rho)
         return self.settings.epsilon if self.settings.regresses else 0.0
-
-    @property
-    def _given_epsilon(self) -> float:
-        if self.settings.formulation == "nu_svr":
-            return (
-                float(np.median(np.abs(self.statistic[self.in_case(FREE)])))
-                if self.is_sampled
-                else 0.0
-            )
-        return self.epsilon
 
     def kkt_violation(self) -> float:
         """A kernel model's, over the rows evaluated, as its certificate measures it."""
         assessment, infeasibility = self._assess()
-        return math.inf if infeasibility else self._judge.certify("", assessment).kkt_violation
-
-    @property
-    def _judge(self) -> Judge:
-        return Judge(self.settings, convex=True)  # Convexity has no bearing on the KKT conditions.
+        if infeasibility:
+            return math.inf
+        # Convexity has no bearing on the KKT conditions.
+        return formulation_of(self.settings).certify("", assessment, convex=True).kkt_violation
 
     def _assess(self) -> tuple[Assessment, str]:
         order = np.arange(len(self.y))
         if self.settings.classifies:  # The dual problem has the positive rows first.
             order = np.argsort(-self.y, kind="stable")
-        part = Subproblem(self.members[order], self.y[order], self.weights[order])
         products = self.decisions[order] - self.b
-        # A row that was not evaluated stands where its multiplier says that it does.
-        required = self.y[order] - np.sign(self.beta[order]) * self._given_epsilon - self.b
-        products = np.where(np.isnan(products), required, products)
-        return self._judge.examine(part, self.beta[order], products, self.b)
+        function = self.beta[order], np.nan_to_num(products), self.b
+        return formulation_of(self.settings).assess_model(
+            self.y[order], self.weights[order], *function, only=~np.isnan(products)
+        )
 
     def f_at_free(self, rows: Indices) -> Floats:
         """What the KKT conditions say that f is at these free support vectors."""
@@ -231,7 +219,7 @@ def _kernel_solution(
         by_row[form.support] = form.coefficients_of(output)
     rho = 1.0
     if settings.formulation == "nu_svc" and by_row[part.members].any():
-        start = formulations.build(settings, part.y, part.costs).start
+        start = formulation_of(settings).build(part.y, part.costs).start
         rho = float(np.abs(start).sum() / np.abs(by_row[part.members]).sum())
     C = settings.C if "C" in subject.spec.parameters else 1 / rho
     order = part.members.argsort()
