@@ -4,16 +4,24 @@
 """
 
 import os
-from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol, Self, runtime_checkable
 
-import numpy as np
-
+import zerogap
 from zerogap.certificate import Certificate
 from zerogap.errors import InputError
 from zerogap.fitted import as_fitted
 from zerogap.formats.zg import SavedEstimator, load_model, save_model
 from zerogap.pipelines import require_single_model
+
+
+@runtime_checkable
+class _Estimator(Protocol):
+    """Estimators are known by these methods, since importing them would import scikit-learn."""
+
+    def _to_record(self) -> SavedEstimator: ...
+
+    @classmethod
+    def _from_record(cls, saved: SavedEstimator) -> Self: ...
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -24,7 +32,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             "The formula calls on objects of your program, and a model file holds only data. "
             "Make those terms columns of the frame."
         )
-    save_model(_taken_apart(model) if hasattr(model, "take_apart") else model, path)
+    save_model(model._to_record() if isinstance(model, _Estimator) else model, path)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -38,29 +46,11 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise InputError(f"The estimator in {os.fspath(path)} cannot be rebuilt: {error}") from None
 
 
-def _taken_apart(estimator: Any) -> SavedEstimator:
-    class_name, parameters, names, model = estimator.take_apart()
-    if isinstance(parameters.get("random_state"), np.random.RandomState | np.random.Generator):
-        parameters["random_state"] = getattr(model.settings, "random_state", None)  # Its draw.
-    saved = SavedEstimator(
-        class_name=class_name, parameters=parameters, feature_names=names, model_=model
-    )
-    return replace(saved, attributes=_lacking(_rebuilt(saved), vars(estimator)))
-
-
-def _rebuilt(saved: SavedEstimator) -> Any:
-    from zerogap.estimators.base import Parts, rebuild
-
-    names = None if saved.feature_names is None else list(saved.feature_names)
-    estimator = rebuild(Parts(saved.class_name, saved.parameters, names, saved.model_))
-    vars(estimator).update(_lacking(estimator, saved.attributes))
-    return estimator
-
-
-def _lacking(estimator: Any, attributes: dict[str, Any]) -> dict[str, Any]:
-    """The fitted attributes among these that the estimator does not have."""
-    fitted = [name for name in attributes if name.endswith("_") and not name.startswith("_")]
-    return {name: attributes[name] for name in fitted if name not in vars(estimator)}
+def _rebuilt(saved: SavedEstimator) -> _Estimator:
+    cls = getattr(zerogap, saved.class_name, None)
+    if not (isinstance(cls, type) and issubclass(cls, _Estimator)):
+        raise InputError(f"zerogap has no estimator named {saved.class_name!r}.")
+    return cls._from_record(saved)
 
 
 def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Certificate:

@@ -20,7 +20,6 @@ from sklearn.utils import estimator_checks
 import zerogap as zg
 from benchmarks.kkt import dense
 from tests.kernel_svm.problems import ESTIMATORS, KERNEL_ESTIMATORS, blobs, data_for, scores
-from zerogap.estimators.base import rebuild
 
 OTHER_DEFAULTS = {"break_ties", "cache_size", "intercept_scaling", "probability"}
 
@@ -127,7 +126,7 @@ def test_frames_give_the_arrays_model_and_survive_pickling(name, library):
     frame = library.DataFrame({"n": X[:, 0].astype(int), "a": X[:, 1], "b": X[:, 2], "c": X[:, 3]})
     model = getattr(zg, name)().fit(frame, library.Series(y), library.Series(np.ones(60)))
     expected = scores(getattr(zg, name)().fit(X, y), X)
-    for copy in (model, pickle.loads(pickle.dumps(model)), rebuild(model.take_apart())):
+    for copy in (model, pickle.loads(pickle.dumps(model)), model._from_record(model._to_record())):
         assert copy.feature_names_in_.tolist() == ["n", "a", "b", "c"]
         assert scores(copy, frame) == approx(expected)
         assert copy.certificate_ == model.certificate_

@@ -1,13 +1,10 @@
-"""What all estimators share: one core model, and scikit-learn's conventions around it.
-
-`score`: on a Dask collection, one pass that brings neither labels nor predictions home.
-"""
+"""What all estimators share: one core model, and scikit-learn's conventions around it."""
 
 import warnings
 from dataclasses import replace
 from functools import partial
 from operator import add
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, Self, SupportsIndex, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -23,19 +20,18 @@ from zerogap.data.products import dense
 from zerogap.data.validation import as_array, as_labels, as_weights, is_dask, is_sparse
 from zerogap.errors import InputError
 from zerogap.fitted import Fitted, NamedColumns
+from zerogap.formats.zg import SavedEstimator, schema
+from zerogap.formats.zg.archive import VERSION, require_known
+from zerogap.formats.zg.fields import OneOf
 from zerogap.model import CoreModel
 from zerogap.runtime.device import on_host
 
 Model = TypeVar("Model", bound=CoreModel)
+Seed = int | np.random.RandomState | None
 
-
-class Parts(NamedTuple):
-    """All that a model file must hold to rebuild a fitted estimator."""
-
-    class_name: str
-    parameters: dict[str, Any]
-    feature_names: list[str] | None
-    model: Any
+# The attributes that hold objects of ours. A pickle has their records in their place.
+_RECORDS = OneOf(*schema.CORE.records.values(), *schema.CERTIFICATE.records.values())
+_PICKLED_AS_RECORDS = ("_model", "certificate_")
 
 
 class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
@@ -44,12 +40,22 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     The core checks the data itself, so plain arrays skip scikit-learn's slower validation.
     """
 
+    # Pickles hold these two by name.
     _model: Model
+    _known: dict[str, Any]  # Its coefficients, against which users' edits are found.
+
     n_features_in_: int
+    feature_names_in_: Array
+
+    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
+        """Set an attribute for each parameter, given the `locals()` of `__init__`."""
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def _attributes(self, model: Model) -> dict[str, Any]:
-        """The fitted attributes other than the coefficients, `n_features_in_` among them."""
-        raise NotImplementedError
+        """The fitted attributes other than the coefficients."""
+        return {"n_features_in_": model.n_features, "certificate_": model.certificate}
 
     def _coefficients(self, model: Model) -> dict[str, Any]:
         """The fitted attributes that a user may edit."""
@@ -77,6 +83,11 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     def model_(self, model: Model) -> None:
         self._hold(model)
         self.__dict__.update(self._attributes(model), **self._coefficients(model))
+
+    @property
+    def solver_(self) -> str:
+        """The route that the fit took."""
+        return self.model_.solver
 
     def _hold(self, model: Model) -> None:
         self._model, self._known = model, self._coefficients(model)
@@ -135,27 +146,86 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         return only_column(y)
 
     def _as_fitted(self) -> Fitted:
-        names, search = vars(self).get("feature_names_in_"), vars(self).get("search_")
-        return Fitted(self.model_, NamedColumns(names), search=search)
+        return Fitted(self.model_, NamedColumns(vars(self).get("feature_names_in_")))
 
-    def take_apart(self) -> Parts:
-        """What `rebuild` needs. A user's subclass is stored as the estimator that it extends."""
-        ours = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("zerogap."))
-        parameters = {name: getattr(self, name) for name in ours().get_params(deep=False)}
-        names = getattr(self, "feature_names_in_", None)
-        return Parts(ours.__name__, parameters, None if names is None else list(names), self.model_)
+    @classmethod
+    def _public_class(cls) -> type["Estimator[Any]"]:
+        """This class, or the estimator of ours that a user's subclass extends."""
+        return next(base for base in cls.__mro__ if base.__module__.startswith("zerogap."))
+
+    def _to_record(self) -> SavedEstimator:
+        """What a model file holds. A user's subclass is stored as the estimator that it extends."""
+        public, model = self._public_class(), self.model_
+        parameters = {name: getattr(self, name) for name in public._get_param_names()}
+        if isinstance(parameters.get("random_state"), np.random.RandomState | np.random.Generator):
+            # The seed that was drawn from it, if the model needed one.
+            parameters["random_state"] = vars(model.settings).get("random_state")
+        names = vars(self).get("feature_names_in_")
+        saved = SavedEstimator(
+            class_name=public.__name__,
+            parameters=parameters,
+            feature_names=None if names is None else tuple(names),
+            model_=model,
+        )
+        return replace(saved, attributes=public._from_record(saved)._lacking(vars(self)))
+
+    @classmethod
+    def _from_record(cls, saved: SavedEstimator) -> Self:
+        estimator: Self = cls().set_params(**saved.parameters)
+        estimator.model_ = saved.model_
+        if saved.feature_names is not None:
+            estimator.feature_names_in_ = np.array(saved.feature_names, object)
+        vars(estimator).update(estimator._lacking(saved.attributes))
+        return estimator
+
+    def _lacking(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        """The fitted attributes among these that this estimator does not have."""
+        fitted = [name for name in attributes if name.endswith("_") and not name.startswith("_")]
+        return {name: attributes[name] for name in fitted if name not in vars(self)}
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """The usual pickle, except that it names nothing of ours but `zerogap._unpickle`.
+
+        The records stay in the state, where a user's kernel may refer back to the estimator.
+        """
+        reduced = super().__reduce_ex__(protocol)
+        match reduced:
+            case (constructor, arguments, dict() as state, *rest):
+                if type(self) is self._public_class():
+                    constructor, arguments = zerogap._unpickle, (VERSION, type(self).__name__)
+                records = {
+                    name: _Record(state[name]) for name in _PICKLED_AS_RECORDS if name in state
+                }
+                return constructor, arguments, state | records, *rest
+        return reduced  # A subclass has a form of its own.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A parameter that is newer than the pickle takes its default."""
+        super().__setstate__(vars(self._public_class()()) | state)
+
+    def __copy__(self) -> Self:
+        """`copy` would otherwise take the state of `__reduce_ex__`, records and all."""
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        return twin
 
 
-def rebuild(parts: Parts) -> Estimator[Any]:
-    """The fitted estimator that `take_apart` described."""
-    cls = getattr(zerogap, parts.class_name, None)
-    if not (isinstance(cls, type) and issubclass(cls, Estimator)):
-        raise InputError(f"zerogap has no estimator named {parts.class_name!r}.")
-    estimator: Estimator[Any] = cls().set_params(**parts.parameters)
-    estimator.model_ = parts.model
-    if parts.feature_names is not None:
-        estimator.feature_names_in_ = np.array(parts.feature_names, object)
-    return estimator
+class _Record:
+    """Pickles as the record of a core model or a certificate, and unpickles as that object."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return zerogap._unpickle, (VERSION, _RECORDS.to_plain(self._value))
+
+
+def unpickle(version: int, stored: Any) -> Any:
+    """The object that a record describes; or, by its name, an estimator that awaits its state."""
+    require_known(version, "The pickle")
+    if isinstance(stored, str):
+        return object.__new__(getattr(zerogap, stored))
+    return _RECORDS.from_plain(stored, version)
 
 
 def sparse_like_sklearn(matrix: Any) -> Any:
@@ -175,23 +245,67 @@ def _is_plain(X: Any) -> bool:
 
 class Classifier(ClassifierMixin):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The weighted share of the rows that are classified correctly."""
+        """Measure the share of the rows that are classified correctly.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, frame} of shape (n_samples, n_features)
+            The rows. A Dask collection is scored in one pass, where it lies.
+        y : array-like of shape (n_samples,)
+            Their true labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight counts as that many repeats of its row.
+
+        Returns
+        -------
+        float
+            The accuracy.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> model = zg.SVC().fit([[0], [1], [3], [4]], [0, 0, 1, 1])
+        >>> model.score([[0], [4]], [0, 0])
+        0.5
+        """
         if (dataset := dataset_of(X, y, sample_weight, as_labels)) is None:
-            if not _are_boxed_numbers(getattr(self, "classes_", None)):
+            if not _are_numbers_as_objects(getattr(self, "classes_", None)):
                 return float(super().score(X, on_host(y), sample_weight))
             predicted = self.predict(X)
             hits = predicted == as_labels(y, len(predicted))
             return float(np.average(hits, weights=as_weights(sample_weight, len(hits))))
-        right, total = dataset.reduce(partial(_hits, replace(self._checked(X))), add)
+        right, total = dataset.reduce(partial(_count_correct, replace(self._checked(X))), add)
         return float(right / total)
 
 
 class Regressor(RegressorMixin):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the targets."""
+        """Measure the share of the targets' variance that the model explains.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, frame} of shape (n_samples, n_features)
+            The rows. A Dask collection is scored in one pass, where it lies.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Their true targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight counts as that many repeats of its row.
+
+        Returns
+        -------
+        float
+            R², averaged over the targets.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> X, y = [[0], [1], [2], [3]], [1, 3, 4, 8]
+        >>> round(zg.LinearRegression().fit(X, y).score(X, y), 3)
+        0.931
+        """
         if (dataset := dataset_of(X, y, sample_weight)) is None:
             return float(super().score(X, on_host(y), sample_weight))
-        blocks = dataset.reduce(partial(_squares, replace(self._checked(X))), add)
+        blocks = dataset.reduce(partial(_sums_of_squares, replace(self._checked(X))), add)
         weights, means, scatter, errors = np.moveaxis(blocks, 1, 0)
         apart = means - np.average(means, 0, weights)
         total, error = (scatter + weights * apart**2).sum(0), errors.sum(0)
@@ -199,7 +313,7 @@ class Regressor(RegressorMixin):  # type: ignore[misc]
             return float(np.where(total > 0, 1 - error / total, error == 0).mean())
 
 
-def _are_boxed_numbers(classes: Any) -> bool:
+def _are_numbers_as_objects(classes: Any) -> bool:
     """Numbers in an array of objects can be fitted, but scikit-learn's metrics refuse them."""
     return classes is not None and classes.dtype == object and not isinstance(classes[0], str)
 
@@ -208,12 +322,14 @@ def _weights(block: Block) -> Floats:
     return np.ones(len(block.y)) if block.weights is None else block.weights
 
 
-def _hits(model: Any, block: Block) -> Floats:
+def _count_correct(model: CoreModel, block: Block) -> Floats:
+    """The weight of the correct rows, and of all."""
     weights = _weights(block)
     return np.array([weights @ (model.predict(block.X) == block.y), weights.sum()])
 
 
-def _squares(model: Any, block: Block) -> list[Floats]:
+def _sums_of_squares(model: CoreModel, block: Block) -> list[Floats]:
+    """For each target: the total weight, the mean, and the squares about it and about the fit."""
     weights = _weights(block)
     y, predicted = (np.reshape(of, (len(weights), -1)) for of in (block.y, model.predict(block.X)))
     if y.shape != predicted.shape:

@@ -1,34 +1,37 @@
 """SVC, NuSVC, SVR, NuSVR and OneClassSVM, with scikit-learn's signs and layout."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
 
-from zerogap.arrays import Array
+from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.validation import is_sparse
-from zerogap.estimators.base import Regressor, sparse_like_sklearn
-from zerogap.estimators.svm import SvmClassifier, SvmEstimator
+from zerogap.estimators.base import Regressor, Seed, sparse_like_sklearn
+from zerogap.estimators.svm import ClassWeight, SvmClassifier, SvmEstimator
+from zerogap.params import require
 from zerogap.svm.models import KernelModel, public_sign, with_edits
 from zerogap.svm.multiclass import pair_sums
 from zerogap.svm.settings import SvmSettings
 
+KernelParameter = str | Callable[[Any, Any], Any]
+
 _UNCALIBRATED = (False, "deprecated")  # The latter is in scikit-learn's `get_params()`.
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class _KernelEstimator(SvmEstimator[KernelModel]):
-    kernel: str | Callable[[Any, Any], Any] = "rbf"
-    degree: int = 3
-    gamma: float | str = "scale"
-    coef0: float = 0.0
-    tol: float = 1e-3
-    shrinking: bool = True
-    cache_size: float | None = None
-    max_iter: int = -1
+class KernelEstimator(SvmEstimator[KernelModel]):
+    support_: NDArray[np.int32]
+    support_vectors_: Matrix
+    n_support_: NDArray[np.int32]
+    dual_coef_: Matrix
+    intercept_: Floats
+    gamma_: float
+    fit_status_: int
+    shape_fit_: tuple[float, ...]
 
     def _adopt(self, model: KernelModel, X: Any) -> Self:
         shape = np.shape(X) if hasattr(X, "shape") else np.asarray(X).shape
@@ -57,7 +60,7 @@ class _KernelEstimator(SvmEstimator[KernelModel]):
         return with_edits(model, self)
 
     @property
-    def coef_(self) -> Any:
+    def coef_(self) -> Matrix:
         """Each sub-problem's w, for a linear kernel. It is read-only: edit `dual_coef_`."""
         model = self.model_
         if model.kernel.name != "linear":
@@ -70,28 +73,29 @@ class _KernelEstimator(SvmEstimator[KernelModel]):
         return _in_storage_of(model, planes)
 
 
-def _in_storage_of(model: KernelModel, matrix: Any) -> Any:
+def _in_storage_of(model: KernelModel, matrix: Matrix) -> Matrix:
     return sparse_like_sklearn(matrix) if is_sparse(model.support_vectors) else matrix
 
 
-def _calibrates(estimator: "_KernelClassifier") -> bool:
+def _calibrates(estimator: "KernelClassifier") -> bool:
     if estimator.probability in _UNCALIBRATED:
         raise AttributeError("predict_proba is not available when probability=False")
     return True
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class _KernelClassifier(SvmClassifier[KernelModel], _KernelEstimator):
-    probability: bool = False
-    class_weight: Mapping[Any, float] | str | None = None
-    decision_function_shape: str = "ovr"
-    break_ties: bool = True
-    random_state: Any = None
+class KernelClassifier(SvmClassifier[KernelModel], KernelEstimator):
+    probability: bool
+    decision_function_shape: str
+
+    n_iter_: Indices
+    probA_: Floats
+    probB_: Floats
 
     def _settings(self) -> SvmSettings:
-        self._require_one_of("decision_function_shape", ("ovr", "ovo"))
-        self._require_one_of("probability", (True, *_UNCALIBRATED))
-        return replace(super()._settings(), probability=self.probability not in _UNCALIBRATED)
+        shape, flag = self.decision_function_shape, self.probability
+        require("decision_function_shape", shape, shape in ("ovr", "ovo"), "'ovr' or 'ovo'")
+        require("probability", flag, flag in (True, *_UNCALIBRATED), "True or False")
+        return replace(super()._settings(), probability=flag not in _UNCALIBRATED)
 
     def _attributes(self, model: KernelModel) -> dict[str, Any]:
         calibration = model.sigmoids
@@ -102,9 +106,26 @@ class _KernelClassifier(SvmClassifier[KernelModel], _KernelEstimator):
         }
 
     def decision_function(self, X: Any) -> Array:
-        """A score for each class; with two classes, one that is positive for `classes_[1]`.
+        """Score each class, or each pair of classes, for each row.
 
-        The "ovo" shape is the f(x) of each pair of classes.
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, frame} of shape (n_samples, n_features)
+            The rows. For a Dask collection, the result is lazy.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes), (n_samples, n_pairs) or (n_samples,)
+            For "ovr", each class's votes, with ties broken by the decision values. For "ovo", each
+            pair's f(x), positive for its earlier class. Two classes have one score, which is
+            positive for ``classes_[1]``.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> model = zg.SVC(kernel="linear", C=10).fit([[0], [1], [3], [4]], [0, 0, 1, 1])
+        >>> model.decision_function([[1], [4]]).round(3).tolist()
+        [-1.0, 2.0]
         """
         if self.decision_function_shape == "ovr" or len(getattr(self, "classes_", ())) == 2:
             return super().decision_function(X)
@@ -112,81 +133,737 @@ class _KernelClassifier(SvmClassifier[KernelModel], _KernelEstimator):
 
     @available_if(_calibrates)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
-        """Each class's probability, in the order of `classes_`. It has no say in `predict`."""
+        """Estimate the probability of each class. It needs ``probability=True``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, frame} of shape (n_samples, n_features)
+            The rows. For a Dask collection, the result is lazy.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`. The likeliest class need not be that of `predict`.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> model = zg.SVC(probability=True).fit([[x] for x in range(20)], [0] * 10 + [1] * 10)
+        >>> model.predict_proba([[2], [17]]).argmax(axis=1).tolist()
+        [0, 1]
+        """
         return self._applied("predict_proba", X)
 
     @available_if(_calibrates)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Array:
+        """Take the logarithm of `predict_proba`.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, frame} of shape (n_samples, n_features)
+            The rows. For a Dask collection, the result is lazy.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> model = zg.SVC(probability=True).fit([[x] for x in range(20)], [0] * 10 + [1] * 10)
+        >>> model.predict_log_proba([[2], [17]]).argmax(axis=1).tolist()
+        [0, 1]
+        """
         return np.log(self._applied("predict_proba", X))
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class SVC(_KernelClassifier):
-    """Support vector classification: minimise ½‖w‖² + C·Σ hinge, for each pair of classes.
+class SVC(KernelClassifier):
+    """C-support vector classification.
 
-    `C=inf` asks for a hard margin. The parameters and fitted attributes are scikit-learn's, with
-    `n_jobs`, `max_time`, `warm_start` and `device`, and `certificate_`, `margin_` and `gamma_`.
+    For each pair of classes, minimise ½‖w‖² + C·Σ max(0, 1 - yᵢ·f(xᵢ)), where f(x) = w·φ(x) + b and
+    φ(x)·φ(z) = K(x, z). The pairs then vote.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        Penalty for each unit by which a row misses its margin. Larger values regularise less.
+        ``np.inf`` fits a hard margin, or raises `NotSeparableError`.
+    kernel : str or callable, default="rbf"
+        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid" or "precomputed". With the
+        last, X holds its values, with a column for each training row. A callable maps two matrices
+        of rows to the matrix of their values.
+    degree : int, default=3
+        Degree of the polynomial kernel.
+    gamma : {"scale", "auto"} or float, default="scale"
+        Coefficient of the distance or dot product in the kernel. "scale" is ``1 / (n_features *
+        X.var())``, and "auto" is ``1 / n_features``.
+    coef0 : float, default=0.0
+        Constant term of the polynomial and sigmoid kernels.
+    shrinking : bool, default=True
+        Whether to set aside multipliers that stay at a bound. It changes the time, not the problem.
+    probability : bool, default=False
+        Whether to fit Platt's sigmoids, by three-fold cross-validation, for `predict_proba`. They
+        have no say in `predict`.
+    tol : float, default=1e-3
+        Largest KKT violation at which the fit stops, as in LIBSVM.
+    cache_size : float, default=None
+        Megabytes for cached kernel values. By default, a quarter of the free memory.
+    class_weight : dict or "balanced", default=None
+        A factor on the penalty of each class, by label. "balanced" gives every class the same total
+        weight.
+    verbose : bool, default=False
+        Whether to print the progress twice a second, and the certificate at the end.
+    max_iter : int, default=-1
+        Limit on the solver's steps, or -1 for none.
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        Whether `decision_function` has a column for each class or for each pair of classes.
+    break_ties : bool, default=True
+        Whether decision values break a tied vote. If not, the first class wins, as in LIBSVM.
+    random_state : int or RandomState, default=None
+        Seed for the folds of `probability`. None is a fixed seed, so that fits repeat exactly.
+    n_jobs : int, default=None
+        Number of threads. None and -1 are every core, and -2 is all but one.
+    max_time : float, default=None
+        Seconds after which the fit stops, with a usable model and a `ConvergenceWarning`.
+    warm_start : bool, default=False
+        Whether to start from the last fit. It changes the time, not the problem.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where to compute. "cuda" needs the ``cuda`` extra.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    class_weight_ : ndarray of shape (n_classes,)
+        The factor that `class_weight` gave each class.
+    support_ : ndarray of shape (n_SV,)
+        The support vectors' rows in X, grouped by class.
+    support_vectors_ : {ndarray, sparse matrix} of shape (n_SV, n_features)
+        The support vectors. Empty for a precomputed kernel.
+    n_support_ : ndarray of shape (n_classes,)
+        The number of support vectors of each class.
+    dual_coef_ : {ndarray, sparse matrix} of shape (n_classes - 1, n_SV)
+        The support vectors' coefficients, in LIBSVM's layout. Predictions follow edits to it.
+    coef_ : {ndarray, sparse matrix} of shape (n_pairs, n_features)
+        The weights w of each pair of classes. Only for the linear kernel, and read-only.
+    intercept_ : ndarray of shape (n_pairs,)
+        The constant in f of each pair, in the order (0, 1), (0, 2) … (1, 2) … of `classes_`.
+    probA_ : ndarray of shape (n_pairs,)
+        The slopes of Platt's sigmoids. Empty without `probability`.
+    probB_ : ndarray of shape (n_pairs,)
+        Their offsets.
+    gamma_ : float
+        The number that the kernel's gamma came to.
+    margin_ : ndarray of shape (n_pairs,)
+        The width of each pair's margin, 2/‖w‖.
+    certificate_ : SvmCertificate
+        What the fit proved: primal and dual objectives, relative gap and KKT violation.
+        ``certificate_[i]`` is pair i's own.
+    fit_status_ : int
+        0 if the certificate is ``ok``, and otherwise 1.
+    solver_ : str
+        The route that the fit took.
+    n_iter_ : ndarray of shape (n_pairs,)
+        The solver's steps for each pair.
+    shape_fit_ : tuple of int
+        The shape of X.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X was a frame with text for names.
+    model_ : KernelModel
+        The fitted model as plain arrays, free of scikit-learn.
+
+    See Also
+    --------
+    SVCCV : Chooses C and gamma by cross-validation.
+    LinearSVC : For many rows and no kernel.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> X, y = [[0, 0], [-1, 0], [2, 2], [3, 3]], ["a", "a", "b", "b"]
+    >>> model = zg.SVC(kernel="linear", C=10).fit(X, y)
+    >>> model.predict([[0, 1], [3, 2]]).tolist(), model.certificate_.ok
+    (['a', 'b'], True)
+    >>> model.support_.tolist(), model.margin_.round(3).tolist()
+    ([0, 2], [2.828])
     """
 
     _formulation = "svc"
-    C: float = 1.0
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: KernelParameter = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        class_weight: ClassWeight = None,
+        verbose: int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = True,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        self._keep_parameters(locals())
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class NuSVC(_KernelClassifier):
-    """`SVC` with nu for C: the most margin errors and the fewest support vectors, as a share."""
+class NuSVC(KernelClassifier):
+    """Nu-support vector classification.
+
+    As `SVC`, with the share `nu` in place of the penalty C (Schölkopf, Smola, Williamson and
+    Bartlett, 2000).
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        In (0, 1]: an upper bound on the share of margin errors, and a lower bound on the share of
+        support vectors.
+    kernel : str or callable, default="rbf"
+        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid" or "precomputed". With the
+        last, X holds its values, with a column for each training row. A callable maps two matrices
+        of rows to the matrix of their values.
+    degree : int, default=3
+        Degree of the polynomial kernel.
+    gamma : {"scale", "auto"} or float, default="scale"
+        Coefficient of the distance or dot product in the kernel. "scale" is ``1 / (n_features *
+        X.var())``, and "auto" is ``1 / n_features``.
+    coef0 : float, default=0.0
+        Constant term of the polynomial and sigmoid kernels.
+    shrinking : bool, default=True
+        Whether to set aside multipliers that stay at a bound. It changes the time, not the problem.
+    probability : bool, default=False
+        Whether to fit Platt's sigmoids, by three-fold cross-validation, for `predict_proba`. They
+        have no say in `predict`.
+    tol : float, default=1e-3
+        Largest KKT violation at which the fit stops, as in LIBSVM.
+    cache_size : float, default=None
+        Megabytes for cached kernel values. By default, a quarter of the free memory.
+    class_weight : dict or "balanced", default=None
+        A factor on the penalty of each class, by label. "balanced" gives every class the same total
+        weight.
+    verbose : bool, default=False
+        Whether to print the progress twice a second, and the certificate at the end.
+    max_iter : int, default=-1
+        Limit on the solver's steps, or -1 for none.
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        Whether `decision_function` has a column for each class or for each pair of classes.
+    break_ties : bool, default=True
+        Whether decision values break a tied vote. If not, the first class wins, as in LIBSVM.
+    random_state : int or RandomState, default=None
+        Seed for the folds of `probability`. None is a fixed seed, so that fits repeat exactly.
+    n_jobs : int, default=None
+        Number of threads. None and -1 are every core, and -2 is all but one.
+    max_time : float, default=None
+        Seconds after which the fit stops, with a usable model and a `ConvergenceWarning`.
+    warm_start : bool, default=False
+        Whether to start from the last fit. It changes the time, not the problem.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where to compute. "cuda" needs the ``cuda`` extra.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    class_weight_ : ndarray of shape (n_classes,)
+        The factor that `class_weight` gave each class.
+    support_ : ndarray of shape (n_SV,)
+        The support vectors' rows in X, grouped by class.
+    support_vectors_ : {ndarray, sparse matrix} of shape (n_SV, n_features)
+        The support vectors. Empty for a precomputed kernel.
+    n_support_ : ndarray of shape (n_classes,)
+        The number of support vectors of each class.
+    dual_coef_ : {ndarray, sparse matrix} of shape (n_classes - 1, n_SV)
+        The support vectors' coefficients, in LIBSVM's layout. Predictions follow edits to it.
+    coef_ : {ndarray, sparse matrix} of shape (n_pairs, n_features)
+        The weights w of each pair of classes. Only for the linear kernel, and read-only.
+    intercept_ : ndarray of shape (n_pairs,)
+        The constant in f of each pair, in the order (0, 1), (0, 2) … (1, 2) … of `classes_`.
+    probA_ : ndarray of shape (n_pairs,)
+        The slopes of Platt's sigmoids. Empty without `probability`.
+    probB_ : ndarray of shape (n_pairs,)
+        Their offsets.
+    gamma_ : float
+        The number that the kernel's gamma came to.
+    margin_ : ndarray of shape (n_pairs,)
+        The width of each pair's margin, 2/‖w‖.
+    certificate_ : SvmCertificate
+        What the fit proved: primal and dual objectives, relative gap and KKT violation.
+        ``certificate_[i]`` is pair i's own.
+    fit_status_ : int
+        0 if the certificate is ``ok``, and otherwise 1.
+    solver_ : str
+        The route that the fit took.
+    n_iter_ : ndarray of shape (n_pairs,)
+        The solver's steps for each pair.
+    shape_fit_ : tuple of int
+        The shape of X.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X was a frame with text for names.
+    model_ : KernelModel
+        The fitted model as plain arrays, free of scikit-learn.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> X, y = [[0, 0], [-1, 0], [2, 2], [3, 3]], ["a", "a", "b", "b"]
+    >>> model = zg.NuSVC(nu=0.5).fit(X, y)
+    >>> model.predict([[0, 1], [3, 2]]).tolist(), model.certificate_.ok
+    (['a', 'b'], True)
+    """
 
     _formulation = "nu_svc"
-    nu: float = 0.5
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: KernelParameter = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        class_weight: ClassWeight = None,
+        verbose: int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = True,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        self._keep_parameters(locals())
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class SVR(Regressor, _KernelEstimator):
-    """Support vector regression: minimise ½‖w‖² + C·Σ max(0, |y - f(x)| - epsilon).
+class SVR(Regressor, KernelEstimator):
+    """Epsilon-support vector regression.
 
-    `C=inf` asks for a hard tube, which holds every row. The parameters and fitted attributes are
-    scikit-learn's, with the additions of `SVC`.
+    Minimise ½‖w‖² + C·Σ max(0, abs(yᵢ - f(xᵢ)) - epsilon), where f(x) = w·φ(x) + b and φ(x)·φ(z) =
+    K(x, z).
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        Penalty for each unit by which a row lies outside the tube. Larger values regularise less.
+        ``np.inf`` fits a tube that holds every row, or raises `NotSeparableError`.
+    epsilon : float, default=0.1
+        Half the width of the tube: an error of up to this size, in the units of y, costs nothing.
+    kernel : str or callable, default="rbf"
+        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid" or "precomputed". With the
+        last, X holds its values, with a column for each training row. A callable maps two matrices
+        of rows to the matrix of their values.
+    degree : int, default=3
+        Degree of the polynomial kernel.
+    gamma : {"scale", "auto"} or float, default="scale"
+        Coefficient of the distance or dot product in the kernel. "scale" is ``1 / (n_features *
+        X.var())``, and "auto" is ``1 / n_features``.
+    coef0 : float, default=0.0
+        Constant term of the polynomial and sigmoid kernels.
+    tol : float, default=1e-3
+        Largest KKT violation at which the fit stops, as in LIBSVM.
+    shrinking : bool, default=True
+        Whether to set aside multipliers that stay at a bound. It changes the time, not the problem.
+    cache_size : float, default=None
+        Megabytes for cached kernel values. By default, a quarter of the free memory.
+    verbose : bool, default=False
+        Whether to print the progress twice a second, and the certificate at the end.
+    max_iter : int, default=-1
+        Limit on the solver's steps, or -1 for none.
+    n_jobs : int, default=None
+        Number of threads. None and -1 are every core, and -2 is all but one.
+    max_time : float, default=None
+        Seconds after which the fit stops, with a usable model and a `ConvergenceWarning`.
+    warm_start : bool, default=False
+        Whether to start from the last fit. It changes the time, not the problem.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where to compute. "cuda" needs the ``cuda`` extra.
+
+    Attributes
+    ----------
+    support_ : ndarray of shape (n_SV,)
+        The support vectors' rows in X.
+    support_vectors_ : {ndarray, sparse matrix} of shape (n_SV, n_features)
+        The support vectors. Empty for a precomputed kernel.
+    n_support_ : ndarray of shape (1,)
+        The number of support vectors.
+    dual_coef_ : {ndarray, sparse matrix} of shape (1, n_SV)
+        The support vectors' coefficients in f. Predictions follow edits to it.
+    coef_ : {ndarray, sparse matrix} of shape (1, n_features)
+        The weights w. Only for the linear kernel, and read-only.
+    intercept_ : ndarray of shape (1,)
+        The constant in f. Predictions follow edits to it.
+    gamma_ : float
+        The number that the kernel's gamma came to.
+    margin_ : ndarray of shape (1,)
+        The width of the margin, 2/‖w‖.
+    certificate_ : SvmCertificate
+        What the fit proved: primal and dual objectives, relative gap and KKT violation.
+    fit_status_ : int
+        0 if the certificate is ``ok``, and otherwise 1.
+    solver_ : str
+        The route that the fit took.
+    n_iter_ : int
+        The solver's steps.
+    shape_fit_ : tuple of int
+        The shape of X.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X was a frame with text for names.
+    model_ : KernelModel
+        The fitted model as plain arrays, free of scikit-learn.
+
+    See Also
+    --------
+    SVRCV : Chooses C and gamma by cross-validation.
+    LinearSVR : For many rows and no kernel.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> model = zg.SVR(kernel="linear", C=100, epsilon=0.5).fit([[0], [1], [2]], [0, 2, 4])
+    >>> model.predict([[0], [2]]).round(3).tolist(), model.certificate_.ok
+    ([0.5, 3.5], True)
     """
 
     _formulation = "svr"
-    C: float = 1.0
-    epsilon: float = 0.1
+    n_iter_: int
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        kernel: KernelParameter = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: float | None = None,
+        verbose: int = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        self._keep_parameters(locals())
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class NuSVR(Regressor, _KernelEstimator):
-    """`SVR` with nu for epsilon: the greatest share of the rows that may lie outside the tube."""
+class NuSVR(Regressor, KernelEstimator):
+    """Nu-support vector regression.
+
+    As `SVR`, but the fit chooses the width of the tube (Schölkopf, Smola, Williamson and Bartlett,
+    2000).
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        Penalty for rows outside the tube, and for its width. ``np.inf`` fits a function through
+        every row, or raises `NotSeparableError`.
+    nu : float, default=0.5
+        In (0, 1]: an upper bound on the share of rows outside the tube, and a lower bound on the
+        share of support vectors.
+    kernel : str or callable, default="rbf"
+        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid" or "precomputed". With the
+        last, X holds its values, with a column for each training row. A callable maps two matrices
+        of rows to the matrix of their values.
+    degree : int, default=3
+        Degree of the polynomial kernel.
+    gamma : {"scale", "auto"} or float, default="scale"
+        Coefficient of the distance or dot product in the kernel. "scale" is ``1 / (n_features *
+        X.var())``, and "auto" is ``1 / n_features``.
+    coef0 : float, default=0.0
+        Constant term of the polynomial and sigmoid kernels.
+    tol : float, default=1e-3
+        Largest KKT violation at which the fit stops, as in LIBSVM.
+    shrinking : bool, default=True
+        Whether to set aside multipliers that stay at a bound. It changes the time, not the problem.
+    cache_size : float, default=None
+        Megabytes for cached kernel values. By default, a quarter of the free memory.
+    verbose : bool, default=False
+        Whether to print the progress twice a second, and the certificate at the end.
+    max_iter : int, default=-1
+        Limit on the solver's steps, or -1 for none.
+    n_jobs : int, default=None
+        Number of threads. None and -1 are every core, and -2 is all but one.
+    max_time : float, default=None
+        Seconds after which the fit stops, with a usable model and a `ConvergenceWarning`.
+    warm_start : bool, default=False
+        Whether to start from the last fit. It changes the time, not the problem.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where to compute. "cuda" needs the ``cuda`` extra.
+
+    Attributes
+    ----------
+    support_ : ndarray of shape (n_SV,)
+        The support vectors' rows in X.
+    support_vectors_ : {ndarray, sparse matrix} of shape (n_SV, n_features)
+        The support vectors. Empty for a precomputed kernel.
+    n_support_ : ndarray of shape (1,)
+        The number of support vectors.
+    dual_coef_ : {ndarray, sparse matrix} of shape (1, n_SV)
+        The support vectors' coefficients in f. Predictions follow edits to it.
+    coef_ : {ndarray, sparse matrix} of shape (1, n_features)
+        The weights w. Only for the linear kernel, and read-only.
+    intercept_ : ndarray of shape (1,)
+        The constant in f. Predictions follow edits to it.
+    gamma_ : float
+        The number that the kernel's gamma came to.
+    margin_ : ndarray of shape (1,)
+        The width of the margin, 2/‖w‖.
+    certificate_ : SvmCertificate
+        What the fit proved: primal and dual objectives, relative gap and KKT violation.
+    fit_status_ : int
+        0 if the certificate is ``ok``, and otherwise 1.
+    solver_ : str
+        The route that the fit took.
+    n_iter_ : int
+        The solver's steps.
+    shape_fit_ : tuple of int
+        The shape of X.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X was a frame with text for names.
+    model_ : KernelModel
+        The fitted model as plain arrays, free of scikit-learn.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> model = zg.NuSVR(kernel="linear", C=100).fit([[0], [1], [2], [3]], [1, 3, 5, 7])
+    >>> model.predict([[4]]).round(3).tolist(), model.certificate_.ok
+    ([9.0], True)
+    """
 
     _formulation = "nu_svr"
-    C: float = 1.0
-    nu: float = 0.5
+    n_iter_: int
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        nu: float = 0.5,
+        kernel: KernelParameter = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: float | None = None,
+        verbose: int = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        self._keep_parameters(locals())
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class OneClassSVM(OutlierMixin, _KernelEstimator):  # type: ignore[misc]
-    """Novelty detection: a region that leaves out at most the share nu of the rows.
+class OneClassSVM(OutlierMixin, KernelEstimator):  # type: ignore[misc]
+    """Novelty detection by a one-class support vector machine.
 
-    The parameters and fitted attributes are scikit-learn's, with the additions of `SVC`.
+    Find a region that holds most of the rows, by separating them from the origin in feature space
+    (Schölkopf, Platt, Shawe-Taylor, Smola and Williamson, 2001).
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        In (0, 1]: an upper bound on the share of rows outside the region, and a lower bound on the
+        share of support vectors.
+    kernel : str or callable, default="rbf"
+        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid" or "precomputed". With the
+        last, X holds its values, with a column for each training row. A callable maps two matrices
+        of rows to the matrix of their values.
+    degree : int, default=3
+        Degree of the polynomial kernel.
+    gamma : {"scale", "auto"} or float, default="scale"
+        Coefficient of the distance or dot product in the kernel. "scale" is ``1 / (n_features *
+        X.var())``, and "auto" is ``1 / n_features``.
+    coef0 : float, default=0.0
+        Constant term of the polynomial and sigmoid kernels.
+    tol : float, default=1e-3
+        Largest KKT violation at which the fit stops, as in LIBSVM.
+    shrinking : bool, default=True
+        Whether to set aside multipliers that stay at a bound. It changes the time, not the problem.
+    cache_size : float, default=None
+        Megabytes for cached kernel values. By default, a quarter of the free memory.
+    verbose : bool, default=False
+        Whether to print the progress twice a second, and the certificate at the end.
+    max_iter : int, default=-1
+        Limit on the solver's steps, or -1 for none.
+    n_jobs : int, default=None
+        Number of threads. None and -1 are every core, and -2 is all but one.
+    max_time : float, default=None
+        Seconds after which the fit stops, with a usable model and a `ConvergenceWarning`.
+    warm_start : bool, default=False
+        Whether to start from the last fit. It changes the time, not the problem.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where to compute. "cuda" needs the ``cuda`` extra.
+
+    Attributes
+    ----------
+    support_ : ndarray of shape (n_SV,)
+        The support vectors' rows in X.
+    support_vectors_ : {ndarray, sparse matrix} of shape (n_SV, n_features)
+        The support vectors. Empty for a precomputed kernel.
+    n_support_ : ndarray of shape (1,)
+        The number of support vectors.
+    dual_coef_ : {ndarray, sparse matrix} of shape (1, n_SV)
+        The support vectors' coefficients in f. Predictions follow edits to it.
+    coef_ : {ndarray, sparse matrix} of shape (1, n_features)
+        The weights w. Only for the linear kernel, and read-only.
+    intercept_ : ndarray of shape (1,)
+        The constant in f. Predictions follow edits to it.
+    offset_ : ndarray of shape (1,)
+        What `decision_function` subtracts from `score_samples`.
+    gamma_ : float
+        The number that the kernel's gamma came to.
+    margin_ : ndarray of shape (1,)
+        The width of the margin, 2/‖w‖.
+    certificate_ : SvmCertificate
+        What the fit proved: primal and dual objectives, relative gap and KKT violation.
+    fit_status_ : int
+        0 if the certificate is ``ok``, and otherwise 1.
+    solver_ : str
+        The route that the fit took.
+    n_iter_ : int
+        The solver's steps.
+    shape_fit_ : tuple of int
+        The shape of X.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X was a frame with text for names.
+    model_ : KernelModel
+        The fitted model as plain arrays, free of scikit-learn.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> model = zg.OneClassSVM(nu=0.2, gamma=0.1).fit([[0], [1], [2], [3], [4]])
+    >>> model.predict([[2], [9]]).tolist()
+    [1, -1]
     """
 
     _formulation = "one_class"
-    nu: float = 0.5
+    n_iter_: int
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: KernelParameter = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: float | None = None,
+        verbose: int = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        self._keep_parameters(locals())
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to X; y is not used. A weight counts as that many repeats of its row."""
+        """Find the region, and prove how close to optimal it is.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, frame} of shape (n_samples, n_features)
+            The training rows, in memory or in a Dask collection.
+        y : None
+            Not used.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight counts as that many repeats of its row.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> zg.OneClassSVM().fit([[0], [1], [2], [3]]).certificate_.ok
+        True
+        """
         return super().fit(X, y, sample_weight)
 
     def _targets(self, y: Any) -> None:
         return None
 
     def decision_function(self, X: Any) -> Array:
-        """Positive inside the region, and negative outside."""
+        """Score each row: positive inside the region, and negative outside.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, frame} of shape (n_samples, n_features)
+            The rows. For a Dask collection, the result is lazy.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The decision values.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> model = zg.OneClassSVM(nu=0.2, gamma=0.1).fit([[0], [1], [2], [3], [4]])
+        >>> (model.decision_function([[2], [9]]) > 0).tolist()
+        [True, False]
+        """
         return self._applied("decision_function", X)
 
-    def score_samples(self, X: Any) -> Any:
-        """The decision value before `offset_` is taken from it."""
-        return self.decision_function(X) + self.offset_
+    def score_samples(self, X: Any) -> Array:
+        """Score each row, before `offset_` is subtracted.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, frame} of shape (n_samples, n_features)
+            The rows. For a Dask collection, the result is lazy.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Lower scores are more novel.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> model = zg.OneClassSVM(nu=0.2, gamma=0.1).fit([[0], [1], [2], [3], [4]])
+        >>> (model.score_samples([[2], [9]]) > model.offset_).tolist()
+        [True, False]
+        """
+        scores: Array = self.decision_function(X) + self.offset_
+        return scores
 
     @property
-    def offset_(self) -> Array:
+    def offset_(self) -> Floats:
+        """What `decision_function` subtracts from `score_samples`."""
         return -self.model_.intercept

@@ -1,11 +1,11 @@
 """RidgeCV, with scikit-learn's parameters and fitted attributes."""
 
-import warnings
-from dataclasses import KW_ONLY, dataclass, replace
-from operator import add
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 
 from zerogap.arrays import Floats
@@ -13,70 +13,164 @@ from zerogap.data.dataset import Block, Dataset
 from zerogap.data.distributed import dataset_of
 from zerogap.data.validation import require_finite
 from zerogap.errors import InputError
-from zerogap.estimators.least_squares import LeastSquaresEstimator, Ridge, penalties
-from zerogap.estimators.search import Metadata, Searching
+from zerogap.estimators.least_squares import LeastSquaresEstimator, Ridge
+from zerogap.estimators.search import Metadata, Scoring, SearchMixin
 from zerogap.least_squares import routes
 from zerogap.least_squares.factor import targets_of
 from zerogap.least_squares.model import LeastSquaresModel
-from zerogap.least_squares.ridge_path import leave_one_out, leave_one_out_of
+from zerogap.least_squares.ridge_path import best_alpha, leave_one_out
 from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.params import require
 from zerogap.tuning.folds import r2_for, rows_at
 
+Refit = Callable[[LeastSquaresSettings], LeastSquaresModel | None]
 
-class _Echo(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """Lets a scorer judge predictions that are already made."""
+
+class _Identity(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Lets a scorer score predictions that are already made."""
 
     def predict(self, predictions: Floats) -> Floats:
         return predictions
 
 
-@dataclass(repr=False, eq=False)
-class RidgeCV(Searching, LeastSquaresEstimator):
-    """Ridge at the best of `alphas`: by exact leave-one-out, or by the folds of `cv`."""
+class RidgeCV(SearchMixin, LeastSquaresEstimator):
+    """Ridge regression that chooses its penalty by cross-validation.
 
-    alphas: Any = (0.1, 1.0, 10.0)
-    _: KW_ONLY
-    fit_intercept: bool = True
-    scoring: Any = None
-    cv: Any = None
-    gcv_mode: str | None = None
-    store_cv_results: bool = False
-    alpha_per_target: bool = False
-    n_jobs: int | None = None
+    By default the errors are those of leaving out one row at a time, computed exactly from one
+    factorisation.
+
+    Parameters
+    ----------
+    alphas : array-like of shape (n_alphas,), default=(0.1, 1.0, 10.0)
+        The penalties to try. Leave-one-out needs them to be positive.
+    fit_intercept : bool, default=True
+        Whether the model has an intercept, which is never penalised.
+    scoring : str or callable, default=None
+        A scikit-learn scorer, or its name. By default the negative mean squared error, or R² with
+        `cv`.
+    cv : int, splitter or iterable of (train, test) indices, default=None
+        The folds, as for ``GridSearchCV``. By default, leave-one-out.
+    gcv_mode : {"auto", "svd", "eigen"}, default=None
+        Has no effect: the leave-one-out errors are always exact.
+    store_cv_results : bool, default=False
+        Whether to keep `cv_results_`. It needs ``cv=None``.
+    alpha_per_target : bool, default=False
+        Whether each target gets its own penalty. It needs ``cv=None``.
+    n_jobs : int, default=None
+        Number of threads. None and -1 are every core, and -2 is all but one.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where to compute. "cuda" needs the ``cuda`` extra.
+
+    Attributes
+    ----------
+    alpha_ : float or ndarray of shape (n_targets,)
+        The best penalty. Of equal ones, the first wins.
+    best_score_ : float or ndarray of shape (n_targets,)
+        Its held-out score.
+    cv_results_ : ndarray of shape (n_samples, n_alphas) or (n_samples, n_targets, n_alphas)
+        With `store_cv_results`: the leave-one-out squared errors, or with `scoring` the
+        predictions.
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients. Predictions follow edits to them.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept, or 0 without `fit_intercept`.
+    certificate_ : LeastSquaresCertificate
+        What the fit proved: the scaled gradient, with the rank and condition number of X.
+    solver_ : str
+        The route that the fit took.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X was a frame with text for names.
+    model_ : LeastSquaresModel
+        The fitted model as plain arrays, free of scikit-learn.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> X, y = [[0], [1], [2], [3], [4]], [0.1, 0.9, 2.1, 2.9, 4.1]
+    >>> float(zg.RidgeCV(alphas=[0.1, 10, 1000]).fit(X, y).alpha_)
+    0.1
+    """
+
+    alpha_: float | Floats
+    best_score_: float | Floats
+    cv_results_: Floats
+
+    def __init__(
+        self,
+        alphas: ArrayLike = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: Scoring = None,
+        cv: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self._keep_parameters(locals())
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
     ) -> Self:
-        """Score each alpha, then fit all the rows with the best. `groups` are for `cv`.
+        """Score each alpha, then fit all the rows with the best.
 
-        `params` are metadata that scikit-learn routes to `cv` and `scoring`.
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, frame} of shape (n_samples, n_features)
+            The training rows. A Dask collection allows only the default scoring and folds.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight counts as that many repeats of its row.
+        groups : array-like of shape (n_samples,), default=None
+            Group labels, for the splitter.
+        **params : dict
+            Metadata that scikit-learn routes to `cv` and `scoring`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> X, y = [[0], [1], [2], [3]], [1, 3, 4, 8]
+        >>> float(zg.RidgeCV(alphas=[0.1, 100]).fit(X, y).alpha_)
+        0.1
         """
         alphas = tuple(np.ravel(self.alphas).tolist())
-        settings = LeastSquaresSettings(alphas, self.fit_intercept, n_jobs=self.n_jobs)
-        if not alphas or (self.cv is None and min(alphas) == 0):
-            raise InputError(f"The 'alphas' parameter must be positive numbers; got {alphas!r}.")
-        if self.gcv_mode not in (None, "auto", "svd", "eigen"):  # They all give the same errors.
-            raise InputError("The 'gcv_mode' parameter must be None, 'auto', 'svd' or 'eigen'.")
+        settings = LeastSquaresSettings(
+            alpha=alphas, fit_intercept=self.fit_intercept, n_jobs=self.n_jobs, device=self.device
+        )
+        are_usable = alphas and (self.cv is not None or min(alphas) > 0)
+        require("alphas", alphas, are_usable, "positive numbers")
+        mode = self.gcv_mode
+        require(
+            "gcv_mode",
+            mode,
+            mode in (None, "auto", "svd", "eigen"),
+            "None, 'auto', 'svd' or 'eigen'",
+        )
         if groups is not None and self.cv is None:
             raise InputError("Leaving one row out ignores groups: set cv=LeaveOneGroupOut().")
+        grid, settings = np.array(alphas, float), replace(settings, alpha=0.0)
         if (dataset := dataset_of(X, self._targets(y), sample_weight)) is not None:
-            return self._adopt(self._by_passes(dataset, np.array(alphas, float), settings), X)
+            return self._adopt(self._fit_dataset(dataset, grid, settings), X)
         block = routes.checked_block(X, self._targets(y), sample_weight)
-        search = self._leave_one_out if self.cv is None else self._folds
         metadata = self._metadata(block, groups, params)
-        scores, refit = search(
-            block, np.array(alphas, float), replace(settings, alpha=0.0), metadata
-        )
+        if self.cv is None:
+            scores, refit = self._leave_one_out(block, grid, settings, metadata)
+        else:
+            scores, refit = self._fold_scores(block, grid, metadata), None
         if self.store_cv_results and np.ndim(y) > block.y.ndim:  # A column, taken for a vector.
-            self.cv_results_: Floats = self.cv_results_[:, None]
-        self.best_score_ = np.fmax.reduce(scores, axis=-1)
-        if np.isnan(self.best_score_).any():
-            warnings.warn(
-                "The held-out score is NaN for every alpha, so the first is used.", stacklevel=2
-            )
-        best = np.argmax(scores == self.best_score_[..., None], axis=-1)
-        settings = replace(settings, alpha=penalties(np.take(alphas, best)))
-        model = refit(settings) if refit and np.ndim(scores) == 1 else None
+            self.cv_results_ = self.cv_results_[:, None]
+        alpha, self.best_score_ = best_alpha(alphas, scores)
+        settings = replace(settings, alpha=alpha)
+        model = refit(settings) if refit and scores.ndim == 1 else None
         if model is None or not model.certificate.ok:
             model = routes.fit_block(block, settings)
         return self._adopt(routes.warned(model), X)
@@ -84,50 +178,46 @@ class RidgeCV(Searching, LeastSquaresEstimator):
     def _attributes(self, model: LeastSquaresModel) -> dict[str, Any]:
         return super()._attributes(model) | {"alpha_": np.array(model.settings.alpha, float)[()]}
 
-    def _by_passes(
+    def _fit_dataset(
         self, dataset: Dataset, alphas: Floats, settings: LeastSquaresSettings
     ) -> LeastSquaresModel:
         for name in ("cv", "scoring", "store_cv_results", "alpha_per_target"):
             if getattr(self, name) not in (None, False):
                 raise InputError(f"The '{name}' parameter needs all the rows in memory at once.")
-        squares = leave_one_out_of(dataset, alphas, settings).squares.mean(axis=0)
-        self.best_score_ = -np.nanmin(squares) / dataset.reduce(lambda block: len(block.y), add)
-        return routes.fit_dataset(dataset, replace(settings, alpha=alphas[np.nanargmin(squares)]))
+        alpha, self.best_score_ = best_alpha(
+            alphas, leave_one_out(dataset, alphas, settings).scores()
+        )
+        return routes.fit_dataset(dataset, replace(settings, alpha=alpha))
 
     def _leave_one_out(
         self, block: Block, alphas: Floats, settings: LeastSquaresSettings, metadata: Metadata
-    ) -> Any:
-        """A score for each alpha, or a row of them for each target; and `LeftOut.refit`."""
-        if (len(block.y) if block.weights is None else np.count_nonzero(block.weights)) < 2:
+    ) -> tuple[Floats, Refit | None]:
+        """A score for each alpha, or a row of them for each target; and `LeaveOneOut.refit`."""
+        keeps_errors = self.store_cv_results or self.scoring is not None
+        found = leave_one_out(block, alphas, settings, keeps_errors)
+        per_target = self.alpha_per_target and block.y.ndim == 2
+        # Without `refit`, there were too few rows to leave one out, and every error is NaN.
+        if self.scoring is None or found.refit is None:
             if self.store_cv_results:
-                self.cv_results_ = np.full((*block.y.shape, len(alphas)), np.nan)
-            return np.full(len(alphas), np.nan), None
-        keep = self.store_cv_results or self.scoring is not None
-        squares, _, errors, refit = leave_one_out(block, alphas, settings, keep)
-        apart = self.alpha_per_target and block.y.ndim == 2
-        if self.scoring is None:
-            scores = -(squares if apart else squares.mean(axis=0)) / len(block.y)
-            weights = 1.0 if block.weights is None else block.weights[:, None, None]
-            results = weights * np.square(np.concatenate(errors)) if keep else None
-        else:
-            results = targets_of(block)[:, :, None] - np.concatenate(errors)
-            parts = range(results.shape[1]) if apart else [0 if block.y.ndim == 1 else slice(None)]
-            scores = np.array([self._scored(block, results, part, metadata) for part in parts])
-            scores = scores if apart else scores[0]
-        if self.store_cv_results and results is not None:
-            self.cv_results_ = results.reshape(*block.y.shape, -1)
-        return scores, refit
+                weights = 1.0 if block.weights is None else block.weights[:, None, None]
+                squares = weights * np.square(np.concatenate(found.errors))
+                self.cv_results_ = squares.reshape(*block.y.shape, -1)
+            return found.scores(per_target), found.refit
+        predictions = targets_of(block)[:, :, None] - np.concatenate(found.errors)
+        predictions = predictions.reshape(*block.y.shape, -1)
+        if self.store_cv_results:
+            self.cv_results_ = predictions
+        if not per_target:
+            return self._scores(predictions, block.y, metadata), found.refit
+        pairs = zip(np.moveaxis(predictions, 1, 0), block.y.T, strict=True)
+        return np.array([self._scores(*pair, metadata) for pair in pairs]), found.refit
 
-    def _scored(
-        self, block: Block, predictions: Floats, targets: Any, metadata: Metadata
-    ) -> list[float]:
-        scorer, y = self._scorer(), targets_of(block)[:, targets]
-        by_alpha = np.moveaxis(predictions[:, targets], -1, 0)
-        return [scorer(_Echo(), predicted, y, **metadata.scorer) for predicted in by_alpha]
+    def _scores(self, predictions: Floats, y: Floats, metadata: Metadata) -> Floats:
+        """One for each alpha, which is the last axis of `predictions`."""
+        scorer, by_alpha = self._scorer(), np.moveaxis(predictions, -1, 0)
+        return np.array([scorer(_Identity(), each, y, **metadata.scorer) for each in by_alpha])
 
-    def _folds(
-        self, block: Block, alphas: Floats, settings: LeastSquaresSettings, metadata: Metadata
-    ) -> Any:
+    def _fold_scores(self, block: Block, alphas: Floats, metadata: Metadata) -> Floats:
         for name in ("store_cv_results", "alpha_per_target"):
             if getattr(self, name):
                 raise InputError(f"The '{name}' parameter goes with leave-one-out only: cv=None.")
@@ -139,10 +229,13 @@ class RidgeCV(Searching, LeastSquaresEstimator):
             training, held_out = (rows_at(block, at) for at in split)
             extra = metadata.for_scorer(split[1], len(block.y))
             for place, alpha in enumerate(alphas):
-                ridge = Ridge(alpha, fit_intercept=self.fit_intercept, n_jobs=self.n_jobs)
+                ridge = Ridge(
+                    alpha, fit_intercept=self.fit_intercept, n_jobs=self.n_jobs, device=self.device
+                )
                 ridge.fit(training.X, training.y, training.weights)
                 if self.scoring is None:
                     scores[place, fold] = scorer(ridge, held_out)
                 else:
                     scores[place, fold] = scorer(ridge, held_out.X, held_out.y, **extra)
-        return scores.mean(axis=1), None
+        means: Floats = scores.mean(axis=1)
+        return means

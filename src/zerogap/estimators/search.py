@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -18,7 +19,10 @@ from sklearn.utils.metadata_routing import (
 from zerogap.arrays import Indices
 from zerogap.data.dataset import Block
 from zerogap.errors import InputError
+from zerogap.params import require
 from zerogap.tuning.folds import Splits
+
+Scoring = str | Callable[..., float] | None
 
 
 class Metadata(NamedTuple):
@@ -35,7 +39,7 @@ class Metadata(NamedTuple):
         }
 
 
-class Searching(BaseEstimator):  # type: ignore[misc]
+class SearchMixin(BaseEstimator):  # type: ignore[misc]
     """`groups` go to the splitter and weights to the scorer, with or without metadata routing.
 
     With it, a splitter or a scorer can ask for other metadata, and a scorer can decline weights.
@@ -47,7 +51,20 @@ class Searching(BaseEstimator):  # type: ignore[misc]
     __metadata_request__fit: ClassVar = {"groups": False}
 
     def get_metadata_routing(self) -> MetadataRouter:
-        """The metadata that `fit` takes, for itself, its splitter and its scorer."""
+        """Describe the metadata that `fit` takes for itself, its splitter and its scorer.
+
+        Returns
+        -------
+        MetadataRouter
+            What scikit-learn's meta-estimators read.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> from sklearn.model_selection import GroupKFold
+        >>> zg.RidgeCV(cv=GroupKFold()).get_metadata_routing().consumes("fit", ["groups"])
+        {'groups'}
+        """
         router = MetadataRouter(owner=self).add_self_request(self)
         splitting = MethodMapping().add(caller="fit", callee="split")
         router.add(splitter=self.cv, method_mapping=splitting)
@@ -65,8 +82,8 @@ class Searching(BaseEstimator):  # type: ignore[misc]
     def _scorer(self) -> Any:
         from sklearn.metrics import check_scoring
 
-        if not (isinstance(self.scoring, str) or callable(self.scoring)):
-            raise InputError("The 'scoring' parameter must be one scorer, or the name of one.")
+        is_one = isinstance(self.scoring, str) or callable(self.scoring)
+        require("scoring", self.scoring, is_one, "one scorer, or the name of one")
         try:
             return check_scoring(self, self.scoring)
         except ValueError as error:

@@ -1,25 +1,26 @@
-"""What the seven support vector estimators share: parameters in, one core fit, a certificate out.
+"""What the support vector estimators share: parameters in, one core fit, a certificate out."""
 
-They are dataclasses so that each parameter and its default is written once.
-"""
-
-from dataclasses import dataclass, fields, replace
-from numbers import Integral
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from zerogap.arrays import Array
+from zerogap.arrays import Array, Floats
+from zerogap.certificate import SvmCertificate
 from zerogap.data.validation import is_dask, require_discrete
 from zerogap.errors import InputError
-from zerogap.estimators.base import Classifier, Estimator, Parts
+from zerogap.estimators.base import Classifier, Estimator
+from zerogap.formats.zg import SavedEstimator
+from zerogap.params import is_whole, require
 from zerogap.runtime.progress import Progress
-from zerogap.svm import fit as fitting
+from zerogap.svm.fit import fit
 from zerogap.svm.models import SvmModel
 from zerogap.svm.settings import Formulation, SvmSettings
 
 Model = TypeVar("Model", bound=SvmModel)
+ClassWeight = Mapping[Any, float] | str | None
 
 _SETTINGS = {field.name for field in fields(SvmSettings)}
 _FLAGS = ("shrinking", "break_ties", "fit_intercept", "warm_start")
@@ -27,42 +28,81 @@ _READ_WHEN_PREDICTING = ("break_ties", "n_jobs", "device")
 _SECONDS_BETWEEN_LINES = 0.5
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
 class SvmEstimator(Estimator[Model]):
     _formulation: ClassVar[Formulation]
 
-    verbose: int = False
-    n_jobs: int | None = None
-    max_time: float | None = None
-    warm_start: bool = False
-    device: str = "cpu"
+    verbose: int
+    warm_start: bool
+
+    certificate_: SvmCertificate
+    margin_: Floats
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to X and y. A weight counts as that many repeats of its row."""
+        """Fit the model, and prove how close to optimal it is.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, frame} of shape (n_samples, n_features)
+            The training rows, in memory or in a Dask collection.
+        y : array-like of shape (n_samples,)
+            The labels or targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight counts as that many repeats of its row.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> zg.SVC().fit([[0], [1], [3], [4]], [0, 0, 1, 1]).certificate_.ok
+        True
+        """
         settings = self._settings()
-        model: Any = fitting.fit(
+        model: Any = fit(
             X,
             self._targets(y),
             sample_weight,
             settings,
             warm_start=getattr(self, "model_", None) if self.warm_start else None,
-            on_progress=_Printer() if self.verbose else None,
+            on_progress=ProgressPrinter() if self.verbose else None,
         )
         if self.verbose:
             print(model.certificate)
         return self._adopt(model, X)
 
     def predict(self, X: Any) -> Array:
+        """Predict for each row.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, frame} of shape (n_samples, n_features)
+            The rows. For a Dask collection, the result is lazy.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels or values. `OneClassSVM` gives 1 inside its region and -1 outside.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> model = zg.SVC().fit([[0], [1], [3], [4]], [0, 0, 1, 1])
+        >>> model.predict([[0.5], [3.5]]).tolist()
+        [0, 1]
+        """
         return self._applied("predict", X)
 
     def _checked(self, X: Any) -> Model:
-        return self._as_now_set(super()._checked(X))
+        return self._with_current_parameters(super()._checked(X))
 
-    def take_apart(self) -> Parts:
-        parts = super().take_apart()
-        return parts._replace(model=self._as_now_set(parts.model))
+    def _to_record(self) -> SavedEstimator:
+        saved = super()._to_record()
+        return replace(saved, model_=self._with_current_parameters(saved.model_))
 
-    def _as_now_set(self, model: Model) -> Model:
+    def _with_current_parameters(self, model: Model) -> Model:
         for name in _READ_WHEN_PREDICTING:  # They may have been set since the fit.
             if name in vars(self) and (value := vars(self)[name]) != getattr(model.settings, name):
                 model = replace(model, settings=replace(model.settings, **{name: value}))
@@ -74,26 +114,17 @@ class SvmEstimator(Estimator[Model]):
 
     def _settings(self) -> SvmSettings:
         for name in _FLAGS:
-            self._require_one_of(name, (True, False))
+            flag = vars(self).get(name, False)
+            require(name, flag, flag in (True, False), "True or False")
         chosen = {name: value for name, value in vars(self).items() if name in _SETTINGS}
         chosen["random_state"] = _seed(chosen.get("random_state"))
         return SvmSettings.of(self._formulation, **chosen)
 
-    def _require_one_of(self, name: str, allowed: tuple[object, ...]) -> None:
-        if (value := vars(self).get(name, allowed[0])) not in allowed:
-            options = " or ".join(map(repr, allowed))
-            raise InputError(f"The '{name}' parameter must be {options}; got {value!r}.")
-
     def _attributes(self, model: Model) -> dict[str, Any]:
-        attributes = {
-            "n_features_in_": model.n_features,
-            "certificate_": model.certificate,
+        return super()._attributes(model) | {
             "margin_": model.margins,
             "n_iter_": None if model.iterations is None else int(model.iterations.max()),
         }
-        if model.classes is None:
-            return attributes
-        return attributes | {"classes_": model.classes, "class_weight_": model.class_weights}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -103,9 +134,33 @@ class SvmEstimator(Estimator[Model]):
 
 
 class SvmClassifier(Classifier, SvmEstimator[Model]):
+    classes_: Array
+    class_weight_: Floats
+
     def decision_function(self, X: Any) -> Array:
-        """A score for each class; with two classes, one that is positive for `classes_[1]`."""
+        """Score each class for each row.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, frame} of shape (n_samples, n_features)
+            The rows. For a Dask collection, the result is lazy.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes) or (n_samples,)
+            The scores. Two classes have one, which is positive for ``classes_[1]``.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> model = zg.LinearSVC().fit([[0], [1], [3], [4]], [0, 0, 1, 1])
+        >>> (model.decision_function([[0], [4]]) > 0).tolist()
+        [False, True]
+        """
         return self._applied("decision_function", X)
+
+    def _attributes(self, model: Model) -> dict[str, Any]:
+        return super()._attributes(model) | {"class_weight_": model.class_weights}
 
     def _coefficients(self, model: Model) -> dict[str, Any]:
         return super()._coefficients(model) | {"classes_": model.classes}
@@ -122,8 +177,8 @@ class SvmClassifier(Classifier, SvmEstimator[Model]):
         return y if is_dask(y) else require_discrete(np.asarray(y))
 
 
-class _Printer:
-    """A line of progress now and then."""
+class ProgressPrinter:
+    """What `verbose` prints."""
 
     def __init__(self) -> None:
         self._due = 0.0
@@ -139,7 +194,7 @@ class _Printer:
 
 def _seed(random_state: Any) -> int:
     """None is a fixed seed, so that two fits of the same data are identical."""
-    if random_state is None or (isinstance(random_state, Integral) and int(random_state) >= 0):
+    if random_state is None or is_whole(random_state, least=0):
         return int(random_state or 0)
     try:
         return int(check_random_state(random_state).randint(2**31))

@@ -1,0 +1,30 @@
+# The public names. Type checkers read this list, and so does `__init__.py`.
+from typing import Any
+
+from zerogap import datasets as datasets
+from zerogap import plots as plots
+from zerogap.api import load as load
+from zerogap.api import save as save
+from zerogap.api import verify as verify
+from zerogap.errors import ConvergenceWarning as ConvergenceWarning
+from zerogap.errors import InputError as InputError
+from zerogap.errors import NotSeparableError as NotSeparableError
+from zerogap.estimators.kernel_svm import SVC as SVC
+from zerogap.estimators.kernel_svm import SVR as SVR
+from zerogap.estimators.kernel_svm import NuSVC as NuSVC
+from zerogap.estimators.kernel_svm import NuSVR as NuSVR
+from zerogap.estimators.kernel_svm import OneClassSVM as OneClassSVM
+from zerogap.estimators.least_squares import LinearRegression as LinearRegression
+from zerogap.estimators.least_squares import Ridge as Ridge
+from zerogap.estimators.linear_svm import LinearSVC as LinearSVC
+from zerogap.estimators.linear_svm import LinearSVR as LinearSVR
+from zerogap.estimators.ridge_cv import RidgeCV as RidgeCV
+from zerogap.estimators.tuned_svm import SVCCV as SVCCV
+from zerogap.estimators.tuned_svm import SVRCV as SVRCV
+from zerogap.explanation.report import explain as explain
+from zerogap.inference.ols import ols as ols
+from zerogap.least_squares.objective import LeastSquares as LeastSquares
+
+__version__: str
+
+def _unpickle(version: int, stored: Any) -> Any: ...
