@@ -15,7 +15,7 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import zerogap as zg
 from zerogap.data.dataset import Block
-from zerogap.inference.covariance import Errors, infer_block, infer_dataset
+from zerogap.inference.covariance import CovarianceOptions, infer_block, infer_dataset
 from zerogap.least_squares.settings import LeastSquaresSettings
 
 FORMULA = "mass ~ sex + bill + flipper + depth"
@@ -189,8 +189,8 @@ def test_any_division_into_blocks_gives_the_same_errors(penguins, kind, solver):
     block = Block(X, penguins.mass.to_numpy(float), weights)
     block = replace(block, groups=penguins[["nest", "day"]].to_numpy())
     settings = LeastSquaresSettings(solver=solver)
-    ours = infer_dataset(Scattered(block, X.shape[1]), settings, Errors(kind))
-    expected = infer_block(block, settings, Errors(kind))
+    ours = infer_dataset(Scattered(block, X.shape[1]), settings, CovarianceOptions(kind))
+    expected = infer_block(block, settings, CovarianceOptions(kind))
     assert_agree([ours.params, ours.bse], [expected.params, expected.bse])
 
 

@@ -1,6 +1,7 @@
-"""t, z and F tests, and intervals. An infinite number of degrees of freedom means the normal.
+"""t, z and Wald F tests of linear hypotheses Rθ = q, and confidence intervals.
 
-Linear hypotheses, from text such as "a = 2 * b, g[T.x] = 0" to (matrix, values).
+Infinite degrees of freedom mean the normal distribution. `restrictions` reads R and q
+from text such as "a = 2 * b, g[T.x] = 0", a dictionary or a matrix.
 """
 
 import ast
@@ -14,6 +15,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 from scipy.linalg import lapack
 
@@ -21,14 +23,38 @@ from zerogap.arrays import Array, Floats
 from zerogap.errors import InputError
 from zerogap.least_squares.factor import TINY, lengths
 
+ZERO_VARIANCE = 1e-8  # Of the residual variance: well above rounding, and far below any real one.
 _SINGULAR = 1e-12  # A variance this far below the largest is rounding.
-_NEGLIGIBLE = 1e-6  # The share of an estimate's variance that may go unmeasured.
+_NEGLIGIBLE = 1e-6  # The share of an estimate's variance that may lie in degenerate directions.
 _CONTRADICTION = 1e-8  # Restrictions that imply each other agree on their values this well.
+_TOKEN = re.compile(r"\w+|[^\s`]")
+
+# Text or a list of texts, {name: value}, a matrix, or a pair (matrix, values).
+Hypothesis = str | Mapping[str, float] | Mapping[int, float] | Sequence[Any] | ArrayLike
 
 
 @dataclass(frozen=True, eq=False)
 class TTest:
-    """Estimates, each tested against its own value."""
+    """Estimates, each tested against its own value.
+
+    Attributes
+    ----------
+    effect, sd : ndarray
+        The estimates and their standard errors.
+    df : float
+        The degrees of freedom of Student's t; infinite for the normal distribution.
+    against : ndarray or float
+        The values under the null hypothesis.
+    tvalue, pvalue : ndarray
+        The statistics, and their two-sided p-values.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+    >>> fit.t_test("flipper_length_mm = 45").pvalue.round(3)
+    array([0.17])
+    """
 
     effect: Floats
     sd: Floats
@@ -37,14 +63,36 @@ class TTest:
 
     @property
     def tvalue(self) -> Floats:
+        """(effect - against) / sd."""
         with np.errstate(all="ignore"):
             return (self.effect - self.against) / self.sd
 
     @property
     def pvalue(self) -> Floats:
-        return 2 * special.stdtr(self.df, -np.abs(self.tvalue))  # type: ignore[no-any-return]
+        """The two-sided p-values."""
+        tail: Floats = special.stdtr(self.df, -np.abs(self.tvalue))
+        return 2 * tail
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
+        """Confidence intervals for the estimates.
+
+        Parameters
+        ----------
+        alpha : float, default=0.05
+            One minus the confidence level.
+
+        Returns
+        -------
+        ndarray of shape (n_estimates, 2)
+            The lower and upper limits.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> fit.t_test("10 * flipper_length_mm").conf_int().round()
+        array([[441., 498.]])
+        """
         if not 0 < alpha < 1:
             raise InputError(f"alpha must lie between 0 and 1, as 0.05 does; got {alpha!r}.")
         margin = -special.stdtrit(self.df, alpha / 2) * self.sd
@@ -53,12 +101,34 @@ class TTest:
 
 @dataclass(frozen=True)
 class FTest:
+    """A Wald test of several restrictions together.
+
+    Attributes
+    ----------
+    fvalue : float
+        The F statistic; NaN if the restrictions' covariance is not positive definite.
+    df_num : int
+        The number of independent restrictions.
+    df_denom : float
+        The residual degrees of freedom, or the number of clusters less one.
+    pvalue : float
+        The upper tail of the F distribution.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+    >>> print(fit.f_test("flipper_length_mm = 45, sex[T.male] = 300"))
+    F(2, 330) = 2.20929, p = 0.111
+    """
+
     fvalue: float
     df_num: int
     df_denom: float
 
     @property
     def pvalue(self) -> float:
+        """The upper tail of the F distribution."""
         return float(special.fdtrc(self.df_num, self.df_denom, self.fvalue))
 
     def __str__(self) -> str:
@@ -68,25 +138,25 @@ class FTest:
 class Covariance:
     """Of a fit in orthonormal coordinates. Every error and test comes from here, so they agree.
 
-    A direction gets NaN if it leans on an `unmeasured` one, or if its variance is zero but for
+    A direction gets NaN if it depends on a `degenerate` one, or if its variance is zero but for
     rounding, or negative, as two-way clustering can make it.
     """
 
-    def __init__(self, meat: Floats, unmeasured: Floats, scale: float) -> None:
-        self.meat, self.unmeasured = meat, unmeasured
-        self._least = _SINGULAR * meat.diagonal().max(initial=scale)
+    def __init__(self, meat: Floats, degenerate: Floats, scale: float) -> None:
+        self.meat, self.degenerate = meat, degenerate
+        self._min_variance = _SINGULAR * meat.diagonal().max(initial=scale)
 
     def deviations(self, directions: Floats) -> Floats:
         """The standard error of each row."""
         sizes, units = _normalised(directions)
-        variances = np.einsum("ij,ij->i", units @ self.meat, units)
-        variances[(variances <= self._least) & (sizes > 0)] = np.nan
-        if self.unmeasured.size:
-            variances[self._unmeasured_shares(units) > _NEGLIGIBLE] = np.nan
-        return sizes * np.sqrt(variances)  # type: ignore[no-any-return]
+        variances: Floats = np.einsum("ij,ij->i", units @ self.meat, units)
+        variances[(variances <= self._min_variance) & (sizes > 0)] = np.nan
+        if self.degenerate.size:
+            variances[self._degenerate_shares(units) > _NEGLIGIBLE] = np.nan
+        return sizes * np.sqrt(variances)
 
-    def is_unmeasured(self, directions: Floats) -> Array:
-        return self._unmeasured_shares(_normalised(directions)[1]) > _NEGLIGIBLE
+    def is_degenerate(self, directions: Floats) -> Array:
+        return self._degenerate_shares(_normalised(directions)[1]) > _NEGLIGIBLE
 
     def wald(self, directions: Floats, estimates: Floats, values: Floats, df: float) -> FTest:
         """Test that the rows' estimates all equal their values."""
@@ -100,20 +170,21 @@ class Covariance:
         standard = left.T @ ((estimates - values) / scale) / sizes[kept]
         return self.orthonormal_wald(right[kept], standard, df)
 
-    def orthonormal_wald(self, directions: Floats, gaps: Floats, df: float) -> FTest:
-        """Test that `gaps` are zero. It is NaN unless their covariance is positive definite."""
+    def orthonormal_wald(self, directions: Floats, differences: Floats, df: float) -> FTest:
+        """Test that `differences` are zero: NaN unless their covariance is positive definite."""
         fvalue = math.nan
-        is_measured = (
-            not self.unmeasured.size or self._unmeasured_shares(directions).sum() <= _NEGLIGIBLE
+        is_testable = (
+            not self.degenerate.size or self._degenerate_shares(directions).sum() <= _NEGLIGIBLE
         )
-        if len(gaps) and is_measured and np.isfinite(self.meat).all():
+        if len(differences) and is_testable and np.isfinite(self.meat).all():
             variances, axes, _ = lapack.dsyevd(directions @ self.meat @ directions.T)
-            if variances[0] > self._least:
-                fvalue = float(np.square(gaps @ axes) @ (1 / variances)) / len(gaps)
-        return FTest(fvalue, len(gaps), df)
+            if variances[0] > self._min_variance:
+                fvalue = float(np.square(differences @ axes) @ (1 / variances)) / len(differences)
+        return FTest(fvalue, len(differences), df)
 
-    def _unmeasured_shares(self, units: Floats) -> Floats:
-        return np.square(units @ self.unmeasured).sum(axis=1)  # type: ignore[no-any-return]
+    def _degenerate_shares(self, units: Floats) -> Floats:
+        shares: Floats = np.square(units @ self.degenerate).sum(axis=1)
+        return shares
 
 
 def _normalised(directions: Floats) -> tuple[Floats, Floats]:
@@ -122,16 +193,13 @@ def _normalised(directions: Floats) -> tuple[Floats, Floats]:
     return sizes, directions / (sizes[:, None] + TINY)
 
 
-_TOKEN = re.compile(r"\w+|[^\s`]")
-
-
 def restrictions(hypothesis: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
     """From text or a list of texts, {name: value}, a matrix, or a pair (matrix, values)."""
     values: Any
     if isinstance(hypothesis, str):
         hypothesis = [hypothesis]
     if isinstance(hypothesis, Mapping):
-        places = [_place(key, names) for key in hypothesis]
+        places = [_position(key, names) for key in hypothesis]
         matrix, values = np.equal.outer(places, range(len(names))), list(hypothesis.values())
     elif _is_text(hypothesis):
         matrix, values = _parsed(",".join(hypothesis), names)
@@ -150,12 +218,16 @@ def _is_text(hypothesis: Any) -> bool:
     return {isinstance(part, str) for part in hypothesis} == {True}
 
 
-def _place(key: Any, names: Sequence[str]) -> int:
+def _position(key: Any, names: Sequence[str]) -> int:
     if isinstance(key, Integral) and -len(names) <= int(key) < len(names):
         return int(key) % len(names)
     if isinstance(key, str) and key in names:
         return names.index(key)
-    alike = [place for place, name in enumerate(names) if _bare(name) == _bare(str(key))]
+    alike = [
+        place
+        for place, name in enumerate(names)
+        if _without_spacing(name) == _without_spacing(str(key))
+    ]
     if len(alike) != 1:
         raise InputError(f"There is no coefficient {key!r}. They are: {', '.join(names)}.")
     return alike[0]
@@ -182,13 +254,17 @@ def _checked(given: Any, values: Any, names: Sequence[str]) -> tuple[Floats, Flo
 
 def _parsed(text: str, names: Sequence[str]) -> tuple[Floats, Floats]:
     """Names may hold brackets, colons and commas, so each first gives way to its position."""
-    bare = _bare(text)
-    mentioned = sorted((name for name in names if _bare(name) in bare), key=len, reverse=True)
-    known = "|".join(filter(None, map(_spellings, mentioned))) or "(?!)"
+    bare = _without_spacing(text)
+    mentioned = sorted(
+        (name for name in names if _without_spacing(name) in bare), key=len, reverse=True
+    )
+    known = "|".join(filter(None, map(_name_pattern, mentioned))) or "(?!)"
     pattern = rf"(?<![\w.])`?({known})`?(?![\w.\[:])"
-    plain = re.sub(pattern, lambda match: f"θ[{_place(match[1], names)}]", text)
+    plain = re.sub(pattern, lambda match: f"θ[{_position(match[1], names)}]", text)
     try:
-        rows = np.array([row for part in plain.split(",") for row in _rows(part, len(names))])
+        rows = np.array(
+            [row for part in plain.split(",") for row in _equation_rows(part, len(names))]
+        )
     except (SyntaxError, ValueError):
         raise InputError(
             f"Cannot read the hypothesis {text!r}. It must be linear in: {', '.join(names)}."
@@ -196,11 +272,11 @@ def _parsed(text: str, names: Sequence[str]) -> tuple[Floats, Floats]:
     return rows[:, :-1], -rows[:, -1]
 
 
-def _bare(name: str) -> str:
+def _without_spacing(name: str) -> str:
     return "".join(_TOKEN.findall(name)).replace('"', "'")
 
 
-def _spellings(name: str) -> str:
+def _name_pattern(name: str) -> str:
     """A pattern for the name as it is printed, or as its formula may have had it.
 
     Spacing and quotes are free only inside brackets, or "a - b" would name a column "a-b".
@@ -214,26 +290,29 @@ def _spellings(name: str) -> str:
     return pattern and f"{re.escape(name)}|{pattern}"
 
 
-def _rows(equation: str, size: int) -> list[Floats]:
+def _equation_rows(equation: str, size: int) -> list[Floats]:
     """Each is a multiple of every coefficient, then a constant, and should come to zero."""
     if bracketed := re.fullmatch(r"\s*\((.*=.*)\)\s*", equation):
         with suppress(SyntaxError):  # In "(a + b) = (c)", the brackets are not a pair.
-            return _rows(bracketed[1], size)
+            return _equation_rows(bracketed[1], size)
     trees = (ast.parse(side.strip(), mode="eval").body for side in re.split("=+", equation))
-    sides = [_linear(tree, size) for tree in trees]
+    sides = [_linear_form(tree, size) for tree in trees]
     return [left - right for left, right in pairwise(sides)] or sides
 
 
-def _linear(node: ast.expr, size: int) -> Floats:
+def _linear_form(node: ast.expr, size: int) -> Floats:
+    """An expression's multiple of each coefficient, then its constant."""
     match node:
         case ast.Constant(int() | float() as number):
-            return np.eye(1, size + 1, size)[0] * number  # type: ignore[no-any-return]
+            return np.eye(1, size + 1, size).ravel() * number
         case ast.Subscript(ast.Name("θ"), ast.Constant(int(place))):
-            return np.eye(1, size + 1, place)[0]  # type: ignore[no-any-return]
-        case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
-            return _linear(operand, size) * (-1 if isinstance(sign, ast.USub) else 1)
+            return np.eye(1, size + 1, place).ravel()
+        case ast.UnaryOp(ast.UAdd(), operand):
+            return _linear_form(operand, size)
+        case ast.UnaryOp(ast.USub(), operand):
+            return -_linear_form(operand, size)
         case ast.BinOp(first, operation, second):
-            left, right = _linear(first, size), _linear(second, size)
+            left, right = _linear_form(first, size), _linear_form(second, size)
             match operation, bool(left[:-1].any()), bool(right[:-1].any()):
                 case ast.Add(), _, _:
                     return left + right

@@ -1,80 +1,119 @@
-"""`zg.ols`: a formula and a data frame in, inference under statsmodels' names out.
-
-The analysis of variance: what each term adds to a fit that has certain others already.
-"""
+"""`zg.ols`: least squares of a formula on a data frame, with inference under statsmodels' names."""
 
 import warnings
 from collections import ChainMap
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import pairwise
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.context import capture_context
+from numpy.typing import ArrayLike
 
-from zerogap.arrays import Array, Floats, Indices
+from zerogap.arrays import Array, Floats
+from zerogap.certificate import LeastSquaresCertificate
 from zerogap.data.dataset import Block
 from zerogap.data.distributed import collected
 from zerogap.errors import InputError
 from zerogap.fitted import Fitted, FormulaTerms
 from zerogap.formula.design import Design, learn
 from zerogap.formula.frames import Frame, Values, is_missing, values_of
+from zerogap.inference.anova import anova_table
 from zerogap.inference.covariance import cluster_columns, errors_of, infer_block, observed
-from zerogap.inference.hypotheses import FTest, TTest
+from zerogap.inference.hypotheses import FTest, Hypothesis, TTest
 from zerogap.inference.influence import influence_of, precisions
-from zerogap.inference.result import Inference, ratio
-from zerogap.inference.summary import dependence_note
+from zerogap.inference.result import Inference
+from zerogap.inference.summary import Summary, dependence_note
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
 
-_TYPES = {kind.__name__: kind for kind in (bool, float, int, str)}  # As in k.astype(str).
+_BUILTIN_TYPES = {kind.__name__: kind for kind in (bool, float, int, str)}  # As in k.astype(str).
 
 
 def ols(
     formula: str,
     data: Any,
     *,
-    weights: Any = None,
-    freq_weights: Any = None,
+    weights: str | ArrayLike | None = None,
+    freq_weights: str | ArrayLike | None = None,
     cov_type: str | None = None,
-    cluster: Any = None,
+    cluster: str | Sequence[str | ArrayLike] | ArrayLike | None = None,
     maxlags: int | None = None,
     use_t: bool | None = None,
     cov_kwds: Mapping[str, Any] | None = None,
     n_jobs: int | None = None,
 ) -> "OlsResult":
-    """Least squares of a formula, on the rows that have every value it needs.
+    """Fit a formula by least squares, with standard errors, tests and intervals.
 
-    `weights` are precisions, `freq_weights` counts, and `cluster` is one grouping or a list of
-    two. Each is a column's name, or has a value for each row.
+    Rows that lack a value, a weight or a cluster are dropped.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ a + C(g) + np.log(b)"``. It can use the caller's variables and functions.
+    data : data frame or dict of columns
+        From pandas, Polars, Arrow or Dask.
+    weights : str or array-like, optional
+        Precision weights, inversely proportional to each row's variance: a column's name, or a
+        value for each row.
+    freq_weights : str or array-like, optional
+        How many times each row was observed.
+    cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, optional
+        The estimator of the covariance: "cluster" if `cluster` is given, else "nonrobust".
+    cluster : str, array-like or a list of two of them, optional
+        Each row's cluster, in one grouping or in two.
+    maxlags : int, optional
+        The lags of "HAC"; by default 4·(n/100)^(2/9), rounded down.
+    use_t : bool, optional
+        False takes p-values and intervals from the normal distribution, and not from Student's t.
+    cov_kwds : dict, optional
+        statsmodels' spelling of `cluster` and `maxlags`: the keys "groups" and "maxlags".
+    n_jobs : int, optional
+        The number of threads; by default, every core that the process may use.
+
+    Returns
+    -------
+    OlsResult
+        The fit. Printing it shows the regression table.
+
+    Raises
+    ------
+    InputError
+        If the formula cannot be read or evaluated, or no row is complete.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+    >>> fit.params.round(1).to_dict()
+    {'Intercept': -5410.3, 'flipper_length_mm': 47.0, 'sex[T.male]': 347.9}
     """
-    spelt_out = dict(cov_kwds or {})
-    cluster, maxlags = spelt_out.pop("groups", cluster), spelt_out.pop("maxlags", maxlags)
-    if spelt_out:
-        raise InputError(f"cov_kwds takes 'groups' and 'maxlags' only; got {sorted(spelt_out)}.")
+    keywords = dict(cov_kwds or {})
+    cluster, maxlags = keywords.pop("groups", cluster), keywords.pop("maxlags", maxlags)
+    if keywords:
+        raise InputError(f"cov_kwds takes 'groups' and 'maxlags' only; got {sorted(keywords)}.")
     data, weights, freq_weights, cluster = collected(
         data=data, weights=weights, freq_weights=freq_weights, cluster=cluster
     )
     errors, frame = errors_of(cov_type, cluster is not None, maxlags, use_t), Frame(data)
     weights_column = weights if isinstance(weights, str) else None
-    weights = _per_row(weights, frame, "weights")
+    precision = _per_row(weights, frame, "weights")
     repeats = _per_row(freq_weights, frame, "freq_weights")
-    ways = [_per_row(way, frame, "cluster") for way in _ways(cluster, len(frame))]
+    ways = [_per_row(way, frame, "cluster") for way in _groupings(cluster, len(frame))]
     usable = np.ones(len(frame), bool)
-    for values in (weights, repeats, *ways):
-        usable &= values is None or ~is_missing(values)
-    context = ChainMap[str, Any](capture_context(1), TRANSFORMS, _TYPES)
+    for values in (precision, repeats, *ways):
+        if values is not None:
+            usable &= ~is_missing(values)
+    context = ChainMap[str, Any](capture_context(1), TRANSFORMS, _BUILTIN_TYPES)
     design, (X, y, complete) = learn(formula, frame, usable, context)
     block = observed(
         Block(X, np.asarray(y)),
-        None if weights is None else weights[complete],
+        None if precision is None else precision[complete],
         None if repeats is None else repeats[complete],
-        [getattr(way, "codes", way)[complete] for way in ways] or None,
+        [(way.codes if isinstance(way, pd.Categorical) else way)[complete] for way in ways] or None,
     )
     settings = LeastSquaresSettings(fit_intercept=design.has_intercept, n_jobs=n_jobs)
     inference = infer_block(block, settings, errors, design.feature_names, design.response)
@@ -84,10 +123,10 @@ def ols(
     return OlsResult(inference, design, (block, frame.index[complete]), weights_column)
 
 
-def _ways(cluster: Any, n_rows: int) -> list[Any]:
+def _groupings(cluster: Any, n_rows: int) -> list[Any]:
     if cluster is None:
         return []
-    if isinstance(cluster, list | tuple) and len(cluster) < min(n_rows, 4):
+    if isinstance(cluster, list | tuple) and len(cluster) < min(n_rows, 4):  # Not a row's labels.
         return list(cluster)
     return cluster_columns(cluster, n_rows)
 
@@ -117,14 +156,54 @@ def _is_reordered(given: Any, data: Any) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """For each new row, its mean and one more observation of it."""
+    """For each row, its mean and a new observation of it.
+
+    Attributes
+    ----------
+    mean : TTest
+        The mean of each complete row, with its standard error.
+    observation : TTest or None
+        The same for a new observation. None if the fit had weights and these rows have none.
+    complete : ndarray of bool
+        Which rows had every value.
+    index : pandas.Index
+        The rows' labels.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+    >>> fit.get_prediction().mean.sd[:2].round(1)
+    array([43.6, 32.2])
+    """
 
     mean: TTest
-    observation: TTest | None  # None if the fit had weights and these rows have none.
+    observation: TTest | None
     complete: Array
-    index: Any
+    index: pd.Index
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Floats:
+        """An interval for each row.
+
+        Parameters
+        ----------
+        obs : bool, default=False
+            True gives the prediction interval of a new observation, and False that of the mean.
+        alpha : float, default=0.05
+            One minus the confidence level.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            The lower and upper limits; NaN for an incomplete row.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> fit.get_prediction().conf_int(obs=True)[0].round()
+        array([2736., 4147.])
+        """
         if (estimate := self.observation if obs else self.mean) is None:
             raise InputError(
                 "This fit has weights, so a prediction interval needs each new row's weight: pass "
@@ -132,7 +211,26 @@ class Prediction:
             )
         return _scattered(estimate.conf_int(alpha), self.complete)
 
-    def summary_frame(self, alpha: float = 0.05) -> Any:
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Each row's mean, its standard error and both intervals.
+
+        Parameters
+        ----------
+        alpha : float, default=0.05
+            One minus the confidence level.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the columns that statsmodels gives.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> list(fit.get_prediction().summary_frame())
+        ['mean', 'mean_se', 'mean_ci_lower', 'mean_ci_upper', 'obs_ci_lower', 'obs_ci_upper']
+        """
         leading = _scattered(np.column_stack([self.mean.effect, self.mean.sd]), self.complete)
         table = np.hstack([leading, self.conf_int(False, alpha), self.conf_int(True, alpha)])
         ends = [f"{kind}_ci_{end}" for kind in ("mean", "obs") for end in ("lower", "upper")]
@@ -146,41 +244,219 @@ def _scattered(values: Floats, complete: Array) -> Floats:
     return spread
 
 
+class _Forwarding:
+    """What a result reads from its `Inference`, declared so that type checkers see it."""
+
+    inference: Inference
+    names: tuple[str, ...]
+    dependent_columns: tuple[str, ...]
+    target: str
+    cov_type: str
+    n_dropped: int
+    df_model: int
+    nobs: float
+    df_resid: float
+    ssr: float
+    ess: float
+    scale: float
+    mse_resid: float
+    rsquared: float
+    rsquared_adj: float
+    fvalue: float
+    f_pvalue: float
+    llf: float
+    aic: float
+    bic: float
+    has_constant: bool
+    use_t: bool
+    n_clusters: tuple[int, ...]
+    maxlags: int | None
+
+    if not TYPE_CHECKING:  # Or they would accept any misspelt attribute.
+
+        def __getattr__(self, name):
+            if name.startswith("_") or name == "inference":
+                raise AttributeError(name)
+            return getattr(self.inference, name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(self.inference)})
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class OlsResult:
-    """An `Inference` with labels and with its rows. Every attribute of that is one of this."""
+class OlsResult(_Forwarding):
+    """What `ols` returns: an `Inference` with labels, its formula and its rows.
+
+    Whatever the data do not determine is NaN.
+
+    Attributes
+    ----------
+    params, bse : pandas.Series
+        The coefficients and their standard errors.
+    tvalues, pvalues : pandas.Series
+        Each coefficient's test against zero.
+    vif : pandas.Series
+        The variance inflation factors.
+    resid, fittedvalues : pandas.Series
+        For each fitted row. A model file does not keep them.
+    nobs : float
+        The number of rows of positive weight, counting repeats.
+    n_dropped : int
+        The rows left out for a missing value.
+    df_model, df_resid : int, float
+        The rank less any constant, and `nobs` less the rank.
+    ssr, ess : float
+        The residual and the explained sum of squares.
+    scale, mse_resid : float
+        The residual variance, `ssr / df_resid`.
+    rsquared, rsquared_adj : float
+        R², uncentred where there is no constant, and R² adjusted for `df_model`.
+    fvalue, f_pvalue : float
+        The Wald test that every coefficient but the constant is zero.
+    llf, aic, bic : float
+        The Gaussian log-likelihood, and Akaike's and Schwarz's criteria.
+    cov_type : str
+        The estimator of the covariance.
+    n_clusters : tuple of int
+        The number of clusters in each grouping.
+    maxlags : int or None
+        The lags of a HAC covariance.
+    use_t : bool
+        Whether p-values and intervals come from Student's t, and not from the normal.
+    names : tuple of str
+        Those of `params`: the intercept first, if there is one.
+    dependent_columns : tuple of str
+        The names whose coefficients the data do not determine.
+    certificate_ : LeastSquaresCertificate
+        The proof that the coefficients are optimal.
+    inference : Inference
+        The same results as plain arrays.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+    >>> fit.nobs, round(fit.rsquared, 3)
+    (333, 0.806)
+    """
 
     inference: Inference
     design: Design
-    rows: tuple[Block, Any] | None = None  # Those that were fitted, and their labels.
+    rows: tuple[Block, pd.Index] | None = None  # Those that were fitted, and their labels.
     weights_column: str | None = None  # Where new rows have their precisions too.
 
     @property
     def block(self) -> Block:
+        """The fitted rows, as a design matrix and a response."""
         return self._rows[0]
 
     @property
-    def index(self) -> Any:
+    def index(self) -> pd.Index:
+        """The labels of the fitted rows."""
         return self._rows[1]
 
     @property
-    def _rows(self) -> tuple[Block, Any]:
+    def _rows(self) -> tuple[Block, pd.Index]:
         if self.rows is None:
             raise InputError("This needs the fitted rows, which a model file does not hold.")
         return self.rows
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "inference":
-            raise AttributeError(name)
-        value = getattr(self.inference, name)
-        return (
-            self._by_term(value)
-            if name in ("params", "bse", "tvalues", "pvalues", "vif")
-            else value
-        )
+    @property
+    def params(self) -> "pd.Series[float]":
+        """The coefficients, by name."""
+        return pd.Series(self.inference.params, list(self.inference.names))
 
-    def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *dir(self.inference)})
+    @property
+    def bse(self) -> "pd.Series[float]":
+        """The standard errors of `params`."""
+        return pd.Series(self.inference.bse, list(self.inference.names))
+
+    @property
+    def tvalues(self) -> "pd.Series[float]":
+        """`params / bse`."""
+        return pd.Series(self.inference.tvalues, list(self.inference.names))
+
+    @property
+    def pvalues(self) -> "pd.Series[float]":
+        """The two-sided p-values of `tvalues`."""
+        return pd.Series(self.inference.pvalues, list(self.inference.names))
+
+    @property
+    def vif(self) -> "pd.Series[float]":
+        """The variance inflation factors."""
+        return pd.Series(self.inference.vif, list(self.inference.names))
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The regression table.
+
+        Parameters
+        ----------
+        alpha : float, default=0.05
+            One minus the confidence level.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and converts to HTML, Markdown, LaTeX or a data frame.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> fit.summary().title
+        'Least squares of body_mass_g'
+        """
+        return self.inference.summary(alpha)
+
+    def t_test(self, hypothesis: Hypothesis, values: ArrayLike | None = None) -> TTest:
+        """Test each linear restriction alone.
+
+        Parameters
+        ----------
+        hypothesis : str, list of str, dict, array-like or (matrix, values)
+            Linear restrictions: text such as ``"a = b, c = 1"``, ``{name: value}``, or a matrix
+            with a row for each restriction and a column for each coefficient.
+        values : array-like, optional
+            The right-hand sides for a matrix; zero by default.
+
+        Returns
+        -------
+        TTest
+            With an entry for each restriction.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> fit.t_test({"flipper_length_mm": 45}).tvalue.round(2)
+        array([1.38])
+        """
+        return self.inference.t_test(hypothesis, values)
+
+    def f_test(self, hypothesis: Hypothesis, values: ArrayLike | None = None) -> FTest:
+        """Test linear restrictions together.
+
+        Parameters
+        ----------
+        hypothesis : str, list of str, dict, array-like or (matrix, values)
+            Linear restrictions: text such as ``"a = b, c = 1"``, ``{name: value}``, or a matrix
+            with a row for each restriction and a column for each coefficient.
+        values : array-like, optional
+            The right-hand sides for a matrix; zero by default.
+
+        Returns
+        -------
+        FTest
+            The Wald test under this fit's covariance.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> print(fit.f_test("sex[T.male] = 10 * flipper_length_mm"))
+        F(1, 330) = 6.97835, p = 0.00864
+        """
+        return self.inference.f_test(hypothesis, values)
 
     def __repr__(self) -> str:
         return str(self.inference.summary())
@@ -193,44 +469,131 @@ class OlsResult:
 
     @property
     def model_(self) -> LeastSquaresModel:
+        """The core model, whose coefficients are the minimum-norm solution."""
         return self.inference.model
 
     @property
-    def certificate_(self) -> Any:
+    def certificate_(self) -> LeastSquaresCertificate:
+        """The proof that the coefficients are optimal."""
         return self.model_.certificate
 
     @property
-    def resid(self) -> Any:
+    def resid(self) -> "pd.Series[float]":
         """Observation minus prediction."""
-        residuals, weights = self.inference.plane.residuals(self.block), self.block.weights
+        residuals, weights = self.inference.centred.residuals(self.block), self.block.weights
         if weights is not None and self.inference.null.size:
             absent = np.flatnonzero(weights == 0)  # These may be unlike any fitted row.
             residuals[absent[~self.inference.determines(self.block.X[absent])]] = np.nan
         return pd.Series(residuals, self.index)
 
     @property
-    def fittedvalues(self) -> Any:
-        return self.block.y - self.resid
+    def fittedvalues(self) -> "pd.Series[float]":
+        """The prediction for each fitted row."""
+        return self.resid.rsub(self.block.y)
 
-    def conf_int(self, alpha: float = 0.05) -> Any:
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Confidence intervals for the coefficients.
+
+        Parameters
+        ----------
+        alpha : float, default=0.05
+            One minus the confidence level.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The lower limits in column 0, and the upper ones in column 1.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> fit.conf_int().loc["flipper_length_mm"].round(1).tolist()
+        [44.1, 49.8]
+        """
         return pd.DataFrame(self.inference.conf_int(alpha), list(self.inference.names))
 
-    def cov_params(self) -> Any:
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance matrix of the coefficients.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Labelled by name on both sides.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> fit.cov_params().shape
+        (3, 3)
+        """
         names = list(self.inference.names)
         return pd.DataFrame(self.inference.cov_params(), names, names)
 
-    def anova(self, typ: int | str = 1) -> Any:
-        """Each term's sum of squares, and its F test under the fit's covariance."""
+    def anova(self, typ: int | str = 1) -> pd.DataFrame:
+        """Each term's sum of squares, and its F test under the fit's covariance.
+
+        Parameters
+        ----------
+        typ : {1, 2, 3, "I", "II", "III"}, default=1
+            A term is adjusted for the earlier terms (1), for all that do not contain it (2), or
+            for all the others (3).
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each term, then "Residual"; columns df, sum_sq, mean_sq, F and PR(>F).
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> fit.anova(2)["F"].round(1).to_dict()
+        {'flipper_length_mm': 1062.6, 'sex': 74.3, 'Residual': nan}
+        """
         return anova_table(self.design, self.block, self.inference, typ)
 
-    def influence(self) -> Any:
-        """Each row's leverage, studentised residuals and Cook's distance."""
+    def influence(self) -> pd.DataFrame:
+        """Each fitted row's leverage, studentised residuals and Cook's distance.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the attributes of `Influence` as columns.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> print(fit.influence()["leverage"].sum().round(6))
+        3.0
+        """
         fit = self.inference
-        found = influence_of(fit.plane, self.block, fit.error_variance, fit.df_resid)
+        found = influence_of(fit.centred, self.block, fit.error_variance, fit.df_resid)
         return pd.DataFrame(vars(found), self.index)
 
-    def predict(self, data: Any = None) -> Any:
-        """For each row, NaN if it is incomplete or undetermined; without data, the fitted rows'."""
+    def predict(self, data: Any = None) -> "pd.Series[float]":
+        """Predict the response.
+
+        Parameters
+        ----------
+        data : data frame or dict of columns, optional
+            New rows; by default, those that were fitted.
+
+        Returns
+        -------
+        pandas.Series
+            NaN for a row that is incomplete, or that the fitted rows do not determine.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> new = {"flipper_length_mm": [200], "sex": ["male"]}
+        >>> fit.predict(new).round().tolist()
+        [4334.0]
+        """
         if data is None:
             return self.fittedvalues
         X, _, complete = self.design.rows(frame := Frame(data))
@@ -238,10 +601,30 @@ class OlsResult:
         self.inference.warn_undetermined(int(np.isnan(means).sum()))
         return pd.Series(_scattered(means, complete), frame.index)
 
-    def get_prediction(self, data: Any = None, weights: Any = None) -> Prediction:
-        """With confidence and prediction intervals.
+    def get_prediction(
+        self, data: Any = None, weights: str | ArrayLike | None = None
+    ) -> Prediction:
+        """Predict the response, with confidence and prediction intervals.
 
-        `weights` are the new rows' precisions: by default, the column that weighted the fit.
+        Parameters
+        ----------
+        data : data frame or dict of columns, optional
+            New rows; by default, those that were fitted.
+        weights : str, array-like or float, optional
+            The new rows' precisions; by default, the column that weighted the fit.
+
+        Returns
+        -------
+        Prediction
+            With an entry for each row.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> new = {"flipper_length_mm": [200], "sex": ["male"]}
+        >>> fit.get_prediction(new).conf_int().round()
+        array([[4278., 4389.]])
         """
         if data is None:
             found = self.inference.intervals(self.block.X, precisions(self.block))
@@ -253,101 +636,11 @@ class OlsResult:
             weights = self.weights_column
         has_weight = np.ones(X.shape[0], bool)
         if not (weights is None or isinstance(weights, Real)):
-            weights = _per_row(weights, frame, "weights")[complete]
-            has_weight = ~is_missing(weights)
-            weights = np.where(has_weight, weights, 1)
+            given = _per_row(weights, frame, "weights")[complete]
+            has_weight = ~is_missing(given)
+            weights = np.where(has_weight, given, 1)
         mean, observation = fit.intervals(X, weights)
         observation.sd[~has_weight] = np.nan
         fit.warn_undetermined(int(np.isnan(mean.effect).sum()))
         needs_weights = weights is None and fit.is_weighted
         return Prediction(mean, None if needs_weights else observation, complete, frame.index)
-
-    def _by_term(self, values: Floats) -> Any:
-        return pd.Series(values, list(self.inference.names))
-
-
-_ANOVA_TYPES: dict[int | str, int] = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
-
-
-def anova_table(design: Design, block: Block, whole: Inference, typ: int | str) -> Any:
-    """The others are the earlier terms (type 1), all that do not contain it (2), or all (3).
-
-    The sums of squares are always the classical ones; the tests follow the fit's covariance.
-    """
-    if (number := _ANOVA_TYPES.get(typ)) is None:
-        raise InputError(f"typ must be 1, 2 or 3; got {typ!r}.")
-    factors = [dict.fromkeys(label for label, _ in term[-1]) for term in design.terms]
-    spans = [range(*edges) for edges in pairwise(np.cumsum([0, *design.term_widths]))]
-
-    def columns_of(terms: Collection[int]) -> Indices:
-        return np.array([column for term in sorted(terms) for column in spans[term]], int)
-
-    @cache
-    def fit(terms: Collection[int]) -> Inference:
-        if len(columns := columns_of(terms)) == block.X.shape[1]:
-            return whole
-        return infer_block(replace(block, X=block.X[:, columns]), whole.model.settings)
-
-    @cache
-    def span(terms: frozenset[int]) -> Floats:
-        """The orthonormal axes of a smaller fit, in the whole fit's coordinates."""
-        if (part := fit(terms)) is whole:
-            return np.eye(len(whole.meat))
-        columns = columns_of(terms)
-        return _projected(block, whole, lambda rows: part.plane.whitened(rows.X[:, columns]))
-
-    is_robust = whole.cov_type != "nonrobust"
-    if is_robust:
-        effects = _projected(block, whole, lambda rows: rows.y - whole.plane.shift[-1])
-    table: dict[str, tuple[float, ...]] = {}
-    for term, own in enumerate(factors):
-        others = frozenset(
-            other
-            for other, theirs in enumerate(factors)
-            if (other < term, not own.keys() <= theirs.keys(), other != term)[number - 1]
-        )
-        smaller, larger = fit(others), fit(others | {term})
-        df, squares = round(smaller.df_resid - larger.df_resid), _added(smaller, larger)
-        if is_robust and df > 0:
-            test = _wald(whole, effects, span(others), span(others | {term}), number == 2)
-        else:
-            test = FTest(ratio(ratio(squares, df), whole.error_variance), df, whole.df_resid)
-        table[":".join(own)] = df, squares, ratio(squares, df), test.fvalue, test.pvalue
-    table["Residual"] = whole.df_resid, whole.ssr, whole.scale, np.nan, np.nan
-    columns = ["df", "sum_sq", "mean_sq", "F", "PR(>F)"]
-    return pd.DataFrame(list(table.values()), list(table), columns)
-
-
-def _projected(block: Block, whole: Inference, vectors: Callable[[Block], Floats]) -> Floats:
-    """The whole fit's orthonormal coordinates of vectors that have an entry for each row."""
-    total: Any = 0.0
-    for rows, whitened in whole.plane.chunks(block):
-        weighted = whitened.T if rows.weights is None else whitened.T * rows.weights
-        total = total + weighted @ vectors(rows)
-    return total  # type: ignore[no-any-return]
-
-
-def _wald(
-    whole: Inference, effects: Floats, smaller: Floats, larger: Floats, given_rest: bool
-) -> FTest:
-    """Test the directions that `larger` adds to `smaller`, under the whole fit's covariance.
-
-    `given_rest` supposes that the effects beyond `larger` are zero, as R's car does for type 2.
-    """
-    covariance, df = whole.covariance, whole.overall.df_denom
-    count = larger.shape[1] - smaller.shape[1]
-    added = np.linalg.svd(larger - smaller @ (smaller.T @ larger), False)[0][:, :count].T
-    if given_rest and larger.shape[1] < len(larger):
-        rest = np.linalg.qr(larger, "complete")[0][:, larger.shape[1] :].T
-        if np.isnan(covariance.orthonormal_wald(rest, rest @ effects, df).fvalue):
-            return FTest(np.nan, count, df)
-        shared = rest @ whole.meat
-        added = added - np.linalg.solve(shared @ rest.T, shared @ added.T).T @ rest
-    return covariance.wald(added, added @ effects, np.zeros(count), df)
-
-
-def _added(smaller: Inference, larger: Inference) -> float:
-    """By whichever subtraction has the smaller terms."""
-    if smaller.has_constant == larger.has_constant and larger.ess < smaller.ssr:
-        return max(larger.ess - smaller.ess, 0.0)
-    return max(smaller.ssr - larger.ssr, 0.0)

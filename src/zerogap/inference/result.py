@@ -1,4 +1,4 @@
-"""A fit with its covariance: plain arrays, and the statistics that follow from them."""
+"""`Inference`: a fit with its covariance as plain arrays, and the statistics that follow."""
 
 import math
 import warnings
@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from zerogap.arrays import Array, Floats, Matrix
 from zerogap.data.dataset import Block
@@ -18,24 +19,76 @@ from zerogap.data.validation import (
     require_width,
 )
 from zerogap.errors import InputError
-from zerogap.inference import influence as unmeasured
-from zerogap.inference.hypotheses import Covariance, FTest, TTest, restrictions
-from zerogap.inference.influence import Influence, Plane, influence_of
+from zerogap.inference.hypotheses import (
+    ZERO_VARIANCE,
+    Covariance,
+    FTest,
+    Hypothesis,
+    TTest,
+    restrictions,
+)
+from zerogap.inference.influence import CentredFit, Influence, influence_of
 from zerogap.inference.summary import Summary, listed, summarise
 from zerogap.least_squares.factor import Factor
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.rank import noise
 
 _ESTIMABLE = 1e-8  # How nearly a combination must be orthogonal to the null space.
-_EQUAL_WEIGHTS = (
-    1e-6  # For each row, the most that rounding adds to the weights or their logarithms.
-)
+_EQUAL_WEIGHTS = 1e-6  # The most that rounding adds to a row's weight or to its logarithm.
 _NEARLY_EXACT = 1e-3  # Residuals longer than this share of y are never put down to X's rounding.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Inference:
-    """Under statsmodels' names. Whatever the data do not determine is NaN."""
+    """Standard errors, tests and diagnostics of a least-squares fit, under statsmodels' names.
+
+    `LinearRegression.inference` makes one. Whatever the data do not determine is NaN.
+
+    Attributes
+    ----------
+    params, bse : ndarray
+        The coefficients and their standard errors.
+    tvalues, pvalues : ndarray
+        Each coefficient's test against zero.
+    vif : ndarray
+        The variance inflation factors.
+    nobs : float
+        The number of rows of positive weight, counting repeats.
+    n_dropped : int
+        The rows left out for a missing value.
+    df_model, df_resid : int, float
+        The rank less any constant, and `nobs` less the rank.
+    ssr, ess : float
+        The residual and the explained sum of squares.
+    scale, mse_resid : float
+        The residual variance, `ssr / df_resid`.
+    rsquared, rsquared_adj : float
+        R², uncentred where there is no constant, and R² adjusted for `df_model`.
+    fvalue, f_pvalue : float
+        The Wald test that every coefficient but the constant is zero.
+    llf, aic, bic : float
+        The Gaussian log-likelihood, and Akaike's and Schwarz's criteria.
+    cov_type : str
+        The estimator of the covariance.
+    n_clusters : tuple of int
+        The number of clusters in each grouping.
+    maxlags : int or None
+        The lags of a HAC covariance.
+    use_t : bool
+        Whether p-values and intervals come from Student's t, and not from the normal.
+    names : tuple of str
+        Those of `params`: the intercept first, if there is one.
+    dependent_columns : tuple of str
+        The names whose coefficients the data do not determine.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0], [4, 0]], [1, 3, 4, 8, 9]
+    >>> fit = zg.LinearRegression().fit(X, y).inference()
+    >>> fit.bse.round(3)
+    array([0.877, 0.287, 0.829])
+    """
 
     model: LeastSquaresModel
     names: tuple[str, ...]  # Of `params`: the intercept first, if there is one.
@@ -45,9 +98,9 @@ class Inference:
     log_weights: float
     has_constant: bool  # As an intercept, or hidden in the columns.
     ess: float  # Explained squares: about the mean if there is a constant, else about zero.
-    plane: Plane
-    meat: Floats  # The covariance in the plane's orthonormal coordinates; NaN for an exact fit.
-    unmeasured: Floats  # Columns in those coordinates, whose variance no residual can show.
+    centred: CentredFit
+    meat: Floats  # The covariance in orthonormal coordinates; NaN for an exact fit.
+    degenerate: Floats  # Columns in those coordinates, whose variance no residual can show.
     bse: Floats
     vif: Floats  # The variance inflation factor of each of `params`.
     null: Floats  # Columns over [1, X] that span the null space.
@@ -58,32 +111,74 @@ class Inference:
     use_t: bool
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state if "unmeasured" in state else vars(from_version_1(**state)))
+        if "plane" in state:  # Pickled by version 0.1.0.
+            state["centred"] = state.pop("plane")
+            state = vars(from_version_1(**state))
+        vars(self).update(state)
 
     @property
     def params(self) -> Floats:
+        """The intercept, if there is one, then the slopes."""
         theta = self.model.theta
         theta[self.model.unidentified] = np.nan
         return theta[-len(self.names) :]
 
     @property
     def tvalues(self) -> Floats:
+        """`params / bse`."""
         return self._coefficients.tvalue
 
     @property
     def pvalues(self) -> Floats:
+        """The two-sided p-values of `tvalues`."""
         return self._coefficients.pvalue
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
+        """Confidence intervals for the coefficients.
+
+        Parameters
+        ----------
+        alpha : float, default=0.05
+            One minus the confidence level.
+
+        Returns
+        -------
+        ndarray of shape (n_params, 2)
+            The lower and upper limits.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0], [4, 0]], [1, 3, 4, 8, 9]
+        >>> fit = zg.LinearRegression().fit(X, y).inference()
+        >>> fit.conf_int()[1].round(2)
+        array([0.66, 3.14])
+        """
         return self._coefficients.conf_int(alpha)
 
     def cov_params(self) -> Floats:
+        """The covariance matrix of the coefficients.
+
+        Returns
+        -------
+        ndarray of shape (n_params, n_params)
+            NaN in the row and column of a coefficient that has no standard error.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0], [4, 0]], [1, 3, 4, 8, 9]
+        >>> fit = zg.LinearRegression().fit(X, y).inference()
+        >>> fit.cov_params().diagonal().round(3)
+        array([0.77 , 0.083, 0.688])
+        """
         directions = self._directions(np.eye(len(self.names)))
         covariance = directions @ self.meat @ directions.T
         return np.where(np.isnan(np.add.outer(self.bse, self.bse)), np.nan, covariance)
 
     @property
     def dependent_columns(self) -> tuple[str, ...]:
+        """The names whose coefficients the data do not determine."""
         offset = len(self.names) - 1 - self.model.n_features
         return tuple(self.names[place + offset] for place in self.model.unidentified)
 
@@ -100,18 +195,22 @@ class Inference:
 
     @property
     def covariance(self) -> Covariance:
-        return Covariance(self.meat, self.unmeasured, self.scale)
+        """The covariance in orthonormal coordinates, from which every test is made."""
+        return Covariance(self.meat, self.degenerate, self.scale)
 
     @property
     def df_model(self) -> int:
+        """The rank, less any constant."""
         return len(self.meat) - self.has_constant
 
     @property
     def df_resid(self) -> float:
+        """`nobs`, less the rank."""
         return self.nobs - len(self.meat)
 
     @property
     def ssr(self) -> float:
+        """The weighted sum of squared residuals."""
         return float(self.model.residual_squares[0])
 
     @property
@@ -119,7 +218,10 @@ class Inference:
         """The residual variance."""
         return ratio(self.ssr, self.df_resid)
 
-    mse_resid = scale
+    @property
+    def mse_resid(self) -> float:
+        """The same as `scale`."""
+        return self.scale
 
     @property
     def error_variance(self) -> float:
@@ -128,23 +230,27 @@ class Inference:
 
     @property
     def rsquared(self) -> float:
-        """Uncentred, where there is no constant."""
+        """The explained share of the squares; uncentred where there is no constant."""
         return ratio(self.ess, self.ess + self.ssr)
 
     @property
     def rsquared_adj(self) -> float:
+        """R², adjusted for `df_model`."""
         return 1 - ratio(self.scale * (self.nobs - self.has_constant), self.ess + self.ssr)
 
     @property
     def fvalue(self) -> float:
+        """The F statistic for every coefficient but the constant being zero."""
         return self.overall.fvalue
 
     @property
     def f_pvalue(self) -> float:
+        """The p-value of `fvalue`."""
         return self.overall.pvalue
 
     @property
     def llf(self) -> float:
+        """The Gaussian log-likelihood."""
         if self.ssr == 0:
             return math.inf
         deviance = self.nobs * (math.log(2 * math.pi * self.ssr / self.nobs) + 1)
@@ -152,23 +258,69 @@ class Inference:
 
     @property
     def aic(self) -> float:
+        """Akaike's information criterion."""
         return 2 * len(self.meat) - 2 * self.llf
 
     @property
     def bic(self) -> float:
+        """Schwarz's Bayesian information criterion."""
         return math.log(self.nobs) * len(self.meat) - 2 * self.llf
 
-    def t_test(self, hypothesis: Any, values: Any = None) -> TTest:
-        """Each restriction alone: text such as "a = b, c = 1", a dictionary, or a matrix."""
-        matrix, values = self._restrictions(hypothesis, values)
-        sd = self.covariance.deviations(self._directions(matrix))
-        return TTest(self._estimates(matrix), sd, self._df, values)
+    def t_test(self, hypothesis: Hypothesis, values: ArrayLike | None = None) -> TTest:
+        """Test each linear restriction alone.
 
-    def f_test(self, hypothesis: Any, values: Any = None) -> FTest:
-        """All the restrictions together."""
-        matrix, values = self._restrictions(hypothesis, values)
+        Parameters
+        ----------
+        hypothesis : str, list of str, dict, array-like or (matrix, values)
+            Linear restrictions: text such as ``"a = b, c = 1"``, ``{name: value}``, or a matrix
+            with a row for each restriction and a column for each coefficient.
+        values : array-like, optional
+            The right-hand sides for a matrix; zero by default.
+
+        Returns
+        -------
+        TTest
+            With an entry for each restriction.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0], [4, 0]], [1, 3, 4, 8, 9]
+        >>> fit = zg.LinearRegression().fit(X, y).inference()
+        >>> fit.t_test("x0 = 2").tvalue.round(2)
+        array([-0.35])
+        """
+        matrix, against = self._restrictions(hypothesis, values)
+        sd = self.covariance.deviations(self._directions(matrix))
+        return TTest(self._estimates(matrix), sd, self._df, against)
+
+    def f_test(self, hypothesis: Hypothesis, values: ArrayLike | None = None) -> FTest:
+        """Test linear restrictions together.
+
+        Parameters
+        ----------
+        hypothesis : str, list of str, dict, array-like or (matrix, values)
+            Linear restrictions: text such as ``"a = b, c = 1"``, ``{name: value}``, or a matrix
+            with a row for each restriction and a column for each coefficient.
+        values : array-like, optional
+            The right-hand sides for a matrix; zero by default.
+
+        Returns
+        -------
+        FTest
+            The Wald test under this fit's covariance.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0], [4, 0]], [1, 3, 4, 8, 9]
+        >>> fit = zg.LinearRegression().fit(X, y).inference()
+        >>> print(fit.f_test("x0 = 2, x1 = 0"))
+        F(2, 2) = 0.818182, p = 0.55
+        """
+        matrix, against = self._restrictions(hypothesis, values)
         directions, estimates = self._directions(matrix), self._estimates(matrix)
-        return self.covariance.wald(directions, estimates, values, self.overall.df_denom)
+        return self.covariance.wald(directions, estimates, against, self.overall.df_denom)
 
     def determines(self, X: Matrix) -> Array:
         """Which rows keep the fitted rows' dependences, and so have one prediction."""
@@ -186,35 +338,102 @@ class Inference:
         return means
 
     def warn_undetermined(self, count: int) -> None:
+        """Warn that `count` rows got no prediction from `means`."""
         if count and self.null.size:
+            rows = "1 row" if count == 1 else f"{count:,} rows"
             warnings.warn(
-                f"No prediction for {count:,} row{'s' * (count > 1)} unlike any that were fitted: "
+                f"No prediction for {rows} unlike any that were fitted: "
                 f"the data do not determine the coefficients of {listed(self.dependent_columns)}.",
                 stacklevel=3,
             )
 
-    def intervals(self, X: Any, weights: Any = None) -> tuple[TTest, TTest]:
-        """For each row, its mean and a new observation of it, whose weight is 1 unless given."""
+    def intervals(self, X: Matrix, weights: ArrayLike | None = None) -> tuple[TTest, TTest]:
+        """Estimate each row's mean, and a new observation of it.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            The rows to predict.
+        weights : array-like of shape (n_rows,) or float, optional
+            The precision of each new observation; 1 by default.
+
+        Returns
+        -------
+        mean, observation : TTest
+            Their `conf_int` gives confidence intervals and prediction intervals.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0], [4, 0]], [1, 3, 4, 8, 9]
+        >>> fit = zg.LinearRegression().fit(X, y).inference()
+        >>> mean, observation = fit.intervals([[5, 1]])
+        >>> observation.conf_int().round(1)
+        array([[ 3.8, 16.4]])
+        """
         X = X if 0 in np.shape(X) else as_matrix(X)  # A formula may leave no rows or no columns.
         require_width(X, self.model.n_features)
         mean, n_rows = self.means(X), X.shape[0]
-        parts = (self.plane.whitened(X[span]) for span in spans(n_rows, len(self.names)))
+        parts = (self.centred.orthonormal(X[span]) for span in spans(n_rows, len(self.names)))
         sd = np.concatenate([[], *map(self.covariance.deviations, parts)])
         sd[np.isnan(mean)] = np.nan
-        precision = 1.0
+        precision: Floats | float = 1.0
         if weights is not None and n_rows:
-            precision = as_some_weights(weights, n_rows, "weights")  # type: ignore[assignment]
+            precision = as_some_weights(weights, n_rows, "weights")
         with np.errstate(divide="ignore"):
-            spread = np.sqrt(sd**2 + self.error_variance / precision)
-        return TTest(mean, sd, self._df), TTest(mean, spread, self._df)
+            observation_sd = np.sqrt(sd**2 + self.error_variance / precision)
+        return TTest(mean, sd, self._df), TTest(mean, observation_sd, self._df)
 
-    def influence(self, X: Any, y: Any, weights: Any = None) -> Influence:
-        """Of the rows that were fitted, with their precision weights."""
+    def influence(self, X: Matrix, y: ArrayLike, weights: ArrayLike | None = None) -> Influence:
+        """Each fitted row's leverage, studentised residuals and Cook's distance.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            The rows that were fitted.
+        y : array-like of shape (n_rows,)
+            Their targets.
+        weights : array-like of shape (n_rows,), optional
+            Their precision weights.
+
+        Returns
+        -------
+        Influence
+            With an entry for each row.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0], [4, 0]], [1, 3, 4, 8, 9]
+        >>> fit = zg.LinearRegression().fit(X, y).inference()
+        >>> fit.influence(X, y).leverage.round(2)
+        array([0.65, 0.75, 0.65, 0.35, 0.6 ])
+        """
         X = as_matrix(X)
         block = Block(X, as_targets(y, X.shape[0]).ravel(), as_weights(weights, X.shape[0]))
-        return influence_of(self.plane, block, self.error_variance, self.df_resid)
+        return influence_of(self.centred, block, self.error_variance, self.df_resid)
 
     def summary(self, alpha: float = 0.05) -> Summary:
+        """The regression table.
+
+        Parameters
+        ----------
+        alpha : float, default=0.05
+            One minus the confidence level.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and converts to HTML, Markdown, LaTeX or a data frame.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0], [4, 0]], [1, 3, 4, 8, 9]
+        >>> fit = zg.LinearRegression().fit(X, y).inference()
+        >>> fit.summary().title
+        'Least squares of y'
+        """
         return summarise(self, alpha)
 
     @property
@@ -231,19 +450,19 @@ class Inference:
         return ones.sum(axis=1, keepdims=True), slopes
 
     def _directions(self, matrix: Floats) -> Floats:
-        return self.plane.directions(*self._split(matrix))
+        return self.centred.directions(*self._split(matrix))
 
     def _estimates(self, matrix: Floats) -> Floats:
         return matrix @ self.model.theta[-len(self.names) :]
 
-    def _is_estimable(self, ones: Floats, X: Any) -> Any:
-        leak = np.abs(times(X, self.null[1:]) + ones * self.null[0])
+    def _is_estimable(self, ones: Floats, X: Matrix) -> Array:
+        null_part = np.abs(times(X, self.null[1:]) + ones * self.null[0])
         typical = np.abs(self.null[0])
         if (factor := self.model.factor) is not None:  # A row near zero has its columns' rounding.
             norms = factor.norms
             typical = typical + norms[1:-1] / norms[0] @ np.abs(self.null[1:])
         size = times(abs(X), np.abs(self.null[1:])) + np.abs(ones) * typical
-        return (leak <= _ESTIMABLE * size).all(axis=1)
+        return np.asarray((null_part <= _ESTIMABLE * size).all(axis=1))
 
     def _restrictions(self, hypothesis: Any, values: Any) -> tuple[Floats, Floats]:
         given = hypothesis if values is None else (hypothesis, values)
@@ -268,16 +487,17 @@ def fits_exactly(model: LeastSquaresModel, factor: Factor) -> bool:
 
 
 def from_version_1(**fields: Any) -> Inference:
-    """A result stored without `unmeasured`, less the errors and tests that it cannot support."""
+    """A result stored without `degenerate`, less the errors and tests that it cannot support."""
     rank = len(fields["meat"])
-    fit = Inference(**fields, unmeasured=np.empty((rank, 0)))
+    fit = Inference(**fields, degenerate=np.empty((rank, 0)))
     if fit.model.factor is not None and fits_exactly(fit.model, fit.model.factor):
         fit = replace(fit, meat=np.full((rank, rank), np.nan))
     elif fit.cov_type == "nonrobust" or not np.isfinite(fit.meat).all():
         return fit
     elif all(count > rank for count in fit.n_clusters):  # Fewer leave any covariance singular.
-        fit = replace(fit, unmeasured=unmeasured.of_meat(fit.meat, fit.scale))
-    covariance, directions = fit.covariance, fit.plane.coefficients()[-len(fit.names) :]
+        variances, axes = np.linalg.eigh(fit.meat)  # Without the rows, no more can be told.
+        fit = replace(fit, degenerate=axes[:, np.abs(variances) < ZERO_VARIANCE * fit.scale])
+    covariance, directions = fit.covariance, fit.centred.coefficient_directions()[-len(fit.names) :]
     bse = np.where(np.isnan(covariance.deviations(directions)), np.nan, fit.bse)
     tested = np.eye(rank)[int(fit.model.settings.fit_intercept) :]
     overall = covariance.orthonormal_wald(tested, np.zeros(len(tested)), fit.overall.df_denom)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from rich.cells import cell_len, set_cell_size
@@ -15,11 +15,13 @@ from zerogap.arrays import Floats
 from zerogap.text import printable
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from zerogap.inference.result import Inference
 
 Rows = Sequence[Sequence[str]]
 
-_NAMED_COLUMNS = 20
+_NAMED_COLUMNS = 20  # A note names so many, and counts the rest.
 _LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -35,19 +37,71 @@ _LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
+    """The regression table. It prints as text, and shows as HTML in a notebook.
+
+    `to_html`, `to_markdown` and `to_latex` are other names for the `as_` methods.
+
+    Attributes
+    ----------
+    title : str
+        It names the response.
+    facts : tuple of (str, str)
+        The label and value of each figure above the table.
+    names : tuple of str
+        The table's rows.
+    columns : dict of str to ndarray
+        The coefficients, errors, statistics, p-values and confidence limits.
+    notes : tuple of str
+        Why any figure is missing, then the certificate.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+    >>> dict(fit.summary().facts)["R²"]
+    '0.806 (adjusted 0.805)'
+    """
+
     title: str
     facts: tuple[tuple[str, str], ...]
     names: tuple[str, ...]
     columns: dict[str, Floats]
     notes: tuple[str, ...]
 
-    def to_frame(self) -> Any:
-        """The coefficient table as a pandas data frame, unrounded."""
+    def to_frame(self) -> "pd.DataFrame":
+        """The coefficient table, unrounded.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With a row for each coefficient.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> fit.summary().to_frame().shape
+        (3, 6)
+        """
         import pandas as pd
 
         return pd.DataFrame(self.columns, index=list(self.names))
 
     def as_text(self) -> str:
+        """The summary as plain text.
+
+        Returns
+        -------
+        str
+            Aligned for a fixed-width font.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> fit.summary().as_text().splitlines()[0]
+        'Least squares of body_mass_g'
+        """
         width = max(len(label) for label, _ in self.facts)
         facts = [f"{label:{width}}  {value}" for label, value in self.facts]
         rows = self._rows()
@@ -61,6 +115,20 @@ class Summary:
         return "\n\n".join("\n".join(part) for part in parts)
 
     def as_markdown(self) -> str:
+        """The summary as Markdown.
+
+        Returns
+        -------
+        str
+            With a pipe table. Names are escaped.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> fit.summary().as_markdown().splitlines()[0]
+        '**Least squares of body\\_mass\\_g**'
+        """
         head, *body = ([_markdown(cell) for cell in row] for row in self._rows())
         table = [head, [":--"] + ["--:"] * len(self.columns), *body]
         parts = [
@@ -72,6 +140,21 @@ class Summary:
         return "\n\n".join(parts)
 
     def as_html(self) -> str:
+        """The summary as HTML.
+
+        Returns
+        -------
+        str
+            One ``div``. Names are escaped.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> fit.summary().as_html().count("<table>")
+        2
+        """
+
         def table(rows: Rows, head: str = "") -> str:
             lines = (
                 f'<tr><th style="text-align:left">{html.escape(label)}</th>'
@@ -90,6 +173,21 @@ class Summary:
         )
 
     def as_latex(self) -> str:
+        """The summary as LaTeX.
+
+        Returns
+        -------
+        str
+            Two ``tabular`` environments, which need no package. Names are escaped.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
+        >>> fit.summary().as_latex().count("begin{tabular}")
+        2
+        """
+
         def table(layout: str, *sections: Rows) -> str:
             parts = (
                 "".join(" & ".join(map(_latex, row)) + " \\\\\n" for row in rows) + "\\hline\n"
@@ -157,13 +255,13 @@ def notes_on(fit: "Inference") -> list[str]:
     if fit.is_exact:
         return [*notes, "The fit passes through every row, which leaves no errors to judge by."]
     is_blank = np.isnan(fit.bse) & ~np.isnan(fit.params)
-    directions = fit.plane.coefficients()[-len(fit.names) :]
-    is_unmeasured = fit.covariance.is_unmeasured(directions)
+    directions = fit.centred.coefficient_directions()[-len(fit.names) :]
+    is_degenerate = fit.covariance.is_degenerate(directions)
     part = "cluster" if fit.n_clusters else "row"
     sign = "zero or negative" if len(fit.n_clusters) == 2 else "zero"
     for chosen, reason in (
-        (is_unmeasured, f"rests on a single {part}, whose own error no residual can show"),
-        (~is_unmeasured, f"has a variance that comes out as {sign}"),
+        (is_degenerate, f"rests on a single {part}, whose own error no residual can show"),
+        (~is_degenerate, f"has a variance that comes out as {sign}"),
     ):
         if names := list(compress(fit.names, is_blank & chosen)):
             notes.append(f"No standard error for {listed(names)}: the estimate {reason}.")
@@ -180,8 +278,9 @@ def dependence_note(names: Sequence[str]) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMED_COLUMNS} more" * (len(names) > _NAMED_COLUMNS)
-    return ", ".join(map(printable, names[:_NAMED_COLUMNS])) + more
+    first = ", ".join(map(printable, names[:_NAMED_COLUMNS]))
+    n_more = len(names) - _NAMED_COLUMNS
+    return f"{first} and {n_more} more" if n_more > 0 else first
 
 
 def _number(value: float, form: str) -> str:

@@ -88,10 +88,12 @@ def inference(stored: Any) -> None:
     columns, rank = 1 + stored.model.n_features, len(stored.meat)
     named = (columns - (not stored.model.settings.fit_intercept),)
     require((len(stored.names),) == named and stored.model.coef.ndim == 1, "a name is misplaced")
-    _require_shapes(stored.plane, shift=(columns,), theta=(columns,), whitener=(columns, rank))
+    _require_shapes(
+        stored.centred, shift=(columns,), theta=(columns,), inverse_root=(columns, rank)
+    )
     _require_shapes(stored, meat=(rank, rank), bse=named, vif=named)
     _require_shapes(stored, null=(columns, stored.null.shape[-1]))
-    _require_shapes(stored, unmeasured=(rank, stored.unmeasured.shape[-1]))
+    _require_shapes(stored, degenerate=(rank, stored.degenerate.shape[-1]))
 
 
 def column(stored: Any) -> None:

@@ -211,11 +211,11 @@ def LEAST_SQUARES() -> type:
     return LeastSquaresModel
 
 
-@record("plane", _each(ANY_FLOATS, "shift theta whitener"))
-def PLANE() -> type:
-    from zerogap.inference.influence import Plane
+@record("plane", _each(ANY_FLOATS, "shift theta whitener"), renamed={"whitener": "inverse_root"})
+def CENTRED_FIT() -> type:
+    from zerogap.inference.influence import CentredFit
 
-    return Plane
+    return CentredFit
 
 
 @record("f_test", {"fvalue": REAL, "df_num": WHOLE, "df_denom": REAL})
@@ -237,7 +237,7 @@ def _inference_from_version_1(attributes: dict[str, Any]) -> dict[str, Any]:
     {
         "model": LEAST_SQUARES,
         "names": Several(TEXT),
-        "plane": PLANE,
+        "plane": CENTRED_FIT,
         "overall": F_TEST,
         "n_dropped": WHOLE,
         "n_clusters": Several(WHOLE),
@@ -248,6 +248,7 @@ def _inference_from_version_1(attributes: dict[str, Any]) -> dict[str, Any]:
         **_each(ANY_FLOATS, "meat unmeasured bse vif null"),
     },
     checks.inference,
+    renamed={"plane": "centred", "unmeasured": "degenerate"},
     migrations={1: _inference_from_version_1},
 )
 def INFERENCE() -> type:

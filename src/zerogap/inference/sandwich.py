@@ -1,0 +1,314 @@
+"""Sandwich estimators of the covariance: heteroscedastic, clustered and autocorrelated errors.
+
+In orthonormal coordinates the bread is the identity, which leaves the meat: the sum of the outer
+products of the scores wᵢeᵢxᵢ, by row, cluster or window. Small-sample corrections are statsmodels'.
+
+The residuals are orthogonal to every combination of the columns. One that is zero outside a single
+row or cluster therefore has a score of zero whatever the errors were. The sandwich is degenerate in
+that direction, and an estimate that depends on it gets no standard error.
+
+MacKinnon and White (1985), "Some heteroskedasticity-consistent covariance matrix estimators with
+improved finite sample properties". Cameron, Gelbach and Miller (2011), "Robust inference with
+multiway clustering". Newey and West (1987), "A simple, positive semi-definite, heteroskedasticity
+and autocorrelation consistent covariance matrix".
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import null_space
+
+from zerogap.arrays import Array, Floats
+from zerogap.data.dataset import Block, Dataset
+from zerogap.data.products import dense, gram, shifted, spans
+from zerogap.data.validation import is_sparse
+from zerogap.errors import InputError
+from zerogap.inference.hypotheses import ZERO_VARIANCE, Covariance
+from zerogap.inference.influence import (
+    CentredFit,
+    leverages,
+    one_minus_leverage,
+    per_repeat,
+    precisions,
+)
+from zerogap.inference.result import Inference, ratio
+from zerogap.least_squares.rank import Basis
+from zerogap.linalg import cholesky
+
+_LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}  # Of the 1 - h that divides each squared residual.
+_SQUARABLE_CONDITION = 1e3  # Up to here, squaring the condition number costs nothing that matters.
+_CLUSTER_BITS = 31  # Two clusters' numbers side by side number their intersection.
+_ZERO_SQUARED_RESIDUAL = 1e-6  # Of the residual variance; it only selects the rows to examine.
+_ZERO_HASH_VARIANCE = 1e-9  # Hashes that vary less than this are those of one cluster.
+_SAMPLED_PER_COLUMN = 16  # Rows enough for each half of a sample to have full rank.
+_GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread most evenly over [0, 1).
+
+_RowWeights = Callable[[Block], Floats]
+
+
+def sandwich_errors(
+    classical: Inference, basis: Basis, dataset: Dataset, kind: str, maxlags: int | None
+) -> Inference:
+    """`classical` with the errors and the overall test of the estimator named `kind`."""
+    centred, df = classical.centred, classical.df_resid
+    fields: dict[str, Any] = {"cov_type": kind}
+    if kind == "cluster":
+        meats, fields["n_clusters"] = _clustered(dataset, centred)
+        meat = meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]
+        meat, df = meat * ratio(classical.nobs - 1, df), min(fields["n_clusters"]) - 1
+    elif kind == "HAC":
+        fields["maxlags"] = _lags(maxlags, classical.nobs)
+        meat = _newey_west(dataset, centred, fields["maxlags"])
+    elif kind in _LEVERAGE_POWERS:
+        meat = dataset.reduce(
+            partial(_by_leverage, centred=centred, power=_LEVERAGE_POWERS[kind]), add
+        )
+    else:
+        meat = _orthonormal_gram(dataset, centred, basis, partial(_squared_scores, centred=centred))
+        if kind == "HC1":
+            meat = meat * ratio(classical.nobs, df)
+    if classical.is_exact:
+        return replace(classical, overall=replace(classical.overall, df_denom=df), **fields)
+    degenerate, scale = classical.degenerate, classical.scale
+    if kind == "cluster":
+        degenerate = _single_cluster_directions(dataset, centred, basis, meats[:2], scale)
+    elif _is_singular(meat, scale):
+        degenerate = np.hstack(
+            dataset.reduce(partial(_unit_leverage_directions, centred=centred, scale=scale), add)
+        )
+    covariance = Covariance(meat, degenerate, scale)
+    bse = covariance.deviations(centred.coefficient_directions()[-len(classical.names) :])
+    bse[np.isnan(classical.bse)] = np.nan
+    varying = varying_axes(basis, classical.has_constant)
+    overall = covariance.orthonormal_wald(varying, varying @ basis.coupling[:, -1], df)
+    return replace(classical, meat=meat, degenerate=degenerate, bse=bse, overall=overall, **fields)
+
+
+def varying_axes(basis: Basis, has_constant: bool) -> Floats:
+    """Orthonormal rows that span the fit's coordinates, less the constant's."""
+    if basis.has_intercept or not has_constant:
+        return np.eye(len(basis.columns))[int(has_constant) :]
+    axes: Floats = null_space(basis.whiten(basis.factor.sums[None]).T)
+    return axes.T
+
+
+def _weighted_residuals(block: Block, centred: CentredFit) -> Floats:
+    residuals = centred.residuals(block)
+    return residuals if block.weights is None else block.weights * residuals
+
+
+def _squared_scores(block: Block, centred: CentredFit) -> Floats:
+    return per_repeat(np.square(_weighted_residuals(block, centred)), block)
+
+
+def _orthonormal_gram(
+    dataset: Dataset, centred: CentredFit, basis: Basis, weigh: _RowWeights
+) -> Floats:
+    """The Gram matrix of the rows' orthonormal coordinates, under the weights from `weigh`."""
+    if basis.factor.is_root or basis.condition > _SQUARABLE_CONDITION:
+        return dataset.reduce(partial(_gram_of_q, centred=centred, weigh=weigh), add)
+    squares: Floats = dataset.reduce(partial(_gram_of_x, centred=centred, weigh=weigh), add)
+    return centred.inverse_root.T @ squares @ centred.inverse_root
+
+
+def _gram_of_x(block: Block, centred: CentredFit, weigh: _RowWeights) -> Floats:
+    return gram(block.X, weigh(block), centred.shift[:-1])
+
+
+def _gram_of_q(block: Block, centred: CentredFit, weigh: _RowWeights) -> Floats:
+    return reduce(add, (gram(found, weigh(rows))[1:, 1:] for rows, found in centred.chunks(block)))
+
+
+def _by_leverage(block: Block, centred: CentredFit, power: int) -> Floats:
+    """White's estimator, with HC2's or HC3's correction for leverage."""
+    meat = np.zeros((centred.rank,) * 2)
+    for rows, q_rows in centred.chunks(block):
+        correction = one_minus_leverage(leverages(rows, q_rows), np.inf) ** power
+        meat += gram(q_rows, _squared_scores(rows, centred) / correction)[1:, 1:]
+    return meat
+
+
+class _ClusterSums(NamedTuple):
+    numbers: Array
+    sums: Floats  # Each one's weight, then its scores over the shifted [1, X].
+
+
+def _clustered(dataset: Dataset, centred: CentredFit) -> tuple[list[Floats], tuple[int, ...]]:
+    """The meat of each grouping and of their intersection, and each grouping's cluster count."""
+    meats, counts = [], []
+    for clusters in dataset.reduce(partial(_by_cluster, centred=centred), _merge_ways):
+        scores = clusters.sums[clusters.sums[:, 0] > 0, 1:] @ centred.inverse_root
+        if len(scores) < 2:
+            raise InputError("Clustered standard errors need at least two clusters.")
+        meats.append(scores.T @ scores * (len(scores) / (len(scores) - 1)))
+        counts.append(len(scores))
+    return meats, tuple(counts[:2])
+
+
+def _by_cluster(block: Block, centred: CentredFit) -> list[_ClusterSums]:
+    assert block.groups is not None
+    ways = list(block.groups.astype(np.int64).T)
+    if len(ways) == 2:
+        ways.append(ways[0] << _CLUSTER_BITS | ways[1])
+    weighted, found = _weighted_residuals(block, centred), []
+    for way in ways:
+        numbers, places = np.unique(way, return_inverse=True)
+        scores: Any = sum(
+            _group_sums(
+                shifted(block.X[span], centred.shift[:-1]),
+                places[span],
+                weighted[span],
+                len(numbers),
+            )
+            for span in spans(len(places), block.X.shape[1], least=len(numbers))
+        )
+        leading = np.bincount(places, block.weights), np.bincount(places, weighted)
+        found.append(_ClusterSums(numbers, np.column_stack([*leading, scores])))
+    return found
+
+
+def _group_sums(rows: Floats, places: Array, weights: Floats, count: int) -> Floats:
+    from scipy.sparse import csc_array
+
+    members = csc_array((weights, places, np.arange(len(places) + 1)), (count, len(places)))
+    return dense(members @ rows)
+
+
+def _merge_ways(left: list[_ClusterSums], right: list[_ClusterSums]) -> list[_ClusterSums]:
+    merged = []
+    for one, other in zip(left, right, strict=True):
+        numbers, places = np.unique(np.append(one.numbers, other.numbers), return_inverse=True)
+        sums = np.vstack([one.sums, other.sums])
+        merged.append(
+            _ClusterSums(numbers, _group_sums(sums, places, np.ones(len(sums)), len(numbers)))
+        )
+    return merged
+
+
+class _Segment(NamedTuple):
+    """Consecutive rows, with the scores at either end that can still meet a neighbour's."""
+
+    meat: Floats
+    head: Floats
+    tail: Floats
+
+
+def _lags(maxlags: int | None, nobs: float) -> int:
+    """By default, the rule of thumb of Newey and West."""
+    lags = int(4 * (nobs / 100) ** (2 / 9) if maxlags is None else maxlags)
+    if lags >= nobs:
+        raise InputError(f"maxlags is {lags}, but there are only {nobs:.0f} rows.")
+    return lags
+
+
+def _newey_west(dataset: Dataset, centred: CentredFit, lags: int) -> Floats:
+    """Rows are consecutive in time, and those of zero weight are absent."""
+    segments = partial(_by_window, centred=centred, lags=lags)
+    whole: _Segment = dataset.reduce(segments, partial(_join, lags=lags))
+    return whole.meat
+
+
+def _by_window(block: Block, centred: CentredFit, lags: int) -> _Segment:
+    if block.repeats is not None:
+        raise InputError("cov_type='HAC' needs one row for each time, so no frequency weights.")
+
+    def segment(rows: Block, q_rows: Floats) -> _Segment:
+        scores = q_rows * _weighted_residuals(rows, centred)[:, None]
+        scores = scores if rows.weights is None else scores[rows.weights > 0]
+        return _Segment(_bartlett(scores, lags), scores[:lags], _last(scores, lags))
+
+    return reduce(partial(_join, lags=lags), (segment(*chunk) for chunk in centred.chunks(block)))
+
+
+def _bartlett(scores: Floats, lags: int) -> Floats:
+    """Σ (1 - |s - t|/(lags + 1))·uₛuₜᵀ: that weight is the share of windows holding both rows."""
+    totals = np.cumsum(np.pad(scores, [(lags + 1, lags), (0, 0)]), axis=0)
+    windows = totals[lags + 1 :] - totals[: -lags - 1]
+    return windows.T @ windows / (lags + 1)
+
+
+def _join(left: _Segment, right: _Segment, lags: int) -> _Segment:
+    joined = _bartlett(np.vstack([left.tail, right.head]), lags)
+    across = joined - _bartlett(left.tail, lags) - _bartlett(right.head, lags)
+    head, tail = np.vstack([left.head, right.head]), np.vstack([left.tail, right.tail])
+    return _Segment(left.meat + right.meat + across, head[:lags], _last(tail, lags))
+
+
+def _last(scores: Floats, count: int) -> Floats:
+    return scores[max(len(scores) - count, 0) :]
+
+
+def _is_singular(meat: Floats, scale: float) -> bool:
+    """Every degenerate direction is in the meat's null space, so most fits need look no further."""
+    lowered = meat.copy()
+    lowered.ravel()[:: len(meat) + 1] -= ZERO_VARIANCE * scale
+    return cholesky.factor(lowered) is None
+
+
+def _unit_leverage_directions(block: Block, centred: CentredFit, scale: float) -> list[Floats]:
+    found = [np.empty((centred.rank, 0))]
+    weights = np.broadcast_to(precisions(block), len(block.y))
+    squares = weights * np.square(centred.residuals(block))
+    fitted = np.flatnonzero((weights > 0) & (squares <= _ZERO_SQUARED_RESIDUAL * scale))
+    if len(fitted):
+        for rows, q_rows in centred.chunks(Block(block.X[fitted], fitted, weights[fitted])):
+            alone = q_rows[np.isnan(one_minus_leverage(leverages(rows, q_rows), np.nan))]
+            found.append(alone.T / np.linalg.norm(alone, axis=1))
+    return found
+
+
+def _single_cluster_directions(
+    dataset: Dataset, centred: CentredFit, basis: Basis, meats: list[Floats], scale: float
+) -> Floats:
+    """The directions that are zero outside one cluster, found without a matrix for each cluster.
+
+    Hash each cluster to a number. Such a direction is an eigenvector of the Gram matrix weighted
+    by the hashes, and over its rows the hashes have no variance.
+    """
+    found = [np.empty((centred.rank, 0))]
+    for way, meat in enumerate(meats):
+        if not _is_singular(meat, scale) or _halves_have_full_rank(dataset, centred, way):
+            continue
+        first, second = (
+            _orthonormal_gram(dataset, centred, basis, partial(_hashes, way=way, power=power))
+            for power in (1, 2)
+        )
+        means, axes = np.linalg.eigh(first)
+        is_confined = _quadratic_forms(second, axes) - np.square(means) < _ZERO_HASH_VARIANCE
+        found.append(axes[:, is_confined & (_quadratic_forms(meat, axes) < ZERO_VARIANCE * scale)])
+    return np.hstack(found)
+
+
+def _halves_have_full_rank(dataset: Dataset, centred: CentredFit, way: int) -> bool:
+    """A direction within one cluster is zero on all the even clusters' rows, or all the odd ones'.
+
+    So a sample of each with full rank proves that there is none.
+    """
+    halves = dataset.reduce(partial(_sampled_halves, centred=centred, way=way), add)
+    return all(half.any() and not _is_singular(half, half.diagonal().max()) for half in halves)
+
+
+def _sampled_halves(block: Block, centred: CentredFit, way: int) -> Floats:
+    assert block.groups is not None
+    n_rows, rank = len(block.y), centred.rank
+    if is_sparse(block.X):  # A sample would miss some column.
+        return np.zeros((2, rank, rank))
+    rows = (np.arange(min(n_rows, _SAMPLED_PER_COLUMN * rank)) * _GOLDEN % 1 * n_rows).astype(int)
+    rows = rows if block.weights is None else rows[block.weights[rows] > 0]
+    q_rows, is_odd = centred.orthonormal(block.X[rows]), block.groups[rows, way] % 2 == 1
+    return np.array([half.T @ half for half in (q_rows[is_odd], q_rows[~is_odd])])
+
+
+def _hashes(block: Block, way: int, power: int) -> Floats:
+    assert block.groups is not None
+    hashes: Floats = (block.groups[:, way] * _GOLDEN % 1) ** power
+    return hashes if block.weights is None else hashes * block.weights
+
+
+def _quadratic_forms(matrix: Floats, columns: Floats) -> Floats:
+    forms: Floats = np.einsum("ij,ij->j", columns, matrix @ columns)
+    return forms
