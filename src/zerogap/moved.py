@@ -28,7 +28,7 @@ MOVED = {
         "TTest": "inference.hypotheses:TTest",
     },
     "least_squares.inference.result": {"Inference": "inference.result:Inference"},
-    "least_squares.inference.rows": {"Plane": "inference.influence:Plane"},
+    "least_squares.inference.rows": {"Plane": "inference.influence:CentredFit"},
     "least_squares.inference.summary": {"Summary": "inference.summary:Summary"},
     "matrix.dataset": {"Block": "data.dataset:Block"},
     "svm.kernels.functions": {"Kernel": "kernels.functions:Kernel"},

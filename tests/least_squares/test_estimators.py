@@ -114,13 +114,13 @@ def test_large_sparse_data_in_unlike_units_get_the_shortest_solution(alpha):
 
 
 def test_sparse_data_too_ill_conditioned_to_iterate_on_are_factored(monkeypatch):
-    monkeypatch.setattr("zerogap.least_squares.routes._MOST_SPARSE_FACTORED", 100)
+    monkeypatch.setattr("zerogap.least_squares.routes._MAX_SPARSE_FACTORED", 100)
     random = np.random.default_rng(0)
     years, y = random.integers(1990, 2020, 1000).astype(float), random.normal(size=1000)
     X, _ = with_indicators(*(years**power for power in range(1, 5)), levels=110)
     model = zg.LinearRegression().fit(X, y)
     assert_allclose(model.coef_, zg.LinearRegression().fit(X.toarray(), y).coef_, rtol=1e-8)
-    monkeypatch.setattr("zerogap.least_squares.routes._MOST_AS_FALLBACK", 100)
+    monkeypatch.setattr("zerogap.least_squares.routes._MAX_AS_FALLBACK", 100)
     with pytest.warns(zg.ConvergenceWarning):
         model.fit(X, y)
 

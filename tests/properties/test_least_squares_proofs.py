@@ -148,7 +148,7 @@ def test_fit_and_verify_agree_and_are_right(first):
 
 
 def test_so_they_do_on_the_routes_for_large_sparse_data(monkeypatch):
-    for limit in "_MOST_SPARSE_FACTORED", "_MOST_SPARSE_RIDGE":
+    for limit in "_MAX_SPARSE_FACTORED", "_MAX_SPARSE_RIDGE":
         monkeypatch.setattr(f"zerogap.least_squares.routes.{limit}", 2)
     cases = {seed: problem(seed) for seed in range(300)}
     for case in cases.values():

@@ -37,7 +37,7 @@ from zerogap.formula.frames import (
     values_of,
 )
 from zerogap.formula.terms import Product, columns_in, parse, products_of, require_no_powers
-from zerogap.least_squares.routes import MOST_FACTORED
+from zerogap.least_squares.routes import MAX_FACTORED
 
 Evaluate = Callable[[str, Frame], Values]
 # A lag, a difference or a rolling mean needs a row's neighbours, and is missing without them.
@@ -236,8 +236,8 @@ class Design:
         }
         products = [product for term in self.terms for product in term]
         width = sum(math.prod(len(coded[pair].names) for pair in product) for product in products)
-        if width > MOST_FACTORED:
-            raise InputError(f"The formula makes {width} columns; the limit is {MOST_FACTORED}.")
+        if width > MAX_FACTORED:
+            raise InputError(f"The formula makes {width} columns; the limit is {MAX_FACTORED}.")
         slots = (math.prod(len(coded[pair].values) for pair in product) for product in products)
         require_room(int(complete.sum()), sum(slots) - len(self.columns))
         return [

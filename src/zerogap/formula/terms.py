@@ -18,7 +18,7 @@ from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode, Token
 
 from zerogap.errors import InputError
-from zerogap.least_squares.routes import MOST_FACTORED
+from zerogap.least_squares.routes import MAX_FACTORED
 
 _STRING = r"""(?P<string>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
 _PIECE = re.compile(rf"{_STRING}|`(?P<quoted>[^`]*)`|(?<![\w.])(?P<word>[^\W\d][\w.]*)")
@@ -118,7 +118,7 @@ Product = tuple[tuple[str, bool], ...]
 Terms = dict[int, Term]
 
 _PARSER = DefaultFormulaParser()
-_MOST_PAIRS = 50 * MOST_FACTORED  # Of terms that are multiplied at once; many may be the same.
+_MOST_PAIRS = 50 * MAX_FACTORED  # Of terms that are multiplied at once; many may be the same.
 
 
 class Parsed(NamedTuple):
@@ -315,8 +315,8 @@ def _product(left: Terms, right: Terms) -> Terms:
 
 def _require_few(n_columns: int) -> None:
     """Of at least this many, the intercept included."""
-    if n_columns > MOST_FACTORED + 1:
-        raise InputError(f"The formula makes too many columns; the limit is {MOST_FACTORED}.")
+    if n_columns > MAX_FACTORED + 1:
+        raise InputError(f"The formula makes too many columns; the limit is {MAX_FACTORED}.")
 
 
 def products_of(terms: Sequence[Term], sizes: Mapping[str, int]) -> tuple[tuple[Product, ...], ...]:

@@ -25,7 +25,7 @@ from zerogap.least_squares import direct
 from zerogap.least_squares.direct import gradients, refine
 from zerogap.least_squares.factor import EPSILON, Factor, lengths
 from zerogap.least_squares.model import LeastSquaresModel
-from zerogap.least_squares.rank import Basis, basis_of, sharpened
+from zerogap.least_squares.rank import Basis, basis_of, cholesky_qr2
 from zerogap.least_squares.routes import DEFAULTS, checked_block, require_factorable, warned
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.params import is_whole
@@ -113,13 +113,13 @@ def infer_dataset(
     """Clusters are the blocks' `groups`, numbered alike in all of them."""
     _require_ordinary(settings)
     require_factorable(dataset.n_features, settings)
-    decomposition = direct.decompose(dataset, settings)
-    model = warned(direct.solve(dataset, decomposition, settings))
-    decomposition = replace(decomposition, basis=sharpened(dataset, decomposition.basis))
-    inference = _classical_errors(model, decomposition, names, target, dataset)
+    factorisation = direct.factorise(dataset, settings)
+    model = warned(direct.solve(dataset, factorisation, settings))
+    factorisation = replace(factorisation, basis=cholesky_qr2(dataset, factorisation.basis))
+    inference = _classical_errors(model, factorisation, names, target, dataset)
     if errors.cov_type != "nonrobust":
         inference = sandwich_errors(
-            inference, decomposition.basis, dataset, errors.cov_type, errors.maxlags
+            inference, factorisation.basis, dataset, errors.cov_type, errors.maxlags
         )
     return inference if errors.use_t is None else replace(inference, use_t=errors.use_t)
 
@@ -132,7 +132,7 @@ def classical(
     if model.factor is None:
         raise InputError("This fit has too many features, or too few rows, for standard errors.")
     return _classical_errors(
-        model, direct.decomposition_of(model.factor, model.settings), names, target
+        model, direct.factorisation_of(model.factor, model.settings), names, target
     )
 
 
@@ -143,14 +143,14 @@ def _require_ordinary(settings: LeastSquaresSettings) -> None:
 
 def _classical_errors(
     model: LeastSquaresModel,
-    decomposition: direct.Decomposition,
+    factorisation: direct.Factorisation,
     names: Sequence[str] | None,
     target: str,
     dataset: Dataset | None = None,
 ) -> Inference:
     if model.coef.ndim != 1:
         raise InputError("Standard errors are for one target at a time: make y a vector.")
-    factor, basis, dependence = decomposition.factor, decomposition.basis, decomposition.dependence
+    factor, basis, dependence = factorisation.factor, factorisation.basis, factorisation.dependence
     if basis.norms[-1] and not 1 / _MAX_TARGET_NORM < basis.norms[-1] < _MAX_TARGET_NORM:
         raise InputError(f"{target} is too large or too small for sums of squares: rescale it.")
     rank, first = len(basis.columns), 1 - basis.has_intercept
@@ -191,7 +191,7 @@ def _centred_fit(model: LeastSquaresModel, basis: Basis) -> CentredFit:
     sums = basis.factor.sums  # The residuals sum to zero, which gives the shifted intercept.
     intercept = (sums[-1] - sums[1:-1] @ model.coef) / sums[0] if basis.has_intercept else 0.0
     return CentredFit(
-        basis.factor.shift, np.concatenate([[intercept], model.coef]), basis.whitener()
+        basis.factor.shift, np.concatenate([[intercept], model.coef]), basis.inverse_root()
     )
 
 
@@ -214,7 +214,7 @@ def _unscaled_errors(basis: Basis, centred: CentredFit, dataset: Dataset | None)
     axes = np.eye(len(centred.theta))
     axes[0, 1:] = -centred.shift[:-1]
     size = 2.0 ** np.frexp(errors[columns, None])[1]  # Exact scaling, against overflow.
-    start = basis.unshift(basis.unwhiten(q_rows[:, columns] / size.T))
+    start = basis.unshift(basis.solve(q_rows[:, columns] / size.T))
     inverse = refine(dataset, basis, start, np.ones(len(start)), goal=axes[columns] / size).theta
     errors[columns] = size[:, 0] * np.sqrt(inverse[:, columns].diagonal() / size[:, 0])
     return errors
@@ -224,7 +224,7 @@ def _explained_squares(
     basis: Basis, has_constant: bool, ssr: float, dataset: Dataset | None
 ) -> float:
     """From the factor, or more exactly as the residual squares of the constant alone, less ssr."""
-    rough = float(np.square(varying_axes(basis, has_constant) @ basis.coupling[:, -1]).sum())
+    rough = float(np.square(varying_axes(basis, has_constant) @ basis.projections[:, -1]).sum())
     is_implicit = has_constant and not basis.has_intercept
     gains_digits = (
         basis.error >= _FULL_ACCURACY

@@ -31,7 +31,7 @@ from zerogap.inference.influence import CentredFit, Influence, influence_of
 from zerogap.inference.summary import Summary, listed, summarise
 from zerogap.least_squares.factor import Factor
 from zerogap.least_squares.model import LeastSquaresModel
-from zerogap.least_squares.rank import noise
+from zerogap.least_squares.rank import rounding_errors
 
 _ESTIMABLE = 1e-8  # How nearly a combination must be orthogonal to the null space.
 _EQUAL_WEIGHTS = 1e-6  # The most that rounding adds to a row's weight or to its logarithm.
@@ -481,7 +481,7 @@ def ratio(top: float, bottom: float) -> float:
 
 def fits_exactly(model: LeastSquaresModel, factor: Factor) -> bool:
     """Whether the rounding of y and of the columns accounts for all of the residuals."""
-    errors = noise(factor)
+    errors = rounding_errors(factor)
     of_columns = min(np.abs(model.coef) @ errors[1:-1], _NEARLY_EXACT * factor.norms[-1])
     return bool(math.sqrt(model.residual_squares[0]) <= errors[-1] + of_columns)
 

@@ -84,7 +84,7 @@ def sandwich_errors(
     bse = covariance.deviations(centred.coefficient_directions()[-len(classical.names) :])
     bse[np.isnan(classical.bse)] = np.nan
     varying = varying_axes(basis, classical.has_constant)
-    overall = covariance.orthonormal_wald(varying, varying @ basis.coupling[:, -1], df)
+    overall = covariance.orthonormal_wald(varying, varying @ basis.projections[:, -1], df)
     return replace(classical, meat=meat, degenerate=degenerate, bse=bse, overall=overall, **fields)
 
 
@@ -92,7 +92,7 @@ def varying_axes(basis: Basis, has_constant: bool) -> Floats:
     """Orthonormal rows that span the fit's coordinates, less the constant's."""
     if basis.has_intercept or not has_constant:
         return np.eye(len(basis.columns))[int(has_constant) :]
-    axes: Floats = null_space(basis.whiten(basis.factor.sums[None]).T)
+    axes: Floats = null_space(basis.solve_transposed(basis.factor.sums[None]).T)
     return axes.T
 
 

@@ -1,1 +1,1 @@
-"""Least squares: fitting, certifying and inference."""
+"""Minimise ½Σwᵢ(xᵢ·coef + intercept - yᵢ)² + ½α‖coef‖², and certify it. `routes` is the way in."""

@@ -1,12 +1,15 @@
 """All that least squares needs of the rows, in a size that does not depend on their number.
 
 With Z = [1, X - shift, Y - shift] and D the weights, that is the Gram matrix ZᵀDZ (fast), or a
-triangular root R of it, RᵀR = ZᵀDZ, made by QR (stable). Factors of any two sets of rows merge.
+triangular root R of it, RᵀR = ZᵀDZ, made by QR (stable). Factors of any two sets of rows merge,
+as in the tall-skinny QR of Demmel, Grigori, Hoemmen and Langou (2012), "Communication-optimal
+parallel and sequential QR and LU factorizations".
 """
 
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack, qr
@@ -22,9 +25,9 @@ EPSILON = float(np.finfo(float).eps)
 TINY = float(np.finfo(float).tiny)
 _FEW_ENTRIES = 500  # Up to here, one slow NumPy call beats five fast ones.
 _SAFE_SQUARES = 1e-200, 1e200  # Beyond these, sums of squares may underflow or overflow.
-_QR_PANEL = 16
+_QR_PANEL = 16  # Columns in each block of Householder reflectors.
 _NEVER_THREADED = 5000  # Entries: BLAS keeps so few to one thread by itself.
-_BLUR_OF_GRAM = 1e-9  # A root taken from a Gram matrix shows dependence no finer than this.
+_GRAM_ROOT_ERROR = 1e-9  # A root taken from a Gram matrix shows dependence no finer than this.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +40,12 @@ class Factor:
     n_rows: int  # Those of positive weight.
     nobs: float  # The same, counting repeats.
     log_weights: float  # Of the observations, summed: the likelihood needs it.
-    blur: float = 0.0  # The matrix's relative error, where it is more than rounding explains.
+    relative_error: float = 0.0  # The matrix's, where it is more than rounding explains.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "blur" in state:  # Its name in version 0.1.0.
+            state["relative_error"] = state.pop("blur")
+        vars(self).update(state)
 
     @property
     def norms(self) -> Floats:
@@ -47,12 +55,13 @@ class Factor:
     @property
     def sums(self) -> Floats:
         """The weighted sums of Z's columns; the first is the total weight."""
-        return self.matrix[0] * (self.matrix[0, 0] if self.is_root else 1.0)  # type: ignore[no-any-return]
+        first_row: Floats = self.matrix[0]
+        return first_row * float(first_row[0]) if self.is_root else first_row
 
     @property
     def in_range(self) -> bool:
         """Whether the data were moderate enough to be squared."""
-        return _is_moderate(self.matrix)
+        return _is_in_range(self.matrix)
 
     def about(self, shift: Floats) -> "Factor":
         """The same rows, with another shift."""
@@ -71,7 +80,7 @@ class Factor:
         values, vectors = np.linalg.eigh(self.matrix / np.outer(norms, norms))
         values[values < len(values) * EPSILON * values[-1]] = 0
         root = triangle_of(np.sqrt(values)[:, None] * vectors.T * self.norms)
-        return replace(self, matrix=root, is_root=True, blur=_BLUR_OF_GRAM)
+        return replace(self, matrix=root, is_root=True, relative_error=_GRAM_ROOT_ERROR)
 
     def merge(self, other: "Factor") -> "Factor":
         if not (self.n_rows and other.n_rows):
@@ -86,12 +95,12 @@ class Factor:
             n_rows=self.n_rows + other.n_rows,
             nobs=self.nobs + other.nobs,
             log_weights=self.log_weights + other.log_weights,
-            blur=max(self.blur, other.blur),
+            relative_error=max(self.relative_error, other.relative_error),
         )
 
 
 @compiled
-def _is_moderate(square: Floats) -> bool:
+def _is_in_range(square: Floats) -> bool:
     least, most = _SAFE_SQUARES
     for column in range(len(square)):
         if not square[column, column] < most:
@@ -105,10 +114,13 @@ def _is_moderate(square: Floats) -> bool:
 
 def lengths(matrix: Floats) -> Floats:
     """The length of each column, free of overflow and underflow."""
+    norms: Floats
     if matrix.size < _FEW_ENTRIES:
-        return np.hypot.reduce(matrix, axis=0, initial=0.0)  # type: ignore[no-any-return]
-    scale = np.abs(matrix).max(axis=0, initial=TINY)
-    return scale * np.linalg.norm(matrix / scale, axis=0)  # type: ignore[no-any-return]
+        norms = np.hypot.reduce(matrix, axis=0, initial=0.0)
+    else:
+        scale = np.abs(matrix).max(axis=0, initial=TINY)
+        norms = scale * np.linalg.norm(matrix / scale, axis=0)
+    return norms
 
 
 def targets_of(block: Block) -> Floats:
@@ -117,14 +129,14 @@ def targets_of(block: Block) -> Floats:
 
 def gram_factor(dataset: Dataset, device: str = "cpu") -> Factor:
     """NaN and infinity in the data leave it out of range."""
-    return dataset.reduce(partial(_gram_of, device=device), _merge_quietly)
+    return dataset.reduce(partial(_gram_of, device=device), _merge_without_warnings)
 
 
 def root_factor(dataset: Dataset) -> Factor:
     return dataset.reduce(_root_of, Factor.merge)
 
 
-def _merge_quietly(left: Factor, right: Factor) -> Factor:
+def _merge_without_warnings(left: Factor, right: Factor) -> Factor:
     with np.errstate(all="ignore"):
         return left.merge(right)
 
@@ -159,13 +171,15 @@ def _root_of(block: Block) -> Factor:
 def triangle_of(stack: Floats) -> Floats:
     """R alone, by LAPACK's recursive QR, which suits tall matrices. It overwrites `stack`."""
     size = min(stack.shape)
-    return np.triu(lapack.dgeqrt(min(size, _QR_PANEL), stack, overwrite_a=True)[0][:size])  # type: ignore[no-any-return]
+    reflectors: Floats = lapack.dgeqrt(min(size, _QR_PANEL), stack, overwrite_a=True)[0]
+    return np.triu(reflectors[:size])
 
 
 def pivoted_qr(matrix: Floats) -> tuple[Floats, Floats, Indices]:
     """Q, R and the columns' order. Its many small steps leave threads waiting on each other."""
     with single_threaded_blas() if matrix.size > _NEVER_THREADED else nullcontext():
-        return qr(matrix, mode="economic", pivoting=True, check_finite=False)  # type: ignore[no-any-return]
+        q, r, order = qr(matrix, mode="economic", pivoting=True, check_finite=False)
+    return q, r, order
 
 
 def _factor(block: Block, matrix: Floats, is_root: bool, shift: Floats) -> Factor:
@@ -173,6 +187,7 @@ def _factor(block: Block, matrix: Floats, is_root: bool, shift: Floats) -> Facto
 
 
 def _counts(block: Block) -> tuple[int, float, float]:
+    """`n_rows`, `nobs` and `log_weights`."""
     if block.weights is None:
         return len(block.y), len(block.y), 0.0
     counted = block.weights > 0

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from zerogap.certificate import LeastSquaresCertificate
 from zerogap.data.dataset import Block, Dataset
 from zerogap.errors import InputError
 from zerogap.least_squares import direct, routes
 from zerogap.least_squares.model import LeastSquaresModel
-from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.least_squares.settings import ITERATIVE_SOLVERS, LeastSquaresSettings
+from zerogap.least_squares.verify import verify as verify
 from zerogap.registry import Fits, Fold
 
 # scikit-learn's defaults.
@@ -54,13 +54,9 @@ def fit_path(fold: Fold, path: Sequence[LeastSquaresSettings]) -> Fits:
     """A factor that served one penalty serves any larger one, with no new pass over the rows."""
     block, factor = routes.checked_block(fold.rows.X, fold.rows.y, fold.rows.weights), None
     for step in path:
-        if factor is None or step.solver in ("gd", "newton", "cg"):
+        if factor is None or step.solver in ITERATIVE_SOLVERS:
             model = routes.fit_block(block, step)
             factor, proved = model.factor, model.certificate.ok
         else:
-            model = direct.solve(None, direct.decomposition_of(factor, step), step)
+            model = direct.solve(None, direct.factorisation_of(factor, step), step)
         yield model, proved
-
-
-def verify(model: LeastSquaresModel, X: Any, y: Any, weights: Any) -> LeastSquaresCertificate:
-    return routes.verify(model, X, y, weights)

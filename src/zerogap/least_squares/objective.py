@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from zerogap.arrays import Floats
+from zerogap.arrays import Array, Floats
 from zerogap.data.dataset import Block, InMemory
 from zerogap.data.distributed import collected
 from zerogap.data.products import dense, gram, times, transposed_times
@@ -18,38 +19,100 @@ from zerogap.least_squares.rank import Basis, basis_of
 
 @dataclass(frozen=True)
 class Parabola:
-    """The loss after a step δ along a direction: loss + slope·δ + ½·curvature·δ², exactly."""
+    """The loss after a step δ along a direction: loss + slope·δ + ½·curvature·δ², exactly.
+
+    Call it with a step, or an array of them, for that loss.
+
+    Attributes
+    ----------
+    loss, slope, curvature : float
+        The loss before the step, and its first two derivatives in δ.
+    best_step : float
+        The step with the least loss.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> problem = zg.LeastSquares([[0], [1], [2]], [1, 3, 5])
+    >>> parabola = problem.along([0, 0], [1, 2])
+    >>> parabola([0, 0.5, 1])
+    array([17.5  ,  4.375,  0.   ])
+    """
 
     loss: float
     slope: float
     curvature: float
 
-    def __call__(self, step: Any) -> Any:
-        step = np.asarray(step, float)
-        return self.loss + step * (self.slope + step * self.curvature / 2)
+    def __call__(self, step: ArrayLike) -> Floats:
+        steps: Floats = np.asarray(step, float)
+        return self.loss + steps * (self.slope + steps * self.curvature / 2)
 
     @property
     def best_step(self) -> float:
+        """The step with the least loss."""
         return -self.slope / self.curvature if self.curvature else 0.0
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """The path of a descent, from its start."""
+    """The path of `solver="gd"` or `solver="newton"`, from its start at zero.
 
-    thetas: Floats  # Of a long descent, only the first ones.
+    Attributes
+    ----------
+    thetas : ndarray of shape (n_iterates, n_parameters)
+        The iterates; of a long descent, those of the first thousand steps.
+    losses, gradient_norms : ndarray
+        The loss and the length of its gradient at every iterate.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> model = zg.LinearRegression(solver="newton").fit([[0], [1], [2]], [1, 3, 5])
+    >>> model.trace_.losses.round(6)
+    array([17.5,  0. ])
+    """
+
+    thetas: Floats
     losses: Floats
     gradient_norms: Floats
 
 
 class LeastSquares:
-    """The loss of a linear model on these rows, at any θ: the intercept first, if there is one."""
+    """The loss J(θ) = ½Σwᵢrᵢ² + ½α‖slopes‖² of a linear model, to evaluate and descend by hand.
+
+    θ holds the intercept first, if there is one, and r is prediction minus observation.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_rows, n_features)
+        The features.
+    y : array-like of shape (n_rows,)
+        The target.
+    sample_weight : array-like of shape (n_rows,), optional
+        The weights w.
+    alpha : float, default=0.0
+        The ridge penalty, which spares the intercept.
+    fit_intercept : bool, default=True
+        Whether θ has an intercept.
+
+    Attributes
+    ----------
+    n_parameters : int
+        The length of θ.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> problem = zg.LeastSquares([[0], [1], [2]], [1, 3, 5])
+    >>> problem.loss([0, 0]), problem.loss([1, 2])
+    (17.5, 0.0)
+    """
 
     def __init__(
         self,
         X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
         *,
         alpha: float = 0.0,
         fit_intercept: bool = True,
@@ -67,36 +130,170 @@ class LeastSquares:
 
     @property
     def n_parameters(self) -> int:
+        """The length of θ."""
         return len(self._penalties)
 
-    def predictions(self, theta: Any) -> Floats:
+    def predictions(self, theta: ArrayLike) -> Floats:
+        """The model's predictions at θ.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+            The intercept, if there is one, then the slopes.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            One for each row.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> problem = zg.LeastSquares([[0], [1], [2]], [1, 3, 5])
+        >>> problem.predictions([1, 1])
+        array([1., 2., 3.])
+        """
         theta = self._checked(theta)
         return times(self.X, theta[1:]) + theta[0] if self.fit_intercept else times(self.X, theta)
 
-    def residuals(self, theta: Any) -> Floats:
-        """Prediction minus observation."""
+    def residuals(self, theta: ArrayLike) -> Floats:
+        """Prediction minus observation, at θ.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+            The intercept, if there is one, then the slopes.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            One for each row.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> problem = zg.LeastSquares([[0], [1], [2]], [1, 3, 5])
+        >>> problem.residuals([1, 1])
+        array([ 0., -1., -2.])
+        """
         return self.predictions(theta) - self.y
 
-    def loss(self, theta: Any) -> float:
+    def loss(self, theta: ArrayLike) -> float:
+        """The loss at θ.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+            The intercept, if there is one, then the slopes.
+
+        Returns
+        -------
+        float
+            Half the weighted sum of squared residuals, with the penalty.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> problem = zg.LeastSquares([[0], [1], [2]], [1, 3, 5])
+        >>> problem.loss([1, 1])
+        2.5
+        """
         theta, residuals = self._checked(theta), self.residuals(theta)
         return self._product(residuals, residuals, theta, theta) / 2
 
-    def contributions(self, theta: Any, rows: Any = slice(None)) -> Floats:
-        """Each row's share wᵢrᵢxᵢⱼ of each partial derivative. The penalty belongs to no row."""
-        pulls = self._weighted(self.residuals(theta))[rows, None]
-        return np.hstack([pulls, pulls * dense(self.X[rows])])[:, self._first :]
+    def contributions(
+        self, theta: ArrayLike, rows: slice | list[int] | Array = slice(None)
+    ) -> Floats:
+        """Each row's share wᵢrᵢxᵢⱼ of each partial derivative.
 
-    def gradient(self, theta: Any) -> Floats:
-        """Xᵀr: the column sums of the contributions."""
-        pulls = self._weighted(self.residuals(theta))
-        sums = np.concatenate([[pulls.sum()], transposed_times(self.X, pulls)])
-        return sums[self._first :] + self._penalties * self._checked(theta)  # type: ignore[no-any-return]
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+            The intercept, if there is one, then the slopes.
+        rows : slice or array-like, optional
+            The rows to show; by default, all.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_parameters)
+            The penalty belongs to no row, so it is left out.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> problem = zg.LeastSquares([[0], [1], [2]], [1, 3, 5])
+        >>> problem.contributions([1, 1], [2])
+        array([[-2., -4.]])
+        """
+        weighted = self._weighted(self.residuals(theta))[rows, None]
+        return np.hstack([weighted, weighted * dense(self.X[rows])])[:, self._first :]
+
+    def gradient(self, theta: ArrayLike) -> Floats:
+        """The gradient Xᵀr of the loss at θ.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+            The intercept, if there is one, then the slopes.
+
+        Returns
+        -------
+        ndarray of shape (n_parameters,)
+            The column sums of `contributions`, plus the penalty's gradient.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> problem = zg.LeastSquares([[0], [1], [2]], [1, 3, 5])
+        >>> problem.gradient([1, 1])
+        array([-3., -5.])
+        """
+        weighted = self._weighted(self.residuals(theta))
+        sums: Floats = np.concatenate([[weighted.sum()], transposed_times(self.X, weighted)])
+        return sums[self._first :] + self._penalties * self._checked(theta)
 
     def hessian(self) -> Floats:
-        """XᵀX, the same at every θ."""
-        return gram(self.X, self.weights)[self._first :, self._first :] + np.diag(self._penalties)  # type: ignore[no-any-return]
+        """The Hessian XᵀX, which is the same at every θ.
 
-    def along(self, theta: Any, direction: Any) -> Parabola:
+        Returns
+        -------
+        ndarray of shape (n_parameters, n_parameters)
+            Weighted, and with the penalty on its diagonal.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> problem = zg.LeastSquares([[0], [1], [2]], [1, 3, 5])
+        >>> problem.hessian()
+        array([[3., 3.],
+               [3., 5.]])
+        """
+        hessian = gram(self.X, self.weights)[self._first :, self._first :]
+        hessian += np.diag(self._penalties)
+        return hessian
+
+    def along(self, theta: ArrayLike, direction: ArrayLike) -> Parabola:
+        """The loss along a line through θ.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+            The intercept, if there is one, then the slopes.
+        direction : array-like of shape (n_parameters,)
+            The change in θ for a step of one.
+
+        Returns
+        -------
+        Parabola
+            The loss as a function of the step.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> problem = zg.LeastSquares([[0], [1], [2]], [1, 3, 5])
+        >>> problem.along([0, 0], [1, 2]).best_step
+        1.0
+        """
         theta, direction = self._checked(theta), self._checked(direction)
         residuals, change = self.residuals(theta), self.predictions(direction)
         return Parabola(
@@ -106,16 +303,56 @@ class LeastSquares:
         )
 
     def largest_stable_step(self) -> float:
-        """2/λmax: gradient descent diverges at any larger learning rate."""
+        """The learning rate above which gradient descent diverges.
+
+        Returns
+        -------
+        float
+            Two over the Hessian's largest eigenvalue.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> problem = zg.LeastSquares([[0], [1], [2]], [1, 3, 5])
+        >>> round(problem.largest_stable_step(), 4)
+        0.2792
+        """
         largest = np.linalg.eigvalsh(self.hessian())[-1]
         return float(2 / largest) if largest > 0 else np.inf
 
     def descend(
-        self, theta: Any, learning_rate: float | None = None, metric: Floats | None = None
+        self,
+        theta: ArrayLike,
+        learning_rate: float | None = None,
+        preconditioner: Floats | None = None,
     ) -> Iterator[tuple[Floats, float, Floats]]:
-        """θ, its loss and its gradient, before each of the endless steps θ ← θ - η·metric·Xᵀr.
+        """Gradient descent from θ, without end: θ ← θ - η·preconditioner·Xᵀr.
 
-        Without a learning rate, each step goes to the bottom of its parabola.
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+            The intercept, if there is one, then the slopes.
+        learning_rate : float, optional
+            The step η, at most `largest_stable_step`. By default, an exact line search.
+        preconditioner : ndarray of shape (n_parameters,), optional
+            A factor for each partial derivative.
+
+        Yields
+        ------
+        theta : ndarray of shape (n_parameters,)
+            The iterate before each step, starting with the one given.
+        loss : float
+            Its loss.
+        gradient : ndarray of shape (n_parameters,)
+            Its gradient.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> problem = zg.LeastSquares([[0], [1], [2]], [1, 3, 5])
+        >>> steps = problem.descend([0, 0], learning_rate=0.1)
+        >>> [round(next(steps)[1], 3) for _ in range(3)]
+        [17.5, 1.45, 0.151]
         """
         theta = self._checked(theta)
         if learning_rate is not None and learning_rate > (stable := self.largest_stable_step()):
@@ -125,7 +362,7 @@ class LeastSquares:
             )
         while True:
             gradient = self.gradient(theta)
-            direction = -gradient if metric is None else -metric * gradient
+            direction = -gradient if preconditioner is None else -preconditioner * gradient
             if learning_rate is None:
                 parabola = self.along(theta, direction)
                 loss, step = parabola.loss, parabola.best_step
@@ -134,14 +371,34 @@ class LeastSquares:
             yield theta, loss, gradient
             theta = theta + step * direction
 
-    def newton_step(self, theta: Any, basis: Basis | None = None) -> Floats:
-        """θ - (XᵀX)⁻¹Xᵀr, which is a minimum. `basis` is this problem's, if it is at hand."""
+    def newton_step(self, theta: ArrayLike, basis: Basis | None = None) -> Floats:
+        """One step of Newton's method, which reaches a minimum.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+            The intercept, if there is one, then the slopes.
+        basis : Basis, optional
+            This problem's factorisation, if it is at hand.
+
+        Returns
+        -------
+        ndarray of shape (n_parameters,)
+            The point θ - (XᵀX)⁻¹Xᵀr.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> problem = zg.LeastSquares([[0], [1], [2]], [1, 3, 5])
+        >>> problem.newton_step([0, 0]).round(6)
+        array([1., 2.])
+        """
         if basis is None:
             rows = InMemory(Block(self.X, self.y, self.weights))
             basis = basis_of(root_factor(rows), self.fit_intercept, self.alpha)
         gradient = np.append(np.zeros(self._first), self.gradient(theta))
         gradient[1:] -= gradient[0] * basis.factor.shift[:-1]
-        step = basis.unshift(basis.unwhiten(basis.whiten(gradient[None])))
+        step = basis.unshift(basis.solve(basis.solve_transposed(gradient[None])))
         return self._checked(theta) - step[0, self._first : -1]
 
     def _weighted(self, values: Floats) -> Floats:
@@ -152,7 +409,7 @@ class LeastSquares:
         penalty = (self._penalties * theta) @ other if self.alpha else 0.0
         return float(self._weighted(rows) @ other_rows + penalty)
 
-    def _checked(self, theta: Any) -> Floats:
+    def _checked(self, theta: ArrayLike) -> Floats:
         checked = np.asarray(theta, float)
         if checked.shape != self._penalties.shape:
             layout = "the intercept, then " if self.fit_intercept else ""

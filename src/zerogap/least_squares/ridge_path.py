@@ -17,12 +17,12 @@ from scipy.linalg import lapack
 from zerogap.arrays import Floats
 from zerogap.data.dataset import Block, Dataset, InMemory
 from zerogap.data.products import spans, times
-from zerogap.least_squares.direct import decompose, decomposition_of, solve
+from zerogap.least_squares.direct import factorisation_of, factorise, solve
 from zerogap.least_squares.factor import lengths, targets_of
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.routes import require_factorable
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.least_squares.wide import Centred, solve_dual
+from zerogap.least_squares.wide import CentredData, solve_dual
 
 _SQUARABLE_CONDITION = 1e3  # A condition number that can be squared and still leave ten digits.
 _GRADED_NORMS = (
@@ -90,8 +90,8 @@ def leave_one_out_of(
     dataset: Dataset, alphas: Floats, settings: LeastSquaresSettings, keep_errors: bool = False
 ) -> LeaveOneOut:
     require_factorable(dataset.n_features, settings)
-    decomposition = decompose(dataset, replace(settings, alpha=float(alphas.min())))
-    basis, factor = decomposition.basis, decomposition.factor
+    factorisation = factorise(dataset, replace(settings, alpha=float(alphas.min())))
+    basis, factor = factorisation.basis, factorisation.factor
     root, end = basis.root()[int(basis.has_intercept) :], 1 + dataset.n_features
     left, values, vectors = _svd(root[:, 1:end], basis.condition)
     inverses = 1 / (values[:, None] ** 2 + (alphas - alphas.min()))
@@ -103,7 +103,7 @@ def leave_one_out_of(
     found = dataset.reduce(
         partial(_block_errors, spectrum=spectrum, keep_errors=keep_errors), _merge
     )
-    return found._replace(refit=lambda best: solve(dataset, decomposition_of(factor, best), best))
+    return found._replace(refit=lambda best: solve(dataset, factorisation_of(factor, best), best))
 
 
 def _svd(root: Floats, condition: float) -> tuple[Floats, Floats, Floats]:
@@ -158,25 +158,27 @@ def _merge(left: LeaveOneOut, right: LeaveOneOut) -> LeaveOneOut:
 
 def _from_row_gram(block: Block, alphas: Floats, settings: LeastSquaresSettings) -> LeaveOneOut:
     """With G = (AAᵀ + α)⁻¹, less the intercept's part, the error of row i is (Gb)ᵢ/Gᵢᵢ."""
-    data = Centred(block, settings.fit_intercept)
-    square, filler = data.row_gram()
+    data = CentredData(block, settings.fit_intercept)
+    square, null_vector = data.row_gram()
     values, vectors = np.linalg.eigh(square)
     if not values[-1] < _MAX_ROW_GRAM_CONDITION * (values[0] + alphas.min()):
-        stack = np.vstack([data.transposed_times(np.eye(len(square))).T, filler])
+        stack = np.vstack([data.transposed_times(np.eye(len(square))).T, null_vector])
         _, roots, vectors = _jacobi_svd(stack)
         values = roots**2
     inverses = 1 / (values[:, None] + alphas)
     diagonal = np.square(vectors) @ inverses
     if data.has_intercept:
-        diagonal -= np.outer((data.roots / data.norms[0]) ** 2, 1 / (filler @ filler + alphas))
+        diagonal -= np.outer(
+            (data.root_weights / data.norms[0]) ** 2, 1 / (null_vector @ null_vector + alphas)
+        )
     duals = np.tensordot(vectors, (data.targets @ vectors).T[:, :, None] * inverses[:, None], 1)
     scaled = duals / diagonal[:, None]
     errors = np.zeros((len(block.y), *scaled.shape[1:]))
     counted = slice(None) if block.weights is None else block.weights > 0
-    errors[counted] = scaled / data.roots[:, None, None]
+    errors[counted] = scaled / data.root_weights[:, None, None]
     return LeaveOneOut(
         np.square(scaled).sum(axis=0),
         len(block.y),
         [errors],
-        partial(solve_dual, data, square, filler),
+        partial(solve_dual, data, square, null_vector),
     )

@@ -1,19 +1,19 @@
 """Everything that a user can choose about a least-squares fit."""
 
-import math
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Literal, cast, get_args
 
 import numpy as np
 
 from zerogap.errors import InputError
+from zerogap.params import is_finite, is_whole, require, require_choice
 from zerogap.runtime.device import open_device
 from zerogap.runtime.threads import check_n_jobs
 
 Solver = Literal["auto", "normal", "qr", "svd", "gd", "newton", "cg"]
 
 _SOLVERS = get_args(Solver)
+ITERATIVE_SOLVERS = "gd", "newton", "cg"  # They need all the rows in memory.
 # A certificate never settles for more than the first; float64 cannot promise less than the second.
 _LOOSEST, _TIGHTEST = 1e-9, 1e-13
 
@@ -47,26 +47,22 @@ class LeastSquaresSettings:
 
     def __post_init__(self) -> None:
         alphas = self.alpha if isinstance(self.alpha, tuple) else (self.alpha,)
-        self._require("alpha", all(map(_is_size, alphas)), "finite and at least 0")
-        self._require("tol", _is_size(self.tol), "finite and at least 0")
-        self._require("solver", self.solver in _SOLVERS, f"one of {_SOLVERS}")
-        for name in ("fit_intercept", "positive"):
-            self._require(name, isinstance(getattr(self, name), (bool, np.bool_)), "True or False")
+        require("alpha", self.alpha, all(map(_is_size, alphas)), "finite and at least 0")
+        require("tol", self.tol, _is_size(self.tol), "finite and at least 0")
+        require_choice("solver", self.solver, _SOLVERS)
+        for name, flag in ("fit_intercept", self.fit_intercept), ("positive", self.positive):
+            require(name, flag, isinstance(flag, (bool, np.bool_)), "True or False")
         if (rate := self.learning_rate) is not None:
-            self._require("learning_rate", _is_size(rate) and rate > 0, "positive, or None")
-            self._require("learning_rate", self.solver == "gd", "None unless solver='gd'")
-        if (steps := self.max_iter) is not None:
-            self._require("max_iter", isinstance(steps, Integral) and steps > 0, "a count, or None")
+            require("learning_rate", rate, is_finite(rate) and rate > 0, "positive, or None")
+            require("learning_rate", rate, self.solver == "gd", "None unless solver='gd'")
+        if self.max_iter is not None:
+            require("max_iter", self.max_iter, is_whole(self.max_iter, 1), "a count, or None")
         open_device(self.device)
         check_n_jobs(self.n_jobs)
-        if self.solver in ("gd", "newton", "cg"):
-            self._require("positive", not self.positive, f"False with solver={self.solver!r}")
-
-    def _require(self, name: str, holds: bool, wanted: str) -> None:
-        if not holds:
-            value = getattr(self, name)
-            raise InputError(f"The '{name}' parameter must be {wanted}; got {value!r}.")
+        if self.solver in ITERATIVE_SOLVERS:
+            wanted = f"False with solver={self.solver!r}"
+            require("positive", self.positive, not self.positive, wanted)
 
 
-def _is_size(value: object) -> bool:
-    return isinstance(value, (float, Real)) and 0 <= float(value) < math.inf
+def _is_size(value: float) -> bool:
+    return is_finite(value) and value >= 0

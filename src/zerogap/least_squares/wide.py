@@ -1,14 +1,7 @@
-"""A = √D·(X - mean) as products, never formed, for data with too many features to factor.
+"""Solvers for features too many to factor, on A = √D·(X - mean) as products that never form it.
 
-More features than rows: factor the small matrix AAᵀ, where A is the weighted and centred X.
-
-The answer lies in A's row space, so it is the shortest one.
-
-Ridge regression with coefficients ≥ 0, for features too many to factor.
-
-With A the weighted and centred X, the slopes are max(0, Aᵀu) at the minimum of the smooth dual
-½‖max(0, Aᵀu)‖² + ½α‖u‖² - bᵀu. A Newton step on it is an ordinary ridge fit to the columns that
-are positive now, and a few such steps settle which those are.
+With more features than rows, the dual solution Aᵀ(AAᵀ + α)⁻¹b needs only a Cholesky factor of the
+small matrix AAᵀ. It lies in A's row space, so without a penalty it has the minimum norm.
 """
 
 import math
@@ -25,18 +18,24 @@ from zerogap.data.dataset import Block
 from zerogap.data.products import dense, gram_operator, shifted, typical_shift
 from zerogap.data.validation import is_sparse, require_finite
 from zerogap.least_squares.certify import (
-    certificate_of,
-    column_distances,
-    rival_distances,
-    yardsticks,
+    candidate_distances,
+    certify,
+    coordinate_distances,
 )
 from zerogap.least_squares.factor import lengths, targets_of, triangle_of
 from zerogap.least_squares.model import LeastSquaresModel, model_of
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.linalg import cholesky
 
+_CHOLESKY_CONDITION = 1e5  # Each step of iterative refinement then gains six digits or more.
+_REFINED_CONDITIONS = 10, 1e3  # One such step for each of these that the condition exceeds.
+_MAX_NEWTON_STEPS = 200  # A few usually settle which coefficients are positive.
+_STEP_LENGTHS = 0.5 ** np.arange(50)  # Of the backtracking line search.
 
-class Centred:
+Fit = Callable[[Block, LeastSquaresSettings], LeastSquaresModel]
+
+
+class CentredData:
     """A, and the targets b treated likewise. Without an intercept nothing is centred."""
 
     def __init__(self, block: Block, has_intercept: bool, n_jobs: int | None = None) -> None:
@@ -46,13 +45,19 @@ class Centred:
             X, Y, weights = X[weights > 0], Y[weights > 0], weights[weights > 0]
         self.has_intercept, self.one_target = has_intercept, block.y.ndim == 1
         self.n_rows, self.n_features = X.shape
-        self.shift = typical_shift(X, weights, Y) * has_intercept
+        self.shift = np.zeros(X.shape[1] + Y.shape[1])
+        if has_intercept:
+            self.shift = typical_shift(X, weights, Y)
         self.rows, Y = shifted(X, self.shift[: X.shape[1]]), Y - self.shift[X.shape[1] :]
         self._columns, self._weights, self._n_jobs = self.rows.T, weights, n_jobs
         weights = np.ones(len(Y)) if weights is None else weights
-        shares = weights * has_intercept / weights.sum()
-        self.roots, self.mean, self.target_mean = np.sqrt(weights), shares @ self.rows, shares @ Y
-        self.targets = (Y - self.target_mean).T * self.roots  # A row for each.
+        shares = weights / weights.sum() if has_intercept else np.zeros(len(Y))
+        self.root_weights, self.mean, self.target_mean = (
+            np.sqrt(weights),
+            shares @ self.rows,
+            shares @ Y,
+        )
+        self.targets = (Y - self.target_mean).T * self.root_weights  # A row for each.
         if is_sparse(X):
             self.squares = weights @ self.rows.power(2)
         else:
@@ -63,32 +68,42 @@ class Centred:
 
     def times(self, slopes: Floats) -> Floats:
         """A·v, for a vector v or for each row of a matrix."""
-        return ((self.rows @ slopes.T) - self.mean @ slopes.T).T * self.roots  # type: ignore[no-any-return]
+        product: Floats = ((self.rows @ slopes.T) - self.mean @ slopes.T).T * self.root_weights
+        return product
 
     def transposed_times(self, values: Floats) -> Floats:
         """Aᵀ·u, likewise."""
-        return (self._columns @ (self._level(values) * self.roots).T).T  # type: ignore[no-any-return]
+        product: Floats = (self._columns @ (self._project(values) * self.root_weights).T).T
+        return product
 
     def gram_times(self, slopes: Floats) -> Floats:
         """AᵀA·v."""
-        return self._by_rows(slopes) - self.mean * (self.norms[0] ** 2 * (self.mean @ slopes))  # type: ignore[no-any-return]
+        product: Floats = self._column_gram(slopes) - self.mean * (
+            self.norms[0] ** 2 * (self.mean @ slopes)
+        )
+        return product
 
     def row_gram_times(self, values: Floats) -> Floats:
         """AAᵀ·u."""
-        return self._level(self._by_columns(self._level(values) * self.roots) * self.roots)
+        return self._project(
+            self._row_gram(self._project(values) * self.root_weights) * self.root_weights
+        )
 
-    def _level(self, values: Floats) -> Floats:
+    def _project(self, values: Floats) -> Floats:
         """Taking √w out of u is the same as centring X, and is cheaper."""
         if not self.has_intercept:
             return values
-        return values - (values @ self.roots)[..., None] * (self.roots / self.norms[0] ** 2)  # type: ignore[no-any-return]
+        product: Floats = values - (values @ self.root_weights)[..., None] * (
+            self.root_weights / self.norms[0] ** 2
+        )
+        return product
 
     @cached_property
-    def _by_rows(self) -> Callable[[Floats], Floats]:
+    def _column_gram(self) -> Callable[[Floats], Floats]:
         return gram_operator(self.rows, self._weights, self._n_jobs)
 
     @cached_property
-    def _by_columns(self) -> Callable[[Floats], Floats]:
+    def _row_gram(self) -> Callable[[Floats], Floats]:
         return gram_operator(self._columns, None, self._n_jobs)
 
     def row_gram(self) -> tuple[Floats, Floats]:
@@ -96,15 +111,15 @@ class Centred:
 
         As b is orthogonal to f, it changes no solution.
         """
-        leaning = self.rows @ self.mean - self.mean @ self.mean / 2
+        mean_products = self.rows @ self.mean - self.mean @ self.mean / 2
         square = dense(self.rows @ self._columns)
-        variances = (square.diagonal() - 2 * leaning) * self.roots**2
-        filling = self.has_intercept * abs(variances.mean()) / self.norms[0] ** 2
-        square -= leaning - filling
-        square -= leaning[:, None]
-        square *= self.roots
-        square *= self.roots[:, None]
-        return square, self.roots * math.sqrt(filling)
+        variances = (square.diagonal() - 2 * mean_products) * self.root_weights**2
+        null_weight = abs(variances.mean()) / self.norms[0] ** 2 if self.has_intercept else 0.0
+        square -= mean_products - null_weight
+        square -= mean_products[:, None]
+        square *= self.root_weights
+        square *= self.root_weights[:, None]
+        return square, self.root_weights * math.sqrt(null_weight)
 
     def theta(self, slopes: Floats) -> Floats:
         """Each row of slopes, with its best intercept in front."""
@@ -116,25 +131,31 @@ class Centred:
         theta: Floats,
         settings: LeastSquaresSettings,
         failure: Status = "stalled",
-        rivals: Floats | None = None,
+        candidates: Floats | None = None,
+        rank: int | None = None,
+        condition: float | None = None,
     ) -> tuple[LeastSquaresCertificate, Floats]:
         """The certificate of rows θ over [1, X], and twice their losses.
 
-        `rivals` are other slopes, which must not be much better.
+        `candidates` are other slopes, which must not be much better.
         """
         slopes, alpha = theta[:, 1:], settings.penalty
         residuals = self.times(slopes) - self.targets
-        misplaced = (theta[:, 0] - self.theta(slopes)[:, 0]) * self.norms[0] ** 2
-        gradient = np.column_stack([misplaced, self.transposed_times(residuals) + alpha * slopes])
-        distance = column_distances(gradient, theta, self.norms, settings)
+        intercept_gradient = (theta[:, 0] - self.theta(slopes)[:, 0]) * self.norms[0] ** 2
+        gradient = np.column_stack(
+            [intercept_gradient, self.transposed_times(residuals) + alpha * slopes]
+        )
+        distance = coordinate_distances(gradient, theta, self.norms, settings)
         squares = np.square(residuals).sum(axis=1) + alpha * np.square(slopes).sum(axis=1)
-        if rivals is not None:
-            moves = np.pad(rivals - slopes, ((0, 0), (1, 0)))
+        if candidates is not None:
+            moves = np.pad(candidates - slopes, ((0, 0), (1, 0)))
             images = np.hstack([self.times(moves[:, 1:]), math.sqrt(alpha) * moves])
             parts = moves, gradient, lengths(images.T), squares, self.norms, self.shift
-            distance = np.maximum(distance, rival_distances(*parts))
-        scaled = distance / yardsticks(theta, self.norms, self.shift, settings.tolerance)
-        return certificate_of(scaled, settings, failure=failure), squares
+            distance = np.maximum(distance, candidate_distances(*parts))
+        certificate = certify(
+            theta, distance, self.norms, self.shift, settings, rank, condition, failure
+        )
+        return certificate, squares
 
     def model(
         self, slopes: Floats, settings: LeastSquaresSettings, failure: Status, **fields: Any
@@ -145,20 +166,16 @@ class Centred:
         return model_of(theta, self.one_target, **fields)
 
 
-_CHOLESKY_CONDITION = 1e5  # Each correction then gains six digits or more.
-_CORRECTED_CONDITION = 10, 1e3  # One correction for each of these that the condition exceeds.
-
-
 def fit_dual(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel | None:
     """slopes = Aᵀ(AAᵀ + α)⁻¹b. None if, without a penalty, the rows are nearly dependent."""
     with np.errstate(all="ignore"):  # Data too extreme to square fail the test of the condition.
-        data = Centred(block, settings.fit_intercept)
-        square, filler = data.row_gram()
-    return solve_dual(data, square, filler, settings)
+        data = CentredData(block, settings.fit_intercept)
+        square, null_vector = data.row_gram()
+    return solve_dual(data, square, null_vector, settings)
 
 
 def solve_dual(
-    data: Centred, square: Floats, filler: Floats, settings: LeastSquaresSettings
+    data: CentredData, square: Floats, null_vector: Floats, settings: LeastSquaresSettings
 ) -> LeastSquaresModel | None:
     """From `data.row_gram()`."""
     alpha, square = settings.penalty, square.copy()
@@ -168,12 +185,12 @@ def solve_dual(
         if not alpha:
             return None
         axes = np.eye(len(square))
-        stack = np.vstack([data.transposed_times(axes).T, filler, math.sqrt(alpha) * axes])
+        stack = np.vstack([data.transposed_times(axes).T, null_vector, math.sqrt(alpha) * axes])
         triangle = triangle_of(stack)
         condition = cholesky.conditioning(triangle, 0)[0]
     duals = cholesky.solve_factored(triangle, data.targets.T).T
     slopes = data.transposed_times(duals)
-    for _ in range(np.searchsorted(_CORRECTED_CONDITION, condition)):
+    for _ in range(np.searchsorted(_REFINED_CONDITIONS, condition)):
         residuals = data.targets - data.times(slopes) - alpha * duals
         step = cholesky.solve_factored(triangle, residuals.T).T
         duals, slopes = duals + step, slopes + data.transposed_times(step)
@@ -182,7 +199,7 @@ def solve_dual(
     certificate = replace(model.certificate, rank=rank, condition_number=condition)
     if alpha:
         return replace(model, certificate=certificate)
-    squares = np.linalg.eigvalsh(square - np.outer(filler, filler))[::-1]
+    squares = np.linalg.eigvalsh(square - np.outer(null_vector, null_vector))[::-1]
     return replace(
         model,
         certificate=certificate,
@@ -197,15 +214,13 @@ def _cholesky(square: Floats) -> tuple[Floats, float]:
     return triangle, cholesky.conditioning(triangle, 0)[0]
 
 
-_MOST_STEPS = 200
-_SHARES = 0.5 ** np.arange(50)  # Of a Newton step, in the order in which they are tried.
-
-Fit = Callable[[Block, LeastSquaresSettings], LeastSquaresModel]
-
-
 def fit_positive(block: Block, settings: LeastSquaresSettings, fit: Fit) -> LeastSquaresModel:
-    """For one target. `fit` solves a problem without the constraint."""
-    data, alpha = Centred(block, settings.fit_intercept), settings.penalty
+    """Ridge regression of one target with coefficients ≥ 0, by semismooth Newton on the dual.
+
+    The slopes are max(0, Aᵀu) at the minimum of ½‖max(0, Aᵀu)‖² + ½α‖u‖² - bᵀu. A Newton step on it
+    is an ordinary ridge fit, by `fit`, to the columns that are positive now.
+    """
+    data, alpha = CentredData(block, settings.fit_intercept), settings.penalty
     (target,), unconstrained = data.targets, replace(settings, positive=False)
 
     def newton_point(free: Array) -> Floats:
@@ -221,11 +236,11 @@ def fit_positive(block: Block, settings: LeastSquaresSettings, fit: Fit) -> Leas
         return float((slopes @ slopes + alpha * (duals @ duals)) / 2 - target @ duals)
 
     point, free = np.zeros(data.n_rows + data.n_features), data.transposed_times(target) > 0
-    for _ in range(_MOST_STEPS):
-        aim, height = newton_point(free), objective(point)
-        trials = (point + share * (aim - point) for share in _SHARES)
-        lower = next((trial for trial in trials if objective(trial) < height), None)
-        if lower is None or np.array_equal(aim[data.n_rows :] > 0, free):
+    for _ in range(_MAX_NEWTON_STEPS):
+        newton, current = newton_point(free), objective(point)
+        trials = (point + length * (newton - point) for length in _STEP_LENGTHS)
+        lower = next((trial for trial in trials if objective(trial) < current), None)
+        if lower is None or np.array_equal(newton[data.n_rows :] > 0, free):
             break
         point, free = lower, lower[data.n_rows :] > 0
-    return data.model(aim[None, data.n_rows :].clip(0), settings, "stalled", solver="active_set")
+    return data.model(newton[None, data.n_rows :].clip(0), settings, "stalled", solver="active_set")

@@ -53,5 +53,5 @@ def _ridges(rows: Block, path: Sequence[Any]) -> Fits:
             model = routes.fit_block(block, settings)
             factor, proved = model.factor, model.certificate.ok
         else:
-            model = direct.solve(None, direct.decomposition_of(factor, settings), settings)
+            model = direct.solve(None, direct.factorisation_of(factor, settings), settings)
         yield model, proved

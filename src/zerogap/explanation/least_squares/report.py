@@ -35,7 +35,7 @@ from zerogap.explanation.least_squares.problem import DESCENT_STEPS, TargetProbl
 from zerogap.explanation.subject import Subject
 from zerogap.inference.summary import dependence_note, notes_on
 from zerogap.least_squares.objective import Parabola
-from zerogap.least_squares.routes import verify
+from zerogap.least_squares.verify import verify
 
 _STEPS_LISTED = (0, 1, 2, 3, 5, 10, DESCENT_STEPS)
 _COEFFICIENTS_LISTED = 30  # More than other tables show, since this one is the result.

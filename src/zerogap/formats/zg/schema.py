@@ -174,6 +174,7 @@ def LEAST_SQUARES_SETTINGS() -> type:
         "n_rows": WHOLE,
         **_each(REAL, "nobs log_weights blur"),
     },
+    renamed={"blur": "relative_error"},
 )
 def FACTOR() -> type:
     from zerogap.least_squares.factor import Factor
