@@ -83,7 +83,7 @@ def test_values_and_sums(name, dtype, guarded):
         layout = RowLayout.around(A, kernel.spec.base, must_be_dense=False)
         sources, targets = (selection(layout, X, dtype, guarded) for X in (A, B))
         assert len(sources.points.starts) == (A.shape[0] + 1 if sparse.issparse(A) else 0)
-        compiled, weights = kernel.form(sources.points), np.linspace(-1, 2, A.shape[0])
+        compiled, weights = kernel.compiled(sources.points), np.linspace(-1, 2, A.shape[0])
         expected = pairwise_kernels(A, B, name, filter_params=True, **PARAMETERS)
         values = tiles.kernel_values(compiled, sources, targets, threads=1)
         assert_close(values[:, : B.shape[0]], expected, dtype)
@@ -108,7 +108,7 @@ def test_rows_and_the_diagonal_on_demand(name, guarded):
         panels = guarded(np.empty(padded * (points.width + 2), dtype))
         values = guarded(np.empty((len(X) + 1, padded), dtype))
         tiles.pack_all(points, rows, guarded(np.empty(simd.strip_length(dtype), np.intp)), panels)
-        fill_on_demand(kernel.form(points), points, panels, values)
+        fill_on_demand(kernel.compiled(points), points, panels, values)
         expected = pairwise_kernels(X, X, name, filter_params=True, **PARAMETERS)
         assert_close(values[:, : len(X)], np.vstack([expected, expected.diagonal()]), dtype)
 
@@ -148,7 +148,7 @@ def test_exp2_has_its_stated_accuracy(dtype, least):
 def test_a_code_without_a_branch_is_an_error(field):
     X = rows_of((3, 2, 1), 0)
     rows = tiles.Selection.all_of(RowLayout.around(X, specs.L1_DISTANCE, True).points(X, float))
-    unknown = Kernel("laplacian").form(rows.points)._replace(**{field: -1})
+    unknown = Kernel("laplacian").compiled(rows.points)._replace(**{field: -1})
     with pytest.raises(NotImplementedError, match="no branch"):
         tiles.kernel_values(unknown, rows, rows, threads=1)
 

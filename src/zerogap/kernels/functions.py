@@ -83,14 +83,10 @@ class Kernel:
         return callable(self.name) or self.is_precomputed
 
     @property
-    def of_distances(self) -> bool:
-        return not self.is_given and self.spec.base.is_distance
-
-    @property
     def may_be_indefinite(self) -> bool:
         return self.is_given or is_indefinite(self.name, self.coef0)
 
-    def frame(self, X: Matrix, must_be_dense: bool = False) -> RowLayout:
+    def layout(self, X: Matrix, must_be_dense: bool = False) -> RowLayout:
         if must_be_dense and is_sparse(X) and X.shape[0] * X.shape[1] > _MOST_DENSIFIED:
             raise InputError(
                 f"A GPU works on dense rows, and this sparse data would fill more than "
@@ -98,7 +94,7 @@ class Kernel:
             )
         return RowLayout.around(X, self.spec.base, must_be_dense)
 
-    def form(self, points: Points) -> CompiledKernel:
+    def compiled(self, points: Points) -> CompiledKernel:
         """For the compiled tiles, with these points as the sources."""
         spec, is_dense = self.spec, len(points.starts) == 0
         by_products = spec.base is DOT
@@ -138,9 +134,11 @@ class Kernel:
             values = as_matrix(self.name(typed_like(A, B), B), "The kernel matrix")
             return dense_kernel(values, (A.shape[0], B.shape[0]))
         A, B = as_matrix(A), as_matrix(B)
-        layout = self.frame(A)
+        layout = self.layout(A)
         rows, columns = (Selection.all_of(layout.points(side, np.float64)) for side in (A, B))
-        return kernel_values(self.form(rows.points), rows, columns, thread_count())[:, : B.shape[0]]
+        return kernel_values(self.compiled(rows.points), rows, columns, thread_count())[
+            :, : B.shape[0]
+        ]
 
 
 @vectorised

@@ -7,7 +7,6 @@ LIBSVM's kernel cache does, and `PrecomputedSource` reads a matrix that the user
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -44,6 +43,7 @@ _COSTLY_ENTRY = 100  # From this `entry_cost` on, a block that is computed whole
 _FETCH_COST = 40  # The `entry_cost` of reading a stored value.
 # float32 is of no use once one kernel value can carry this many units of rounding.
 _MOST_FLOAT32_ROUNDING = 1e5
+_LARGEST_VALUE = 1e150  # Of a kernel: the solvers square it.
 _ALWAYS_CONVERTED = 1 << 20  # Entries of X, so few that a second copy does not matter.
 _ROWS_AT_ONCE = 8  # As many streams as a processor prefetches well.
 _ENTRIES_PER_THREAD = 400_000  # Fewer do not repay waking a thread.
@@ -139,7 +139,7 @@ class KernelData:
 
     def __init__(self, X: Matrix, kernel: Kernel, threads: int, must_be_dense: bool) -> None:
         self.X, self._threads = X, threads
-        self.layout = kernel.frame(X, must_be_dense)
+        self.layout = kernel.layout(X, must_be_dense)
         self._points: dict[DTypeLike, Points] = {}
 
     def points(self, dtype: DTypeLike) -> Points:
@@ -163,26 +163,21 @@ class KernelMatrix:
         points = data.points(dtype)
         if not np.isfinite(points.norms.max()):
             points = data.points(np.float64)
-        self.data, self.kernel, self.compiled = data, kernel, kernel.form(points)
+        self.data, self.kernel, self.compiled = data, kernel, kernel.compiled(points)
         self.entry_cost = entry_cost(points) * 4 / points.values.itemsize
         with np.errstate(over="ignore", invalid="ignore"):
             self.rounding = kernel.rounding(points, self.compiled)
         self.worst_rounding = float(self.rounding.max())
-        if not self.worst_rounding < 1e150:
+        if not self.worst_rounding < _LARGEST_VALUE:
             raise InputError("The kernel's values overflow: scale the features, or lower gamma.")
         sample = np.sort(self.rounding[:: 1 + len(self.rounding) // 100])
         self.typical_rounding = float(sample[3 * len(sample) // 4])  # Wild rows do not move it.
         on_demand = data.layout.kept is None
         self.on_demand_entries = _ON_DEMAND_BYTES // (points.width + 2) if on_demand else 0
-        # A search may know a quicker way to fill float32 values: (rows, columns, out, threads).
-        self.recall: Callable[[Indices, Indices, Array, int], None] | None = None
 
     def fill(self, rows: Indices, columns: Indices, out: Array, threads: int) -> Array:
         """K(rows, columns) into `out`, whose rows are padded to whole strips."""
         dtype = out.dtype.type
-        if self.recall is not None and dtype is np.float32:
-            self.recall(rows, columns, out, threads)
-            return out
         sources = self.data.select(rows, dtype)
         targets = sources if columns is rows else self.data.select(columns, dtype)
         return kernel_values(self.compiled, sources, targets, threads, out)

@@ -59,11 +59,11 @@ class Distances:
             return None
         order, threads = rows.y.argsort(kind="stable"), thread_count(settings.n_jobs)
         with np.errstate(all="ignore"):  # What overflows here fails the test of the norms below.
-            points = Kernel("rbf").frame(rows.X).points(rows.X, np.float32, order, threads)
+            points = Kernel("rbf").layout(rows.X).points(rows.X, np.float32, order, threads)
             if entry_cost(points) < _WORTH_STORING:
                 return None
             everyone = Selection.all_of(points)
-            matrix = kernel_values(Kernel("linear").form(points), everyone, everyone, threads)
+            matrix = kernel_values(Kernel("linear").compiled(points), everyone, everyone, threads)
             for at, products in enumerate(matrix[:, : len(order)]):
                 products[:] = np.maximum(points.norms + points.norms[at] - 2 * products, 0)
                 products[at] = 0

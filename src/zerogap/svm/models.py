@@ -126,9 +126,9 @@ def _of_given(model: "KernelModel") -> Expansion:
 
 
 def _in_tiles(model: "KernelModel") -> Expansion:
-    n_sums, frame = len(model.intercept), model.kernel.frame(model.support_vectors)
-    sources = Selection.all_of(frame.points(model.support_vectors, np.float64))
-    form = model.kernel.form(sources.points)
+    n_sums, layout = len(model.intercept), model.kernel.layout(model.support_vectors)
+    sources = Selection.all_of(layout.points(model.support_vectors, np.float64))
+    compiled = model.kernel.compiled(sources.points)
     coefficients = np.array(model.dual_coef.T, np.float64, order="C")
     if n_sums == 1:
         terms = single_sum(coefficients.ravel())
@@ -137,8 +137,8 @@ def _in_tiles(model: "KernelModel") -> Expansion:
         terms = several_sums(coefficients, places)
 
     def sums(X: Matrix) -> Floats:
-        targets = Selection.all_of(frame.points(_as_floats(X), np.float64))
-        found = kernel_sums(form, sources, targets, terms, 1, n_sums)
+        targets = Selection.all_of(layout.points(_as_floats(X), np.float64))
+        found = kernel_sums(compiled, sources, targets, terms, 1, n_sums)
         return _finite(found, targets.points.norms.max())
 
     cost = len(coefficients) * entry_cost(sources.points)
@@ -150,15 +150,17 @@ def _in_tiles(model: "KernelModel") -> Expansion:
 def _on_device(model: "KernelModel", device: Device) -> Expansion:
     from zerogap.kernels.device import DevicePoints, device_sums
 
-    frame = model.kernel.frame(model.support_vectors, must_be_dense=True)
-    points = frame.points(model.support_vectors, np.float64)
-    form, sources = model.kernel.form(points), DevicePoints(device, points).rows
+    layout = model.kernel.layout(model.support_vectors, must_be_dense=True)
+    points = layout.points(model.support_vectors, np.float64)
+    compiled, sources = model.kernel.compiled(points), DevicePoints(device, points).rows
     weights = device.put(model.coefficients)
 
     def sums(X: Matrix) -> Floats:
-        targets = frame.points(_as_floats(X), np.float64)
+        targets = layout.points(_as_floats(X), np.float64)
         with np.errstate(all="ignore"):
-            found = device_sums(device, form, DevicePoints(device, targets).rows, sources, weights)
+            found = device_sums(
+                device, compiled, DevicePoints(device, targets).rows, sources, weights
+            )
             return _finite(found, targets.norms.max())
 
     most = _ENTRIES_IN_ALL_THREADS // len(model.intercept)

@@ -9,11 +9,11 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from zerogap.errors import InputError
+from zerogap.kernels.specs import KernelChoice, check_kernel_settings
 from zerogap.runtime.device import open_device
 from zerogap.runtime.threads import check_n_jobs
 
 Formulation = Literal["svc", "nu_svc", "svr", "nu_svr", "one_class", "linear_svc", "linear_svr"]
-KernelName = Literal["linear", "poly", "rbf", "sigmoid", "laplacian", "precomputed"]
 Loss = Literal["hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive"]
 
 _LOSSES = {"linear_svc": get_args(Loss)[:2], "linear_svr": get_args(Loss)[2:]}
@@ -38,7 +38,7 @@ class SvmSettings:
     epsilon: float = 0.1
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
     # The kernel formulations.
-    kernel: KernelName | Callable[[Any, Any], Any] = "rbf"
+    kernel: KernelChoice = "rbf"
     gamma: float | Literal["scale", "auto"] = "scale"
     degree: int = 3
     coef0: float = 0.0
@@ -110,17 +110,12 @@ class SvmSettings:
         self._choice("formulation", get_args(Formulation))
         self._choice("penalty", ("l1", "l2"))
         self._choice("loss", _LOSSES.get(self.formulation, get_args(Loss)))
-        if not callable(self.kernel):
-            self._choice("kernel", get_args(KernelName))
-        if not (isinstance(self.gamma, str) and self.gamma in ("scale", "auto")):
-            self._number("gamma", "'scale', 'auto' or a number, at least 0", lambda x: x >= 0)
+        check_kernel_settings(self)
         if not self.is_hard:
             self._number("C", "positive, and finite except for SVC, SVR and NuSVR", lambda x: x > 0)
         self._number("nu", "above 0 and at most 1", lambda x: 0 < x <= 1)
         self._number("epsilon", "at least 0", lambda x: x >= 0)
-        self._number("coef0", "a finite number", lambda x: True)
         self._number("tol", "positive", lambda x: x > 0)
-        self._number("degree", "a whole number, at least 0", lambda x: _is_whole(x, least=0))
         self._number("max_iter", "a whole number, or -1", lambda x: _is_whole(x, least=-1))
         for name in ("cache_size", "intercept_scaling", "max_time"):
             if getattr(self, name) is not None:

@@ -169,7 +169,7 @@ def _labels(target: Column, values: Array) -> Array:
     return np.array(target.levels)[values] if target.kind == "category" else values
 
 
-class ParsedRows:
+class ParsedBatches:
     """Batches that can be gone through again and again: from memory if they fit in `budget`
     bytes, and otherwise by way of `reread`."""
 

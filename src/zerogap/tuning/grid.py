@@ -8,11 +8,12 @@ from zerogap.arrays import Floats, Matrix
 from zerogap.data.dataset import Block
 from zerogap.data.products import shifted, typical_shift
 from zerogap.errors import InputError
+from zerogap.kernels.specs import KERNELS, kernels_with
 
 Axes = dict[str, list[Any]]  # A parameter, and its values. Paths run along the first.
 
 STEP = 4.0  # The ratio of neighbouring values.
-KERNELS_WITH_GAMMA = ("rbf", "laplacian", "poly", "sigmoid")
+KERNELS_WITH_GAMMA = kernels_with("gamma")
 # The least and greatest powers of the step, about each parameter's natural size.
 _POWERS = {"C": (-1, 3), "gamma": (-2, 2), "alpha": (-4, 5)}
 _LINEAR_POWERS = (-3, 3)
@@ -41,8 +42,9 @@ def _natural_size(name: str, rows: Block, weights: Floats, settings: Any) -> flo
         return float(size / (len(spreads) * np.median(spreads) ** 2))
     if name == "alpha":
         return float(np.median(_spreads(rows.X, weights)) ** 2)
-    spreads = _spreads(rows.X, weights, centred=settings.kernel in ("rbf", "laplacian"))
-    return float(1 / (spreads if settings.kernel == "laplacian" else spreads**2).sum())
+    base = KERNELS[settings.kernel].base
+    spreads = _spreads(rows.X, weights, centred=base.is_shift_invariant)
+    return float(1 / (spreads**base.power).sum())
 
 
 def _spreads(X: Matrix, weights: Floats, centred: bool = True) -> Floats:

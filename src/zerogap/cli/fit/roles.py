@@ -14,7 +14,7 @@ from zerogap.registry import ModelSpec
 from zerogap.tables.batch import listing
 from zerogap.tables.encoding import Column, Encoding
 from zerogap.tables.infer import FeatureSelection, Profile, learn_encoding, select_features, spelt
-from zerogap.tables.model import ParsedRows, Recipe
+from zerogap.tables.model import ParsedBatches, Recipe
 from zerogap.tables.source import Source
 from zerogap.tables.table import Kind, Table
 
@@ -73,7 +73,7 @@ class Roles:
         )
 
 
-def read_table(source: Source, request: Request, budget: float) -> tuple[Roles, ParsedRows]:
+def read_table(source: Source, request: Request, budget: float) -> tuple[Roles, ParsedBatches]:
     columns, options = request.columns, request.reading
     expected = [name for name in (columns.target, *(columns.features or ())) if name]
     if columns.formula:
@@ -87,7 +87,7 @@ def read_table(source: Source, request: Request, budget: float) -> tuple[Roles, 
     def reread() -> Iterator[pl.DataFrame]:
         return Table(source, options, expected).rows(roles.kinds)
 
-    return roles, ParsedRows(
+    return roles, ParsedBatches(
         table.rows(roles.kinds), reread, budget if source.repeatable else np.inf
     )
 
