@@ -75,7 +75,7 @@ def test_text_has_no_order():
 
 def test_a_row_beyond_a_spline_is_named():
     fit = zg.ols("Ozone ~ bs(Temp, df=4)", AIR)
-    with pytest.raises(zg.InputError, match=r"row 1 has 120, .* only 57 to 97"):
+    with pytest.raises(zg.InputError, match=r"at row 1 is 120, .* only 57 to 97"):
         fit.predict({"Temp": [70, 120]})
 
 

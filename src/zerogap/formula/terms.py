@@ -1,6 +1,9 @@
-"""The names in a formula's text, which need not be names to Python: `a b`, yield, Petal.Length.
+"""From a formula's text to its terms, in the notation of Wilkinson and Rogers (1973).
 
-A formula's terms, and how their categories are coded so that no column repeats the others.
+formulaic parses the text, after `Masked` has hidden the names that Python cannot read, such as
+`a b`, yield or Petal.Length. The terms are multiplied out here, within a limit on their number.
+`products_of` then decides which categories drop a baseline, by patsy's rule, so that no column
+repeats the others.
 """
 
 import ast
@@ -25,7 +28,15 @@ _PIECE = re.compile(rf"{_STRING}|`(?P<quoted>[^`]*)`|(?<![\w.])(?P<word>[^\W\d][
 _CALLED, _ASSIGNED = re.compile(r"\s*\("), re.compile(r"\s*=(?!=)")
 _QUOTING = re.compile(r"\bQ\(\s*$")
 _CHAINED = re.compile(r"(?<=[)\]])\.[^\W\d][\w.]*")
-_GRAMMAR = {"True", "False", "None", "and", "else", "for", "if", "in", "is", "not", "or"}
+_KEYWORDS = {"True", "False", "None", "and", "else", "for", "if", "in", "is", "not", "or"}
+_PARSER = DefaultFormulaParser()
+_MAX_PAIRS = 50 * MAX_FACTORED  # Of terms that are multiplied at once; many may be the same.
+
+Term = tuple[str, ...]  # The labels of its factors; the intercept has none.
+# A product of factors, each with whether it leaves out a baseline. A term is one or more of these.
+Product = tuple[tuple[str, bool], ...]
+# Terms in order, each under a key that has a bit for each of its factors, so that a:b is b:a.
+Terms = dict[int, Term]
 
 
 class ColumnNames(Protocol):
@@ -47,7 +58,7 @@ class Masked:
 
     def _mask(self, match: re.Match[str]) -> str:
         piece = match[0]
-        if match["word"] and (piece in _GRAMMAR or all(map(_is_plain, piece.split(".")))):
+        if match["word"] and (piece in _KEYWORDS or all(map(_is_plain, piece.split(".")))):
             return piece
         if match["string"]:
             piece = repr(ast.literal_eval(piece))
@@ -65,6 +76,11 @@ def _is_plain(word: str) -> bool:
     """Python would turn the micro sign of µg into the Greek letter."""
     is_name = word.isidentifier() and not keyword.iskeyword(word)
     return is_name and unicodedata.is_normalized("NFKC", word)
+
+
+def is_bare_name(label: str) -> bool:
+    """Whether a factor can only be a column, and not an expression."""
+    return re.fullmatch(r"[\w.]+", label) is not None
 
 
 def as_python(label: str, columns: ColumnNames) -> str:
@@ -89,36 +105,26 @@ def columns_in(text: str, columns: ColumnNames) -> list[str]:
 
 def mentioned(text: str) -> list[str]:
     """The words of a formula that may be columns."""
-    return [name for match in _PIECE.finditer(text) for name in _readings(match)[:1]]
+    return [name for match in _PIECE.finditer(text) for name in _candidate_names(match)[:1]]
 
 
 def _column_of(match: re.Match[str], columns: ColumnNames) -> str | None:
-    return next((name for name in _readings(match) if name in columns), None)
+    return next((name for name in _candidate_names(match) if name in columns), None)
 
 
-def _readings(match: re.Match[str]) -> list[str]:
+def _candidate_names(match: re.Match[str]) -> list[str]:
     """The columns that a piece could name, longest first: a.b.mean() is of a.b, or else of a."""
     text, end = match.string, match.end()
     if match["string"]:
         return [ast.literal_eval(match[0])] if _QUOTING.search(text, 0, match.start()) else []
     if match["quoted"] is not None:
         return [match["quoted"]]
-    if match[0] in _GRAMMAR or _ASSIGNED.match(text, end):
+    if match[0] in _KEYWORDS or _ASSIGNED.match(text, end):
         return []
     parts = match[0].split(".")
     if _CALLED.match(text, end):
         parts.pop()
     return [".".join(parts[:size]) for size in range(len(parts), 0, -1)]
-
-
-Term = tuple[str, ...]  # The labels of its factors; the intercept has none.
-# A product of factors, each with whether it leaves out a baseline. A term is one or more of these.
-Product = tuple[tuple[str, bool], ...]
-# Terms in order, each under a key that has a bit for each of its factors, so that a:b is b:a.
-Terms = dict[int, Term]
-
-_PARSER = DefaultFormulaParser()
-_MOST_PAIRS = 50 * MAX_FACTORED  # Of terms that are multiplied at once; many may be the same.
 
 
 class Parsed(NamedTuple):
@@ -172,7 +178,7 @@ def _response(text: str, masked: Masked, formula: str) -> str:
                     f"For the sum, write I({masked.restored(plain)})."
                 )
         return masked.restored(ast.unparse(node))
-    if re.fullmatch(r"[\w.]+", plain):  # Such as 2nd.
+    if is_bare_name(plain):  # Such as 2nd.
         return plain
     raise InputError(f"The formula {formula!r} needs one response to the left of '~'.")
 
@@ -302,8 +308,8 @@ def _extend(terms: Terms, more: Terms) -> Terms:
 
 
 def _product(left: Terms, right: Terms) -> Terms:
-    if len(left) * len(right) > _MOST_PAIRS:
-        raise InputError(f"The formula multiplies too many terms; the limit is {_MOST_PAIRS}.")
+    if len(left) * len(right) > _MAX_PAIRS:
+        raise InputError(f"The formula multiplies too many terms; the limit is {_MAX_PAIRS}.")
     product: Terms = {}
     for key, term in left.items():
         for other_key, other in right.items():

@@ -1,5 +1,6 @@
 """From parsed rows to features: numbers are centred and scaled, and levels become indicators."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
+from zerogap.data.design_matrix import Entries, assemble, one_hot
 from zerogap.tables.cells import level_keys
 from zerogap.tables.table import Kind
 
@@ -88,39 +90,15 @@ class Encoding:
     def arrays(self, rows: pl.DataFrame, training: bool) -> tuple[Matrix, Array | None, Array]:
         """X, y if it is made here, and which rows gave them. `rows` are complete, and hold each
         category as its `codes`."""
-        return self._matrix(rows), None, np.ones(rows.height, bool)
+        shape = rows.height, int(self._widths.sum())
+        X = assemble(self._entries(rows), shape, self._is_sparse)
+        return X, None, np.ones(rows.height, bool)
 
-    def _matrix(self, rows: pl.DataFrame) -> Matrix:
-        shape = (rows.height, int(self._widths.sum()))
+    def _entries(self, rows: pl.DataFrame) -> Iterator[Entries]:
         starts = np.cumsum(self._widths) - self._widths
-        if self._is_sparse:
-            return self._sparse(rows, starts, shape)
-        X = np.zeros(shape, order="F")
         for column, start in zip(self.columns, starts, strict=True):
-            cells, features = rows[column.name].to_numpy(), X[:, start:]
+            cells = rows[column.name].to_numpy()
             if column.kind != "category":
-                np.subtract(cells, column.centre, out=features[:, 0])
-                features[:, 0] /= column.scale
-            else:
-                marked = np.flatnonzero(cells >= column.baseline)
-                features[marked, cells[marked] - column.baseline] = 1
-        return X
-
-    def _sparse(self, rows: pl.DataFrame, starts: Indices, shape: tuple[int, int]) -> Matrix:
-        from scipy.sparse import csr_array
-
-        offsets, values = zip(*(_entries(column, rows) for column in self.columns), strict=True)
-        features = (np.column_stack(offsets) + starts).ravel()
-        ends = np.arange(shape[0] + 1) * len(starts)
-        X = csr_array((np.column_stack(values).ravel(), features, ends), shape)
-        X.eliminate_zeros()
-        return X
-
-
-def _entries(column: Column, rows: pl.DataFrame) -> tuple[Indices, Floats]:
-    """For each row, which of the column's features may be other than zero, and its value."""
-    cells = rows[column.name].to_numpy()
-    if column.kind != "category":
-        return np.zeros(len(cells), int), (cells - column.centre) / column.scale
-    offsets = cells - column.baseline
-    return offsets.clip(0), (offsets >= 0).astype(float)
+                yield Entries((cells - column.centre) / column.scale, np.array([start]))
+            elif column.indicated_levels:
+                yield one_hot(cells - column.baseline, start)

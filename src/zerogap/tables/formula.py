@@ -1,6 +1,5 @@
 """An encoding whose features, and whose target, are the terms of a formula."""
 
-import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,8 @@ import polars as pl
 from zerogap.arrays import Array, Floats, Matrix
 from zerogap.errors import InputError
 from zerogap.formula.design import Design, learn
-from zerogap.formula.terms import columns_in, parse
+from zerogap.formula.frames import Frame
+from zerogap.formula.terms import columns_in, is_bare_name, parse
 from zerogap.formula.terms import mentioned as mentioned
 from zerogap.tables.batch import Batch
 from zerogap.tables.encoding import Column, Encoding
@@ -28,7 +28,7 @@ def columns_of(formula: str, batch: Batch, others: Sequence[str]) -> list[str]:
         batch.position(name)
     names = []
     for label in (response, *(label for term in terms for label in term)):
-        if label in batch or re.fullmatch(r"[\w.]+", label):
+        if label in batch or is_bare_name(label):
             names.append(batch[label].name)
         else:
             names += columns_in(label, batch)
@@ -53,8 +53,10 @@ class FormulaEncoding(Encoding):
                 for name, column in columns.items()
             ]
             frame = _typed(pl.DataFrame(coded), list(columns.values()))
-            with _naming_lines(rows):
-                return learn(formula, frame, dates=dates, statistics=statistics)[0]
+            with _as_input_errors():
+                return learn(formula, Frame(frame, rows[LINE]), dates=dates, statistics=statistics)[
+                    0
+                ]
 
         complete = rows.drop_nulls()
         design = design_of(complete, {})
@@ -82,13 +84,16 @@ class FormulaEncoding(Encoding):
         return np.ones(len(self.feature_names))
 
     def arrays(self, rows: pl.DataFrame, training: bool) -> tuple[Matrix, Array | None, Array]:
-        frame = _typed(rows, self.columns + self.responses * training)
-        with _naming_lines(rows):
-            X, y, usable = self.design.rows(frame, with_response=training, skip_unseen=True)
+        frame = _typed(rows, self.columns + self.responses if training else self.columns)
+        with _as_input_errors():
+            X, y, usable = self.design.rows(
+                Frame(frame, rows[LINE]), with_response=training, skip_unseen=True
+            )
         if not usable.all():
             try:  # Only its refusal names a level that training never saw.
-                with _naming_lines(rows.filter(~usable)):
-                    self.design.rows(frame.filter(~usable), with_response=training)
+                with _as_input_errors():
+                    skipped = Frame(frame.filter(~usable), rows[LINE].filter(~usable))
+                    self.design.rows(skipped, with_response=training)
             except InputError as error:
                 warnings.warn(str(error), stacklevel=1)
         return X, y, usable
@@ -99,14 +104,12 @@ def _statistics(design: Design) -> dict[str, float]:
 
 
 @contextmanager
-def _naming_lines(rows: pl.DataFrame) -> Iterator[None]:
-    """A design counts the rows that it is given, but users know the lines of their file."""
+def _as_input_errors() -> Iterator[None]:
+    """The design may come from a damaged file."""
     try:
         yield
-    except InputError as error:
-        lines = rows[LINE]
-        message = re.sub(r"at row (\d+)", lambda row: f"on line {lines[int(row[1])]}", str(error))
-        raise InputError(message) from None
+    except InputError:
+        raise
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"The formula's terms cannot be worked out: {error!r}.") from None
 
