@@ -96,6 +96,12 @@ def _as_libsvm(fitted: "Fitted", path: Path) -> _Export:
     if fitted.encoding:
         features = (f"{n} = {column.name}" for n, column in enumerate(fitted.encoding.columns, 1))
         notes.append(f"Features: {', '.join(features)}")
+    if fitted.inference is not None and fitted.inference.null.size:
+        notes.append(
+            f"The columns {', '.join(fitted.inference.dependent_columns)} depend on each other. "
+            "For a row that breaks that dependence this model gives nothing, and svm-predict an "
+            "arbitrary number. --to onnx gives NaN."
+        )
     if files.labels is not None and core.classes is not None:
         labels = files.labels.tolist()
         if labels != core.classes.tolist():

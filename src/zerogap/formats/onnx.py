@@ -29,6 +29,7 @@ from zerogap.svm.calibration import LEAST_PAIR_PROBABILITY, Calibration
 from zerogap.svm.models import KernelModel
 
 if TYPE_CHECKING:
+    from zerogap.inference.result import Inference
     from zerogap.tables.encoding import Column, Encoding
 
 _OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 2}, 8  # Old enough for any maintained runtime.
@@ -49,14 +50,17 @@ def to_onnx(fitted: Fitted) -> bytes:
         missing = (X * 0.0).summed()
     else:
         X, missing = _encoded(graph, encoding)
-    _Outputs(fitted, missing).add(_decisions(core.decision_form(), X, core.n_features))
+    if fitted.inference is not None and fitted.inference.null.size:
+        missing = missing + _undetermined(fitted.inference, X)
+    decisions = _decisions(core.decision_form(), X, core.n_features)
+    _Outputs(fitted, missing).add(decisions)
     opsets = [helper.make_opsetid(*opset) for opset in _OPSETS.items()]
     proto = helper.make_model(
         graph.finished(), producer_name="zerogap", ir_version=_IR_VERSION, opset_imports=opsets
     )
     if core.classes is not None:
         helper.set_model_props(proto, {"classes": json.dumps(core.classes.tolist(), default=str)})
-    _require_agreement(proto, fitted)
+    _require_agreement(proto, fitted, decisions)
     return bytes(proto.SerializeToString())
 
 
@@ -78,6 +82,14 @@ def _features(graph: Graph, column: "Column") -> tuple[Tensor, Tensor]:
     codes = texts.then("LabelEncoder", domain="ai.onnx.ml", **table)
     indicators = codes.then("Equal", numbers[int(column.baseline) :]).cast()
     return indicators, (codes > -1).then("Where", 0.0, np.nan)
+
+
+def _undetermined(inference: "Inference", X: Tensor) -> Tensor:
+    """A column that is NaN in a row that breaks a dependence of the fitted rows, and else zero."""
+    null, tolerances = inference.null, inference.null_tolerances()
+    allowed = X.then("Abs").affine(tolerances[1:], tolerances[0])
+    excess = X.affine(null[1:], null[0]).then("Abs") - allowed
+    return (excess > 0.0).then("Where", np.nan, 0.0).summed()
 
 
 def _decisions(form: Affine | KernelExpansion, X: Tensor, n_features: int) -> Tensor:
@@ -244,7 +256,7 @@ class _Outputs:
         self._graph.output("prediction", chosen, labels.dtype, [_ROWS])
 
 
-def _require_agreement(proto: onnx.ModelProto, fitted: Fitted) -> None:
+def _require_agreement(proto: onnx.ModelProto, fitted: Fitted, decisions: Tensor) -> None:
     core: Any = fitted.core
     X = dense(trial_rows(core)[:_ROWS_CHECKED])
     inputs = {"X": X}
@@ -253,7 +265,12 @@ def _require_agreement(proto: onnx.ModelProto, fitted: Fitted) -> None:
     with np.errstate(all="ignore"):
         outputs: Any = ReferenceEvaluator(proto).run(None, inputs)
     if fitted.spec.task == "regression":
-        require_same(core.predict(X), outputs[0], "ONNX")
+        expected, found = core.predict(X), outputs[0]
+        if fitted.inference is not None and not (kept := fitted.inference.determines(X)).all():
+            # Such rows must get NaN, so their arithmetic is compared from before that step.
+            unmasked: Any = ReferenceEvaluator(proto).run([decisions.name], inputs)
+            found[~kept] = np.where(np.isnan(found), unmasked[0][:, 0], np.nan)[~kept]
+        require_same(expected, found, "ONNX")
         return
     # Not the labels, which rounding may change at a tie.
     _, scores, *probabilities = outputs

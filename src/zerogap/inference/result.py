@@ -330,6 +330,13 @@ class Inference:
                 found[span] = self._is_estimable(np.ones((len(found[span]), 1)), X[span])
         return found
 
+    def null_tolerances(self) -> Floats:
+        """A row r of [1, X] has one prediction if |r·null| ≤ |r|·these, in every column."""
+        sizes = np.abs(self.null)
+        if (factor := self.model.factor) is not None:  # A row near zero has its columns' rounding.
+            sizes[0] += factor.norms[1:-1] / factor.norms[0] @ sizes[1:]
+        return np.asarray(_ESTIMABLE * sizes)
+
     def means(self, X: Matrix) -> Floats:
         """Predictions, with NaN for rows that the data say nothing about."""
         means = self.model.at(X)
@@ -457,12 +464,9 @@ class Inference:
 
     def _is_estimable(self, ones: Floats, X: Matrix) -> Array:
         null_part = np.abs(times(X, self.null[1:]) + ones * self.null[0])
-        typical = np.abs(self.null[0])
-        if (factor := self.model.factor) is not None:  # A row near zero has its columns' rounding.
-            norms = factor.norms
-            typical = typical + norms[1:-1] / norms[0] @ np.abs(self.null[1:])
-        size = times(abs(X), np.abs(self.null[1:])) + np.abs(ones) * typical
-        return np.asarray((null_part <= _ESTIMABLE * size).all(axis=1))
+        tolerances = self.null_tolerances()
+        allowed = times(abs(X), tolerances[1:]) + np.abs(ones) * tolerances[0]
+        return np.asarray((null_part <= allowed).all(axis=1))
 
     def _restrictions(self, hypothesis: Any, values: Any) -> tuple[Floats, Floats]:
         given = hypothesis if values is None else (hypothesis, values)
