@@ -67,6 +67,7 @@ def parabola(
     Returns
     -------
     matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------
@@ -107,6 +108,7 @@ def descent(
     Returns
     -------
     matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------
@@ -144,6 +146,7 @@ def residuals(
     Returns
     -------
     matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------
@@ -181,6 +184,7 @@ def qq(
     Returns
     -------
     matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------
@@ -218,6 +222,7 @@ def leverage(
     Returns
     -------
     matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------
@@ -257,6 +262,7 @@ def boundary(
     Returns
     -------
     matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------
@@ -293,6 +299,7 @@ def histogram(
     Returns
     -------
     matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------
@@ -326,6 +333,7 @@ def confusion(
     Returns
     -------
     matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------
@@ -362,6 +370,7 @@ def contributions(
     Returns
     -------
     matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------

@@ -242,6 +242,12 @@ def test_a_selection_of_coefficients_keeps_the_order_of_theta(table):
     assert "∇J = Xᵀr\n" in str(explanation)
 
 
+def test_a_tuned_model_shows_its_search(table):
+    model = zg.SVCCV(Cs=[1, 10], gammas=[0.1, 1], cv=2).fit(X, CLASSES)
+    shown = np.array(list(table(zg.explain(model, X, CLASSES), "C \\ gamma").values()), float)
+    assert shown.ravel() == pytest.approx(model.cv_results_["mean_test_score"], abs=1e-4)
+
+
 def test_a_section_can_be_added():
     model = zg.LinearRegression().fit(X, TARGET)
     text = str(zg.explain(model, X, row=3, extra=[Section("Notes", ["Checked."])]))

@@ -9,7 +9,13 @@ from sklearn.datasets import load_svmlight_file
 
 from zerogap.errors import InputError
 from zerogap.formats.libsvm import data as data_module
-from zerogap.formats.libsvm.data import ParsedRows, format_rows, parse_rows, read_batches, read_data
+from zerogap.formats.libsvm.data import (
+    ParsedLines,
+    format_rows,
+    parse_rows,
+    read_batches,
+    read_data,
+)
 from zerogap.formats.libsvm.scale import format_rounded
 
 CLEAN = b"+1 1:0.5 3:-2\n-1\n2.5 2:1e3\n"
@@ -84,7 +90,7 @@ def test_written_rows_read_back_exactly():
     rng = np.random.default_rng(1)
     starts = np.concatenate([[0], rng.choice([0, 3, 40], 6000).cumsum()])
     indices = np.concatenate([np.arange(count) * 7 for count in np.diff(starts)])
-    rows = ParsedRows(rng.normal(size=(6000, 2)), starts, indices, rng.normal(size=starts[-1]))
+    rows = ParsedLines(rng.normal(size=(6000, 2)), starts, indices, rng.normal(size=starts[-1]))
     again = parse_rows(b"".join(format_rows(rows)), "rows", 2)
     assert all(map(np.array_equal, rows, again))
 
@@ -101,7 +107,7 @@ def test_rounded_values_are_printfs(outliers):
     )
     indices = rng.integers(0, 2**31, len(values)) >> rng.integers(0, 31, len(values))
     text = b"".join(
-        format_rounded(ParsedRows(np.array([[0.1]]), np.array([0, len(values)]), indices, values))
+        format_rounded(ParsedLines(np.array([[0.1]]), np.array([0, len(values)]), indices, values))
     )
     expected = [f"{index}:{value:g}" for index, value in zip(indices, values, strict=True)]
     assert text.decode().split(" ") == ["0.10000000000000001", *expected, "\n"]

@@ -61,6 +61,7 @@ class Table:
     rows : sequence of sequences of str, int or float
         A cell for each column. The first names its row.
     caption : str, default=""
+        A sentence below the table.
     totals : int, default=0
         How many of the last rows sum up the others, and stand below a rule.
 
@@ -85,11 +86,14 @@ class Table:
         columns : sequence of (str, iterable)
             Each column's name and cells.
         caption : str, default=""
+            A sentence below the table.
         totals : int, default=0
+            How many of the last rows sum up the others.
 
         Returns
         -------
         Table
+            The same cells, by rows.
 
         Examples
         --------
@@ -135,6 +139,7 @@ class Figure:
     draw : callable
         Draws on the Matplotlib axes that it is given.
     caption : str
+        A sentence below the plot.
 
     Examples
     --------
@@ -205,6 +210,7 @@ class Section:
     Parameters
     ----------
     title : str
+        Its heading.
     blocks : sequence of str, Formula, Table, Facts, Figure or Slider
         A string is a paragraph.
 

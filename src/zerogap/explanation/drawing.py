@@ -37,12 +37,10 @@ def drawn_rows(n_rows: int, *extremes: Floats) -> Indices:
     return np.unique(np.concatenate([*kept, sample]))
 
 
-def scatter(
-    ax: "Axes", x: Array, y: Array, n_points: int, ring: bool = False, **style: Any
-) -> None:
+def scatter(ax: "Axes", x: Array, y: Array, n_points: int, **style: Any) -> None:
     """Points, which are smaller and fainter the more that share the axes."""
     size, alpha = next(marker for most, marker in _MARKERS.items() if n_points <= most)
-    if ring:
+    if style.pop("ring", False):
         style |= {"markerfacecolor": "none", "markeredgewidth": size / 7, "color": INK}
         size *= 1.9
     plain: dict[str, Any] = {

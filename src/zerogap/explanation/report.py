@@ -37,6 +37,7 @@ class Explanation(Document):
     Attributes
     ----------
     title : str
+        The kind of model, and its target.
     verdict : str
         The certificate, in a sentence.
     ok : bool

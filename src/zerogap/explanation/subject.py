@@ -18,6 +18,7 @@ from zerogap.fitted import CoreRows, Fitted, FormulaTerms
 from zerogap.model import Affine, KernelExpansion
 from zerogap.registry import MODELS, ModelSpec
 from zerogap.svm.certify import support_is_in, with_support_in
+from zerogap.svm.models import KernelModel
 from zerogap.svm.multiclass import class_pairs
 
 if TYPE_CHECKING:
@@ -106,18 +107,14 @@ class Subject:
 
     @cached_property
     def has_support_vectors(self) -> bool:
-        """Whether the model is an expansion whose vectors are the rows of X that it says."""
-        form = self.form
-        if not isinstance(form, KernelExpansion) or len(form.support) != form.dual_coef.shape[1]:
-            return False
         return support_is_in(self.model, self.X)
 
     def with_targets(self) -> "Subject":
         """As the data of the fit, whose rows may have been put in another order since."""
         if self.y is None and self.spec.needs_targets:
             raise InputError("y is needed: the targets that the model was fitted to.")
-        form, y = self.form, np.zeros(len(self.rows)) if self.y is None else self.y
-        if not isinstance(form, KernelExpansion) or len(form.support) != form.dual_coef.shape[1]:
+        model, y = self.model, np.zeros(len(self.rows)) if self.y is None else self.y
+        if not isinstance(model, KernelModel) or len(model.support) != model.dual_coef.shape[1]:
             return self
         if len(y) != len(self.rows) or self.X.shape[1] != self.model.n_features:
             return self  # The checks of the data say what is wrong.

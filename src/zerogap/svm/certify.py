@@ -13,6 +13,7 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.certificate import SvmCertificate
 from zerogap.data.products import dense, spans
 from zerogap.data.validation import is_sparse
+from zerogap.model import CoreModel, KernelExpansion
 from zerogap.svm.formulations import formulation_of
 from zerogap.svm.models import KernelModel, SvmModel
 from zerogap.svm.multiclass import folded_lines, pair_numbers, pair_sums
@@ -59,13 +60,17 @@ def refuted(model: SvmModel, reason: str) -> SvmCertificate:
     )
 
 
-def support_is_in(model: KernelModel, X: Matrix) -> bool:
-    support = model.support
+def support_is_in(model: CoreModel, X: Matrix) -> bool:
+    """Whether the model is a kernel expansion whose vectors are the rows of X that it says."""
+    form = model.decision_form()
+    if not isinstance(form, KernelExpansion) or len(form.support) != form.dual_coef.shape[1]:
+        return False
+    support = form.support
     if len(np.unique(support[(support >= 0) & (support < X.shape[0])])) != len(support):
         return False
-    if model.kernel.is_precomputed or len(support) == 0:
+    if form.kernel.is_precomputed or len(support) == 0:
         return True
-    rows, claimed = X[support], model.support_vectors
+    rows, claimed = X[support], form.vectors
     if is_sparse(rows) and is_sparse(claimed):
         return bool((rows != claimed).nnz == 0)
     return np.array_equal(dense(rows), dense(claimed))

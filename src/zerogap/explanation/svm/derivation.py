@@ -311,7 +311,8 @@ class SvmDerivation:
         if subject.is_standardised:
             own = w / subject.scales
             offset = snap_scalar(
-                self._intercept - own @ subject.centres, np.abs(own) @ np.abs(subject.centres)
+                self._intercept - float(own @ subject.centres),
+                float(np.abs(own) @ np.abs(subject.centres)),
             )
             columns.append(("in the table's own units", [*own[shown], offset]))
         return Table.of_columns(columns, selection_note(shown, len(w), "weights: the largest"))

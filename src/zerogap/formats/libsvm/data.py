@@ -45,8 +45,8 @@ _ERRORS = {
 _strtod = types.ExternalFunction("strtod", types.float64(types.intp, types.intp))
 
 
-class ParsedRows(NamedTuple):
-    """Parsed lines: their leading numbers, and their pairs in CSR layout."""
+class ParsedLines(NamedTuple):
+    """The lines' leading numbers, and their pairs in CSR layout."""
 
     leading: Floats  # (rows, plain numbers in each)
     starts: Indices  # Row i's pairs are starts[i]:starts[i + 1].
@@ -93,12 +93,12 @@ def read_batches(stream: BinaryIO, source: str, *, least_index: int = 0) -> Iter
         raise InputError(f"{source} has no rows.")
 
 
-def _as_data(rows: ParsedRows) -> LibsvmData:
+def _as_data(rows: ParsedLines) -> LibsvmData:
     X, features = to_matrix(rows)
     return LibsvmData(X, rows.leading[:, 0], features)
 
 
-def to_matrix(rows: ParsedRows) -> tuple[Matrix, Indices]:
+def to_matrix(rows: ParsedLines) -> tuple[Matrix, Indices]:
     """The pairs as a sparse matrix, and the feature that each of its columns holds."""
     first, last = int(rows.indices.min(initial=1)), int(rows.indices.max(initial=1))
     if last <= max(len(rows.indices), _ALWAYS_KEPT):
@@ -108,10 +108,10 @@ def to_matrix(rows: ParsedRows) -> tuple[Matrix, Indices]:
     return _sparse(rows.values, columns, rows.starts, len(features)), features.astype(np.intp)
 
 
-def to_rows(leading: Floats, X: Matrix, features: Indices) -> ParsedRows:
+def to_rows(leading: Floats, X: Matrix, features: Indices) -> ParsedLines:
     """The reverse of `to_matrix`, for dense or sparse X."""
     sparse = csr_array(X)
-    return ParsedRows(
+    return ParsedLines(
         leading, sparse.indptr, features[sparse.indices], sparse.data.astype(np.float64)
     )
 
@@ -139,7 +139,7 @@ def _round_trip(value: float) -> str:
 
 
 def format_rows(
-    rows: ParsedRows, format_value: Callable[[float], str] = _round_trip
+    rows: ParsedLines, format_value: Callable[[float], str] = _round_trip
 ) -> Iterator[bytes]:
     """The lines of `rows`, some at a time, with a space after every word as in the originals."""
     n_before = rows.starts + np.arange(len(rows.starts)) * rows.leading.shape[1]
@@ -173,7 +173,7 @@ def parse_rows(
     first_line: int = 1,
     least_index: int = 0,
     finite_leading: bool = True,
-) -> ParsedRows:
+) -> ParsedLines:
     """The rows from byte `start` on. Messages say that `text` is at `first_line` of `source`."""
     if start == 0 and text.startswith(codecs.BOM_UTF8):
         start = len(codecs.BOM_UTF8)
@@ -191,7 +191,7 @@ def parse_rows(
             f"Wrong input format at line {line} of {source}: {_cause(text, at, error)}."
         )
     n_pairs = starts[n_rows]
-    return ParsedRows(leading[:n_rows], starts[: n_rows + 1], indices[:n_pairs], values[:n_pairs])
+    return ParsedLines(leading[:n_rows], starts[: n_rows + 1], indices[:n_pairs], values[:n_pairs])
 
 
 def count_lines(text: bytes) -> int:

@@ -22,7 +22,7 @@ from zerogap.formats.agreement import require_same, trial_rows
 from zerogap.formats.libsvm.data import (
     LARGEST_INDEX,
     LibsvmData,
-    ParsedRows,
+    ParsedLines,
     format_rows,
     parse_rows,
     to_matrix,
@@ -114,7 +114,7 @@ class Header:
             raise self.error("a label is repeated")
         return labels
 
-    def body(self, n_rows: int, n_leading: int) -> ParsedRows:
+    def body(self, n_rows: int, n_leading: int) -> ParsedLines:
         """The rows that follow the header."""
         rows = parse_rows(self._text, self._source, n_leading, start=self._body_start)
         if len(rows.leading) != n_rows:
@@ -193,7 +193,7 @@ def _calibration(header: Header, n_pairs: int) -> Calibration:
 
 
 def _vectors(
-    header: Header, rows: ParsedRows, settings: SvmSettings
+    header: Header, rows: ParsedLines, settings: SvmSettings
 ) -> tuple[Matrix, Indices, Indices]:
     """The support vectors, the features that the model reads, and its `support`."""
     n_vectors = len(rows.leading)
@@ -258,11 +258,11 @@ def format_kernel_model(wrapper: LibsvmModel) -> Iterator[bytes]:
 
 def _kernel_entries(model: KernelModel) -> dict[str, Any]:
     kernel = model.kernel
-    parameters = {key: getattr(kernel, key) for key in specs.parameters_of(kernel.name)}
+    parameters = {str(key): getattr(kernel, key) for key in specs.parameters_of(kernel.name)}
     return {"kernel_type": _name_in(KERNELS, kernel.name), **parameters}
 
 
-def _rows(model: KernelModel, features: Indices) -> ParsedRows:
+def _rows(model: KernelModel, features: Indices) -> ParsedLines:
     if model.kernel.is_precomputed:
         return to_rows(model.dual_coef.T, features[model.support, None], np.zeros(1, np.intp))
     return to_rows(model.dual_coef.T, model.support_vectors, features)

@@ -106,6 +106,7 @@ class LibsvmModel:
         Returns
         -------
         ndarray of shape (n_rows,)
+            One prediction a row.
 
         Examples
         --------
@@ -118,7 +119,7 @@ class LibsvmModel:
         array([1, 0])
         """
         if calibrated and self.is_calibrated and self.classes_ is not None:
-            return self.classes_.take(self.predict_proba(X).argmax(1))
+            return np.asarray(self.classes_[self.predict_proba(X).argmax(1)])
         model, X = self.aligned(X)
         if self.labels is None:
             return np.asarray(model.predict(X))

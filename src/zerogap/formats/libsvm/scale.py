@@ -14,7 +14,7 @@ from zerogap.errors import InputError
 from zerogap.formats.libsvm.data import (
     LARGEST_INDEX,
     LibsvmData,
-    ParsedRows,
+    ParsedLines,
     format_rows,
     parse_rows,
     select_features,
@@ -77,7 +77,7 @@ class Ranges:
         label_span = label_limits and Span(data.y.min(), data.y.max())
         return cls(data.features[varies], spans.at(varies), limits, label_span, label_limits)
 
-    def apply(self, data: LibsvmData) -> Iterator[ParsedRows]:
+    def apply(self, data: LibsvmData) -> Iterator[ParsedLines]:
         """The scaled rows, some at a time: they may be far denser than the data."""
         X, y = select_features(data.X, data.features, self.features), data.y
         if self.label_span and self.label_limits:
@@ -135,7 +135,7 @@ def parse_ranges(text: bytes, source: str) -> Ranges:
     return Ranges(features[varies].astype(np.intp), spans, limits, label_span, label_limits)
 
 
-def format_rounded(rows: ParsedRows) -> Iterable[bytes]:
+def format_rounded(rows: ParsedLines) -> Iterable[bytes]:
     """The lines of `rows`, which have one leading number and no zeros."""
     sizes = np.abs(rows.values)
     if not ((sizes >= _LEAST) & (sizes <= _MOST)).all():
