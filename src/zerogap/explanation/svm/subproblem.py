@@ -107,7 +107,7 @@ class Solution:
 
     def in_case(self, case: int) -> Indices:
         """Those of the rows evaluated."""
-        return self.evaluated[self.cases[self.evaluated] == case]
+        return np.flatnonzero((self.cases == case) & ~np.isnan(self.decisions))
 
     @cached_property
     def squared_norm(self) -> float:

@@ -125,7 +125,7 @@ def _as_kernel_model(fitted: Fitted) -> KernelModel:
         dual_coef, intercept, n_support = form.dual_coef, form.intercept, form.n_support
     sign = public_sign(core.classes)  # It is its own inverse.
     return KernelModel(
-        settings=SvmSettings(_FORMULATIONS[task], kernel=kernel.name),
+        settings=SvmSettings.of(_FORMULATIONS[task], kernel=kernel.name),
         n_features=core.n_features,
         intercept=sign * intercept,
         classes=core.classes,
