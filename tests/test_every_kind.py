@@ -185,6 +185,19 @@ def test_one_that_streams_fits_the_same_from_a_file(run, fit_line):
     assert streamed["coefficients"] == pytest.approx(held["coefficients"], rel=1e-3)
 
 
+def test_load_refuses_another_class_than_the_expected(tmp_path):
+    zg.save(zg.Ridge().fit([[0.0], [1.0]], [0.0, 1.0]), tmp_path / "model.zg")
+    assert type(zg.load(tmp_path / "model.zg", zg.Ridge)) is zg.Ridge
+    with pytest.raises(zg.InputError, match="holds Ridge, and not SVC"):
+        zg.load(tmp_path / "model.zg", zg.SVC)
+
+
+@pytest.mark.parametrize("other", [zg.SVC, "model.zg", None])
+def test_what_is_no_fitted_model_is_refused(other):
+    with pytest.raises(zg.InputError, match=r"is a class|takes zerogap's models"):
+        zg.verify(other, X, SIGNAL)
+
+
 def test_the_table_and_the_help_import_no_solver():
     script = (
         "import sys; from zerogap.cli import main; main(['fit', '--help']);"

@@ -1,17 +1,38 @@
-"""`save` and `load`, for every kind of fitted model.
-
-`verify`: any model's certificate, recomputed in float64 from the model and the data alone.
-"""
+"""`verify`, `save` and `load`, for every kind of fitted model."""
 
 import os
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypeVar,
+    overload,
+    runtime_checkable,
+)
 
 import zerogap
 from zerogap.certificate import Certificate
 from zerogap.errors import InputError
-from zerogap.fitted import as_fitted
+from zerogap.fitted import FormulaTerms, Wrapper, as_fitted
 from zerogap.formats.zg import SavedEstimator, load_model, save_model
 from zerogap.pipelines import require_single_model
+
+if TYPE_CHECKING:
+    from zerogap.estimators.base import Estimator
+    from zerogap.formats.libsvm.model import LibsvmModel
+    from zerogap.inference.ols import OlsResult
+    from zerogap.tables.model import TableModel
+
+Loaded: TypeAlias = "Estimator[Any] | OlsResult | TableModel | LibsvmModel"
+Expected = TypeVar("Expected")
+Proof = TypeVar("Proof", bound=Certificate, covariant=True)
+
+
+class _Certified(Protocol[Proof]):
+    @property
+    def certificate_(self) -> Proof: ...
 
 
 @runtime_checkable
@@ -24,10 +45,79 @@ class _Estimator(Protocol):
     def _from_record(cls, saved: SavedEstimator) -> Self: ...
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted model to a `.zg` file. An earlier file stays whole if this fails."""
+@overload
+def verify(model: _Certified[Proof], X: Any, y: Any = None, sample_weight: Any = None) -> Proof: ...
+@overload
+def verify(model: object, X: Any, y: Any = None, sample_weight: Any = None) -> Certificate: ...
+def verify(model: object, X: Any, y: Any = None, sample_weight: Any = None) -> Certificate:
+    """Recompute, in float64, whether a model is optimal for this data and its own settings.
+
+    Only the model's coefficients and the data are used, and none of the solver's state.
+
+    Parameters
+    ----------
+    model : object
+        Any fitted model of zerogap's, or scikit-learn's `SVC`, `NuSVC`, `SVR`, `NuSVR` or
+        `OneClassSVM`, alone or inside pipelines and searches.
+    X : array-like of shape (n_samples, n_features)
+        The training rows, as the fit got them. A model of a table or a formula takes a data frame,
+        which may hold the targets too; the first also takes a path.
+    y : array-like of shape (n_samples,) or (n_samples, n_targets), optional
+        The targets, unless X holds them or the model has none.
+    sample_weight : array-like of shape (n_samples,), optional
+        The weights of the fit.
+
+    Returns
+    -------
+    certificate : SvmCertificate or LeastSquaresCertificate
+        Its `ok` says whether the model is proved optimal. One that is not raises no error.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1]
+    >>> model = zg.SVC().fit(X, y)
+    >>> zg.verify(model, X, y).ok
+    True
+    >>> zg.verify(model, X, [0, 1, 0, 1]).ok
+    False
+    """
+    fitted = as_fitted(model)
+    rows = fitted.rows(X, y, sample_weight)
+    if rows.y is None and fitted.spec.needs_targets:
+        raise InputError("verify needs y, the targets that the model was fitted to.")
+    return fitted.spec.family.verify(rows.core, rows.X, rows.y, rows.weights)
+
+
+def save(model: object, path: str | os.PathLike[str]) -> None:
+    """Write a fitted model to a `.zg` file, which holds arrays and JSON and never code.
+
+    Parameters
+    ----------
+    model : object
+        A fitted estimator of zerogap's, a result of `ols`, or anything that `load` returns.
+    path : str or path-like
+        The file. An earlier file there stays whole if this fails.
+
+    Raises
+    ------
+    InputError
+        If the model is not only data: a pipeline, a callable kernel, or a formula that calls on
+        objects of your program.
+
+    Examples
+    --------
+    >>> import os, tempfile
+    >>> import zerogap as zg
+    >>> model = zg.SVC().fit([[0.0], [1.0]], ["no", "yes"])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     zg.save(model, f"{folder}/model.zg")
+    ...     os.listdir(folder)
+    ['model.zg']
+    """
     require_single_model(model)
-    if getattr(getattr(model, "design", None), "context", None) is not None:
+    features = as_fitted(model).features if isinstance(model, Wrapper) else None
+    if isinstance(features, FormulaTerms) and features.result.design.context is not None:
         raise InputError(
             "The formula calls on objects of your program, and a model file holds only data. "
             "Make those terms columns of the frame."
@@ -35,33 +125,56 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     save_model(model._to_record() if isinstance(model, _Estimator) else model, path)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """The model in a `.zg` file, or in one of LIBSVM or LIBLINEAR. No code in the file is run."""
-    model = load_model(path)
-    if not isinstance(model, SavedEstimator):
-        return model
-    try:
-        return _rebuilt(model)
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"The estimator in {os.fspath(path)} cannot be rebuilt: {error}") from None
+@overload
+def load(path: str | os.PathLike[str]) -> Loaded: ...
+@overload
+def load(path: str | os.PathLike[str], expected: type[Expected]) -> Expected: ...
+def load(path: str | os.PathLike[str], expected: type = object) -> object:
+    """Read a model from a `.zg` file, or from one of LIBSVM or LIBLINEAR. No code in it is run.
 
+    Parameters
+    ----------
+    path : str or path-like
+        The file. Its format is known by its content.
+    expected : type, optional
+        The class that the model must have. A type checker then knows the result by it.
 
-def _rebuilt(saved: SavedEstimator) -> _Estimator:
-    cls = getattr(zerogap, saved.class_name, None)
-    if not (isinstance(cls, type) and issubclass(cls, _Estimator)):
-        raise InputError(f"zerogap has no estimator named {saved.class_name!r}.")
-    return cls._from_record(saved)
+    Returns
+    -------
+    model : estimator, OlsResult, TableModel or LibsvmModel
+        What `save` was given. A file of `zerogap fit` gives a `TableModel`, which takes frames and
+        paths, and a model that goes by LIBSVM's indices gives a `LibsvmModel`.
 
+    Raises
+    ------
+    InputError
+        If the file is damaged, is of a newer format, or holds a model of another class.
 
-def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Certificate:
-    """Whether `model` is optimal for this data and its own settings. No solver's state is used.
-
-    `model` is any fitted model of zerogap's, or scikit-learn's SVC, NuSVC, SVR, NuSVR or
-    OneClassSVM, alone or inside pipelines and searches. A model of a table takes, as X, a frame
-    or a path, which may hold y too.
+    Examples
+    --------
+    >>> import tempfile
+    >>> import zerogap as zg
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     zg.save(zg.SVC().fit([[0.0], [1.0]], ["no", "yes"]), f"{folder}/model.zg")
+    ...     model = zg.load(f"{folder}/model.zg", zg.SVC)
+    >>> model.predict([[0.9]]).tolist()
+    ['yes']
     """
-    fitted = as_fitted(model)
-    rows = fitted.rows(X, y, sample_weight)
-    if rows.y is None and fitted.spec.needs_targets:
-        raise InputError("verify needs y, the targets that the model was fitted to.")
-    return fitted.spec.family.verify(rows.core, rows.X, rows.y, rows.weights)
+    model = load_model(path)
+    if isinstance(model, SavedEstimator):
+        model = _rebuilt(model, os.fspath(path))
+    if not isinstance(model, expected):
+        raise InputError(
+            f"{os.fspath(path)} holds {type(model).__name__}, and not {expected.__name__}."
+        )
+    return model
+
+
+def _rebuilt(saved: SavedEstimator, path: str) -> _Estimator:
+    try:
+        cls = getattr(zerogap, saved.class_name, None)
+        if not (isinstance(cls, type) and issubclass(cls, _Estimator)):
+            raise InputError(f"zerogap has no estimator named {saved.class_name!r}.")
+        return cls._from_record(saved)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"The estimator in {path} cannot be rebuilt: {error}") from None

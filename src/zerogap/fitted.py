@@ -206,7 +206,7 @@ class Fitted:
             given = CoreRows(self.core, X, y, weights, names=column_names(X))
         else:
             X, y, weights = collected(X=X, y=y, sample_weight=weights)
-            _, X, names, steps = pipelines.opened(self.pipeline, X, y, training=training)
+            X, names, steps = pipelines.transformed(self.pipeline, X, y, training)
             given = CoreRows(self.core, X, y, weights, names=names, steps=steps)
         return self.features.rows(given, training)
 

@@ -13,15 +13,10 @@ from zerogap.data.validation import column_names, is_sparse
 from zerogap.errors import InputError
 
 
-class Opened(NamedTuple):
-    model: Any
+class Transformed(NamedTuple):
     X: Any
-    features: Any  # The names of X's columns, or None.
+    names: Any  # Of X's columns, or None.
     steps: tuple[str, ...]  # The transforms that made them.
-
-
-def is_composite(model: Any) -> bool:
-    return _is_pipeline(model) or _is_search(model)
 
 
 def final_model(model: Any) -> Any:
@@ -29,19 +24,19 @@ def final_model(model: Any) -> Any:
     return _flattened(model)[1]
 
 
-def opened(model: Any, X: Any, y: Any = None, *, training: bool = True) -> Opened:
-    """`training` says that X and y are the data of the fit, and not rows to be predicted."""
-    transforms, final = _flattened(model)
-    if (features := column_names(X)) is None:
-        features = getattr(model, "feature_names_in_", None)
+def transformed(model: Any, X: Any, y: Any, training: bool) -> Transformed:
+    """X as the final model receives it. `training` says that X and y are the data of the fit."""
+    transforms, _ = _flattened(model)
+    if (names := column_names(X)) is None:
+        names = getattr(model, "feature_names_in_", None)
     for name, step in transforms:
         try:
             rows = step.transform(X)
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"The pipeline's step {name!r} cannot transform X: {error}") from None
-        X = _as_fitted(name, step, X, y, rows) if training else rows
-        features = _names_out(step, features) if column_names(X) is None else column_names(X)
-    return Opened(final, X, features, tuple(name for name, _ in transforms))
+        X = _training_rows(name, step, X, y, rows) if training else rows
+        names = _names_out(step, names) if column_names(X) is None else column_names(X)
+    return Transformed(X, names, tuple(name for name, _ in transforms))
 
 
 def require_single_model(model: Any) -> None:
@@ -69,7 +64,7 @@ def _is_search(model: Any) -> bool:
 def _flattened(model: Any) -> tuple[list[tuple[str, Any]], Any]:
     """The named transforms in order, and the model after them."""
     transforms: list[tuple[str, Any]] = []
-    while is_composite(model):
+    while _is_pipeline(model) or _is_search(model):
         if _is_search(model):
             model = _best(model)
         else:
@@ -90,21 +85,21 @@ def _best(search: Any) -> Any:
     raise InputError(f"This {type(search).__name__} {fault}.")
 
 
-def _as_fitted(name: str, step: Any, X: Any, y: Any, transformed: Any) -> Any:
+def _training_rows(name: str, step: Any, X: Any, y: Any, applied: Any) -> Any:
     """The rows that the fit got, which came from `fit_transform`.
 
     Those of `transform` differ from them in rounding for PCA, and by design for TargetEncoder.
     So a copy is fitted again, and believed if it learns exactly what the step did.
     """
     if getattr(step.fit_transform, "__qualname__", "").startswith("TransformerMixin."):
-        return transformed  # That one is `fit` and then `transform`.
+        return applied  # That one is `fit` and then `transform`.
     copy = deepcopy(step)
     try:
         rows = copy.fit_transform(X, y)
     except (TypeError, ValueError):  # It needs more than X and y.
-        return transformed
-    if _are_equal(rows, transformed) or not _are_equal(copy.transform(X), transformed):
-        return transformed
+        return applied
+    if _are_equal(rows, applied) or not _are_equal(copy.transform(X), applied):
+        return applied
     if not _are_equal(rows, deepcopy(step).fit_transform(X, y)):
         raise InputError(
             f"The pipeline's step {name!r} makes other rows at each fit, so those that the model "

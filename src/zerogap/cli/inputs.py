@@ -55,10 +55,6 @@ def _of_numbers(model: Any, names: Sequence[str]) -> TableModel:
     return TableModel(model_=model, encoding=Encoding(columns))
 
 
-def core_of(model: Any) -> Any:
-    return as_fitted(model).core
-
-
 def on_device(model: Any, device: str) -> Any:
     """The model, in whatever wraps it, set to predict there."""
     if device == "cpu":
