@@ -33,6 +33,7 @@ Evaluate = Callable[[str, Frame], Values]
 # A lag, a difference or a rolling mean needs a row's neighbours, and is missing without them.
 Reach = Literal["own row", "neighbours", "all rows"]
 
+_BOOLEAN_LEVELS = [False, True]  # A Boolean is a category, as in R and patsy.
 _ROUNDING = 1e-6  # Of a term's spread. A function may work in float32.
 _SPARSE_SHARE = 1 / 4  # Fuller than this, a dense matrix is the faster one.
 _MIN_SPARSE_SIZE = 1 << 17  # Entries; a matrix of fewer is always dense.
@@ -165,11 +166,15 @@ class Design:
     def _coded(
         self, label: str, reduced: bool, factor: Values | Coded, complete: Array, frame: Frame
     ) -> Columns:
-        if label not in self.levels:
+        levels = self.levels.get(label)
+        # A Boolean's one indicator keeps the Boolean's name.
+        if levels is None or (
+            reduced and levels == _BOOLEAN_LEVELS and isinstance(factor, np.ndarray)
+        ):
             return _number_columns(label, _finite(label, factor, complete, frame), reduced)
-        codes = _codes(_values(factor), self.levels[label])[complete]
+        codes = _codes(_values(factor), levels)[complete]
         contrasts = factor.contrasts if isinstance(factor, Coded) else None
-        return _category_columns(label, codes, self.levels[label], contrasts, reduced)
+        return _category_columns(label, codes, levels, contrasts, reduced)
 
 
 def learn(
@@ -213,17 +218,22 @@ def learn(
     }
     require_no_powers(parsed, levels, frame.names)
     sizes = {label: _min_width(factors[label], levels[label]) for label in levels}
+    sizes |= dict.fromkeys(right.booleans, len(_BOOLEAN_LEVELS))
     for label in right.splines:
         basis = _values(factors[label])
         if np.allclose(basis.sum(axis=1)[complete], 1, rtol=0, atol=1e-10):
             sizes[label] = basis.shape[1]
+    products = products_of(terms, sizes)
+    for label, reduced in chain.from_iterable(chain.from_iterable(products)):
+        if label in right.booleans and not reduced:  # With a baseline it is simply 0 or 1.
+            levels[label] = list(_BOOLEAN_LEVELS)
     opaque = {label: _values(factors[label]).copy() for label in labels if label in right.opaque}
     borrowed = [side.borrowed for side in (left, right) if side.borrowed is not None]
     design = Design(
         formula=formula,
         response=response,
         has_intercept=() in terms,
-        terms=products_of(terms, sizes),
+        terms=products,
         levels=levels,
         state=_storable(left.state | right.state),
         dates=zones,

@@ -23,6 +23,7 @@ from zerogap.formula.frames import (
     DURATION,
     Frame,
     Values,
+    holds_booleans,
     is_missing,
     plain_level,
     require_room,
@@ -105,19 +106,26 @@ class Evaluator:
     borrowed: dict[str, Any] | None = None  # What was taken from the context, if it was needed.
     opaque: set[str] = field(default_factory=set)  # Factors that the caller's code helped to make.
     splines: set[str] = field(default_factory=set)  # Factors that are a spline's basis.
+    booleans: set[str] = field(default_factory=set)  # Factors that are true or false.
     width: int = 0  # The columns that the stateful transforms have made.
+    _boolean_calls: set[ast.expr] = field(default_factory=set)  # Of the caller's code.
     _label: str = ""  # Of the factor at hand.
 
     def factor(self, label: str) -> Values | Coded:
         self._label = label
         try:
             if label in self.frame.names:
-                return self._read(label)
+                values = self._read(label)
+                if self.is_fitting and self.frame.is_boolean(label):
+                    self.booleans.add(label)
+                return values
             node = ast.parse(as_python(label, self.frame.names).strip(), mode="eval").body
             with np.errstate(all="ignore"):
                 value = self._value(node)
             if isinstance(node, ast.Call) and ast.unparse(node.func) in _SPLINES:
                 self.splines.add(label)
+            if self.is_fitting and (holds_booleans(value) or self._is_condition(node)):
+                self.booleans.add(label)
             if isinstance(value, Coded):
                 return Coded(self._per_row(value.values), value.contrasts, value.levels)
             return self._per_row(value)
@@ -128,6 +136,21 @@ class Evaluator:
         except Exception as error:
             cause = f"there is no {error}." if isinstance(error, KeyError) else error
             raise InputError(f"Cannot work out {label!r}: {cause}") from error
+
+    def _is_condition(self, node: ast.expr) -> bool:
+        """Whether an expression is true or false, though a missing value has made it floats."""
+        match node:
+            case ast.Compare() | ast.Constant(bool()) | ast.UnaryOp(ast.Invert()):
+                return True
+            case ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
+                return True
+            case ast.Name(name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
+                return name in self.frame.names and self.frame.is_boolean(name)
+            case ast.Call(ast.Name("I"), [inner]):
+                return self._is_condition(inner)
+            case ast.Call(ast.Name("where") | ast.Attribute(attr="where"), [_, chosen, otherwise]):
+                return self._is_condition(chosen) and self._is_condition(otherwise)
+        return node in self._boolean_calls
 
     def _per_row(self, value: Any) -> Values:
         if np.shape(value)[:1] != (len(self.frame),):
@@ -277,6 +300,8 @@ class Evaluator:
         value = function(*map(prepared, arguments), **{k: prepared(v) for k, v in options.items()})
         if not isinstance(value, pd.Series):
             return value
+        if holds_booleans(value):
+            self._boolean_calls.add(node)
         if is_method and not value.index.equals(labels):
             keeps_order = isinstance(owner, pd.Series) and value.index.equals(owner.index)
             if len(value) == len(labels) and not keeps_order:

@@ -85,6 +85,15 @@ class Frame:
             return zone_of(self.series(name))
         return None
 
+    def is_boolean(self, name: str) -> bool:
+        """Whether the column holds truth values, which its `Values` hide if any is missing."""
+        column = self._column(name)
+        return (
+            holds_booleans(column)
+            if isinstance(column, pd.Series)
+            else column.dtype.to_python() is bool
+        )
+
     def select(self, names: list[str]) -> "Frame":
         """A copy, which later changes to the caller's frame do not reach."""
         if isinstance(self.native, pd.DataFrame) or not names:
@@ -150,6 +159,15 @@ def _long_integers(series: Any) -> Array:
     values[present] = list(map(int, series[present].tolist()))
     fits = present.all() and -(2**63) <= values.min() <= values.max() < 2**63
     return values.astype(np.int64) if fits else values
+
+
+def holds_booleans(values: Any) -> bool:
+    """Of an array or a pandas Series, which may have gaps."""
+    if not isinstance(values, np.ndarray | pd.Series) or values.ndim != 1:
+        return False
+    if values.dtype == object:
+        return bool(pd.api.types.infer_dtype(values) == "boolean")
+    return bool(values.dtype.kind == "b")
 
 
 def _holds_numbers(series: Any) -> bool:
