@@ -22,6 +22,7 @@ pytestmark = MUST_CONVERGE
 def test_kernel_fits_are_as_accurate_as_on_the_cpu(transfers, name, kernel):
     X, y = data_for(name, 2500, features=5)
     model = getattr(zg, name)(kernel=kernel, coef0=1, device="cuda").fit(X, y)
+    assert model.solver_.startswith("smo_device")
     assert transfers.count(X.size) in (1, 2)  # Once in each precision at most, not once a round.
     assert kkt_violation(model, X, y) <= model.tol
     on_device = scores(model, X)

@@ -3,6 +3,7 @@
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import numpy as np
 import pytest
@@ -13,8 +14,10 @@ from threadpoolctl import threadpool_info
 import zerogap as zg
 from benchmarks.kkt import kkt_violation
 from tests.kernel_svm.problems import KERNEL_ESTIMATORS, blobs, data_for, scores
+from zerogap.runtime import progress
 from zerogap.runtime.progress import Control
 from zerogap.runtime.threads import parallel_map, single_threaded_blas
+from zerogap.svm.smo import decomposition
 
 
 def endless(classes):
@@ -57,27 +60,41 @@ def test_a_tolerance_below_rounding_is_not_claimed():
 def test_max_time_ends_a_long_fit_that_reports_its_gap(classes, capsys):
     with pytest.warns(zg.ConvergenceWarning, match="time ran out"):
         zg.SVC(C=1e6, max_time=0.5, verbose=True).fit(*endless(classes))
-    *progress, verdict = capsys.readouterr().out.splitlines()
-    assert any("gap" in line for line in progress)
+    *reports, verdict = capsys.readouterr().out.splitlines()
+    assert any("gap" in line for line in reports)
     assert verdict.startswith("Not proved optimal")
 
 
 @pytest.mark.parametrize("classes", [2, 6])
-def test_ctrl_c_ends_a_fit_and_leaves_the_earlier_model(classes):
+def test_ctrl_c_ends_a_fit_within_a_round_and_leaves_the_earlier_model(classes, monkeypatch):
     X, y = blobs(300, features=5)
     model = zg.SVC(C=1e6, gamma=1, n_jobs=2).fit(X, y)
     before, blas = model.decision_function(X), threadpool_info()
-    ctrl_c = threading.Timer(0.5, signal.raise_signal, [signal.SIGINT])
-    handler = signal.signal(
-        signal.SIGINT, signal.default_int_handler
-    )  # A shell may have hidden it.
+    rounds, late_rounds, interrupted = count(), [], threading.Event()
+    optimise, await_stragglers = decomposition.optimise, progress.await_stragglers
+
+    def wait_for_other_threads():
+        interrupted.set()
+        await_stragglers()
+
+    def one_round(*arguments):
+        if interrupted.is_set():
+            late_rounds.append(threading.get_ident())
+        elif threading.current_thread() is threading.main_thread() and next(rounds) == 10:
+            signal.raise_signal(signal.SIGINT)
+        return optimise(*arguments)
+
+    monkeypatch.setattr(decomposition, "optimise", one_round)
+    monkeypatch.setattr(progress, "await_stragglers", wait_for_other_threads)
+    # A shell may have hidden the default handler.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            ctrl_c.start()
             model.set_params(max_time=60).fit(*endless(classes))
     finally:
-        ctrl_c.cancel()
         signal.signal(signal.SIGINT, handler)
+    assert interrupted.is_set() and next(rounds) == 11
+    assert len(late_rounds) <= 1  # The other thread may have been about to begin one.
     assert np.array_equal(model.decision_function(X), before)
     assert threadpool_info() == blas
 

@@ -22,6 +22,8 @@ def test_classes_of_very_different_sizes(kernel, C):
     model = zg.SVC(kernel=kernel, C=C, gamma=0.1, tol=1e-5, decision_function_shape="ovo")
     decisions = model.fit(X, y, weights).decision_function(X)
     assert kkt_violation(model, X, y, weights) <= model.tol
+    if C == 1:  # At the large C the batch may leave every pair to be refined.
+        assert "batched_smo" in model.solver_
     assert model.certificate_[15].name == "3 against 4"
     pair, margin = (y == 3) | (y == 4), model.margin_[15]
     model.fit(X[pair], y[pair], weights[pair])
@@ -33,4 +35,5 @@ def test_wide_sparse_rows():
     X = sparse.random_array((600, 50_000), density=0.001, format="csr", rng=0)
     y = np.arange(600) % 12
     model = zg.SVC().fit(X, y)
+    assert model.solver_ == "batched_smo"
     assert kkt_violation(model, X, y) <= model.tol

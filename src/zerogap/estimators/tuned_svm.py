@@ -25,13 +25,15 @@ from zerogap.estimators.svm import ClassWeight, ProgressPrinter
 from zerogap.fitted import Fitted
 from zerogap.formats.zg import SavedEstimator
 from zerogap.kernels.functions import checked_asymmetry, dense_kernel
+from zerogap.kernels.specs import kernels_with
 from zerogap.params import is_whole
+from zerogap.svm.family import fit_path
 from zerogap.svm.fit import fit
 from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import prepare
 from zerogap.tuning import folds
-from zerogap.tuning.grid import KERNELS_WITH_GAMMA, Axes, default_values
+from zerogap.tuning.grid import Axes, default_values
 from zerogap.tuning.search import Search, Validation, search
 
 Grid = int | Iterable[float | str] | None
@@ -94,10 +96,9 @@ class _Tuned(SearchMixin, KernelEstimator):
     def _axes(self, rows: Block, settings: SvmSettings) -> tuple[Axes, list[str]]:
         """The grid, and the parameters along which it may grow."""
         given = {"C": self.Cs, "gamma": self.gammas}
-        if settings.kernel not in KERNELS_WITH_GAMMA and given.pop("gamma") is not None:
-            raise InputError(
-                f"The 'gammas' parameter is only for the kernels {KERNELS_WITH_GAMMA}."
-            )
+        with_gamma = kernels_with("gamma")
+        if settings.kernel not in with_gamma and given.pop("gamma") is not None:
+            raise InputError(f"The 'gammas' parameter is only for the kernels {with_gamma}.")
         axes = {name: _axis(name, values, rows, settings) for name, values in given.items()}
         return axes, [name for name, values in given.items() if values is None]
 
@@ -106,10 +107,10 @@ class _Tuned(SearchMixin, KernelEstimator):
         if self.scoring is not None:
             scorer = _Scorer(self._scorer(), self._plain, self._plain_parameters())
             arguments = [metadata.for_scorer(held_out, len(rows.y)) for _, held_out in splits]
-            return Validation(rows, splits, scorer, score_arguments=arguments)
+            return Validation(rows, splits, scorer, fit_path, score_arguments=arguments)
         if settings.classifies:
-            return Validation(rows, splits, folds.accuracy_for(rows, splits, settings))
-        return Validation(rows, splits, folds.r2_for(rows, splits))
+            return Validation(rows, splits, folds.accuracy_for(rows, splits, settings), fit_path)
+        return Validation(rows, splits, folds.r2_for(rows, splits), fit_path)
 
     def _plain_parameters(self) -> dict[str, Any]:
         names = self._plain._get_param_names()

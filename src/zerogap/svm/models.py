@@ -1,10 +1,7 @@
-"""Prediction: decision values in float64, a batch of rows at a time.
+"""Fitted support vector machines: plain arrays, and what they predict.
 
-Each batch is reduced to its answers at once, since k classes have k(k - 1)/2 decisions a row.
-
-Fitted support vector machines: plain arrays, and what they predict.
-
-scikit-learn's signs for a kernel model's coefficients, which are LIBSVM's but for one case.
+Decision values are computed in float64, a batch of rows at a time. Each batch is reduced to its
+answers at once, since k classes have k(k - 1)/2 decisions a row.
 """
 
 import math
@@ -41,6 +38,7 @@ from zerogap.svm.settings import SvmSettings
 
 # A batch takes about 2 ms: long enough to hide its set-up, short enough to balance the threads.
 _COST_PER_BATCH = 3e8
+# Its rows and decisions stay near the cache, and all the threads' together within 64 MB.
 _ENTRIES_PER_BATCH, _DECISIONS_PER_BATCH = 1 << 20, 1 << 18
 _ENTRIES_IN_ALL_THREADS = 1 << 23
 _LEAST_BATCH = strip_length(np.float64)
@@ -48,7 +46,7 @@ _LEAST_BATCH = strip_length(np.float64)
 Finish = Callable[[Floats], Array]  # From rows of decision values to as many rows of answers.
 
 
-class Expansion(NamedTuple):
+class _Predictor(NamedTuple):
     """A model's functions without their intercepts, made ready once."""
 
     sums: Callable[[Matrix], Floats]  # Of a batch: rows by sub-problems.
@@ -74,7 +72,7 @@ class Expansion(NamedTuple):
         return answers
 
 
-def _batch(n_sums: int, width: float = 0, most: float = math.inf) -> int:
+def _batch_size(n_sums: int, width: float = 0, most: float = math.inf) -> int:
     """Rows, in whole strips, given the entries that each takes besides its sums."""
     rows = int(min(_DECISIONS_PER_BATCH / n_sums, _ENTRIES_PER_BATCH / (1 + width), most))
     return rows + _LEAST_BATCH - rows % _LEAST_BATCH
@@ -90,30 +88,30 @@ def _finite(sums: Floats, largest_norm: float = 0.0) -> Floats:
     return sums
 
 
-def of_planes(planes: Floats, X: Matrix) -> Expansion:
+def _of_planes(planes: Floats, X: Matrix) -> _Predictor:
     """For these rows. SciPy would copy strided weights for each batch of sparse ones."""
     weights = np.ascontiguousarray(planes.T) if is_sparse(X) else planes.T
     product = operator.matmul if X.dtype == np.float64 else times
     batch = _LEAST_BATCH + _DECISIONS_PER_BATCH // len(planes)
-    return Expansion(lambda rows: _finite(product(rows, weights)), batch)
+    return _Predictor(lambda rows: _finite(product(rows, weights)), batch)
 
 
-def of_support_vectors(model: "KernelModel") -> Expansion:
+def _of_support_vectors(model: "KernelModel") -> _Predictor:
     """Σ coefficient·K(support vector, x) of each sub-problem."""
     n_sums = len(model.intercept)
     if model.dual_coef.shape[1] == 0:
-        return Expansion(lambda X: np.zeros((X.shape[0], n_sums)), _batch(n_sums))
+        return _Predictor(lambda X: np.zeros((X.shape[0], n_sums)), _batch_size(n_sums))
     if model.kernel.is_given:
         return _of_given(model)
     device = open_device(model.settings.device)
     return _in_tiles(model) if device is None else _on_device(model, device)
 
 
-def _of_given(model: "KernelModel") -> Expansion:
+def _of_given(model: "KernelModel") -> _Predictor:
     unfolds = model.dual_coef.shape[1] * len(model.intercept) <= _DECISIONS_PER_BATCH
 
     def sums(X: Matrix) -> Floats:
-        if model.kernel.name == "precomputed":
+        if model.kernel.is_precomputed:
             values = X[:, model.support]
         else:
             values = model.kernel(X, model.support_vectors)
@@ -122,10 +120,10 @@ def _of_given(model: "KernelModel") -> Expansion:
         return _finite(pair_sums(values, model.dual_coef, model.n_support))
 
     # Each batch costs a call for each class, so these are larger than the others.
-    return Expansion(sums, 4 * _batch(len(model.intercept), model.dual_coef.shape[1]))
+    return _Predictor(sums, 4 * _batch_size(len(model.intercept), model.dual_coef.shape[1]))
 
 
-def _in_tiles(model: "KernelModel") -> Expansion:
+def _in_tiles(model: "KernelModel") -> _Predictor:
     n_sums, layout = len(model.intercept), model.kernel.layout(model.support_vectors)
     sources = Selection.all_of(layout.points(model.support_vectors, np.float64))
     compiled = model.kernel.compiled(sources.points)
@@ -143,11 +141,11 @@ def _in_tiles(model: "KernelModel") -> Expansion:
 
     cost = len(coefficients) * entry_cost(sources.points)
     width = len(sources.points.values) / len(coefficients)
-    batch = _batch(n_sums, width, _COST_PER_BATCH / cost)
-    return Expansion(sums, batch, max(2, int(_ENTRIES_IN_ALL_THREADS / (batch * n_sums))))
+    batch = _batch_size(n_sums, width, _COST_PER_BATCH / cost)
+    return _Predictor(sums, batch, max(2, int(_ENTRIES_IN_ALL_THREADS / (batch * n_sums))))
 
 
-def _on_device(model: "KernelModel", device: Device) -> Expansion:
+def _on_device(model: "KernelModel", device: Device) -> _Predictor:
     from zerogap.kernels.device import DevicePoints, device_sums
 
     layout = model.kernel.layout(model.support_vectors, must_be_dense=True)
@@ -164,12 +162,12 @@ def _on_device(model: "KernelModel", device: Device) -> Expansion:
             return _finite(found, targets.norms.max())
 
     most = _ENTRIES_IN_ALL_THREADS // len(model.intercept)
-    return Expansion(sums, 1 + min(device.tile_entries // points.width, most))
+    return _Predictor(sums, 1 + min(device.tile_entries // points.width, most))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SvmModel(ABC):
-    """What kernel and linear machines share. Arrays "per sub-problem" follow `raw_decisions`."""
+    """What kernel and linear SVMs share. Arrays "per sub-problem" follow `raw_decisions`."""
 
     settings: SvmSettings
     n_features: int
@@ -195,7 +193,7 @@ class SvmModel(ABC):
     def decision_form(self) -> Affine | KernelExpansion: ...
 
     @abstractmethod
-    def _expansion_for(self, X: Matrix) -> Expansion: ...
+    def _predictor_for(self, X: Matrix) -> _Predictor: ...
 
     @abstractmethod
     def _scores(self, decisions: Floats) -> Floats: ...
@@ -206,7 +204,7 @@ class SvmModel(ABC):
             self.checked(X[:1])  # It holds no NaN, and each batch is converted in its turn.
         else:
             X = self.checked(X)
-        return self._expansion_for(X).answers(X, self.intercept, finish, self.settings.n_jobs)
+        return self._predictor_for(X).answers(X, self.intercept, finish, self.settings.n_jobs)
 
     def raw_decisions(self, X: Any) -> Floats:
         """f(x) in float64: a row for each row of X and a column for each sub-problem."""
@@ -308,7 +306,7 @@ class KernelModel(SvmModel):
         if stored is None or self.iterations is None or not (stored.slope > 0).any():
             return stored
         typical = self.intercept.copy()
-        if self.kernel.name != "precomputed":
+        if not self.kernel.is_precomputed:
             for number in np.flatnonzero(stored.slope > 0).tolist():
                 vectors = self.support_vectors[np.flatnonzero(self.coefficients_of(number))]
                 own = partial(np.take, indices=number, axis=1)
@@ -316,11 +314,11 @@ class KernelModel(SvmModel):
         return stored.levelled(typical)
 
     @cached_property
-    def _expansion(self) -> Expansion:
-        return of_support_vectors(self)
+    def _predictor(self) -> _Predictor:
+        return _of_support_vectors(self)
 
-    def _expansion_for(self, X: Matrix) -> Expansion:
-        return self._expansion if self.planes is None else of_planes(self.planes, X)
+    def _predictor_for(self, X: Matrix) -> _Predictor:
+        return self._predictor if self.planes is None else _of_planes(self.planes, X)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is derived on first use, which may live on a device."""
@@ -372,8 +370,8 @@ class LinearModel(SvmModel):
     def decision_form(self) -> Affine:
         return Affine(self.planes, self.intercept)
 
-    def _expansion_for(self, X: Matrix) -> Expansion:
-        return of_planes(self.planes, X)
+    def _predictor_for(self, X: Matrix) -> _Predictor:
+        return _of_planes(self.planes, X)
 
     def _scores(self, decisions: Floats) -> Floats:
         return decisions[:, 0] if len(self.planes) == 1 else decisions
@@ -414,4 +412,4 @@ def _moved(plane: Floats, model: KernelModel, old: Floats, new: Floats) -> Float
     what is left of it after any factor that most coefficients share."""
     factor = np.median(new[old != 0] / old[old != 0]) if old.any() else 1.0
     change = np.where(np.isclose(new, factor * old, rtol=1e-15, atol=0), 0.0, new - factor * old)
-    return factor * plane + model.support_vectors.T @ change  # type: ignore[no-any-return]
+    return np.asarray(factor * plane + model.support_vectors.T @ change)

@@ -1,13 +1,10 @@
 """What a file of LIBSVM or LIBLINEAR leaves out and a proof needs, worked out from the data.
 
-Nothing here is trusted: it only proposes rows, settings and multipliers for `verify` to judge.
+Nothing here is trusted: it only proposes rows, settings and multipliers for `verify` to check.
 
-A kernel model's training rows and settings, from its vectors and their coefficients.
-
-A bare plane's settings and multipliers.
-
-The plane is optimal for some costs if its objective there is the least. So the costs are searched
-for the narrowest gap between the two, and the fit at those costs supplies the multipliers.
+A kernel model's settings follow from its coefficients. A linear model is optimal for some costs if
+its objective there is the least, so the costs are searched for the narrowest gap between the two,
+and the fit at those costs supplies the multipliers.
 """
 
 from collections.abc import Iterator
@@ -28,8 +25,16 @@ from zerogap.svm.multiclass import pair_numbers
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import Training, resolve_class_weights
 
-_AT_BOUND = 1 - 1e-12
-_ROWS_COMPARED = 256
+_AT_BOUND = 1 - 1e-12  # Of its bound: a coefficient that only rounding keeps from it.
+_ROWS_COMPARED = 256  # To see whether rounding the support vectors has changed the decisions.
+# Where the search for a linear model's settings starts.
+_USUAL_COSTS = (1, 0.1, 10, 0.01, 100, 0.001, 1000)
+_DEFAULT_TUBE = 0.1  # LIBLINEAR's.
+_USUAL_TUBES = (0, 0.1, 0.3)  # In standard deviations of y.
+_FITS_PER_DESCENT = 50
+_WIDEST_LOG = 25.0  # Of C or a class weight; beyond it no fit can be proved.
+_STEP = 1e-6  # Of the finite differences.
+_SHARE_OF_TOLERANCE = 1e-3  # What the fits' own gaps may add.
 
 
 def with_rows(model: KernelModel, X: Matrix, y: Array) -> KernelModel:
@@ -103,26 +108,17 @@ def _least_nu(model: KernelModel, y: Array) -> float:
 
 def _tube(model: KernelModel, X: Matrix, y: Floats, bound: float) -> float:
     """The roundest epsilon with which the residuals meet the optimality conditions, if any does."""
-    residuals, pulls, tol = y - model.predict(X), np.zeros(len(y)), model.settings.tol
-    pulls[model.support] = model.dual_coef[0] / bound
-    # Above the tube and below it: the farthest row that could pull more, the nearest that pulls.
-    sides = [(sign * residuals, sign * pulls) for sign in (1, -1)]
-    inside = np.array([errors[pull < _AT_BOUND].max(initial=-np.inf) for errors, pull in sides])
-    outside = np.array([errors[pull > 0].min(initial=np.inf) for errors, pull in sides])
+    residuals, shares, tol = y - model.predict(X), np.zeros(len(y)), model.settings.tol
+    shares[model.support] = model.dual_coef[0] / bound
+    # Above the tube and below it: the farthest row with α < C, and the nearest with α > 0.
+    sides = [(sign * residuals, sign * shares) for sign in (1, -1)]
+    inside = np.array([errors[share < _AT_BOUND].max(initial=-np.inf) for errors, share in sides])
+    outside = np.array([errors[share > 0].min(initial=np.inf) for errors, share in sides])
     low = max((inside.sum() - tol) / 2, inside.max() - tol, 0.0)
     high = min((outside.sum() + tol) / 2, outside.min() + tol, low + 1 + 2 * abs(low))
     middle = max(float(low + high) / 2, 0.0)
     roundings = (round(middle, digits) for digits in range(16))
     return next((epsilon for epsilon in roundings if low <= epsilon <= high), middle)
-
-
-_USUAL_COSTS = (1, 0.1, 10, 0.01, 100, 0.001, 1000)
-_DEFAULT_TUBE = 0.1  # LIBLINEAR's.
-_USUAL_TUBES = (0, 0.1, 0.3)  # In standard deviations of y.
-_FITS_PER_DESCENT = 50
-_WIDEST_LOG = 25.0
-_STEP = 1e-6
-_SHARE_OF_TOLERANCE = 1e-3  # What the fits' own gaps may add.
 
 
 class _Proved(Exception):
@@ -131,8 +127,11 @@ class _Proved(Exception):
 
 def with_proof(model: LinearModel, training: Training) -> LinearModel:
     """The same planes, with the settings and multipliers that come nearest to proving them."""
-    searches = [_Search(replace(model, settings=each), training) for each in _readings(model)]
-    extras = 1 if model.classes is None else len(model.classes) - (len(model.classes) == 2)
+    searches = [
+        _CostSearch(replace(model, settings=each), training) for each in _possible_settings(model)
+    ]
+    # Besides C: epsilon, the ratio of two classes' weights, or each class's weight.
+    extras = 1 if model.classes is None or len(model.classes) == 2 else len(model.classes)
     try:
         for search in searches:
             search.run(1)
@@ -143,13 +142,13 @@ def with_proof(model: LinearModel, training: Training) -> LinearModel:
     return min(searches, key=lambda search: search.least_gap).best
 
 
-def _readings(model: LinearModel) -> Iterator[SvmSettings]:
+def _possible_settings(model: LinearModel) -> Iterator[SvmSettings]:
     yield model.settings
     if model.settings.intercept_scaling == 1:  # The file does not say whether -R was given.
         yield replace(model.settings, intercept_scaling=None)
 
 
-class _Search:
+class _CostSearch:
     """Over log C, and then also over the logs of the class weights, or over epsilon."""
 
     def __init__(self, model: LinearModel, training: Training) -> None:
@@ -168,7 +167,7 @@ class _Search:
         options = {"maxfun": _FITS_PER_DESCENT, "ftol": 1e-7, "gtol": 1e-6}
         minimize(self._with_slope, start, jac=True, bounds=bounds, options=options)
 
-    def _posed(self, point: Floats) -> tuple[SvmSettings, Training]:
+    def _problem_at(self, point: Floats) -> tuple[SvmSettings, Training]:
         model, training = self._model, self._training
         chosen: dict[str, Any] = {"C": np.exp(point[0]), "epsilon": _DEFAULT_TUBE}
         if len(point) > 1 and model.classes is None:
@@ -186,14 +185,14 @@ class _Search:
 
     def _fitted(self, point: Floats) -> LinearModel:
         """The optimum at this point. The search ends here if that proves the model."""
-        settings, training = self._posed(point)
+        settings, training = self._problem_at(point)
         tight = replace(settings, tol=settings.tol * _SHARE_OF_TOLERANCE)
         fitted = fit_linear(training, tight, Control(None, None), None)
-        self._judge(replace(self._model, settings=settings), fitted, training)
+        self._try_proof(replace(self._model, settings=settings), fitted, training)
         return fitted
 
     def _log_gap(self, point: Floats, fitted: LinearModel) -> float:
-        settings, training = self._posed(point)
+        settings, training = self._problem_at(point)
         own, least = (
             sum(part.primal for part in verify_linear(replace(each, settings=settings), training))
             for each in (self._model, fitted)
@@ -207,7 +206,7 @@ class _Search:
         steps = [self._log_gap(near, fitted) for near in point + _STEP * np.eye(len(point))]
         return value, (np.array(steps) - value) / _STEP
 
-    def _judge(self, model: LinearModel, fitted: LinearModel, training: Training) -> None:
+    def _try_proof(self, model: LinearModel, fitted: LinearModel, training: Training) -> None:
         rows = np.arange(len(training.y))
         witnesses = tuple(
             Witness(witness.width, rows, row_by_row(fitted, training, part)[2])

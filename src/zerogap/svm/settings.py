@@ -1,22 +1,25 @@
 """Everything that a user can choose about a support vector machine, under scikit-learn's names."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
 import numpy as np
 
-from zerogap.errors import InputError
 from zerogap.kernels.specs import KernelChoice, check_kernel_settings
+from zerogap.params import is_whole, require, require_choice, require_number
 from zerogap.runtime.device import open_device
 from zerogap.runtime.threads import check_n_jobs
 
 Formulation = Literal["svc", "nu_svc", "svr", "nu_svr", "one_class", "linear_svc", "linear_svr"]
 Loss = Literal["hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive"]
 
-_LOSSES = {"linear_svc": get_args(Loss)[:2], "linear_svr": get_args(Loss)[2:]}
+_FORMULATIONS, _ALL_LOSSES = get_args(Formulation), get_args(Loss)
+_LOSSES = {
+    "linear_svc": ("hinge", "squared_hinge"),
+    "linear_svr": ("epsilon_insensitive", "squared_epsilon_insensitive"),
+}
 # Where scikit-learn's defaults for a formulation differ from the fields' own.
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "linear_svc": {"kernel": "linear", "tol": 1e-4, "max_iter": 1000, "loss": "squared_hinge"},
@@ -107,34 +110,21 @@ class SvmSettings:
         for name, value in vars(self).items():
             if isinstance(value, np.generic):  # Its narrow type would spread to the arithmetic.
                 object.__setattr__(self, name, value.item())
-        self._choice("formulation", get_args(Formulation))
-        self._choice("penalty", ("l1", "l2"))
-        self._choice("loss", _LOSSES.get(self.formulation, get_args(Loss)))
+        require_choice("formulation", self.formulation, _FORMULATIONS)
+        require_choice("penalty", self.penalty, ("l1", "l2"))
+        require_choice("loss", self.loss, _LOSSES.get(self.formulation, _ALL_LOSSES))
         check_kernel_settings(self)
         if not self.is_hard:
-            self._number("C", "positive, and finite except for SVC, SVR and NuSVR", lambda x: x > 0)
-        self._number("nu", "above 0 and at most 1", lambda x: 0 < x <= 1)
-        self._number("epsilon", "at least 0", lambda x: x >= 0)
-        self._number("tol", "positive", lambda x: x > 0)
-        self._number("max_iter", "a whole number, or -1", lambda x: _is_whole(x, least=-1))
+            wanted = "positive, and finite except for SVC, SVR and NuSVR"
+            require_number("C", self.C, lambda C: C > 0, wanted)
+        require_number("nu", self.nu, lambda nu: 0 < nu <= 1, "above 0 and at most 1")
+        require_number("epsilon", self.epsilon, lambda epsilon: epsilon >= 0, "at least 0")
+        require_number("tol", self.tol, lambda tol: tol > 0, "positive")
+        require("max_iter", self.max_iter, is_whole(self.max_iter, -1), "a whole number, or -1")
         for name in ("cache_size", "intercept_scaling", "max_time"):
-            if getattr(self, name) is not None:
-                self._number(name, "positive, or None", lambda x: x > 0)
+            if (limit := getattr(self, name)) is not None:
+                require_number(name, limit, lambda limit: limit > 0, "positive, or None")
         open_device(self.device)
         check_n_jobs(self.n_jobs)
         if not isinstance(self.class_weight, Mapping):
-            self._choice("class_weight", (None, "balanced"))
-
-    def _choice(self, name: str, allowed: tuple[object, ...]) -> None:
-        if (value := getattr(self, name)) not in allowed:
-            options = ", ".join(map(repr, allowed))
-            raise InputError(f"The '{name}' parameter must be one of {options}; got {value!r}.")
-
-    def _number(self, name: str, wanted: str, holds: Callable[[Any], bool]) -> None:
-        value = getattr(self, name)
-        if not (isinstance(value, Real) and math.isfinite(value) and holds(value)):
-            raise InputError(f"The '{name}' parameter must be {wanted}; got {value!r}.")
-
-
-def _is_whole(value: Any, least: int) -> bool:
-    return isinstance(value, Integral) and int(value) >= least
+            require_choice("class_weight", self.class_weight, (None, "balanced"))

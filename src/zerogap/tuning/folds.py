@@ -1,9 +1,8 @@
-"""Plain K-fold cross-validation: each row is predicted by a model that never saw it.
+"""K-fold cross-validation: the folds, and the default scores of a model on held-out rows.
 
-The default scores of a model on held-out rows. scikit-learn's take longer than a small fit.
-
-Folds are scored one by one, and the scores averaged. That fails for folds too small to have a
-score of their own, so these are pooled: the mean is then the score of all held-out rows together.
+scikit-learn's scorers take longer than a small fit. Folds are scored one by one, and the scores
+averaged. That fails for folds too small to have a score of their own, so these are pooled: the mean
+is then the score of all held-out rows together.
 """
 
 from collections import deque
@@ -19,6 +18,9 @@ from zerogap.data.dataset import Block
 from zerogap.errors import InputError
 
 Splits = list[tuple[Indices, Indices]]  # Each fold's training rows and held-out rows.
+Score = Callable[[Any, Block], float]  # Of a model on some rows; higher is better.
+CLASS_WEIGHTED = "class-weighted accuracy"
+_WEIGHTLESS = "All the held-out rows have a weight of zero."
 
 
 def assign_folds(n_rows: int, n_folds: int, strata: Array | None = None) -> Indices:
@@ -76,11 +78,6 @@ def _c_random_numbers() -> Iterator[int]:
         yield state[-1] >> 1
 
 
-Score = Callable[[Any, Block], float]  # Of a model on some rows; higher is better.
-CLASS_WEIGHTED = "class-weighted accuracy"
-_WEIGHTLESS = "All the held-out rows have a weight of zero."
-
-
 def accuracy_for(rows: Block, splits: Splits, settings: Any) -> Score:
     """Accuracy, in which a row counts for its weight times its class's, as it does in the fit."""
     if not settings.class_weight:
@@ -134,14 +131,14 @@ def _r2(model: Any, rows: Block, scatter: Floats | None = None) -> float:
     error = weights @ (model.predict(rows.X) - rows.y) ** 2
     scatter = _scatter(rows.y, weights) if scatter is None else scatter
     pairs = zip(np.ravel(error).tolist(), np.ravel(scatter).tolist(), strict=True)
-    scores = [1 - left / whole if whole else left == 0 for left, whole in pairs]
+    scores = [1 - left / whole if whole else float(left == 0) for left, whole in pairs]
     return float(sum(scores) / len(scores))
 
 
 def _scatter(y: Floats, weights: Floats) -> Floats:
     if not weights.any():
         raise InputError(_WEIGHTLESS)
-    return weights @ (y - weights @ y / weights.sum()) ** 2  # type: ignore[no-any-return]
+    return np.asarray(weights @ (y - weights @ y / weights.sum()) ** 2)
 
 
 def _weights(rows: Block) -> Floats:

@@ -8,12 +8,11 @@ from zerogap.arrays import Floats, Matrix
 from zerogap.data.dataset import Block
 from zerogap.data.products import shifted, typical_shift
 from zerogap.errors import InputError
-from zerogap.kernels.specs import KERNELS, kernels_with
+from zerogap.kernels.specs import KERNELS
 
 Axes = dict[str, list[Any]]  # A parameter, and its values. Paths run along the first.
 
 STEP = 4.0  # The ratio of neighbouring values.
-KERNELS_WITH_GAMMA = kernels_with("gamma")
 # The least and greatest powers of the step, about each parameter's natural size.
 _POWERS = {"C": (-1, 3), "gamma": (-2, 2), "alpha": (-4, 5)}
 _LINEAR_POWERS = (-3, 3)
@@ -24,12 +23,12 @@ def default_values(name: str, rows: Block, settings: Any, count: int = 0) -> lis
     """`count` values cover the same range as the default number does."""
     weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
     if name == "nu":
-        return (_SHARES_OF_LARGEST_NU * _largest_nu(rows, weights, settings)).tolist()  # type: ignore[no-any-return]
+        return list(map(float, _SHARES_OF_LARGEST_NU * _largest_nu(rows, weights, settings)))
     is_linear = name == "C" and settings.kernel == "linear"
     least, most = _LINEAR_POWERS if is_linear else _POWERS[name]
     powers = np.linspace(least, most, count or most - least + 1) if count != 1 else np.zeros(1)
     size = float(f"{_natural_size(name, rows, weights, settings):.2g}")  # Easy to read and retype.
-    return (size * STEP**powers).tolist()  # type: ignore[no-any-return]
+    return list(map(float, size * STEP**powers))
 
 
 def _natural_size(name: str, rows: Block, weights: Floats, settings: Any) -> float:
@@ -55,7 +54,7 @@ def _spreads(X: Matrix, weights: Floats, centred: bool = True) -> Floats:
         squares = shares @ X**2
     if not np.isfinite(squares).all():
         raise InputError("The data is too large to square: scale it.")
-    variances = squares - centred * (shares @ X) ** 2
+    variances = squares - (shares @ X) ** 2 if centred else squares
     varies = variances > 1e-12 * squares  # By more than rounding.
     return np.sqrt(variances[varies]) if varies.any() else np.ones(1)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,14 @@ from zerogap.arrays import Floats
 from zerogap.data.dataset import Block
 from zerogap.errors import InputError, NotSeparableError, warn_unproved
 from zerogap.kernels.sources import cache_bytes
+from zerogap.registry import Fits, Fold
 from zerogap.runtime.progress import Control, OnProgress
 from zerogap.runtime.threads import parallel_map, thread_count
 from zerogap.tuning.folds import Splits, rows_at
 from zerogap.tuning.grid import STEP, Axes
-from zerogap.tuning.paths import Fits, Fold, fit_path
+
+if TYPE_CHECKING:
+    from zerogap.svm.kernel_path import Distances
 
 _MOST_GROWTH = 6  # New values of one parameter.
 # The largest C must beat the others by this share of its score, since a larger one is slower still.
@@ -44,10 +47,10 @@ class Validation:
     rows: Block
     splits: Splits
     score: Callable[..., float]  # Of a core model on a `Block`; higher is better.
+    fit: Callable[[Fold, Sequence[Any]], Fits]  # As a family's `fit_path`.
     # Learns from the training rows how to transform both parts, and does so.
     preprocess: Callable[[Block, Block], tuple[Block, Block]] | None = None
-    fit: Callable[[Fold, Sequence[Any]], Fits] = fit_path
-    distances: Any = None  # The `Distances` among `rows`.
+    distances: "Distances | None" = None  # Among `rows`.
     control: Control = field(default_factory=Control)
     score_arguments: Sequence[dict[str, Any]] = ()  # More for `score`, by fold.
 
@@ -76,7 +79,7 @@ class Validation:
 
 
 # Like `map`: the results of the tasks, in their order.
-Spread = Callable[[Validation, Sequence[FoldPath]], Iterable[list[Cell]]]
+TaskMap = Callable[[Validation, Sequence[FoldPath]], Iterable[list[Cell]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,12 +117,12 @@ def search(
     axes: Axes,
     growing: Collection[str] = (),
     on_progress: OnProgress | None = None,
-    spread: Spread | None = None,
+    task_map: TaskMap | None = None,
 ) -> Search:
     """Score `settings` in every cell of `axes`, of which those named in `growing` must ascend."""
-    if spread is None and validation.preprocess is None and len(axes.get("gamma", ())) > 1:
+    if task_map is None and validation.preprocess is None and len(axes.get("gamma", ())) > 1:
         validation, settings = _with_distances(validation, settings)
-    run, grown = _Run(validation, settings, on_progress, spread), axes
+    run, grown = _Run(validation, settings, on_progress, task_map), axes
     with run.validation.control.running():
         while (wider := _widened(found := run.complete(grown), axes, growing)) != grown:
             grown = wider
@@ -161,13 +164,13 @@ class _Run:
         validation: Validation,
         settings: Any,
         on_progress: OnProgress | None,
-        spread: Spread | None,
+        task_map: TaskMap | None,
     ) -> None:
-        self._settings, self._spread = settings, spread
+        self._settings, self._task_map = settings, task_map
         self._progress, self._n_tasks = Control(None, on_progress), 0
         # A long solve shows that it is alive, though only whole tasks move the bar.
-        pulse = (lambda _: self._progress.report(0.0)) if on_progress and not spread else None
-        self.validation = replace(validation, control=Control(None, pulse))
+        heartbeat = (lambda _: self._progress.report(0.0)) if on_progress and not task_map else None
+        self.validation = replace(validation, control=Control(None, heartbeat))
         self._folds = range(len(validation.splits))
         self.cells: dict[tuple[Any, ...], Cell] = {}  # By the parameters' values and the fold.
 
@@ -191,13 +194,14 @@ class _Run:
         self._progress.expect(self._n_tasks)
         threads = thread_count(self._settings.n_jobs)
         at_once = min(threads, len(waiting))
-        shared = self._settings if self._spread else _share_of(self._settings, threads, at_once)
-        tasks = [
-            FoldPath(tuple(replace(shared, **dict(zip(axes, key))) for key in keys), keys[0][-1])  # noqa: B905
-            for keys in waiting
-        ]
-        if self._spread:
-            return list(map(self._counted, self._spread(self.validation, tasks)))
+        shared = self._settings if self._task_map else _share_of(self._settings, threads, at_once)
+        tasks = []
+        for keys in waiting:
+            cells = [dict(zip(axes, values, strict=True)) for *values, _ in keys]
+            *_, fold = keys[0]
+            tasks.append(FoldPath(tuple(replace(shared, **cell) for cell in cells), fold))
+        if self._task_map:
+            return list(map(self._counted, self._task_map(self.validation, tasks)))
         return parallel_map(lambda task: self._counted(self.validation(task)), tasks, at_once)
 
     def _counted(self, cells: list[Cell]) -> list[Cell]:
