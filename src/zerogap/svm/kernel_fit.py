@@ -274,7 +274,7 @@ def _libsvm_layout(
         rows, values = fits[0].rows, fits[0].coefficients
         n_support = [len(rows)]
         if len(parts.rows_by_class) == 2:
-            n_positive = np.count_nonzero(values > 0)
+            n_positive = int(np.count_nonzero(values > 0))
             n_support = [n_positive, len(rows) - n_positive]
         return rows, np.array(n_support), values[None]
     rows = np.concatenate([fit.rows for fit in fits])

@@ -78,4 +78,5 @@ def votes(decisions: Floats, n_classes: int) -> Floats:
 def vote_scores(decisions: Floats, n_classes: int) -> Floats:
     """Votes, plus a confidence within ±1/3 that can break a tie but never overturn a vote."""
     wins, lead = _tally(decisions, n_classes)
-    return wins + lead / (3 * (np.abs(lead) + 1))
+    wins += lead / (3 * (np.abs(lead) + 1))
+    return wins

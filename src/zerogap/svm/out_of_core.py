@@ -257,11 +257,11 @@ class _KktCheck:
             number: int, part: Subproblem, coefficients: Floats, products: Floats, intercept: float
         ) -> tuple[Subproblem, Floats, Floats, float]:
             earlier, later = summary.pairs[number]
-            sides = folded_lines(earlier, later) if later else (0, 1)
-            columns = [stand_ins(1, earlier, sides[0])]
+            first, second = map(int, folded_lines(earlier, later)) if later else (0, 1)
+            columns = [stand_ins(1, earlier, first)]
             columns.append(np.array([part.y, part.costs, products + intercept]))
             if later or self._regresses:
-                columns.append(stand_ins(-1, later, sides[1]))
+                columns.append(stand_ins(-1, later, second))
             y, all_costs, decisions = np.hstack(columns)
             coefficients = np.pad(coefficients, (2, len(y) - len(products) - 2))
             part = part._replace(y=y, costs=all_costs)
