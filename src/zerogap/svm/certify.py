@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.certificate import SvmCertificate
@@ -119,6 +118,8 @@ def matching_rows(
 
 def _keys(X: Matrix, labels: Array | None) -> Iterator[tuple[Any, bytes, bytes]]:
     """Equal for rows of equal label and values, whether dense or sparse, and of whatever type."""
+    from scipy.sparse import csr_array
+
     for span in spans(X.shape[0], 1 + X.size // max(X.shape[0], 1)):
         rows = csr_array(X[span], dtype=float, copy=True)
         rows.eliminate_zeros()
