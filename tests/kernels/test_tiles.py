@@ -19,7 +19,7 @@ from zerogap.kernels import specs, tiles
 from zerogap.kernels.functions import Kernel
 from zerogap.kernels.packing import Points, RowLayout
 from zerogap.runtime import simd
-from zerogap.runtime.simd import exp2, lanes, load, store
+from zerogap.runtime.simd import exp2, lanes, load, magnitude, square_root, store
 
 NAMES = ["linear", "poly", "rbf", "sigmoid", "laplacian"]
 PARAMETERS = {"gamma": 0.01, "degree": 3, "coef0": 0.5}
@@ -144,6 +144,17 @@ def test_exp2_has_its_stated_accuracy(dtype, least):
     assert values[:5].tolist() == [1, 2, 0.5, 2.0**least, 2.0**least]
 
 
+@numba.njit
+def roots_of_magnitudes(values):
+    store(values, 0, square_root(magnitude(load(values, 0))))
+
+
+def test_square_roots_and_magnitudes():
+    given = np.linspace(-3, 5, simd.strip_length(float))
+    roots_of_magnitudes(values := given.copy())
+    np.testing.assert_array_equal(values, np.sqrt(np.abs(given)))
+
+
 @pytest.mark.parametrize("field", ["code", "base"])
 def test_a_code_without_a_branch_is_an_error(field):
     X = rows_of((3, 2, 1), 0)
@@ -164,7 +175,7 @@ def test_all_this_at_the_other_width(tmp_path):
     environment = {
         "PYTHONPATH": str(Path(zerogap.__file__).parents[1]),
         "NUMBA_CACHE_DIR": str(tmp_path),  # The usual cache holds code of the usual width.
-        "NUMBA_OPT": "1",
+        "NUMBA_OPT": "0",
     }
     ran = subprocess.run(
         [sys.executable, "-c", code], env=environment, capture_output=True, text=True

@@ -204,9 +204,14 @@ for _function, _emit in {
     _define(_function, _emit)
 
 
-@_instruction
-def magnitude(typing: Any, strip: Any) -> Any:
-    return strip(strip), lambda context, builder, _, arguments: _call(builder, "fabs", *arguments)
+def _lanewise(name: str) -> Callable[..., Any]:
+    def typing(_: Any, strip: Any) -> Any:
+        return strip(strip), lambda context, builder, _, arguments: _call(builder, name, *arguments)
+
+    return _instruction(typing)
+
+
+magnitude, square_root = _lanewise("fabs"), _lanewise("sqrt")
 
 
 def _picks(positions: Any) -> Any:
