@@ -28,7 +28,7 @@ from zerogap.svm.dual_qp import DualProblem, DualSolution, assess
 from zerogap.svm.formulations import made_feasible
 from zerogap.svm.linear.certify import certify, claim_of, multipliers_of
 from zerogap.svm.linear.dual_cd import sweeps
-from zerogap.svm.linear.l1 import interior_points
+from zerogap.svm.linear.l1_interior_point import interior_points
 from zerogap.svm.linear.newton import (
     EXACT_ROWS,
     MOST_GATHERED_ENTRIES,
