@@ -3,10 +3,16 @@
 import clarabel
 import numpy as np
 import pytest
+from pytest import approx
 from scipy import sparse
 
+from zerogap.svm.certify import verify
 from zerogap.svm.dual_qp import DualProblem
+from zerogap.svm.fit import fit
+from zerogap.svm.settings import SvmSettings
 
+LOSSES = ["hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive"]
+INTERCEPTS = [{}, {"intercept_scaling": 3.0}, {"fit_intercept": False}]
 MUST_CONVERGE = pytest.mark.filterwarnings("error::zerogap.errors.ConvergenceWarning")
 
 
@@ -129,3 +135,28 @@ def violation(problem, beta, gradient):
 
 
 FORMULATIONS = ["svc", "nu_svc", "svr", "nu_svr", "one_class"]
+
+
+def case(loss, score, **chosen):
+    if "hinge" in loss:
+        y = np.where(score > np.median(score), 1, -1)
+        return y, SvmSettings.of("linear_svc", loss=loss, **chosen)
+    return score, SvmSettings.of("linear_svr", loss=loss, epsilon=0.2, **chosen)
+
+
+def assert_optimal(X, y, weights, settings, within):
+    model, best = fit(X, y, weights, settings), optimum(settings, X, y, weights)
+    reached = objective(model, X, y, weights)
+    assert reached == approx(best, rel=within)
+    for certificate in model.certificate, verify(model, X, y, weights):
+        assert certificate.ok
+        assert certificate.primal == approx(reached, rel=1e-9)
+        assert certificate.dual <= best * (1 + 1e-8)
+    return model
+
+
+def words_in_unlike_units(n_rows, n_features):
+    random = np.random.default_rng(3)
+    words = sparse.random_array((n_rows, n_features), density=20 / n_features, rng=random)
+    units = sparse.diags_array(10 ** random.uniform(-3, 5, n_features))
+    return (words @ units).tocsr(), words @ random.normal(size=n_features)

@@ -16,7 +16,7 @@ from tests.linear_svm.problems import (
 from zerogap.runtime.progress import Control
 from zerogap.svm.dense_qp import solve_dense
 from zerogap.svm.dense_qp.interior_point import near_optimum
-from zerogap.svm.linear.routes import solve_linear
+from zerogap.svm.linear.linear_kernel import solve_linear
 
 each_formulation = pytest.mark.parametrize("formulation", FORMULATIONS)
 

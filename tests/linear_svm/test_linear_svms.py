@@ -11,34 +11,23 @@ from scipy import sparse
 from sklearn import svm
 
 import zerogap as zg
-from tests.linear_svm.problems import MUST_CONVERGE, awkward, objective, optimum
+from tests.linear_svm.problems import (
+    INTERCEPTS,
+    LOSSES,
+    MUST_CONVERGE,
+    assert_optimal,
+    awkward,
+    case,
+    objective,
+    optimum,
+    words_in_unlike_units,
+)
 from zerogap.errors import ConvergenceWarning, InputError
 from zerogap.svm.certify import verify
 from zerogap.svm.fit import fit
-from zerogap.svm.linear import routes
-from zerogap.svm.settings import SvmSettings
 
 pytestmark = MUST_CONVERGE
-LOSSES = ["hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive"]
-INTERCEPTS = [{}, {"intercept_scaling": 3.0}, {"fit_intercept": False}]
 each_loss = pytest.mark.parametrize("loss", LOSSES)
-
-
-def case(loss, score, **chosen):
-    if "hinge" in loss:
-        y = np.where(score > np.median(score), 1, -1)
-        return y, SvmSettings.of("linear_svc", loss=loss, **chosen)
-    return score, SvmSettings.of("linear_svr", loss=loss, epsilon=0.2, **chosen)
-
-
-def assert_optimal(X, y, weights, settings, within):
-    model, best = fit(X, y, weights, settings), optimum(settings, X, y, weights)
-    reached = objective(model, X, y, weights)
-    assert reached == approx(best, rel=within)
-    for certificate in model.certificate, verify(model, X, y, weights):
-        assert certificate.ok
-        assert certificate.primal == approx(reached, rel=1e-9)
-        assert certificate.dual <= best * (1 + 1e-8)
 
 
 @each_loss
@@ -67,13 +56,6 @@ def test_wide_sparse_problems_reach_it_too(loss, unit):
     assert_optimal(X, y, random.integers(0, 3, 600).astype(float), settings, 1e-4)
 
 
-def words_in_unlike_units(n_rows, n_features):
-    random = np.random.default_rng(3)
-    words = sparse.random_array((n_rows, n_features), density=20 / n_features, rng=random)
-    units = sparse.diags_array(10 ** random.uniform(-3, 5, n_features))
-    return (words @ units).tocsr(), words @ random.normal(size=n_features)
-
-
 @each_loss
 def test_wide_rows_in_unlike_units_are_proved_in_few_steps(loss):
     X, score = words_in_unlike_units(400, 4500)
@@ -91,15 +73,6 @@ def test_a_weak_l1_penalty_does_not_zigzag(intercept):
     assert verify(model, X, y).ok
     assert objective(model, X, y, np.ones(250)) == approx(model.certificate.dual, rel=1e-4)
     assert np.count_nonzero(model.planes) <= 250
-
-
-@pytest.mark.parametrize("loss", LOSSES[1::2])
-@pytest.mark.parametrize("intercept", INTERCEPTS)
-def test_the_l1_interior_point_method_alone_reaches_clarabels_optimum(loss, intercept, monkeypatch):
-    monkeypatch.setattr(routes.PlaneFit, "_steps", lambda *_: [])
-    X, score, weights = awkward(1, 60, 100)
-    y, settings = case(loss, score, penalty="l1", **intercept)
-    assert_optimal(X, y, weights, settings, 1e-6)
 
 
 def test_an_l1_penalty_keeps_thousands_of_sparse_columns():

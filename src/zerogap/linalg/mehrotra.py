@@ -5,7 +5,7 @@ its Newton system; the centring, the second-order correction and the step length
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class PrimalDual(NamedTuple):
 
     @property
     def complementarity(self) -> float:
-        return np.vdot(self.slacks, self.multipliers)  # type: ignore[no-any-return]
+        return cast(float, np.vdot(self.slacks, self.multipliers))  # NumPy's: it may overflow.
 
 
 # Maps the wanted products of slacks and multipliers to the Newton step that aims at them.

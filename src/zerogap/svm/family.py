@@ -104,15 +104,15 @@ def verify(model: SvmModel, X: Any, y: Any, weights: Any = None) -> SvmCertifica
 
 
 def _verify_dataset(model: SvmModel, dataset: Dataset) -> SvmCertificate:
-    from zerogap.svm.linear.certify import verify_task
-    from zerogap.svm.linear.problem import task_of
+    from zerogap.svm.linear.certify import verify_problem
+    from zerogap.svm.linear.problem import LinearProblem
     from zerogap.svm.out_of_core import verify_by_passes
 
     model.checked(np.zeros((1, dataset.n_features)))
     if isinstance(model, KernelModel):
         return verify_by_passes(model, dataset)
     assert isinstance(model, LinearModel)
-    task = task_of(dataset, model.settings)
-    if has_other_classes(model, task.classes):
+    problem = LinearProblem.streamed(dataset, model.settings)
+    if has_other_classes(model, problem.classes):
         return refuted(model, NOT_ITS_CLASSES)
-    return verify_task(model, task)
+    return verify_problem(model, problem)

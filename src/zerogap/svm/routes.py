@@ -94,7 +94,7 @@ class PrimalSolver:
 
     def solve(self, problem: DualProblem, start: Floats, tol: float, limit: int) -> DualSolution:
         """It has no use for a dual start."""
-        from zerogap.svm.linear.routes import solve_linear
+        from zerogap.svm.linear.linear_kernel import solve_linear
 
         with out_of_turn():
             solution, self.plane = solve_linear(
@@ -104,7 +104,7 @@ class PrimalSolver:
         return solution
 
     def adopt(self, coefficients: Floats) -> None:
-        from zerogap.svm.linear.routes import plane_of
+        from zerogap.svm.linear.linear_kernel import plane_of
 
         self.plane = plane_of(self._X, coefficients, self._X.T @ coefficients, self.plane)
 

@@ -1,1 +1,5 @@
-"""Support vector machines whose model is a plane, solved in the space of the features."""
+"""Linear SVMs, solved in the space of the features.
+
+`problem` turns data and settings into a `primal.Primal` for each sub-problem. The solvers that
+`routes` lists propose candidates for it, and `certify` takes each one's duality gap.
+"""

@@ -16,130 +16,167 @@ from zerogap.arrays import Floats
 from zerogap.certificate import SvmCertificate, relative_gap
 from zerogap.data.dataset import Block
 from zerogap.runtime.jit import compiled
-from zerogap.svm.linear.primal import Candidate, Point, Primal, RowModel
-from zerogap.svm.linear.problem import Task
-from zerogap.svm.linear.smoothed_loss import COST_ABOVE, COST_BELOW, ROW_NUMBER, TARGET
+from zerogap.svm.linear.primal import Candidate, Iterate, Primal, RowModel
+from zerogap.svm.linear.problem import LinearProblem
+from zerogap.svm.linear.smoothed_loss import (
+    BETA,
+    COST_ABOVE,
+    ROW_NUMBER,
+    SQUARED_DELTA,
+    TARGET,
+    costs_towards,
+)
 from zerogap.svm.models import LinearModel
 from zerogap.svm.subproblems import Training
 
+# The positive and the negative multipliers are scaled apart, so their sums are kept apart.
+_POSITIVE, _NEGATIVE = range(2)
+# The sums of |β|, of βr - ε|β| and of β²/4cost, which scale once, once and twice.
+_SIZE, _LINEAR, _SQUARE = range(3)
 
-class _Audit(NamedTuple):
+
+class _DualSums(NamedTuple):
     loss: float
     violation: float
-    sums: Floats  # Of |β|, βr - ε|β| and β²/4cost (the columns), for β > 0 and β < 0 (the rows).
-    pulls: tuple[Floats, Floats]  # Zᵀβ, likewise.
+    sums: Floats  # A row for each sign.
+    positive_product: Floats  # Zᵀβ over β > 0.
+    negative_product: Floats
 
 
-def _merge(first: _Audit, second: _Audit) -> _Audit:
-    pulls = first.pulls[0] + second.pulls[0], first.pulls[1] + second.pulls[1]
-    violation = max(first.violation, second.violation)
-    return _Audit(first.loss + second.loss, violation, first.sums + second.sums, pulls)
+class RowTerms(NamedTuple):
+    """What each row brings to a solution."""
+
+    targets: Floats
+    costs: Floats  # On the side of the row's multiplier or, where that is zero, of its residual.
+    beta: Floats  # yα
 
 
-@compiled
-def _audit_rows(
-    residuals: Floats, terms: Floats, epsilon: float, squared: bool, beta: Floats, sums: Floats
-) -> float:
-    """Split the multipliers `beta[0]` by sign into `beta[1:]`. Returns the worst KKT violation."""
-    worst = 0.0
-    for i in range(len(residuals)):
-        for side, sign in ((0, 1.0), (1, -1.0)):
-            cost, excess = terms[i, COST_ABOVE + side], sign * residuals[i] - epsilon
-            size = max(sign * beta[0, i], 0.0) if cost > 0 else 0.0
-            size = size if squared else min(size, cost)
-            beta[1 + side, i] = sign * size
-            if cost > 0:
-                softening = size / (2 * cost) if squared else 0.0
-                sums[side, 0] += size
-                sums[side, 1] += size * excess
-                sums[side, 2] += size * softening / 2
-                if size > 0:
-                    worst = max(worst, softening - excess)
-                if squared or size < cost:
-                    worst = max(worst, excess - softening)
-    return worst
+def verify_linear(model: LinearModel, training: Training) -> SvmCertificate:
+    """The certificate of `model` on `training`, recomputed from the two alone."""
+    return verify_problem(model, LinearProblem.in_memory(training, model.settings))
+
+
+def verify_problem(model: LinearModel, problem: LinearProblem) -> SvmCertificate:
+    parts = []
+    for part, name in enumerate(problem.names):
+        primal = problem.primal(part, model.settings.n_jobs)
+        found = certify(primal, candidate_of(model, part, problem), model.settings.tol, name)
+        if model.intercept[part] and not problem.unit:
+            found = replace(found, status="stalled", reason="the intercept should be zero")
+        parts.append(found)
+    return SvmCertificate.worst_of(parts)
+
+
+def candidate_of(model: LinearModel, part: int, problem: LinearProblem) -> Candidate:
+    theta = problem.theta(model.planes[part], model.intercept[part])
+    if not model.witnesses:
+        return Candidate(Iterate(theta, SQUARED_DELTA if problem.settings.is_squared else 0.0))
+    witness = model.witnesses[part]
+    return Candidate(Iterate(theta, witness.width), witness.rows, witness.multipliers)
+
+
+def row_by_row(model: LinearModel, training: Training, part: int) -> RowTerms:
+    """The rows of one sub-problem, with the multipliers that the model proposes."""
+    problem = LinearProblem.in_memory(training, model.settings)
+    return row_terms(problem.primal(part, 1), candidate_of(model, part, problem))
+
+
+def row_terms(primal: Primal, candidate: Candidate) -> RowTerms:
+    residuals, beta, _ = multipliers_of(primal.model, candidate, primal.rows)
+    table = primal.rows.y
+    return RowTerms(table[:, TARGET], costs_towards(table, np.where(beta, beta, residuals)), beta)
 
 
 def multipliers_of(
     model: RowModel, candidate: Candidate, block: Block
 ) -> tuple[Floats, Floats, float]:
-    """The block's residuals, three rows of which the first holds its multipliers, and its loss."""
-    residuals = model.residuals(block, candidate.point.plane)
-    beta, (loss, *_) = model.respond(residuals, block.y, candidate.point.width)
+    """The block's residuals, its multipliers and its loss."""
+    residuals = model.residuals(block, candidate.at.theta)
+    derivatives, (loss, *_) = model.differentiate(residuals, block.y, candidate.at.delta)
+    beta = derivatives[BETA]
     if len(candidate.rows):
         first = int(block.y[0, ROW_NUMBER])
         listed = slice(*candidate.rows.searchsorted((first, first + len(residuals))))
-        beta[0, candidate.rows[listed] - first] = candidate.multipliers[listed]
+        beta[candidate.rows[listed] - first] = candidate.multipliers[listed]
     return residuals, beta, loss
 
 
-def _audit(model: RowModel, candidate: Candidate, block: Block) -> _Audit:
-    residuals, beta, loss = multipliers_of(model, candidate, block)
-    sums = np.zeros((2, 3))
-    violation = _audit_rows(residuals, block.y, model.epsilon, model.squared, beta, sums)
-    pulls = model.pull(block.X, beta[1], sums[0, 0]), model.pull(block.X, beta[2], -sums[1, 0])
-    return _Audit(loss, violation, sums, pulls)
-
-
-def certify(problem: Primal, candidate: Candidate, tol: float, name: str = "") -> SvmCertificate:
-    plane = candidate.point.plane
-    audit = problem.data.reduce(partial(_audit, problem.model, candidate), _merge)
-    sums = audit.sums.tolist()
-    scales = [1.0, 1.0]
-    if not problem.penalised[0]:
-        lesser = min(sums[0][0], sums[1][0])
-        scales = [lesser / total if total else 0.0 for total, _, _ in sums]
-    pull = (scales[0] * audit.pulls[0] + scales[1] * audit.pulls[1]) * problem.penalised
-    if problem.l1:
-        excess = max(1.0, float(np.abs(pull).max()))
-        scales, dual = [scale / excess for scale in scales], float(pull @ plane) / excess
+def certify(primal: Primal, candidate: Candidate, tol: float, name: str = "") -> SvmCertificate:
+    theta = candidate.at.theta
+    found = primal.data.reduce(partial(_dual_sums, primal.model, candidate), _merge)
+    sides, scales = found.sums.tolist(), [1.0, 1.0]
+    if not primal.penalised[0]:
+        lesser = min(sides[_POSITIVE][_SIZE], sides[_NEGATIVE][_SIZE])
+        scales = [lesser / side[_SIZE] if side[_SIZE] else 0.0 for side in sides]
+    product = primal.penalised * (
+        scales[_POSITIVE] * found.positive_product + scales[_NEGATIVE] * found.negative_product
+    )
+    # The dual is written about θ, with residuals in place of targets, which cancels far less.
+    if primal.l1:
+        norm = max(1.0, float(np.abs(product).max()))
+        scales, dual = [scale / norm for scale in scales], float(product @ theta) / norm
     else:
-        dual = float(pull @ (plane - pull / 2))
-    for scale, (_, linear, square) in zip(scales, sums, strict=True):
-        dual += scale * linear - scale**2 * square
-    primal = problem.penalty(plane) + audit.loss
-    gap = relative_gap(primal, dual) if math.isfinite(primal - dual) else math.inf
+        dual = float(product @ (theta - product / 2))
+    for scale, side in zip(scales, sides, strict=True):
+        dual += scale * side[_LINEAR] - scale**2 * side[_SQUARE]
+    objective = primal.penalty(theta) + found.loss
+    gap = relative_gap(objective, dual) if math.isfinite(objective - dual) else math.inf
     return SvmCertificate(
         status="optimal" if gap <= tol else "stalled",
         tol=tol,
-        primal=primal,
+        primal=objective,
         dual=dual,
         gap=gap,
-        kkt_violation=audit.violation,
+        kkt_violation=found.violation,
         criterion="gap",
         name=name,
     )
 
 
-def claim_of(model: LinearModel, part: int, task: Task, problem: Primal) -> Candidate:
-    plane = task.plane(model.planes[part], model.intercept[part])
-    if not model.witnesses:
-        return Candidate(Point(plane, problem.true_width))
-    witness = model.witnesses[part]
-    return Candidate(Point(plane, witness.width), witness.rows, witness.multipliers)
+def _dual_sums(model: RowModel, candidate: Candidate, block: Block) -> _DualSums:
+    residuals, beta, loss = multipliers_of(model, candidate, block)
+    signed, sums = np.empty((2, len(beta))), np.zeros((2, 3))
+    violation = _clip_and_sum(residuals, block.y, model.epsilon, model.squared, beta, signed, sums)
+    positive = model.transposed_times(block.X, signed[_POSITIVE], sums[_POSITIVE, _SIZE])
+    negative = model.transposed_times(block.X, signed[_NEGATIVE], -sums[_NEGATIVE, _SIZE])
+    return _DualSums(loss, violation, sums, positive, negative)
 
 
-def row_by_row(model: LinearModel, training: Training, part: int) -> tuple[Floats, Floats, Floats]:
-    """One sub-problem's targets, costs, and the β = yα that the model proposes."""
-    task = Task.in_memory(training, model.settings)
-    problem = task.problem(part, 1)
-    claim = claim_of(model, part, task, problem)
-    terms, beta = problem.rows.y, multipliers_of(problem.model, claim, problem.rows)[1][0]
-    return terms[:, TARGET], np.maximum(terms[:, COST_ABOVE], terms[:, COST_BELOW]), beta
+def _merge(first: _DualSums, second: _DualSums) -> _DualSums:
+    return _DualSums(
+        first.loss + second.loss,
+        max(first.violation, second.violation),
+        first.sums + second.sums,
+        first.positive_product + second.positive_product,
+        first.negative_product + second.negative_product,
+    )
 
 
-def verify_linear(model: LinearModel, training: Training) -> SvmCertificate:
-    """The certificate of `model` on `training`, recomputed from the two alone."""
-    return verify_task(model, Task.in_memory(training, model.settings))
-
-
-def verify_task(model: LinearModel, task: Task) -> SvmCertificate:
-    parts = []
-    for part, name in enumerate(task.names):
-        problem = task.problem(part, model.settings.n_jobs)
-        claim = claim_of(model, part, task, problem)
-        found = certify(problem, claim, model.settings.tol, name)
-        if model.intercept[part] and not task.unit:
-            found = replace(found, status="stalled", reason="the intercept should be zero")
-        parts.append(found)
-    return SvmCertificate.worst_of(parts)
+@compiled
+def _clip_and_sum(
+    residuals: Floats,
+    table: Floats,
+    epsilon: float,
+    squared: bool,
+    beta: Floats,
+    signed: Floats,
+    sums: Floats,
+) -> float:
+    """Clip β to its bounds, and split it by sign into `signed`. Returns the worst KKT violation."""
+    worst = 0.0
+    for i in range(len(residuals)):
+        for side, sign in ((_POSITIVE, 1.0), (_NEGATIVE, -1.0)):
+            cost, excess = table[i, COST_ABOVE + side], sign * residuals[i] - epsilon
+            size = max(sign * beta[i], 0.0) if cost > 0 else 0.0
+            size = size if squared else min(size, cost)
+            signed[side, i] = sign * size
+            if cost > 0:
+                optimal_excess = size / (2 * cost) if squared else 0.0
+                sums[side, _SIZE] += size
+                sums[side, _LINEAR] += size * excess
+                sums[side, _SQUARE] += size * optimal_excess / 2
+                if size > 0:
+                    worst = max(worst, optimal_excess - excess)
+                if squared or size < cost:
+                    worst = max(worst, excess - optimal_excess)
+    return worst

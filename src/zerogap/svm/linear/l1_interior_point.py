@@ -17,23 +17,23 @@ from zerogap.arrays import Array, Floats
 from zerogap.data import products
 from zerogap.linalg.cholesky import regularised_solver
 from zerogap.linalg.mehrotra import NewtonSolver, PrimalDual, predictor_corrector
-from zerogap.svm.linear.primal import Candidate, Effort, Primal, side_by_side
-from zerogap.svm.linear.smoothed_loss import COST_ABOVE, COST_BELOW, TARGET
+from zerogap.svm.linear.primal import Budget, Candidate, Primal, side_by_side
+from zerogap.svm.linear.smoothed_loss import TARGET, sides_with_costs
 
 _FIRST_GAP = 1e-7  # From this relative gap on, it is clear which weights are zeros.
 _LAST_GAP = 1e-14  # Rounding.
 
 
-def interior_points(primal: Primal, effort: Effort) -> Iterator[Candidate]:
+def interior_point(primal: Primal, budget: Budget) -> Iterator[Candidate]:
     system = _L1System(primal)
-    if effort.exhausted() or not system.gap > _LAST_GAP:
+    if budget.exhausted() or not system.gap > _LAST_GAP:
         return
     for falls in predictor_corrector(system.point, system.linearise):
-        effort.iterations += 1
-        effort.report(gap := system.gap)
+        budget.iterations += 1
+        budget.report(gap := system.gap)
         if gap < _FIRST_GAP:
             yield system.candidate(vanishes=falls.multipliers > falls.slacks)
-        if effort.exhausted() or not gap > _LAST_GAP:
+        if budget.exhausted() or not gap > _LAST_GAP:
             return
 
 
@@ -42,14 +42,13 @@ class _L1System:
 
     def __init__(self, primal: Primal) -> None:
         self._primal, X, table, model = primal, primal.rows.X, primal.rows.y, primal.model
-        self._rows, sides = table[:, COST_ABOVE : COST_BELOW + 1].nonzero()
-        self._signs = 1.0 - 2.0 * sides
+        self._rows, self._signs, costs = sides_with_costs(table)
         self._targets = self._signs * table[self._rows, TARGET] - model.epsilon
-        self._ridge = 0.5 / table[self._rows, COST_ABOVE + sides]
-        units = np.full((len(sides), 1), model.unit * primal.penalised[0])
+        self._ridge = 0.5 / costs
+        units = np.full((len(costs), 1), model.unit * primal.penalised[0])
         self._Z = Z = side_by_side(units, products.shifted(X[self._rows], model.shift))
         self._cuts = [Z.shape[1], 2 * Z.shape[1]]
-        self._intercept, ones = np.zeros(1), np.ones(2 * Z.shape[1] + len(sides))
+        self._intercept, ones = np.zeros(1), np.ones(2 * Z.shape[1] + len(costs))
         start = 1 / (np.sqrt((Z * Z).sum(0).max()) + self._ridge.min())
         self.point = PrimalDual(ones, start * ones, (self._intercept,))
 

@@ -1,371 +1,424 @@
-"""What one pass shows of a point: Newton's step, the gap's parts, and the rows near the zone.
+"""Newton's method on the Huber-smoothed loss, with continuation in the smoothing parameter δ.
 
-Newton's method on the smoothed loss, whose ramp narrows until a plane can be proved optimal.
+Chapelle (2007), "Training a support vector machine in the primal". For a squared loss it is Keerthi
+and DeCoste (2005), "A modified finite Newton method for fast solution of large scale linear SVMs".
 
 Each step is two passes that keep no state: one for the gradient and Hessian, and one for the line
-search. Once few rows lie near the margin they are gathered and this same method runs on them in
-memory, which yields a far better step than Newton's; once very few do, the exact solver ends it.
-
-The method of multipliers, for an unsquared loss on wide rows in memory.
-
-Conjugate gradients founder on a narrow ramp. Moving each row's ramp so that it passes through that
-row's last multiplier reaches the same optimum with a wide one, at the price of a number per row.
-
-Newton's method for a squared loss in one compiled call, where Python would cost the most.
+search. Once few rows lie near the margin the problem is shrunk to them, and this same method runs
+on those in memory, which yields a far better step than Newton's; once very few do, `polish` ends
+the fit. Two variants follow it: the method of multipliers, and one compiled loop for small data.
 """
 
 import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from zerogap.arrays import Floats
+from zerogap.data import products
 from zerogap.data.dataset import Block, InMemory
-from zerogap.data.products import dense, shifted
 from zerogap.linalg import cholesky
+from zerogap.linalg.cg import conjugate_gradients
 from zerogap.runtime.jit import inlined, vectorised
-from zerogap.svm.linear import l1, primal, smoothed_loss
-from zerogap.svm.linear.polish import finish
-from zerogap.svm.linear.primal import Candidate, Effort, Point, Primal
-from zerogap.svm.linear.smoothed_loss import (
-    BINS,
-    COST_ABOVE,
-    COST_BELOW,
-    LONGEST_STEP,
-    SQUARED_WIDTH,
-    TARGET,
+from zerogap.runtime.progress import Control
+from zerogap.svm.linear import proximal_newton, smoothed_loss
+from zerogap.svm.linear.polish import MOST_POLISHED_ROWS, polish
+from zerogap.svm.linear.primal import (
+    LARGE,
+    Budget,
+    Candidate,
+    Iterate,
+    Primal,
+    RowModel,
+    with_smaller_delta,
 )
+from zerogap.svm.linear.smoothed_loss import BETA, CURVATURE, LONGEST_STEP, SQUARED_DELTA, TARGET
 
 MOST_GATHERED_ENTRIES = 1 << 24  # 128 MB: what bounds the client's memory.
-EXACT_ROWS = 2500
-_WIDEST_GRAM = 4096  # Features; a Hessian of more takes seconds to factor.
-_MOST_LISTED = 100_000  # Multipliers in a model.
-# A band holds the rows that may enter the zone as it narrows, if they are few enough to pay.
-_BAND_PER_ZONE_ROW, _BAND_PER_FEATURE, _LEAST_BAND, _BAND_SHARE = 3, 4, 300, 1 / 3
-_FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS = 100, 600  # Rows that join the zone in an exact finish.
 
+# Steps.
+_UNBOUNDED_STEP = 1e6  # In δ's, for an intercept without curvature. The line search cuts it.
+_CG_STEPS, _CG_REDUCTION = 1000, 1e-3  # The latter of the squared residual.
+# Scaling by the whole diagonal would spread out the many eigenvalues that the penalty makes equal.
+_DIAGONAL_SHARE = 0.01
 
-def is_factored(problem: Primal) -> bool:
-    """Whether Newton's steps are exact, from a Cholesky factor of the whole Hessian."""
-    return not problem.l1 and len(problem.penalised) <= _WIDEST_GRAM
-
-
-class Outlook:
-    def __init__(self, problem: Primal, at: Point, effort: Effort) -> None:
-        effort.iterations += 1
-        self.at, self._problem, self._control = at, problem, effort.control
-        with_gram = is_factored(problem) or len(at.plane) <= l1.FEW_COLUMNS
-        self._survey = survey = problem.survey(at, with_gram)
-        self._gradient = primal.smooth_gradient(problem, at, survey)
-        self.zone = survey.zone
-        effort.patience -= l1.blindness(at, survey) if problem.l1 else 1
-        self.slack = survey.dual  # What the rows' multipliers pay for missing their margins.
-        self.size = abs(problem.beside_losses(at.plane) + survey.dual)  # About the dual objective.
-        # The part of the duality gap that only a narrower ramp removes.
-        self.smoothing = max(survey.loss - survey.dual, 0.0)
-        self.step = self.step_for(at.width)
-        # The objective's slope along the step: twice what the quadratic model expects to gain.
-        self.gain = problem.gain(at.plane, self._gradient, self.step)
-
-    @property
-    def is_rough(self) -> bool:
-        """Whether the step is too inexact for a rise in its gain to be a sign of rounding."""
-        return self._problem.l1 and int(np.count_nonzero(self.at.plane)) > l1.MOST_SOLVED
-
-    @property
-    def rough_gap(self) -> float:
-        gap = self.smoothing + self.gain
-        return gap / (self.size + gap or 1)
-
-    def step_for(self, width: float) -> Floats:
-        """Newton's step under a ramp of this width, supposing that the zone stays as it is."""
-        problem, at, survey, gradient = self._problem, self.at, self._survey, self._gradient
-        if problem.l1:
-            narrowing = at.width / width
-            return l1.direction(problem, at, survey, gradient, narrowing, self.size, self._control)
-        if is_factored(problem):
-            return primal.by_cholesky(problem, at, survey, gradient, at.width / width)
-        few = 0 < self.zone * problem.row_entries <= MOST_GATHERED_ENTRIES
-        zone = problem.band(at, 0) if few else problem
-        return primal.by_conjugate_gradients(zone, at, gradient, self._control)
-
-    def _nearest(self, wanted: float, most: float) -> Primal | None:
-        """The problem of about `wanted` rows around the zone, if the zone is within `most`."""
-        most = min(most, MOST_GATHERED_ENTRIES / self._problem.row_entries)
-        if self.zone > most:
-            return None
-        counts = self._problem.distances(self.at, self._survey).cumsum()
-        last_bin = int(min(counts.searchsorted(wanted), counts.searchsorted(most, "right") - 1))
-        return self._problem.band(self.at, last_bin) if last_bin >= 0 and counts[last_bin] else None
-
-    def band(self) -> Primal | None:
-        """A far smaller problem that should have the same minimum under a narrower ramp."""
-        problem = self._problem
-        rank, most = len(self.at.plane) * is_factored(problem), _BAND_SHARE * problem.n_rows
-        wanted = max(_BAND_PER_ZONE_ROW * self.zone, _BAND_PER_FEATURE * rank)
-        worthwhile = problem.is_large and wanted <= most
-        return self._nearest(max(wanted, _LEAST_BAND), most) if worthwhile else None
-
-    def _around_zone(self, most: float) -> Primal | None:
-        neighbours = min(max(self.zone, _FEWEST_NEIGHBOURS), _MOST_NEIGHBOURS)
-        return self._nearest(self.zone + neighbours, most)
-
-    def finished(self) -> list[Candidate]:
-        """The exact optimum, if no row far from the zone changes sides on the way there."""
-        band = None if self._problem.l1 else self._around_zone(EXACT_ROWS)
-        return [] if band is None else [finish(band, self.at, self._control)]
-
-    def corrected(self) -> list[Candidate]:
-        """A steep ramp magnifies the plane's rounding, so list the multipliers that were meant."""
-        if (band := self._around_zone(_MOST_LISTED)) is None:
-            return []
-        beta, slopes, _ = band.model.response(band.rows, self.at)
-        beta = beta - slopes * band.model.scores(band.rows.X, self.step)
-        return [band.listing(self.at.plane + self.step, beta)]
-
-
+# Continuation.
 _NEGLIGIBLE = 0.1  # The share of a gap that is not worth another step.
 _SMOOTHING_SHARE = 0.7  # Of the gap that is allowed in the end.
-_NARROWING, _FAST_NARROWING = 4.0, 16.0
-_NARROWEST = 1e-11  # As a share of the spread; a narrower ramp would follow rounding errors.
+_REDUCTION, _FAST_REDUCTION = 4.0, 16.0  # What divides δ between stages.
+_LEAST_DELTA = 1e-11  # As a share of the residual scale; a smaller δ would follow rounding errors.
 _ROUNDING = 1e-15  # A step that gains this share of the objective has gained nothing.
-_PATIENCE = 4.0  # Steps in vain, at one width.
-_STEPS_PER_WIDTH = 300  # More than this are a zigzag among rounding errors.
-_STEPS_IN_SERVICE = 100
+_PATIENCE = 4.0  # Steps without gain, at one δ.
+_STEPS_PER_DELTA = 300  # More than this are a zigzag among rounding errors.
+_INNER_STEPS = 100  # On a sample or a shrunk problem.
 
+# The start from a sample.
 _SAMPLE_PER_FEATURE, _LEAST_SAMPLE, _LEAST_STRIDE = 20, 4000, 6
 _SAMPLE_GAP = 1e-3
-_THIN_ZONE = 8  # Rows per feature. A sample's thinner zone says little about the whole's.
+_QUADRATIC_PER_FEATURE = 8  # A sample with fewer quadratic rows says little about the whole.
 
-_QUICK_ZONE = 100  # The exact solver takes about a millisecond on a zone of this many rows,
-_BEARABLE_ZONE = 500  # and about a tenth of a second on this many.
-_STEADY = 0.8  # A zone that keeps this share of its rows is mostly rows that stay on the margin.
-_LATE = 2e-5  # Down to this gap, narrowing further is cheaper than a large exact solve.
+# Shrinking keeps the rows that may become quadratic as δ falls, if they are few enough to pay.
+_KEPT_PER_QUADRATIC, _KEPT_PER_FEATURE, _LEAST_KEPT, _MOST_KEPT_SHARE = 3, 4, 300, 1 / 3
+
+# Polishing.
+_FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS = 100, 600  # Rows that join the quadratic ones.
+_MOST_LISTED = 100_000  # Multipliers in a model.
+_QUICK_POLISH = 100  # It takes about a millisecond with this many quadratic rows,
+_BEARABLE_POLISH = 500  # and about a tenth of a second with this many.
+_STEADY = 0.8  # If a stage keeps this share of the quadratic rows, most stay on the margin.
+_LATE = 2e-5  # Down to this gap, a smaller δ is cheaper than a large polish.
+
+# The method of multipliers.
+_ROUNDS, _STEPS_PER_ROUND = 60, 10
+_ROUND_TOLERANCE = 0.1  # Of what a round's change in the multipliers is worth.
+_EASY_STEPS, _SLOW_REDUCTION = 2, 1.5  # After a round of more steps, δ falls only by the latter.
+
+_COMPILED_STEPS = 30  # Several times what the finite Newton method usually takes.
+
+
+class NewtonStep:
+    """One pass at an iterate: the step from there, and the two parts of its duality gap.
+
+    Under an L2 penalty the step is from a Cholesky factor if `factored`, and else from conjugate
+    gradients. Under an L1 penalty it is a proximal step, and `factored` is false.
+    """
+
+    def __init__(self, primal: Primal, at: Iterate, budget: Budget, factored: bool) -> None:
+        self.at, self._primal, self._control, self._factored = at, primal, budget.control, factored
+        with_hessian = factored or (primal.l1 and len(at.theta) <= proximal_newton.FEW_COLUMNS)
+        self._sums = sums = primal.sums(at, with_hessian)
+        budget.iterations += 1
+        budget.trial_steps -= proximal_newton.step_cost(at, sums) if primal.l1 else 1
+        self._gradient = primal.smooth_gradient(at.theta, sums)
+        self.n_quadratic, self.dual_loss = sums.n_quadratic, sums.dual
+        self.objective = abs(primal.without_losses(at.theta) + sums.dual)  # About the dual's.
+        self.smoothing_gap = max(sums.loss - sums.dual, 0.0)  # Only a smaller δ removes it.
+        self.direction = self.direction_for(at.delta)
+        # The squared Newton decrement: twice what the quadratic model expects to gain.
+        self.decrement = primal.decrement(at.theta, self._gradient, self.direction)
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether the step is too inexact for a rise in the decrement to be a sign of rounding."""
+        n_nonzero = int(np.count_nonzero(self.at.theta))
+        return self._primal.l1 and n_nonzero > proximal_newton.MOST_SOLVED
+
+    @property
+    def estimated_gap(self) -> float:
+        gap = self.smoothing_gap + self.decrement
+        return gap / (self.objective + gap or 1)
+
+    def direction_for(self, delta: float) -> Floats:
+        """Newton's direction at this δ, supposing that the same rows stay quadratic."""
+        primal, at, sums, gradient = self._primal, self.at, self._sums, self._gradient
+        if primal.l1:
+            return proximal_newton.direction(
+                primal, at, sums, gradient, at.delta / delta, self.objective, self._control
+            )
+        if self._factored:
+            hessian, gradient = with_smaller_delta(sums.hessian, gradient, at.delta / delta)
+            diagonal = _damped(hessian.diagonal() + primal.penalised, gradient, at.delta)
+            return -cholesky.regularised_solver(hessian, diagonal)(gradient)
+        if 0 < self.n_quadratic * primal.row_entries <= MOST_GATHERED_ENTRIES:
+            primal = primal.shrunk(at, last_bin=0)
+        return _cg_direction(primal, at, gradient, self._control)
+
+    def shrunk(self) -> Primal | None:
+        """A far smaller problem that should have the same minimum at a smaller δ."""
+        wanted = _KEPT_PER_QUADRATIC * self.n_quadratic
+        if self._factored:
+            wanted = max(wanted, _KEPT_PER_FEATURE * len(self.at.theta))
+        most = _MOST_KEPT_SHARE * self._primal.n_rows
+        if self._primal.entries < LARGE or wanted > most:
+            return None
+        return self._nearest(max(wanted, _LEAST_KEPT), most)
+
+    def polished(self) -> Iterator[Candidate]:
+        """The exact optimum, if no row far from the margin changes sides on the way there."""
+        if not self._primal.l1 and (near := self._neighbourhood(MOST_POLISHED_ROWS)):
+            yield polish(near, self.at, self._control)
+
+    def with_predicted_multipliers(self) -> Iterator[Candidate]:
+        """A small δ magnifies θ's rounding, so list the multipliers that the step aims at."""
+        if near := self._neighbourhood(_MOST_LISTED):
+            beta, curvatures, _ = near.model.derivatives(near.rows, self.at)
+            beta = beta - curvatures * near.model.times(near.rows.X, self.direction)
+            yield near.listing(self.at.theta + self.direction, beta)
+
+    def _neighbourhood(self, most: float) -> Primal | None:
+        neighbours = min(max(self.n_quadratic, _FEWEST_NEIGHBOURS), _MOST_NEIGHBOURS)
+        return self._nearest(self.n_quadratic + neighbours, most)
+
+    def _nearest(self, wanted: float, most: float) -> Primal | None:
+        """The problem shrunk to about `wanted` rows, unless more than `most` are quadratic."""
+        most = min(most, MOST_GATHERED_ENTRIES / self._primal.row_entries)
+        if self.n_quadratic > most:
+            return None
+        counts = self._primal.distance_counts(self.at, self._sums).cumsum()
+        last_bin = int(min(counts.searchsorted(wanted), counts.searchsorted(most, "right") - 1))
+        if last_bin < 0 or not counts[last_bin]:
+            return None
+        return self._primal.shrunk(self.at, last_bin)
+
+
+def _damped(diagonal: Floats, gradient: Floats, delta: float) -> Floats:
+    if not diagonal.all():
+        flat = diagonal == 0
+        diagonal[flat] = np.abs(gradient[flat]) / (_UNBOUNDED_STEP * delta) + 1e-300
+    return diagonal
+
+
+def _cg_direction(primal: Primal, at: Iterate, gradient: Floats, control: Control) -> Floats:
+    """A truncated Newton step, with the damped Jacobi preconditioner of Hsia, Chiang and Lin."""
+    diagonal = _DIAGONAL_SHARE * primal.total(partial(_hessian_diagonal, primal.model, at))
+    jacobi = _damped(diagonal + primal.penalised, gradient, at.delta)
+    added = np.where(diagonal + primal.penalised, primal.penalised, jacobi)
+    step, _, flat = conjugate_gradients(
+        lambda v: primal.total(partial(_hessian_times, primal.model, at, v)) + added * v,
+        -gradient,
+        lambda residual: residual / jacobi,
+        _CG_STEPS,
+        _CG_REDUCTION,
+        is_interrupted=control.out_of_time,
+    )
+    return step if flat is None else step + flat
+
+
+def _hessian_times(model: RowModel, at: Iterate, vector: Floats, block: Block) -> Floats:
+    weighted = model.derivatives(block, at)[CURVATURE] * model.times(block.X, vector)
+    return model.transposed_times(block.X, weighted, weighted.sum())
+
+
+def _hessian_diagonal(model: RowModel, at: Iterate, block: Block) -> Floats:
+    curvatures, X = model.derivatives(block, at)[CURVATURE], products.shifted(block.X, model.shift)
+    return np.append(model.unit**2 * curvatures.sum(), products.transposed_times(X * X, curvatures))
 
 
 @dataclass
-class Descent:
-    """Iterating over it yields ever better candidates, until the effort or the progress ends."""
+class Continuation:
+    """Iterating over it yields ever better candidates, until the budget or the progress ends."""
 
-    problem: Primal
-    at: Point
-    spread: float  # The size of the residuals before any fitting.
-    effort: Effort
-    # A descent that serves another stops at this width, or at its first smooth candidate.
-    floor: float = 0.0
+    primal: Primal
+    at: Iterate
+    residual_scale: float  # The size of the residuals before any fitting.
+    budget: Budget
+    factored: bool  # See `NewtonStep`.
+    # Given for an inner solve, on a sample or a shrunk problem, which stops there or at its first
+    # candidate whose δ is small enough.
+    least_delta: float = 0.0
     is_sample: bool = False
 
     def __post_init__(self) -> None:
-        self._serves = self.floor > 0
-        noise = max(_NARROWEST * self.spread, _ROUNDING * abs(self.at.plane[0]))
-        self.floor = max(self.floor, self.problem.true_width, noise)
-        allowed = _STEPS_IN_SERVICE if self._serves else math.inf
-        self._last_iteration = self.effort.iterations + allowed
-        self._earlier_zone = self._finished_width = math.inf
-        self._narrowing, self._narrowed_iteration = _NARROWING, -math.inf
+        self._is_inner = self.least_delta > 0
+        noise = max(_LEAST_DELTA * self.residual_scale, _ROUNDING * abs(self.at.theta[0]))
+        self.least_delta = max(self.least_delta, self.primal.true_delta, noise)
+        self._last_iteration = self.budget.iterations + _INNER_STEPS if self._is_inner else math.inf
+        self._earlier_n_quadratic = self._polished_delta = math.inf
+        self._reduction, self._reduced_at_iteration = _REDUCTION, -math.inf
 
     def start_from_sample(self) -> None:
-        """Take the first, rough steps on a sample, where there are rows to spare."""
-        problem, size = self.problem, max(_LEAST_SAMPLE, _SAMPLE_PER_FEATURE * len(self.at.plane))
-        stride = problem.n_rows // size
-        if stride >= _LEAST_STRIDE and size * problem.row_entries <= MOST_GATHERED_ENTRIES:
-            effort = Effort(self.effort.control, _SAMPLE_GAP, self.effort.max_iter, quiet=True)
-            floor = self.spread / _FAST_NARROWING
-            rough = Descent(problem.sample(stride), self.at, self.spread, effort, floor, True)
-            next(iter(rough), None)
-            self.at = rough.at
+        """Take the first steps on a sample, where there are rows to spare."""
+        size = max(_LEAST_SAMPLE, _SAMPLE_PER_FEATURE * len(self.at.theta))
+        stride = self.primal.n_rows // size
+        if stride >= _LEAST_STRIDE and size * self.primal.row_entries <= MOST_GATHERED_ENTRIES:
+            inner = replace(
+                self,
+                primal=self.primal.sample(stride),
+                budget=Budget(self.budget.control, _SAMPLE_GAP, self.budget.max_iter, quiet=True),
+                least_delta=self.residual_scale / _FAST_REDUCTION,
+                is_sample=True,
+            )
+            next(iter(inner), None)
+            self.at = inner.at
 
     def __iter__(self) -> Iterator[Candidate]:
-        while (outlook := (yield from self._settle())) is not None:
+        while (step := (yield from self._minimise())) is not None:
             if not self.is_sample:
-                yield from self._proposals(outlook)
-            elif outlook.zone < _THIN_ZONE * len(self.at.plane):
+                yield from self._early_endings(step)
+            elif step.n_quadratic < _QUADRATIC_PER_FEATURE * len(self.at.theta):
                 break
-            if self.at.width <= self.floor:
+            if self.at.delta <= self.least_delta:
                 break
-            yield from self._narrow(outlook)
-        if not self._serves:
+            yield from self._reduce_delta(step)
+        if not self._is_inner:
             yield Candidate(self.at)
 
-    def _settle(self) -> Generator[Candidate, None, Outlook | None]:
-        """Step until only a narrower ramp can help. None means that the descent is over."""
-        effort, patience, refused_gain = self.effort, _PATIENCE, math.inf
-        while effort.iterations < self._last_iteration and not effort.exhausted():
-            outlook = Outlook(self.problem, self.at, effort)
-            if not math.isfinite(outlook.gain):
+    def _minimise(self) -> Generator[Candidate, None, NewtonStep | None]:
+        """Step until only a smaller δ can help. None means that the solve is over."""
+        budget, patience, refused_decrement = self.budget, _PATIENCE, math.inf
+        while budget.iterations < self._last_iteration and not budget.exhausted():
+            step = NewtonStep(self.primal, self.at, budget, self.factored)
+            if not math.isfinite(step.decrement):
                 break
-            effort.report(outlook.rough_gap)
-            narrow_enough = self._is_narrow_enough(outlook)
-            settled = outlook.gain <= _NEGLIGIBLE * min(outlook.smoothing, outlook.size)
-            if patience <= 0 or (settled and not narrow_enough):
-                return outlook
-            length, crossed = self._move(outlook.step)
-            in_vain = length * outlook.gain <= _ROUNDING * outlook.size
-            arrived = in_vain or (is_factored(self.problem) and not crossed)
-            close = outlook.gain <= _NEGLIGIBLE * effort.goal * outlook.size
-            if narrow_enough and (arrived or close):
+            budget.report(step.estimated_gap)
+            allowed = _SMOOTHING_SHARE * budget.target_gap * step.objective
+            delta_suffices = step.smoothing_gap <= allowed and step.at.delta <= budget.max_delta
+            settled = step.decrement <= _NEGLIGIBLE * min(step.smoothing_gap, step.objective)
+            if patience <= 0 or (settled and not delta_suffices):
+                return step
+            length, crossed = self._move(step.direction)
+            stalled = length * step.decrement <= _ROUNDING * step.objective
+            at_minimum = stalled or (self.factored and not crossed)
+            close = step.decrement <= _NEGLIGIBLE * budget.target_gap * step.objective
+            if delta_suffices and (at_minimum or close):
                 yield Candidate(self.at)
-                if self._serves:
+                if self._is_inner:
                     break
-                if in_vain or not crossed:
-                    yield from outlook.corrected()
-                in_vain |= outlook.gain > refused_gain and not outlook.is_rough
-                refused_gain = outlook.gain
-            patience -= 1 if in_vain else _PATIENCE / _STEPS_PER_WIDTH
+                if stalled or not crossed:
+                    yield from step.with_predicted_multipliers()
+                stalled |= step.decrement > refused_decrement and not step.is_inexact
+                refused_decrement = step.decrement
+            patience -= 1 if stalled else _PATIENCE / _STEPS_PER_DELTA
         return None
 
-    def _is_narrow_enough(self, outlook: Outlook) -> bool:
-        allowed = _SMOOTHING_SHARE * self.effort.goal * outlook.size
-        return outlook.smoothing <= allowed and outlook.at.width <= self.effort.widest
-
-    def _move(self, step: Floats) -> tuple[float, bool]:
-        length, crossed = self.problem.line_search(self.at, step)
-        self.at = Point(self.at.plane + length * step, self.at.width)
+    def _move(self, direction: Floats) -> tuple[float, bool]:
+        length, crossed = self.primal.line_search(self.at, direction)
+        self.at = Iterate(self.at.theta + length * direction, self.at.delta)
         return length, crossed
 
-    def _narrow(self, outlook: Outlook) -> Iterator[Candidate]:
-        """Narrow the ramp, and move to where its minimum is expected."""
-        at, self._earlier_zone = outlook.at, outlook.zone
-        if (band := outlook.band()) is not None:
-            floor = max(at.width / _FAST_NARROWING, self.floor)
-            inner = Descent(band, at, self.spread, self.effort, floor, self.is_sample)
+    def _reduce_delta(self, step: NewtonStep) -> Iterator[Candidate]:
+        """Reduce δ, and move to where the new minimum is expected."""
+        (theta, delta), self._earlier_n_quadratic = step.at, step.n_quadratic
+        if (shrunk := step.shrunk()) is not None:
+            least = max(delta / _FAST_REDUCTION, self.least_delta)
+            inner = replace(self, primal=shrunk, at=step.at, least_delta=least)
             yield from inner
-            # A band that saw no need to narrow would be asked again, for ever.
-            self.at = Point(at.plane, min(inner.at.width, max(at.width / _NARROWING, self.floor)))
-            self._move(inner.at.plane - at.plane)
+            # An inner solve that saw no need to reduce δ would be asked again, for ever.
+            self.at = Iterate(theta, min(inner.at.delta, max(delta / _REDUCTION, self.least_delta)))
+            self._move(inner.at.theta - theta)
         else:
-            self.at = Point(at.plane, max(at.width / self._next_narrowing(), self.floor))
-            if is_factored(self.problem) or self.problem.l1:
-                self._move(outlook.step_for(self.at.width))
+            self.at = Iterate(theta, max(delta / self._next_reduction(), self.least_delta))
+            if self.factored or self.primal.l1:
+                self._move(step.direction_for(self.at.delta))
 
-    def _next_narrowing(self) -> float:
-        """A ramp wider than all residuals only stands for a smaller C, and often changes little."""
-        effortless = self.effort.iterations <= self._narrowed_iteration + 1
-        haste = self._narrowing if effortless and self.at.width > self.spread else 1.0
-        self._narrowing = _NARROWING * min(haste, _FAST_NARROWING)
-        self._narrowed_iteration = self.effort.iterations
-        return self._narrowing
+    def _next_reduction(self) -> float:
+        """A δ beyond all residuals only stands for a smaller C, and often changes little."""
+        took_one_step = self.budget.iterations <= self._reduced_at_iteration + 1
+        if took_one_step and self.at.delta > self.residual_scale:
+            self._reduction = _REDUCTION * min(self._reduction, _FAST_REDUCTION)
+        else:
+            self._reduction = _REDUCTION
+        self._reduced_at_iteration = self.budget.iterations
+        return self._reduction
 
-    def _proposals(self, outlook: Outlook) -> Iterator[Candidate]:
-        """What may end the fit at a settled point, although its ramp is too wide."""
-        is_last = outlook.at.width <= self.floor and not self._serves
-        margin_is_hard = outlook.slack < _NEGLIGIBLE * self.effort.goal * outlook.size
+    def _early_endings(self, step: NewtonStep) -> Iterator[Candidate]:
+        """What may end the fit at a stage's minimum, although its δ is too large."""
+        is_last = step.at.delta <= self.least_delta and not self._is_inner
+        margin_is_hard = step.dual_loss < _NEGLIGIBLE * self.budget.target_gap * step.objective
         if is_last or margin_is_hard:
-            yield from outlook.corrected()
-        rested = outlook.at.width <= self._finished_width / _FAST_NARROWING
-        if (is_last and outlook.zone <= _BEARABLE_ZONE) or (rested and self._is_ripe(outlook)):
-            self._finished_width = outlook.at.width
-            yield from outlook.finished()
+            yield from step.with_predicted_multipliers()
+        is_due = step.at.delta <= self._polished_delta / _FAST_REDUCTION
+        if (is_last and step.n_quadratic <= _BEARABLE_POLISH) or (is_due and self._pays(step)):
+            self._polished_delta = step.at.delta
+            yield from step.polished()
 
-    def _is_ripe(self, outlook: Outlook) -> bool:
-        """Whether the zone is small, so thin that Newton's steps zigzag, or no longer shrinks."""
-        if outlook.zone <= max(_QUICK_ZONE, min(len(self.at.plane) / _STEADY, _BEARABLE_ZONE)):
+    def _pays(self, step: NewtonStep) -> bool:
+        """Polish if the quadratic rows are few, too few for Newton's steps, or no longer fall."""
+        barely_full_rank = min(len(self.at.theta) / _STEADY, _BEARABLE_POLISH)
+        if step.n_quadratic <= max(_QUICK_POLISH, barely_full_rank):
             return True
-        late = outlook.smoothing < _LATE * outlook.size or outlook.at.width < _LATE * self.spread
-        steady = outlook.zone > _STEADY * self._earlier_zone
-        # Under a squared loss all of the zone's multipliers are free, and dear.
-        return late and steady and not self.problem.model.squared
+        if self.primal.model.squared:  # Then all their multipliers are free, and dear.
+            return False
+        small_gap = step.smoothing_gap < _LATE * step.objective
+        late = small_gap or step.at.delta < _LATE * self.residual_scale
+        return late and step.n_quadratic > _STEADY * self._earlier_n_quadratic
 
 
-_ROUNDS, _STEPS_PER_ROUND = 60, 10
-_SETTLED = 0.1  # Of what a round's change in the multipliers is worth.
-_EASY_STEPS = 2
-_MULTIPLIER_NARROWING, _SLOW_NARROWING = 4.0, 1.5  # After an easy round, and after any other.
+def method_of_multipliers(primal: Primal, at: Iterate, budget: Budget) -> Iterator[Candidate]:
+    """An augmented Lagrangian method (Hestenes, 1969; Powell, 1969), for an unsquared loss.
 
-
-def rounds(problem: Primal, at: Point, effort: Effort) -> Iterator[Candidate]:
-    rows, costs = problem.rows, problem.rows.y[:, COST_ABOVE : COST_BELOW + 1].max(1)
-    per_cost = np.divide(1, costs, np.zeros(len(costs)), where=costs > 0)
-    beta = np.zeros(len(costs))
+    Conjugate gradients converge slowly at a small δ. Shifting each row's smoothed loss by its last
+    multiplier reaches the same optimum with a large δ, for one number a row in memory.
+    """
+    rows, beta = primal.rows, np.zeros(primal.n_rows)
     for _ in range(_ROUNDS):
-        moved = Block(rows.X, rows.y.copy())
-        moved.y[:, TARGET] += at.width * beta * per_cost
-        smooth, earlier = replace(problem, data=InMemory(moved, problem.n_jobs)), beta
-        for steps in range(1, _STEPS_PER_ROUND + 1):  # noqa: B007  It is read after the loop.
-            if effort.exhausted():
+        costs = smoothed_loss.costs_towards(rows.y, beta)
+        per_cost = np.divide(1, costs, np.zeros(len(costs)), where=costs > 0)
+        shifted = Block(rows.X, rows.y.copy())
+        shifted.y[:, TARGET] += at.delta * beta * per_cost
+        lagrangian = replace(primal, data=InMemory(shifted, primal.n_jobs))
+        earlier, steps = beta, 0
+        while steps < _STEPS_PER_ROUND:
+            if budget.exhausted():
                 return
-            outlook = Outlook(smooth, at, effort)
-            at = Point(at.plane + smooth.line_search(at, outlook.step)[0] * outlook.step, at.width)
-            beta = problem.model.response(moved, at)[0]
-            worth = at.width * float(per_cost @ (beta - earlier) ** 2)
-            if outlook.gain <= _SETTLED * worth:
+            step, steps = NewtonStep(lagrangian, at, budget, factored=False), steps + 1
+            length, _ = lagrangian.line_search(at, step.direction)
+            at = Iterate(at.theta + length * step.direction, at.delta)
+            beta = primal.model.derivatives(shifted, at)[BETA]
+            worth = at.delta * float(per_cost @ (beta - earlier) ** 2)
+            if step.decrement <= _ROUND_TOLERANCE * worth:
                 break
-        yield problem.listing(at.plane, beta)
-        at = Point(
-            at.plane,
-            at.width / (_MULTIPLIER_NARROWING if steps <= _EASY_STEPS else _SLOW_NARROWING),
-        )
+        yield primal.listing(at.theta, beta)
+        at = Iterate(at.theta, at.delta / (_REDUCTION if steps <= _EASY_STEPS else _SLOW_REDUCTION))
 
 
-_MOST_WORK = 1_000_000  # Rows × coordinates², beyond which passes in tiles are quicker.
-_MOST_STEPS = 30
-
-
-def is_small(problem: Primal) -> bool:
-    return problem.model.squared and problem.n_rows * len(problem.penalised) ** 2 <= _MOST_WORK
-
-
-def solve_small(problem: Primal, at: Point, effort: Effort) -> Candidate:
-    model, rows, plane = problem.model, problem.rows, at.plane.copy()
-    Z = np.empty((len(plane), problem.n_rows))
-    Z[0], Z[1:] = model.unit, dense(shifted(rows.X, model.shift)).T
-    most = int(min(_MOST_STEPS, effort.max_iter - effort.iterations))
-    effort.iterations += _descend(Z, rows.y, model.epsilon, problem.penalised, most, plane)
-    return Candidate(Point(plane, SQUARED_WIDTH))
+def compiled_newton(primal: Primal, theta: Floats, budget: Budget) -> Candidate:
+    """The finite Newton method for a squared loss, where Python would cost more than the passes."""
+    model, rows, theta = primal.model, primal.rows, theta.copy()
+    Zt = np.empty((len(theta), primal.n_rows))
+    Zt[0], Zt[1:] = model.unit, products.dense(products.shifted(rows.X, model.shift)).T
+    most = int(min(_COMPILED_STEPS, budget.max_iter - budget.iterations))
+    budget.iterations += _newton_loop(Zt, rows.y, model.epsilon, primal.penalised, most, theta)
+    return Candidate(Iterate(theta, SQUARED_DELTA))
 
 
 @vectorised
-def _descend(
-    Z: Floats, terms: Floats, epsilon: float, penalised: Floats, most: int, plane: Floats
+def _newton_loop(
+    Zt: Floats, table: Floats, epsilon: float, penalised: Floats, most: int, theta: Floats
 ) -> int:
-    """Improve `plane`, and count the steps. Z has a row for each coordinate."""
-    size, n_rows = Z.shape
-    residuals, rates, response = np.empty(n_rows), np.empty(n_rows), np.empty((3, n_rows))
-    step, factor, kinks = np.empty(size), np.empty((size + 1, size)), np.empty((1 + BINS, 2))
+    """Improve θ, and count the steps."""
+    size, n_rows = Zt.shape
+    residuals, rates, derivatives = np.empty(n_rows), np.empty(n_rows), np.empty((3, n_rows))
+    step, factor = np.empty(size), np.empty((size + 1, size))
+    breakpoints = np.empty((1 + smoothed_loss.BINS, 2))
     squared = size > 0  # As a constant, it would have the loss's functions compiled once more.
     for count in range(most):
-        _scores(Z, plane, residuals)
+        _times(Zt, theta, residuals)
         for i in range(n_rows):
-            residuals[i] = terms[i, TARGET] - residuals[i]
-        smoothed_loss.respond(residuals, terms, epsilon, squared, SQUARED_WIDTH, response)
-        _direction(Z, response, penalised, plane, factor, step)
-        _scores(Z, step, rates)
-        kinks[:] = slope = value = 0.0
-        smoothed_loss.bin_kinks(residuals, rates, terms, epsilon, squared, SQUARED_WIDTH, kinks)
+            residuals[i] = table[i, TARGET] - residuals[i]
+        smoothed_loss.differentiate(residuals, table, epsilon, squared, SQUARED_DELTA, derivatives)
+        _newton_direction(Zt, derivatives, penalised, theta, factor, step)
+        _times(Zt, step, rates)
+        breakpoints[:] = slope = value = 0.0
+        smoothed_loss.bin_breakpoints(
+            residuals, rates, table, epsilon, squared, SQUARED_DELTA, breakpoints
+        )
         for j in range(size):
             slope += penalised[j] * step[j] * step[j]
-            value += penalised[j] * step[j] * plane[j]
-        length, crossed = smoothed_loss.first_root(kinks, slope, value, LONGEST_STEP)
+            value += penalised[j] * step[j] * theta[j]
+        length, crossed = smoothed_loss.first_root(breakpoints, slope, value, LONGEST_STEP)
         for j in range(size):
-            plane[j] += length * step[j]
+            theta[j] += length * step[j]
         if not crossed:
             return count + 1
     return most
 
 
 @inlined
-def _scores(Z: Floats, plane: Floats, scores: Floats) -> None:
-    scores[:] = 0.0
-    for j in range(len(plane)):
-        for i in range(len(scores)):
-            scores[i] += plane[j] * Z[j, i]
+def _times(Zt: Floats, theta: Floats, out: Floats) -> None:
+    out[:] = 0.0
+    for j in range(len(theta)):
+        for i in range(len(out)):
+            out[i] += theta[j] * Zt[j, i]
 
 
 @inlined
-def _direction(
-    Z: Floats, response: Floats, penalised: Floats, plane: Floats, factor: Floats, step: Floats
+def _newton_direction(
+    Zt: Floats, derivatives: Floats, penalised: Floats, theta: Floats, factor: Floats, step: Floats
 ) -> None:
-    size, column = len(plane), factor[-1]
+    """Form and factor the Hessian a column at a time, in the spare last row of `factor`."""
+    size, column = len(theta), factor[-1]
     for j in range(size):
-        pull = 0.0
-        for i in range(Z.shape[1]):
-            pull += response[0, i] * Z[j, i]
-        step[j] = pull - penalised[j] * plane[j]
+        neg_gradient = 0.0
+        for i in range(Zt.shape[1]):
+            neg_gradient += derivatives[BETA, i] * Zt[j, i]
+        step[j] = neg_gradient - penalised[j] * theta[j]
         for k in range(j + 1):
-            entry = penalised[j] * (k == j)
-            for i in range(Z.shape[1]):
-                entry += response[1, i] * Z[j, i] * Z[k, i]
+            entry = penalised[j] if k == j else 0.0
+            for i in range(Zt.shape[1]):
+                entry += derivatives[CURVATURE, i] * Zt[j, i] * Zt[k, i]
             column[k] = entry
         cholesky.append(factor, j, column, cholesky.RIDGE * column[j] or 1.0)
     cholesky.solve_transposed(factor, size, step)

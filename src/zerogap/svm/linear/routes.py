@@ -1,89 +1,81 @@
-"""One plane's fit: which solvers propose candidates in which order, and when one is enough.
+"""The fit of a linear SVM: which solvers run, in which order, and when an answer is enough.
 
-LinearSVC and LinearSVR, on rows in memory or anywhere else.
-
-Any `DualProblem` with K = XXᵀ, solved as the `Primal` that it is the dual of.
-
-Each variable becomes a row whose target is -p and whose costs are its bounds, which must hold
-zero between them. Each group's sum pulls on an unpenalised intercept; the second group's
-intercept is the weight of one more column.
+Each route in `ROUTES` that applies proposes candidates, and `certify` takes their duality gaps. The
+first that meets `tol` ends the fit; a route that falls short leaves its best θ to the next.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from zerogap.arrays import Floats, Matrix
-from zerogap.certificate import Status, SvmCertificate
-from zerogap.data import products
-from zerogap.data.dataset import Block, Dataset, InMemory
+from zerogap.arrays import Floats
+from zerogap.certificate import SvmCertificate
+from zerogap.data.dataset import Block, Dataset
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
+from zerogap.routes import SMALL_PRIMAL_GAP, SMALL_PRIMAL_ROWS, Route, applicable
 from zerogap.runtime.progress import Control
 from zerogap.runtime.threads import parallel_map, thread_count
-from zerogap.svm.dual_qp import DualProblem, DualSolution, assess
-from zerogap.svm.formulations import made_feasible
-from zerogap.svm.linear.certify import certify, claim_of, multipliers_of
-from zerogap.svm.linear.dual_cd import sweeps
-from zerogap.svm.linear.l1_interior_point import interior_points
-from zerogap.svm.linear.newton import (
-    EXACT_ROWS,
-    MOST_GATHERED_ENTRIES,
-    Descent,
-    is_factored,
-    is_small,
-    rounds,
-    solve_small,
-)
-from zerogap.svm.linear.polish import finish
-from zerogap.svm.linear.primal import (
-    LARGE,
-    Candidate,
-    Effort,
-    Point,
-    Primal,
-    RowModel,
-    arithmetic,
-    side_by_side,
-)
-from zerogap.svm.linear.problem import Glimpse, Task, first_width, task_of
+from zerogap.svm.linear import newton
+from zerogap.svm.linear.certify import candidate_of, certify
+from zerogap.svm.linear.dual_cd import dual_coordinate_descent
+from zerogap.svm.linear.l1_interior_point import interior_point
+from zerogap.svm.linear.polish import MOST_POLISHED_ROWS, polish
+from zerogap.svm.linear.primal import LARGE, Budget, Candidate, Iterate, Primal, solver_context
+from zerogap.svm.linear.problem import LinearProblem
 from zerogap.svm.models import LinearModel, Witness
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import Training
 
-# So few rows are solved to the last digits for next to nothing, and weights then equal repeats.
-_SMALL, _LAST_DIGITS, _STEPS_FOR_LAST_DIGITS = 500, 1e-12, 50
-_TINY = 200  # Rows that go straight to the exact solver.
-_ITERATIONS_FOR_EXACT = 50  # A lower max_iter asks for less work than an exact solve may be.
-_HAIR = 1e-4  # A KKT violation that stretching the plane may cure.
-_WIDE = 256  # With fewer features than this, Newton's steps are always cheap.
-_FEWEST_SWEEPS, _MOST_SWEEPS = 20, 300
-_FEWEST_STEPS, _ROWS_PER_STEP = 20, 30  # They cost about as much as factoring would.
-_NEAR = 0.5  # A plane with a smaller gap than this is worth a narrower ramp.
-_WARM_WIDTH = 1 / 256  # Of the spread: a still narrower one would not find the new zone.
+# What chooses among the routes.
+TINY_ROWS = 200  # So few go straight to the dense QP solver.
+COMPILED_WORK = 1_000_000  # Rows × coordinates², beyond which passes in tiles are quicker.
+WIDE_FEATURES = 256  # With fewer, Newton's steps are always cheaper than coordinate descent.
+FACTORED_COORDINATES = 4096  # A Hessian of more takes seconds to factor.
+_ROWS_PER_FEATURE = 4  # Dense rows that are more numerous than this slow coordinate descent.
+_FEWEST_SWEEPS, _MOST_SWEEPS = 20, 300  # Fewer cannot converge; more mean that it will not.
+_TRIAL_STEPS, _ROWS_PER_TRIAL_STEP = 20, 30  # They cost about as much as factoring the rows would.
+_DENSE_QP_ITERATIONS = 50  # A lower max_iter asks for less work than a dense solve may be.
+
+_STEPS_FOR_LAST_DIGITS = 50  # What a small problem may spend once it has met `tol`.
+_RESCALABLE_VIOLATION = 1e-4  # A KKT violation that scaling θ up may cure.
+_WARM_GAP = 0.5  # A θ with a smaller gap than this is worth a smaller δ.
+_LEAST_WARM_DELTA = 1 / 256  # Of the residual scale: a smaller δ would miss the new margin's rows.
 
 
-class Fitted(NamedTuple):
+class _Solution(NamedTuple):
     candidate: Candidate
     certificate: SvmCertificate
+    route: str
     iterations: int = 0
 
 
-class PlaneFit:
-    def __init__(self, task: Task, part: int, threads: int, control: Control) -> None:
-        settings = task.settings
-        self._task, self._part, self._problem = task, part, task.problem(part, threads)
-        max_iter = math.inf if settings.max_iter < 0 else settings.max_iter
-        self._effort = Effort(control, settings.tol, max_iter)
-        self._best: Fitted | None = None
+class _Fit:
+    """One sub-problem, and the best solution that any route has found for it."""
 
-    def fit(self, earlier: LinearModel | None) -> Fitted:
-        effort = self._effort
-        for candidate in self._candidates(earlier):
-            best = self._judged_at_its_best(candidate)
+    def __init__(
+        self,
+        problem: LinearProblem,
+        part: int,
+        threads: int,
+        control: Control,
+        earlier: LinearModel | None,
+    ) -> None:
+        self.problem, self.part, self.earlier = problem, part, earlier
+        self.primal, settings = problem.primal(part, threads), problem.settings
+        self.cold = problem.cold_start(self.primal)
+        max_iter = math.inf if settings.max_iter < 0 else settings.max_iter
+        self.budget = Budget(control, settings.tol, max_iter)
+        self.trial_steps_taken = 0.0
+        self._best: _Solution | None = None
+
+    def solve(self) -> _Solution:
+        for route, candidate in self._candidates():
+            best = self._best_scaling(candidate, route)
             if self._best is not None and self._best.certificate.gap < best.certificate.gap:
                 best = self._best
             self._best = best
@@ -93,243 +85,255 @@ class PlaneFit:
             raise InputError(
                 "The objective overflows: scale the features or the target, or lower C."
             )
-        if not best.certificate.ok and (stop := effort.exhausted()):
+        if not best.certificate.ok and (stop := self.budget.exhausted()):
             best = best._replace(certificate=replace(best.certificate, status=stop))
-        return best._replace(iterations=math.ceil(min(effort.iterations, effort.max_iter)))
+        iterations = math.ceil(min(self.budget.iterations, self.budget.max_iter))
+        return best._replace(iterations=iterations)
 
-    def _is_final(self, proved: Fitted) -> bool:
-        """Whether to stop. A small problem's first proof only raises the aim."""
-        effort, (candidate, certificate, _) = self._effort, proved
-        if self._problem.n_rows <= _SMALL and effort.goal > _LAST_DIGITS:
-            effort.goal = _LAST_DIGITS
-            effort.max_iter = min(effort.max_iter, effort.iterations + _STEPS_FOR_LAST_DIGITS)
-        only_rounding = len(candidate.rows) > 0 and certificate.kkt_violation < _LAST_DIGITS
-        return only_rounding or certificate.gap <= effort.goal
-
-    def _judged_at_its_best(self, candidate: Candidate) -> Fitted:
-        """At a large C, rows that miss the margin by a hair cost more than stretching the plane."""
-        fitted = self._judged(candidate, 1.0)
-        miss, listed = fitted.certificate.kkt_violation, len(candidate.rows) > 0
-        if fitted.certificate.ok or not (
-            self._task.settings.classifies and listed and miss < _HAIR
-        ):
-            return fitted
-        stretched = self._judged(candidate, 1 + 2 * miss + 1e-15)
-        return stretched if stretched.certificate.gap < fitted.certificate.gap else fitted
-
-    def _judged(self, candidate: Candidate, stretch: float) -> Fitted:
-        task, (plane, width) = self._task, candidate.point
-        plane = plane if stretch == 1 else stretch * plane
-        held = plane
-        if task.overview.glimpse.shift is not None:  # The model's intercept is large, and rounded.
-            held = task.plane(plane[1:], task.intercept(plane))
-        claim, name = Candidate(Point(held, width), *candidate[1:]), task.names[self._part]
-        certificate = certify(self._problem, claim, task.settings.tol, name)
-        return Fitted(Candidate(Point(plane, width), *candidate[1:]), certificate)
-
-    def _candidates(self, earlier: LinearModel | None) -> Iterator[Candidate]:
-        task, problem, effort = self._task, self._problem, self._effort
-        at = task.start(problem)
-        if earlier is not None and earlier.planes.shape == (len(task.names), len(at.plane) - 1):
-            yield claim_of(earlier, self._part, task, problem)
-        if problem.in_memory and not problem.l1 and not effort.exhausted():
-            yield from self._shortcuts(at)
-        if math.isfinite(patience := _steps_before_factoring_rows(problem)):
-            effort.patience = patience
-            yield from self._steps(at)
-            effort.patience = math.inf
-            yield from interior_points(problem, effort) if problem.l1 else self._exactly(at)
-        yield from self._steps(at)
-
-    def _exactly(self, at: Point) -> Iterator[Candidate]:
-        if self._effort.max_iter >= _ITERATIONS_FOR_EXACT and not self._effort.exhausted():
-            self._effort.iterations += 1
-            yield finish(self._problem, Point(at.plane, math.inf), self._effort.control)
-
-    def _steps(self, at: Point) -> Iterator[Candidate]:
-        problem, effort = self._problem, self._effort
-        by_gradients = not (is_factored(problem) or problem.l1)
-        if by_gradients and problem.in_memory and not problem.model.squared:
-            yield from rounds(problem, self._resumed(at)._replace(width=at.width), effort)
-        descent = Descent(problem, self._resumed(at), self._task.spread, effort)
-        if descent.at is at:
-            descent.start_from_sample()
-        yield from descent
-
-    def _resumed(self, cold: Point) -> Point:
+    def resumed(self) -> Iterate:
         """Where Newton's method should start, given what is known by now."""
         if self._best is None:
-            return cold
-        (plane, width), gap = self._best.candidate.point, self._best.certificate.gap
-        if gap < _NEAR:
-            width = self._task.spread * max(gap, _WARM_WIDTH)
-        elif not 0 < width < math.inf:  # Else it is Newton's own, stopped early.
-            return cold
-        return Point(plane, max(min(width, cold.width), self._problem.true_width))
+            return self.cold
+        (theta, delta), gap = self._best.candidate.at, self._best.certificate.gap
+        if gap < _WARM_GAP:
+            delta = self.problem.residual_scale * max(gap, _LEAST_WARM_DELTA)
+        elif not 0 < delta < math.inf:  # Else it is Newton's own, stopped early.
+            return self.cold
+        return Iterate(theta, max(min(delta, self.cold.delta), self.primal.true_delta))
 
-    def _shortcuts(self, at: Point) -> Iterator[Candidate]:
-        """Quicker ways for rows in memory, which usually leave Newton's method nothing to do."""
-        problem, effort = self._problem, self._effort
-        # Under a squared loss most multipliers are free, and Newton's few steps are cheaper.
-        few_free = not problem.model.squared or problem.n_rows < 2 * len(at.plane)
-        if problem.n_rows <= _TINY and few_free:
-            yield from self._exactly(at)
-        elif is_small(problem):
-            yield solve_small(problem, self._resumed(at), effort)
-        elif (most := _sweeps_worth_trying(problem)) >= _FEWEST_SWEEPS:
-            most = min(most, _MOST_SWEEPS, effort.max_iter / 2)
-            yield from sweeps(problem, at, effort, most, self._task.settings.random_state)
+    def _candidates(self) -> Iterator[tuple[str, Candidate]]:
+        for route in applicable(ROUTES, self):
+            for candidate in route.run(self):
+                yield route.name, candidate
+
+    def _is_final(self, proved: _Solution) -> bool:
+        """Whether to stop. A small problem's first proof only lowers the target."""
+        budget, certificate = self.budget, proved.certificate
+        if self.primal.n_rows <= SMALL_PRIMAL_ROWS and budget.target_gap > SMALL_PRIMAL_GAP:
+            budget.target_gap = SMALL_PRIMAL_GAP
+            budget.max_iter = min(budget.max_iter, budget.iterations + _STEPS_FOR_LAST_DIGITS)
+        is_exact = len(proved.candidate.rows) > 0 and certificate.kkt_violation < SMALL_PRIMAL_GAP
+        return is_exact or certificate.gap <= budget.target_gap
+
+    def _best_scaling(self, candidate: Candidate, route: str) -> _Solution:
+        """At a large C, rows that miss the margin by rounding cost more than scaling θ up does."""
+        given = _Solution(candidate, self._certify(candidate), route)
+        violation = given.certificate.kkt_violation
+        is_near = len(candidate.rows) > 0 and violation < _RESCALABLE_VIOLATION
+        if given.certificate.ok or not (is_near and self.problem.settings.classifies):
+            return given
+        candidate = _with_theta(candidate, (1 + 2 * violation + 1e-15) * candidate.at.theta)
+        scaled = _Solution(candidate, self._certify(candidate), route)
+        return scaled if scaled.certificate.gap < given.certificate.gap else given
+
+    def _certify(self, candidate: Candidate) -> SvmCertificate:
+        problem, theta = self.problem, candidate.at.theta
+        if problem.totals.sample.shift is not None:  # The model's intercept is large, and rounded.
+            candidate = _with_theta(candidate, problem.theta(theta[1:], problem.intercept(theta)))
+        return certify(self.primal, candidate, problem.settings.tol, problem.names[self.part])
 
 
-def _steps_before_factoring_rows(problem: Primal) -> float:
-    """Inexact steps may crawl where a matrix of rows by rows would not, but are usually cheaper."""
-    n_rows = problem.n_rows
-    is_few = n_rows <= EXACT_ROWS and n_rows * problem.row_entries <= MOST_GATHERED_ENTRIES
-    is_suited = problem.model.squared if problem.l1 else not is_factored(problem)
-    if not (is_few and is_suited and problem.in_memory):
-        return math.inf
-    tallness = max(1.0, n_rows / problem.data.n_features)
-    return (_FEWEST_STEPS + n_rows / _ROWS_PER_STEP) * tallness**2
+def _with_theta(candidate: Candidate, theta: Floats) -> Candidate:
+    return candidate._replace(at=Iterate(theta, candidate.at.delta))
 
 
-def _sweeps_worth_trying(problem: Primal) -> float:
+# How each route runs.
+
+
+def _warm_start(fit: _Fit) -> Iterator[Candidate]:
+    shape = len(fit.problem.names), fit.primal.data.n_features
+    if fit.earlier is not None and fit.earlier.planes.shape == shape:
+        yield candidate_of(fit.earlier, fit.part, fit.problem)
+
+
+def _dense_qp(fit: _Fit) -> Iterator[Candidate]:
+    if fit.budget.max_iter >= _DENSE_QP_ITERATIONS and not fit.budget.exhausted():
+        fit.budget.iterations += 1
+        yield polish(fit.primal, Iterate(fit.cold.theta, math.inf), fit.budget.control)
+
+
+def _compiled_newton(fit: _Fit) -> Iterator[Candidate]:
+    if not fit.budget.exhausted():
+        yield newton.compiled_newton(fit.primal, fit.resumed().theta, fit.budget)
+
+
+def _dual_cd(fit: _Fit) -> Iterator[Candidate]:
+    if not fit.budget.exhausted():
+        sweeps = min(_sweeps_like_newton(fit.primal), _MOST_SWEEPS, fit.budget.max_iter / 2)
+        seed = fit.problem.settings.random_state
+        yield from dual_coordinate_descent(fit.primal, fit.cold, fit.budget, sweeps, seed)
+
+
+def _multipliers(fit: _Fit) -> Iterator[Candidate]:
+    start = Iterate(fit.resumed().theta, fit.cold.delta)
+    return newton.method_of_multipliers(fit.primal, start, fit.budget)
+
+
+def _newton(fit: _Fit, factored: bool) -> Iterator[Candidate]:
+    start, scale = fit.resumed(), fit.problem.residual_scale
+    continuation = newton.Continuation(fit.primal, start, scale, fit.budget, factored)
+    if start is fit.cold:
+        continuation.start_from_sample()
+    return iter(continuation)
+
+
+def _interior_point(fit: _Fit) -> Iterator[Candidate]:
+    return interior_point(fit.primal, fit.budget)
+
+
+# When each can, and should.
+
+
+def hessian_is_small(primal: Primal) -> bool:
+    return len(primal.penalised) <= FACTORED_COORDINATES
+
+
+def _is_l2_in_memory(fit: _Fit) -> bool:
+    return fit.primal.in_memory and not fit.primal.l1
+
+
+def _is_tiny(fit: _Fit) -> bool:
+    """Under a squared loss most multipliers are free, and Newton's few steps are often cheaper."""
+    primal = fit.primal
+    few_are_free = not primal.model.squared or primal.n_rows < 2 * len(primal.penalised)
+    return primal.n_rows <= TINY_ROWS and few_are_free
+
+
+def _is_small(fit: _Fit) -> bool:
+    return fit.primal.n_rows * len(fit.primal.penalised) ** 2 <= COMPILED_WORK and not _is_tiny(fit)
+
+
+def _is_wide(fit: _Fit) -> bool:
+    primal, n_features = fit.primal, fit.primal.data.n_features
+    if n_features < WIDE_FEATURES or _is_tiny(fit):
+        return False
+    suits = is_sparse(primal.rows.X) or primal.n_rows < _ROWS_PER_FEATURE * n_features
+    return suits and _sweeps_like_newton(primal) >= _FEWEST_SWEEPS
+
+
+def _sweeps_like_newton(primal: Primal) -> float:
     """About as many as cost what Newton's factorisations would, so that little can be wasted."""
-    width = problem.data.n_features
-    if width < _WIDE or not (is_sparse(problem.rows.X) or 4 * width > problem.n_rows):
-        return 0
-    return width**3 / (problem.n_rows * problem.row_entries) / (3 if problem.model.squared else 1)
+    return primal.data.n_features**3 / primal.entries / (3 if primal.model.squared else 1)
+
+
+def _is_very_wide(fit: _Fit) -> bool:
+    return not hessian_is_small(fit.primal)
+
+
+def _has_few_rows(fit: _Fit) -> bool:
+    """Whether inexact steps would run, and a matrix of rows by rows could take over from them."""
+    primal = fit.primal
+    is_few = primal.n_rows <= MOST_POLISHED_ROWS and primal.entries <= newton.MOST_GATHERED_ENTRIES
+    is_inexact = primal.model.squared if primal.l1 else _is_very_wide(fit)
+    return is_few and is_inexact and primal.in_memory
+
+
+_Route = Route[_Fit, Callable[[_Fit], Iterator[Candidate]]]
+
+
+def _on_trial(route: _Route) -> _Route:
+    """Inexact steps are usually cheaper than factoring the rows, so they get its price in steps."""
+
+    def run(fit: _Fit) -> Iterator[Candidate]:
+        n_rows, budget = fit.primal.n_rows, fit.budget
+        tallness = max(1.0, n_rows / fit.primal.data.n_features)
+        allowed = (_TRIAL_STEPS + n_rows / _ROWS_PER_TRIAL_STEP) * tallness**2
+        budget.trial_steps = allowed - fit.trial_steps_taken
+        yield from route.run(fit)
+        fit.trial_steps_taken, budget.trial_steps = allowed - budget.trial_steps, math.inf
+
+    return replace(route, run=run, is_preferred=_has_few_rows)
+
+
+_DENSE_QP: _Route = Route("dense_qp", _dense_qp, _is_l2_in_memory, _is_tiny)
+_MULTIPLIERS: _Route = Route(
+    "multipliers",
+    _multipliers,
+    can_solve=lambda fit: _is_l2_in_memory(fit) and not fit.primal.model.squared,
+    is_preferred=_is_very_wide,
+)
+_NEWTON_CG: _Route = Route(
+    "newton_cg", partial(_newton, factored=False), lambda fit: not fit.primal.l1, _is_very_wide
+)
+_PROXIMAL_NEWTON: _Route = Route(
+    "proximal_newton", partial(_newton, factored=False), can_solve=lambda fit: fit.primal.l1
+)
+
+ROUTES: list[_Route] = [
+    Route("warm_start", _warm_start, can_solve=lambda fit: fit.earlier is not None),
+    # Shortcuts, of which one at most applies. They usually leave the rest nothing to do.
+    _DENSE_QP,
+    Route(
+        "compiled_newton",
+        _compiled_newton,
+        can_solve=lambda fit: _is_l2_in_memory(fit) and fit.primal.model.squared,
+        is_preferred=_is_small,
+    ),
+    Route("dual_cd", _dual_cd, can_solve=_is_l2_in_memory, is_preferred=_is_wide),
+    # On few rows: some inexact steps, and if those crawl, a method that factors the rows.
+    _on_trial(_MULTIPLIERS),
+    _on_trial(_NEWTON_CG),
+    _on_trial(_PROXIMAL_NEWTON),
+    replace(_DENSE_QP, is_preferred=_has_few_rows),
+    Route(
+        "interior_point",
+        _interior_point,
+        can_solve=lambda fit: fit.primal.in_memory and fit.primal.l1 and fit.primal.model.squared,
+        is_preferred=_has_few_rows,
+    ),
+    # Without a limit. One of the last three applies to any problem.
+    _MULTIPLIERS,
+    Route(
+        "newton",
+        partial(_newton, factored=True),
+        can_solve=lambda fit: not fit.primal.l1,
+        is_preferred=lambda fit: hessian_is_small(fit.primal),
+    ),
+    _NEWTON_CG,
+    _PROXIMAL_NEWTON,
+]
 
 
 def fit_linear(
     training: Training, settings: SvmSettings, control: Control, warm_start: LinearModel | None
 ) -> LinearModel:
-    return _fit(Task.in_memory(training, settings), control, warm_start)
+    return _fit(LinearProblem.in_memory(training, settings), control, warm_start)
 
 
 def fit_linear_dataset(
     dataset: Dataset, settings: SvmSettings, control: Control, warm_start: LinearModel | None = None
 ) -> LinearModel:
     """The same fit by passes over rows that lie anywhere, in memory that they do not enlarge."""
-    return _fit(task_of(dataset, settings), control, warm_start)
+    return _fit(LinearProblem.streamed(dataset, settings), control, warm_start)
 
 
-def _fit(task: Task, control: Control, earlier: LinearModel | None) -> LinearModel:
-    count, entries = len(task.names), task.overview.n_rows * task.overview.row_entries
-    threads = thread_count(task.settings.n_jobs) if entries >= LARGE else 1
-    side_by_side = min(threads, count) if isinstance(task.source, Block) else 1
+def _fit(problem: LinearProblem, control: Control, earlier: LinearModel | None) -> LinearModel:
+    count, entries = len(problem.names), problem.totals.entries
+    threads = thread_count(problem.settings.n_jobs) if entries >= LARGE else 1
+    at_once = min(threads, count) if isinstance(problem.source, Block) else 1
     control.expect(count)
 
-    def solve(part: int) -> Fitted:
-        with arithmetic(entries):
-            fitted = PlaneFit(task, part, threads // side_by_side, control).fit(earlier)
+    def solve(part: int) -> _Solution:
+        with solver_context(entries):
+            solution = _Fit(problem, part, threads // at_once, control, earlier).solve()
         control.finish_part()
-        return fitted
+        return solution
 
-    return _model(task, parallel_map(solve, range(count), side_by_side))
-
-
-def _model(task: Task, fits: list[Fitted]) -> LinearModel:
-    points, rows, multipliers = zip(*(fitted.candidate for fitted in fits), strict=True)
-    planes = np.array([point.plane[1:] for point in points])
+    candidates, certificates, routes, iterations = zip(
+        *parallel_map(solve, range(count), at_once), strict=True
+    )
+    planes = np.array([candidate.at.theta[1:] for candidate in candidates])
     norms = np.sqrt(np.einsum("ij,ij->i", planes, planes)).tolist()
     return LinearModel(
-        settings=task.settings,
+        settings=problem.settings,
         n_features=planes.shape[1],
-        classes=task.classes,
-        class_weights=task.class_weights,
+        classes=problem.classes,
+        class_weights=problem.class_weights,
         planes=planes,
-        intercept=np.array([task.intercept(point.plane) for point in points]),
-        witnesses=tuple(map(Witness, (point.width for point in points), rows, multipliers)),
-        certificate=SvmCertificate.worst_of([fitted.certificate for fitted in fits]),
+        intercept=np.array([problem.intercept(candidate.at.theta) for candidate in candidates]),
+        witnesses=tuple(Witness(at.delta, rows, beta) for at, rows, beta in candidates),
+        certificate=SvmCertificate.worst_of(list(certificates)),
         margins=np.array([2 / norm if norm else np.inf for norm in norms]),
-        iterations=np.array([fitted.iterations for fitted in fits]),
+        iterations=np.array(iterations),
+        solver="+".join(sorted(set(routes))),
     )
-
-
-# A plane this close to Σβx, relative to the terms of that sum, is its more accurate value.
-_SAME_PLANE = 1e-10
-
-
-def solve_linear(
-    X: Matrix,
-    problem: DualProblem,
-    tol: float,
-    control: Control,
-    limit: int = -1,
-    n_jobs: int | None = None,
-    device: str = "cpu",
-) -> tuple[DualSolution, Floats]:
-    """β, with a KKT violation and a relative gap of at most `tol`, and w = Σβx."""
-    twin = _Twin(X, problem, n_jobs, device)
-    effort = Effort(control, tol, math.inf if limit < 0 else limit, widest=tol / 2)
-    errors, best = (math.inf, math.inf), (problem.start, problem.linear, np.zeros(X.shape[1]))
-    with arithmetic(X.size):
-        descent = twin.descent(effort)
-        descent.start_from_sample()
-        for candidate in descent:
-            point = twin.dual_point(candidate)
-            found = assess(problem, *point[:2])
-            # Where the optimum is about zero, no point has a small relative gap.
-            if (new := (max(found.violation, tol), found.relative_gap)) <= errors:
-                errors, best = new, point
-            if max(errors) <= tol:
-                break
-    beta, gradient, weights = best
-    status: Status = "optimal" if max(errors) <= tol else effort.exhausted() or "stalled"
-    return DualSolution(beta, gradient, int(effort.iterations), status), weights
-
-
-def plane_of(X: Matrix, beta: Floats, summed: Floats, proposed: Floats) -> Floats:
-    """The proposed w if only rounding sets it apart from `summed`, which is Σβx; else that sum."""
-    used = beta.nonzero()[0]
-    terms = np.abs(beta[used]) @ abs(X[used])
-    return proposed if (np.abs(proposed - summed) <= _SAME_PLANE * terms).all() else summed
-
-
-class _Twin:
-    """A dual problem beside its primal."""
-
-    def __init__(self, X: Matrix, dual: DualProblem, n_jobs: int | None, device: str) -> None:
-        numbers, self._dual, self._width = np.arange(len(dual.rows)), dual, X.shape[1]
-        X = X if np.array_equal(dual.rows, numbers) and len(numbers) == X.shape[0] else X[dual.rows]
-        self._glimpse = Glimpse.of(X, dual.upper - dual.lower, may_shift=True)
-        shift, total = self._glimpse.shift, dual.start.sum()
-        self._X, self._shift = X, shift
-        self._offset = np.zeros(self._width) if shift is None else total * shift
-        pull, penalised = np.append(-total, self._offset), np.append(0.0, np.ones(self._width))
-        if len(dual.groups) == 2:
-            X = side_by_side(X, 1.0 * (numbers >= dual.split)[:, None])
-            shift = None if shift is None else np.append(shift, 0)
-            pull = np.append(pull, -dual.start[dual.split :].sum())
-            penalised = np.append(penalised, 0)
-        targets = np.median(dual.linear) - dual.linear  # A common offset only moves the intercept.
-        self._rows = Block(X, np.column_stack([targets, dual.upper, -dual.lower, numbers]))
-        self._primal = Primal(
-            data=InMemory(self._rows, n_jobs),
-            n_rows=len(numbers),
-            row_entries=max(X.size / len(numbers), 1.0),
-            model=RowModel(epsilon=0.0, squared=False, unit=1.0, shift=shift, device=device),
-            penalised=penalised,
-            l1=False,
-            pull=pull,
-            n_jobs=n_jobs,
-        )
-
-    def descent(self, effort: Effort) -> Descent:
-        dual, plane = self._dual, self._primal.penalised * self._primal.pull
-        residuals = self._primal.model.residuals(self._rows, plane)
-        plane[0] = residuals.mean()
-        cost = float((dual.upper - dual.lower).mean())
-        # Where p gives no scale, the sums do: ‖w‖·‖x‖ is about this if the rows' signs are random.
-        chance = math.sqrt(np.abs(dual.start).sum() * cost) * self._glimpse.squared_norm
-        spread = 2 * float(np.abs(residuals - plane[0]).max()) or chance or 1.0
-        width = first_width(self._primal, spread, cost, self._glimpse)
-        return Descent(self._primal, Point(plane, width), spread, effort)
-
-    def dual_point(self, candidate: Candidate) -> tuple[Floats, Floats, Floats]:
-        """A feasible β, its gradient and w."""
-        beta = multipliers_of(self._primal.model, candidate, self._rows)[1][0]
-        beta = made_feasible(self._dual, beta)
-        summed = products.transposed_times(self._X, beta, self._shift) + self._offset
-        weights = plane_of(self._X, beta, summed, candidate.point.plane[1 : 1 + self._width])
-        return beta, products.times(self._X, weights) + self._dual.linear, weights

@@ -2,30 +2,54 @@
 
     loss = cost·u  or  cost·u²,  where the cost is one number for r > 0 and another for r < 0.
 
-A classifier's target is ±1, with no cost on the far side. A row's multiplier β is the derivative
-of its loss in r. Newton's method needs that to be continuous, so it follows β = ±cost·u/width,
-capped at the cost unless the loss is squared. Rows on that ramp form the *zone*. The ramp is the
-true derivative at a width of 0, or of ½ for a squared loss.
+A classifier's target is ±1, with no cost on the far side, which makes this the hinge or its square.
+A row's multiplier β is the derivative of its loss in r. Newton's method needs that to be
+continuous, so it works on the Huber-smoothed loss (Chapelle, 2007, "Training a support vector
+machine in the primal"), whose smoothing parameter is δ:
+
+    β = ±cost·u/δ,  capped at the cost unless the loss is squared.
+
+The *quadratic rows* are those in the quadratic part of that loss; only they enter its Hessian. It
+is the true loss at δ = 0, or at δ = ½ for a squared one.
 """
 
 import math
 
 import numpy as np
 
-from zerogap.arrays import Floats
+from zerogap.arrays import Array, Floats, Indices
 from zerogap.runtime.jit import compiled, inlined, vectorised
 
-# The columns of an array of `terms`, which describes each row's loss.
-TARGET, COST_ABOVE, COST_BELOW, ROW_NUMBER = range(4)
-SQUARED_WIDTH = 0.5
+SQUARED_DELTA = 0.5
+LONGEST_STEP = 4.0  # That a line search considers, in Newton steps.
 
-# Histograms of positive numbers have logarithmic bins, read off the numbers' leading bits.
+# The columns of a loss table, which has a line for each row of the data.
+TARGET, COST_ABOVE, COST_BELOW, ROW_NUMBER = range(4)
+COSTS = slice(COST_ABOVE, COST_BELOW + 1)
+# The rows of an array of derivatives: β, its own derivative, and u with the sign of r.
+BETA, CURVATURE, EXCESS = range(3)
+# The columns of a table of breakpoints, which describes the function slope·t + value.
+_SLOPE, _VALUE = range(2)
+
+# Histograms of positive numbers have logarithmic bins, read off the numbers' leading bits. Those of
+# blocks of rows can be added, where sorted lists would have to be merged.
 _BITS_PER_OCTAVE, _OCTAVES = 4, 64
 _DROPPED_BITS = 52 - _BITS_PER_OCTAVE
-LONGEST_STEP = 4.0
 BINS = _OCTAVES << _BITS_PER_OCTAVE
 _FIRST_BIN = (int(np.float64(LONGEST_STEP).view(np.int64)) >> _DROPPED_BITS) - BINS
-BIN_ENDS = (np.arange(_FIRST_BIN + 1, _FIRST_BIN + BINS + 1) << _DROPPED_BITS).view(np.float64)
+_BIN_ENDS = (np.arange(_FIRST_BIN + 1, _FIRST_BIN + BINS + 1) << _DROPPED_BITS).view(np.float64)
+
+
+def costs_towards(table: Floats, directions: Floats) -> Floats:
+    """Each row's cost on the side of its direction's sign, or on the other if that has none."""
+    costs = np.where(directions > 0, table[:, COST_ABOVE], table[:, COST_BELOW])
+    return np.where(costs > 0, costs, table[:, COSTS].max(1))
+
+
+def sides_with_costs(table: Floats) -> tuple[Indices, Floats, Floats]:
+    """For each side of a row that has a cost: the row, the side's sign, and the cost."""
+    rows, sides = table[:, COSTS].nonzero()
+    return rows, 1.0 - 2.0 * sides, table[rows, COST_ABOVE + sides]
 
 
 @inlined
@@ -35,112 +59,126 @@ def _bin(value: float) -> int:
 
 
 @inlined
-def _ramp(
-    residual: float, above: float, below: float, epsilon: float, squared: bool, width: float
+def _huber(
+    residual: float, above: float, below: float, epsilon: float, squared: bool, delta: float
 ) -> tuple[float, float, float]:
-    """A row's cost, its multiplier and that multiplier's derivative."""
-    cost, excess = above if residual > 0 else below, abs(residual) - epsilon
-    in_zone = (excess >= 0) & (squared | (excess < width))
-    share = excess / width if in_zone else 1.0 if excess > 0 else 0.0
-    return cost, math.copysign(cost * share, residual), cost / width if in_zone else 0.0
+    """A row's cost, its multiplier and its curvature."""
+    cost = above if residual > 0 else below
+    excess = abs(residual) - epsilon
+    is_quadratic = (excess >= 0) & (squared | (excess < delta))
+    share_if_linear = 1.0 if excess > 0 else 0.0
+    share = excess / delta if is_quadratic else share_if_linear
+    return cost, math.copysign(cost * share, residual), cost / delta if is_quadratic else 0.0
 
 
 @vectorised
-def respond(
-    residuals: Floats, terms: Floats, epsilon: float, squared: bool, width: float, out: Floats
+def differentiate(
+    residuals: Floats, table: Floats, epsilon: float, squared: bool, delta: float, out: Floats
 ) -> tuple[float, float, float, int]:
-    """Fill the rows of `out` with β, its derivative and the signed excess.
+    """Fill `out` with the derivatives.
 
-    Returns the true loss, the rows' part of the dual objective, Σβ and the size of the zone.
+    Returns the true loss, the rows' part of the dual objective, Σβ and how many rows are quadratic.
     """
-    loss = dual = total = 0.0
-    zone = 0
+    loss = dual = beta_sum = 0.0
+    n_quadratic = 0
     for i in range(len(residuals)):
         residual = residuals[i]
-        above, below = terms[i, COST_ABOVE], terms[i, COST_BELOW]
-        cost, beta, slope = _ramp(residual, above, below, epsilon, squared, width)
+        above, below = table[i, COST_ABOVE], table[i, COST_BELOW]
+        cost, beta, curvature = _huber(residual, above, below, epsilon, squared, delta)
         excess = max(abs(residual) - epsilon, 0.0)
-        out[0, i], out[1, i], out[2, i] = beta, slope, math.copysign(excess, residual)
+        out[BETA, i], out[CURVATURE, i] = beta, curvature
+        out[EXCESS, i] = math.copysign(excess, residual)
         loss += cost * excess * (excess if squared else 1.0)
-        dual += abs(beta) * excess * (1 - 0.25 / width if squared else 1.0)
-        total += beta
-        zone += slope > 0
-    return loss, dual, total, zone
+        dual += abs(beta) * excess * (1 - 0.25 / delta if squared else 1.0)
+        beta_sum += beta
+        n_quadratic += curvature > 0
+    return loss, dual, beta_sum, n_quadratic
 
 
 @compiled
-def measure_distances(
-    residuals: Floats, terms: Floats, epsilon: float, reach: float, unit: float, counts: Floats
+def bin_distances(
+    residuals: Floats,
+    table: Floats,
+    epsilon: float,
+    quadratic_width: float,
+    unit: float,
+    bins: Array,
+    counts: Floats,
 ) -> None:
-    """Replace each residual by the bin of its distance from the zone, itself bin 0; count them."""
+    """Bin and count the rows by their distance from the quadratic part, which is itself bin 0."""
     for i in range(len(residuals)):
         distance = math.inf
         for column, sign in ((COST_ABOVE, 1.0), (COST_BELOW, -1.0)):
             excess = sign * residuals[i] - epsilon
-            if terms[i, column] > 0:
-                distance = min(distance, max(-excess, excess - reach, 0.0))
+            if table[i, column] > 0:
+                distance = min(distance, max(-excess, excess - quadratic_width, 0.0))
         position = max(_bin(distance / unit), 1) if distance > 0 else 0
-        residuals[i] = position
+        bins[i] = position
         counts[position] += 1
 
 
 @compiled
-def bin_kinks(
+def bin_breakpoints(
     residuals: Floats,
     rates: Floats,
-    terms: Floats,
+    table: Floats,
     epsilon: float,
     squared: bool,
-    width: float,
-    kinks: Floats,
+    delta: float,
+    breakpoints: Floats,
 ) -> None:
     """Describe the loss's derivative in t along residuals - t·rates, which is piecewise linear.
 
-    `kinks[0]` receives its slope and value at 0, and `kinks[1 + bin]` the changes in both.
+    `breakpoints[0]` receives its slope and value at 0, and `breakpoints[1 + bin]` their changes.
     """
     start_slope = start_value = 0.0
     for i in range(len(residuals)):
         residual, rate = residuals[i], rates[i]
-        above, below = terms[i, COST_ABOVE], terms[i, COST_BELOW]
-        _, beta, slope = _ramp(residual, above, below, epsilon, squared, width)
-        start_slope += slope * rate * rate
+        above, below = table[i, COST_ABOVE], table[i, COST_BELOW]
+        _, beta, curvature = _huber(residual, above, below, epsilon, squared, delta)
+        start_slope += curvature * rate * rate
         start_value -= beta * rate
         for cost, sign in ((above, 1.0), (below, -1.0)):
             excess, fall = sign * residual - epsilon, sign * rate
             entered = excess >= 0 and (residual > 0) == (sign > 0)
             if cost > 0 and entered != (excess > LONGEST_STEP * fall):
-                _add_kink(kinks, cost / width, excess, fall)
-            excess -= width
+                _add_breakpoint(breakpoints, cost / delta, excess, fall)
+            excess -= delta
             if cost > 0 and not squared and (excess >= 0) != (excess > LONGEST_STEP * fall):
-                _add_kink(kinks, -cost / width, excess, fall)
-    kinks[0, 0], kinks[0, 1] = start_slope, start_value
+                _add_breakpoint(breakpoints, -cost / delta, excess, fall)
+    breakpoints[0, _SLOPE], breakpoints[0, _VALUE] = start_slope, start_value
 
 
 @inlined
-def _add_kink(kinks: Floats, steepness: float, excess: float, fall: float) -> None:
+def _add_breakpoint(breakpoints: Floats, curvature: float, excess: float, fall: float) -> None:
     position = 1 + _bin(abs(excess / fall))
-    kinks[position, 0] -= steepness * fall * abs(fall)
-    kinks[position, 1] += steepness * abs(fall) * excess
+    breakpoints[position, _SLOPE] -= curvature * fall * abs(fall)
+    breakpoints[position, _VALUE] += curvature * abs(fall) * excess
 
 
 @compiled
-def first_root(kinks: Floats, slope: float, value: float, longest: float) -> tuple[float, bool]:
-    """Where slope·t + value + the binned derivative is zero, and whether a kink comes first."""
-    slope, value = slope + kinks[0, 0], value + kinks[0, 1]
+def first_root(
+    breakpoints: Floats, slope: float, value: float, longest: float
+) -> tuple[float, bool]:
+    """Where slope·t + value + the binned derivative is zero, and whether it passed a breakpoint.
+
+    This is the exact line search of Keerthi and DeCoste (2005), with bins in place of a sort.
+    """
+    slope, value = slope + breakpoints[0, _SLOPE], value + breakpoints[0, _VALUE]
     if not value < 0:
         return 0.0, False
     start, crossed = 0.0, False
     for position in range(BINS):
-        end = BIN_ENDS[position]
-        change, jump = kinks[1 + position, 0], kinks[1 + position, 1]
+        end = _BIN_ENDS[position]
+        change, jump = breakpoints[1 + position, _SLOPE], breakpoints[1 + position, _VALUE]
         before, after = slope * start + value, (slope + change) * end + value + jump
         if after >= 0:
             if change == 0 and jump == 0:
                 return -value / slope, crossed
-            kink = -jump / change
-            if not start <= kink <= end:  # Several kinks share the bin.
+            corner = -jump / change
+            if not start <= corner <= end:  # Several breakpoints share the bin.
                 return start + (end - start) * before / (before - after), True
-            if slope * kink + value >= 0:
+            if slope * corner + value >= 0:
                 return -value / slope, crossed
             return -(value + jump) / (slope + change), True
         crossed |= change != 0 or jump != 0

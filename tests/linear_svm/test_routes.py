@@ -1,0 +1,133 @@
+"""Each route of the linear SVMs, alone and as chosen, so that no fallback hides a broken one."""
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import sparse
+from sklearn.linear_model import QuantileRegressor
+
+import zerogap as zg
+from tests.linear_svm.problems import (
+    INTERCEPTS,
+    LOSSES,
+    MUST_CONVERGE,
+    assert_optimal,
+    awkward,
+    case,
+    words_in_unlike_units,
+)
+from zerogap.runtime.progress import Control
+from zerogap.svm.fit import fit
+from zerogap.svm.linear import routes
+from zerogap.svm.linear.certify import certify, row_terms
+from zerogap.svm.linear.newton import method_of_multipliers
+from zerogap.svm.linear.polish import MOST_POLISHED_ROWS, polish
+from zerogap.svm.linear.primal import Budget
+from zerogap.svm.linear.problem import LinearProblem
+from zerogap.svm.linear.routes import ROUTES
+from zerogap.svm.linear.smoothed_loss import COST_ABOVE, COST_BELOW
+from zerogap.svm.settings import SvmSettings
+from zerogap.svm.subproblems import prepare
+
+pytestmark = MUST_CONVERGE
+UNSQUARED, SQUARED = LOSSES[::2], LOSSES[1::2]
+SOLVES = {
+    "dense_qp": ("l2", LOSSES),
+    "compiled_newton": ("l2", SQUARED),
+    "dual_cd": ("l2", LOSSES),
+    "multipliers": ("l2", UNSQUARED),
+    "newton": ("l2", LOSSES),
+    "newton_cg": ("l2", LOSSES),
+    "proximal_newton": ("l1", LOSSES),
+    "interior_point": ("l1", SQUARED),
+}
+
+
+def words(n_rows, n_features, per_row=8, decades=0):
+    random = np.random.default_rng(0)
+    X = sparse.random_array((n_rows, n_features), density=per_row / n_features, rng=random)
+    score = X @ random.normal(size=n_features) + random.normal(size=n_rows) / 4
+    units = sparse.diags_array(10 ** random.uniform(-decades, decades, n_features))
+    return (X @ units).tocsr(), score
+
+
+@pytest.mark.parametrize("intercept", INTERCEPTS)
+@pytest.mark.parametrize(
+    ("name", "loss"), [(name, loss) for name, (_, losses) in SOLVES.items() for loss in losses]
+)
+def test_each_route_alone_reaches_clarabels_optimum(name, loss, intercept, force_route):
+    force_route(ROUTES, name)
+    X, score = words(120, 300)
+    y, settings = case(loss, score, penalty=SOLVES[name][0], tol=1e-7, **intercept)
+    assert assert_optimal(X, y, np.arange(120.0) % 3, settings, 1e-6).solver == name
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "chosen"),
+    [
+        ("dense_qp", lambda: awkward(1, 200, 5), {"loss": "hinge"}),
+        ("newton", lambda: awkward(1, 201, 5), {"loss": "hinge"}),
+        ("dense_qp", lambda: awkward(1, 50, 40), {}),
+        ("compiled_newton", lambda: awkward(1, 100, 4), {}),
+        ("compiled_newton", lambda: awkward(1, 10_000, 9), {}),
+        ("newton", lambda: awkward(1, 10_001, 9), {}),
+        ("dual_cd", lambda: words(1000, 600), {}),
+        ("newton", lambda: words(1000, 255), {}),
+        ("multipliers", lambda: words(2600, 4200, 3, 1), {"loss": "hinge", "C": 30}),
+        ("newton_cg", lambda: words(2600, 4200), {"C": 1000, "tol": 1e-8}),
+        ("dense_qp", lambda: words_in_unlike_units(400, 4500), {"loss": "hinge"}),
+        ("proximal_newton", lambda: awkward(1, 1000, 5), {"penalty": "l1"}),
+        ("interior_point", lambda: words_in_unlike_units(250, 1500), {"penalty": "l1"}),
+    ],
+)
+def test_a_problem_takes_the_route_that_was_made_for_it(name, data, chosen):
+    X, score, *_ = data()
+    assert zg.LinearSVC(**chosen).fit(X, score > np.median(score)).solver_ == name
+
+
+def test_a_warm_start_that_is_already_proved_is_named():
+    X, score, _ = awkward(1, 1000, 5)
+    y, settings = case("hinge", score)
+    assert fit(X, y, None, settings, warm_start=fit(X, y, None, settings)).solver == "warm_start"
+
+
+def test_the_manual_lists_every_route_with_its_thresholds(documented_routes):
+    documented = documented_routes("Linear SVMs")
+    assert set(documented) == {route.name for route in ROUTES} == {*SOLVES, "warm_start"}
+    for name, threshold in [
+        ("dense_qp", routes.TINY_ROWS),
+        ("dense_qp", MOST_POLISHED_ROWS),
+        ("compiled_newton", routes.COMPILED_WORK),
+        ("dual_cd", routes.WIDE_FEATURES),
+        ("multipliers", routes.FACTORED_COORDINATES),
+        ("newton", routes.FACTORED_COORDINATES),
+        ("newton_cg", routes.FACTORED_COORDINATES),
+        ("interior_point", MOST_POLISHED_ROWS),
+    ]:
+        assert f" {threshold:,} " in documented[name]
+
+
+@pytest.mark.parametrize("quantile", [0.2, 0.9])
+def test_unequal_costs_on_the_two_sides_give_a_quantile(quantile):
+    """At a large C the penalty no longer moves the vertex that the linear programme has."""
+    random, C = np.random.default_rng(0), 1e3
+    X = random.normal(size=(80, 3))
+    y = X.sum(1) + random.normal(size=80)
+    settings = SvmSettings.of("linear_svr", C=C, epsilon=0.0)
+    problem = LinearProblem.in_memory(prepare(X, y, None, settings), settings)
+    primal = problem.primal(0, 1)
+    primal.rows.y[:, COST_ABOVE] *= quantile
+    primal.rows.y[:, COST_BELOW] *= 1 - quantile
+    theirs = QuantileRegressor(quantile=quantile, alpha=0).fit(X, y)
+    expected, residuals = np.append(theirs.intercept_, theirs.coef_), y - theirs.predict(X)
+
+    exact = polish(primal, problem.cold_start(primal), Control())
+    assert exact.at.theta == approx(expected, abs=1e-8)
+    _, costs, beta = row_terms(primal, exact)
+    off = np.abs(residuals) > 1e-8
+    assert costs[off] == approx(C * np.where(residuals > 0, quantile, 1 - quantile)[off])
+    assert np.abs(beta[off]) == approx(costs[off])
+
+    rounds = method_of_multipliers(primal, problem.cold_start(primal), Budget(Control(), 1e-9))
+    proved = next(found for found in rounds if certify(primal, found, 1e-9).ok)
+    assert proved.at.theta == approx(expected, abs=1e-5)
