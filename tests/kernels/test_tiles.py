@@ -175,7 +175,7 @@ def test_all_this_at_the_other_width(tmp_path):
     environment = {
         "PYTHONPATH": str(Path(zerogap.__file__).parents[1]),
         "NUMBA_CACHE_DIR": str(tmp_path),  # The usual cache holds code of the usual width.
-        "NUMBA_OPT": "0",
+        "NUMBA_OPT": "1",  # The quickest to compile.
     }
     ran = subprocess.run(
         [sys.executable, "-c", code], env=environment, capture_output=True, text=True
