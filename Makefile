@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PENGUINS := src/zerogap/datasets/penguins.csv
 
-.PHONY: demo test lint bench gpu
+.PHONY: demo test lint docs bench gpu
 
 demo: .venv/installed-report
 	@mkdir -p build
@@ -21,6 +21,12 @@ lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The API reference, in build/api/index.html. Sphinx writes pages beside its sources, hence the copy.
+docs: .venv/installed-docs
+	rm -rf build/api build/api-source
+	mkdir -p build && cp -r docs/api build/api-source
+	$(BIN)/sphinx-build --quiet --fail-on-warning build/api-source build/api
 
 # ONLY names suites, tables or rows: make bench ONLY=kernel-fit/letter
 bench: .venv/installed-bench

@@ -42,6 +42,11 @@ def edited():
     return model
 
 
+def used(model):
+    model.predict(X)
+    return model
+
+
 CASES = {
     **{name: lambda name=name: getattr(zg, name)().fit(FRAME, Y) for name in NAMES},
     **{f"unfitted {name}": getattr(zg, name) for name in NAMES},
@@ -54,6 +59,7 @@ CASES = {
     "trace": lambda: zg.LinearRegression(solver="newton").fit(X, np.c_[Y, -Y]),
     "sparsified": lambda: zg.LinearSVC().fit(X, Y).sparsify(),
     "edited": edited,
+    "edited and used": lambda: used(edited()),
     "metadata request": requesting_weights,
 }
 

@@ -1,6 +1,7 @@
 """What all estimators share: one core model, and scikit-learn's conventions around it."""
 
 import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from operator import add
@@ -29,9 +30,7 @@ from zerogap.runtime.device import on_host
 Model = TypeVar("Model", bound=CoreModel)
 Seed = int | np.random.RandomState | None
 
-# The attributes that hold objects of ours. A pickle has their records in their place.
 _RECORDS = OneOf(*schema.CORE.records.values(), *schema.CERTIFICATE.records.values())
-_PICKLED_AS_RECORDS = ("_model", "certificate_")
 
 
 class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
@@ -175,10 +174,10 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         estimator.model_ = saved.model_
         if saved.feature_names is not None:
             estimator.feature_names_in_ = np.array(saved.feature_names, object)
-        vars(estimator).update(estimator._lacking(saved.attributes))
+        estimator.__dict__.update(estimator._lacking(saved.attributes))
         return estimator
 
-    def _lacking(self, attributes: dict[str, Any]) -> dict[str, Any]:
+    def _lacking(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
         """The fitted attributes among these that this estimator does not have."""
         fitted = [name for name in attributes if name.endswith("_") and not name.startswith("_")]
         return {name: attributes[name] for name in fitted if name not in vars(self)}
@@ -193,13 +192,10 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
             case (constructor, arguments, dict() as state, *rest):
                 if type(self) is self._public_class():
                     constructor, arguments = zerogap._unpickle, (VERSION, type(self).__name__)
-                records = {
-                    name: _Record(state[name]) for name in _PICKLED_AS_RECORDS if name in state
-                }
-                return constructor, arguments, state | records, *rest
+                return constructor, arguments, state | _records_of(state), *rest
         return reduced  # A subclass has a form of its own.
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: Any) -> None:
         """A parameter that is newer than the pickle takes its default."""
         super().__setstate__(vars(self._public_class()()) | state)
 
@@ -210,14 +206,33 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         return twin
 
 
-class _Record:
-    """Pickles as the record of a core model or a certificate, and unpickles as that object."""
+class _Call:
+    """Unpickles as the result of a call."""
 
-    def __init__(self, value: object) -> None:
-        self._value = value
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call = function, arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return zerogap._unpickle, (VERSION, _RECORDS.to_plain(self._value))
+        return self._call
+
+
+def _records_of(state: dict[str, Any]) -> dict[str, Any]:
+    """What a pickle holds in place of the two attributes that are objects of ours."""
+    if "_model" not in state:
+        return {}
+    model, certificate = state["_model"], state.get("certificate_")
+    records = {"_model": _as_record(model)}
+    if certificate is not None and certificate is model.certificate:
+        records["certificate_"] = _Call(getattr, records["_model"], "certificate")
+    elif certificate is not None:  # Edited coefficients leave the model without one.
+        records["certificate_"] = _as_record(certificate)
+    return records
+
+
+def _as_record(value: object) -> object:
+    """An object of a user's own class stays as it is."""
+    record = _RECORDS.record_of(value)
+    return value if record is None else _Call(zerogap._unpickle, VERSION, record.to_plain(value))
 
 
 def unpickle(version: int, stored: Any) -> Any:

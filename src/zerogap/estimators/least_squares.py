@@ -79,6 +79,7 @@ class LeastSquaresEstimator(MultiOutputMixin, Regressor, Estimator[LeastSquaresM
 class _FixedPenalty(LeastSquaresEstimator):
     """What LinearRegression and Ridge share."""
 
+    solver: Any
     n_iter_: int
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
