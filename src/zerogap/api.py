@@ -69,7 +69,7 @@ def verify(model: object, X: Any, y: Any = None, sample_weight: Any = None) -> C
 
     Returns
     -------
-    certificate : SvmCertificate or LeastSquaresCertificate
+    SvmCertificate or LeastSquaresCertificate
         Its `ok` says whether the model is proved optimal. One that is not raises no error.
 
     Examples
@@ -141,7 +141,7 @@ def load(path: str | os.PathLike[str], expected: type = object) -> object:
 
     Returns
     -------
-    model : estimator, OlsResult, TableModel or LibsvmModel
+    estimator, OlsResult, TableModel or LibsvmModel
         What `save` was given. A file of `zerogap fit` gives a `TableModel`, which takes frames and
         paths, and a model that goes by LIBSVM's indices gives a `LibsvmModel`.
 

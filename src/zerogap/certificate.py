@@ -133,7 +133,10 @@ class SvmCertificate(Certificate):
 
     @classmethod
     def worst_of(cls, parts: Sequence["SvmCertificate"]) -> "SvmCertificate":
-        """One certificate for all these sub-problems."""
+        """One certificate for all these sub-problems.
+
+        :meta private:
+        """
         if len(parts) == 1:
             return parts[0]
         failed = next((part for part in parts if not part.ok), parts[0])

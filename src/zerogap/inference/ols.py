@@ -70,7 +70,7 @@ def ols(
     use_t : bool, optional
         False takes p-values and intervals from the normal distribution, and not from Student's t.
     cov_kwds : dict, optional
-        statsmodels' spelling of `cluster` and `maxlags`: the keys "groups" and "maxlags".
+        The spelling in statsmodels of `cluster` and `maxlags`: the keys "groups" and "maxlags".
     n_jobs : int, optional
         The number of threads; by default, every core that the process may use.
 

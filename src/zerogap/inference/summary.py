@@ -115,7 +115,7 @@ class Summary:
         return "\n\n".join("\n".join(part) for part in parts)
 
     def as_markdown(self) -> str:
-        """The summary as Markdown.
+        r"""The summary as Markdown.
 
         Returns
         -------

@@ -79,10 +79,12 @@ class Recipe:
 
     @cached_property
     def feature_kinds(self) -> dict[str, Kind]:
+        """The columns that a prediction reads, each as "number", "date" or "category"."""
         return {column.name: column.kind for column in self.encoding.columns}
 
     @cached_property
     def training_kinds(self) -> dict[str, Kind]:
+        """The columns that the fit read: those, and the target, weights and clusters."""
         kinds: dict[str, Kind] = dict.fromkeys(self.clusters, "category")
         kinds |= dict.fromkeys(filter(None, (self.weights, self.freq_weights)), "number")
         return kinds | {column.name: column.kind for column in self._targets} | self.feature_kinds
@@ -92,7 +94,10 @@ class Recipe:
         return (self.target,) if self.target else getattr(self.encoding, "responses", ())
 
     def table(self, data: Any, options: ReadOptions | None = None) -> Table:
-        """A path or a data frame, in which what was missing in training is still missing."""
+        """A path or a data frame, in which what was missing in training is still missing.
+
+        :meta private:
+        """
         if isinstance(data, Table):
             return data
         options = options or ReadOptions()
@@ -100,7 +105,10 @@ class Recipe:
         return Table(data, replace(options, missing=missing), self.training_kinds)
 
     def encode(self, rows: pl.DataFrame, training: bool = False) -> Encoded:
-        """Parsed rows as arrays; for `training`, with their targets and weights."""
+        """Parsed rows as arrays; for `training`, with their targets and weights.
+
+        :meta private:
+        """
         columns = list(self.encoding.columns)
         if training:
             columns += self._targets
@@ -117,10 +125,38 @@ class Recipe:
         return Encoded(X, y, weights, coded[LINE].to_numpy(), kept, unknown, repeats)
 
     def features(self, data: Any, options: ReadOptions | None = None) -> Encoded:
+        """Turn the rows of a table into the model's features.
+
+        Parameters
+        ----------
+        data : DataFrame, dict or path
+            Rows with the columns that the model was fitted to.
+        options : ReadOptions, optional
+            How to read a file. By default its dialect is detected.
+
+        Returns
+        -------
+        Encoded
+            Its ``X`` has the complete rows, and ``kept`` says which those are.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> from zerogap.cli import main
+        >>> path = str(zg.datasets.path("penguins"))
+        >>> words = ["fit", path, "--target", "species", "-o", "model.zg"]
+        >>> status = main(words)  # doctest: +ELLIPSIS
+        Support vector classifier ...
+        >>> zg.load("model.zg").features(path).X.shape
+        (333, 10)
+        """
         return with_polars(Recipe._read, self._recipe, data, options, False)
 
     def training_data(self, data: Any, options: ReadOptions | None = None) -> Encoded:
-        """A path or a data frame, exactly as a fit sees it."""
+        """A path or a data frame, exactly as a fit sees it.
+
+        :meta private:
+        """
         encoded = with_polars(Recipe._read, self._recipe, data, options, True)
         if complaint := next(complaints(encoded.unknown), None):
             raise InputError(f"{complaint}, so the model was not fitted to this table.")
@@ -258,12 +294,27 @@ class TableModel(Recipe):
         The proof that the fit is optimal.
     classes_ : ndarray
         The sorted labels of a classifier.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> from zerogap.cli import main
+    >>> path = str(zg.datasets.path("penguins"))
+    >>> words = ["fit", path, "--target", "species", "-o", "model.zg"]
+    >>> status = main(words)  # doctest: +ELLIPSIS
+    Support vector classifier ...
+    >>> zg.load("model.zg").classes_.tolist()
+    ['Adelie', 'Chinstrap', 'Gentoo']
     """
 
     model_: Any  # An `SvmModel` or a `LeastSquaresModel`.
 
     @staticmethod
     def of(recipe: Recipe, fitted: "CoreModel | Inference") -> "TableModel":
+        """The model of a fit to the recipe's features.
+
+        :meta private:
+        """
         parts = {part.name: getattr(recipe, part.name) for part in fields(Recipe)}
         if isinstance(fitted, CoreModel):
             return TableModel(model_=fitted, **parts)
@@ -274,10 +325,12 @@ class TableModel(Recipe):
 
     @property
     def certificate_(self) -> Certificate | None:
+        """The proof that the fit is optimal."""
         return self.model_.certificate  # type: ignore[no-any-return]
 
     @property
     def classes_(self) -> Array:
+        """The sorted labels of a classifier."""
         return self.model_.classes  # type: ignore[no-any-return]
 
     def predict(self, data: Any) -> Array:
@@ -292,6 +345,17 @@ class TableModel(Recipe):
         -------
         ndarray of shape (n_rows,)
             Labels or values.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> from zerogap.cli import main
+        >>> path = str(zg.datasets.path("penguins"))
+        >>> words = ["fit", path, "--target", "species", "-o", "model.zg"]
+        >>> status = main(words)  # doctest: +ELLIPSIS
+        Support vector classifier ...
+        >>> zg.load("model.zg").predict(path)[:4].tolist()
+        ['Adelie', 'Adelie', 'Adelie', None]
         """
         return self._apply("predict", data)
 
@@ -307,6 +371,17 @@ class TableModel(Recipe):
         -------
         ndarray of shape (n_rows,) or (n_rows, n_classes)
             Of two classes, the later one is positive.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> from zerogap.cli import main
+        >>> path = str(zg.datasets.path("penguins"))
+        >>> words = ["fit", path, "--target", "species", "-o", "model.zg"]
+        >>> status = main(words)  # doctest: +ELLIPSIS
+        Support vector classifier ...
+        >>> zg.load("model.zg").decision_function(path).shape
+        (344, 3)
         """
         return self._apply("decision_function", data)
 
@@ -322,6 +397,17 @@ class TableModel(Recipe):
         -------
         ndarray of shape (n_rows, n_classes)
             In the order of `classes_`.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> from zerogap.cli import main
+        >>> path = str(zg.datasets.path("penguins"))
+        >>> words = ["fit", path, "--target", "species", "--probability", "-o", "model.zg"]
+        >>> status = main(words)  # doctest: +ELLIPSIS
+        Support vector classifier ...
+        >>> zg.load("model.zg").predict_proba(path)[:3].argmax(axis=1).tolist()
+        [0, 0, 0]
         """
         return self._apply("predict_proba", data)
 
@@ -339,7 +425,24 @@ class TableModel(Recipe):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TableRegression(TableModel):
-    """A least-squares model of a table, with its standard errors."""
+    """A least-squares model of a table, with its standard errors.
+
+    Attributes
+    ----------
+    inference : Inference
+        The estimates, with their errors and tests.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> from zerogap.cli import main
+    >>> path = str(zg.datasets.path("houses"))
+    >>> words = ["fit", path, "--target", "price", "-o", "model.zg"]
+    >>> status = main(words)  # doctest: +ELLIPSIS
+    Least squares ...
+    >>> zg.load("model.zg").inference.params.round(6).tolist()
+    [0.75, 0.5, 1.0]
+    """
 
     inference: "Inference"
     model_: Any = field(init=False)
@@ -362,6 +465,17 @@ class TableRegression(TableModel):
         -------
         ndarray of shape (n_rows,)
             NaN also for a row whose prediction the fitted rows do not determine.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> from zerogap.cli import main
+        >>> path = str(zg.datasets.path("houses"))
+        >>> words = ["fit", path, "--target", "price", "-o", "model.zg"]
+        >>> status = main(words)  # doctest: +ELLIPSIS
+        Least squares ...
+        >>> zg.load("model.zg").predict({"area": [6], "rooms": [3]}).round(6).tolist()
+        [6.75]
         """
         encoded = self._encoded(data)
         means = _for_every_row(self.inference.means, encoded)
@@ -380,6 +494,17 @@ class TableRegression(TableModel):
         -------
         Summary
             A table that prints as text.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> from zerogap.cli import main
+        >>> path = str(zg.datasets.path("houses"))
+        >>> words = ["fit", path, "--target", "price", "-o", "model.zg"]
+        >>> status = main(words)  # doctest: +ELLIPSIS
+        Least squares ...
+        >>> "rooms" in str(zg.load("model.zg").summary())
+        True
         """
         return self.inference.summary(alpha)
 

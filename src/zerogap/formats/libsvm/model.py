@@ -187,7 +187,10 @@ class LibsvmModel:
         return np.asarray(model.predict_proba(X))
 
     def aligned(self, X: Any) -> tuple[Any, Matrix]:
-        """The core model and X, with the same columns. X may also be `LibsvmData`."""
+        """The core model and X, with the same columns. X may also be `LibsvmData`.
+
+        :meta private:
+        """
         model, (X, features), wanted = self.model_, self._with_features(X), self.features
         if isinstance(model, KernelModel) and model.kernel.is_precomputed:
             if features[-1] < wanted[-1]:
@@ -204,7 +207,10 @@ class LibsvmModel:
 
     def recovered(self, X: Any, y: Any) -> tuple[Any, Matrix]:
         """As `aligned`, for a bare model's training data, with the rows, settings and multipliers
-        that its file leaves out."""
+        that its file leaves out.
+
+        :meta private:
+        """
         # Imported here, since predicting needs no solver.
         from zerogap.svm.certify import has_other_classes, support_is_in
         from zerogap.svm.recovery import with_proof, with_rows, with_settings
