@@ -75,7 +75,7 @@ def leave_one_out(
 ) -> LeaveOneOut:
     """The errors are NaN if a block has fewer than two rows of positive weight."""
     if not isinstance(rows, Block):
-        return leave_one_out_of(rows, alphas, settings, keep_errors)
+        return _from_factor(rows, alphas, settings, keep_errors)
     n_rows, n_features = rows.X.shape
     if (n_rows if rows.weights is None else np.count_nonzero(rows.weights)) < 2:
         unknown = np.full((*targets_of(rows).shape, len(alphas)), np.nan)
@@ -83,10 +83,10 @@ def leave_one_out(
     require_factorable(min(n_rows, n_features), settings)
     if n_features + settings.fit_intercept >= n_rows:
         return _from_row_gram(rows, alphas, settings)
-    return leave_one_out_of(InMemory(rows, settings.n_jobs), alphas, settings, keep_errors)
+    return _from_factor(InMemory(rows, settings.n_jobs), alphas, settings, keep_errors)
 
 
-def leave_one_out_of(
+def _from_factor(
     dataset: Dataset, alphas: Floats, settings: LeastSquaresSettings, keep_errors: bool = False
 ) -> LeaveOneOut:
     require_factorable(dataset.n_features, settings)
