@@ -20,7 +20,7 @@ from zerogap.errors import InputError
 from zerogap.inference.hypotheses import FTest
 from zerogap.inference.influence import CentredFit
 from zerogap.inference.result import Inference, fits_exactly, ratio
-from zerogap.inference.sandwich import sandwich_errors, varying_axes
+from zerogap.inference.sandwich import sandwich_errors, varying_part
 from zerogap.least_squares import direct
 from zerogap.least_squares.direct import gradients, refine
 from zerogap.least_squares.factor import EPSILON, Factor, lengths
@@ -62,6 +62,8 @@ CLASSICAL = CovarianceOptions()
 def errors_of(
     cov_type: str | None, clustered: bool, maxlags: int | None, use_t: bool | None
 ) -> CovarianceOptions:
+    if cov_type is None and not clustered and maxlags is None and use_t is None:
+        return CLASSICAL
     options = CovarianceOptions(
         cov_type or ("cluster" if clustered else "nonrobust"), maxlags, use_t
     )
@@ -115,12 +117,11 @@ def infer_dataset(
     require_factorable(dataset.n_features, settings)
     factorisation = direct.factorise(dataset, settings)
     model = warned(direct.solve(dataset, factorisation, settings))
-    factorisation = replace(factorisation, basis=cholesky_qr2(dataset, factorisation.basis))
+    basis = cholesky_qr2(dataset, factorisation.basis)
+    factorisation = direct.Factorisation(factorisation.factor, basis, factorisation.dependence)
     inference = _classical_errors(model, factorisation, names, target, dataset)
     if errors.cov_type != "nonrobust":
-        inference = sandwich_errors(
-            inference, factorisation.basis, dataset, errors.cov_type, errors.maxlags
-        )
+        inference = sandwich_errors(inference, basis, dataset, errors.cov_type, errors.maxlags)
     return inference if errors.use_t is None else replace(inference, use_t=errors.use_t)
 
 
@@ -160,12 +161,13 @@ def _classical_errors(
     if fits_exactly(model, factor):
         scale = math.nan
     unscaled = _unscaled_errors(basis, centred, dataset)
-    unscaled[model.unidentified] = np.nan
     norms = _centred_norms(factor) if has_constant else basis.norms
     ess = _explained_squares(basis, has_constant, ssr, dataset)
     fvalue = ratio(ratio(ess, df_model), scale)
     inflation = np.square(unscaled * norms[:-1])
-    inflation[model.unidentified], inflation[norms[:-1] == 0] = np.inf, np.nan
+    if dependence is not None:
+        unscaled[model.unidentified], inflation[model.unidentified] = np.nan, np.inf
+    inflation[norms[:-1] == 0] = np.nan
     features = [f"x{column}" for column in range(model.n_features)] if names is None else names
     return Inference(
         model=model,
@@ -224,7 +226,7 @@ def _explained_squares(
     basis: Basis, has_constant: bool, ssr: float, dataset: Dataset | None
 ) -> float:
     """From the factor, or more exactly as the residual squares of the constant alone, less ssr."""
-    rough = float(np.square(varying_axes(basis, has_constant) @ basis.projections[:, -1]).sum())
+    rough = float(np.square(varying_part(basis, has_constant, basis.projections[:, -1])).sum())
     is_implicit = has_constant and not basis.has_intercept
     gains_digits = (
         basis.error >= _FULL_ACCURACY

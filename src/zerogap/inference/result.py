@@ -485,9 +485,13 @@ def ratio(top: float, bottom: float) -> float:
 
 def fits_exactly(model: LeastSquaresModel, factor: Factor) -> bool:
     """Whether the rounding of y and of the columns accounts for all of the residuals."""
+    norms, residual = factor.norms, math.sqrt(model.residual_squares[0])
+    uncentred = math.hypot(norms[-1], norms[0] * factor.shift[-1])
+    if residual > 2 * _NEARLY_EXACT * uncentred:  # Beyond both terms below, and much quicker.
+        return False
     errors = rounding_errors(factor)
-    of_columns = min(np.abs(model.coef) @ errors[1:-1], _NEARLY_EXACT * factor.norms[-1])
-    return bool(math.sqrt(model.residual_squares[0]) <= errors[-1] + of_columns)
+    of_columns = min(np.abs(model.coef) @ errors[1:-1], _NEARLY_EXACT * norms[-1])
+    return bool(residual <= errors[-1] + of_columns)
 
 
 def from_version_1(**fields: Any) -> Inference:

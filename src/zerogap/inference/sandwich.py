@@ -83,17 +83,20 @@ def sandwich_errors(
     covariance = Covariance(meat, degenerate, scale)
     bse = covariance.deviations(centred.coefficient_directions()[-len(classical.names) :])
     bse[np.isnan(classical.bse)] = np.nan
-    varying = varying_axes(basis, classical.has_constant)
+    varying = varying_part(basis, classical.has_constant, np.eye(len(meat)))
     overall = covariance.orthonormal_wald(varying, varying @ basis.projections[:, -1], df)
-    return replace(classical, meat=meat, degenerate=degenerate, bse=bse, overall=overall, **fields)
+    fields |= {"meat": meat, "degenerate": degenerate, "bse": bse, "overall": overall}
+    return Inference(**vars(classical) | fields)  # `replace` is slow with so many fields.
 
 
-def varying_axes(basis: Basis, has_constant: bool) -> Floats:
-    """Orthonormal rows that span the fit's coordinates, less the constant's."""
-    if basis.has_intercept or not has_constant:
-        return np.eye(len(basis.columns))[int(has_constant) :]
+def varying_part(basis: Basis, has_constant: bool, coordinates: Floats) -> Floats:
+    """A vector or columns in the fit's orthonormal coordinates, less the constant's direction."""
+    if basis.has_intercept:
+        return coordinates[1:]
+    if not has_constant:
+        return coordinates
     axes: Floats = null_space(basis.solve_transposed(basis.factor.sums[None]).T)
-    return axes.T
+    return axes.T @ coordinates
 
 
 def _weighted_residuals(block: Block, centred: CentredFit) -> Floats:
