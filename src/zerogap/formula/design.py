@@ -285,7 +285,8 @@ def _codes(values: Values, levels: Sequence[Any]) -> Indices:
     values = pd.Categorical(values)
     place_of = {plain_level(level): at for at, level in enumerate(levels)}
     places = [place_of.get(plain_level(category), -1) for category in values.categories.tolist()]
-    return np.array([*places, -1]).take(values.codes)
+    codes: Indices = np.array([*places, -1])[values.codes]
+    return codes
 
 
 def _finite(label: str, factor: Values | Coded, complete: Array, frame: Frame) -> Array:

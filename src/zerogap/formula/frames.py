@@ -183,7 +183,7 @@ def _from_polars(column: Any) -> Any:
         column = column.cast(pl.Enum(column.drop_nulls().unique().sort()))
     if isinstance(column.dtype, pl.Enum):
         codes = column.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
-        return pd.Categorical.from_codes(codes, column.dtype.categories.to_list())
+        return pd.Categorical.from_codes(codes, pd.Index(column.dtype.categories.to_list()))
     is_whole = column.dtype.is_integer() or column.dtype.is_decimal()
     if is_whole and (column.has_nulls() or column.dtype in (pl.Int128, pl.UInt128)):
         is_long = (column.cast(pl.Float64).abs() >= EXACT_IN_FLOATS).any()
@@ -192,7 +192,7 @@ def _from_polars(column: Any) -> Any:
 
 
 def is_missing(values: Values) -> Array:
-    missing: Array = pd.isna(values)
+    missing = np.asarray(pd.isna(values))
     return missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))
 
 

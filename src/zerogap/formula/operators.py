@@ -75,7 +75,7 @@ class Days:
     def as_categories(self) -> Any:
         """Named as dates, in their order."""
         moments = pd.Categorical(self.in_pandas())
-        return moments.rename_categories([date_text(moment) for moment in moments.categories])
+        return moments.rename_categories(date_text)
 
 
 def days_of(moment: Any, zone: str) -> Days:

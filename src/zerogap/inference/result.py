@@ -323,7 +323,10 @@ class Inference:
         return self.covariance.wald(directions, estimates, against, self.overall.df_denom)
 
     def determines(self, X: Matrix) -> Array:
-        """Which rows keep the fitted rows' dependences, and so have one prediction."""
+        """Which rows keep the fitted rows' dependences, and so have one prediction.
+
+        :meta private:
+        """
         found = np.ones(X.shape[0], bool)
         if self.null.size:
             for span in spans(len(found), len(self.names)):
@@ -331,21 +334,30 @@ class Inference:
         return found
 
     def null_tolerances(self) -> Floats:
-        """A row r of [1, X] has one prediction if |r·null| ≤ |r|·these, in every column."""
+        """A row r of [1, X] has one prediction if |r·null| ≤ |r|·these, in every column.
+
+        :meta private:
+        """
         sizes = np.abs(self.null)
         if (factor := self.model.factor) is not None:  # A row near zero has its columns' rounding.
             sizes[0] += factor.norms[1:-1] / factor.norms[0] @ sizes[1:]
         return np.asarray(_ESTIMABLE * sizes)
 
     def means(self, X: Matrix) -> Floats:
-        """Predictions, with NaN for rows that the data say nothing about."""
+        """Predictions, with NaN for rows that the data say nothing about.
+
+        :meta private:
+        """
         means = self.model.at(X)
         if self.null.size:
             means[~self.determines(X)] = np.nan
         return means
 
     def warn_undetermined(self, count: int) -> None:
-        """Warn that `count` rows got no prediction from `means`."""
+        """Warn that `count` rows got no prediction from `means`.
+
+        :meta private:
+        """
         if count and self.null.size:
             rows = "1 row" if count == 1 else f"{count:,} rows"
             warnings.warn(
@@ -366,8 +378,10 @@ class Inference:
 
         Returns
         -------
-        mean, observation : TTest
-            Their `conf_int` gives confidence intervals and prediction intervals.
+        mean : TTest
+            Its `conf_int` gives confidence intervals.
+        observation : TTest
+            Its `conf_int` gives prediction intervals.
 
         Examples
         --------

@@ -114,13 +114,11 @@ def _is_in_range(square: Floats) -> bool:
 
 def lengths(matrix: Floats) -> Floats:
     """The length of each column, free of overflow and underflow."""
-    norms: Floats
     if matrix.size < _FEW_ENTRIES:
-        norms = np.hypot.reduce(matrix, axis=0, initial=0.0)
-    else:
-        scale = np.abs(matrix).max(axis=0, initial=TINY)
-        norms = scale * np.linalg.norm(matrix / scale, axis=0)
-    return norms
+        norms: Floats = np.hypot.reduce(matrix, axis=0, initial=0.0)
+        return norms
+    scale = np.abs(matrix).max(axis=0, initial=TINY)
+    return np.asarray(scale * np.linalg.norm(matrix / scale, axis=0))
 
 
 def targets_of(block: Block) -> Floats:

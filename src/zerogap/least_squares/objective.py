@@ -249,8 +249,9 @@ class LeastSquares:
         array([-3., -5.])
         """
         weighted = self._weighted(self.residuals(theta))
-        sums: Floats = np.concatenate([[weighted.sum()], transposed_times(self.X, weighted)])
-        return sums[self._first :] + self._penalties * self._checked(theta)
+        sums = np.concatenate([[weighted.sum()], transposed_times(self.X, weighted)])
+        gradient: Floats = sums[self._first :] + self._penalties * self._checked(theta)
+        return gradient
 
     def hessian(self) -> Floats:
         """The Hessian XᵀX, which is the same at every θ.
