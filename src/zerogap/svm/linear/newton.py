@@ -171,7 +171,7 @@ def _damped(diagonal: Floats, gradient: Floats, delta: float) -> Floats:
 
 
 def _cg_direction(primal: Primal, at: Iterate, gradient: Floats, control: Control) -> Floats:
-    """A truncated Newton step, with the damped Jacobi preconditioner of Hsia, Chiang and Lin."""
+    """A truncated Newton step, with the diagonal preconditioner of Hsia, Chiang and Lin (2018)."""
     diagonal = _DIAGONAL_SHARE * primal.total(partial(_hessian_diagonal, primal.model, at))
     jacobi = _damped(diagonal + primal.penalised, gradient, at.delta)
     added = np.where(diagonal + primal.penalised, primal.penalised, jacobi)
