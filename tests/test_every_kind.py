@@ -84,7 +84,7 @@ def test_the_row_describes_its_estimator(spec, estimator):
     assert is_regressor(estimator) == (spec.task == "regression")
     assert estimator.get_params().keys() - PYTHON_ONLY <= spec.parameters
     core = as_fitted(estimator).core
-    assert isinstance(core, CoreModel) and core.n_features == 3
+    assert isinstance(core, CoreModel) and core.n_features == 3 and core.solver
     assert (MODELS[core.kind].module, MODELS[core.kind].task) == (spec.module, spec.task)
     assert (core.classes is not None) == spec.classifies
 
