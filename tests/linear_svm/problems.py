@@ -6,9 +6,8 @@ import pytest
 from pytest import approx
 from scipy import sparse
 
-from zerogap.svm.certify import verify
 from zerogap.svm.dual_qp import DualProblem
-from zerogap.svm.fit import fit
+from zerogap.svm.family import fit, verify
 from zerogap.svm.settings import SvmSettings
 
 LOSSES = ["hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive"]

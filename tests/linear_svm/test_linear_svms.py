@@ -23,8 +23,7 @@ from tests.linear_svm.problems import (
     words_in_unlike_units,
 )
 from zerogap.errors import ConvergenceWarning, InputError
-from zerogap.svm.certify import verify
-from zerogap.svm.fit import fit
+from zerogap.svm.family import fit, verify
 
 pytestmark = MUST_CONVERGE
 each_loss = pytest.mark.parametrize("loss", LOSSES)

@@ -12,8 +12,7 @@ from tests.linear_svm.problems import awkward
 from zerogap.data.dataset import Block
 from zerogap.errors import InputError
 from zerogap.runtime.progress import Control
-from zerogap.svm.certify import verify
-from zerogap.svm.fit import fit
+from zerogap.svm.family import fit, verify
 from zerogap.svm.linear.routes import fit_linear_dataset
 from zerogap.svm.settings import SvmSettings
 

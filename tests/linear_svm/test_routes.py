@@ -17,7 +17,7 @@ from tests.linear_svm.problems import (
     words_in_unlike_units,
 )
 from zerogap.runtime.progress import Control
-from zerogap.svm.fit import fit
+from zerogap.svm.family import fit
 from zerogap.svm.linear import routes
 from zerogap.svm.linear.certify import certify, row_terms
 from zerogap.svm.linear.newton import method_of_multipliers

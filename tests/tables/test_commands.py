@@ -435,6 +435,6 @@ def test_an_interrupt_is_one_line(run, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("zerogap.svm.fit.fit", interrupt)
+    monkeypatch.setattr("zerogap.svm.family.fit", interrupt)
     assert run("fit penguins.csv -t sex -o m.zg") == (130, "", "zerogap: interrupted\n")
     assert not Path("m.zg").exists()

@@ -15,9 +15,9 @@ from zerogap.estimators.base import Classifier, Estimator
 from zerogap.formats.zg import SavedEstimator
 from zerogap.params import is_whole, require
 from zerogap.runtime.progress import Progress
-from zerogap.svm.fit import fit
+from zerogap.svm.family import fit
 from zerogap.svm.models import SvmModel
-from zerogap.svm.settings import Formulation, SvmSettings
+from zerogap.svm.settings import FormulationName, SvmSettings
 
 Model = TypeVar("Model", bound=SvmModel)
 ClassWeight = Mapping[Any, float] | str | None
@@ -29,7 +29,7 @@ _SECONDS_BETWEEN_LINES = 0.5
 
 
 class SvmEstimator(Estimator[Model]):
-    _formulation: ClassVar[Formulation]
+    _formulation: ClassVar[FormulationName]
 
     verbose: int
     warm_start: bool

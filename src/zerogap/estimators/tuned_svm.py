@@ -27,8 +27,7 @@ from zerogap.formats.zg import SavedEstimator
 from zerogap.kernels.functions import checked_asymmetry, dense_kernel
 from zerogap.kernels.specs import kernels_with
 from zerogap.params import is_whole
-from zerogap.svm.family import fit_path
-from zerogap.svm.fit import fit
+from zerogap.svm.family import fit, fit_path
 from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import prepare

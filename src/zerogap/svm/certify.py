@@ -35,12 +35,6 @@ Completion = Callable[
 ]
 
 
-def verify(model: SvmModel, X: Any, y: Any, weights: Any = None) -> SvmCertificate:
-    from zerogap.svm import family
-
-    return family.verify(model, X, y, weights)
-
-
 def has_other_classes(model: SvmModel, classes: Array | None) -> bool:
     if model.classes is None:
         return False

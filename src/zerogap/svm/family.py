@@ -1,17 +1,17 @@
-"""The support vector machines as a `zerogap.registry.Family`.
+"""The way into the support vector machines: their `zerogap.registry.Family`.
 
-Each function imports its own solver, so that verifying a model does not wait for the fit's code.
+Each function imports its own solver, so that no command waits for code that it does not run.
 """
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from zerogap.certificate import SvmCertificate
 from zerogap.data.dataset import Dataset
-from zerogap.errors import InputError
-from zerogap.kernels.functions import is_indefinite
+from zerogap.errors import InputError, warn_unproved
+from zerogap.kernels.specs import is_indefinite
 from zerogap.model import CoreModel
 from zerogap.registry import Fits, Fold
 from zerogap.runtime.progress import Control, OnProgress
@@ -25,26 +25,51 @@ from zerogap.svm.certify import (
     with_support_in,
 )
 from zerogap.svm.models import KernelModel, LinearModel, SvmModel
-from zerogap.svm.settings import Formulation, SvmSettings
-from zerogap.svm.subproblems import elsewhere, prepare
+from zerogap.svm.settings import FormulationName, SvmSettings
+from zerogap.svm.subproblems import Training, elsewhere, prepare
+
+_DEFAULTS = SvmSettings()
+_REMEDIES = {
+    "time_limit": "Raise max_time, or go on from here with warm_start=True.",
+    "iteration_limit": "Raise max_iter, or set it to -1.",
+    "stalled": "Rounding error forbids more: scale the features, lower C or raise tol.",
+}
+_Model = TypeVar("_Model", bound=SvmModel)
 
 
 def settings(kind: str, **chosen: Any) -> SvmSettings:
-    return SvmSettings.of(cast(Formulation, kind), **chosen)
+    return SvmSettings.of(cast(FormulationName, kind), **chosen)
 
 
 def fit(
     X: Any,
     y: Any,
-    weights: Any,
-    settings: SvmSettings,
+    weights: Any = None,
+    settings: SvmSettings = _DEFAULTS,
     *,
     warm_start: CoreModel | None = None,
     on_progress: OnProgress | None = None,
 ) -> SvmModel:
-    from zerogap.svm import fit as svm
+    if (dataset := elsewhere(X, y, weights, settings)) is not None:
+        return fit_dataset(dataset, settings, warm_start=warm_start, on_progress=on_progress)
+    control = Control(settings.max_time, on_progress)
+    training = prepare(X, y, weights, settings)
+    with control.running():
+        model = _fit_in_memory(training, settings, control, warm_start)
+    _warn_unless_proved(model)
+    return model
 
-    return svm.fit(X, y, weights, settings, warm_start=_svm(warm_start), on_progress=on_progress)
+
+def _fit_in_memory(
+    training: Training, settings: SvmSettings, control: Control, earlier: CoreModel | None
+) -> SvmModel:
+    if settings.is_primal:
+        from zerogap.svm.linear.routes import fit_linear
+
+        return fit_linear(training, settings, control, _if_kind(earlier, LinearModel))
+    from zerogap.svm.kernel_fit import KernelFit
+
+    return KernelFit(training, settings, control, _if_kind(earlier, KernelModel)).model()
 
 
 def fit_dataset(
@@ -54,19 +79,38 @@ def fit_dataset(
     warm_start: CoreModel | None = None,
     on_progress: OnProgress | None = None,
 ) -> SvmModel:
-    from zerogap.svm import fit as svm
+    """The same fit, by passes over rows that lie anywhere."""
+    control = Control(settings.max_time, on_progress)
+    model: SvmModel
+    with control.running():
+        if settings.is_primal:
+            from zerogap.svm.linear.routes import fit_linear_dataset
 
-    return svm.fit_dataset(dataset, settings, _svm(warm_start), on_progress)
+            plane = _if_kind(warm_start, LinearModel)
+            model = fit_linear_dataset(dataset, settings, control, plane)
+        else:
+            from zerogap.svm.out_of_core import fit_by_chunking
+
+            model = fit_by_chunking(dataset, settings, control, _if_kind(warm_start, KernelModel))
+    _warn_unless_proved(model)
+    return model
 
 
-def _svm(model: CoreModel | None) -> SvmModel | None:
-    return model if isinstance(model, SvmModel) else None
+def _if_kind(model: CoreModel | None, kind: type[_Model]) -> _Model | None:
+    """A model of another kind is no use as a start."""
+    return model if isinstance(model, kind) else None
+
+
+def _warn_unless_proved(model: SvmModel) -> None:
+    certificate = model.certificate
+    if certificate is not None and not certificate.ok:
+        remedy = "" if certificate.reason else _REMEDIES[certificate.status]
+        warn_unproved(f"{certificate} {remedy}".strip())
 
 
 def fit_path(fold: Fold, path: Sequence[SvmSettings]) -> Fits:
     """Each fit starts from the one before."""
     from zerogap.svm import kernel_path
-    from zerogap.svm.fit import fit_prepared
 
     training = prepare(fold.rows.X, fold.rows.y, fold.rows.weights, path[0])
     # Where the start decides the answer, a cell must begin as the final fit will: from nothing.
@@ -77,7 +121,7 @@ def fit_path(fold: Fold, path: Sequence[SvmSettings]) -> Fits:
     model = None
     for step in path:
         control = fold.control if step.max_time is None else Control(step.max_time)
-        model = fit_prepared(training, step, control, model if is_warm else None)
+        model = _fit_in_memory(training, step, control, model if is_warm else None)
         yield model, model.certificate is not None and model.certificate.ok
 
 

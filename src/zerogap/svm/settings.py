@@ -12,10 +12,10 @@ from zerogap.params import is_whole, require, require_choice, require_number
 from zerogap.runtime.device import open_device
 from zerogap.runtime.threads import check_n_jobs
 
-Formulation = Literal["svc", "nu_svc", "svr", "nu_svr", "one_class", "linear_svc", "linear_svr"]
+FormulationName = Literal["svc", "nu_svc", "svr", "nu_svr", "one_class", "linear_svc", "linear_svr"]
 Loss = Literal["hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive"]
 
-_FORMULATIONS, _ALL_LOSSES = get_args(Formulation), get_args(Loss)
+_FORMULATIONS, _ALL_LOSSES = get_args(FormulationName), get_args(Loss)
 _LOSSES = {
     "linear_svc": ("hinge", "squared_hinge"),
     "linear_svr": ("epsilon_insensitive", "squared_epsilon_insensitive"),
@@ -35,7 +35,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class SvmSettings:
-    formulation: Formulation = "svc"
+    formulation: FormulationName = "svc"
     C: float = 1.0
     nu: float = 0.5
     epsilon: float = 0.1
@@ -63,7 +63,7 @@ class SvmSettings:
     device: str = "cpu"
 
     @classmethod
-    def of(cls, formulation: Formulation, **chosen: Any) -> "SvmSettings":
+    def of(cls, formulation: FormulationName, **chosen: Any) -> "SvmSettings":
         """The settings of a formulation, with its own defaults for what is not chosen."""
         return cls(formulation, **(_DEFAULTS.get(formulation, {}) | chosen))
 

@@ -20,7 +20,7 @@ from zerogap.formats.libsvm.liblinear_file import (
     solver_settings,
 )
 from zerogap.formats.libsvm.model import LibsvmModel, file_order
-from zerogap.svm.fit import fit
+from zerogap.svm.family import fit
 from zerogap.svm.models import LinearModel, SvmModel
 from zerogap.svm.settings import SvmSettings
 

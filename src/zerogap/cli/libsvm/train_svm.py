@@ -22,7 +22,7 @@ from zerogap.formats.libsvm.libsvm_file import (
 from zerogap.formats.libsvm.model import LibsvmModel, file_order, pair_order
 from zerogap.kernels.functions import Kernel
 from zerogap.registry import MODELS
-from zerogap.svm.fit import fit
+from zerogap.svm.family import fit
 from zerogap.svm.formulations import largest_nu
 from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings

@@ -32,13 +32,13 @@ from zerogap.pipelines import require_single_model
 from zerogap.registry import Task
 from zerogap.svm.models import KernelModel, public_sign
 from zerogap.svm.multiclass import class_pairs
-from zerogap.svm.settings import Formulation, SvmSettings
+from zerogap.svm.settings import FormulationName, SvmSettings
 
 if TYPE_CHECKING:
     from zerogap.tables.encoding import Encoding
 
 # The svm_type that predicts as a model of each task does.
-_FORMULATIONS: dict[Task, Formulation] = {
+_FORMULATIONS: dict[Task, FormulationName] = {
     "classification": "svc",
     "regression": "svr",
     "novelty_detection": "one_class",

@@ -34,10 +34,10 @@ from zerogap.kernels.functions import Kernel
 from zerogap.svm.calibration import Calibration
 from zerogap.svm.models import KernelModel
 from zerogap.svm.multiclass import pair_numbers
-from zerogap.svm.settings import Formulation, SvmSettings
+from zerogap.svm.settings import FormulationName, SvmSettings
 
 # The file's names and ours, in the order of svm-train's -s and -t.
-FORMULATIONS: dict[str, Formulation] = {
+FORMULATIONS: dict[str, FormulationName] = {
     "c_svc": "svc",
     "nu_svc": "nu_svc",
     "one_class": "one_class",
