@@ -40,20 +40,20 @@ _MIN_SPARSE_SIZE = 1 << 17  # Entries; a matrix of fewer is always dense.
 _MAX_CONTRAST_LEVELS = 5000  # All but Treatment need a square matrix of the levels.
 
 
-class Columns(NamedTuple):
+class DesignColumns(NamedTuple):
     """Columns of a design, with only those entries of each row that can be non-zero."""
 
     names: list[str]
     values: Floats  # (entries, rows).
     places: Array  # Each value's column: (entries, rows), or (entries, 1) if alike in all rows.
 
-    def __mul__(self, other: Any) -> "Columns":
+    def __mul__(self, other: Any) -> "DesignColumns":
         """Every column times every one of the other's; the first factor varies fastest."""
         names = [f"{mine}:{theirs}" for theirs in other.names for mine in self.names]
         n_entries = len(self.values) * len(other.values)
         values = other.values[:, None] * self.values
         places = other.places[:, None] * len(self.names) + self.places
-        return Columns(
+        return DesignColumns(
             names,
             values.reshape(n_entries, values.shape[2]),
             places.reshape(n_entries, places.shape[2]),
@@ -147,7 +147,9 @@ class Design:
                     label, frame, lambda label, rows: _values(self._evaluator(rows).factor(label))
                 )
 
-    def _columns(self, factors: Factors, complete: Array, frame: Frame) -> list[list[Columns]]:
+    def _columns(
+        self, factors: Factors, complete: Array, frame: Frame
+    ) -> list[list[DesignColumns]]:
         coded = {
             pair: self._coded(*pair, factors[pair[0]], complete, frame)
             for pair in {pair for term in self.terms for product in term for pair in product}
@@ -165,7 +167,7 @@ class Design:
 
     def _coded(
         self, label: str, reduced: bool, factor: Values | Coded, complete: Array, frame: Frame
-    ) -> Columns:
+    ) -> DesignColumns:
         levels = self.levels.get(label)
         # A Boolean's one indicator keeps the Boolean's name.
         if levels is None or (
@@ -313,7 +315,7 @@ def _storable(state: Any) -> Any:
     return state.item() if isinstance(state, np.ndarray) and state.ndim == 0 else state
 
 
-def _number_columns(label: str, values: Array, reduced: bool) -> Columns:
+def _number_columns(label: str, values: Array, reduced: bool) -> DesignColumns:
     """A spline basis that sums to one is `reduced` by its first column, as a category is."""
     if values.ndim == 1:
         return _dense_columns([label], values[None])
@@ -324,7 +326,7 @@ def _number_columns(label: str, values: Array, reduced: bool) -> Columns:
 
 def _category_columns(
     label: str, codes: Indices, levels: Sequence[Any], contrasts: Any, reduced: bool
-) -> Columns:
+) -> DesignColumns:
     if reduced and len(levels) == 1:
         return _dense_columns([], np.empty((0, len(codes))))
     try:
@@ -347,7 +349,7 @@ def _category_columns(
     column_of = {field: place for place, field in enumerate(fields)}
     places = np.array([column_of.get(level, -1) for level in levels], np.int32)
     by_level = one_hot(places)
-    return Columns(names, by_level.values[codes][None], by_level.columns[codes][None])
+    return DesignColumns(names, by_level.values[codes][None], by_level.columns[codes][None])
 
 
 def _with_baseline(contrasts: TreatmentContrasts, levels: Sequence[Any]) -> TreatmentContrasts:
@@ -361,11 +363,13 @@ def _with_baseline(contrasts: TreatmentContrasts, levels: Sequence[Any]) -> Trea
     return contrasts
 
 
-def _dense_columns(names: list[str], values: Array) -> Columns:
-    return Columns(names, np.asarray(values, float), np.arange(len(names), dtype=np.int32)[:, None])
+def _dense_columns(names: list[str], values: Array) -> DesignColumns:
+    return DesignColumns(
+        names, np.asarray(values, float), np.arange(len(names), dtype=np.int32)[:, None]
+    )
 
 
-def _matrix(terms: list[list[Columns]], n_rows: int) -> Matrix:
+def _matrix(terms: list[list[DesignColumns]], n_rows: int) -> Matrix:
     """Side by side: sparse if there are many indicators."""
     entries: list[Entries] = []
     width = 0
