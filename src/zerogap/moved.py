@@ -1,4 +1,4 @@
-"""Where the classes are now that the pickles of zerogap 0.1.0 name by their module."""
+"""Pickles of zerogap 0.1.0 name each class by its module. This finds those that have moved."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import pickle
 import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import joblib
@@ -120,6 +121,16 @@ def test_every_copy_is_whole_and_a_pickle_names_one_function_of_ours(case, tmp_p
         rows = FRAME if case in NAMES else X
         for twin in twins:
             np.testing.assert_array_equal(twin.predict(rows), model.predict(rows))
+
+
+def test_pickles_of_version_2_still_open():
+    """The file is never written again. It holds estimators with their predictions."""
+    stored = pickle.loads(Path(__file__).with_name("version-2.pkl").read_bytes())
+    assert len(stored["models"]) == 5
+    for model, expected in stored["models"]:
+        np.testing.assert_allclose(model.predict(stored["X"]), expected, rtol=1e-10, atol=1e-12)
+        assert zg.verify(model, stored["X"], stored["y"]).ok
+        assert model.certificate_.ok
 
 
 def test_joblib_maps_the_core_models_arrays(tmp_path):

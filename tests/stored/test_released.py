@@ -62,6 +62,7 @@ def test_a_calibrated_model_keeps_its_probabilities_and_predicts_by_its_own_deci
 )
 def test_a_pickled_estimator_verifies_explains_saves_and_refits(name, target, tmp_path):
     model, X, y = unpickled(name), INPUTS[EXPECTED[name]["input"]], TABLE[target]
+    assert model.solver_ == model.model_.solver
     assert zg.verify(model, X, y).ok
     assert zg.explain(model, X, y).ok
     zg.save(model, tmp_path / "model.zg")

@@ -45,6 +45,7 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
 
     n_features_in_: int
     feature_names_in_: Array
+    solver_: str
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         """Set an attribute for each parameter, given the `locals()` of `__init__`."""
@@ -54,7 +55,11 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
 
     def _attributes(self, model: Model) -> dict[str, Any]:
         """The fitted attributes other than the coefficients."""
-        return {"n_features_in_": model.n_features, "certificate_": model.certificate}
+        return {
+            "n_features_in_": model.n_features,
+            "certificate_": model.certificate,
+            "solver_": model.solver,
+        }
 
     def _coefficients(self, model: Model) -> dict[str, Any]:
         """The fitted attributes that a user may edit."""
@@ -82,11 +87,6 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     def model_(self, model: Model) -> None:
         self._hold(model)
         self.__dict__.update(self._attributes(model), **self._coefficients(model))
-
-    @property
-    def solver_(self) -> str:
-        """The route that the fit took."""
-        return self.model_.solver
 
     def _hold(self, model: Model) -> None:
         self._model, self._known = model, self._coefficients(model)
@@ -196,8 +196,11 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         return reduced  # A subclass has a form of its own.
 
     def __setstate__(self, state: Any) -> None:
-        """A parameter that is newer than the pickle takes its default."""
-        super().__setstate__(vars(self._public_class()()) | state)
+        """Parameters and attributes that are newer than the pickle take their defaults."""
+        defaults = vars(self._public_class()())
+        if "_model" in state:
+            defaults["solver_"] = ""
+        super().__setstate__(defaults | state)
 
     def __copy__(self) -> Self:
         """`copy` would otherwise take the state of `__reduce_ex__`, records and all."""
@@ -230,9 +233,8 @@ def _records_of(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_record(value: object) -> object:
-    """An object of a user's own class stays as it is."""
-    record = _RECORDS.record_of(value)
-    return value if record is None else _Call(zerogap._unpickle, VERSION, record.to_plain(value))
+    plain = _RECORDS.to_plain(value)
+    return value if plain is value else _Call(zerogap._unpickle, VERSION, plain)
 
 
 def unpickle(version: int, stored: Any) -> Any:

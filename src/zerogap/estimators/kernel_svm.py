@@ -196,8 +196,8 @@ class SVC(KernelClassifier):
     degree : int, default=3
         Degree of the polynomial kernel.
     gamma : {"scale", "auto"} or float, default="scale"
-        Coefficient of the distance or dot product in the kernel. "scale" is ``1 / (n_features *
-        X.var())``, and "auto" is ``1 / n_features``.
+        Coefficient of the distance or dot product in the kernel. "scale" is
+        ``1 / (n_features * X.var())``, and "auto" is ``1 / n_features``.
     coef0 : float, default=0.0
         Constant term of the polynomial and sigmoid kernels.
     shrinking : bool, default=True
@@ -221,7 +221,8 @@ class SVC(KernelClassifier):
     break_ties : bool, default=True
         Whether decision values break a tied vote. If not, the first class wins, as in LIBSVM.
     random_state : int or RandomState, default=None
-        Seed for the folds of `probability`. None is a fixed seed, so that fits repeat exactly.
+        Seed for the folds of `probability`, and for samples of rows that are not in memory. None is
+        a fixed seed, so that fits repeat exactly.
     n_jobs : int, default=None
         Number of threads. None and -1 are every core, and -2 is all but one.
     max_time : float, default=None
@@ -337,8 +338,8 @@ class NuSVC(KernelClassifier):
     degree : int, default=3
         Degree of the polynomial kernel.
     gamma : {"scale", "auto"} or float, default="scale"
-        Coefficient of the distance or dot product in the kernel. "scale" is ``1 / (n_features *
-        X.var())``, and "auto" is ``1 / n_features``.
+        Coefficient of the distance or dot product in the kernel. "scale" is
+        ``1 / (n_features * X.var())``, and "auto" is ``1 / n_features``.
     coef0 : float, default=0.0
         Constant term of the polynomial and sigmoid kernels.
     shrinking : bool, default=True
@@ -362,7 +363,8 @@ class NuSVC(KernelClassifier):
     break_ties : bool, default=True
         Whether decision values break a tied vote. If not, the first class wins, as in LIBSVM.
     random_state : int or RandomState, default=None
-        Seed for the folds of `probability`. None is a fixed seed, so that fits repeat exactly.
+        Seed for the folds of `probability`, and for samples of rows that are not in memory. None is
+        a fixed seed, so that fits repeat exactly.
     n_jobs : int, default=None
         Number of threads. None and -1 are every core, and -2 is all but one.
     max_time : float, default=None
@@ -473,8 +475,8 @@ class SVR(Regressor, KernelEstimator):
     degree : int, default=3
         Degree of the polynomial kernel.
     gamma : {"scale", "auto"} or float, default="scale"
-        Coefficient of the distance or dot product in the kernel. "scale" is ``1 / (n_features *
-        X.var())``, and "auto" is ``1 / n_features``.
+        Coefficient of the distance or dot product in the kernel. "scale" is
+        ``1 / (n_features * X.var())``, and "auto" is ``1 / n_features``.
     coef0 : float, default=0.0
         Constant term of the polynomial and sigmoid kernels.
     tol : float, default=1e-3
@@ -590,8 +592,8 @@ class NuSVR(Regressor, KernelEstimator):
     degree : int, default=3
         Degree of the polynomial kernel.
     gamma : {"scale", "auto"} or float, default="scale"
-        Coefficient of the distance or dot product in the kernel. "scale" is ``1 / (n_features *
-        X.var())``, and "auto" is ``1 / n_features``.
+        Coefficient of the distance or dot product in the kernel. "scale" is
+        ``1 / (n_features * X.var())``, and "auto" is ``1 / n_features``.
     coef0 : float, default=0.0
         Constant term of the polynomial and sigmoid kernels.
     tol : float, default=1e-3
@@ -699,8 +701,8 @@ class OneClassSVM(OutlierMixin, KernelEstimator):  # type: ignore[misc]
     degree : int, default=3
         Degree of the polynomial kernel.
     gamma : {"scale", "auto"} or float, default="scale"
-        Coefficient of the distance or dot product in the kernel. "scale" is ``1 / (n_features *
-        X.var())``, and "auto" is ``1 / n_features``.
+        Coefficient of the distance or dot product in the kernel. "scale" is
+        ``1 / (n_features * X.var())``, and "auto" is ``1 / n_features``.
     coef0 : float, default=0.0
         Constant term of the polynomial and sigmoid kernels.
     tol : float, default=1e-3
