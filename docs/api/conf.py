@@ -14,4 +14,5 @@ add_module_names = False
 autodoc_typehints = "none"  # The docstrings give the types and shapes.
 autodoc_member_order = "groupwise"
 autosummary_ignore_module_all = False
+autosummary_imported_members = True
 numpydoc_show_class_members = False
