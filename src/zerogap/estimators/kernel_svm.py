@@ -271,7 +271,7 @@ class SVC(KernelClassifier):
         The shape of X.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : KernelModel
         The fitted model as plain arrays, free of scikit-learn.
@@ -413,7 +413,7 @@ class NuSVC(KernelClassifier):
         The shape of X.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : KernelModel
         The fitted model as plain arrays, free of scikit-learn.
@@ -528,7 +528,7 @@ class SVR(Regressor, KernelEstimator):
         The shape of X.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : KernelModel
         The fitted model as plain arrays, free of scikit-learn.
@@ -645,7 +645,7 @@ class NuSVR(Regressor, KernelEstimator):
         The shape of X.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : KernelModel
         The fitted model as plain arrays, free of scikit-learn.
@@ -756,7 +756,7 @@ class OneClassSVM(OutlierMixin, KernelEstimator):  # type: ignore[misc]
         The shape of X.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : KernelModel
         The fitted model as plain arrays, free of scikit-learn.

@@ -218,7 +218,7 @@ class LinearRegression(_FixedPenalty):
         each target.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : LeastSquaresModel
         The fitted model as plain arrays, free of scikit-learn.
@@ -402,7 +402,7 @@ class Ridge(_FixedPenalty):
         each target.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : LeastSquaresModel
         The fitted model as plain arrays, free of scikit-learn.

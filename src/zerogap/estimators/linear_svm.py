@@ -101,7 +101,7 @@ class LinearSVC(SvmClassifier[LinearModel], _LinearEstimator):
         The most steps that any sub-problem took.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : LinearModel
         The fitted model as plain arrays, free of scikit-learn.
@@ -234,7 +234,7 @@ class LinearSVR(Regressor, _LinearEstimator):
         The solver's steps.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : LinearModel
         The fitted model as plain arrays, free of scikit-learn.

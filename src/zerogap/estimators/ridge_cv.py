@@ -80,7 +80,7 @@ class RidgeCV(SearchMixin, LeastSquaresEstimator):
         The route that the fit took.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : LeastSquaresModel
         The fitted model as plain arrays, free of scikit-learn.

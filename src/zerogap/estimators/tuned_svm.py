@@ -298,7 +298,7 @@ class SVCCV(_Tuned, KernelClassifier):
         The shape of X.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : KernelModel
         The fitted model as plain arrays, free of scikit-learn.
@@ -439,7 +439,7 @@ class SVRCV(Regressor, _Tuned):
         The shape of X.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : KernelModel
         The fitted model as plain arrays, free of scikit-learn.
