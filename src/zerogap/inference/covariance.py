@@ -59,7 +59,7 @@ class CovarianceOptions:
 CLASSICAL = CovarianceOptions()
 
 
-def errors_of(
+def covariance_options(
     cov_type: str | None, clustered: bool, maxlags: int | None, use_t: bool | None
 ) -> CovarianceOptions:
     if cov_type is None and not clustered and maxlags is None and use_t is None:
@@ -87,7 +87,7 @@ def infer(
     target: str = "y",
 ) -> Inference:
     """Fit and infer. `weights` are precisions; `cluster` is one or two columns of labels."""
-    errors = errors_of(cov_type, cluster is not None, maxlags, use_t)
+    errors = covariance_options(cov_type, cluster is not None, maxlags, use_t)
     if dataset := dataset_of(X, y, weights, freq_weights=freq_weights, cluster=cluster):
         dataset = dataset if cluster is None else numbered_alike(dataset)
         return infer_dataset(dataset, settings, errors, names, target)

@@ -22,7 +22,7 @@ from zerogap.fitted import Fitted, FormulaTerms
 from zerogap.formula.design import Design, learn
 from zerogap.formula.frames import Frame, Values, is_missing, values_of
 from zerogap.inference.anova import anova_table
-from zerogap.inference.covariance import cluster_columns, errors_of, infer_block, observed
+from zerogap.inference.covariance import cluster_columns, covariance_options, infer_block, observed
 from zerogap.inference.hypotheses import FTest, Hypothesis, TTest
 from zerogap.inference.influence import influence_of, precisions
 from zerogap.inference.result import Inference
@@ -98,7 +98,7 @@ def ols(
     data, weights, freq_weights, cluster = collected(
         data=data, weights=weights, freq_weights=freq_weights, cluster=cluster
     )
-    errors, frame = errors_of(cov_type, cluster is not None, maxlags, use_t), Frame(data)
+    errors, frame = covariance_options(cov_type, cluster is not None, maxlags, use_t), Frame(data)
     weights_column = weights if isinstance(weights, str) else None
     precision = _per_row(weights, frame, "weights")
     repeats = _per_row(freq_weights, frame, "freq_weights")

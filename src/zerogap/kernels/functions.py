@@ -26,7 +26,7 @@ from zerogap.kernels.specs import (
 )
 from zerogap.kernels.tiles import STRETCH, CompiledKernel, Selection, kernel_values
 from zerogap.runtime.device import on_host
-from zerogap.runtime.jit import vectorised
+from zerogap.runtime.jit import fastmath
 from zerogap.runtime.threads import thread_count
 
 # Beyond this γ‖x‖², expanding ‖x - z‖² into products would cost float64 five of its digits.
@@ -141,7 +141,7 @@ class Kernel:
         ]
 
 
-@vectorised
+@fastmath
 def _deviations(X: Array, weights: Floats, centre: float) -> tuple[float, float]:
     """The weighted sums of all entries' deviations from `centre`, and of their squares."""
     plain = squared = 0.0
@@ -218,7 +218,7 @@ def dense_kernel(matrix: Matrix, shape: tuple[int, int]) -> Floats:
     return np.require(dense(matrix), np.float64, ["C", "A", "W"])
 
 
-@vectorised
+@fastmath
 def _both_products(K: Floats, probe: Floats, by_rows: Floats, by_columns: Floats) -> None:
     for i in range(len(K)):
         total, weight = 0.0, probe[i]

@@ -10,7 +10,7 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.products import dense, frozen
 from zerogap.data.validation import is_sparse
 from zerogap.kernels.specs import Base
-from zerogap.runtime.jit import vectorised
+from zerogap.runtime.jit import fastmath
 from zerogap.runtime.threads import parallel_map, shares
 
 # The dense tile is about four times as fast per multiplication as the sparse one.
@@ -98,7 +98,7 @@ class RowLayout:
         )
 
 
-@vectorised
+@fastmath
 def _shift(X: Array, rows: Indices, origin: Floats, values: Array, norms: Array) -> None:
     for i in range(len(rows)):
         row, norm = np.uintp(rows[i]), 0.0

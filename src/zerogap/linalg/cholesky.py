@@ -19,7 +19,7 @@ import numpy as np
 from numpy import uint64
 
 from zerogap.arrays import Floats, Indices
-from zerogap.runtime.jit import inlined, vectorised
+from zerogap.runtime.jit import fastmath, inlined
 
 EPSILON = float(np.finfo(float).eps)
 # Relative to the diagonal: just more than the rounding errors of a few thousand rows.
@@ -145,7 +145,7 @@ def conditioning(triangle: Floats, skip: int) -> tuple[float, float]:
     return _estimate(np.ascontiguousarray(triangle.T), skip, steps, np.empty((4, size)))
 
 
-@vectorised
+@fastmath
 def _estimate(lower: Floats, skip: int, steps: int, work: Floats) -> tuple[float, float]:
     # `largest` and `smallest` tend to the right singular vectors of the extreme singular values.
     norms, largest, smallest, image = work[0], work[1], work[2], work[3]

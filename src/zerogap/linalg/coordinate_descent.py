@@ -13,7 +13,7 @@ import numpy as np
 from zerogap.arrays import Array, Floats, Matrix
 from zerogap.data.products import frozen
 from zerogap.data.validation import is_sparse
-from zerogap.runtime.jit import compiled, inlined, vectorised
+from zerogap.runtime.jit import compiled, fastmath, inlined
 
 
 def unsigned_compressed(X: Matrix) -> tuple[Floats, Array, Array]:
@@ -37,7 +37,7 @@ def _soft_threshold(weight: float, gradient: float, curvature: float, penalty: f
     return 0.0 if size < 0 else weight
 
 
-@vectorised
+@fastmath
 def sweep_hessian(
     hessian: Floats,
     penalties: Floats,

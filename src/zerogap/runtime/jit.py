@@ -103,7 +103,7 @@ def compiled(function: Function) -> Function:
     return _compile(function)
 
 
-def vectorised(function: Function) -> Function:
+def fastmath(function: Function) -> Function:
     """As `compiled`, but sums may be reordered and fused. NaN and infinity keep their meaning."""
     return _compile(function, fastmath={"reassoc", "contract", "nsz", "arcp"})
 

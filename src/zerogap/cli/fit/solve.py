@@ -108,10 +108,10 @@ def _not_separable(settings: Any, lines: list[int]) -> InputError:
 def _inferred(
     rows: Block | Dataset, settings: Any, request: Request, labels: Labels
 ) -> "Inference":
-    from zerogap.inference.covariance import errors_of, infer_dataset
+    from zerogap.inference.covariance import covariance_options, infer_dataset
 
     asked = request.errors
-    errors = errors_of(asked.cov_type, bool(asked.cluster), asked.maxlags, None)
+    errors = covariance_options(asked.cov_type, bool(asked.cluster), asked.maxlags, None)
     if errors.cov_type == "HAC" and request.columns.freq_weights:
         raise InputError("--cov-type HAC needs one row for each time, so no --freq-weights.")
     dataset = InMemory(rows, settings.n_jobs) if isinstance(rows, Block) else rows

@@ -15,7 +15,7 @@ import numpy as np
 from zerogap.arrays import Floats, Indices
 from zerogap.linalg import cholesky
 from zerogap.linalg.cholesky import EPSILON, RIDGE
-from zerogap.runtime.jit import inlined, vectorised
+from zerogap.runtime.jit import fastmath, inlined
 from zerogap.svm.dual_qp import DualProblem
 
 # A gradient or a variable is known to within about this share of the terms that make it up.
@@ -76,7 +76,7 @@ class ActiveSet:
         return _advance(self._K, linear, lower, upper, split, self._constant, work, *self.face)
 
 
-@vectorised
+@fastmath
 def _advance(
     K: Floats,
     linear: Floats,

@@ -16,7 +16,7 @@ import numpy as np
 from zerogap.arrays import Array, Floats, Indices
 from zerogap.data.products import shifted
 from zerogap.linalg.coordinate_descent import unsigned_compressed
-from zerogap.runtime.jit import inlined, vectorised
+from zerogap.runtime.jit import fastmath, inlined
 from zerogap.svm.linear.primal import Budget, Candidate, Iterate, Primal
 from zerogap.svm.linear.smoothed_loss import COST_ABOVE, COST_BELOW, TARGET
 
@@ -73,7 +73,7 @@ def dual_coordinate_descent(
     yield candidate()
 
 
-@vectorised
+@fastmath
 def _sweep(
     values: Floats,
     columns: Array,

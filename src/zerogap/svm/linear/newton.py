@@ -21,7 +21,7 @@ from zerogap.data import products
 from zerogap.data.dataset import Block, InMemory
 from zerogap.linalg import cholesky
 from zerogap.linalg.cg import conjugate_gradients
-from zerogap.runtime.jit import inlined, vectorised
+from zerogap.runtime.jit import fastmath, inlined
 from zerogap.runtime.progress import Control
 from zerogap.svm.linear import proximal_newton, smoothed_loss
 from zerogap.svm.linear.polish import MOST_POLISHED_ROWS, polish
@@ -364,7 +364,7 @@ def compiled_newton(primal: Primal, theta: Floats, budget: Budget) -> Candidate:
     return Candidate(Iterate(theta, SQUARED_DELTA))
 
 
-@vectorised
+@fastmath
 def _newton_loop(
     Zt: Floats, table: Floats, epsilon: float, penalised: Floats, most: int, theta: Floats
 ) -> int:

@@ -18,7 +18,7 @@ import math
 import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices
-from zerogap.runtime.jit import compiled, inlined, vectorised
+from zerogap.runtime.jit import compiled, fastmath, inlined
 
 SQUARED_DELTA = 0.5
 LONGEST_STEP = 4.0  # That a line search considers, in Newton steps.
@@ -71,7 +71,7 @@ def _huber(
     return cost, math.copysign(cost * share, residual), cost / delta if is_quadratic else 0.0
 
 
-@vectorised
+@fastmath
 def differentiate(
     residuals: Floats, table: Floats, epsilon: float, squared: bool, delta: float, out: Floats
 ) -> tuple[float, float, float, int]:
