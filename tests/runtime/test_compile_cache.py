@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import zerogap
+from zerogap.runtime.jit import compiled, fastmath
 
 SOURCE = """
 from zerogap.runtime.jit import compiled
@@ -89,3 +90,17 @@ def test_an_upgrade_of_another_file_replaces_the_machine_code(run_python, tmp_pa
     assert run_with(3) == ["3 0"]
     assert run_with(3, shift="\n") == ["3 0"]
     assert sorted(path.suffix for path in package.rglob("*.nb[ic]")) == [".nbc", ".nbi"]
+
+
+def test_exact_arithmetic_does_not_depend_on_the_first_caller(tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+
+    @compiled
+    def rounding_error(a, b):
+        return ((a + b) - a) - b
+
+    @fastmath
+    def caller(a, b):
+        return rounding_error(a, b)
+
+    assert caller(1.0, 1e-20) == rounding_error(1.0, 1e-20) == -1e-20

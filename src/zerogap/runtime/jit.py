@@ -100,7 +100,8 @@ def _compile(function: Function, **options: object) -> Function:
 
 def compiled(function: Function) -> Function:
     """Compile with exact IEEE arithmetic, cached on disk and free of the interpreter lock."""
-    return _compile(function)
+    # Unless told, Numba takes the option from whichever caller compiles the function first.
+    return _compile(function, fastmath=False)
 
 
 def fastmath(function: Function) -> Function:
@@ -110,7 +111,7 @@ def fastmath(function: Function) -> Function:
 
 def allocation_free(function: Function) -> Function:
     """As `compiled`, without reference counts, which threads that share an array fight over."""
-    return _compile(function, _nrt=False)
+    return _compile(function, fastmath=False, _nrt=False)
 
 
 def inlined(function: Function) -> Function:
