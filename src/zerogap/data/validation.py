@@ -11,6 +11,7 @@ from zerogap.errors import InputError
 from zerogap.runtime.device import on_host
 
 EXACT_IN_FLOATS = 2**53  # From here on, float64 merges neighbouring whole numbers.
+_FEW_ENTRIES = 4096  # Up to here, testing each entry is quicker than testing their sum.
 
 
 def is_sparse(X: object) -> bool:
@@ -85,8 +86,12 @@ def as_matrix(X: Any, name: str = "X", *, check_finite: bool = True) -> Matrix:
     A caller whose own first pass would reveal NaN can skip that check, and call
     `require_finite` only then.
     """
-    X = on_host(X)
-    matrix = _canonical_rows(X, name) if is_sparse(X) else _as_floats(X, name)
+    if type(X) is np.ndarray and X.dtype == np.float64:  # The usual case, and one row's latency.
+        matrix = X
+    elif is_sparse(X := on_host(X)):
+        matrix = _canonical_rows(X, name)
+    else:
+        matrix = _as_floats(X, name)
     if matrix.ndim != 2:
         raise InputError(
             f"{name} must have rows and columns, but its shape is {matrix.shape}. Reshape your "
@@ -106,6 +111,8 @@ def as_matrix(X: Any, name: str = "X", *, check_finite: bool = True) -> Matrix:
 def require_finite(values: Matrix, name: str, first_row: int = 0) -> None:
     """Refuse NaN and infinity, naming the first place that holds one."""
     entries = values.data if is_sparse(values) else values
+    if entries.size <= _FEW_ENTRIES and np.count_nonzero(np.isfinite(entries)) == entries.size:
+        return
     with np.errstate(all="ignore"):
         if np.isfinite(entries.sum()):
             return
