@@ -121,7 +121,7 @@ def test_onnx_of_the_originals_models(ours, theirs, sample, train, name):
 @pytest.mark.parametrize("flags", ["--target species --probability", "--target body_mass_g"])
 def test_onnx_holds_a_tables_preprocessing(ours, flags):
     ours("example penguins -o penguins.csv")
-    ours(f"fit penguins.csv {flags} -o model.zg")
+    ours(f"fit penguins.csv {flags} --drop-missing -o model.zg")
     ours("export model.zg --to onnx")
     model, table = zg.load("model.zg"), pl.read_csv("penguins.csv", null_values=["NA", ""])
     table[0, "island"] = "Atlantis"

@@ -41,14 +41,14 @@ def encoded(numbers="passthrough", drop=None):
             svm.SVC(C=5, kernel="poly", degree=2, coef0=1, class_weight={"Gentoo": 0.1}),
         ),
         ("-m linear-svc --intercept-scaling 1", "species", svm.LinearSVC(tol=1e-9)),
-        ("-m svr --epsilon 0.3", "bill_depth_mm", svm.SVR(epsilon=0.3)),
+        ("-m svr -C 1 --epsilon 0.3", "bill_depth_mm", svm.SVR(epsilon=0.3)),
         ("-m nu-svr --C 3", "bill_depth_mm", svm.NuSVR(C=3)),
         ("-m one-class --nu 0.1", None, svm.OneClassSVM(nu=0.1)),
     ],
 )
 def test_an_svm_scores_as_scikit_learn_does_and_verifies(run, options, target, peer):
     columns = f"--features {','.join(SIZES)} island" + (f" --target {target}" if target else "")
-    assert run(f"fit penguins.csv {columns} {options} --tol 1e-7 -o m.zg").code == 0
+    assert run(f"fit penguins.csv {columns} {options} --drop-missing --tol 1e-7 -o m.zg").code == 0
     X, y = encoded(StandardScaler()), target and PENGUINS.dropna(subset=SIZES)[target]
     peer.set_params(tol=1e-9).fit(X, y)
     expected = getattr(peer, "decision_function", peer.predict)(X)
@@ -68,7 +68,7 @@ def test_an_svm_scores_as_scikit_learn_does_and_verifies(run, options, target, p
 )
 def test_least_squares_has_scikit_learns_coefficients(run, options, drop, peer):
     line = f"fit penguins.csv -t bill_depth_mm --features {' '.join(SIZES)} island {options}"
-    facts = run(f"{line} --json -o m.zg").json
+    facts = run(f"{line} --drop-missing --json -o m.zg").json
     X, y = encoded(drop=drop), PENGUINS.bill_depth_mm.dropna()
     peer.fit(X, y)
     assert list(facts["coefficients"].values()) == pytest.approx(peer.coef_, rel=1e-6)
@@ -162,13 +162,13 @@ def test_frequency_weights_are_repeats(run):
     assert counted["bse"] == pytest.approx(repeated["bse"])
 
 
-def test_fit_says_what_it_chose_dropped_and_proved(run):
+def test_fit_says_what_it_chose_filled_and_proved(run):
     out = run("fit penguins.csv --target Species").out
     for words in (
         "(svc)",
         "--model",
-        "Used 333 rows",
-        "Dropped 11 rows",
+        "Used 344 rows",
+        "Filled in and flagged missing values (sex 11",
         "training rows",
         "Optimal",
     ):
@@ -225,7 +225,7 @@ def test_a_linear_svm_is_shown_in_the_users_units(run):
 
 
 def test_predict_keeps_every_row_in_its_place(run, monkeypatch):
-    run("fit penguins.csv -t species --probability -o m.zg")
+    run("fit penguins.csv -t species --probability --drop-missing -o m.zg")
     changed = PENGUINS[PENGUINS.columns[::-1]].rename(columns=str.upper)
     changed["SEX"] = " " + changed["SEX"].str.title()
     changed.loc[200, "ISLAND"] = "Atlantis"
@@ -364,7 +364,7 @@ def test_a_streamed_fit_is_the_fit_in_memory(run, options, monkeypatch):
         ("x,y\n1,a\n2,b\n", "-t z", "no column 'z'"),
         ("x,y\n1,a\n2,b\n", "", "--target"),
         ("x,y\n1,a\n2,b\nn.d.,b\n", "-t y", "line 4"),
-        ("x,y\n1,\n,b\n", "-t y", "Every row lacks"),
+        ("x,y\n1,\n,b\n", "-t y --drop-missing", "Every row lacks"),
         ("x,y\n1,a\n2,b\n", "-t y -m svr", "holds labels"),
         ("x,y\n1,.1\n2,.2\n3,.3\n", "-t y -m svc", "fractions"),
         ("x,y\n1,a\n2,b\n", "-t y -m forest", "no model 'forest'"),

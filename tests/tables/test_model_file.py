@@ -100,7 +100,7 @@ def test_what_cannot_be_saved_is_named(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-UNSTORED = {"design": {"context", "fitted"}, "ols": {"rows"}}
+UNSTORED = {"design": {"context", "fitted"}, "ols": {"rows"}, "formula": {"imputes"}}
 RECORDS = {r.type: r for r in vars(schema).values() if isinstance(r, Record)}
 
 
@@ -211,7 +211,11 @@ def places(node):
 
 
 SAMPLES = Path(__file__).with_name("samples")
-FROZEN = json.loads((SAMPLES / "predictions.json").read_text(encoding="utf-8"))
+FROZEN = {
+    name: results
+    for path in sorted(SAMPLES.glob("*.json"))
+    for name, results in json.loads(path.read_text(encoding="utf-8")).items()
+}
 FUZZ_ROUNDS = 40  # For each sample.
 ODD = [None, True, -1, 0, 1, 2, 10**9, 10**30, 0.5, "nan", "", "linear", [], [0], [10**9, 0], {}]
 
@@ -235,7 +239,7 @@ def results(model):
 
 
 @pytest.mark.parametrize("name", FROZEN)
-def test_a_file_of_version_1_still_predicts_the_same(name):
+def test_a_stored_file_still_predicts_the_same(name):
     """These files are never written again."""
     found = results(zg.load(SAMPLES / name))
     assert found.keys() >= FROZEN[name].keys() >= {"predict"}

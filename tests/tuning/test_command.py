@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import linear_model, svm
-from sklearn.compose import make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.datasets import dump_svmlight_file
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneGroupOut, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -42,6 +42,10 @@ def fit(capsys):
     return facts
 
 
+def standardised(regression):
+    return TransformedTargetRegressor(regression, transformer=StandardScaler())
+
+
 def pipeline(model, scales=True):
     numbers = StandardScaler() if scales else "passthrough"
     levels = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
@@ -51,9 +55,12 @@ def pipeline(model, scales=True):
 @pytest.mark.parametrize(
     ("options", "model"),
     [
-        ("-m svr -C 3 --tol 1e-7", pipeline(svm.SVR(C=3, tol=1e-7))),
-        ("-m svr --no-standardise --tol 1e-7", pipeline(svm.SVR(tol=1e-7), scales=False)),
-        ("-m nu-svr --tol 1e-7", pipeline(svm.NuSVR(tol=1e-7))),
+        ("-m svr -C 3 --epsilon 0.1 --tol 1e-7", pipeline(svm.SVR(C=3, tol=1e-7))),
+        (
+            "-m svr --no-standardise --tol 1e-7",
+            pipeline(standardised(svm.SVR(tol=1e-7)), scales=False),
+        ),
+        ("-m nu-svr --tol 1e-7", pipeline(standardised(svm.NuSVR(tol=1e-7)))),
         ("-m ridge --alpha 20 --standardise", pipeline(linear_model.Ridge(20))),
         ("-m ridge-cv", pipeline(linear_model.RidgeCV(), scales=False)),
     ],
@@ -77,7 +84,7 @@ def test_many_levels_stay_sparse_and_give_the_same_score(table, fit):
     )
     table.to_csv("t.csv", index=False)
     found = fit("t.csv -t y --exclude label --cv 3 -m svr --tol 1e-7")["held_out_score"]["rmse"]
-    cv, model = shuffled_splits(np.zeros(270), 3, 0), pipeline(svm.SVR(tol=1e-7))
+    cv, model = shuffled_splits(np.zeros(270), 3, 0), pipeline(standardised(svm.SVR(tol=1e-7)))
     assert -(found**2) == pytest.approx(
         cross_val_score(model, table, table.y, cv=cv, scoring=ERROR).mean(), 1e-4
     )

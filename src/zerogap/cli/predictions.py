@@ -16,9 +16,10 @@ from zerogap.explanation.document import counted
 from zerogap.fitted import Fitted, as_fitted
 from zerogap.registry import LEAST_SQUARES, SVM
 from zerogap.tables.batch import Batch
-from zerogap.tables.infer import product_of, spelt
-from zerogap.tables.model import Encoded, TableModel, complaints
+from zerogap.tables.infer import spelt
+from zerogap.tables.model import Caveats, Encoded, TableModel, TableRegression
 from zerogap.tables.options import ReadOptions
+from zerogap.tables.profile import product_of
 from zerogap.tables.source import CELLS_PER_BATCH, Source
 from zerogap.tables.table import Table, storable
 
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from zerogap.least_squares.model import LeastSquaresModel
 
 _USUAL_LEVEL = 0.95
-_MOST_UNKNOWN_LEVELS = 10_000  # To remember, so that memory does not grow with the file.
 
 
 def predictions(
@@ -61,7 +61,7 @@ def _of_indexed(model: "LibsvmModel", source: Source, extras: Extras) -> Iterato
 
 def _of_table(model: TableModel, table: Table, extras: Extras) -> Iterator[pl.DataFrame]:
     copied = list(dict.fromkeys(spelt(table, extras.keep or ())))
-    fitted, kinds, gaps = as_fitted(model), model.feature_kinds, _Gaps()
+    fitted, kinds, gaps = as_fitted(model), model.feature_kinds, _Gaps(model)
     inference = _inference(fitted, extras, model.weights)
     # How far a new observation may stray depends on its own precision.
     precision = model.weights if extras.interval == "prediction" else None
@@ -79,7 +79,8 @@ def _of_table(model: TableModel, table: Table, extras: Extras) -> Iterator[pl.Da
         results = _results(model.model_, X, extras, model.spellings)
         if regression is not None and regression.dependent_columns and kept.any():
             undetermined = np.flatnonzero(~regression.determines(X))
-            results = results.with_columns(results["prediction"].scatter(undetermined, None))
+            if not model.encoding.imputes:
+                results = results.with_columns(results["prediction"].scatter(undetermined, None))
             n_undetermined += len(undetermined)
         if inference is not None:
             weights = product_of(rows.filter(kept), [precision]) if kept.any() else None
@@ -90,8 +91,8 @@ def _of_table(model: TableModel, table: Table, extras: Extras) -> Iterator[pl.Da
         yield pl.DataFrame([*copies, *_with_gaps(results, kept)])
         gaps.note(batch, start, encoded)
     gaps.warn()
-    if regression is not None:
-        regression.warn_undetermined(n_undetermined)
+    if isinstance(model, TableRegression):
+        model.warn_undetermined(n_undetermined)
 
 
 def _rows_at_once(fitted: Fitted, extras: Extras) -> int:
@@ -102,22 +103,20 @@ def _rows_at_once(fitted: Fitted, extras: Extras) -> int:
 
 
 class _Gaps:
-    """The rows that got no prediction."""
+    """The rows that got no prediction, and those whose prediction needs a caveat."""
 
-    def __init__(self) -> None:
-        self._count, self._first = 0, ""
-        self._unknown: dict[tuple[str, str], int] = {}
+    def __init__(self, model: TableModel) -> None:
+        self._count, self._first, self._caveats = 0, "", Caveats(model.encoding)
 
     def note(self, batch: Batch, start: int, encoded: Encoded) -> None:
         if len(rows := np.flatnonzero(~encoded.kept)):
             self._count += len(rows)
             self._first = self._first or batch.place(start + rows[0])
-        if len(self._unknown) < _MOST_UNKNOWN_LEVELS:
-            self._unknown = encoded.unknown | self._unknown
+        self._caveats.add(encoded)
 
     def warn(self) -> None:
-        for complaint in complaints(self._unknown):
-            warnings.warn(f"{complaint}.", stacklevel=1)
+        for caveat in self._caveats:
+            warnings.warn(caveat, stacklevel=1)
         if self._count:
             rows = f"{counted(self._count, 'row')} with a missing or unknown value"
             warnings.warn(f"No prediction for {rows} (first on {self._first}).", stacklevel=1)

@@ -50,8 +50,8 @@ def to_onnx(fitted: Fitted) -> bytes:
         missing = (X * 0.0).summed()
     else:
         X, missing = _encoded(graph, encoding)
-    if fitted.inference is not None and fitted.inference.null.size:
-        missing = missing + _undetermined(fitted.inference, X)
+    if (inference := _leaves_rows_open(fitted)) is not None:
+        missing = missing + _undetermined(inference, X)
     decisions = _decisions(core.decision_form(), X, core.n_features)
     _Outputs(fitted, missing).add(decisions)
     opsets = [helper.make_opsetid(*opset) for opset in _OPSETS.items()]
@@ -66,22 +66,49 @@ def to_onnx(fitted: Fitted) -> bytes:
 
 def _encoded(graph: Graph, encoding: "Encoding") -> tuple[Tensor, Tensor]:
     """The features, and a column that is NaN in a row that cannot be predicted, and else zero."""
-    features, missing = zip(*(_features(graph, column) for column in encoding.columns), strict=True)
+    if texts := [column.name for column in encoding.columns if column.kind == "text"]:
+        raise InputError(
+            "ONNX has no standard operator that finds this model's words in the free text of "
+            f"{', '.join(map(repr, texts))}. Use zerogap predict, or fit with --exclude."
+        )
+    parts = [
+        (_indicators if column.kind == "category" else _number)(graph, column, encoding.imputes)
+        for column in encoding.columns
+    ]
+    features, missing = zip(*parts, strict=True)
     return graph.node("Concat", *features, axis=1), graph.node("Concat", *missing, axis=1).summed()
 
 
-def _features(graph: Graph, column: "Column") -> tuple[Tensor, Tensor]:
-    if column.kind != "category":
-        about = "Days since 1970-01-01." if column.kind == "date" else ""
-        values = graph.input(column.name, float, [_ROWS], about).then("Unsqueeze", [1])
-        return (values - float(column.centre)) / float(column.scale), values * 0.0
-    numbers = np.arange(len(column.levels))
-    about = f"One of {json.dumps(column.levels, ensure_ascii=False)}."
+def _number(graph: Graph, column: "Column", imputes: bool) -> tuple[Tensor, Tensor]:
+    about = "Days since 1970-01-01." if column.kind == "date" else ""
+    values = graph.input(column.name, float, [_ROWS], about).then("Unsqueeze", [1])
+    flags = []
+    if imputes:
+        is_missing = values.then("IsNaN")
+        values = is_missing.then("Where", float(column.fill), values)
+        flags = [is_missing.cast()] if column.flagged else []
+    within = (
+        values.then("Clip", float(column.low), float(column.high)) if column.clipped else values
+    )
+    return ((within - float(column.centre)) / float(column.scale)).beside(*flags), values * 0.0
+
+
+def _indicators(graph: Graph, column: "Column", imputes: bool) -> tuple[Tensor, Tensor]:
+    """Empty text is a missing value."""
+    levels = (*column.levels, "") if column.flagged else column.levels
+    numbers = np.arange(len(levels))
+    about = f"One of {json.dumps(levels, ensure_ascii=False)}."
     texts = graph.input(column.name, object, [_ROWS], about).then("Unsqueeze", [1])
-    table = {"keys_strings": column.levels, "values_int64s": numbers.tolist(), "default_int64": -1}
+    table = {"keys_strings": levels, "values_int64s": numbers.tolist(), "default_int64": -1}
     codes = texts.then("LabelEncoder", domain="ai.onnx.ml", **table)
     indicators = codes.then("Equal", numbers[int(column.baseline) :]).cast()
-    return indicators, (codes > -1).then("Where", 0.0, np.nan)
+    return indicators, (codes > -1).then("Where", 0.0, 0.0 if imputes else np.nan)
+
+
+def _leaves_rows_open(fitted: Fitted) -> "Inference | None":
+    """The regression, if it gives no prediction for a row that breaks a dependence."""
+    inference, imputes = fitted.inference, fitted.encoding is not None and fitted.encoding.imputes
+    return inference if inference is not None and inference.null.size and not imputes else None
 
 
 def _undetermined(inference: "Inference", X: Tensor) -> Tensor:
@@ -204,7 +231,7 @@ def _coupled(pairwise: Tensor, n_classes: int) -> Tensor:
 
 
 class _Outputs:
-    """A row with a missing value gets NaN, or empty text. Where labels are integers or booleans
+    """A row that cannot be used gets NaN, or empty text. Where labels are integers or booleans
     and there is no table whose lines must be kept, it makes the run fail."""
 
     def __init__(self, fitted: Fitted, missing: Tensor) -> None:
@@ -266,7 +293,8 @@ def _require_agreement(proto: onnx.ModelProto, fitted: Fitted, decisions: Tensor
         outputs: Any = ReferenceEvaluator(proto).run(None, inputs)
     if fitted.spec.task == "regression":
         expected, found = core.predict(X), outputs[0]
-        if fitted.inference is not None and not (kept := fitted.inference.determines(X)).all():
+        inference = _leaves_rows_open(fitted)
+        if inference is not None and not (kept := inference.determines(X)).all():
             # Such rows must get NaN, so their arithmetic is compared from before that step.
             unmasked: Any = ReferenceEvaluator(proto).run([decisions.name], inputs)
             found[~kept] = np.where(np.isnan(found), unmasked[0][:, 0], np.nan)[~kept]
@@ -283,13 +311,14 @@ def _as_columns(X: Array, encoding: "Encoding") -> tuple[dict[str, Array], Matri
     """A table near these features, as the graph takes it, and as the model's own code reads it."""
     import polars as pl
 
-    units, start = X * encoding.scales + encoding.centres, 0
-    inputs, coded = dict[str, Array](), dict[str, Array]()
-    for column in encoding.columns:
+    units, turns = X * encoding.scales + encoding.centres, np.arange(len(X))
+    inputs, coded = dict[str, Array](), dict[str, pl.Series]()
+    for column, start in zip(encoding.columns, encoding.starts, strict=True):
         if column.kind == "category":
-            coded[column.name] = np.arange(len(X)) % len(column.levels)
-            inputs[column.name] = np.array(column.levels, object)[coded[column.name]]
+            codes = turns % (len(column.levels) + column.flagged)
+            inputs[column.name] = np.array([*column.levels, ""], object)[codes]
+            coded[column.name] = pl.Series(codes).replace(len(column.levels), None)
         else:
-            inputs[column.name] = coded[column.name] = units[:, start]
-        start += len(column.feature_names)
+            inputs[column.name] = np.where(column.flagged & (turns == 0), np.nan, units[:, start])
+            coded[column.name] = pl.Series(inputs[column.name], nan_to_null=True)
     return inputs, encoding.arrays(pl.DataFrame(coded), training=False)[0]

@@ -16,7 +16,7 @@ from zerogap.formula.terms import columns_in, is_bare_name, parse
 from zerogap.formula.terms import mentioned as mentioned
 from zerogap.tables.batch import Batch
 from zerogap.tables.encoding import Column, Encoding
-from zerogap.tables.infer import Profile
+from zerogap.tables.profile import Preprocessing, Profile
 from zerogap.tables.table import LINE
 
 
@@ -44,7 +44,7 @@ class FormulaEncoding(Encoding):
     def learnt(
         cls, formula: str, names: list[str], profile: Profile, rows: pl.DataFrame, keep_case: bool
     ) -> "FormulaEncoding":
-        columns = {name: profile.column(name, keep_case=keep_case) for name in names}
+        columns = {name: profile.column(name, Preprocessing(keep_case=keep_case)) for name in names}
         dates = {name: "" for name, column in columns.items() if column.kind == "date"}
 
         def design_of(rows: pl.DataFrame, statistics: dict[str, float]) -> Design:

@@ -4,7 +4,8 @@ With a recipe, a table is also a `Dataset`, whose passes hold one batch at a tim
 """
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -22,8 +23,8 @@ from zerogap.runtime.forks import with_polars
 from zerogap.tables.batch import listing
 from zerogap.tables.cells import MISSING, level_keys
 from zerogap.tables.encoding import Column, Encoding
-from zerogap.tables.infer import product_of
 from zerogap.tables.options import ReadOptions
+from zerogap.tables.profile import product_of
 from zerogap.tables.source import CELLS_PER_BATCH
 from zerogap.tables.table import LINE, Kind, Table
 
@@ -33,10 +34,12 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
+_MOST_UNKNOWN_LEVELS = 10_000  # To remember, so that memory does not grow with the file.
+
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """The rows that have no missing value and no unknown level."""
+    """The usable rows: unless the encoding imputes, the complete ones with known levels."""
 
     X: Matrix
     y: Array | None
@@ -46,6 +49,8 @@ class Encoded:
     unknown: dict[tuple[str, str], int] = field(default_factory=dict)  # (column, level): its line
     repeats: Floats | None = None  # The frequency weights, which are a factor of `weights`.
     groups: Array | None = None  # The clusters' numbers.
+    # For rows to predict, by column: which of those here lie outside its training range.
+    outside: dict[Column, Array] = field(default_factory=dict)
 
     @classmethod
     def all_of(cls, X: Matrix, y: Array) -> "Encoded":
@@ -80,14 +85,16 @@ class Recipe:
     @cached_property
     def feature_kinds(self) -> dict[str, Kind]:
         """The columns that a prediction reads, each as "number", "date" or "category"."""
-        return {column.name: column.kind for column in self.encoding.columns}
+        return {column.name: column.read_as for column in self.encoding.columns}
 
     @cached_property
     def training_kinds(self) -> dict[str, Kind]:
         """The columns that the fit read: those, and the target, weights and clusters."""
         kinds: dict[str, Kind] = dict.fromkeys(self.clusters, "category")
         kinds |= dict.fromkeys(filter(None, (self.weights, self.freq_weights)), "number")
-        return kinds | {column.name: column.kind for column in self._targets} | self.feature_kinds
+        return (
+            kinds | {column.name: column.read_as for column in self._targets} | self.feature_kinds
+        )
 
     @property
     def _targets(self) -> tuple[Column, ...]:
@@ -112,12 +119,16 @@ class Recipe:
         columns = list(self.encoding.columns)
         if training:
             columns += self._targets
-        coded, kept, unknown = _coded(rows, columns)
+        optional = set(self.feature_kinds if self.encoding.imputes else ())
+        if training:
+            optional -= {self.weights, self.freq_weights, *self.clusters}
+        coded, kept, unknown = _coded(rows, columns, optional)
         X, y, usable = self.encoding.arrays(coded, training)
         if not usable.all():
             coded, kept[kept.copy()] = coded.filter(usable), usable
         if not training:
-            return Encoded(X, None, None, coded[LINE].to_numpy(), kept, unknown)
+            outside = _outside(coded, columns)
+            return Encoded(X, None, None, coded[LINE].to_numpy(), kept, unknown, outside=outside)
         if self.target is not None:
             y = _labels(self.target, coded[self.target.name].to_numpy())
         weights = product_of(coded, [self.weights, self.freq_weights])
@@ -137,7 +148,7 @@ class Recipe:
         Returns
         -------
         Encoded
-            Its ``X`` has the complete rows, and ``kept`` says which those are.
+            Its ``X`` has the rows that the model can use, and ``kept`` says which those are.
 
         Examples
         --------
@@ -148,7 +159,7 @@ class Recipe:
         >>> status = main(words)  # doctest: +ELLIPSIS
         Support vector classifier ...
         >>> zg.load("model.zg").features(path).X.shape
-        (333, 10)
+        (344, 15)
         """
         return with_polars(Recipe._read, self._recipe, data, options, False)
 
@@ -185,20 +196,64 @@ def complaints(unknown: dict[tuple[str, str], int]) -> Iterator[str]:
         )
 
 
+class Caveats:
+    """The sentences that go with some predictions: on unknown levels, and on far values."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        self._imputes = encoding.imputes
+        self._unknown: dict[tuple[str, str], int] = {}
+        # By whether the columns are clipped: the number of rows, and each column's first line.
+        self._counts: Counter[bool] = Counter()
+        self._lines: dict[bool, dict[str, int]] = {False: {}, True: {}}
+
+    def add(self, encoded: Encoded) -> None:
+        if len(self._unknown) < _MOST_UNKNOWN_LEVELS:
+            self._unknown = encoded.unknown | self._unknown
+        for clipped, lines in self._lines.items():
+            found = {c.name: rows for c, rows in encoded.outside.items() if c.clipped == clipped}
+            self._counts[clipped] += int(np.any(list(found.values()), axis=0).sum())
+            for name, rows in found.items():
+                lines.setdefault(name, int(encoded.lines[rows.argmax()]))
+
+    def __iter__(self) -> Iterator[str]:
+        outcome = "taken as none of the known" if self._imputes else "such rows get no prediction"
+        for complaint in complaints(self._unknown):
+            yield f"{complaint}: {outcome}."
+        for clipped, lines in self._lines.items():
+            if not lines:
+                continue
+            count = self._counts[clipped]
+            rows = "1 row lies" if count == 1 else f"{count:,} rows lie"
+            where = f"in {listing(list(lines))} (first on line {min(lines.values())})"
+            if clipped:
+                yield f"{rows} beyond the training dates {where}: the nearest of those stands in."
+            else:
+                yield f"{rows} far outside the training data {where}: trust such predictions less."
+
+
 def _coded(
-    rows: pl.DataFrame, columns: Iterable[Column]
+    rows: pl.DataFrame, columns: Iterable[Column], optional: Collection[str]
 ) -> tuple[pl.DataFrame, Array, dict[tuple[str, str], int]]:
-    """The usable rows with their levels as codes, which rows those are, and the unknown levels."""
-    kept = rows.select(pl.all_horizontal(pl.all().is_not_null())).to_series()
-    codes = {column.name: column.codes(rows[column.name]) for column in columns if column.levels}
+    """The usable rows with their levels as codes, which rows those are, and the unknown levels.
+    A usable row may lack a value, or have an unknown level, in the `optional` columns alone."""
+    required = [name for name in rows.columns if name not in optional]
+    kept = rows.select(pl.all_horizontal(pl.col(required).is_not_null())).to_series()
+    codes = {c.name: c.codes(rows[c.name]) for c in columns if c.kind == "category"}
     unknown: dict[tuple[str, str], int] = {}
     for strange in [(column == -1) & kept for column in codes.values()]:
         if strange.any():
             found = pl.DataFrame([rows[strange.name], rows[LINE]]).filter(strange)
             unknown |= {(strange.name, text): line for text, line in found.reverse().rows()}
-            kept &= ~strange
+            if strange.name not in optional:
+                kept &= ~strange
     coded = pl.DataFrame([codes.get(column.name, column) for column in rows])
     return coded if kept.all() else coded.filter(kept), kept.to_numpy(writable=True), unknown
+
+
+def _outside(rows: pl.DataFrame, columns: Iterable[Column]) -> dict[Column, Array]:
+    ranged = (column for column in columns if column.high < np.inf)
+    found = {column: column.is_outside(rows[column.name].to_numpy()) for column in ranged}
+    return {column: outside for column, outside in found.items() if outside.any()}
 
 
 def _labels(target: Column, values: Array) -> Array:
@@ -286,7 +341,8 @@ class TableModel(Recipe):
     """A model that `zerogap fit` made from a table, as `zerogap.load` returns it.
 
     Its methods take a data frame or a path, and match columns by name. They give a result for
-    every row: NaN or None for one with a missing value or an unknown level.
+    every row. If the fit kept only complete rows, as least squares does, that is NaN or None for
+    a row with a missing value or an unknown level.
 
     Attributes
     ----------
@@ -355,7 +411,7 @@ class TableModel(Recipe):
         >>> status = main(words)  # doctest: +ELLIPSIS
         Support vector classifier ...
         >>> zg.load("model.zg").predict(path)[:4].tolist()
-        ['Adelie', 'Adelie', 'Adelie', None]
+        ['Adelie', 'Adelie', 'Adelie', 'Adelie']
         """
         return self._apply("predict", data)
 
@@ -417,9 +473,10 @@ class TableModel(Recipe):
         return _for_every_row(getattr(self.model_, method), self._encoded(data, stacklevel=4))
 
     def _encoded(self, data: Any, stacklevel: int = 3) -> Encoded:
-        encoded = self.features(data)
-        for complaint in complaints(encoded.unknown):
-            warnings.warn(f"{complaint}: such rows get no prediction.", stacklevel=stacklevel)
+        encoded, caveats = self.features(data), Caveats(self.encoding)
+        caveats.add(encoded)
+        for caveat in caveats:
+            warnings.warn(caveat, stacklevel=stacklevel)
         return encoded
 
 
@@ -464,7 +521,8 @@ class TableRegression(TableModel):
         Returns
         -------
         ndarray of shape (n_rows,)
-            NaN also for a row whose prediction the fitted rows do not determine.
+            Unless the model imputes, NaN also for a row whose prediction the fitted rows do not
+            determine.
 
         Examples
         --------
@@ -479,8 +537,24 @@ class TableRegression(TableModel):
         """
         encoded = self._encoded(data)
         means = _for_every_row(self.inference.means, encoded)
-        self.inference.warn_undetermined(int(np.isnan(means[encoded.kept]).sum()))
-        return means
+        n_undetermined = int(np.isnan(means[encoded.kept]).sum())
+        self.warn_undetermined(n_undetermined)
+        return self.model_.predict(encoded.X) if n_undetermined and self.encoding.imputes else means
+
+    def warn_undetermined(self, n_rows: int) -> None:
+        """Say what became of the rows whose predictions the fitted rows do not determine.
+
+        :meta private:
+        """
+        if not self.encoding.imputes:
+            self.inference.warn_undetermined(n_rows)
+        elif n_rows:
+            warnings.warn(
+                f"The fitted rows leave the prediction open for {n_rows:,} of these, because "
+                f"{listing(self.inference.dependent_columns)} depend on each other. "
+                "It is that of the smallest coefficients that fit.",
+                stacklevel=3,
+            )
 
     def summary(self, alpha: float = 0.05) -> "Summary":
         """Tabulate the coefficients with their standard errors, tests and intervals.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from zerogap.arrays import Floats
+from zerogap.arrays import Floats, Indices
 from zerogap.data.dataset import Block
 from zerogap.errors import InputError, NotSeparableError, warn_unproved
 from zerogap.kernels.sources import cache_bytes
@@ -48,8 +48,8 @@ class Validation:
     splits: Splits
     score: Callable[..., float]  # Of a core model on a `Block`; higher is better.
     fit: Callable[[Fold, Sequence[Any]], Fits]  # As a family's `fit_path`.
-    # Learns from the training rows how to transform both parts, and does so.
-    preprocess: Callable[[Block, Block], tuple[Block, Block]] | None = None
+    # From a split: both its parts, with features that were learnt from the training rows.
+    encode: Callable[[Indices, Indices], tuple[Block, Block]] | None = None
     distances: "Distances | None" = None  # Among `rows`.
     control: Control = field(default_factory=Control)
     score_arguments: Sequence[dict[str, Any]] = ()  # More for `score`, by fold.
@@ -72,10 +72,12 @@ class Validation:
 
     def _parts(self, task: FoldPath) -> tuple[Block, Block]:
         split = self.splits[task.fold]
+        if self.encode is not None:
+            return self.encode(*split)
         parts = [rows_at(self.rows, at) for at in split]
         if getattr(task.path[0], "kernel", None) == "precomputed":
             parts = [replace(part, X=part.X[:, split[0]]) for part in parts]
-        return self.preprocess(*parts) if self.preprocess else (parts[0], parts[1])
+        return parts[0], parts[1]
 
 
 # Like `map`: the results of the tasks, in their order.
@@ -120,7 +122,7 @@ def search(
     task_map: TaskMap | None = None,
 ) -> Search:
     """Score `settings` in every cell of `axes`, of which those named in `growing` must ascend."""
-    if task_map is None and validation.preprocess is None and len(axes.get("gamma", ())) > 1:
+    if task_map is None and validation.encode is None and len(axes.get("gamma", ())) > 1:
         validation, settings = _with_distances(validation, settings)
     run, grown = _Run(validation, settings, on_progress, task_map), axes
     with run.validation.control.running():

@@ -23,7 +23,8 @@ from zerogap.tables.options import ReadOptions
 
 _MODEL_HELP = (
     f"{model_names()}. "
-    "auto is svc for a target of text or of two values, and otherwise least-squares."
+    "auto is svc for a target of labels or of two values, and otherwise least-squares; "
+    "or a linear SVM if a column holds free text."
 )
 
 

@@ -46,6 +46,12 @@ class Columns:
     categorical: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
     "Columns whose values are levels, even if they look like numbers or dates."
 
+    text: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    "Columns of free text, even if their texts are too short to be recognised as such."
+
+    impute: Annotated[bool | None, Parameter(negative="--drop-missing")] = None
+    "Fill in and flag missing values, or drop their rows. By default, only least squares drops."
+
     formula: str | None = None
     "For least squares, the target and the features at once: 'y ~ a + log(b) + C(c)'."
 
@@ -65,9 +71,7 @@ class Columns:
     "Take levels that differ only in letter case or a final full stop as different."
 
 
-@Parameter(
-    name="*", group=Group("The model's parameters, with scikit-learn's defaults", sort_key=2)
-)
+@Parameter(name="*", group=Group("The model's parameters, named as in scikit-learn", sort_key=2))
 @dataclass(frozen=True, kw_only=True)
 class Parameters:
     C: Annotated[float | None, Parameter(name=("--C", "--cost"), alias=("-C", "-c"))] = None
@@ -89,7 +93,7 @@ class Parameters:
     "For nu-svc, nu-svr and one-class, a bound on the share of rows outside the margin."
 
     epsilon: float | None = None
-    "For svr and linear-svr, the error that costs nothing."
+    "The error that costs nothing. By default a tenth of the target's deviation; 0 for linear-svr."
 
     class_weight: Annotated[tuple[str, ...] | None, Parameter(allow_leading_hyphen=True)] = None
     "balanced, or LABEL=WEIGHT. Repeat it for several classes."
@@ -171,6 +175,10 @@ class Tuning:
     @property
     def is_asked(self) -> bool:
         return self.tune or self.cv is not None
+
+    @property
+    def option(self) -> str:
+        return "--tune" if self.tune else "--cv"
 
 
 @Parameter(name="*", group=Group("Running", sort_key=5))

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from zerogap.cli.fit.options import Columns, Request
+from zerogap.cli.fit.options import Columns, Errors, Request
 from zerogap.errors import InputError
-from zerogap.registry import ModelSpec
 from zerogap.tables.batch import listing
 from zerogap.tables.encoding import Column, Encoding
-from zerogap.tables.infer import FeatureSelection, Profile, learn_encoding, select_features, spelt
+from zerogap.tables.infer import FeatureSelection, select_features, spelt
 from zerogap.tables.model import ParsedBatches, Recipe
+from zerogap.tables.profile import Preprocessing, Profile, Survey
 from zerogap.tables.source import Source
 from zerogap.tables.table import Kind, Table
 
@@ -36,30 +36,35 @@ class Roles:
     kinds: dict[str, Kind]  # Of every column that is read.
     missing: tuple[str, ...]
     spellings: tuple[str, ...]  # Of a target of numbers, such as +1 and 2.0.
+    has_amounts: bool = False  # Whether the first rows show the target to have over two numbers.
 
-    def profile(self, rows: Iterable[pl.DataFrame]) -> Profile:
-        return Profile(rows, self.kinds, self.target, [self.weights, self.freq_weights])
+    def profile(self, rows: Iterable[pl.DataFrame], impute: bool, moments: bool) -> Profile:
+        required = {self.weights, self.freq_weights, *self.clusters}
+        survey = Survey(
+            kinds=self.kinds,
+            target=self.target,
+            weights=[self.weights, self.freq_weights],
+            texts=self.selection.texts,
+            optional=set(self.selection.features) - required if impute else (),
+            moments=moments,
+        )
+        return Profile(rows, survey)
 
     def target_values(self, profile: Profile, keep_case: bool) -> list[Any]:
         """The distinct ones, if there are not too many for `Profile` to count."""
         if self.target is None:
             return []
-        levels = profile.column(self.target, keep_case=keep_case).levels
+        levels = profile.column(self.target, Preprocessing(keep_case=keep_case)).levels
         return list(levels or sorted(profile.values[self.target]))
 
-    def recipe(self, profile: Profile, spec: ModelSpec, settings: Any, columns: Columns) -> Recipe:
+    def recipe(self, profile: Profile, how: Preprocessing, classifies: bool) -> Recipe:
         """Everything that is learnt from the rows before the fit itself."""
-        scales = spec.standardises and vars(settings).get("kernel") != "precomputed"
-        encoding = learn_encoding(
-            profile,
-            self.selection.features,
-            standardise=scales if columns.standardise is None else columns.standardise,
-            baselines=spec.standard_errors,
-            intercept=vars(settings).get("fit_intercept", True),
-            keep_case=columns.keep_case,
+        encoding, as_it_is = (
+            profile.encoding(self.selection.features, how),
+            Preprocessing(keep_case=how.keep_case),
         )
-        target = profile.column(self.target, keep_case=columns.keep_case) if self.target else None
-        spellings = self.spellings if spec.classifies else ()
+        target = profile.column(self.target, as_it_is) if self.target else None
+        spellings = self.spellings if classifies else ()
         return replace(self.recipe_with(encoding, target), spellings=spellings)
 
     def recipe_with(self, encoding: Encoding, target: Column | None = None) -> Recipe:
@@ -118,6 +123,7 @@ def _roles(table: Table, request: Request) -> Roles:
         columns.features or (),
         columns.exclude or (),
         columns.categorical or (),
+        _texts(request),
     )
     if columns.formula:
         selection = _formula_selection(table, columns, selection)
@@ -134,7 +140,24 @@ def _roles(table: Table, request: Request) -> Roles:
             raise InputError(f"Column {name!r} cannot be both a category and the weights.")
         table.require_clear_levels(name)
     spellings = _spellings(table.first[target]) if target and kinds[target] == "number" else ()
-    return Roles(selection, target, weights, repeats, clusters, kinds, table.missing, spellings)
+    numbers = table.first.plain_numbers(target) if target and kinds[target] == "number" else None
+    has_amounts = numbers is not None and numbers.drop_nulls().n_unique() > 2
+    return Roles(
+        selection, target, weights, repeats, clusters, kinds, table.missing, spellings, has_amounts
+    )
+
+
+def _texts(request: Request) -> tuple[str, ...] | None:
+    """The columns named as free text, or None where the model can use none."""
+    columns, has_errors = request.columns, request.spec is not None and request.spec.standard_errors
+    if not (has_errors or columns.formula or request.errors != Errors()):
+        return columns.text or ()
+    if columns.text:
+        raise InputError(
+            "--text gives more features than least squares or a formula can determine. "
+            "Try --model ridge or linear-svr."
+        )
+    return None
 
 
 def _formula_selection(

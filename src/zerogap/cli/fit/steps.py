@@ -10,6 +10,13 @@ import numpy as np
 import polars as pl
 
 from zerogap.cli import inputs
+from zerogap.cli.fit.defaults import (
+    deviation_of,
+    imputes,
+    in_target_units,
+    preprocessing,
+    suitable_model,
+)
 from zerogap.cli.fit.options import Request, chosen_parameters, flag, model_names
 from zerogap.cli.fit.roles import FEW_CLASSES, MOST_CLASSES, Roles, read_table
 from zerogap.cli.fit.solve import Labels, solve
@@ -19,16 +26,17 @@ from zerogap.runtime.limits import available_memory
 from zerogap.runtime.threads import in_background
 from zerogap.tables.batch import listing
 from zerogap.tables.cells import level_keys
-from zerogap.tables.encoding import Encoding
-from zerogap.tables.infer import Profile
-from zerogap.tables.model import Encoded, TableDataset, TableModel
+from zerogap.tables.model import Encoded, ParsedBatches, TableDataset, TableModel
+from zerogap.tables.profile import Profile
 from zerogap.tables.source import Source
 
 if TYPE_CHECKING:
+    from zerogap.cli.fit.validation import TableFolds
     from zerogap.formats.libsvm.model import LibsvmModel
     from zerogap.tuning.search import Search
 
 _SOLVERS_LIBRARIES = ("numba", "scipy.linalg", "scipy.special", "joblib")
+_COLUMNS_NAMED = 8
 _MEGABYTE = 1e6
 _SHARE_OF_FREE_MEMORY = 0.2
 _HELD_FOR_FEW_PASSES = 300 * _MEGABYTE  # A few passes cost little more from a file.
@@ -56,21 +64,59 @@ def fit(source: Source, request: Request) -> Outcome:
 def _fit_table(source: Source, request: Request) -> Outcome:
     budget = math.inf if request.tuning.is_asked else _budget(source, request)
     roles, rows = read_table(source, request, budget)
+    has_text, keep_case = bool(roles.selection.texts), request.columns.keep_case
+    likely = request.spec or suitable_model(not roles.has_amounts, has_text, request)
     # Python can import these while it waits for Polars.
-    with in_background(import_module, _SOLVERS_LIBRARIES if source.is_large else ()):
-        profile = roles.profile(rows)
-    values = roles.target_values(profile, request.columns.keep_case)
-    spec, advice = _choose_model(request.spec, roles.target or "", values, profile.n_rows)
+    with in_background(import_module, _SOLVERS_LIBRARIES if source.is_large or has_text else ()):
+        profile = _profile(roles, rows, likely, request)
+    values = roles.target_values(profile, keep_case)
+    spec, advice = _choose_model(request, roles.target or "", values, profile.n_rows, has_text)
+    if (
+        imputes(spec, request) != imputes(likely, request)
+        or spec.standardises > profile.survey.moments
+    ):
+        profile = _profile(roles, rows, spec, request)  # Only all the rows could tell the model.
     settings = _settings(spec, request, values)
-    recipe = roles.recipe(profile, spec, settings, request.columns)
+    if spec.task == "regression" and roles.target:
+        settings = in_target_units(spec, settings, request, profile.moments[roles.target].deviation)
+    how = preprocessing(spec, settings, request)
+    recipe = roles.recipe(profile, how, spec.classifies)
     dataset = TableDataset(rows, recipe, settings.n_jobs)
+    if request.spec is None and spec.streams and not request.tuning.is_asked:
+        budget = _budget(source, replace(request, spec=spec))
     held = 8 * profile.n_rows * (len(roles.kinds) + recipe.encoding.entries_per_row)
     streams = spec.streams and request.parameters.is_direct and held > budget
-    examples = dataset if streams else dataset.whole()
-    settings, search = _validated(spec, settings, examples, request, recipe.encoding)
+    examples, search = dataset if streams else dataset.whole(), None
+    if request.tuning.is_asked:
+        from zerogap.cli.fit.validation import TableFolds
+
+        used = pl.concat(rows).filter(examples.whole().kept)
+        folds = TableFolds(used, recipe, profile.survey, how)
+        settings, search = _validated(spec, settings, examples.whole(), request, folds)
     labels = Labels(recipe.encoding.feature_names, roles.target or "", profile.n_dropped)
     model = TableModel.of(recipe, solve(spec, settings, examples, request, labels))
     return Outcome(spec, advice, model, examples, roles, profile, search)
+
+
+def _profile(roles: Roles, rows: ParsedBatches, spec: ModelSpec, request: Request) -> Profile:
+    """Of the rows that this model would use."""
+    impute, columns = imputes(spec, request), request.columns
+    profile = roles.profile(rows, impute, impute or spec.standardises or bool(columns.standardise))
+    if spec.standard_errors and columns.impute is None:
+        _require_most_rows(profile, roles)
+    profile.require_rows()
+    return profile
+
+
+def _require_most_rows(profile: Profile, roles: Roles) -> None:
+    lacking = [pair for pair in profile.gaps.most_common() if pair[0] in roles.selection.features]
+    if lacking and 2 * profile.n_rows < profile.n_with_target:
+        gaps = ", ".join(f"{name!r} {count:,}" for name, count in lacking[:_COLUMNS_NAMED])
+        raise InputError(
+            f"Least squares uses complete rows, and only {profile.n_rows:,} of "
+            f"{profile.n_with_target:,} are (missing: {gaps}). Give --impute to fill the gaps, "
+            "--exclude to leave columns out, or --drop-missing to fit those rows alone."
+        )
 
 
 def _fit_formula(source: Source, spec: ModelSpec, request: Request) -> Outcome:
@@ -81,8 +127,11 @@ def _fit_formula(source: Source, spec: ModelSpec, request: Request) -> Outcome:
     for name in ("target", "features", "fit_intercept", "standardise", "memory"):
         if given[name] is not None:
             raise InputError(f"{flag(name)} does not go with --formula, which settles that itself.")
+    if columns.impute:
+        raise InputError("--impute does not go with --formula, whose terms need complete rows.")
     roles, rows = read_table(source, request, math.inf)
-    profile, names = roles.profile(rows), list(roles.selection.features)
+    profile, names = roles.profile(rows, False, False), list(roles.selection.features)
+    profile.require_rows()
     encoding = FormulaEncoding.learnt(
         given["formula"], names, profile, pl.concat(rows), columns.keep_case
     )
@@ -90,7 +139,12 @@ def _fit_formula(source: Source, spec: ModelSpec, request: Request) -> Outcome:
     examples = TableDataset(rows, recipe).whole()
     profile.drop(profile.n_rows - len(examples.lines), "a term of the formula")
     settings = replace(settings, fit_intercept=encoding.design.has_intercept)
-    settings, search = _validated(spec, settings, examples, request, encoding)
+    if request.tuning.is_asked and (learnt := encoding.design.state):
+        raise InputError(
+            f"{request.tuning.option} would be dishonest with {', '.join(learnt)}, which the "
+            "formula learns from all the rows. Write such terms out, as in x + I(x**2)."
+        )
+    settings, search = _validated(spec, settings, examples, request)
     labels = Labels(encoding.feature_names, encoding.design.response, profile.n_dropped)
     model = TableModel.of(recipe, solve(spec, settings, examples, request, labels))
     return Outcome(spec, [], model, examples, replace(roles, target=labels.target), profile, search)
@@ -99,16 +153,16 @@ def _fit_formula(source: Source, spec: ModelSpec, request: Request) -> Outcome:
 def _validated(
     spec: ModelSpec,
     settings: Any,
-    examples: Encoded | TableDataset,
+    examples: Encoded,
     request: Request,
-    encoding: Encoding | None = None,
+    table: "TableFolds | None" = None,
 ) -> tuple[Any, "Search | None"]:
     """The settings to fit with, and the search that chose or scored them."""
     if not request.tuning.is_asked:
         return settings, None
     from zerogap.cli.fit.validation import cross_validate
 
-    search = cross_validate(spec, settings, examples.whole(), request, encoding)
+    search = cross_validate(spec, settings, examples, request, table)
     return replace(settings, **search.best), search
 
 
@@ -136,9 +190,11 @@ def _fit_indexed(source: Source, request: Request) -> Outcome:
     _refuse_table_options(request)
     rows = inputs.read_libsvm(source)
     values = np.unique(rows.y).tolist()
-    spec, advice = _choose_model(request.spec, "label", values, len(rows.y))
-    examples = Encoded.all_of(rows.X, rows.y)
-    settings, search = _validated(spec, _settings(spec, request, values), examples, request)
+    spec, advice = _choose_model(request, "label", values, len(rows.y))
+    examples, settings = Encoded.all_of(rows.X, rows.y), _settings(spec, request, values)
+    if spec.task == "regression":
+        settings = in_target_units(spec, settings, request, deviation_of(examples.as_block()))
+    settings, search = _validated(spec, settings, examples, request)
     model = LibsvmModel(model_=solve(spec, settings, examples, request), features=rows.features)
     return Outcome(spec, advice, model, examples, search=search)
 
@@ -155,11 +211,11 @@ def _refuse_table_options(request: Request) -> None:
 
 
 def _choose_model(
-    asked: ModelSpec | None, target: str, values: list[Any], n_rows: int
+    request: Request, target: str, values: list[Any], n_rows: int, has_text: bool = False
 ) -> tuple[ModelSpec, list[str]]:
     """The model for a target with these distinct values, and why if none was asked for."""
     are_labels = bool(values) and isinstance(values[0], str)
-    spec = asked or MODELS["svc" if are_labels or len(values) <= 2 else "least_squares"]
+    spec = request.spec or suitable_model(are_labels or len(values) <= 2, has_text, request)
     if spec.classifies:
         _require_classes(target, values, n_rows)
     elif spec.task == "regression" and are_labels:
@@ -167,14 +223,14 @@ def _choose_model(
             f"{spec.name} predicts numbers, but {target!r} holds labels such as "
             f"{listing(values[:3])}. Choose --model svc or linear-svc."
         )
-    return spec, [] if asked else list(_advice(spec, target, values))
+    return spec, [] if request.spec else list(_advice(spec, target, values, has_text))
 
 
-def _advice(spec: ModelSpec, target: str, values: list[Any]) -> Iterator[str]:
+def _advice(spec: ModelSpec, target: str, values: list[Any], has_text: bool) -> Iterator[str]:
     others = model_names(
         other for other in MODELS.values() if other.task == spec.task and other is not spec
     )
-    chosen = f"It was chosen because {target!r}"
+    chosen = f"It was chosen because {'a column holds free text and ' * has_text}{target!r}"
     if isinstance(values[0], str):
         yield f"{chosen} holds labels. Others for --model: {others}."
     elif spec.classifies:

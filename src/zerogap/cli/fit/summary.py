@@ -12,7 +12,7 @@ from zerogap.data.dataset import Block
 from zerogap.explanation.document import counted
 from zerogap.fitted import Fitted, as_fitted
 from zerogap.kernels.specs import parameters_of
-from zerogap.model import KernelExpansion
+from zerogap.model import Affine, KernelExpansion
 from zerogap.registry import LEAST_SQUARES, SVM
 from zerogap.tables.batch import listing
 from zerogap.tables.model import Encoded, TableDataset, TableModel
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # Scoring every row of a large kernel fit could take as long as the fit.
 _MOST_KERNEL_ROWS = 10_000
 _MOST_COEFFICIENTS_SHOWN = 40
+_WORDS_SHOWN, _CLASSES_SHOWN = 8, 20
 _OUTLIER = -1  # What a one-class model predicts for one.
 _STATISTICS = "cov_type nobs df_model df_resid rsquared rsquared_adj fvalue f_pvalue aic bic"
 # Of the parameters that are real numbers, those that the summary's line of settings leaves out.
@@ -54,6 +55,8 @@ def facts_of(outcome: Outcome) -> Facts:
         facts |= {"gamma": form.kernel.gamma, "support_vectors": len(form.support)}
     if form.coef is not None and len(form.coef) == 1:
         facts |= _plane_facts(fitted, facts["features"], form.coef[0], form.intercept[0])
+    if form.coef is not None and (words := _telling_words(fitted, form)):
+        facts["words"] = words
     return facts | {
         **_inference_facts(fitted.inference),
         "training_score": _training_score(fitted, outcome.examples, is_slow=form.coef is None),
@@ -73,6 +76,7 @@ def _data_facts(outcome: Outcome, fitted: Fitted) -> Facts:
         "rows": profile.n_rows,
         "rows_dropped": profile.n_dropped,
         "missing": dict(profile.gaps.most_common()),
+        "filled": dict(profile.filled.most_common()),
         "left_out": roles.selection.left_out,
         "doubtful": roles.selection.suspects,
         "streamed": isinstance(outcome.examples, TableDataset),
@@ -89,6 +93,26 @@ def _plane_facts(fitted: Fitted, names: list[str], coef: Floats, intercept: floa
     theta[list(_undetermined(fitted))] = np.nan
     intercept, *slopes = theta.tolist()
     return {"intercept": intercept, "coefficients": dict(zip(names, slopes, strict=True))}
+
+
+def _telling_words(fitted: Fitted, form: Affine | KernelExpansion) -> dict[str, list[str]]:
+    """The terms of free text that weigh most for each class, or for higher and lower values."""
+    encoding, coef, classes = fitted.encoding, form.coef, fitted.core.classes
+    if encoding is None or coef is None or (len(coef) > 1 and isinstance(form, KernelExpansion)):
+        return {}
+    terms = {
+        start + at: term
+        for column, start in zip(encoding.columns, encoding.starts.tolist(), strict=True)
+        for at, term in enumerate(column.vocabulary.terms if column.vocabulary else ())
+    }
+    places = np.fromiter(terms, int)
+    weights = np.vstack([-coef, coef]) if len(coef) == 1 else coef
+    sides = ["lower", "higher"] if classes is None else map(str, shown_labels(classes).tolist())
+    words = {}
+    for side, row in zip(sides, weights, strict=True):
+        heaviest = places[np.argsort(-row[places], kind="stable")[:_WORDS_SHOWN]]
+        words[side] = [terms[place] for place in heaviest if row[place] > 0]
+    return words if terms else {}
 
 
 def _training_score(fitted: Fitted, examples: Encoded | TableDataset, is_slow: bool) -> Facts:
@@ -166,7 +190,8 @@ def text(outcome: Outcome, facts: Facts) -> str:
         paragraphs = [opening, middle + closing, [saved]]
     else:
         closing.append(str(fitted.core.certificate))
-        paragraphs = [opening, list(_coefficient_lines(fitted, facts)), closing, [saved]]
+        middle = [*_coefficient_lines(fitted, facts), *_word_lines(facts)]
+        paragraphs = [opening, middle, closing, [saved]]
     return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
 
 
@@ -188,10 +213,17 @@ def _data_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:
     if facts["rows_dropped"]:
         gaps = ", ".join(f"{name} {count:,}" for name, count in facts["missing"].items())
         yield f"Dropped {counted(facts['rows_dropped'], 'row')} with missing values ({gaps})."
+    if filled := [f"{name} {count:,}" for name, count in facts["filled"].items()]:
+        yield f"Filled in and flagged missing values ({', '.join(filled)}); see --drop-missing."
+    for column in columns:
+        if column.vocabulary is not None:
+            yield f"Read {column.name!r} as free text: tf-idf of {column.width:,} words and pairs."
     if levels := [f"{c.name} ({counted(len(c.levels), 'level')})" for c in columns if c.levels]:
         yield f"Encoded as categories: {', '.join(levels)}."
     if dates := [column.name for column in columns if column.kind == "date"]:
         yield f"Read as dates, in days since 1970: {', '.join(dates)}."
+    if any(column.clipped for column in columns):
+        yield "A date outside the training range will be held at its nearer end."
     for column in filter(None, [outcome.model.target, *columns]):
         levels_of = outcome.profile.spellings
         spellings = levels_of(column.name, column.keep_case) if column.levels else []
@@ -218,6 +250,13 @@ def _coefficient_lines(fitted: Fitted, facts: Facts) -> Iterator[str]:
         from zerogap.inference.summary import dependence_note
 
         yield dependence_note([str(rows[place][0]) for place in sorted(unknown)])
+
+
+def _word_lines(facts: Facts) -> Iterator[str]:
+    if words := facts.get("words"):
+        yield "The words that weigh most:"
+        for side in list(words)[:_CLASSES_SHOWN]:
+            yield f"  {side}: {', '.join(words[side])}"
 
 
 def _undetermined(fitted: Fitted) -> set[int]:

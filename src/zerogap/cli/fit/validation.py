@@ -6,21 +6,20 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from zerogap.arrays import Array, Floats
+from zerogap.arrays import Indices
+from zerogap.cli.fit.defaults import deviation_of, in_target_units
 from zerogap.cli.fit.options import Request, flag
 from zerogap.cli.fit.solve import with_best_alpha
-from zerogap.cli.inputs import design_of
 from zerogap.cli.output import showing_progress
 from zerogap.data.dataset import Block
 from zerogap.data.distributed import cluster_map
-from zerogap.data.products import dense
-from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
 from zerogap.kernels.specs import parameters_of
 from zerogap.registry import Fits, Fold, ModelSpec
-from zerogap.tables.encoding import Encoding
-from zerogap.tables.model import Encoded
+from zerogap.tables.model import Encoded, Recipe
+from zerogap.tables.profile import Preprocessing, Profile, Survey
 from zerogap.tuning import folds
 from zerogap.tuning.folds import Splits, shuffled_splits
 from zerogap.tuning.grid import Axes, default_values
@@ -29,10 +28,28 @@ from zerogap.tuning.search import Search, Validation, search
 _FOLDS = 5
 
 
+@dataclass(frozen=True, eq=False)
+class TableFolds:
+    """Encodes a fold by what its training rows alone teach: means, ranges, levels and words."""
+
+    rows: pl.DataFrame  # Those that the fit uses.
+    recipe: Recipe
+    survey: Survey
+    how: Preprocessing
+
+    def __call__(self, training: Indices, held_out: Indices) -> tuple[Block, Block]:
+        parts = self.rows[training], self.rows[held_out]
+        encoding = Profile(parts[:1], self.survey).encoding(self.recipe.feature_kinds, self.how)
+        # Every held-out row is scored, even if its level is new to the fold.
+        recipe = replace(self.recipe, encoding=replace(encoding, imputes=True))
+        first, second = (recipe.encode(part, training=True).as_block() for part in parts)
+        return first, second
+
+
 def cross_validate(
-    spec: ModelSpec, settings: Any, examples: Encoded, request: Request, encoding: Encoding | None
+    spec: ModelSpec, settings: Any, examples: Encoded, request: Request, table: TableFolds | None
 ) -> Search:
-    _require_suitable(spec, request, encoding)
+    _require_suitable(spec, request)
     rows = examples.as_block()
     axes, tuned = _axes(spec, settings, rows, request)
     splits = _splits(spec, rows, request)
@@ -45,8 +62,8 @@ def cross_validate(
         rows=rows,
         splits=splits,
         score=score,
-        preprocess=_FoldEncoding.of(encoding),
-        fit=partial(_fit_path, spec, request),
+        encode=None if request.parameters.kernel == "precomputed" else table,
+        fit=partial(_fit_path, spec, request, tuned),
     )
     growing = set(tuned) - {"nu"}  # Its values already span what is feasible.
     with showing_progress(request.running.verbose, "Tuning" if tuned else "Validating") as report:
@@ -54,17 +71,12 @@ def cross_validate(
     return replace(found, measure=measure)
 
 
-def _require_suitable(spec: ModelSpec, request: Request, encoding: Encoding | None) -> None:
-    option = "--tune" if request.tuning.tune else "--cv"
+def _require_suitable(spec: ModelSpec, request: Request) -> None:
+    option = request.tuning.option
     if not spec.needs_targets:
         raise InputError(f"{option} needs a target to score against, and {spec.name} has none.")
     if request.running.memory is not None:
         raise InputError(f"--memory does not go with {option}, which holds all the rows.")
-    if (design := design_of(encoding)) is not None and design.state:
-        raise InputError(
-            f"{option} would be dishonest with {', '.join(design.state)}, which the "
-            "formula learns from all the rows. Write such terms out, as in x + I(x**2)."
-        )
 
 
 def _axes(spec: ModelSpec, settings: Any, rows: Block, request: Request) -> tuple[Axes, list[str]]:
@@ -100,46 +112,12 @@ def _splits(spec: ModelSpec, rows: Block, request: Request) -> Splits:
     return shuffled_splits(strata, count, request.parameters.random_state or 0, units)
 
 
-def _fit_path(spec: ModelSpec, request: Request, fold: Fold, path: Sequence[Any]) -> Fits:
-    """A model that chooses its own penalty does so within each fold."""
+def _fit_path(
+    spec: ModelSpec, request: Request, tuned: list[str], fold: Fold, path: Sequence[Any]
+) -> Fits:
+    """A penalty that the model chooses itself, or that follows the target, is the fold's own."""
+    if spec.task == "regression":
+        deviation = deviation_of(fold.rows)
+        path = [in_target_units(spec, settings, request, deviation, tuned) for settings in path]
     path = [with_best_alpha(spec, settings, fold.rows, request) for settings in path]
     return spec.family.fit_path(fold, path)
-
-
-@dataclass(frozen=True, eq=False)
-class _FoldEncoding:
-    """Encodes a fold as its training rows alone would: with their means, deviations and levels."""
-
-    is_number: Array  # For each feature; the others indicate levels.
-    scales: Floats | None  # Those of all the rows, if numbers are standardised.
-
-    @classmethod
-    def of(cls, encoding: Encoding | None) -> "_FoldEncoding | None":
-        if encoding is None or design_of(encoding) is not None:
-            return None
-        is_number = np.array([not c.levels for c in encoding.columns for _ in c.feature_names])
-        is_scaled = encoding.centres.any() or (encoding.scales != 1).any()
-        return cls(is_number, encoding.scales[is_number] if is_scaled else None)
-
-    def __call__(self, training: Block, held_out: Block) -> tuple[Block, Block]:
-        levels = np.flatnonzero(~self.is_number & (training.X.sum(0) > 0))
-        if self.scales is None and len(levels) == np.count_nonzero(~self.is_number):
-            return training, held_out
-        numbers = [
-            dense(part.X[:, np.flatnonzero(self.is_number)]) for part in (training, held_out)
-        ]
-        if self.scales is not None:
-            origin = numbers[0][0]  # So that a constant column has a deviation of exactly zero.
-            centres = origin + np.average(numbers[0] - origin, 0, training.weights)
-            spreads = np.sqrt(np.average((numbers[0] - centres) ** 2, 0, training.weights))
-            spreads = np.where(spreads > 0, spreads, 1 / self.scales)
-            numbers = [(values - centres) / spreads for values in numbers]
-        return _beside(numbers[0], training, levels), _beside(numbers[1], held_out, levels)
-
-
-def _beside(numbers: Floats, rows: Block, levels: Array) -> Block:
-    if not is_sparse(rows.X):
-        return replace(rows, X=np.hstack([numbers, rows.X[:, levels]]))
-    from scipy import sparse
-
-    return replace(rows, X=sparse.hstack([sparse.csr_array(numbers), rows.X[:, levels]], "csr"))

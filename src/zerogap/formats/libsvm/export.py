@@ -152,8 +152,13 @@ def _as_ranges(encoding: "Encoding") -> Ranges | None:
     """Standardising maps centre ± scale onto ±1. None if the features are used as they are."""
     if others := [column.name for column in encoding.columns if column.kind != "number"]:
         raise InputError(
-            "LIBSVM's files cannot hold the encoding of categories or dates "
+            "LIBSVM's files cannot hold the encoding of categories, dates or free text "
             f"({', '.join(map(repr, others))}): use --to onnx, or fit without those columns."
+        )
+    if flagged := [column.name for column in encoding.columns if column.flagged]:
+        raise InputError(
+            "LIBSVM's files cannot hold the filling of missing values "
+            f"({', '.join(map(repr, flagged))}): use --to onnx, or fit with --drop-missing."
         )
     centres, scales = encoding.centres, encoding.scales
     if not centres.any() and (scales == 1).all():

@@ -96,9 +96,20 @@ def inference(stored: Any) -> None:
     _require_shapes(stored, degenerate=(rank, stored.degenerate.shape[-1]))
 
 
+def vocabulary(stored: Any) -> None:
+    _require_shapes(stored, idf=(len(set(stored.terms)),))
+    require(len(stored.terms) == len(stored.idf) and (stored.idf > 0).all(), "a term is misplaced")
+    require(stored.terms_per_row > 0, "a text's length is out of range")
+
+
 def column(stored: Any) -> None:
-    require(stored.kind in ("number", "date", "category"), f"{stored.kind!r} is not a kind")
-    require(bool(stored.levels) == (stored.kind == "category"), "a column's levels are misplaced")
+    kind = stored.kind
+    require(kind in ("number", "date", "category", "text"), f"{kind!r} is not a kind")
+    has_levels = bool(stored.levels) or (kind == "category" and stored.flagged)
+    require(has_levels == (kind == "category"), "a column's levels are misplaced")
+    require((stored.vocabulary is not None) == (kind == "text"), "a vocabulary is misplaced")
+    require(np.isfinite(stored.fill) and stored.low <= stored.high, "a range is out of order")
+    require(kind in ("number", "date") or stored.high == np.inf, "a range is misplaced")
     require(np.isfinite(stored.centre) and 0 < stored.scale < np.inf, "a scale is out of range")
 
 

@@ -294,12 +294,22 @@ def ESTIMATOR() -> type:
 
 
 @record(
+    "vocabulary", {"terms": Several(TEXT), "idf": FLOATS, "terms_per_row": WHOLE}, checks.vocabulary
+)
+def VOCABULARY() -> type:
+    from zerogap.tables.text import Vocabulary
+
+    return Vocabulary
+
+
+@record(
     "column",
     {
         **_each(TEXT, "name kind"),
         "levels": Several(TEXT),
-        **_each(FLAG, "baseline keep_case"),
-        **_each(REAL, "centre scale"),
+        **_each(FLAG, "baseline keep_case flagged clipped"),
+        **_each(REAL, "centre scale fill low high"),
+        "vocabulary": Maybe(VOCABULARY),
     },
     checks.column,
 )
@@ -309,7 +319,7 @@ def COLUMN() -> type:
     return Column
 
 
-@record("encoding", {"columns": Several(COLUMN)})
+@record("encoding", {"columns": Several(COLUMN), "imputes": FLAG})
 def ENCODING() -> type:
     from zerogap.tables.encoding import Encoding
 
