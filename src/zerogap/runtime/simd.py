@@ -24,6 +24,7 @@ Strip: TypeAlias = Any
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 # Four of AVX-512's 32 registers, two of AVX2's 16 or four of NEON's 32.
 STRIP_BYTES = 256 if "+avx512f" in _FEATURES else 64
+SHORT = 4  # The lanes of `load_short`, on every processor.
 SQUARE = 8  # The side of the square that `transpose_square` moves.
 # For each precision, q's coefficients in 2^r = 1 + r·q(r) on [-1/2, 1/2], so that 2^0 is exactly 1.
 # They are a least-squares fit of the relative error at 64 Chebyshev nodes.
@@ -55,10 +56,10 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Any:
 
 
 class _StripType(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: Any, length: int | None = None) -> None:
         self.dtype = dtype
-        self.length = STRIP_BYTES * 8 // dtype.bitwidth
-        super().__init__(f"Strip({dtype})")
+        self.length = length or STRIP_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Strip({dtype}, {self.length})")
 
     @property
     def vector(self) -> Any:
@@ -126,16 +127,22 @@ def peek(typing: Any, array: Any, offset: Any) -> Any:
     return array.dtype(array, types.intp), build
 
 
-@_instruction
-def load(typing: Any, array: Any, offset: Any) -> Any:
-    strip = _StripType(array.dtype)
+def _load(length: int | None) -> Callable[..., Any]:
+    def typing(_: Any, array: Any, offset: Any) -> Any:
+        strip = _StripType(array.dtype, length)
 
-    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        address = _address(context, builder, array, *arguments)
-        pointer = builder.bitcast(address, strip.vector.as_pointer())
-        return builder.load(pointer, align=array.dtype.bitwidth // 8)
+        def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            address = _address(context, builder, array, *arguments)
+            pointer = builder.bitcast(address, strip.vector.as_pointer())
+            return builder.load(pointer, align=array.dtype.bitwidth // 8)
 
-    return strip(array, types.intp), build
+        return strip(array, types.intp), build
+
+    return _instruction(typing)
+
+
+# Both take (array, offset). A short strip suits scattered reads, where a long one wastes the cache.
+load, load_short = _load(None), _load(SHORT)
 
 
 def _store(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:

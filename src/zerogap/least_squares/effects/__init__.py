@@ -1,0 +1,1 @@
+"""Least squares on the indicators of groups, however many: absorbed fixed effects."""

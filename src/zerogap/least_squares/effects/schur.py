@@ -1,0 +1,314 @@
+"""The normal equations of several fixed effects, once the one with the most levels is eliminated.
+
+With A the indicators of that effect, B those of the others and W the weights, this is the Schur
+complement S = BᵀWB - BᵀWA(AᵀWA)⁻¹AᵀWB. It is applied through the rows, since it can fill in, and
+solved by conjugate gradients, `SHORT` right-hand sides at a time. The preconditioner is S's own
+Cholesky factor if S is small. Otherwise it treats each effect alone, whose block of S is a graph's
+Laplacian: by its diagonal where the graph is well connected, and else by an approximate factor.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats
+from zerogap.linalg import cholesky
+from zerogap.linalg.laplacian import ApproximateCholesky
+from zerogap.runtime.jit import allocation_free, inlined
+from zerogap.runtime.simd import SHORT, add_to, load_short, peek
+from zerogap.runtime.threads import parallel_map
+
+MAX_STEPS = 5000
+_DENSE_LEVELS, _DENSE_PRODUCTS = 600, 5e7  # Within both, S takes a few milliseconds to factor.
+_LEAST_PIVOT = 1e-11  # Of a level's weight. Less than this is rounding.
+_DIAGONAL_STEPS = 50  # A well-connected graph needs fewer.
+_FEW_LEVELS = 64  # Conjugate gradients resolve so few, however they are connected.
+_ROWS_PER_EDGE = 10  # With more, an approximate factor costs less than a few steps.
+_ROWS_PER_THREAD = 50_000
+
+
+class SchurComplement:
+    """`codes` has a row for each effect, of `sizes` levels, and the first in `order` is eliminated.
+
+    `weights` is empty if there are none. `totals` is the weight of every level, in that order.
+    """
+
+    def __init__(
+        self, codes: Array, order: Array, sizes: list[int], weights: Floats, totals: Floats, threads: int
+    ) -> None:
+        sizes = [sizes[effect] for effect in order]
+        self._edges, self._threads = np.cumsum([0, *sizes[1:]]), threads
+        self._group_weights, self._level_weights = np.split(totals, sizes[:1])
+        self.size, n_rows = len(self._level_weights), codes.shape[1]
+        starts, levels = np.zeros(sizes[0] + 2, np.uint64), np.empty((n_rows, len(codes) - 1), "u4")
+        sorted_weights = np.empty_like(weights)
+        _sort_rows(codes, order, self._edges, weights, starts, levels, sorted_weights)
+        self._rows = starts[:-1], levels, sorted_weights
+        n_parts = max(1, min(threads, n_rows // _ROWS_PER_THREAD))
+        cuts = np.searchsorted(starts[:-1], np.linspace(0, n_rows, n_parts + 1).astype(np.uint64))
+        self._parts = list(pairwise(cuts.tolist()))
+        self.steps = 0
+        self.rank: int | None = None  # Known only if S was factored.
+        self._factors: dict[int, ApproximateCholesky] = {}
+        widths = np.minimum(np.diff(starts[:-1]) * float(levels.shape[1]), self.size)
+        if self.size <= _DENSE_LEVELS and widths @ widths <= _DENSE_PRODUCTS:
+            self._factor_densely()
+        else:
+            self._inverse_diagonal = np.zeros((self.size, SHORT))
+            self._n_cells = parallel_map(self._take_diagonal, range(levels.shape[1]), n_parts)
+            self._factor_sparsely(n_rows // _ROWS_PER_EDGE)
+
+    @property
+    def method(self) -> str:
+        if self.rank is not None:
+            return "Cholesky"
+        return "approximate Cholesky" if self._factors else "conjugate gradients"
+
+    def _factor_densely(self) -> None:
+        matrix, scale = np.zeros((self.size,) * 2), 1 / np.sqrt(self._level_weights)
+        work = np.zeros(self.size), np.empty(self.size + 1, np.uint32)
+        _form(*self._rows, self._group_weights, *work, matrix)
+        matrix = (matrix + matrix.T) * np.outer(scale, scale)
+        self._pivots, self._triangle = np.empty(0, np.intp), np.empty((0, 0))
+        if matrix.diagonal().max() > _LEAST_PIVOT:  # LAPACK takes any first pivot above zero.
+            order, triangle = cholesky.pivoted_factor(matrix, _LEAST_PIVOT)
+            self._pivots = order[: len(triangle)]
+            self._triangle = np.asfortranarray(triangle / scale[self._pivots])
+        self.rank = len(self._pivots)
+
+    def _cells(self, effect: int, count: int) -> tuple[Floats, int, tuple[Array, Array, Floats]]:
+        """One effect's diagonal, the number of its cells, and those cells if `count` is that."""
+        starts = np.zeros(count // 2 + 1, np.int64)
+        ends, weights = np.empty(count, np.int64), np.empty(count)
+        diagonal, work = np.zeros(self.size), (np.zeros(self.size), np.empty(self.size + 1, "u4"))
+        count, n_stars = _tabulate(
+            *self._rows, effect, self._group_weights, *work, diagonal, starts, ends, weights
+        )
+        return diagonal, count, (starts[: n_stars + 1], ends - self._edges[effect], weights)
+
+    def _take_diagonal(self, effect: int) -> int:
+        diagonal, count, _ = self._cells(effect, 0)
+        linked = np.flatnonzero(diagonal > _LEAST_PIVOT * self._level_weights)
+        self._inverse_diagonal[linked] = 1 / diagonal[linked, None]
+        return count
+
+    def _factor_sparsely(self, most_edges: float) -> None:
+        def factor(effect: int) -> ApproximateCholesky:
+            stars = self._cells(effect, self._n_cells[effect])[2]
+            return ApproximateCholesky(*stars, int(sizes[effect]))
+
+        sizes = np.diff(self._edges)
+        wanted = [
+            effect
+            for effect, count in enumerate(self._n_cells)
+            if effect not in self._factors
+            and sizes[effect] > _FEW_LEVELS
+            and 0 < count <= most_edges
+        ]
+        self._factors |= zip(wanted, parallel_map(factor, wanted, self._threads), strict=True)
+
+    def _precondition(self, residuals: Floats) -> Floats:
+        if self.rank is not None:
+            scaled = np.zeros_like(residuals)
+            if self.rank:
+                pivots = self._pivots
+                scaled[pivots] = cholesky.solve_factored(self._triangle, residuals[pivots])
+            return scaled
+        scaled = residuals * self._inverse_diagonal
+        for effect, factor in self._factors.items():
+            own = slice(*self._edges[effect : effect + 2])
+            scaled[own] = factor.solve(residuals[own])
+        return scaled
+
+    def times(self, vectors: Floats) -> Floats:
+        """S·vectors, of `SHORT` columns."""
+
+        def part(groups: tuple[int, int]) -> Floats:
+            image = np.zeros_like(vectors)
+            _apply(*self._rows, self._group_weights, *groups, vectors, image)
+            return image
+
+        total, *others = parallel_map(part, self._parts, len(self._parts))
+        for other in others:
+            total += other
+        return total
+
+    def solve(self, right: Floats, errors: Floats) -> Floats | None:
+        """A solution whose fitted values lie within about `errors` of the best, column by column.
+
+        None if `MAX_STEPS` do not find one.
+        """
+        solution, residuals = np.zeros_like(right), right.copy()
+        directions, previous = np.zeros_like(right), np.full(SHORT, np.inf)
+        for step in range(MAX_STEPS):
+            if step == _DIAGONAL_STEPS and self.rank is None:
+                n_factors = len(self._factors)
+                self._factor_sparsely(np.inf)
+                if len(self._factors) > n_factors:  # Another preconditioner means a fresh start.
+                    previous = np.full(SHORT, np.inf)
+            scaled = self._precondition(residuals)
+            squares = _dots(residuals, scaled)
+            if not (is_open := squares > np.square(errors)).any():
+                self.steps += step
+                return solution
+            squares = np.where(is_open, squares, 0)
+            directions = _scale(directions, squares / previous) + scaled
+            images = self.times(directions)
+            curvatures = _dots(directions, images)
+            if not (curvatures[is_open] > 0).all():
+                break
+            lengths = squares / np.where(is_open, curvatures, 1)
+            solution += _scale(directions, lengths)
+            residuals -= _scale(images, lengths)
+            previous = np.where(is_open, squares, np.inf)
+        return None
+
+
+# On so few columns, a matrix product is several times as fast as NumPy's broadcasting.
+def _dots(left: Floats, right: Floats) -> Floats:
+    return (left.T @ right).diagonal()
+
+
+def _scale(columns: Floats, factors: Floats) -> Floats:
+    return columns @ np.diag(factors)
+
+
+@allocation_free
+def _sort_rows(
+    codes: Array, order: Array, edges: Array, weights: Floats, starts: Array, levels: Array, in_order: Floats
+) -> None:
+    """A counting sort by the first effect. The others' levels are numbered one after another."""
+    groups = codes[order[0]]
+    for group in groups:
+        starts[group + 2] += np.uint64(1)
+    for group in range(2, len(starts)):
+        starts[group] += starts[group - 1]
+    for row in range(codes.shape[1]):
+        place = starts[groups[row] + 1]
+        starts[groups[row] + 1] += np.uint64(1)
+        for effect in range(levels.shape[1]):
+            levels[place, effect] = edges[effect] + codes[order[effect + 1], row]
+        if len(weights):
+            in_order[place] = weights[row]
+
+
+@inlined
+def weight_of(weights: Floats, row: int) -> float:
+    return peek(weights, row) if len(weights) else 1.0  # type: ignore[no-any-return]
+
+
+@inlined
+def _apply_to_groups(starts, levels, weights, totals, first, last, vectors, image, width):  # type: ignore[no-untyped-def]
+    zero = load_short(image, 0) * 0.0
+    for group in range(first, last):
+        begin, end = np.int64(starts[group]), np.int64(starts[group + 1])
+        mean = zero
+        for row in range(begin, end):
+            value = load_short(vectors, SHORT * peek(levels, row * width))
+            for effect in range(1, width):
+                value += load_short(vectors, SHORT * peek(levels, row * width + effect))
+            mean += value * peek(weights, row) if len(weights) else value
+        mean = mean * (-1 / totals[group])
+        for row in range(begin, end):
+            value = mean
+            for effect in range(width):
+                value += load_short(vectors, SHORT * peek(levels, row * width + effect))
+            if len(weights):
+                value = value * peek(weights, row)
+            for effect in range(width):
+                add_to(image, SHORT * peek(levels, row * width + effect), value)
+
+
+@allocation_free
+def _apply(
+    starts: Array,
+    levels: Array,
+    weights: Floats,
+    totals: Floats,
+    first: int,
+    last: int,
+    vectors: Floats,
+    image: Floats,
+) -> None:
+    """Add BᵀW(Bv less its mean in each group). A constant width lets the inner loops unroll."""
+    width = levels.shape[1]
+    if width == 1:
+        _apply_to_groups(starts, levels, weights, totals, first, last, vectors, image, np.int64(1))
+    elif width == 2:
+        _apply_to_groups(starts, levels, weights, totals, first, last, vectors, image, np.int64(2))
+    else:
+        _apply_to_groups(starts, levels, weights, totals, first, last, vectors, image, width)
+
+
+@inlined
+def _count(sums: Floats, touched: Array, count: int, level: int, weight: float) -> int:
+    """Add a row to its cell: the rows of one group that have one level."""
+    touched[count] = level
+    count += sums[level] == 0
+    sums[level] += weight
+    return count
+
+
+@allocation_free
+def _tabulate(
+    starts: Array,
+    levels: Array,
+    weights: Floats,
+    effect: int,
+    totals: Floats,
+    sums: Floats,
+    touched: Array,
+    diagonal: Floats,
+    stars: Array,
+    ends: Array,
+    cells: Floats,
+) -> tuple[int, int]:
+    """The cells of the groups that have more than one. They are stored if there is room."""
+    n_cells = n_stars = 0
+    for group in range(len(totals)):
+        count = np.int64(0)
+        for row in range(starts[group], starts[group + 1]):
+            count = _count(sums, touched, count, levels[row, effect], weight_of(weights, row))
+        share = 1 / totals[group]
+        for at in range(count):
+            level = touched[at]
+            if count > 1:
+                diagonal[level] += sums[level] * (1 - sums[level] * share)
+                if len(ends):
+                    ends[n_cells], cells[n_cells] = level, sums[level]
+                n_cells += 1
+            sums[level] = 0
+        if count > 1 and len(ends):
+            n_stars += 1
+            stars[n_stars] = n_cells
+    return n_cells, n_stars
+
+
+@allocation_free
+def _form(
+    starts: Array,
+    levels: Array,
+    weights: Floats,
+    totals: Floats,
+    sums: Floats,
+    touched: Array,
+    half: Floats,
+) -> None:
+    """A matrix that, with its transpose, sums to S."""
+    for group in range(len(totals)):
+        count = np.int64(0)
+        for row in range(starts[group], starts[group + 1]):
+            weight = weight_of(weights, row)
+            for effect in range(levels.shape[1]):
+                level = levels[row, effect]
+                count = _count(sums, touched, count, level, weight)
+                half[level, level] += weight / 2
+                for other in range(effect):
+                    half[level, levels[row, other]] += weight
+        for at in range(count):
+            level = touched[at]
+            share = sums[level] / totals[group]
+            half[level, level] -= share * sums[level] / 2
+            for other in range(at + 1, count):
+                half[level, touched[other]] -= share * sums[touched[other]]
+            sums[level] = 0
