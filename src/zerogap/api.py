@@ -15,7 +15,7 @@ from typing import (
 import zerogap
 from zerogap.certificate import Certificate
 from zerogap.errors import InputError
-from zerogap.fitted import FormulaTerms, Wrapper, as_fitted
+from zerogap.fitted import FormulaTerms, Wrapper, as_fitted, is_panel
 from zerogap.formats.zg import SavedEstimator, load_model, save_model
 from zerogap.pipelines import require_single_model
 
@@ -82,6 +82,8 @@ def verify(model: object, X: Any, y: Any = None, sample_weight: Any = None) -> C
     >>> zg.verify(model, X, [0, 1, 0, 1]).ok
     False
     """
+    if is_panel(model):
+        return model._verify_panel(X, y, sample_weight)
     fitted = as_fitted(model)
     rows = fitted.rows(X, y, sample_weight)
     if rows.y is None and fitted.spec.needs_targets:

@@ -88,6 +88,47 @@ class LeastSquaresCertificate(Certificate):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EffectsCertificate(LeastSquaresCertificate):
+    """The residuals are orthogonal to every level of the absorbed effects, too.
+
+    It has all that a `LeastSquaresCertificate` has, for the columns less their effects.
+
+    Attributes
+    ----------
+    level_norm : float
+        The length of the residuals' means within the levels of an effect, at worst over the
+        effects, relative to the spread of y.
+    n_levels : int
+        The levels of all the effects together.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> fit = zg.ols("body_mass_g ~ flipper_length_mm | species + sex", zg.datasets.penguins())
+    >>> fit.certificate_.ok, fit.certificate_.n_levels
+    (True, 5)
+    """
+
+    level_norm: float
+    n_levels: int
+
+    def __str__(self) -> str:
+        return (
+            f"{super().__str__()} Within each of {self.n_levels:,} levels the residuals sum to "
+            f"zero, to {self.level_norm:.2g}."
+        )
+
+
+def with_levels(
+    slopes: LeastSquaresCertificate, level_norm: float, n_levels: int
+) -> EffectsCertificate:
+    both = EffectsCertificate(**vars(slopes), level_norm=level_norm, n_levels=n_levels)
+    if level_norm <= both.tol:
+        return both
+    return replace(both, status="stalled", reason="the effects leave residuals within their levels")
+
+
+@dataclass(frozen=True, kw_only=True)
 class SvmCertificate(Certificate):
     """By weak duality, the optimal objective lies between `dual` and `primal`.
 

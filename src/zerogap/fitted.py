@@ -8,7 +8,7 @@ scikit-learn's objects are read by their attributes, so that it is never importe
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 
@@ -21,8 +21,11 @@ from zerogap.model import CoreModel
 from zerogap.registry import MODELS, SVM, ModelSpec
 
 if TYPE_CHECKING:
+    from zerogap.certificate import Certificate
     from zerogap.formats.libsvm.model import LibsvmModel
+    from zerogap.formula.design import Design
     from zerogap.inference.ols import OlsResult
+    from zerogap.inference.panel import Panel
     from zerogap.inference.result import Inference
     from zerogap.svm.models import KernelModel
     from zerogap.tables.encoding import Encoding
@@ -214,6 +217,26 @@ class Fitted:
 @runtime_checkable
 class Wrapper(Protocol):
     def _as_fitted(self) -> Fitted: ...
+
+
+@runtime_checkable
+class PanelFit(Protocol):
+    """A result of `ols`, or a model of a table, that may have absorbed effects or instruments.
+
+    With them its core model is of transformed rows, so `as_fitted` refuses it by name.
+    """
+
+    @property
+    def panel(self) -> "Panel | None": ...
+
+    @property
+    def design(self) -> "Design": ...
+
+    def _verify_panel(self, data: Any, y: Any, weights: Any) -> "Certificate": ...
+
+
+def is_panel(model: object) -> TypeGuard[PanelFit]:
+    return isinstance(model, PanelFit) and model.panel is not None
 
 
 def as_fitted(model: object) -> Fitted:

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zerogap.arrays import Array
-from zerogap.runtime.jit import compiled
+from zerogap.arrays import Array, Floats
+from zerogap.runtime.jit import allocation_free, compiled
 
 # A table with an entry for every possible value is quicker than hashing, if it is no larger.
 _TABLE_PER_ROW, _SMALL_TABLE = 8, 1 << 12
+NO_WEIGHTS = np.empty(0)  # To compiled code, it stands for ones.
 
 
 class Groups(NamedTuple):
@@ -25,9 +26,12 @@ def numbered(values: Array) -> Groups:
             codes = np.empty(len(values), np.int32)
             offsets = _by_table(whole, low, np.zeros(size, np.int32), codes)
             return Groups(codes, (offsets + low).astype(values.dtype))
-    import pandas as pd
+    if values.dtype.kind == "i":
+        labels, codes = np.unique(values, return_inverse=True)
+    else:
+        import pandas as pd
 
-    codes, labels = pd.factorize(values, sort=True)
+        codes, labels = pd.factorize(values, sort=True)
     return Groups(codes.astype(np.int32), labels)
 
 
@@ -55,6 +59,17 @@ def intersection(codes: Sequence[Array]) -> Groups:
         earlier, last = np.divmod(joint.labels, width)
         labels = np.column_stack([labels[earlier], last])
     return Groups(joint.codes, labels)
+
+
+def add_by_group(codes: Array, values: Floats, totals: Floats) -> None:
+    """As `np.bincount`, which would first copy the codes."""
+    _add_by_group(codes, np.require(values, float, "CW"), totals)
+
+
+@allocation_free
+def _add_by_group(codes: Array, values: Floats, totals: Floats) -> None:
+    for row in range(len(codes)):
+        totals[np.uint32(codes[row])] += values[row] if len(values) else 1.0
 
 
 def is_nested(inner: Array, n_inner: int, outer: Array) -> bool:

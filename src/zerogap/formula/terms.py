@@ -13,7 +13,7 @@ import re
 import unicodedata
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
-from itertools import accumulate, combinations
+from itertools import accumulate, combinations, pairwise
 from typing import Any, NamedTuple, Protocol
 
 from formulaic.errors import FormulaicError
@@ -155,12 +155,19 @@ def parse(formula: str, columns: Sequence[Any]) -> Parsed:
     return Parsed(response, terms, expansion.removed, expansion.powers)
 
 
+def split_at(text: str, separator: str) -> list[str]:
+    """At each `separator` that is outside brackets and quotes."""
+    plain = _PIECE.sub(lambda match: "_" * len(match[0]), text)
+    depths = accumulate((mark in "([{") - (mark in ")]}") for mark in plain)
+    cuts = [at for at, depth in enumerate(depths) if depth == 0 and plain[at] == separator]
+    return [text[start + 1 : stop] for start, stop in pairwise([-1, *cuts, len(text)])]
+
+
 def _sides(text: str, formula: str) -> tuple[str, str]:
-    depths = accumulate((mark in "([{") - (mark in ")]}") for mark in text)
-    tildes = [at for at, depth in enumerate(depths) if depth == 0 and text[at] == "~"]
-    if len(tildes) != 1 or not text[: tildes[0]].strip():
+    sides = split_at(text, "~")
+    if len(sides) != 2 or not sides[0].strip():
         raise InputError(f"A formula must have the form 'y ~ a + b'; got {formula!r}.")
-    return text[: tildes[0]], text[tildes[0] + 1 :]
+    return sides[0], sides[1]
 
 
 def _response(text: str, masked: Masked, formula: str) -> str:

@@ -19,7 +19,7 @@ from zerogap.data.validation import as_labels, as_weights, column_names
 from zerogap.errors import InputError
 from zerogap.inference.hypotheses import FTest
 from zerogap.inference.influence import CentredFit
-from zerogap.inference.result import Inference, fits_exactly, ratio
+from zerogap.inference.result import Inference, Kind, fits_exactly, ratio
 from zerogap.inference.sandwich import sandwich_errors, varying_part
 from zerogap.least_squares import direct
 from zerogap.least_squares.direct import gradients, refine
@@ -86,7 +86,7 @@ def infer(
     names: Sequence[str] | None = None,
     target: str = "y",
 ) -> Inference:
-    """Fit and infer. `weights` are precisions; `cluster` is one or two columns of labels."""
+    """Fit and infer. `weights` are precisions; `cluster` is one or more columns of labels."""
     errors = covariance_options(cov_type, cluster is not None, maxlags, use_t)
     if dataset := dataset_of(X, y, weights, freq_weights=freq_weights, cluster=cluster):
         dataset = dataset if cluster is None else numbered_alike(dataset)
@@ -113,16 +113,36 @@ def infer_dataset(
     target: str = "y",
 ) -> Inference:
     """Clusters are the blocks' `groups`, numbered alike in all of them."""
+    return with_covariance(*classical_fit(dataset, settings, names, target), dataset, errors)
+
+
+def classical_fit(
+    dataset: Dataset, settings: LeastSquaresSettings, names: Sequence[str] | None, target: str
+) -> tuple[Inference, Basis]:
     _require_ordinary(settings)
     require_factorable(dataset.n_features, settings)
     factorisation = direct.factorise(dataset, settings)
     model = warned(direct.solve(dataset, factorisation, settings))
     basis = cholesky_qr2(dataset, factorisation.basis)
     factorisation = direct.Factorisation(factorisation.factor, basis, factorisation.dependence)
-    inference = _classical_errors(model, factorisation, names, target, dataset)
+    return _classical_errors(model, factorisation, names, target, dataset), basis
+
+
+def with_covariance(
+    inference: Kind, basis: Basis, dataset: Dataset, errors: CovarianceOptions
+) -> Kind:
+    """`inference` has classical errors."""
     if errors.cov_type != "nonrobust":
         inference = sandwich_errors(inference, basis, dataset, errors.cov_type, errors.maxlags)
     return inference if errors.use_t is None else replace(inference, use_t=errors.use_t)
+
+
+def reestimated(inference: Kind, block: Block, errors: CovarianceOptions) -> Kind:
+    """With other errors, from the rows of its model. No effect is absorbed again."""
+    settings = inference.model.settings
+    dataset, names = InMemory(block, settings.n_jobs), inference.names[settings.fit_intercept :]
+    plain, basis = classical_fit(dataset, settings, names, inference.target)
+    return with_covariance(inference._with_classical_errors(plain), basis, dataset, errors)
 
 
 def classical(
@@ -272,8 +292,8 @@ def cluster_columns(cluster: Any, n_rows: int) -> list[Any]:
 
 def _cluster_codes(cluster: Any, n_rows: int) -> Array:
     ways = cluster_columns(cluster, n_rows)
-    if len(ways) > 2:
-        raise InputError(f"cluster takes one or two columns, but it has {len(ways)}.")
+    if not ways:
+        raise InputError("cluster needs at least one column.")
     try:
         numbers = [np.unique(as_labels(way, n_rows), return_inverse=True)[1] for way in ways]
     except (InputError, TypeError):

@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -20,15 +20,27 @@ from zerogap.data.distributed import collected
 from zerogap.errors import InputError
 from zerogap.fitted import Fitted, FormulaTerms
 from zerogap.formula.design import Design, learn
-from zerogap.formula.frames import Frame, Values, is_missing, values_of
+from zerogap.formula.frames import Frame, is_missing
+from zerogap.formula.panel import parts_of
 from zerogap.inference.anova import anova_table
-from zerogap.inference.covariance import cluster_columns, covariance_options, infer_block, observed
+from zerogap.inference.covariance import (
+    CovarianceOptions,
+    covariance_options,
+    infer_block,
+    reestimated,
+)
 from zerogap.inference.hypotheses import FTest, Hypothesis, TTest
 from zerogap.inference.influence import influence_of, precisions
+from zerogap.inference.observations import Observations, per_row, rows_of
 from zerogap.inference.result import Inference
 from zerogap.inference.summary import Summary, dependence_note
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
+
+if TYPE_CHECKING:
+    from zerogap.inference.instruments import ChiSquaredTest
+    from zerogap.inference.panel import Panel
+    from zerogap.inference.within import WithinInference
 
 _BUILTIN_TYPES = {kind.__name__: kind for kind in (bool, float, int, str)}  # As in k.astype(str).
 
@@ -54,6 +66,8 @@ def ols(
     ----------
     formula : str
         Such as ``"y ~ a + C(g) + np.log(b)"``. It can use the caller's variables and functions.
+        Fixed effects to absorb, and then instruments, follow bars, as in fixest:
+        ``"y ~ x | unit + region^year | d ~ z"``. Either part may be left out.
     data : data frame or dict of columns
         From pandas, Polars, Arrow or Dask.
     weights : str or array-like, optional
@@ -63,8 +77,8 @@ def ols(
         How many times each row was observed.
     cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, optional
         The estimator of the covariance: "cluster" if `cluster` is given, else "nonrobust".
-    cluster : str, array-like or a list of two of them, optional
-        Each row's cluster, in one grouping or in two.
+    cluster : str, array-like or a list of them, optional
+        Each row's cluster, in any number of groupings. ``"a^b"`` crosses two columns.
     maxlags : int, optional
         The lags of "HAC"; by default 4·(n/100)^(2/9), rounded down.
     use_t : bool, optional
@@ -82,7 +96,8 @@ def ols(
     Raises
     ------
     InputError
-        If the formula cannot be read or evaluated, or no row is complete.
+        If the formula cannot be read or evaluated, no row is complete, the model is not
+        identified, or the effects do not converge.
 
     Examples
     --------
@@ -99,59 +114,39 @@ def ols(
         data=data, weights=weights, freq_weights=freq_weights, cluster=cluster
     )
     errors, frame = covariance_options(cov_type, cluster is not None, maxlags, use_t), Frame(data)
-    weights_column = weights if isinstance(weights, str) else None
-    precision = _per_row(weights, frame, "weights")
-    repeats = _per_row(freq_weights, frame, "freq_weights")
-    ways = [_per_row(way, frame, "cluster") for way in _groupings(cluster, len(frame))]
-    usable = np.ones(len(frame), bool)
-    for values in (precision, repeats, *ways):
-        if values is not None:
-            usable &= ~is_missing(values)
     context = ChainMap[str, Any](capture_context(1), TRANSFORMS, _BUILTIN_TYPES)
-    design, (X, y, complete) = learn(formula, frame, usable, context)
-    block = observed(
-        Block(X, np.asarray(y)),
-        None if precision is None else precision[complete],
-        None if repeats is None else repeats[complete],
-        [(way.codes if isinstance(way, pd.Categorical) else way)[complete] for way in ways] or None,
-    )
+    given = Observations(frame, weights, freq_weights, cluster)
+    return fit_formula(formula, given, errors, context, n_jobs)
+
+
+def fit_formula(
+    formula: str,
+    given: Observations,
+    errors: CovarianceOptions,
+    context: Mapping[str, Any] | None,
+    n_jobs: int | None,
+) -> "OlsResult":
+    """Without a `context`, the formula can use only the frame's columns."""
+    frame = given.frame
+    if (parts := parts_of(formula)) is not None:
+        from zerogap.inference.panel import fit_panel
+
+        second, first, kept = fit_panel(formula, parts, given, context, errors, n_jobs)
+        index = rows_of(frame.index, kept)
+        *stages, result = (
+            OlsResult(inference, design, (block, index), given.weights_column, panel, kept=kept)
+            for inference, design, block, panel in (*first, second)
+        )
+        return replace(result, stages=tuple(stages))
+    design, (X, y, kept) = learn(formula, frame, given.usable, context)
+    block = given.block(X, np.asarray(y), kept)
     settings = LeastSquaresSettings(fit_intercept=design.has_intercept, n_jobs=n_jobs)
     inference = infer_block(block, settings, errors, design.feature_names, design.response)
     inference = replace(inference, n_dropped=len(frame) - len(block.y))
     if inference.dependent_columns:
-        warnings.warn(dependence_note(inference.dependent_columns), stacklevel=2)
-    return OlsResult(inference, design, (block, frame.index[complete]), weights_column)
-
-
-def _groupings(cluster: Any, n_rows: int) -> list[Any]:
-    if cluster is None:
-        return []
-    if isinstance(cluster, list | tuple) and len(cluster) < min(n_rows, 4):  # Not a row's labels.
-        return list(cluster)
-    return cluster_columns(cluster, n_rows)
-
-
-def _per_row(given: Any, frame: Frame, name: str) -> Values:
-    if given is None:
-        return None
-    if isinstance(given, str):
-        return frame[given]
-    if np.shape(given) != (len(frame),):
-        raise InputError(
-            f"{name} needs a value for each of the {len(frame)} rows, or a column's name."
-        )
-    if _is_reordered(given, frame.native):
-        raise InputError(
-            f"{name} has the data's row labels in another order. Pass {name}.loc[data.index] to "
-            f"match rows by label, or {name}.to_numpy() to match them by position."
-        )
-    return values_of(given)
-
-
-def _is_reordered(given: Any, data: Any) -> bool:
-    if not (isinstance(given, pd.Series) and isinstance(data, pd.DataFrame)):
-        return False
-    return not given.index.equals(data.index) and bool(given.index.isin(data.index).all())
+        warnings.warn(dependence_note(inference.dependent_columns), stacklevel=3)
+    rows = block, rows_of(frame.index, kept)
+    return OlsResult(inference, design, rows, given.weights_column, kept=kept)
 
 
 @dataclass(frozen=True, eq=False)
@@ -271,6 +266,15 @@ class _Forwarding:
     use_t: bool
     n_clusters: tuple[int, ...]
     maxlags: int | None
+    # Of a fit with absorbed effects or instruments.
+    rsquared_within: float
+    n_singletons: int
+    absorbed_columns: tuple[str, ...]
+    collinear_columns: tuple[str, ...]
+    first_stage_f: dict[str, FTest]
+    first_stage_wald: dict[str, FTest]
+    wu_hausman: FTest
+    sargan: "ChiSquaredTest | None"
 
     if not TYPE_CHECKING:  # Or they would accept any misspelt attribute.
 
@@ -327,6 +331,21 @@ class OlsResult(_Forwarding):
         Those of `params`: the intercept first, if there is one.
     dependent_columns : tuple of str
         The names whose coefficients the data do not determine.
+    rsquared_within : float
+        With absorbed effects, the share that the regressors explain of what the effects leave.
+    n_singletons : int
+        With absorbed effects, the rows left out for being alone in a level.
+    absorbed_columns, collinear_columns : tuple of str
+        With effects or instruments, the columns left out because the effects explain them, or
+        earlier columns do.
+    first_stage : dict of str to OlsResult
+        With instruments, the fit of each endogenous regressor.
+    first_stage_f, first_stage_wald : dict of str to FTest
+        The test of the instruments in each first stage, with classical errors and with this fit's.
+    wu_hausman : FTest
+        The test that the endogenous regressors need no instruments.
+    sargan : ChiSquaredTest or None
+        The test that the instruments agree, if there are more of them than endogenous regressors.
     certificate_ : LeastSquaresCertificate
         The proof that the coefficients are optimal.
     inference : Inference
@@ -344,6 +363,9 @@ class OlsResult(_Forwarding):
     design: Design
     rows: tuple[Block, pd.Index] | None = None  # Those that were fitted, and their labels.
     weights_column: str | None = None  # Where new rows have their precisions too.
+    panel: "Panel | None" = None  # With absorbed effects or instruments. `rows` are transformed.
+    stages: tuple["OlsResult", ...] = ()  # The first stages.
+    kept: Array | None = None  # For each row of the data, whether it was fitted.
 
     @property
     def block(self) -> Block:
@@ -464,7 +486,64 @@ class OlsResult(_Forwarding):
     def _repr_html_(self) -> str:
         return self.inference.summary().as_html()
 
+    def _require_plain(self, what: str) -> None:
+        if self.panel is not None:
+            raise InputError(
+                f"{what} is not available for a fit with absorbed effects or instruments. Few "
+                "levels can be regressors instead, as in C(year)."
+            )
+
+    def _with_errors(self, errors: CovarianceOptions, groups: Array | None) -> "OlsResult":
+        """`groups` has the clusters' numbers of the fitted rows, a column for each grouping."""
+        block = replace(self.block, groups=groups)
+        inference = reestimated(self.inference, block, errors)
+        if stages := tuple(stage._with_errors(errors, groups) for stage in self.stages):
+            first = [stage.inference for stage in stages]
+            inference = cast("WithinInference", inference)._with_first_stages(first)
+        return replace(self, inference=inference, rows=(block, self.index), stages=stages)
+
+    def _verify_panel(self, data: Any, y: Any, weights: Any) -> LeastSquaresCertificate:
+        """Of a fit with absorbed effects or instruments."""
+        from zerogap.inference.panel import verify_panel
+
+        assert self.panel is not None
+        if data is None or y is not None:
+            raise InputError("With effects or instruments, verify takes the data frame and no y.")
+        data, weights = collected(data=data, weights=weights)
+        named = self.weights_column, self.panel.freq_weights
+        precisions, repeats = named if weights is None else (weights, None)
+        given = Observations(Frame(data), precisions, repeats, self.panel.clusters or None)
+        return verify_panel(self.inference, self.design, self.panel, given)
+
+    @property
+    def first_stage(self) -> dict[str, "OlsResult"]:
+        """For each endogenous regressor, its fit on the instruments and the other regressors."""
+        return {stage.target: stage for stage in self.stages}
+
+    def fixed_effects(self) -> dict[str, "pd.Series[float]"]:
+        """The estimates of the absorbed effects.
+
+        The first effect holds the constant. Each later one is zero at its lowest level, in every
+        group of levels that the rows connect.
+
+        Returns
+        -------
+        dict of str to pandas.Series
+            For each effect, a value for each of its levels.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm | species + sex", zg.datasets.penguins())
+        >>> fit.fixed_effects()["sex"].round().to_dict()
+        {'female': 0.0, 'male': 530.0}
+        """
+        if self.panel is None or not self.panel.effects:
+            raise InputError("This fit absorbs no effects. They follow a bar: 'y ~ x | unit'.")
+        return self.panel.fixed_effects()
+
     def _as_fitted(self) -> Fitted:
+        self._require_plain("Explaining, plotting or exporting the model")
         return Fitted(self.model_, FormulaTerms(self), self.inference)
 
     @property
@@ -475,6 +554,8 @@ class OlsResult(_Forwarding):
     @property
     def certificate_(self) -> LeastSquaresCertificate:
         """The proof that the coefficients are optimal."""
+        if self.panel is not None:
+            return cast("WithinInference", self.inference).certificate
         return self.model_.certificate
 
     @property
@@ -489,7 +570,7 @@ class OlsResult(_Forwarding):
     @property
     def fittedvalues(self) -> "pd.Series[float]":
         """The prediction for each fitted row."""
-        return self.resid.rsub(self.block.y)
+        return self.resid.rsub(self.block.y if self.panel is None else self.panel.response)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Confidence intervals for the coefficients.
@@ -552,6 +633,7 @@ class OlsResult(_Forwarding):
         >>> fit.anova(2)["F"].round(1).to_dict()
         {'flipper_length_mm': 1062.6, 'sex': 74.3, 'Residual': nan}
         """
+        self._require_plain("anova")
         return anova_table(self.design, self.block, self.inference, typ)
 
     def influence(self) -> pd.DataFrame:
@@ -569,6 +651,7 @@ class OlsResult(_Forwarding):
         >>> print(fit.influence()["leverage"].sum().round(6))
         3.0
         """
+        self._require_plain("influence")
         fit = self.inference
         found = influence_of(fit.centred, self.block, fit.error_variance, fit.df_resid)
         return pd.DataFrame(vars(found), self.index)
@@ -597,8 +680,10 @@ class OlsResult(_Forwarding):
         if data is None:
             return self.fittedvalues
         X, _, complete = self.design.rows(frame := Frame(data))
-        means = self.inference.means(X)
+        means = self.inference.means(X if self.panel is None else X[:, self.panel.columns])
         self.inference.warn_undetermined(int(np.isnan(means).sum()))
+        if self.panel is not None:
+            means += self.panel.offsets(frame, complete)
         return pd.Series(_scattered(means, complete), frame.index)
 
     def get_prediction(
@@ -626,6 +711,7 @@ class OlsResult(_Forwarding):
         >>> fit.get_prediction(new).conf_int().round()
         array([[4278., 4389.]])
         """
+        self._require_plain("get_prediction")
         if data is None:
             found = self.inference.intervals(self.block.X, precisions(self.block))
             return Prediction(*found, np.ones(len(self.index), bool), self.index)
@@ -636,7 +722,7 @@ class OlsResult(_Forwarding):
             weights = self.weights_column
         has_weight = np.ones(X.shape[0], bool)
         if not (weights is None or isinstance(weights, Real)):
-            given = _per_row(weights, frame, "weights")[complete]
+            given = per_row(weights, frame, "weights")[complete]
             has_weight = ~is_missing(given)
             weights = np.where(has_weight, given, 1)
         mean, observation = fit.intervals(X, weights)

@@ -2,14 +2,15 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from zerogap.arrays import Array, Floats, Matrix
-from zerogap.data.dataset import Block
+from zerogap.data.dataset import Block, Dataset
 from zerogap.data.products import spans, times
 from zerogap.data.validation import (
     as_matrix,
@@ -121,7 +122,7 @@ class Inference:
         """The intercept, if there is one, then the slopes."""
         theta = self.model.theta
         theta[self.model.unidentified] = np.nan
-        return theta[-len(self.names) :]
+        return theta[len(theta) - len(self.names) :]
 
     @property
     def tvalues(self) -> Floats:
@@ -457,6 +458,21 @@ class Inference:
         """
         return summarise(self, alpha)
 
+    # A fit with absorbed effects or instruments overrides these three.
+
+    def _with_classical_errors(self, plain: "Inference") -> Self:
+        """`plain` is the ordinary fit to the same rows."""
+        return type(self)(**vars(plain) | {"n_dropped": self.n_dropped})
+
+    def _absorbed_leverage(self, dataset: Dataset) -> Floats | None:
+        """What each row's leverage has besides that of its columns."""
+        return None
+
+    def _clustered_meat(self, terms: Sequence[tuple[Floats, int]], dataset: Dataset) -> Floats:
+        """From the signed meat of each grouping and intersection, with its number of clusters."""
+        meat: Any = sum(meat * (count / (count - 1)) for meat, count in terms)
+        return np.asarray(meat * ratio(self.nobs - 1, self.df_resid))
+
     @property
     def _df(self) -> float:
         return self.overall.df_denom if self.use_t else math.inf
@@ -491,6 +507,9 @@ class Inference:
                 f"{listed(self.dependent_columns)}."
             )
         return matrix, values
+
+
+Kind = TypeVar("Kind", bound=Inference)
 
 
 def ratio(top: float, bottom: float) -> float:

@@ -1,7 +1,8 @@
 """Sandwich estimators of the covariance: heteroscedastic, clustered and autocorrelated errors.
 
 In orthonormal coordinates the bread is the identity, which leaves the meat: the sum of the outer
-products of the scores wᵢeᵢxᵢ, by row, cluster or window. Small-sample corrections are statsmodels'.
+products of the scores wᵢeᵢxᵢ, by row, cluster or window. Small-sample corrections are statsmodels',
+unless the fit has its own.
 
 The residuals are orthogonal to every combination of the columns. One that is zero outside a single
 row or cluster therefore has a score of zero whatever the errors were. The sandwich is degenerate in
@@ -16,6 +17,7 @@ and autocorrelation consistent covariance matrix".
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import combinations
 from operator import add
 from typing import Any, NamedTuple
 
@@ -24,6 +26,7 @@ from scipy.linalg import null_space
 
 from zerogap.arrays import Array, Floats
 from zerogap.data.dataset import Block, Dataset
+from zerogap.data.groups import NO_WEIGHTS, add_by_group, intersection
 from zerogap.data.products import dense, gram, shifted, spans
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
@@ -35,13 +38,12 @@ from zerogap.inference.influence import (
     per_repeat,
     precisions,
 )
-from zerogap.inference.result import Inference, ratio
+from zerogap.inference.result import Kind, ratio
 from zerogap.least_squares.rank import Basis
 from zerogap.linalg import cholesky
 
 _LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}  # Of the 1 - h that divides each squared residual.
 _SQUARABLE_CONDITION = 1e3  # Up to here, squaring the condition number costs nothing that matters.
-_CLUSTER_BITS = 31  # Two clusters' numbers side by side number their intersection.
 _ZERO_SQUARED_RESIDUAL = 1e-6  # Of the residual variance; it only selects the rows to examine.
 _ZERO_HASH_VARIANCE = 1e-9  # Hashes that vary less than this are those of one cluster.
 _SAMPLED_PER_COLUMN = 16  # Rows enough for each half of a sample to have full rank.
@@ -51,22 +53,23 @@ _RowWeights = Callable[[Block], Floats]
 
 
 def sandwich_errors(
-    classical: Inference, basis: Basis, dataset: Dataset, kind: str, maxlags: int | None
-) -> Inference:
+    classical: Kind, basis: Basis, dataset: Dataset, kind: str, maxlags: int | None
+) -> Kind:
     """`classical` with the errors and the overall test of the estimator named `kind`."""
     centred, df = classical.centred, classical.df_resid
     fields: dict[str, Any] = {"cov_type": kind}
     if kind == "cluster":
-        meats, fields["n_clusters"] = _clustered(dataset, centred)
-        meat = meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]
-        meat, df = meat * ratio(classical.nobs - 1, df), min(fields["n_clusters"]) - 1
+        terms, n_ways = _clustered(dataset, centred)
+        meats = [meat for meat, _ in terms[:n_ways]]
+        fields["n_clusters"] = tuple(count for _, count in terms[:n_ways])
+        meat, df = classical._clustered_meat(terms, dataset), min(fields["n_clusters"]) - 1
     elif kind == "HAC":
         fields["maxlags"] = _lags(maxlags, classical.nobs)
         meat = _newey_west(dataset, centred, fields["maxlags"])
     elif kind in _LEVERAGE_POWERS:
-        meat = dataset.reduce(
-            partial(_by_leverage, centred=centred, power=_LEVERAGE_POWERS[kind]), add
-        )
+        power, absorbed = _LEVERAGE_POWERS[kind], classical._absorbed_leverage(dataset)
+        by_leverage = partial(_by_leverage, centred=centred, power=power, absorbed=absorbed)
+        meat = dataset.reduce(by_leverage, add)
     else:
         meat = _orthonormal_gram(dataset, centred, basis, partial(_squared_scores, centred=centred))
         if kind == "HC1":
@@ -75,7 +78,7 @@ def sandwich_errors(
         return replace(classical, overall=replace(classical.overall, df_denom=df), **fields)
     degenerate, scale = classical.degenerate, classical.scale
     if kind == "cluster":
-        degenerate = _single_cluster_directions(dataset, centred, basis, meats[:2], scale)
+        degenerate = _single_cluster_directions(dataset, centred, basis, meats, scale)
     elif _is_singular(meat, scale):
         degenerate = np.hstack(
             dataset.reduce(partial(_unit_leverage_directions, centred=centred, scale=scale), add)
@@ -86,7 +89,7 @@ def sandwich_errors(
     varying = varying_part(basis, classical.has_constant, np.eye(len(meat)))
     overall = covariance.orthonormal_wald(varying, varying @ basis.projections[:, -1], df)
     fields |= {"meat": meat, "degenerate": degenerate, "bse": bse, "overall": overall}
-    return Inference(**vars(classical) | fields)  # `replace` is slow with so many fields.
+    return type(classical)(**vars(classical) | fields)  # `replace` is slow with so many fields.
 
 
 def varying_part(basis: Basis, has_constant: bool, coordinates: Floats) -> Floats:
@@ -126,51 +129,56 @@ def _gram_of_q(block: Block, centred: CentredFit, weigh: _RowWeights) -> Floats:
     return reduce(add, (gram(found, weigh(rows))[1:, 1:] for rows, found in centred.chunks(block)))
 
 
-def _by_leverage(block: Block, centred: CentredFit, power: int) -> Floats:
+def _by_leverage(block: Block, centred: CentredFit, power: int, absorbed: Floats | None) -> Floats:
     """White's estimator, with HC2's or HC3's correction for leverage."""
     meat = np.zeros((centred.rank,) * 2)
     for rows, q_rows in centred.chunks(block):
-        correction = one_minus_leverage(leverages(rows, q_rows), np.inf) ** power
+        leverage = leverages(rows, q_rows)
+        if absorbed is not None:
+            leverage += precisions(rows) * absorbed[rows.first_row :][: len(leverage)]
+        correction = one_minus_leverage(leverage, np.inf) ** power
         meat += gram(q_rows, _squared_scores(rows, centred) / correction)[1:, 1:]
     return meat
 
 
 class _ClusterSums(NamedTuple):
-    numbers: Array
+    numbers: Array  # A row for each cluster, and a column for each grouping that it crosses.
     sums: Floats  # Each one's weight, then its scores over the shifted [1, X].
 
 
-def _clustered(dataset: Dataset, centred: CentredFit) -> tuple[list[Floats], tuple[int, ...]]:
-    """The meat of each grouping and of their intersection, and each grouping's cluster count."""
-    meats, counts = [], []
-    for clusters in dataset.reduce(partial(_by_cluster, centred=centred), _merge_ways):
-        scores = clusters.sums[clusters.sums[:, 0] > 0, 1:] @ centred.inverse_root
+def _clustered(dataset: Dataset, centred: CentredFit) -> tuple[list[tuple[Floats, int]], int]:
+    """The meat and the number of clusters of each grouping, and then of each intersection.
+
+    The meats have their signs by inclusion and exclusion. The groupings are counted too.
+    """
+    terms, n_ways = [], 0
+    for numbers, sums in dataset.reduce(partial(_by_cluster, centred=centred), _merge_ways):
+        present = sums if sums[:, 0].all() else sums[sums[:, 0] > 0]
+        scores = present[:, 1:] @ centred.inverse_root
         if len(scores) < 2:
             raise InputError("Clustered standard errors need at least two clusters.")
-        meats.append(scores.T @ scores * (len(scores) / (len(scores) - 1)))
-        counts.append(len(scores))
-    return meats, tuple(counts[:2])
+        terms.append((scores.T @ scores * (1 if numbers.shape[1] % 2 else -1), len(scores)))
+        n_ways += numbers.shape[1] == 1
+    return terms, n_ways
 
 
 def _by_cluster(block: Block, centred: CentredFit) -> list[_ClusterSums]:
     assert block.groups is not None
-    ways = list(block.groups.astype(np.int64).T)
-    if len(ways) == 2:
-        ways.append(ways[0] << _CLUSTER_BITS | ways[1])
-    weighted, found = _weighted_residuals(block, centred), []
-    for way in ways:
-        numbers, places = np.unique(way, return_inverse=True)
-        scores: Any = sum(
-            _group_sums(
-                shifted(block.X[span], centred.shift[:-1]),
-                places[span],
-                weighted[span],
-                len(numbers),
-            )
-            for span in spans(len(places), block.X.shape[1], least=len(numbers))
-        )
-        leading = np.bincount(places, block.weights), np.bincount(places, weighted)
-        found.append(_ClusterSums(numbers, np.column_stack([*leading, scores])))
+    ways, weighted, found = list(block.groups.T), _weighted_residuals(block, centred), []
+    crossings = (each for size in range(len(ways)) for each in combinations(ways, size + 1))
+    for places, numbers in map(intersection, crossings):
+        sums = np.zeros((2 + block.X.shape[1], len(numbers)))
+        add_by_group(places, NO_WEIGHTS if block.weights is None else block.weights, sums[0])
+        add_by_group(places, weighted, sums[1])
+        if is_sparse(block.X) or not block.X[:, :1].flags.c_contiguous:
+            for span in spans(len(places), block.X.shape[1], least=len(numbers)):
+                rows = shifted(block.X[span], centred.shift[:-1])
+                sums[2:] += _group_sums(rows, places[span], weighted[span], len(numbers)).T
+        else:  # Each column lies together.
+            for column, shift, total in zip(block.X.T, centred.shift, sums[2:], strict=False):
+                scores = np.subtract(column, shift, dtype=float)
+                add_by_group(places, np.multiply(scores, weighted, out=scores), total)
+        found.append(_ClusterSums(numbers, sums.T))
     return found
 
 
@@ -184,7 +192,7 @@ def _group_sums(rows: Floats, places: Array, weights: Floats, count: int) -> Flo
 def _merge_ways(left: list[_ClusterSums], right: list[_ClusterSums]) -> list[_ClusterSums]:
     merged = []
     for one, other in zip(left, right, strict=True):
-        numbers, places = np.unique(np.append(one.numbers, other.numbers), return_inverse=True)
+        places, numbers = intersection(list(np.vstack([one.numbers, other.numbers]).T))
         sums = np.vstack([one.sums, other.sums])
         merged.append(
             _ClusterSums(numbers, _group_sums(sums, places, np.ones(len(sums)), len(numbers)))

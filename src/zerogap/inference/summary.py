@@ -258,7 +258,7 @@ def notes_on(fit: "Inference") -> list[str]:
     directions = fit.centred.coefficient_directions()[-len(fit.names) :]
     is_degenerate = fit.covariance.is_degenerate(directions)
     part = "cluster" if fit.n_clusters else "row"
-    sign = "zero or negative" if len(fit.n_clusters) == 2 else "zero"
+    sign = "zero or negative" if len(fit.n_clusters) > 1 else "zero"
     for chosen, reason in (
         (is_degenerate, f"rests on a single {part}, whose own error no residual can show"),
         (~is_degenerate, f"has a variance that comes out as {sign}"),

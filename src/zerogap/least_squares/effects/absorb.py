@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from zerogap.arrays import Array, Floats
-from zerogap.data.groups import components
+from zerogap.data.groups import NO_WEIGHTS, add_by_group, components
 from zerogap.errors import InputError
 from zerogap.least_squares.effects import schur
 from zerogap.least_squares.effects.schur import SchurComplement, weight_of
 from zerogap.least_squares.factor import EPSILON
-from zerogap.runtime.jit import allocation_free, vectorised
+from zerogap.runtime.jit import fastmath
 from zerogap.runtime.simd import SHORT, peek
 from zerogap.runtime.threads import parallel_map, single_threaded_blas, thread_count
 
@@ -49,7 +49,7 @@ class Absorber:
         n_jobs: int | None = None,
     ) -> None:
         self._codes, self._sizes = codes, list(sizes)
-        self._weights = np.empty(0) if weights is None else _plain(weights)
+        self._weights = NO_WEIGHTS if weights is None else _plain(weights)
         self._threads = thread_count(n_jobs) if codes.shape[1] > _ROWS_FOR_THREADS else 1
         self._starts = np.cumsum([0, *sizes])
         self._order = np.argsort(np.negative(sizes), kind="stable")
@@ -60,7 +60,7 @@ class Absorber:
         self._schur: SchurComplement | None = None
 
     def _weigh(self, way: int) -> None:
-        _add_weights(self._codes[way], self._weights, self.totals[self._starts[way] :])
+        add_by_group(self._codes[way], self._weights, self.totals[self._starts[way] :])
 
     @property
     def schur(self) -> SchurComplement:
@@ -77,12 +77,25 @@ class Absorber:
             return max(self._sizes) + self.schur.rank
         return rank_by_pairs(self._codes, self._sizes)
 
+    def leverage(self) -> Floats:
+        """Each row's leverage on the indicators, for a weight of one."""
+        way = self._order[0]
+        leverage: Floats = 1 / self.totals[self._largest][self._codes[way]]
+        if len(self._sizes) > 1:
+            for direction in self.schur.orthonormal_directions():
+                column = np.zeros(len(leverage))
+                self._finish(column, np.zeros_like(self.totals), direction)
+                leverage += np.square(column)
+        return leverage
+
     def _sweep(
         self, values: Floats, effects: Floats, taken: slice, summed: slice, out: Floats
     ) -> tuple[Floats, float]:
         """The sums by level and the length of the values less some of the effects."""
         sums, ways = np.zeros_like(self.totals), (self._order[taken], self._order[summed])
-        squares = _sweep(values, self._weights, self._codes, self._starts, *ways, effects, sums, out)
+        squares = _sweep(
+            values, self._weights, self._codes, self._starts, *ways, effects, sums, out
+        )
         return sums, math.sqrt(squares)
 
     def residuals(self, values: Floats, effects: Floats) -> tuple[Floats, float]:
@@ -116,7 +129,9 @@ class Absorber:
         """The effects, the columns' lengths, the shares of them that are left, and `null`."""
         count, null = len(columns), np.zeros_like(self.totals)
         effects = np.zeros((count, len(self.totals)))
-        jobs = [partial(self._centre, *job) for job in zip(columns, names, effects, out, strict=True)]
+        jobs = [
+            partial(self._centre, *job) for job in zip(columns, names, effects, out, strict=True)
+        ]
         if len(self._sizes) > 1:
             jobs.insert(0, lambda: self.schur)  # type: ignore[arg-type]
         found = parallel_map(lambda job: job(), jobs, self._threads)[-count:]
@@ -177,7 +192,9 @@ class Absorber:
         """Take the other effects out of centred values, or out of zeros, and centre them again."""
         steps = np.zeros_like(effects)
         steps[self._others] = others
-        sums, _ = self._sweep(_NO_ROWS if values is None else values, steps, _REST, _FIRST, _NO_ROWS)
+        sums, _ = self._sweep(
+            _NO_ROWS if values is None else values, steps, _REST, _FIRST, _NO_ROWS
+        )
         steps[self._largest] = sums[self._largest] / self.totals[self._largest]
         effects += steps
         return 0.0 if values is None else self._sweep(values, steps, _ALL, _NONE, values)[1]
@@ -200,21 +217,17 @@ def rank_by_pairs(codes: Array | Sequence[Array], sizes: Sequence[int]) -> int:
     """
     order, rank = np.argsort(np.negative(sizes), kind="stable"), sum(sizes)
     for place, way in enumerate(order):
-        pairs = (components(codes[big], sizes[big], codes[way], sizes[way]) for big in order[:place])
+        pairs = (
+            components(codes[big], sizes[big], codes[way], sizes[way]) for big in order[:place]
+        )
         rank -= max((int((roots == np.arange(len(roots))).sum()) for _, roots in pairs), default=0)
     return rank
-
-
-@allocation_free
-def _add_weights(codes: Array, weights: Floats, totals: Floats) -> None:
-    for row in range(len(codes)):
-        totals[np.uint32(codes[row])] += weight_of(weights, row)
 
 
 _CHUNK = 512  # Rows whose residuals stay in the first cache between effects.
 
 
-@vectorised
+@fastmath
 def _sweep(
     values: Floats,
     weights: Floats,

@@ -12,6 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from zerogap.arrays import Array, Floats
+from zerogap.errors import InputError
 from zerogap.linalg import cholesky
 from zerogap.linalg.laplacian import ApproximateCholesky
 from zerogap.runtime.jit import allocation_free, inlined
@@ -34,7 +35,13 @@ class SchurComplement:
     """
 
     def __init__(
-        self, codes: Array, order: Array, sizes: list[int], weights: Floats, totals: Floats, threads: int
+        self,
+        codes: Array,
+        order: Array,
+        sizes: list[int],
+        weights: Floats,
+        totals: Floats,
+        threads: int,
     ) -> None:
         sizes = [sizes[effect] for effect in order]
         self._edges, self._threads = np.cumsum([0, *sizes[1:]]), threads
@@ -75,6 +82,17 @@ class SchurComplement:
             self._pivots = order[: len(triangle)]
             self._triangle = np.asfortranarray(triangle / scale[self._pivots])
         self.rank = len(self._pivots)
+
+    def orthonormal_directions(self) -> Floats:
+        """Rows v such that the vectors Bv, less their groups' means, are an orthonormal basis."""
+        if self.rank is None:
+            raise InputError(
+                "These errors need each row's leverage, which is out of reach when the effects "
+                f"beside the largest have so many levels ({self.size:,}). Use HC1 or clusters."
+            )
+        directions = np.zeros((self.rank, self.size))
+        directions[:, self._pivots] = np.linalg.inv(self._triangle).T
+        return directions
 
     def _cells(self, effect: int, count: int) -> tuple[Floats, int, tuple[Array, Array, Floats]]:
         """One effect's diagonal, the number of its cells, and those cells if `count` is that."""
@@ -175,7 +193,13 @@ def _scale(columns: Floats, factors: Floats) -> Floats:
 
 @allocation_free
 def _sort_rows(
-    codes: Array, order: Array, edges: Array, weights: Floats, starts: Array, levels: Array, in_order: Floats
+    codes: Array,
+    order: Array,
+    edges: Array,
+    weights: Floats,
+    starts: Array,
+    levels: Array,
+    in_order: Floats,
 ) -> None:
     """A counting sort by the first effect. The others' levels are numbered one after another."""
     groups = codes[order[0]]
