@@ -3,6 +3,7 @@
 A new kernel needs only its formula here.
 """
 
+import re
 import subprocess
 import sys
 
@@ -17,7 +18,7 @@ from sklearn import svm
 import zerogap as zg
 from zerogap.cli import main
 from zerogap.kernels.functions import Kernel
-from zerogap.kernels.specs import KERNELS
+from zerogap.kernels.specs import KERNEL_NAMES, KERNELS
 from zerogap.runtime import device
 
 GAMMA, DEGREE, COEF0 = 0.125, 2, 0.25
@@ -28,7 +29,14 @@ FORMULAS = {
     "rbf": lambda x, z: np.exp(-GAMMA * ((x - z) ** 2).sum(-1)),
     "sigmoid": lambda x, z: np.tanh(GAMMA * (x * z).sum(-1) + COEF0),
     "laplacian": lambda x, z: np.exp(-GAMMA * np.abs(x - z).sum(-1)),
+    "chi2": lambda x, z: np.exp(-GAMMA * ratio((x - z) ** 2, x + z).sum(-1)),
+    "tanimoto": lambda x, z: ratio((x * z).sum(-1), (x * x + z * z - x * z).sum(-1)),
+    "cosine": lambda x, z: ratio((x * z).sum(-1), np.sqrt((x * x).sum(-1) * (z * z).sum(-1))),
 }
+
+
+def ratio(above, below):
+    return above / np.where(below == 0, 1, below)
 
 
 @pytest.fixture(params=KERNELS)
@@ -77,6 +85,15 @@ def test_the_table_is_whole():
     assert len({spec.code for spec in KERNELS.values()}) == len(KERNELS)
     bases = {spec.base for spec in KERNELS.values()}
     assert len({base.code for base in bases}) == len(bases)
+
+
+def test_docstrings_name_every_kernel():
+    public = [getattr(zg, name) for name in zg.__all__]
+    takers = [c for c in public if hasattr(c, "get_params") and "kernel" in c().get_params()]
+    assert zg.SVC in takers
+    for estimator in takers:
+        entry = re.search(r"kernel : .*?\n\s*\w+ : ", estimator.__doc__, re.DOTALL)[0]
+        assert set(re.findall(r'"(\w+)"', entry)) == set(KERNEL_NAMES)
 
 
 def test_the_table_imports_no_heavy_library():

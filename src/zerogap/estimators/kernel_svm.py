@@ -190,14 +190,15 @@ class SVC(KernelClassifier):
         Penalty for each unit by which a row misses its margin. Larger values regularise less.
         ``np.inf`` fits a hard margin, or raises `NotSeparableError`.
     kernel : str or callable, default="rbf"
-        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid" or "precomputed". With the
-        last, X holds its values, with a column for each training row. A callable maps two matrices
-        of rows to the matrix of their values.
+        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid", "chi2", "tanimoto", "cosine"
+        or "precomputed". With the last, X holds its values, with a column for each training row. A
+        callable maps two matrices of rows to the matrix of their values.
     degree : int, default=3
         Degree of the polynomial kernel.
     gamma : {"scale", "auto"} or float, default="scale"
         Coefficient of the distance or dot product in the kernel. "scale" is
-        ``1 / (n_features * X.var())``, and "auto" is ``1 / n_features``.
+        ``1 / (n_features * X.var())``, times ``X.mean()`` for "chi2".
+        "auto" is ``1 / n_features``.
     coef0 : float, default=0.0
         Constant term of the polynomial and sigmoid kernels.
     shrinking : bool, default=True
@@ -332,14 +333,15 @@ class NuSVC(KernelClassifier):
         In (0, 1]: an upper bound on the share of margin errors, and a lower bound on the share of
         support vectors.
     kernel : str or callable, default="rbf"
-        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid" or "precomputed". With the
-        last, X holds its values, with a column for each training row. A callable maps two matrices
-        of rows to the matrix of their values.
+        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid", "chi2", "tanimoto", "cosine"
+        or "precomputed". With the last, X holds its values, with a column for each training row. A
+        callable maps two matrices of rows to the matrix of their values.
     degree : int, default=3
         Degree of the polynomial kernel.
     gamma : {"scale", "auto"} or float, default="scale"
         Coefficient of the distance or dot product in the kernel. "scale" is
-        ``1 / (n_features * X.var())``, and "auto" is ``1 / n_features``.
+        ``1 / (n_features * X.var())``, times ``X.mean()`` for "chi2".
+        "auto" is ``1 / n_features``.
     coef0 : float, default=0.0
         Constant term of the polynomial and sigmoid kernels.
     shrinking : bool, default=True
@@ -469,14 +471,15 @@ class SVR(Regressor, KernelEstimator):
     epsilon : float, default=0.1
         Half the width of the tube: an error of up to this size, in the units of y, costs nothing.
     kernel : str or callable, default="rbf"
-        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid" or "precomputed". With the
-        last, X holds its values, with a column for each training row. A callable maps two matrices
-        of rows to the matrix of their values.
+        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid", "chi2", "tanimoto", "cosine"
+        or "precomputed". With the last, X holds its values, with a column for each training row. A
+        callable maps two matrices of rows to the matrix of their values.
     degree : int, default=3
         Degree of the polynomial kernel.
     gamma : {"scale", "auto"} or float, default="scale"
         Coefficient of the distance or dot product in the kernel. "scale" is
-        ``1 / (n_features * X.var())``, and "auto" is ``1 / n_features``.
+        ``1 / (n_features * X.var())``, times ``X.mean()`` for "chi2".
+        "auto" is ``1 / n_features``.
     coef0 : float, default=0.0
         Constant term of the polynomial and sigmoid kernels.
     tol : float, default=1e-3
@@ -586,14 +589,15 @@ class NuSVR(Regressor, KernelEstimator):
         In (0, 1]: an upper bound on the share of rows outside the tube, and a lower bound on the
         share of support vectors.
     kernel : str or callable, default="rbf"
-        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid" or "precomputed". With the
-        last, X holds its values, with a column for each training row. A callable maps two matrices
-        of rows to the matrix of their values.
+        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid", "chi2", "tanimoto", "cosine"
+        or "precomputed". With the last, X holds its values, with a column for each training row. A
+        callable maps two matrices of rows to the matrix of their values.
     degree : int, default=3
         Degree of the polynomial kernel.
     gamma : {"scale", "auto"} or float, default="scale"
         Coefficient of the distance or dot product in the kernel. "scale" is
-        ``1 / (n_features * X.var())``, and "auto" is ``1 / n_features``.
+        ``1 / (n_features * X.var())``, times ``X.mean()`` for "chi2".
+        "auto" is ``1 / n_features``.
     coef0 : float, default=0.0
         Constant term of the polynomial and sigmoid kernels.
     tol : float, default=1e-3
@@ -695,14 +699,15 @@ class OneClassSVM(OutlierMixin, KernelEstimator):  # type: ignore[misc]
         In (0, 1]: an upper bound on the share of rows outside the region, and a lower bound on the
         share of support vectors.
     kernel : str or callable, default="rbf"
-        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid" or "precomputed". With the
-        last, X holds its values, with a column for each training row. A callable maps two matrices
-        of rows to the matrix of their values.
+        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid", "chi2", "tanimoto", "cosine"
+        or "precomputed". With the last, X holds its values, with a column for each training row. A
+        callable maps two matrices of rows to the matrix of their values.
     degree : int, default=3
         Degree of the polynomial kernel.
     gamma : {"scale", "auto"} or float, default="scale"
         Coefficient of the distance or dot product in the kernel. "scale" is
-        ``1 / (n_features * X.var())``, and "auto" is ``1 / n_features``.
+        ``1 / (n_features * X.var())``, times ``X.mean()`` for "chi2".
+        "auto" is ``1 / n_features``.
     coef0 : float, default=0.0
         Constant term of the polynomial and sigmoid kernels.
     tol : float, default=1e-3

@@ -13,6 +13,7 @@ from zerogap.data.validation import is_dask, require_discrete
 from zerogap.errors import InputError
 from zerogap.estimators.base import Classifier, Estimator
 from zerogap.formats.zg import SavedEstimator
+from zerogap.kernels.specs import takes_negatives
 from zerogap.params import is_whole, require
 from zerogap.runtime.progress import Progress
 from zerogap.svm.family import fit
@@ -129,6 +130,7 @@ class SvmEstimator(Estimator[Model]):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = getattr(self, "kernel", None) == "precomputed"
+        tags.input_tags.positive_only = not takes_negatives(getattr(self, "kernel", "linear"))
         tags.input_tags.sparse = True
         return tags
 

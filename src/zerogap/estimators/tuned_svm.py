@@ -201,9 +201,9 @@ class SVCCV(_Tuned, KernelClassifier):
     scoring : str or callable, default=None
         A scikit-learn scorer, or its name. By default accuracy, which counts `class_weight`.
     kernel : str or callable, default="rbf"
-        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid" or "precomputed". With the
-        last, X holds its values, with a column for each training row. A callable maps two matrices
-        of rows to the matrix of their values.
+        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid", "chi2", "tanimoto", "cosine"
+        or "precomputed". With the last, X holds its values, with a column for each training row. A
+        callable maps two matrices of rows to the matrix of their values.
     degree : int, default=3
         Degree of the polynomial kernel.
     coef0 : float, default=0.0
@@ -363,9 +363,9 @@ class SVRCV(Regressor, _Tuned):
     epsilon : float, default=0.1
         Half the width of the tube: an error of up to this size, in the units of y, costs nothing.
     kernel : str or callable, default="rbf"
-        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid" or "precomputed". With the
-        last, X holds its values, with a column for each training row. A callable maps two matrices
-        of rows to the matrix of their values.
+        The kernel K: "rbf", "laplacian", "linear", "poly", "sigmoid", "chi2", "tanimoto", "cosine"
+        or "precomputed". With the last, X holds its values, with a column for each training row. A
+        callable maps two matrices of rows to the matrix of their values.
     degree : int, default=3
         Degree of the polynomial kernel.
     coef0 : float, default=0.0

@@ -107,6 +107,9 @@ class Graph:
     def exp(self, x: Tensor, /) -> Tensor:
         return self.node("Exp", x)
 
+    def sign(self, x: Tensor, /) -> Tensor:
+        return self.node("Sign", x)
+
     def sqrt(self, x: Tensor, /) -> Tensor:
         return self.node("Sqrt", x)
 

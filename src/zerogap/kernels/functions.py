@@ -14,6 +14,7 @@ from zerogap.data.validation import as_matrix, is_sparse, require_finite
 from zerogap.errors import InputError
 from zerogap.kernels.packing import Points, RowLayout
 from zerogap.kernels.specs import (
+    CHI2_DISTANCE,
     DOT,
     KERNELS,
     RBF,
@@ -23,6 +24,7 @@ from zerogap.kernels.specs import (
     KernelSpec,
     is_indefinite,
     parameters_of,
+    spec_of,
 )
 from zerogap.kernels.tiles import STRETCH, CompiledKernel, Selection, kernel_values
 from zerogap.runtime.device import on_host
@@ -33,6 +35,8 @@ from zerogap.runtime.threads import thread_count
 FAR_FROM_ORIGIN = 1e5
 _FARTHEST_SPARSE = 1e12  # Sparse rows have only that expansion, and here it leaves four digits.
 _MOST_DENSIFIED = 500_000_000  # Entries of sparse data that a device may be sent as dense rows.
+_FLOAT32_RANGE = 1e30  # Of squared lengths, with room for the sums that hold them.
+_NOT_FOR_FLOAT32 = 1e5  # Units of rounding error.
 _ASYMMETRY = 1e-4  # Well above what computing a kernel in float32 leaves.
 
 
@@ -50,7 +54,7 @@ class Kernel:
         """The kernel that the settings ask for, with gamma resolved on this data."""
         gamma = settings.gamma
         if gamma == "scale" and "gamma" in parameters_of(settings.kernel):
-            gamma = scale_gamma(entry_moments(X, weights), X.shape[1])
+            gamma = scale_gamma(entry_moments(X, weights), X.shape[1], settings.kernel)
         elif isinstance(gamma, str):
             gamma = 1 / X.shape[1]
         return cls(settings.kernel, float(gamma), int(settings.degree), float(settings.coef0))
@@ -115,12 +119,15 @@ class Kernel:
     def rounding(self, points: Points, compiled: CompiledKernel) -> Floats:
         """How many units of rounding error the kernel values of each row may carry."""
         spec, norms = self.spec, points.norms.astype(np.float64)
-        if spec.base is DOT:
+        if spec.uses_norms:
+            error = _relative_rounding(points, norms)
+        elif spec.base is DOT:
             error = compiled.scale * np.sqrt(norms * norms.max()) + abs(compiled.offset)
         else:
             terms = len(points.values) / len(norms)
             is_squared = spec.base.power == 2
-            error = -compiled.scale * (norms if is_squared else np.sqrt(norms * terms))
+            is_own_length = is_squared or len(points.starts) > 0
+            error = -compiled.scale * (norms if is_own_length else np.sqrt(norms * terms))
             if is_squared and not compiled.by_products and len(points.starts) == 0:
                 error = np.sqrt(error)  # Only the rounding of the rows themselves counts.
             error *= 0.5 + np.sqrt(min(terms, STRETCH)) / 20
@@ -139,6 +146,19 @@ class Kernel:
         return kernel_values(self.compiled(rows.points), rows, columns, thread_count())[
             :, : B.shape[0]
         ]
+
+
+def _relative_rounding(points: Points, norms: Floats) -> Floats:
+    """That of x·z as a share of ‖x‖‖z‖. It rules out float32 where squares leave its range."""
+    small = np.flatnonzero(norms < 1 / _FLOAT32_RANGE)
+    if len(points.starts):
+        small = small[np.diff(points.starts)[small] > 0]
+    else:
+        small = small[points.values.reshape(len(norms), -1)[small].any(1)]
+    terms = min(len(points.values) / len(norms), STRETCH)
+    error = np.where(norms > _FLOAT32_RANGE, _NOT_FOR_FLOAT32, 0.5 + np.sqrt(terms) / 4)
+    error[small] = _NOT_FOR_FLOAT32
+    return np.where(np.isfinite(norms), error, np.inf)
 
 
 @fastmath
@@ -173,8 +193,11 @@ def entry_moments(X: Matrix, weights: Floats) -> Floats:
     return np.array([count, centre + offset, squared + unstored * centre * centre - plain * offset])
 
 
-def scale_gamma(moments: Floats, width: int) -> float:
-    """1 / (features · the variance of all entries), from the moments of one or more parts of X."""
+def scale_gamma(moments: Floats, width: int, kernel: KernelChoice) -> float:
+    """1 / (features · the variance of all entries), from the moments of one or more parts of X.
+
+    A χ² distance divides each square by the entries' size, so its gamma is that times their mean.
+    """
     counts, means, squares = moments.reshape(-1, 3).T
     with np.errstate(all="ignore"):
         mean = counts @ means / counts.sum()
@@ -182,7 +205,9 @@ def scale_gamma(moments: Floats, width: int) -> float:
     if not np.isfinite(variance):
         raise InputError("The values of X are too large to square: scale the features.")
     is_constant = np.sqrt(max(variance, 0)) <= 1e-15 * abs(mean)
-    return 1.0 if is_constant else float(1 / (width * variance))
+    spec = spec_of(kernel)
+    size = abs(mean) if spec and spec.base is CHI2_DISTANCE else 1.0
+    return 1.0 if is_constant else float(size / (width * variance))
 
 
 def is_exact(X: Matrix) -> bool:

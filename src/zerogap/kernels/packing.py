@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.products import dense, frozen
 from zerogap.data.validation import is_sparse
+from zerogap.errors import InputError
 from zerogap.kernels.specs import Base
 from zerogap.runtime.jit import fastmath
 from zerogap.runtime.threads import parallel_map, shares
@@ -29,7 +30,7 @@ class Points(NamedTuple):
     starts: Indices
     columns: Array
     width: int
-    norms: Array  # Squared lengths; for sparse rows of an `absolute` layout, sums of magnitudes.
+    norms: Array  # Squared lengths; for sparse rows and a base of power 1, sums of magnitudes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +41,13 @@ class RowLayout:
     """
 
     origin: Floats  # For sparse storage, only over `shifted`.
-    absolute: bool = False  # Whether the norms of sparse rows are sums of magnitudes.
+    base: Base
     kept: Indices | None = None  # Sparse storage: the columns in use, which alone are numbered.
     shifted: Indices | None = None
 
     @classmethod
     def around(cls, X: Matrix, base: Base, must_be_dense: bool) -> "RowLayout":
-        centred, absolute = base.is_shift_invariant, base.power == 1
+        centred = base.is_shift_invariant
         n_rows, width = X.shape
         if (
             is_sparse(X)
@@ -56,13 +57,15 @@ class RowLayout:
             kept, counts = _column_counts(X)
             # Shifting a column that is mostly filled at most doubles its entries.
             shifted = kept[counts > n_rows / 2] if centred else kept[:0]
-            return cls(middle(_columns(X, shifted)), absolute, kept, shifted)
-        return cls(middle(X) if centred else np.zeros(width), absolute)
+            return cls(middle(_columns(X, shifted)), base, kept, shifted)
+        return cls(middle(X) if centred else np.zeros(width), base)
 
     def points(
         self, X: Matrix, dtype: DTypeLike, rows: Indices | None = None, threads: int = 1
     ) -> Points:
         """All of X, or else the given rows of it."""
+        if rows is None and not self.base.takes_negatives:
+            _require_no_negatives(X)
         if is_sparse(X) and rows is not None:
             X, rows = X[rows], None
         if self.kept is not None:
@@ -87,7 +90,7 @@ class RowLayout:
             rows = rows - csr_array(entries, shape=rows.shape)
         # A column outside the layout adds to a row's length, but never to a product.
         owners = np.repeat(np.arange(n_rows), np.diff(rows.indptr))
-        norms = np.bincount(owners, np.abs(rows.data) if self.absolute else rows.data**2, n_rows)
+        norms = np.bincount(owners, np.abs(rows.data) ** self.base.power, n_rows)
         rows = _columns(rows, self.kept)
         return Points(
             rows.data.astype(dtype),
@@ -95,6 +98,14 @@ class RowLayout:
             rows.indices.astype(np.int32),
             len(self.kept),
             norms.astype(dtype),
+        )
+
+
+def _require_no_negatives(X: Matrix) -> None:
+    if X.size and (least := X.min()) < 0:
+        raise InputError(
+            "Negative values in data: the chi2 kernel is for counts and shares, but column "
+            f"{X.argmin() % X.shape[1]} of X holds {least:g}. Do not centre the features."
         )
 
 

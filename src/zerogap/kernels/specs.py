@@ -2,7 +2,7 @@
 
 Every kernel is an outer function of one number, u = scale·t + offset, where
 
-    t       is its *base*, a sum over the features: x·z, ‖x - z‖² or ‖x - z‖₁;
+    t       is its *base*, a sum over the features: x·z, ‖x - z‖², ‖x - z‖₁ or χ²(x, z);
     scale   is gamma, or 1 if it takes none, and negated for a distance;
     offset  is coef0, or 0 if it takes none.
 
@@ -25,7 +25,7 @@ Parameter: TypeAlias = Literal["degree", "gamma", "coef0"]
 Tensor: TypeAlias = Any  # An array of any library, or a value in an ONNX graph.
 
 # How compiled code tells kernels apart. Their order means nothing, and none is stored.
-LINEAR, POLYNOMIAL, RBF, SIGMOID, LAPLACIAN = range(5)
+LINEAR, POLYNOMIAL, RBF, SIGMOID, LAPLACIAN, CHI2, TANIMOTO, COSINE = range(8)
 
 
 class KernelSettings(Protocol):
@@ -46,6 +46,7 @@ class Operations(Protocol):
 
     def abs(self, x: Tensor, /) -> Tensor: ...
     def exp(self, x: Tensor, /) -> Tensor: ...
+    def sign(self, x: Tensor, /) -> Tensor: ...
     def sqrt(self, x: Tensor, /) -> Tensor: ...
     def tanh(self, x: Tensor, /) -> Tensor: ...
 
@@ -59,11 +60,17 @@ class Base:
     power: int  # Scaling the features by s scales the sum by s to this power.
     is_distance: bool  # Zero between equal rows, and positive otherwise.
     is_shift_invariant: bool
+    takes_negatives: bool = True
 
 
 def _squared_difference(ops: Operations, x: Tensor, z: Tensor) -> Tensor:
     difference = x - z
     return difference * difference
+
+
+def _ratio(ops: Operations, above: Tensor, below: Tensor) -> Tensor:
+    """Zero for 0/0. `below` is never negative."""
+    return above / (below + (1 - ops.sign(below)))
 
 
 DOT = Base(
@@ -78,6 +85,14 @@ L1_DISTANCE = Base(
     power=1,
     is_distance=True,
     is_shift_invariant=True,
+)
+CHI2_DISTANCE = Base(
+    code=3,
+    term=lambda ops, x, z: (x - z) * _ratio(ops, x - z, x + z),
+    power=1,
+    is_distance=True,
+    is_shift_invariant=False,
+    takes_negatives=False,
 )
 
 
@@ -103,6 +118,7 @@ class KernelSpec:
     is_psd: Callable[[float], bool]  # Whether it is positive semi-definite at this coef0.
     libsvm_name: str | None = None  # Its kernel_type in a model file, if LIBSVM has it.
     uses_norms: bool = False  # For a kernel of x·z, such as the cosine.
+    is_for_counts: bool = False  # Zero then means absence, which standardising would hide.
     is_polynomial: bool = False  # Whether its feature map is the monomials of the features.
     half_at: float | None = None  # The γ·t at which a kernel of distances has fallen to one half.
 
@@ -172,6 +188,41 @@ _SPECS = (
         is_psd=lambda coef0: True,
         half_at=math.log(2),
     ),
+    KernelSpec(
+        name="chi2",
+        code=CHI2,
+        base=CHI2_DISTANCE,
+        parameters=("gamma",),
+        text="exp(−γΣ(xₖ − zₖ)²/(xₖ + zₖ))",
+        outer=lambda ops, of: ops.exp(of.u),
+        rounding=lambda error, degree: 0.5 + 2 * error,
+        is_psd=lambda coef0: True,
+        is_for_counts=True,
+        half_at=math.log(2),
+    ),
+    KernelSpec(
+        name="tanimoto",
+        code=TANIMOTO,
+        base=DOT,
+        parameters=(),
+        text="x·z / (‖x‖² + ‖z‖² − x·z)",
+        outer=lambda ops, of: _ratio(ops, of.u, of.xx + of.zz - of.u),
+        rounding=lambda error, degree: 1 + 3 * error,
+        is_psd=lambda coef0: True,
+        uses_norms=True,
+        is_for_counts=True,
+    ),
+    KernelSpec(
+        name="cosine",
+        code=COSINE,
+        base=DOT,
+        parameters=(),
+        text="x·z / (‖x‖‖z‖)",
+        outer=lambda ops, of: _ratio(ops, of.u, ops.sqrt(of.xx) * ops.sqrt(of.zz)),
+        rounding=lambda error, degree: 1 + error,
+        is_psd=lambda coef0: True,
+        uses_norms=True,
+    ),
 )
 KERNELS = {spec.name: spec for spec in _SPECS}
 KERNEL_NAMES = (*KERNELS, "precomputed")
@@ -195,6 +246,16 @@ def is_indefinite(kernel: KernelChoice, coef0: float) -> bool:
     """Whether this is a kernel of the table that need not be positive semi-definite."""
     spec = spec_of(kernel)
     return spec is not None and not spec.is_psd(coef0)
+
+
+def takes_negatives(kernel: KernelChoice) -> bool:
+    spec = spec_of(kernel)
+    return spec is None or spec.base.takes_negatives
+
+
+def suits_standardising(kernel: KernelChoice) -> bool:
+    spec = spec_of(kernel)
+    return not spec.is_for_counts if spec else kernel != "precomputed"
 
 
 def check_kernel_settings(settings: KernelSettings) -> None:

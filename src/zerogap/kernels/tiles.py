@@ -30,9 +30,11 @@ from zerogap.runtime.simd import (
     load,
     magnitude,
     peek,
+    square_root,
     store,
     strip_length,
     transpose_square,
+    where_greater,
 )
 from zerogap.runtime.threads import parallel_map
 
@@ -43,7 +45,7 @@ _RUN = 8  # Terms summed at the tile's own precision; more would add to its roun
 _LOG2_E = math.log2(math.e)
 _LARGEST_EXPONENT = 80  # For `exp2`. Well before it, tanh has rounded to 1.
 _DOT, _SQUARED_DISTANCE = specs.DOT.code, specs.SQUARED_DISTANCE.code
-_L1_DISTANCE = specs.L1_DISTANCE.code
+_L1_DISTANCE, _CHI2_DISTANCE = specs.L1_DISTANCE.code, specs.CHI2_DISTANCE.code
 # Costs are counted in float32 multiplications of the dense tile; some 140 take a nanosecond.
 _OUTER_COST, _SPARSE_COST, _COST_PER_THREAD = 14, 2, 8e6
 _LARGEST_SCRATCH = 1 << 22  # Entries. Larger buffers are not kept after their use.
@@ -98,9 +100,16 @@ NO_TERMS = Terms(np.empty(0), _NOTHING, _NOTHING)
 
 
 @inlined
+def _ratio(above: Strip, below: Strip) -> Strip:
+    """Zero for 0/0."""
+    quotient: Strip = where_greater(below, 0, above / below, 0)
+    return quotient
+
+
+@inlined
 def outer(kernel: CompiledKernel, t: Strip, xx: Strip, zz: Strip) -> Strip:
     """Each `KernelSpec.outer`, of the base t. For a base x·z, `xx` and `zz` are ‖x‖² and ‖z‖²."""
-    if kernel.code == specs.RBF or kernel.code == specs.LAPLACIAN:
+    if kernel.code == specs.RBF or kernel.code == specs.LAPLACIAN or kernel.code == specs.CHI2:
         return exp2(t * (kernel.scale * _LOG2_E))
     if kernel.code == specs.LINEAR:
         return t
@@ -112,6 +121,10 @@ def outer(kernel: CompiledKernel, t: Strip, xx: Strip, zz: Strip) -> Strip:
         for _ in range(kernel.degree):
             power *= u
         return power
+    if kernel.code == specs.TANIMOTO:
+        return _ratio(t, xx + zz - t)
+    if kernel.code == specs.COSINE:
+        return _ratio(t, square_root(xx) * square_root(zz))
     raise NotImplementedError("This kernel has no branch in tiles.outer.")
 
 
@@ -124,6 +137,8 @@ def add_term(base: int, total: Strip, x: Strip, z: Strip) -> Strip:
         return total + (x - z) * (x - z)
     if base == _L1_DISTANCE:
         return total + magnitude(x - z)
+    if base == _CHI2_DISTANCE:
+        return total + (x - z) * _ratio(x - z, x + z)
     raise NotImplementedError("This kernel's base has no branch in tiles.add_term.")
 
 

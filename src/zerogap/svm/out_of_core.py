@@ -299,7 +299,8 @@ def fit_by_chunking(
     # Half of the tolerance is left for the rows outside.
     inner = replace(settings, tol=settings.tol / 2)
     if settings.gamma == "scale" and settings.kernel != "linear":
-        inner = replace(inner, gamma=scale_gamma(summary.moments, dataset.n_features))
+        gamma = scale_gamma(summary.moments, dataset.n_features, inner.kernel)
+        inner = replace(inner, gamma=gamma)
     support = np.empty(0, np.intp) if earlier is None else earlier.support
     rows = summary.first_rows(dataset, support, formulation.required_costs(summary.totals))
     start, steps = earlier and _within(rows, earlier), np.zeros(len(summary.pairs), np.intp)

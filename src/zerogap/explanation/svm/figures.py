@@ -30,6 +30,7 @@ from zerogap.explanation.drawing import (
 )
 from zerogap.explanation.subject import Subject
 from zerogap.explanation.svm.subproblem import AT_ZERO, FREE, Solution
+from zerogap.kernels.specs import takes_negatives
 from zerogap.svm.dual_qp import assess
 from zerogap.svm.formulations import formulation_of, variables_of
 
@@ -127,7 +128,9 @@ def _span(values: Floats) -> Floats:
 
 def _at(solution: Solution, points: Floats) -> Floats:
     """f at points in the user's units."""
-    return solution.f((points - solution.subject.centres) / solution.subject.scales)
+    rows = (points - solution.subject.centres) / solution.subject.scales
+    # A picture's border may reach below zero, where a kernel of counts has no value.
+    return solution.f(rows if takes_negatives(solution.settings.kernel) else rows.clip(0))
 
 
 def _contours(ax: "Axes", solution: Solution, shown: Indices) -> _View:
