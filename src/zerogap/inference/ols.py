@@ -1,7 +1,6 @@
 """`zg.ols`: least squares of a formula on a data frame, with inference under statsmodels' names."""
 
 import warnings
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -9,7 +8,6 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import TRANSFORMS
 from formulaic.utils.context import capture_context
 from numpy.typing import ArrayLike
 
@@ -29,11 +27,12 @@ from zerogap.inference.covariance import (
     infer_block,
     reestimated,
 )
-from zerogap.inference.hypotheses import FTest, Hypothesis, TTest
+from zerogap.inference.formula_result import FormulaResult, formula_context, scattered
+from zerogap.inference.hypotheses import FTest, TTest
 from zerogap.inference.influence import influence_of, precisions
 from zerogap.inference.observations import Observations, per_row, rows_of
 from zerogap.inference.result import Inference
-from zerogap.inference.summary import Summary, dependence_note
+from zerogap.inference.summary import dependence_note
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
 
@@ -41,8 +40,6 @@ if TYPE_CHECKING:
     from zerogap.inference.instruments import ChiSquaredTest
     from zerogap.inference.panel import Panel
     from zerogap.inference.within import WithinInference
-
-_BUILTIN_TYPES = {kind.__name__: kind for kind in (bool, float, int, str)}  # As in k.astype(str).
 
 
 def ols(
@@ -114,7 +111,7 @@ def ols(
         data=data, weights=weights, freq_weights=freq_weights, cluster=cluster
     )
     errors, frame = covariance_options(cov_type, cluster is not None, maxlags, use_t), Frame(data)
-    context = ChainMap[str, Any](capture_context(1), TRANSFORMS, _BUILTIN_TYPES)
+    context = formula_context(capture_context(1))
     given = Observations(frame, weights, freq_weights, cluster)
     return fit_formula(formula, given, errors, context, n_jobs)
 
@@ -204,7 +201,7 @@ class Prediction:
                 "This fit has weights, so a prediction interval needs each new row's weight: pass "
                 "weights= to get_prediction. conf_int() gives the mean's interval without them."
             )
-        return _scattered(estimate.conf_int(alpha), self.complete)
+        return scattered(estimate.conf_int(alpha), self.complete)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Each row's mean, its standard error and both intervals.
@@ -226,45 +223,25 @@ class Prediction:
         >>> list(fit.get_prediction().summary_frame())
         ['mean', 'mean_se', 'mean_ci_lower', 'mean_ci_upper', 'obs_ci_lower', 'obs_ci_upper']
         """
-        leading = _scattered(np.column_stack([self.mean.effect, self.mean.sd]), self.complete)
+        leading = scattered(np.column_stack([self.mean.effect, self.mean.sd]), self.complete)
         table = np.hstack([leading, self.conf_int(False, alpha), self.conf_int(True, alpha)])
         ends = [f"{kind}_ci_{end}" for kind in ("mean", "obs") for end in ("lower", "upper")]
         return pd.DataFrame(table, self.index, ["mean", "mean_se", *ends])
 
 
-def _scattered(values: Floats, complete: Array) -> Floats:
-    """With NaN for the incomplete rows."""
-    spread = np.full((len(complete), *values.shape[1:]), np.nan)
-    spread[complete] = values
-    return spread
-
-
-class _Forwarding:
+class _Forwarding(FormulaResult):
     """What a result reads from its `Inference`, declared so that type checkers see it."""
 
     inference: Inference
-    names: tuple[str, ...]
-    dependent_columns: tuple[str, ...]
-    target: str
-    cov_type: str
-    n_dropped: int
-    df_model: int
-    nobs: float
-    df_resid: float
     ssr: float
     ess: float
     scale: float
     mse_resid: float
     rsquared: float
     rsquared_adj: float
-    fvalue: float
-    f_pvalue: float
     llf: float
     aic: float
     bic: float
-    has_constant: bool
-    use_t: bool
-    n_clusters: tuple[int, ...]
     maxlags: int | None
     # Of a fit with absorbed effects or instruments.
     rsquared_within: float
@@ -275,16 +252,6 @@ class _Forwarding:
     first_stage_wald: dict[str, FTest]
     wu_hausman: FTest
     sargan: "ChiSquaredTest | None"
-
-    if not TYPE_CHECKING:  # Or they would accept any misspelt attribute.
-
-        def __getattr__(self, name):
-            if name.startswith("_") or name == "inference":
-                raise AttributeError(name)
-            return getattr(self.inference, name)
-
-    def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *dir(self.inference)})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -368,123 +335,9 @@ class OlsResult(_Forwarding):
     kept: Array | None = None  # For each row of the data, whether it was fitted.
 
     @property
-    def block(self) -> Block:
-        """The fitted rows, as a design matrix and a response."""
-        return self._rows[0]
-
-    @property
-    def index(self) -> pd.Index:
-        """The labels of the fitted rows."""
-        return self._rows[1]
-
-    @property
-    def _rows(self) -> tuple[Block, pd.Index]:
-        if self.rows is None:
-            raise InputError("This needs the fitted rows, which a model file does not hold.")
-        return self.rows
-
-    @property
-    def params(self) -> "pd.Series[float]":
-        """The coefficients, by name."""
-        return pd.Series(self.inference.params, list(self.inference.names))
-
-    @property
-    def bse(self) -> "pd.Series[float]":
-        """The standard errors of `params`."""
-        return pd.Series(self.inference.bse, list(self.inference.names))
-
-    @property
-    def tvalues(self) -> "pd.Series[float]":
-        """`params / bse`."""
-        return pd.Series(self.inference.tvalues, list(self.inference.names))
-
-    @property
-    def pvalues(self) -> "pd.Series[float]":
-        """The two-sided p-values of `tvalues`."""
-        return pd.Series(self.inference.pvalues, list(self.inference.names))
-
-    @property
     def vif(self) -> "pd.Series[float]":
         """The variance inflation factors."""
         return pd.Series(self.inference.vif, list(self.inference.names))
-
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """The regression table.
-
-        Parameters
-        ----------
-        alpha : float, default=0.05
-            One minus the confidence level.
-
-        Returns
-        -------
-        Summary
-            It prints as text, and converts to HTML, Markdown, LaTeX or a data frame.
-
-        Examples
-        --------
-        >>> import zerogap as zg
-        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
-        >>> fit.summary().title
-        'Least squares of body_mass_g'
-        """
-        return self.inference.summary(alpha)
-
-    def t_test(self, hypothesis: Hypothesis, values: ArrayLike | None = None) -> TTest:
-        """Test each linear restriction alone.
-
-        Parameters
-        ----------
-        hypothesis : str, list of str, dict, array-like or (matrix, values)
-            Linear restrictions: text such as ``"a = b, c = 1"``, ``{name: value}``, or a matrix
-            with a row for each restriction and a column for each coefficient.
-        values : array-like, optional
-            The right-hand sides for a matrix; zero by default.
-
-        Returns
-        -------
-        TTest
-            With an entry for each restriction.
-
-        Examples
-        --------
-        >>> import zerogap as zg
-        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
-        >>> fit.t_test({"flipper_length_mm": 45}).tvalue.round(2)
-        array([1.38])
-        """
-        return self.inference.t_test(hypothesis, values)
-
-    def f_test(self, hypothesis: Hypothesis, values: ArrayLike | None = None) -> FTest:
-        """Test linear restrictions together.
-
-        Parameters
-        ----------
-        hypothesis : str, list of str, dict, array-like or (matrix, values)
-            Linear restrictions: text such as ``"a = b, c = 1"``, ``{name: value}``, or a matrix
-            with a row for each restriction and a column for each coefficient.
-        values : array-like, optional
-            The right-hand sides for a matrix; zero by default.
-
-        Returns
-        -------
-        FTest
-            The Wald test under this fit's covariance.
-
-        Examples
-        --------
-        >>> import zerogap as zg
-        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
-        >>> print(fit.f_test("sex[T.male] = 10 * flipper_length_mm"))
-        F(1, 330) = 6.97835, p = 0.00864
-        """
-        return self.inference.f_test(hypothesis, values)
-
-    def __repr__(self) -> str:
-        return str(self.inference.summary())
-
-    def _repr_html_(self) -> str:
-        return self.inference.summary().as_html()
 
     def _require_plain(self, what: str) -> None:
         if self.panel is not None:
@@ -572,46 +425,6 @@ class OlsResult(_Forwarding):
         """The prediction for each fitted row."""
         return self.resid.rsub(self.block.y if self.panel is None else self.panel.response)
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Confidence intervals for the coefficients.
-
-        Parameters
-        ----------
-        alpha : float, default=0.05
-            One minus the confidence level.
-
-        Returns
-        -------
-        pandas.DataFrame
-            The lower limits in column 0, and the upper ones in column 1.
-
-        Examples
-        --------
-        >>> import zerogap as zg
-        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
-        >>> fit.conf_int().loc["flipper_length_mm"].round(1).tolist()
-        [44.1, 49.8]
-        """
-        return pd.DataFrame(self.inference.conf_int(alpha), list(self.inference.names))
-
-    def cov_params(self) -> pd.DataFrame:
-        """The covariance matrix of the coefficients.
-
-        Returns
-        -------
-        pandas.DataFrame
-            Labelled by name on both sides.
-
-        Examples
-        --------
-        >>> import zerogap as zg
-        >>> fit = zg.ols("body_mass_g ~ flipper_length_mm + sex", zg.datasets.penguins())
-        >>> fit.cov_params().shape
-        (3, 3)
-        """
-        names = list(self.inference.names)
-        return pd.DataFrame(self.inference.cov_params(), names, names)
-
     def anova(self, typ: int | str = 1) -> pd.DataFrame:
         """Each term's sum of squares, and its F test under the fit's covariance.
 
@@ -684,7 +497,7 @@ class OlsResult(_Forwarding):
         self.inference.warn_undetermined(int(np.isnan(means).sum()))
         if self.panel is not None:
             means += self.panel.offsets(frame, complete)
-        return pd.Series(_scattered(means, complete), frame.index)
+        return pd.Series(scattered(means, complete), frame.index)
 
     def get_prediction(
         self, data: Any = None, weights: str | ArrayLike | None = None

@@ -1,7 +1,6 @@
 """`Inference`: a fit with its covariance as plain arrays, and the statistics that follow."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
@@ -9,9 +8,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zerogap.arrays import Array, Floats, Matrix
+from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.data.dataset import Block, Dataset
-from zerogap.data.products import spans, times
 from zerogap.data.validation import (
     as_matrix,
     as_some_weights,
@@ -19,28 +17,24 @@ from zerogap.data.validation import (
     as_weights,
     require_width,
 )
-from zerogap.errors import InputError
+from zerogap.inference.estimates import Estimates
 from zerogap.inference.hypotheses import (
     ZERO_VARIANCE,
     Covariance,
-    FTest,
-    Hypothesis,
     TTest,
-    restrictions,
 )
-from zerogap.inference.influence import CentredFit, Influence, influence_of
-from zerogap.inference.summary import Summary, listed, summarise
+from zerogap.inference.influence import Influence, influence_of
+from zerogap.inference.summary import Summary, summarise
 from zerogap.least_squares.factor import Factor
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.rank import rounding_errors
 
-_ESTIMABLE = 1e-8  # How nearly a combination must be orthogonal to the null space.
 _EQUAL_WEIGHTS = 1e-6  # The most that rounding adds to a row's weight or to its logarithm.
 _NEARLY_EXACT = 1e-3  # Residuals longer than this share of y are never put down to X's rounding.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Inference:
+class Inference(Estimates):
     """Standard errors, tests and diagnostics of a least-squares fit, under statsmodels' names.
 
     `LinearRegression.inference` makes one. Whatever the data do not determine is NaN.
@@ -92,96 +86,16 @@ class Inference:
     """
 
     model: LeastSquaresModel
-    names: tuple[str, ...]  # Of `params`: the intercept first, if there is one.
-    target: str
-    nobs: float
-    n_dropped: int = 0
     log_weights: float
-    has_constant: bool  # As an intercept, or hidden in the columns.
     ess: float  # Explained squares: about the mean if there is a constant, else about zero.
-    centred: CentredFit
-    meat: Floats  # The covariance in orthonormal coordinates; NaN for an exact fit.
-    degenerate: Floats  # Columns in those coordinates, whose variance no residual can show.
-    bse: Floats
     vif: Floats  # The variance inflation factor of each of `params`.
-    null: Floats  # Columns over [1, X] that span the null space.
-    overall: FTest  # Of everything but the constant.
-    cov_type: str
-    n_clusters: tuple[int, ...] = ()
     maxlags: int | None = None
-    use_t: bool
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "plane" in state:  # Pickled by version 0.1.0.
             state["centred"] = state.pop("plane")
             state = vars(from_version_1(**state))
         vars(self).update(state)
-
-    @property
-    def params(self) -> Floats:
-        """The intercept, if there is one, then the slopes."""
-        theta = self.model.theta
-        theta[self.model.unidentified] = np.nan
-        return theta[len(theta) - len(self.names) :]
-
-    @property
-    def tvalues(self) -> Floats:
-        """`params / bse`."""
-        return self._coefficients.tvalue
-
-    @property
-    def pvalues(self) -> Floats:
-        """The two-sided p-values of `tvalues`."""
-        return self._coefficients.pvalue
-
-    def conf_int(self, alpha: float = 0.05) -> Floats:
-        """Confidence intervals for the coefficients.
-
-        Parameters
-        ----------
-        alpha : float, default=0.05
-            One minus the confidence level.
-
-        Returns
-        -------
-        ndarray of shape (n_params, 2)
-            The lower and upper limits.
-
-        Examples
-        --------
-        >>> import zerogap as zg
-        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0], [4, 0]], [1, 3, 4, 8, 9]
-        >>> fit = zg.LinearRegression().fit(X, y).inference()
-        >>> fit.conf_int()[1].round(2)
-        array([0.66, 3.14])
-        """
-        return self._coefficients.conf_int(alpha)
-
-    def cov_params(self) -> Floats:
-        """The covariance matrix of the coefficients.
-
-        Returns
-        -------
-        ndarray of shape (n_params, n_params)
-            NaN in the row and column of a coefficient that has no standard error.
-
-        Examples
-        --------
-        >>> import zerogap as zg
-        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0], [4, 0]], [1, 3, 4, 8, 9]
-        >>> fit = zg.LinearRegression().fit(X, y).inference()
-        >>> fit.cov_params().diagonal().round(3)
-        array([0.77 , 0.083, 0.688])
-        """
-        directions = self._directions(np.eye(len(self.names)))
-        covariance = directions @ self.meat @ directions.T
-        return np.where(np.isnan(np.add.outer(self.bse, self.bse)), np.nan, covariance)
-
-    @property
-    def dependent_columns(self) -> tuple[str, ...]:
-        """The names whose coefficients the data do not determine."""
-        offset = len(self.names) - 1 - self.model.n_features
-        return tuple(self.names[place + offset] for place in self.model.unidentified)
 
     @property
     def is_exact(self) -> bool:
@@ -198,16 +112,6 @@ class Inference:
     def covariance(self) -> Covariance:
         """The covariance in orthonormal coordinates, from which every test is made."""
         return Covariance(self.meat, self.degenerate, self.scale)
-
-    @property
-    def df_model(self) -> int:
-        """The rank, less any constant."""
-        return len(self.meat) - self.has_constant
-
-    @property
-    def df_resid(self) -> float:
-        """`nobs`, less the rank."""
-        return self.nobs - len(self.meat)
 
     @property
     def ssr(self) -> float:
@@ -240,16 +144,6 @@ class Inference:
         return 1 - ratio(self.scale * (self.nobs - self.has_constant), self.ess + self.ssr)
 
     @property
-    def fvalue(self) -> float:
-        """The F statistic for every coefficient but the constant being zero."""
-        return self.overall.fvalue
-
-    @property
-    def f_pvalue(self) -> float:
-        """The p-value of `fvalue`."""
-        return self.overall.pvalue
-
-    @property
     def llf(self) -> float:
         """The Gaussian log-likelihood."""
         if self.ssr == 0:
@@ -266,106 +160,6 @@ class Inference:
     def bic(self) -> float:
         """Schwarz's Bayesian information criterion."""
         return math.log(self.nobs) * len(self.meat) - 2 * self.llf
-
-    def t_test(self, hypothesis: Hypothesis, values: ArrayLike | None = None) -> TTest:
-        """Test each linear restriction alone.
-
-        Parameters
-        ----------
-        hypothesis : str, list of str, dict, array-like or (matrix, values)
-            Linear restrictions: text such as ``"a = b, c = 1"``, ``{name: value}``, or a matrix
-            with a row for each restriction and a column for each coefficient.
-        values : array-like, optional
-            The right-hand sides for a matrix; zero by default.
-
-        Returns
-        -------
-        TTest
-            With an entry for each restriction.
-
-        Examples
-        --------
-        >>> import zerogap as zg
-        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0], [4, 0]], [1, 3, 4, 8, 9]
-        >>> fit = zg.LinearRegression().fit(X, y).inference()
-        >>> fit.t_test("x0 = 2").tvalue.round(2)
-        array([-0.35])
-        """
-        matrix, against = self._restrictions(hypothesis, values)
-        sd = self.covariance.deviations(self._directions(matrix))
-        return TTest(self._estimates(matrix), sd, self._df, against)
-
-    def f_test(self, hypothesis: Hypothesis, values: ArrayLike | None = None) -> FTest:
-        """Test linear restrictions together.
-
-        Parameters
-        ----------
-        hypothesis : str, list of str, dict, array-like or (matrix, values)
-            Linear restrictions: text such as ``"a = b, c = 1"``, ``{name: value}``, or a matrix
-            with a row for each restriction and a column for each coefficient.
-        values : array-like, optional
-            The right-hand sides for a matrix; zero by default.
-
-        Returns
-        -------
-        FTest
-            The Wald test under this fit's covariance.
-
-        Examples
-        --------
-        >>> import zerogap as zg
-        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0], [4, 0]], [1, 3, 4, 8, 9]
-        >>> fit = zg.LinearRegression().fit(X, y).inference()
-        >>> print(fit.f_test("x0 = 2, x1 = 0"))
-        F(2, 2) = 0.818182, p = 0.55
-        """
-        matrix, against = self._restrictions(hypothesis, values)
-        directions, estimates = self._directions(matrix), self._estimates(matrix)
-        return self.covariance.wald(directions, estimates, against, self.overall.df_denom)
-
-    def determines(self, X: Matrix) -> Array:
-        """Which rows keep the fitted rows' dependences, and so have one prediction.
-
-        :meta private:
-        """
-        found = np.ones(X.shape[0], bool)
-        if self.null.size:
-            for span in spans(len(found), len(self.names)):
-                found[span] = self._is_estimable(np.ones((len(found[span]), 1)), X[span])
-        return found
-
-    def null_tolerances(self) -> Floats:
-        """A row r of [1, X] has one prediction if |r·null| ≤ |r|·these, in every column.
-
-        :meta private:
-        """
-        sizes = np.abs(self.null)
-        if (factor := self.model.factor) is not None:  # A row near zero has its columns' rounding.
-            sizes[0] += factor.norms[1:-1] / factor.norms[0] @ sizes[1:]
-        return np.asarray(_ESTIMABLE * sizes)
-
-    def means(self, X: Matrix) -> Floats:
-        """Predictions, with NaN for rows that the data say nothing about.
-
-        :meta private:
-        """
-        means = self.model.at(X)
-        if self.null.size:
-            means[~self.determines(X)] = np.nan
-        return means
-
-    def warn_undetermined(self, count: int) -> None:
-        """Warn that `count` rows got no prediction from `means`.
-
-        :meta private:
-        """
-        if count and self.null.size:
-            rows = "1 row" if count == 1 else f"{count:,} rows"
-            warnings.warn(
-                f"No prediction for {rows} unlike any that were fitted: "
-                f"the data do not determine the coefficients of {listed(self.dependent_columns)}.",
-                stacklevel=3,
-            )
 
     def intervals(self, X: Matrix, weights: ArrayLike | None = None) -> tuple[TTest, TTest]:
         """Estimate each row's mean, and a new observation of it.
@@ -395,16 +189,13 @@ class Inference:
         """
         X = X if 0 in np.shape(X) else as_matrix(X)  # A formula may leave no rows or no columns.
         require_width(X, self.model.n_features)
-        mean, n_rows = self.means(X), X.shape[0]
-        parts = (self.centred.orthonormal(X[span]) for span in spans(n_rows, len(self.names)))
-        sd = np.concatenate([[], *map(self.covariance.deviations, parts)])
-        sd[np.isnan(mean)] = np.nan
+        mean, n_rows = self.mean_estimates(X), X.shape[0]
         precision: Floats | float = 1.0
         if weights is not None and n_rows:
             precision = as_some_weights(weights, n_rows, "weights")
         with np.errstate(divide="ignore"):
-            observation_sd = np.sqrt(sd**2 + self.error_variance / precision)
-        return TTest(mean, sd, self._df), TTest(mean, observation_sd, self._df)
+            observation_sd = np.sqrt(mean.sd**2 + self.error_variance / precision)
+        return mean, replace(mean, sd=observation_sd)
 
     def influence(self, X: Matrix, y: ArrayLike, weights: ArrayLike | None = None) -> Influence:
         """Each fitted row's leverage, studentised residuals and Cook's distance.
@@ -458,6 +249,16 @@ class Inference:
         """
         return summarise(self, alpha)
 
+    @property
+    def _unidentified(self) -> Indices:
+        return self.model.unidentified
+
+    @property
+    def _column_sizes(self) -> Floats:
+        if (factor := self.model.factor) is None:
+            return np.zeros(self.model.n_features)
+        return np.asarray(factor.norms[1:-1] / factor.norms[0])
+
     # A fit with absorbed effects or instruments overrides these three.
 
     def _with_classical_errors(self, plain: "Inference") -> Self:
@@ -472,41 +273,6 @@ class Inference:
         """From the signed meat of each grouping and intersection, with its number of clusters."""
         meat: Any = sum(meat * (count / (count - 1)) for meat, count in terms)
         return np.asarray(meat * ratio(self.nobs - 1, self.df_resid))
-
-    @property
-    def _df(self) -> float:
-        return self.overall.df_denom if self.use_t else math.inf
-
-    @property
-    def _coefficients(self) -> TTest:
-        return TTest(self.params, self.bse, self._df)
-
-    def _split(self, matrix: Floats) -> tuple[Floats, Floats]:
-        """Combinations of `params` as their multiples of the intercept, and of the slopes."""
-        ones, slopes = np.hsplit(matrix, [len(self.names) - self.model.n_features])
-        return ones.sum(axis=1, keepdims=True), slopes
-
-    def _directions(self, matrix: Floats) -> Floats:
-        return self.centred.directions(*self._split(matrix))
-
-    def _estimates(self, matrix: Floats) -> Floats:
-        return matrix @ self.model.theta[-len(self.names) :]
-
-    def _is_estimable(self, ones: Floats, X: Matrix) -> Array:
-        null_part = np.abs(times(X, self.null[1:]) + ones * self.null[0])
-        tolerances = self.null_tolerances()
-        allowed = times(abs(X), tolerances[1:]) + np.abs(ones) * tolerances[0]
-        return np.asarray((null_part <= allowed).all(axis=1))
-
-    def _restrictions(self, hypothesis: Any, values: Any) -> tuple[Floats, Floats]:
-        given = hypothesis if values is None else (hypothesis, values)
-        matrix, values = restrictions(given, self.names)
-        if self.null.size and not self._is_estimable(*self._split(matrix)).all():
-            raise InputError(
-                "The data cannot test this hypothesis, as these columns depend on each other: "
-                f"{listed(self.dependent_columns)}."
-            )
-        return matrix, values
 
 
 Kind = TypeVar("Kind", bound=Inference)

@@ -17,6 +17,7 @@ from zerogap.text import printable
 if TYPE_CHECKING:
     import pandas as pd
 
+    from zerogap.inference.estimates import Estimates
     from zerogap.inference.result import Inference
 
 Rows = Sequence[Sequence[str]]
@@ -212,9 +213,9 @@ class Summary:
         return [["", *self.columns], *body]
 
 
-def summarise(fit: "Inference", alpha: float) -> Summary:
+def coefficient_columns(fit: "Estimates", alpha: float) -> dict[str, Floats]:
     letter, (low, high) = "t" if fit.use_t else "z", fit.conf_int(alpha).T
-    columns = {
+    return {
         "coef": fit.params,
         "std err": fit.bse,
         letter: fit.tvalues,
@@ -222,6 +223,10 @@ def summarise(fit: "Inference", alpha: float) -> Summary:
         f"[{alpha / 2:g}": low,
         f"{1 - alpha / 2:g}]": high,
     }
+
+
+def summarise(fit: "Inference", alpha: float) -> Summary:
+    columns = coefficient_columns(fit, alpha)
     title = f"Least squares of {printable(fit.target)}"
     return Summary(
         title, _facts(fit), fit.names, columns, (*notes_on(fit), str(fit.model.certificate))
