@@ -145,6 +145,9 @@ def test_its_family_fits_it_from_arrays_a_dataset_and_a_path(spec, y):
 
 def test_the_commands_take_it(spec, estimator, run, fit_line):
     as_is = " --no-standardise" if spec.standardises else ""
+    if spec.task == "regression" and "C" in spec.parameters:  # These follow the target's spread.
+        for name in {"C", "epsilon", "tol"} & spec.parameters:
+            as_is += f" --{name} {getattr(spec.settings(), name)}"
     facts = json.loads(run(f"{fit_line}{as_is} -o model.zg --json"))
     assert facts["model"] == spec.name and facts["certificate"]["ok"]
     assert spec.title in run(fit_line)
