@@ -22,10 +22,12 @@ from zerogap.pipelines import require_single_model
 if TYPE_CHECKING:
     from zerogap.estimators.base import Estimator
     from zerogap.formats.libsvm.model import LibsvmModel
+    from zerogap.formula.design import Design
     from zerogap.inference.ols import OlsResult
     from zerogap.tables.model import TableModel
+    from zerogap.tables.panel import TablePanel
 
-Loaded: TypeAlias = "Estimator[Any] | OlsResult | TableModel | LibsvmModel"
+Loaded: TypeAlias = "Estimator[Any] | OlsResult | TableModel | TablePanel | LibsvmModel"
 Expected = TypeVar("Expected")
 Proof = TypeVar("Proof", bound=Certificate, covariant=True)
 
@@ -118,13 +120,20 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
     ['model.zg']
     """
     require_single_model(model)
-    features = as_fitted(model).features if isinstance(model, Wrapper) else None
-    if isinstance(features, FormulaTerms) and features.result.design.context is not None:
+    if any(design.context is not None for design in _designs(model)):
         raise InputError(
             "The formula calls on objects of your program, and a model file holds only data. "
             "Make those terms columns of the frame."
         )
     save_model(model._to_record() if isinstance(model, _Estimator) else model, path)
+
+
+def _designs(model: object) -> "list[Design]":
+    """Those of a result of `ols`."""
+    if is_panel(model):
+        return [model.design, *filter(None, [model.panel and model.panel.instruments])]
+    features = as_fitted(model).features if isinstance(model, Wrapper) else None
+    return [features.result.design] if isinstance(features, FormulaTerms) else []
 
 
 @overload
@@ -143,7 +152,7 @@ def load(path: str | os.PathLike[str], expected: type = object) -> object:
 
     Returns
     -------
-    estimator, OlsResult, TableModel or LibsvmModel
+    estimator, OlsResult, TableModel, TablePanel or LibsvmModel
         What `save` was given. A file of `zerogap fit` gives a `TableModel`, which takes frames and
         paths, and a model that goes by LIBSVM's indices gives a `LibsvmModel`.
 

@@ -100,7 +100,13 @@ def test_what_cannot_be_saved_is_named(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-UNSTORED = {"design": {"context", "fitted"}, "ols": {"rows"}, "formula": {"imputes"}}
+UNSTORED = {
+    "within_inference": {"effect_codes"},
+    "panel": {"response"},
+    "design": {"context", "fitted"},
+    "ols": {"rows", "kept"},
+    "formula": {"imputes"},
+}
 RECORDS = {r.type: r for r in vars(schema).values() if isinstance(r, Record)}
 
 

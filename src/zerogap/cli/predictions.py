@@ -13,7 +13,7 @@ from zerogap.cli.options import Extras
 from zerogap.cli.output import shown_labels
 from zerogap.errors import InputError
 from zerogap.explanation.document import counted
-from zerogap.fitted import Fitted, as_fitted
+from zerogap.fitted import Fitted, as_fitted, is_panel
 from zerogap.registry import LEAST_SQUARES, SVM
 from zerogap.tables.batch import Batch
 from zerogap.tables.infer import spelt
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from zerogap.formats.libsvm.model import LibsvmModel
     from zerogap.inference.result import Inference
     from zerogap.least_squares.model import LeastSquaresModel
+    from zerogap.tables.panel import TablePanel
 
 _USUAL_LEVEL = 0.95
 
@@ -34,6 +35,10 @@ _USUAL_LEVEL = 0.95
 def predictions(
     model: Any, source: Source, extras: Extras, options: ReadOptions
 ) -> Iterator[pl.DataFrame]:
+    if is_panel(model):
+        from zerogap.tables.panel import of_table
+
+        return _of_panel(of_table(model), source, extras, options)
     if source.format == "libsvm":
         return _of_indexed(inputs.by_index(model), source, extras)
     return _of_table(*inputs.with_table(model, source, options), extras)
@@ -93,6 +98,27 @@ def _of_table(model: TableModel, table: Table, extras: Extras) -> Iterator[pl.Da
     gaps.warn()
     if isinstance(model, TableRegression):
         model.warn_undetermined(n_undetermined)
+
+
+def _of_panel(
+    model: "TablePanel", source: Source, extras: Extras, options: ReadOptions
+) -> Iterator[pl.DataFrame]:
+    """All at once, since matching the levels costs as much for few rows as for many."""
+    for name in "scores", "probabilities", "interval", "level":
+        if getattr(extras, name):
+            raise InputError(f"--{name} does not go with absorbed effects or instruments.")
+    table = model.reader.table(source, options)
+    copied = list(dict.fromkeys(spelt(table, extras.keep or ())))
+    if "prediction" in copied:
+        raise InputError("--keep 'prediction' would give two columns of that name.")
+    batches = list(table.batches(model.reader.kinds(model._inputs), copied))
+    frame = model.reader.frame(pl.concat(rows for _, rows in batches))
+    predicted = model.result.predict(frame).to_numpy()
+    if n_incomplete := frame.height - frame.drop_nulls().height:
+        rows = counted(n_incomplete, "row")
+        warnings.warn(f"No prediction for {rows} with a missing or unknown value.", stacklevel=1)
+    copies = [pl.concat([_copied(batch[name]) for batch, _ in batches]) for name in copied]
+    yield pl.DataFrame([*copies, pl.Series("prediction", predicted, nan_to_null=True)])
 
 
 def _rows_at_once(fitted: Fitted, extras: Extras) -> int:

@@ -36,24 +36,35 @@ def verify(
     """
     from zerogap.cli import inputs, output
     from zerogap.explanation.document import counted
-    from zerogap.fitted import as_fitted
+    from zerogap.fitted import as_fitted, is_panel
 
     loaded = inputs.load_model(model)
-    is_bare = inputs.is_bare(loaded)
+    is_bare = not is_panel(loaded) and inputs.is_bare(loaded)
     if tol is not None:
         if not is_bare:
             raise InputError(f"{model} records its own tolerance, so --tol does not apply.")
         loaded = inputs.with_settings(loaded, tol=tol)
-    loaded, rows = inputs.with_training_data(loaded, data, reading)
-    fitted = as_fitted(loaded)
-    certificate: Any = fitted.spec.family.verify(fitted.core, rows.X, rows.y, rows.weights)
+    certificate: Any
+    if is_panel(loaded):
+        from zerogap.tables.panel import of_table
+        from zerogap.tables.source import Source
+
+        if reading.target or reading.weights:
+            raise InputError("The model names its own target and weights.")
+        frame = of_table(loaded)._frame(Source(data), None, reading)
+        certificate = of_table(loaded).result._verify_panel(frame.native, None, None)
+        n_rows = len(frame)
+    else:
+        loaded, rows = inputs.with_training_data(loaded, data, reading)
+        fitted, n_rows = as_fitted(loaded), len(rows.lines)
+        certificate = fitted.spec.family.verify(fitted.core, rows.X, rows.y, rows.weights)
     inferred = _inferred_settings(fitted) if is_bare and math.isfinite(certificate.gap) else {}
     if json:
-        facts: dict[str, Any] = {"ok": certificate.ok, "rows": len(rows.lines)}
+        facts: dict[str, Any] = {"ok": certificate.ok, "rows": n_rows}
         facts |= {"inferred_settings": inferred} if inferred else {}
         output.print_json(facts | {"certificate": output.certificate_facts(certificate)})
     else:
-        print(printable(f"Checked {model} against {counted(len(rows.lines), 'row')} of {data}."))
+        print(printable(f"Checked {model} against {counted(n_rows, 'row')} of {data}."))
         if inferred:
             values = ", ".join(f"{name} = {value:.6g}" for name, value in inferred.items())
             print(f"The file records no settings. Those that suit it best: {values}.")

@@ -67,6 +67,10 @@ class InstrumentTests:
         every = (test.fvalue for test in (*self.first_stage_f, *self.first_stage_wald))
         return float(np.fmin.reduce([self.cragg_donald, *every]))
 
+    @property
+    def are_weak(self) -> bool:
+        return self.least_f < WEAK_BELOW
+
 
 def remainder(columns: Floats, given: Floats) -> Floats:
     """The columns' residuals from least squares on the `given` ones, which are independent."""

@@ -214,7 +214,7 @@ class WithinInference(Inference):
             rows = "1 singleton, a row" if count == 1 else f"{count:,} singletons, rows"
             yield f"Dropped {rows} alone in a level of an effect."
         yield from self._column_notes()
-        if (tests := self.instrument_tests) and tests.least_f < WEAK_BELOW:
+        if (tests := self.instrument_tests) and tests.are_weak:
             yield (
                 f"The instruments are weak: F is {tests.least_f:.3g}, below {WEAK_BELOW}. The "
                 "estimates may be biased, and their intervals too narrow."

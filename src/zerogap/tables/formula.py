@@ -116,10 +116,12 @@ def _as_input_errors() -> Iterator[None]:
 
 def _typed(coded: pl.DataFrame, columns: Sequence[Column]) -> pl.DataFrame:
     """With levels as they were spelt in training, and whole numbers and truth values as such."""
-    return pl.DataFrame({column.name: _values(column, coded[column.name]) for column in columns})
+    return pl.DataFrame(
+        {column.name: typed_values(column, coded[column.name]) for column in columns}
+    )
 
 
-def _values(column: Column, cells: pl.Series) -> pl.Series:
+def typed_values(column: Column, cells: pl.Series) -> pl.Series:
     if not column.levels:
         return cells.cast(pl.Int64) if ((cells % 1 == 0) & (cells.abs() < 2**53)).all() else cells
     if [level.lower() for level in column.levels] == ["false", "true"]:

@@ -2,8 +2,9 @@
 
 import sys
 from contextlib import nullcontext, redirect_stdout
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
@@ -18,8 +19,12 @@ from zerogap.cli.fit.options import (
     model_names,
 )
 from zerogap.cli.options import Data, FileOptions, Json
+from zerogap.errors import InputError
 from zerogap.formats.atomic import require_writable
 from zerogap.tables.options import ReadOptions
+
+if TYPE_CHECKING:
+    from zerogap.formula.panel import Parts
 
 _MODEL_HELP = (
     f"{model_names()}. "
@@ -70,15 +75,33 @@ def fit(
 
         require_report_extra()
     request = Request(model_named(model), columns, parameters, errors, running, reading, tuning)
-    with solve.connected(running.scheduler) if running.scheduler else nullcontext():
-        outcome = steps.fit(source, request)
-    facts = summary.facts_of(outcome) | {"output": output and str(output)}
+    if (parts := _panel_parts(columns.formula)) is not None:
+        from zerogap.cli.fit import panel
+
+        if report:
+            raise InputError("--report does not go with absorbed effects or instruments.")
+        fitted: object = (absorbed := panel.fit(source, request, parts))
+        facts, text = panel.facts_of(absorbed), partial(panel.text, absorbed)
+    else:
+        with solve.connected(running.scheduler) if running.scheduler else nullcontext():
+            outcome = steps.fit(source, request)
+        fitted, facts = outcome.model, summary.facts_of(outcome)
+        text = partial(summary.text, outcome)
+    facts["output"] = output and str(output)
     if output:
-        save_model(outcome.model, output)
+        save_model(fitted, output)
     if json:
         print_json(facts)
     else:
-        print(summary.text(outcome, facts))
+        print(text(facts))
     if report:
         with redirect_stdout(sys.stderr if json else sys.stdout):
             explain.write_report(outcome.model, outcome.examples.whole(), report, outcome.search)
+
+
+def _panel_parts(formula: str | None) -> "Parts | None":
+    if formula is None:  # Formulas need pandas, which is slow to import.
+        return None
+    from zerogap.formula.panel import parts_of
+
+    return parts_of(formula)

@@ -113,8 +113,6 @@ def _roles(table: Table, request: Request) -> Roles:
         for name in (columns.target, columns.weights, columns.freq_weights)
     )
     clusters = tuple(spelt(table, request.errors.cluster or ()))
-    if len(clusters) > 2:
-        raise InputError(f"--cluster takes one or two columns, not {len(clusters)}.")
     if target in spelt(table, columns.features or ()):
         raise InputError(f"The target {target!r} cannot also be one of the --features.")
     selection = select_features(

@@ -58,7 +58,7 @@ def facts_of(outcome: Outcome) -> Facts:
     if form.coef is not None and (words := _telling_words(fitted, form)):
         facts["words"] = words
     return facts | {
-        **_inference_facts(fitted.inference),
+        **inference_facts(fitted.inference),
         "training_score": _training_score(fitted, outcome.examples, is_slow=form.coef is None),
         **_search_facts(outcome.search),
         "certificate": certificate_facts(core.certificate),
@@ -153,7 +153,7 @@ def _score(fitted: Fitted, blocks: Iterable[Block]) -> Facts:
         return {"rows": n_rows, "r2": 1 - error / (mean_square - mean**2), "rmse": np.sqrt(error)}
 
 
-def _inference_facts(inference: "Inference | None") -> Facts:
+def inference_facts(inference: "Inference | None") -> Facts:
     if inference is None:
         return {}
     by_term = {name: getattr(inference, name) for name in ("params", "bse", "tvalues", "pvalues")}
@@ -181,7 +181,7 @@ def _search_facts(search: "Search | None") -> Facts:
 
 
 def text(outcome: Outcome, facts: Facts) -> str:
-    saved = f"Saved in {facts['output']}." if facts["output"] else "Not saved: add -o MODEL.zg."
+    saved = saved_line(facts)
     opening = [*_model_lines(outcome, facts), *_data_lines(outcome, facts)]
     closing = [*_settings_lines(facts), _score_line(facts), *_held_out_lines(facts)]
     fitted = as_fitted(outcome.model)
@@ -193,6 +193,11 @@ def text(outcome: Outcome, facts: Facts) -> str:
         middle = [*_coefficient_lines(fitted, facts), *_word_lines(facts)]
         paragraphs = [opening, middle, closing, [saved]]
     return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
+
+
+def saved_line(facts: Facts) -> str:
+    output = facts["output"]
+    return printable(f"Saved in {output}.") if output else "Not saved: add -o MODEL.zg."
 
 
 def _model_lines(outcome: Outcome, facts: Facts) -> Iterator[str]:

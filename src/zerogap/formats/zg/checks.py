@@ -73,7 +73,8 @@ def kernel_svm(model: Any) -> None:
 
 
 def least_squares(model: Any) -> None:
-    require(model.coef.ndim in (1, 2) and model.coef.size, "the coefficients are misshapen")
+    is_shaped = model.coef.ndim == 1 or (model.coef.ndim == 2 and model.coef.size)
+    require(is_shaped, "the coefficients are misshapen")
     targets, width = model.coef.shape[:-1], model.n_features
     require(np.shape(model.intercept) in ((), targets), "the intercept is misshapen")
     require(np.isin(model.unidentified, range(width + 1)).all(), "no such coefficient is there")
@@ -100,6 +101,34 @@ def vocabulary(stored: Any) -> None:
     _require_shapes(stored, idf=(len(set(stored.terms)),))
     require(len(stored.terms) == len(stored.idf) and (stored.idf > 0).all(), "a term is misplaced")
     require(stored.terms_per_row > 0, "a text's length is out of range")
+
+
+def instrument_tests(tests: Any) -> None:
+    counts = {len(tests.endogenous), len(tests.first_stage_f), len(tests.first_stage_wald)}
+    require(len(counts) == 1, "a first stage lacks its test")
+
+
+def effect(stored: Any) -> None:
+    sizes = list(map(len, stored.labels))
+    require(0 < len(stored.variables) == len(sizes), "an effect lacks its labels")
+    _require_shapes(stored, levels=(len(stored.levels), len(sizes)))
+    require(((stored.levels >= 0) & (stored.levels < sizes)).all(), "a level has no label")
+    for labels in stored.labels:
+        require(len(set(labels.tolist())) == len(labels), "a label is there twice")
+
+
+def ols(result: Any) -> None:
+    panel, fit = result.panel, result.inference
+    require((panel is None) == (type(fit).__name__ == "Inference"), "the effects are misplaced")
+    if panel is not None:
+        sizes = tuple(len(each.levels) for each in panel.effects)
+        require(
+            sizes == fit.effect_sizes and len(sizes) == len(fit.effect_names), "an effect is amiss"
+        )
+        _require_shapes(panel, values=(sum(sizes),), null=(sum(sizes),))
+        _require_shapes(panel, columns=(fit.model.n_features,))
+        known = range(len(result.design.feature_names))
+        require(np.isin(panel.columns, known).all(), "a slope has no column")
 
 
 def column(stored: Any) -> None:

@@ -373,11 +373,111 @@ def REGRESSION_TABLE() -> type:
     return TableRegression
 
 
-@record("ols", {"design": DESIGN, "inference": INFERENCE, "weights_column": Maybe(TEXT)})
-def OLS() -> type:
+@record("chi_squared_test", {"statistic": REAL, "df": WHOLE})
+def CHI_SQUARED_TEST() -> type:
+    from zerogap.inference.instruments import ChiSquaredTest
+
+    return ChiSquaredTest
+
+
+@record(
+    "instrument_tests",
+    {
+        **_each(Several(TEXT), "endogenous instruments"),
+        **_each(Several(F_TEST), "first_stage_f first_stage_wald"),
+        "cragg_donald": REAL,
+        "wu_hausman": F_TEST,
+        "sargan": Maybe(CHI_SQUARED_TEST),
+    },
+    checks.instrument_tests,
+)
+def INSTRUMENT_TESTS() -> type:
+    from zerogap.inference.instruments import InstrumentTests
+
+    return InstrumentTests
+
+
+@record(
+    "within_inference",
+    {
+        **INFERENCE.fields,
+        **_each(Several(TEXT), "effect_names absorbed_columns collinear_columns"),
+        "effect_sizes": Several(WHOLE),
+        **_each(WHOLE, "df_absorbed n_singletons"),
+        **_each(REAL, "total_squares within_squares level_norm"),
+        "instrument_tests": Maybe(INSTRUMENT_TESTS),
+    },
+    checks.inference,
+    renamed=INFERENCE.renamed,
+)
+def WITHIN_INFERENCE() -> type:
+    from zerogap.inference.within import WithinInference
+
+    return WithinInference
+
+
+@record(
+    "effect",
+    {"variables": Several(TEXT), "labels": Several(Labels()), "levels": INDICES},
+    checks.effect,
+)
+def EFFECT() -> type:
+    from zerogap.formula.panel import Effect
+
+    return Effect
+
+
+@record(
+    "panel",
+    {
+        "formula": TEXT,
+        "columns": INDICES,
+        "effects": Several(EFFECT),
+        **_each(FLOATS, "values null"),
+        "instruments": Maybe(DESIGN),
+        "freq_weights": Maybe(TEXT),
+        "clusters": Several(TEXT),
+    },
+)
+def PANEL() -> type:
+    from zerogap.inference.panel import Panel
+
+    return Panel
+
+
+@record(
+    "ols",
+    {
+        "design": DESIGN,
+        "inference": OneOf(INFERENCE, WITHIN_INFERENCE),
+        "weights_column": Maybe(TEXT),
+        "panel": Maybe(PANEL),
+    },
+    checks.ols,
+)
+def FIRST_STAGE() -> type:
     from zerogap.inference.ols import OlsResult
 
     return OlsResult
+
+
+OLS = FIRST_STAGE.extended(stages=Several(FIRST_STAGE))
+
+
+@record(
+    "frame_reader", {"columns": Several(COLUMN), **_each(Several(TEXT), "keys whole_keys missing")}
+)
+def FRAME_READER() -> type:
+    from zerogap.tables.panel import FrameReader
+
+    return FrameReader
+
+
+@record("panel_table", {"reader": FRAME_READER, "result": OLS})
+def PANEL_TABLE() -> type:
+    from zerogap.tables.panel import TablePanel
+
+    return TablePanel
 
 
 @record(
@@ -398,4 +498,4 @@ def INDEXED() -> type:
     return LibsvmModel
 
 
-MODEL = OneOf(*CORE.records.values(), ESTIMATOR, TABLE, REGRESSION_TABLE, OLS, INDEXED)
+MODEL = OneOf(*CORE.records.values(), ESTIMATOR, TABLE, REGRESSION_TABLE, OLS, PANEL_TABLE, INDEXED)

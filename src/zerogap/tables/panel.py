@@ -1,0 +1,169 @@
+"""A model of a table whose formula has absorbed effects or instruments."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from zerogap.arrays import Floats
+from zerogap.certificate import LeastSquaresCertificate
+from zerogap.errors import InputError
+from zerogap.fitted import Fitted
+from zerogap.formula.design import Design
+from zerogap.formula.frames import Frame
+from zerogap.inference.ols import OlsResult
+from zerogap.runtime.forks import with_polars
+from zerogap.tables.cells import level_keys
+from zerogap.tables.encoding import Column, Encoding
+from zerogap.tables.formula import typed_values
+from zerogap.tables.model import Recipe
+from zerogap.tables.options import ReadOptions
+from zerogap.tables.table import LINE, Kind, Table
+
+if TYPE_CHECKING:
+    from zerogap.inference.panel import Panel
+    from zerogap.inference.summary import Summary
+
+_MICROSECONDS_PER_DAY = 86_400e6
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FrameReader:
+    """How a table's cells become the frame that a formula is fitted to."""
+
+    columns: tuple[Column, ...]
+    keys: tuple[str, ...]  # Columns that only group the rows. They may have millions of levels.
+    whole_keys: tuple[str, ...]  # Those of them that held only whole numbers.
+    missing: tuple[str, ...]
+
+    def kinds(self, names: Any = None) -> dict[str, Kind]:
+        """Of these columns, or of all."""
+        kinds: dict[str, Kind] = dict.fromkeys(self.keys, "category")
+        kinds |= {column.name: column.read_as for column in self.columns}
+        return {name: kind for name, kind in kinds.items() if names is None or name in names}
+
+    def table(self, data: Any, options: ReadOptions | None = None) -> Table:
+        recipe = Recipe(encoding=Encoding(self.columns), clusters=self.keys, missing=self.missing)
+        return recipe.table(data, options)
+
+    def frame(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """From parsed rows."""
+        typed = [
+            _typed(column, rows[column.name]) for column in self.columns if column.name in rows
+        ]
+        for name in filter(rows.columns.__contains__, self.keys):
+            keys = keys_of(rows[name])
+            typed.append(keys.cast(pl.Int64, strict=False) if name in self.whole_keys else keys)
+        return pl.DataFrame([*typed, rows[LINE]])
+
+    def read(self, data: Any, options: ReadOptions | None, names: Any) -> pl.DataFrame:
+        return self.frame(pl.concat(self.table(data, options).rows(self.kinds(names))))
+
+
+def keys_of(cells: pl.Series) -> pl.Series:
+    cells = cells.cast(pl.String)
+    distinct = cells.unique().drop_nulls()
+    keys = level_keys(distinct, keep_case=True)
+    return cells if keys.equals(distinct) else cells.replace(distinct, keys)
+
+
+def are_whole(cells: pl.Series) -> bool:
+    """Whether the keys are whole numbers, with no zero in front to tell 07 from 7."""
+    keys = keys_of(cells.unique().drop_nulls())
+    return bool(keys.cast(pl.Int64, strict=False).cast(pl.String).equals(keys))
+
+
+def _typed(column: Column, cells: pl.Series) -> pl.Series:
+    if column.kind == "date":
+        return (cells * _MICROSECONDS_PER_DAY).round().cast(pl.Int64).cast(pl.Datetime("us"))
+    coded = column.codes(cells).replace(-1, None) if column.levels else cells
+    return typed_values(column, coded).alias(column.name)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TablePanel:
+    """What `zerogap fit` makes of a formula with absorbed effects or instruments.
+
+    Attributes
+    ----------
+    result : OlsResult
+        The fit, with its `params`, `fixed_effects()` and `first_stage`.
+    certificate_ : LeastSquaresCertificate
+        The proof that the fit is optimal.
+    """
+
+    reader: FrameReader
+    result: OlsResult
+
+    @property
+    def panel(self) -> "Panel | None":
+        """:meta private:"""
+        return self.result.panel
+
+    @property
+    def design(self) -> Design:
+        """:meta private:"""
+        return self.result.design
+
+    @property
+    def certificate_(self) -> LeastSquaresCertificate:
+        """The proof that the fit is optimal."""
+        return self.result.certificate_
+
+    @property
+    def _inputs(self) -> set[str]:
+        """The columns that a prediction needs."""
+        effects = self.panel.effects if self.panel else ()
+        return {*self.design.columns, *(name for effect in effects for name in effect.variables)}
+
+    def _as_fitted(self) -> Fitted:
+        return self.result._as_fitted()
+
+    def _frame(self, data: Any, names: Any = None, options: ReadOptions | None = None) -> Frame:
+        return as_frame(with_polars(FrameReader.read, self.reader, data, options, names))
+
+    def _verify_panel(self, data: Any, y: Any, weights: Any) -> LeastSquaresCertificate:
+        return self.result._verify_panel(self._frame(data).native, y, weights)
+
+    def predict(self, data: Any) -> Floats:
+        """Predict each row of a table.
+
+        Parameters
+        ----------
+        data : DataFrame, dict or path
+            Rows with the regressors and the columns of the effects.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            NaN for a row that is incomplete, or that the fitted rows do not determine.
+        """
+        return np.array(self.result.predict(self._frame(data, self._inputs).native))
+
+    def summary(self, alpha: float = 0.05) -> "Summary":
+        """Tabulate the coefficients with their standard errors, tests and intervals.
+
+        Parameters
+        ----------
+        alpha : float, default=0.05
+            One minus the level of the confidence intervals.
+
+        Returns
+        -------
+        Summary
+            A table that prints as text.
+        """
+        return self.result.summary(alpha)
+
+
+def as_frame(typed: pl.DataFrame) -> Frame:
+    """Its messages then give line numbers."""
+    return Frame(typed, typed[LINE])
+
+
+def of_table(model: object) -> TablePanel:
+    """The command line cannot tell how a frame's columns would be written in a file."""
+    if not isinstance(model, TablePanel):
+        raise InputError("This is a result of zg.ols, for Python only. See fit --formula.")
+    return model
