@@ -31,6 +31,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "fit": Command("fit:fit", "Fit a model to a table, and prove that it is the best one."),
     "predict": Command("predict:predict", "Apply a model to a table, and write CSV."),
+    "evaluate": Command("evaluate:evaluate", "Score a model on rows whose answers are known."),
     "verify": Command("verify:verify", "Recompute a model's certificate from its data."),
     "explain": Command("explain:explain", "Derive a model step by step, as text or as a page."),
     "export": Command("export:export", "Write a model as ONNX, or for LIBSVM."),

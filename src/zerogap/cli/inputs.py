@@ -122,7 +122,7 @@ def with_training_data(model: Any, data: str | Path, options: Reading) -> tuple[
     source = Source(data)
     if source.format != "libsvm":
         recipe, table = with_table(model, source, options)
-        target = _target(recipe, options.target)
+        target = target_of(recipe, options.target)
         weights = options.weights or recipe.weights
         encoded = replace(recipe, target=target, weights=weights).training_data(table)
         if not is_bare(model):
@@ -141,7 +141,7 @@ def with_training_data(model: Any, data: str | Path, options: Reading) -> tuple[
     return model, Encoded.all_of(X, rows.y)
 
 
-def _target(model: TableModel, name: str | None) -> Column | None:
+def target_of(model: TableModel, name: str | None) -> Column | None:
     if model.target is not None:
         return replace(model.target, name=name or model.target.name)
     fitted = as_fitted(model)

@@ -148,6 +148,12 @@ class Encoding:
             return max(1, int(self._widths.sum()))
         return 2 * sum(c.vocabulary.terms_per_row if c.vocabulary else 1 for c in self.columns)
 
+    def outside(self, rows: pl.DataFrame) -> dict[Column, Array]:
+        """For each column that has any, which rows it clips or finds far outside its range."""
+        ranged = (column for column in self.columns if column.high < math.inf)
+        found = {column: column.is_outside(rows[column.name].to_numpy()) for column in ranged}
+        return {column: outside for column, outside in found.items() if outside.any()}
+
     def arrays(self, rows: pl.DataFrame, training: bool) -> tuple[Matrix, Array | None, Array]:
         """X, y if it is made here, and which rows gave them. `rows` hold each category as its
         `codes`, and are complete unless the encoding imputes."""

@@ -127,7 +127,7 @@ class Recipe:
         if not usable.all():
             coded, kept[kept.copy()] = coded.filter(usable), usable
         if not training:
-            outside = _outside(coded, columns)
+            outside = self.encoding.outside(coded)
             return Encoded(X, None, None, coded[LINE].to_numpy(), kept, unknown, outside=outside)
         if self.target is not None:
             y = _labels(self.target, coded[self.target.name].to_numpy())
@@ -248,12 +248,6 @@ def _coded(
                 kept &= ~strange
     coded = pl.DataFrame([codes.get(column.name, column) for column in rows])
     return coded if kept.all() else coded.filter(kept), kept.to_numpy(writable=True), unknown
-
-
-def _outside(rows: pl.DataFrame, columns: Iterable[Column]) -> dict[Column, Array]:
-    ranged = (column for column in columns if column.high < np.inf)
-    found = {column: column.is_outside(rows[column.name].to_numpy()) for column in ranged}
-    return {column: outside for column, outside in found.items() if outside.any()}
 
 
 def _labels(target: Column, values: Array) -> Array:

@@ -96,7 +96,9 @@ class Search:
 
     @property
     def shown(self) -> Floats:
-        """The means as people read them: an RMSE is kept as its negated square."""
+        """The means as people read them: an MAE is kept negated, and an RMSE squared too."""
+        if self.measure == "MAE":
+            return -self.means
         return np.sqrt(-self.means) if self.measure == "RMSE" else self.means
 
     @property

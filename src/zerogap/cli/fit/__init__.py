@@ -18,7 +18,7 @@ from zerogap.cli.fit.options import (
     model_named,
     model_names,
 )
-from zerogap.cli.options import Data, FileOptions, Json
+from zerogap.cli.options import Data, FileOptions, Json, Reading
 from zerogap.errors import InputError
 from zerogap.formats.atomic import require_writable
 from zerogap.tables.options import ReadOptions
@@ -40,6 +40,7 @@ def fit(
     model: Annotated[str, Parameter(alias="-m", help=_MODEL_HELP)] = "auto",
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     report: Path | None = None,
+    test: Data | None = None,
     json: Json = False,
     columns: Columns = Columns(),
     parameters: Parameters = Parameters(),
@@ -58,6 +59,8 @@ def fit(
         Save the model in this .zg file.
     report
         Write the derivation of the fit to this HTML file.
+    test
+        Score the model on this other table, as zerogap evaluate does.
     json
         Print the result as JSON.
     """
@@ -66,20 +69,24 @@ def fit(
     from zerogap.formats.zg import save_model
     from zerogap.tables.source import Source
 
-    source = Source(data)
-    require_writable(output, *source.paths)
-    require_writable(report, *source.paths, *filter(None, [output]))
+    source, held_out = Source(data), None if test is None else Source(test)
+    read = [*source.paths, *(held_out.paths if held_out else ())]
+    require_writable(output, *read)
+    require_writable(report, *read, *filter(None, [output]))
     if report:
         from zerogap.cli import explain
         from zerogap.explanation.report import require_report_extra
 
         require_report_extra()
     request = Request(model_named(model), columns, parameters, errors, running, reading, tuning)
+    if test and request.spec is not None and not request.spec.needs_targets:
+        raise InputError(f"--test needs a target to score against, and {model} has none.")
     if (parts := _panel_parts(columns.formula)) is not None:
         from zerogap.cli.fit import panel
 
-        if report:
-            raise InputError("--report does not go with absorbed effects or instruments.")
+        if report or test:
+            option = "--report" if report else "--test"
+            raise InputError(f"{option} does not go with absorbed effects or instruments.")
         fitted: object = (absorbed := panel.fit(source, request, parts))
         facts, text = panel.facts_of(absorbed), partial(panel.text, absorbed)
     else:
@@ -90,10 +97,17 @@ def fit(
     facts["output"] = output and str(output)
     if output:
         save_model(fitted, output)
+    if not json:
+        print(text(facts))
+    if held_out is not None:  # After the saving, so that a faulty table does not cost the fit.
+        from zerogap.cli.evaluate import comparison, presentation
+
+        compared = comparison.compare(fitted, held_out, Reading(**vars(reading)))
+        facts["test_score"] = presentation.facts(compared)
+        if not json:
+            print(f"\n{presentation.document(compared, str(test))}")
     if json:
         print_json(facts)
-    else:
-        print(text(facts))
     if report:
         with redirect_stdout(sys.stderr if json else sys.stdout):
             explain.write_report(outcome.model, outcome.examples.whole(), report, outcome.search)

@@ -172,6 +172,14 @@ class Tuning:
     cv: int | None = None
     "Score the settings on held-out rows, in this many folds. For --tune, 5 by default."
 
+    scoring: str | None = None
+    """The score of --tune and --cv: accuracy, balanced_accuracy, roc_auc, f1, f1_macro, precision
+    or recall; or rmse, mae or r2. By default, accuracy or rmse."""
+
+    def __post_init__(self) -> None:
+        if self.scoring is not None and not self.is_asked:
+            raise InputError("--scoring goes with --tune or --cv. --test gives every score.")
+
     @property
     def is_asked(self) -> bool:
         return self.tune or self.cv is not None

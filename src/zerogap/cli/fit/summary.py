@@ -17,6 +17,7 @@ from zerogap.registry import LEAST_SQUARES, SVM
 from zerogap.tables.batch import listing
 from zerogap.tables.model import Encoded, TableDataset, TableModel
 from zerogap.text import printable
+from zerogap.tuning.scorers import SCORERS
 
 if TYPE_CHECKING:
     from zerogap.inference.result import Inference
@@ -77,6 +78,7 @@ def _data_facts(outcome: Outcome, fitted: Fitted) -> Facts:
         "rows_dropped": profile.n_dropped,
         "missing": dict(profile.gaps.most_common()),
         "filled": dict(profile.filled.most_common()),
+        "texts": roles.selection.texts,
         "left_out": roles.selection.left_out,
         "doubtful": roles.selection.suspects,
         "streamed": isinstance(outcome.examples, TableDataset),
@@ -169,7 +171,8 @@ def inference_facts(inference: "Inference | None") -> Facts:
 def _search_facts(search: "Search | None") -> Facts:
     if search is None:
         return {}
-    name, shown = "rmse" if search.measure == "RMSE" else "accuracy", search.shown
+    keys = {scorer.measure: scorer.key for scorer in SCORERS.values()}
+    name, shown = keys.get(search.measure, "accuracy"), search.shown
     found = {
         "held_out_score": {"folds": search.scores.shape[-1], name: shown.flat[search.best_index]}
     }
@@ -293,11 +296,10 @@ def _settings_lines(facts: Facts) -> Iterator[str]:
 
 def _held_out_lines(facts: Facts) -> Iterator[str]:
     if score := facts.get("held_out_score"):
-        if "accuracy" in score:
-            name, form = "accuracy", ".2%"
-            title = "Class-weighted accuracy" if "class_weighted" in score else "Accuracy"
-        else:
-            name, form, title = "rmse", ".4g", "RMSE"
+        scorer = next(scorer for scorer in SCORERS.values() if scorer.key in score)
+        name, form = scorer.key, ".2%" if "accuracy" in scorer.key else ".4g"
+        title = "class-weighted accuracy" if "class_weighted" in score else scorer.measure
+        title = title[0].upper() + title[1:]
         yield f"{title} on held-out rows, in {score['folds']} folds: {score[name]:{form}}."
         if tuning := facts.get("tuning"):
             tuned = " and ".join(key for key, values in tuning["grid"].items() if len(values) > 1)

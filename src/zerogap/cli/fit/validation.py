@@ -20,7 +20,7 @@ from zerogap.kernels.specs import parameters_of
 from zerogap.registry import Fits, Fold, ModelSpec
 from zerogap.tables.model import Encoded, Recipe
 from zerogap.tables.profile import Preprocessing, Profile, Survey
-from zerogap.tuning import folds
+from zerogap.tuning import folds, scorers
 from zerogap.tuning.folds import Splits, shuffled_splits
 from zerogap.tuning.grid import Axes, default_values
 from zerogap.tuning.search import Search, Validation, search
@@ -53,7 +53,12 @@ def cross_validate(
     rows = examples.as_block()
     axes, tuned = _axes(spec, settings, rows, request)
     splits = _splits(spec, rows, request)
-    if spec.classifies:
+    score: folds.Score
+    if request.tuning.scoring is not None:
+        classes = np.unique(rows.y) if spec.classifies else None
+        scorer = scorers.scorer_named(request.tuning.scoring, classes)
+        score, measure = partial(scorers.score, scorer.key, classes), scorer.measure
+    elif spec.classifies:
         score = folds.accuracy_for(rows, splits, settings)
         measure = folds.CLASS_WEIGHTED if settings.class_weight else "accuracy"
     else:

@@ -1,0 +1,195 @@
+"""A model's scores as JSON has them, and as a document that prints or becomes a page."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zerogap.cli.evaluate.comparison import Comparison
+from zerogap.explanation import drawing
+from zerogap.explanation.document import (
+    Block,
+    Cell,
+    Figure,
+    Section,
+    Table,
+    counted,
+    most_important,
+    number,
+    selection_note,
+)
+from zerogap.explanation.report import Explanation
+from zerogap.tuning.metrics import LEVEL, Classification, Estimate, Regression
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_TITLES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "roc_auc": "AUC",
+    "r2": "R²",
+    "root_mean_squared_error": "RMSE",
+    "mean_absolute_error": "MAE",
+}
+_INTERVAL = f"{LEVEL:.0%} interval"
+_CLASSES_LISTED, _CLASSES_CROSSED, _CURVES = 40, 12, 8  # More would be illegible.
+_CURVE_POINTS = 400
+
+
+def _headlines(scores: Classification | Regression) -> dict[str, tuple[Estimate, float]]:
+    """Each score, and that of always answering the commonest class or the mean."""
+    if isinstance(scores, Classification):
+        return {
+            "accuracy": (scores.accuracy, scores.majority_accuracy.value),
+            "balanced_accuracy": (scores.balanced_accuracy, 1 / np.count_nonzero(scores.support)),
+            "roc_auc": (scores.roc_auc, 0.5),
+        }
+    mean = scores.of_the_mean
+    return {
+        "r2": (scores.r2, 0.0),
+        "root_mean_squared_error": (
+            scores.root_mean_squared_error,
+            mean.root_mean_squared_error.value,
+        ),
+        "mean_absolute_error": (scores.mean_absolute_error, mean.mean_absolute_error.value),
+    }
+
+
+def facts(comparison: Comparison) -> dict[str, Any]:
+    scores, classes = comparison.scores, comparison.classes
+    headlines = _headlines(scores)
+    found: dict[str, Any] = {"rows": len(scores.actual), "rows_skipped": comparison.n_skipped}
+    found |= {name: estimate.value for name, (estimate, _) in headlines.items()}
+    baseline: dict[str, Any] = {name: value for name, (_, value) in headlines.items()}
+    intervals: dict[str, Any] = {name: (e.low, e.high) for name, (e, _) in headlines.items()}
+    if isinstance(scores, Classification):
+        for name, estimates in (("precision", scores.precision), ("recall", scores.recall)):
+            by_class = dict(zip(classes, estimates, strict=True))
+            found[name] = {label: each.value for label, each in by_class.items()}
+            intervals[name] = {label: (each.low, each.high) for label, each in by_class.items()}
+        found |= {"classes": classes, "confusion_matrix": _counts(scores.confusion)}
+    return found | {"baseline": baseline, "intervals": {"level": LEVEL, **intervals}}
+
+
+def _counts(counts: Any) -> Any:
+    """Whole numbers as such."""
+    return (counts if (counts % 1).any() else counts.astype(int)).tolist()
+
+
+def document(comparison: Comparison, data: str) -> Explanation:
+    verdict, is_better = _verdict(comparison)
+    title = f"{comparison.title}, scored on {data}"
+    return Explanation(title, verdict, is_better, [], sections(comparison))
+
+
+def _verdict(comparison: Comparison) -> tuple[str, bool]:
+    scores = comparison.scores
+    name, (estimate, baseline) = next(iter(_headlines(scores).items()))
+    if isinstance(scores, Classification):
+        answer = f"“{comparison.classes[scores.support.argmax()]}”"
+    else:
+        answer = "their mean"
+    text = (
+        f"{_TITLES[name]} is {_shown(estimate.value)} on {counted(len(scores.actual), 'row')}, "
+        f"where always answering {answer} gets {_shown(baseline)}."
+    )
+    if not (is_better := bool(estimate.low > baseline)):
+        text += " By that score, the model is not clearly better."
+    return text, is_better
+
+
+def sections(comparison: Comparison) -> list[Section]:
+    scores = comparison.scores
+    rows = [
+        [_TITLES[name], _shown(estimate.value), _span(estimate), _shown(baseline)]
+        for name, (estimate, baseline) in _headlines(scores).items()
+    ]
+    caption = f"On {counted(len(scores.actual), 'row')}."
+    if comparison.n_skipped:
+        caption += f" Skipped {comparison.n_skipped:,} more, without a target or a prediction."
+    if isinstance(scores, Regression):
+        table = Table(["score", "model", _INTERVAL, "the mean"], rows, caption)
+        return [Section("Test scores", [table, *_regression_figures(scores)])]
+    names = list(map(str, comparison.classes))
+    if len(scores.ranked_classes) > 1:
+        caption += " The AUC is the mean over each class against the rest."
+    blocks: list[Block] = [Table(["score", "model", _INTERVAL, "the majority"], rows, caption)]
+    if scores.ranked_classes:
+        blocks.append(Figure(partial(_draw_roc, scores, names), "The ROC curve."))
+    return [
+        Section("Test scores", blocks),
+        Section("Each class", [_by_class(scores, names), *_confusion(scores, names)]),
+    ]
+
+
+def _shown(value: float) -> str:
+    return number(float(f"{value:.4g}"))
+
+
+def _span(estimate: Estimate) -> str:
+    return "" if math.isnan(estimate.low) else f"{_shown(estimate.low)} to {_shown(estimate.high)}"
+
+
+def _by_class(scores: Classification, names: list[str]) -> Table:
+    shown, support = most_important(scores.support, _CLASSES_LISTED), _counts(scores.support)
+    rows: list[list[Cell]] = [[names[k], support[k]] for k in shown]
+    for estimates in scores.precision, scores.recall:
+        for row, k in zip(rows, shown, strict=True):
+            row += [_shown(estimates[k].value), _span(estimates[k])]
+    caption = selection_note(shown, len(names), "classes: the commonest")
+    caption += "Precision is the share of a class's predictions that are right, and recall the "
+    caption += "share of its rows that are found."
+    return Table(["class", "rows", "precision", _INTERVAL, "recall", _INTERVAL], rows, caption)
+
+
+def _confusion(scores: Classification, names: list[str]) -> Iterator[Block]:
+    shown = most_important(scores.support, _CLASSES_CROSSED)
+    counts, kept = _counts(scores.confusion[np.ix_(shown, shown)]), [names[k] for k in shown]
+    caption = selection_note(shown, len(names), "classes: the commonest")
+    caption += "The confusion matrix: a column for each predicted class."
+    yield Table(
+        ["actual", *kept], [[n, *row] for n, row in zip(kept, counts, strict=True)], caption
+    )
+    draw = partial(
+        drawing.heat_map,
+        values=np.array(counts),
+        x_axis=("predicted", kept),
+        y_axis=("actual", kept),
+    )
+    yield Figure(draw, "The confusion matrix.")
+
+
+def _draw_roc(scores: Classification, names: list[str], ax: "Axes") -> None:
+    ax.plot([0, 1], [0, 1], color=drawing.GREY, linewidth=0.8)
+    for code in sorted(scores.ranked_classes, key=lambda k: -scores.support[k])[:_CURVES]:
+        _, own, rest = scores.by_score(code)
+        x, y = (np.append(0, side[::-1].cumsum()) / side.sum() for side in (rest, own))
+        points = np.unique((x + y).searchsorted(np.linspace(0, 2, _CURVE_POINTS)).clip(0, len(own)))
+        ax.plot(x[points], y[points], label=drawing.short_name(names[code]))
+    drawing.label_axes(ax, "false positive rate", "true positive rate")
+
+
+def _regression_figures(scores: Regression) -> list[Block]:
+    rows = drawing.drawn_rows(len(scores.actual), np.abs(scores.errors))
+    predicted = scores.predicted[rows]
+
+    def draw(ax: "Axes", values: Any, name: str, slope: int) -> None:
+        drawing.scatter(ax, predicted, values[rows], len(rows))
+        ends = np.array([predicted.min(), predicted.max()])
+        ax.plot(ends, slope * ends, color=drawing.INK, linewidth=0.8)
+        drawing.label_axes(ax, "predicted", name)
+
+    note = selection_note(rows, len(scores.actual), "rows: the worst, and a sample")
+    return [
+        Figure(
+            partial(draw, values=scores.actual, name="actual", slope=1),
+            f"{note}Exact predictions lie on the line.",
+        ),
+        Figure(
+            partial(draw, values=scores.errors, name="predicted − actual", slope=0),
+            "The errors. A curve among them is something that the model misses.",
+        ),
+    ]
