@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from zerogap.language import tr
+
 Status = Literal["optimal", "time_limit", "iteration_limit", "stalled"]
 
 _STOPS: dict[Status, str] = {
@@ -44,8 +46,8 @@ class Certificate:
 
     def _verdict(self) -> str:
         if self.ok:
-            return "Optimal"
-        return f"Not proved optimal ({self.reason or _STOPS[self.status]})"
+            return tr("Optimal")
+        return tr("Not proved optimal ({reason})", reason=tr(self.reason or _STOPS[self.status]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,12 +80,17 @@ class LeastSquaresCertificate(Certificate):
     condition_number: float | None
 
     def __str__(self) -> str:
-        gradient = f"the scaled gradient is {self.gradient_norm:.2g} (tolerance {self.tol:.2g})"
+        figures = {"verdict": self._verdict(), "gradient": self.gradient_norm, "tol": self.tol}
         if self.rank is None:
-            return f"{self._verdict()}: {gradient}."
-        return (
-            f"{self._verdict()}: {gradient}, the rank {self.rank} "
-            f"and the condition number {self.condition_number:.3g}."
+            return tr(
+                "{verdict}: the scaled gradient is {gradient:.2g} (tolerance {tol:.2g}).", **figures
+            )
+        return tr(
+            "{verdict}: the scaled gradient is {gradient:.2g} (tolerance {tol:.2g}), the rank "
+            "{rank} and the condition number {condition:.3g}.",
+            **figures,
+            rank=self.rank,
+            condition=self.condition_number,
         )
 
 
@@ -204,14 +211,24 @@ class SvmCertificate(Certificate):
     def __str__(self) -> str:
         verdict = self._verdict()
         if self.ok and not self.convex:
-            verdict = "A stationary point only, as this kernel may be indefinite"
-        bound = f" (tolerance {self.tol:.2g})"
-        gap_bound, kkt_bound = (bound, "") if self.criterion == "gap" else ("", bound)
-        scope = f", at worst over {len(self.parts)} sub-problems" if self.parts else ""
-        return (
-            f"{verdict}: primal {self.primal:.6g} and dual {self.dual:.6g} differ by a relative "
-            f"gap of {self.gap:.2g}{gap_bound}, and the KKT violation is "
-            f"{self.kkt_violation:.2g}{kkt_bound}{scope}."
+            verdict = tr("A stationary point only, as this kernel may be indefinite")
+        figures = {"gap": f"{self.gap:.2g}", "kkt_violation": f"{self.kkt_violation:.2g}"}
+        figures[self.criterion] = tr(
+            "{value} (tolerance {tol:.2g})", value=figures[self.criterion], tol=self.tol
+        )
+        if self.parts:
+            message = tr(
+                "{verdict}: primal {primal:.6g} and dual {dual:.6g} differ by a relative gap of "
+                "{gap}, and the KKT violation is {kkt_violation}, at worst over {count} "
+                "sub-problems."
+            )
+        else:
+            message = tr(
+                "{verdict}: primal {primal:.6g} and dual {dual:.6g} differ by a relative gap of "
+                "{gap}, and the KKT violation is {kkt_violation}."
+            )
+        return message.format(
+            verdict=verdict, primal=self.primal, dual=self.dual, count=len(self.parts), **figures
         )
 
 

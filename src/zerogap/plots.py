@@ -62,7 +62,7 @@ def parabola(
     part : int, default=0
         Which of several targets.
     at : array-like, optional
-        Coefficients, intercept first, to draw it at in place of the fitted ones.
+        Coefficients, intercept first, to draw it at. By default, a guess some way from the fit.
 
     Returns
     -------
@@ -90,7 +90,9 @@ def descent(
     part: int | None = None,
     at: ArrayLike | None = None,
 ) -> "Axes":
-    """Plot gradient descent and Newton's step on the contours of the loss.
+    """Plot gradient descent and Newton's step on the contours of the loss in two coefficients.
+
+    The columns are centred, and scaled alike if the contours would be too thin to read.
 
     Parameters
     ----------
@@ -103,7 +105,7 @@ def descent(
     part : int, default=0
         Which of several targets.
     at : array-like, optional
-        Coefficients, intercept first, to start from in place of zeros.
+        Coefficients, intercept first, to start from. By default, a guess some way from the fit.
 
     Returns
     -------
@@ -114,8 +116,8 @@ def descent(
     --------
     >>> import zerogap as zg
     >>> X, y = [[0], [1], [2], [3]], [1, 3, 4, 8]
-    >>> zg.plots.descent(zg.LinearRegression().fit(X, y), X, y).get_xlabel()
-    'intercept'
+    >>> zg.plots.descent(zg.LinearRegression().fit(X, y), X, y).get_ylabel()
+    'coefficient of x1'
     """
     problem = _problem(_subject(model, X, y, sample_weight), part, at)
     return _drawn(least_squares.descent, problem, ax)
@@ -130,7 +132,7 @@ def residuals(
     ax: "Axes | None" = None,
     part: int | None = None,
 ) -> "Axes":
-    """Plot the residuals against the predictions.
+    """Plot the residuals, as prediction minus observation, against the predictions.
 
     Parameters
     ----------

@@ -5,69 +5,31 @@ from importlib import import_module
 import numpy as np
 import polars as pl
 import pytest
-import scipy.sparse
 import sklearn.metrics
 import sklearn.svm
 import statsmodels.api as sm
 from matplotlib.figure import Figure as Canvas
 
 import zerogap as zg
+from tests.explanation.models import (
+    CLASSES,
+    LABELS,
+    LINEAR_MACHINES,
+    MACHINES,
+    REGRESSIONS,
+    TARGET,
+    TIGHT,
+    X,
+)
 from zerogap.data.products import dense
 from zerogap.explanation.document import Figure, Section
 from zerogap.explanation.report import REPORTS
 from zerogap.explanation.svm import report as svm_report
 from zerogap.registry import MODELS
 
-rng = np.random.default_rng(0)
-X = rng.normal(size=(60, 4)) + 0.5
-TARGET = X @ [1, -2, 0, 0.5] + 3 + rng.normal(size=60)
-LABELS = np.where(TARGET > 3, "high", "low")
-CLASSES = np.digitize(TARGET, np.quantile(TARGET, [0.3, 0.6]))
-WEIGHTS = rng.integers(0, 4, 60).astype(float)
-WIDE = scipy.sparse.random_array((60, 3000), density=0.01, rng=0, format="csr")
-TIGHT = {"tol": 1e-9}
 
-MACHINES = {
-    "linear": (zg.SVC(kernel="linear"), X, LABELS, None),
-    "rbf, weighted": (zg.SVC(class_weight="balanced"), X[:, :2], LABELS, WEIGHTS),
-    "hard": (zg.SVC(C=np.inf), X, LABELS, None),
-    "poly": (zg.SVC(kernel="poly", coef0=1), X[:, :1], LABELS, None),
-    "sigmoid": (zg.SVC(kernel="sigmoid"), X, LABELS, None),
-    "precomputed": (zg.SVC(kernel="precomputed"), X @ X.T, LABELS, None),
-    "callable": (zg.SVC(kernel=lambda A, B: A @ B.T), X, LABELS, None),
-    "calibrated": (zg.SVC(kernel="laplacian", probability=True), X, LABELS, None),
-    "wide": (zg.SVC(kernel="linear"), WIDE, LABELS, None),
-    "nu": (zg.NuSVC(nu=0.4), X, LABELS, WEIGHTS),
-    "svr": (zg.SVR(), X[:, :1], TARGET, WEIGHTS),
-    "nu svr": (zg.NuSVR(kernel="linear", C=2), X, TARGET, None),
-    "hard tube": (zg.SVR(C=np.inf, kernel="linear", epsilon=3), X, TARGET, WEIGHTS),
-    "interpolating": (zg.NuSVR(C=np.inf), X, TARGET, None),
-    "one class": (zg.OneClassSVM(nu=0.2), X[:, :2], None, WEIGHTS),
-    "squared hinge": (zg.LinearSVC(**TIGHT), X, LABELS, WEIGHTS),
-    "hinge": (zg.LinearSVC(loss="hinge", C=0.5, **TIGHT), X.astype("f"), LABELS, None),
-    "l1": (zg.LinearSVC(penalty="l1", C=0.1, **TIGHT), X, LABELS, None),
-    "scaled intercept": (zg.LinearSVC(intercept_scaling=2, **TIGHT), X, LABELS, None),
-    "linear svr": (zg.LinearSVR(epsilon=0.3, fit_intercept=False, **TIGHT), X, TARGET, None),
-    "squared svr": (zg.LinearSVR(loss="squared_epsilon_insensitive", **TIGHT), X, TARGET, None),
-    "scikit-learn's": (sklearn.svm.SVC(**TIGHT), X, LABELS, None),
-}
-LINEAR_MACHINES = [
-    name for name, (model, *_) in MACHINES.items() if getattr(model, "kernel", "linear") == "linear"
-]
-REGRESSIONS = {
-    "plain": (zg.LinearRegression(), X, TARGET, None),
-    "weighted": (zg.LinearRegression(), X[:, :1], TARGET, WEIGHTS),
-    "ridge": (zg.Ridge(alpha=5), X, TARGET, WEIGHTS),
-    "through zero": (zg.LinearRegression(fit_intercept=False), X[:, :1], TARGET, None),
-    "dependent": (zg.LinearRegression(), X[:, [0, 1, 1]], TARGET, None),
-    "constant target": (zg.LinearRegression(), X, np.zeros(60), None),
-    "sparse": (zg.LinearRegression(), scipy.sparse.csr_array(X * (X > 0)), TARGET, None),
-    "wide": (zg.Ridge(), WIDE, TARGET, None),
-}
-
-
-def explained(model, X, y, weights):
-    explanation = zg.explain(model.fit(X, y, sample_weight=weights), X, y, weights)
+def explained(model, X, y, weights, at=None):
+    explanation = zg.explain(model.fit(X, y, sample_weight=weights), X, y, weights, at=at)
     assert "nan" not in str(explanation).split()
     for block in (block for section in explanation.sections for block in section.blocks):
         if isinstance(block, Figure):
@@ -107,7 +69,7 @@ def test_the_support_vectors_add_up_to_w(name, table):
     explanation = zg.explain(model.fit(X, y, sample_weight=weights), X, y, weights)
     *_, rebuilt, own = table(explanation, "βᵢ" if y is TARGET else "αᵢyᵢ").values()
     w = np.ravel(dense(model.coef_))
-    largest = w if len(w) <= 6 else w[np.argsort(-np.abs(w), kind="stable")[:6]]
+    largest = w if len(w) <= 6 else w[np.sort(np.argsort(-np.abs(w), kind="stable")[:6])]
     assert own[1:] == pytest.approx(largest)
     if name == "l1":  # The sum is a subgradient of ‖w‖₁.
         assert np.abs(rebuilt[1:]).max() <= 1 + 1e-3
@@ -125,7 +87,9 @@ def test_every_kind_of_model_has_a_report():
 @pytest.mark.parametrize("name", REGRESSIONS)
 def test_a_regressions_figures_add_up(name, table):
     model, X, y, weights = REGRESSIONS[name]
-    explanation = explained(*REGRESSIONS[name])
+    model.fit(X, y, sample_weight=weights)
+    theta = [model.intercept_, *model.coef_][not model.fit_intercept :]
+    explanation = explained(*REGRESSIONS[name], at=theta)
     loss = np.average((model.predict(X) - y) ** 2, weights=weights) / 2
     loss *= len(y) if weights is None else weights.sum()
     loss += getattr(model, "alpha", 0) * model.coef_ @ model.coef_ / 2
@@ -142,7 +106,7 @@ def test_intervals_and_influence_are_statsmodels(table):
     assert shown == pytest.approx(theirs.conf_int())
     distances = theirs.get_influence().cooks_distance[0]
     row, cells = next(iter(table(explanation, "Cook's distance").items()))
-    assert (int(row), cells[-1]) == (distances.argmax(), pytest.approx(distances.max()))
+    assert (int(row), cells[-1]) == (1 + distances.argmax(), pytest.approx(distances.max()))
 
 
 def test_a_formulas_result_keeps_its_own_standard_errors(table):
@@ -230,7 +194,7 @@ def test_nu_svr_shows_the_tube_that_it_found():
 def test_a_long_table_shows_the_rows_that_matter_and_says_so(table):
     y = TARGET + 100 * (np.arange(60) == 41)
     explanation = zg.explain(zg.LinearRegression().fit(X, y), X, y)
-    assert next(iter(table(explanation, "prediction"))) == "41"
+    assert next(iter(table(explanation, "prediction"))) == "42"
     assert "Showing 12 of 60 rows" in str(explanation)
 
 
@@ -239,7 +203,7 @@ def test_a_selection_of_coefficients_keeps_the_order_of_theta(table):
     explanation = zg.explain(zg.LinearRegression().fit(wide, TARGET), wide, TARGET, at=np.ones(13))
     names = list(table(explanation, "H"))[1:]
     assert names == sorted(names, key=lambda name: int(name[1:]))
-    assert "∇J = Xᵀr\n" in str(explanation)
+    assert "∇J = Xᵀr = (" not in str(explanation)
 
 
 def test_a_tuned_model_shows_its_search(table):

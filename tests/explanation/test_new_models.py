@@ -57,7 +57,12 @@ def expansion(name, matrix=None):
     return Regression(form, predict)
 
 
+def tanimoto(A, B):
+    return A @ B.T / (np.add.outer((A * A).sum(1), (B * B).sum(1)) - A @ B.T)
+
+
 NEW_MODELS = {"affine": affine(), **{name: expansion(name) for name in KERNELS}}
+NEW_MODELS["tanimoto"] = expansion("tanimoto", tanimoto)
 
 
 @pytest.fixture(autouse=True)

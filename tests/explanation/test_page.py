@@ -7,13 +7,17 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+import sklearn.svm
 from matplotlib import get_data_path
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
+from sklearn.metrics.pairwise import rbf_kernel
 
 import zerogap as zg
 from zerogap.explanation import drawing
+from zerogap.explanation.document import Formula
 from zerogap.explanation.html import to_mathml
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -45,27 +49,136 @@ def opened(browser):
 
     yield opened
     assert trouble == []
-    assert requests == [page.url]
+    assert requests == [page.url.partition("#")[0]]
     page.close()
 
 
-def test_the_slider_moves_the_loss(run, opened):
+class Panel:
+    """One control of a page."""
+
+    def __init__(self, page, kind):
+        self.page, self.find = page, page.locator(f"[data-kind={kind}]").locator
+
+    def __getitem__(self, name):
+        text = self.find(f"output[name={name}]").text_content()
+        return float(text) if text[-1].isdigit() else text
+
+    def set(self, **values):
+        for name, value in values.items():
+            self.find(f"input[name={name}]").fill(str(value))
+
+    def path(self, name):
+        return self.find(f".{name}").get_attribute("d")
+
+
+@pytest.fixture
+def houses(run, opened):
     run("example houses -o houses.csv")
-    run("fit houses.csv --target price -o houses.zg")
-    run("explain houses.zg houses.csv --at 2,0.5,0.5 -o houses.html")
-    page, houses = opened("houses.html"), zg.datasets.houses()
-    objective = zg.LeastSquares(houses["area", "rooms"], houses["price"])
+    run("explain houses.csv --target price --at 2,0.5,0.5 -o houses.html")
+    return opened("houses.html")
 
-    def reading(name):
-        return float(page.locator(f"output[name={name}]").text_content())
 
-    assert (reading("loss"), reading("slope")) == (0.25, -0.5)
-    page.locator("input[type=range]").fill("10")
-    assert (reading("value"), reading("loss")) == (0.51, 0.2463)
-    page.locator("select").select_option("area")
-    page.locator("input[type=range]").press("End")
-    assert 0.25 < reading("loss") == pytest.approx(objective.loss([2, reading("value"), 0.5]))
-    assert page.locator("math").first.bounding_box()["height"] > 0
+def test_the_derivation_folds_away_behind_the_result(houses):
+    steps = houses.locator("details")
+    assert houses.locator("#step-1 table").is_visible()
+    assert not houses.locator("math").first.is_visible()
+    steps.first.locator("summary").press("Enter")
+    assert houses.locator("math").first.bounding_box()["height"] > 0
+    assert houses.locator("details[open]").count() == 1
+    houses.locator(".unfold").press("Space")
+    assert houses.locator("details[open]").count() == steps.count() == 9
+    assert houses.evaluate("document.documentElement.scrollWidth") <= 375
+    houses.locator(".unfold").click()
+    houses.get_by_role("link", name="The normal equations").click()
+    houses.locator("details[open]", has_text="The normal equations").wait_for()
+
+
+def test_the_slider_moves_the_loss(houses):
+    panel, data = Panel(houses, "slider"), zg.datasets.houses()
+    objective = zg.LeastSquares(data["area", "rooms"], data["price"])
+    assert (panel["loss"], panel["slope"]) == (0.25, -0.5)
+    panel.find("input").fill("10")
+    assert (panel["value"], panel["loss"]) == (0.51, 0.2463)
+    panel.find("select").select_option("area")
+    panel.find("input").press("End")
+    assert 0.25 < panel["loss"] == pytest.approx(objective.loss([2, panel["value"], 0.5]))
+
+
+@pytest.mark.parametrize("first", [1, 0], ids=["intercept", "through the origin"])
+def test_dragging_the_line_shows_the_loss_and_gradient_of_every_row(opened, tmp_path, first):
+    rng = np.random.default_rng(0)
+    x, weights = 5 + rng.normal(size=200), rng.integers(1, 4, 200)
+    y, X = 2 * x + rng.normal(size=200), np.column_stack([np.ones(200), x])[:, 1 - first :]
+    model = zg.Ridge(3, fit_intercept=bool(first)).fit(x[:, None], y, sample_weight=weights)
+    zg.explain(model, x[:, None], y, weights).to_html(tmp_path / "line.html")
+    page = opened(tmp_path / "line.html")
+    panel, names, seen = Panel(page, "line"), ["intercept", "slope"][1 - first :], set()
+
+    def check():
+        theta = np.array([panel[name] for name in names])
+        r = X @ theta - y
+        assert panel["loss"] == pytest.approx((weights @ r**2 + 3 * theta[-1] ** 2) / 2, rel=1e-4)
+        gradient = X.T @ (weights * r) + 3 * theta * (np.arange(len(theta)) == first)
+        assert [panel[f"{name}_gradient"] for name in names] == pytest.approx(gradient, abs=0.2)
+        seen.add((panel["loss"], panel.path("residuals")))
+
+    check()
+    panel.find(".frame").scroll_into_view_if_needed()
+    box = panel.find(".frame").bounding_box()
+    page.mouse.move(box["x"] + 0.9 * box["width"], box["y"] + 0.5 * box["height"])
+    page.mouse.down()
+    page.mouse.move(box["x"] + 0.9 * box["width"], box["y"] + 0.2 * box["height"])
+    page.mouse.up()
+    check()
+    panel.find("input").last.press("ArrowLeft")
+    check()
+    panel.find("button").click()
+    check()
+    assert len(seen) == 4
+    assert (panel["loss"], panel["slope"]) == (panel["least"], pytest.approx(model.coef_[0], 1e-5))
+
+
+def test_a_learning_rate_crawls_converges_and_diverges(houses):
+    panel, outcomes = Panel(houses, "frames"), []
+    panel.find("input").press("Home")
+    for _ in range(10):
+        # Centred, area is at its best already, and rooms has curvature 1 and lacks 0.5.
+        assert panel["loss"] == pytest.approx(0.125 + (1 - panel["rate"]) ** 30 / 8, rel=1e-4)
+        outcomes.append(panel["outcome"])
+        panel.find("input").press("ArrowRight")
+    assert list(dict.fromkeys(outcomes)) == ["crawls", "converges", "will diverge"]
+
+
+def test_your_own_w_and_b_against_the_best_margin(opened, tmp_path):
+    X, y = [[2, 2], [3, 3], [0, 0], [-1, 0]], [1, 1, -1, -1]
+    model = zg.SVC(kernel="linear", C=np.inf).fit(X, y)
+    zg.explain(model, X, y, language="ko").to_html(tmp_path / "points.html")
+    panel = Panel(opened(tmp_path / "points.html"), "plane")
+    panel.set(w1=1, w2=0, b=-1)
+    assert (panel["margin"], panel["short"], panel["objective"]) == (2, 0, 0.5)
+    line = panel.path("line")
+    panel.find("input[name=b]").press("ArrowRight")
+    assert (panel["short"], panel["objective"]) == (1, "∞")
+    assert panel.path("line") != line
+    panel.find("button").press("Enter")
+    assert [panel[name] for name in ("w1", "w2", "b", "objective")] == [0.5, 0.5, -1, 0.25]
+    assert panel["margin"] == panel["best_margin"] == 2.82843
+
+
+def test_the_sliders_for_c_and_gamma_show_real_fits(opened, tmp_path):
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    y = X[:, 0] * X[:, 1] > 0
+    zg.explain(zg.SVC(gamma=0.5).fit(X, y), X, y).to_html(tmp_path / "rbf.html")
+    panel, boundaries = Panel(opened(tmp_path / "rbf.html"), "frames"), set()
+    for name, key, C, gamma in ("C", "ArrowRight", 10, 0.5), ("gamma", "End", 10, 5):
+        panel.find(f"input[name={name}]").press(key)
+        assert (panel["C"], panel["gamma"], panel["proved"]) == (C, gamma, "yes")
+        theirs = sklearn.svm.SVC(C=C, gamma=gamma, tol=1e-8).fit(X, y)
+        beta, K = theirs.dual_coef_[0], rbf_kernel(theirs.support_vectors_, gamma=gamma)
+        assert panel["primal"] == pytest.approx(np.abs(beta).sum() - beta @ K @ beta / 2, rel=1e-2)
+        assert panel["wrong"] == np.count_nonzero(theirs.predict(X) != y)
+        boundaries.add(panel.path("line"))
+    assert len(boundaries) == 2
 
 
 @pytest.mark.parametrize("target", [2, 3], ids=["least squares", "svm"])
@@ -114,7 +227,8 @@ assert (main(command), main([*command, "-o", "houses.html"])) == (0, 1)
 
 def test_formulas_become_mathml():
     scripts = "<msubsup><mi>r</mi><mrow><mi>i</mi></mrow><mrow><mn>2</mn></mrow></msubsup>"
-    assert to_mathml("rᵢ² < -1") == f"<math><mrow>{scripts}<mo>&lt;</mo><mn>−1</mn></mrow></math>"
+    markup = to_mathml(Formula("rᵢ² < -1"))
+    assert markup == f"<math><mrow>{scripts}<mo>&lt;</mo><mn>−1</mn></mrow></math>"
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import zerogap as zg
+
 POINTS = "x1,x2,label\n2,2,1\n3,3,1\n0,0,-1\n-1,0,-1\n"
 XOR = "x1,x2,label\n1,1,1\n-1,-1,1\n1,-1,-1\n-1,1,-1\n"
 
@@ -25,6 +27,16 @@ def test_the_houses_at_a_given_theta(run, houses):
         "1 5 2 5 5.5 0.5 0.125 2 5 3 6.5 6 -0.5 0.125 3 7 2 6.5 6.5 0 0 4 7 3 7 7 0 0",
         "intercept J = 0.25 + 2δ² area J = 0.25 + 74δ² rooms J = 0.25 − 0.5δ + 13δ²",
         "-0.01 0.2563 0.0063 -0.63 0.01 0.2463 -0.0037 -0.37 0.001 0.249513 -0.000487 -0.487",
+        "r₁(δ) = 0.5 + 2·δ = 0.5 + 2δ",
+        "= ½(0.5 − δ + 26δ²) = 0.25 − 0.5δ + 13δ²",
+        "½(4 + 9 + 4 + 9) = 13",
+        "½(25 + 25 + 49 + 49) = 74",
+        "/δ = −0.5 + 13δ",
+        "(0.25 − 0.5δ) = 13δ²",
+        "∂L₁/∂θ₂ = 0.5·2 = 1",
+        "∂J/∂θ₂ = 0.5·2 + (-0.5)·3 + 0·2 + 0·3 = -0.5",
+        "(2, 0.5, 0.5) − (1.25, 0, -0.5) = (0.75, 0.5, 1)",
+        "10θ₀ + 60θ₁ + 26θ₂ = 63.5",
         "tends to -0.5",
         "1 0.5 2.5 1 2 -0.5 -2.5 -1.5 3 0 0 0 4 0 0 0",
         "∇J = Xᵀr = (0, 0, -0.5)",
@@ -37,7 +49,7 @@ def test_the_houses_at_a_given_theta(run, houses):
 def test_the_houses_at_the_fit(run, houses):
     text = run(houses)
     assert text.index("Optimal") < text.index("θ = (0.75, 0.5, 1), J = 0.125")
-    assert "∇J = Xᵀr = (0, 0, 0)" in text
+    assert text.index("area 0.5 0.25") < text.index("θ = (3.4, 0.2, 0.5), J = 0.75")
 
 
 @pytest.mark.parametrize("typed", ["-2,0.5,1", "-2 0.5 1", "(-2, .5, 1)"])
@@ -54,6 +66,8 @@ def test_theta_as_people_type_it(run, houses, typed):
         ("--row 0", "the rows go from 1 to 4"),
         ("--part 1", "the model has 1 target"),
         ("--row 1 --at 1,2,3", "'at'"),
+        ("--language fr", "language must be one of en, ko"),
+        ("--kernel linear", "--kernel is for a new fit"),
         ("-o houses.csv", "overwrite an input"),
     ],
 )
@@ -75,6 +89,15 @@ def test_the_four_points(run):
         "α = (0.25, 0, 0.25, 0)",
         "w = (0.5, 0.5), b = -1",
         "√8 = 2.82843",
+        "λ = 2/0.5 = 4",
+        "x⁺ = (0, 0) + 4·(0.5, 0.5) = (2, 2)",
+        "3w₁ + 3w₂ + b ≥ 1",
+        "∂L/∂w₁ = w₁ − 2α₁ − 3α₂ − α₄ = 0",
+        "α₁ + α₂ + α₃ + α₄ − ½(8α₁² + 24α₁α₂ + 4α₁α₄ + 18α₂² + 6α₂α₄ + α₄²)",
+        "Complementary slackness",
+        "αᵢ(yᵢf(xᵢ) − 1) = 0",
+        "0.25·1·(2, 2) + 0.25·(-1)·(0, 0) = (0.5, 0.5)",
+        "1 − (0.5·2 + 0.5·2) = 1 − 2 = -1",
         "primal 0.25 dual 0.25 gap 0",
     ]
     assert missing(run("explain points.zg points.csv"), expected) == []
@@ -99,3 +122,34 @@ def test_data_in_libsvms_format(run):
     run("fit points --kernel linear -C inf -o points.zg")
     assert "w = (0.5, 0, 0.5), b = -1" in run("explain points.zg points")
     assert "x3 3 0.5 1.5" in run("explain points.zg points --row 2")
+
+
+def test_a_table_is_fitted_and_explained_in_one_step(run, houses):
+    assert run("explain houses.csv --target price") == run(houses)
+    assert "price = 6.25" in run("explain houses.csv --target price --row 2")
+    assert "정규방정식" in run("explain houses.csv --target price --language ko")
+    Path("points.csv").write_text(POINTS)
+    text = run("explain points.csv --target label --kernel linear -C inf --no-standardise")
+    assert "w = (0.5, 0.5), b = -1" in text
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("houses.csv", "--target"),
+        ("houses.zg", "is a model"),
+        ("houses.csv --target price -o houses.csv", "overwrite an input"),
+    ],
+)
+def test_one_file_alone_must_be_data_with_a_target(run, houses, command, cause):
+    assert cause in run(f"explain {command}", code=1)
+
+
+def test_an_arrays_columns_can_be_named():
+    X, y = [[5, 2], [5, 3], [7, 2], [7, 3]], [5, 6.5, 6.5, 7]
+    model = zg.LinearRegression().fit(X, y)
+    text = " ".join(str(zg.explain(model, X, y, feature_names=["area", "rooms"])).split())
+    assert "area 24 148 60 rooms 10 60 26" in text
+    for names in ["area"], "ar", [1, 2], 2:
+        with pytest.raises(zg.InputError, match="for each of the model's 2 features"):
+            zg.explain(model, X, y, feature_names=names)

@@ -6,38 +6,60 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from zerogap.cli.options import Data, Reading
+from zerogap.cli.fit.options import (
+    Columns,
+    Errors,
+    Parameters,
+    Request,
+    Running,
+    Tuning,
+    flag,
+    model_named,
+    model_names,
+)
+from zerogap.cli.options import Data, FileOptions, Language, Reading
 from zerogap.errors import InputError
-from zerogap.explanation.report import explanation_of, require_report_extra, search_sections
+from zerogap.explanation.report import explanation_of, require_report_extra
 from zerogap.explanation.subject import Subject
 from zerogap.fitted import CoreRows, as_fitted
 from zerogap.formats.atomic import require_writable
+from zerogap.language import ENGLISH, require_language
+from zerogap.tables.options import ReadOptions
 from zerogap.text import printable
 
 _FIRST_ROW = 1  # As people count the rows of a file.
 
 
+_MODEL_HELP = f"With DATA alone, the model to fit: auto, {model_names()}."
+
+
 def explain(
-    model: Path,
-    data: Data,
+    model_or_data: Data,
+    data: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     /,
     *,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    language: Language = ENGLISH,
     at: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     row: int | None = None,
     part: int | None = None,
-    reading: Reading = Reading(),
+    model: Annotated[str | None, Parameter(alias="-m", help=_MODEL_HELP)] = None,
+    columns: Columns = Columns(),
+    parameters: Parameters = Parameters(),
+    tuning: Tuning = Tuning(),
+    errors: Errors = Errors(),
+    reading: FileOptions = ReadOptions(),
 ) -> None:
-    """Derive a model step by step on its own data, from the certificate to one prediction.
+    """Derive a model step by step on its own data: MODEL DATA, or DATA --target COLUMN to fit it.
 
     Parameters
     ----------
-    model
-        A .zg file.
+    model_or_data
+        A .zg file. Or, alone, the data to fit first, with the options of zerogap fit.
     data
-        The table, or the file in LIBSVM's format, that it was fitted to.
+        The table, or the file in LIBSVM's format, that the model was fitted to.
     output
-        Write one self-contained HTML page, with plots, in place of the text.
+        Write one self-contained HTML page, with plots and things to try, in place of the text.
     at
         Derive least squares at these coefficients, intercept first: 2,0.5,0.5.
     row
@@ -46,24 +68,56 @@ def explain(
         Which sub-problem of a multiclass model, or which of several targets, counted from 0.
     """
     from zerogap.cli import inputs
+    from zerogap.tables.source import Source
 
+    require_language(language)
+    theta, search = None if at is None else _numbers(at), None
     if output:
-        require_writable(output, model, data)
         require_report_extra()
-    theta, loaded = None if at is None else _numbers(at), inputs.load_model(model)
-    if row is None:
-        subject = _subject(*inputs.with_training_data(loaded, data, reading))
+    if data is None:
+        from zerogap.cli.fit import steps
+
+        if model_or_data.endswith(".zg"):
+            raise InputError(
+                f"{model_or_data} is a model: give the data that it was fitted to too."
+            )
+        require_writable(output, *(source := Source(model_or_data)).paths)
+        spec = model_named(model or "auto")
+        outcome = steps.fit(
+            source, Request(spec, columns, parameters, errors, Running(), reading, tuning)
+        )
+        subject, search = _subject(outcome.model, outcome.examples.whole()), outcome.search
     else:
-        subject = _to_predict(loaded, data, reading)
-    explanation = explanation_of(subject, at=theta, row=row, part=part)
+        _refuse_fit_options(model, columns, parameters, tuning, errors)
+        require_writable(output, model_or_data, data)
+        loaded = inputs.load_model(model_or_data)
+        options = Reading(**vars(reading), target=columns.target, weights=columns.weights)
+        if row is None:
+            subject = _subject(*inputs.with_training_data(loaded, data, options))
+        else:
+            subject = _to_predict(loaded, data, options)
+    explanation = explanation_of(
+        subject, at=theta, row=row, part=part, search=search, language=language
+    )
     if output:
         explanation.to_html(output)
     print(printable(f"Wrote {output}.") if output else explanation)
 
 
-def write_report(model: Any, rows: Any, path: Path, search: Any = None) -> None:
+def _refuse_fit_options(model: str | None, *groups: object) -> None:
+    """All but --target and --weights, which also say what a model from Python was fitted to."""
+    given = ["model"] if model else []
+    for group in groups:
+        defaults = vars(type(group)())
+        given += [name for name, value in vars(group).items() if value != defaults[name]]
+    for name in given:
+        if name not in ("target", "weights"):
+            raise InputError(f"{flag(name)} is for a new fit: leave out the model's file.")
+
+
+def write_report(model: Any, rows: Any, path: Path, search: Any, language: str = ENGLISH) -> None:
     """The page for a model that was just fitted to these `Encoded` rows, perhaps after a search."""
-    explanation_of(_subject(model, rows), extra=search_sections(search)).to_html(path)
+    explanation_of(_subject(model, rows), search=search, language=language).to_html(path)
     print(printable(f"Wrote {path}."))
 
 

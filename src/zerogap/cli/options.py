@@ -13,6 +13,7 @@ from zerogap.tables.options import ReadOptions
 # A path, a glob or "-".
 Data = Annotated[str, Parameter(allow_leading_hyphen=True)]
 Json = Annotated[bool, Parameter(show_default=False)]
+Language = Annotated[str, Parameter(help="The language of the report: en or ko.")]
 
 _READING = Group("Reading the table", sort_key=9)
 FileOptions = Annotated[ReadOptions, Parameter(name="*", group=_READING)]

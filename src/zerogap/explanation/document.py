@@ -1,14 +1,15 @@
 """The blocks that an explanation is made of, and how the numbers in them are written.
 
-A `Section` holds paragraphs (plain `str`) and blocks: `Formula`, `Table`, `Facts`, `Figure` and
-`Slider`. They have no particular format, and their strings are plain text, never markup. Pass your
-own sections to `zg.explain` as `extra`.
+A `Section` holds paragraphs (plain `str`) and blocks: `Formula`, `Equation`, `Table`, `Facts`,
+`Figure`, `Slider` and `Control`. They have no particular format, and their strings are plain text,
+never markup. Pass your own sections to `zg.explain` as `extra`.
 """
 
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
+from itertools import groupby
 from numbers import Integral
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -16,10 +17,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zerogap.arrays import Floats, Indices
+from zerogap.language import ENGLISH, tr, trn
 from zerogap.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from zerogap.explanation.controls import Panel
 
 Cell: TypeAlias = str | int | float
 Column: TypeAlias = tuple[str, Iterable[Cell]]
@@ -48,6 +52,61 @@ class Formula:
     """
 
     text: str
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A matrix within an `Equation`.
+
+    Parameters
+    ----------
+    rows : sequence of sequences of str
+        Its entries, each written as a `Formula` is.
+
+    Examples
+    --------
+    >>> from zerogap.explanation.document import Grid
+    >>> Grid([["1", "5"], ["1", "7"]]).rows[1]
+    ['1', '7']
+    """
+
+    rows: Sequence[Sequence[str]]
+
+
+Side: TypeAlias = str | Sequence[str | Grid]
+
+
+class Equation:
+    """Arithmetic that a reader can check: a quantity, and expressions that all equal it.
+
+    Parameters
+    ----------
+    name : str
+        The quantity in symbols, or nothing.
+    *sides : str, or sequence of str and Grid
+        Numbers and operators, written as a `Formula` is. They are equal at any value of a variable
+        that they hold. One that repeats the side before it is left out.
+
+    Examples
+    --------
+    >>> from zerogap.explanation.document import Equation
+    >>> Equation("J", "½(3² + 4²)", "12.5").parts
+    ['J', '= ½(3² + 4²)', '= 12.5']
+    """
+
+    def __init__(self, name: str, *sides: Side) -> None:
+        self.name, self.sides = name, [side for side, _ in groupby(sides)]
+
+    @property
+    def parts(self) -> list[str | Grid]:
+        """All that is printed, in order. A line may break between any two."""
+        parts: list[str | Grid] = [self.name] if self.name else []
+        for side in self.sides:
+            if isinstance(side, str):
+                parts += (f"= {side}" if parts else side).split("  ")
+            else:
+                parts += ["=", *side] if parts else side
+        return parts
 
 
 @dataclass(frozen=True)
@@ -200,7 +259,15 @@ class Slider:
     slices: Sequence[Slice]
 
 
-Block: TypeAlias = str | Formula | Table | Facts | Figure | Slider
+@dataclass(frozen=True)
+class Control:
+    """Something for the reader of a page to try. Text leaves it out, and so never builds it."""
+
+    title: str
+    build: Callable[[], "Panel"]
+
+
+Block: TypeAlias = str | Formula | Equation | Table | Facts | Figure | Slider | Control
 
 
 @dataclass(frozen=True)
@@ -211,8 +278,10 @@ class Section:
     ----------
     title : str
         Its heading.
-    blocks : sequence of str, Formula, Table, Facts, Figure or Slider
+    blocks : sequence of str, Formula, Equation, Table, Facts, Figure or Slider
         A string is a paragraph.
+    is_derivation : bool, default=False
+        Whether a page folds it away until the reader opens it.
 
     Examples
     --------
@@ -226,6 +295,7 @@ class Section:
 
     title: str
     blocks: Sequence[Block]
+    is_derivation: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -237,25 +307,31 @@ class Document:
     ok: bool
     opening: Sequence[Block]
     sections: Sequence[Section]
+    language: str = ENGLISH
+
+
+def derivation(*steps: tuple[str, Iterable[Block]]) -> list[Section]:
+    """Sections that fold away, from their titles and blocks."""
+    return [Section(title, list(blocks), is_derivation=True) for title, blocks in steps]
 
 
 def number(value: float, digits: int = 6) -> str:
     if isinstance(value, Integral):
         return f"{value:,}"
     if math.isnan(value):
-        return "n/a"
+        return tr("n/a")
     if math.isinf(value):
         return "∞" if value > 0 else "-∞"
     return f"{value:.0f}" if 1e6 <= abs(value) < 1e10 else f"{value + 0.0:.{digits}g}"
 
 
-def closed_form(value: float) -> str:
+def closed_forms(value: float) -> list[str]:
     """The number, after its closed form if that is 1/n or √n for a small whole n."""
     if 0.01 < value < 10 and not math.isclose(value, round(value)):
         for sign, inner in (("1/", 1 / value), ("√", value**2)):
             if math.isclose(inner, round(inner)):
-                return f"{sign}{round(inner)} = {number(value)}"
-    return number(value)
+                return [f"{sign}{round(inner)}", number(value)]
+    return [number(value)]
 
 
 def cell(value: Cell) -> str:
@@ -295,7 +371,17 @@ def superscript(power: int) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """For the command line's English. A report has `trn`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def others(count: int) -> str:
+    """The name of a table's row that sums those not shown."""
+    return trn("{count:,} other", "{count:,} others", count)
+
+
+def sentences(*texts: str) -> str:
+    return " ".join(filter(None, texts))
 
 
 def snap_to_zero(values: ArrayLike, size: ArrayLike) -> Floats:
@@ -314,6 +400,6 @@ def most_important(importance: Floats, count: int = ROWS_SHOWN) -> Indices:
     return np.argsort(-importance, kind="stable")[:count]
 
 
-def selection_note(shown: Sized, total: int, which: str) -> str:
-    """The sentence that says which items are shown; nothing if all are."""
-    return f"Showing {len(shown):,} of {total:,} {which}. " if len(shown) < total else ""
+def selection_note(shown: Sized, total: int, message: str) -> str:
+    """A message with the placeholders `shown` and `total`; nothing if all the items are shown."""
+    return message.format(shown=len(shown), total=total) if len(shown) < total else ""

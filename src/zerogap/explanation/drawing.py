@@ -1,6 +1,7 @@
 """What all plots share. Each draws on the axes that it is given, and changes no global setting."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -31,10 +32,13 @@ def drawn_rows(n_rows: int, *extremes: Floats) -> Indices:
     if n_rows <= POINTS_DRAWN:
         return np.arange(n_rows)
     kept = [np.argpartition(-np.nan_to_num(measure), _EXTREMES)[:_EXTREMES] for measure in extremes]
-    sample = np.random.default_rng(0).choice(
-        n_rows, POINTS_DRAWN - _EXTREMES * len(kept), replace=False
-    )
+    sample = sampled_rows(n_rows, POINTS_DRAWN - _EXTREMES * len(kept))
     return np.unique(np.concatenate([*kept, sample]))
+
+
+def sampled_rows(n_rows: int, most: int) -> Indices:
+    """Every row if they are few, and else a fixed random sample, in order."""
+    return np.sort(np.random.default_rng(0).choice(n_rows, min(most, n_rows), replace=False))
 
 
 def scatter(ax: "Axes", x: Array, y: Array, n_points: int, **style: Any) -> None:
@@ -134,6 +138,67 @@ def name_ticks(axis: "Axis", names: Sequence[str], **style: Any) -> None:
     shown = [short_name(name) for name in names[::stride]]
     size = "medium" if len(shown) <= 14 else "x-small"
     axis.set_ticks(range(0, len(names), stride), shown, fontsize=size, **plain_text(shown), **style)
+
+
+def number_points(ax: "Axes", x: Array, y: Array, names: Sequence[str]) -> None:
+    """Points that coincide share a label."""
+    labels = defaultdict(list)
+    for *place, name in zip(x.round(9), y.round(9), names, strict=True):
+        labels[tuple(place)].append(name)
+    for spot, shared in labels.items():
+        ax.annotate(", ".join(shared), spot, (7, 6), textcoords="offset points", size="small")
+
+
+def segments(ax: "Axes", starts: Array, ends: Array, **style: Any) -> None:
+    """Each from a row of `starts` to one of `ends`."""
+    points = np.stack([starts, ends, np.full(np.shape(starts), np.nan)], axis=1).reshape(-1, 2)
+    ax.plot(*points.T, **{"color": GREY, "linewidth": 1} | style)
+
+
+def arrow(ax: "Axes", start: Array, end: Array, colour: str, style: str = "-|>") -> None:
+    line = {"arrowstyle": style, "color": colour, "shrinkA": 0, "shrinkB": 0, "linewidth": 1.4}
+    ax.annotate("", tuple(end), tuple(start), arrowprops=line, annotation_clip=False)
+
+
+class Box:
+    """Three axes, in an oblique projection on plain ones. They hold the given points."""
+
+    _UNITS = np.array([[1.0, -0.14], [0.5, 0.36], [0.0, 0.85]])  # Where each axis points.
+
+    def __init__(self, ax: "Axes", points: Floats, titles: Sequence[str]) -> None:
+        self._ax, self._low = ax, points.min(axis=0)
+        self._size = np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
+        ax.set_axis_off()
+        ax.set(xlim=(-0.35, 1.8), ylim=(-0.4, 1.3))
+        floor = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) @ self._UNITS[:2]
+        ax.fill(*floor.T, color=GREY, alpha=0.1, linewidth=0)
+        starts = np.array([[0.0, 0, 0], [1, 0, 0], [0, 0, 0]]) @ self._UNITS
+        segments(ax, starts, starts + self._UNITS, color=INK, linewidth=0.8)
+        outward = np.array([[-0.01, -0.07], [0.11, -0.04], [-0.05, 0]])
+        for k, (title, side) in enumerate(zip(titles, ("center", "center", "right"), strict=True)):
+            for share in 0, 1:
+                place = starts[k] + share * self._UNITS[k] + outward[k]
+                tick = number(self._low[k] + share * self._size[k], 4)
+                ax.text(*place, tick, ha=side, va="center", size="x-small", color=INK)
+            name = short_name(title)
+            place = [(0.45, -0.25), (1.36, -0.05), (0, 0.97)][k]
+            ax.text(*place, name, ha="left" if k == 1 else "center", **plain_text([name]))
+
+    def __call__(self, points: Floats) -> Floats:
+        """Where these points are drawn."""
+        places: Floats = (points - self._low) / self._size @ self._UNITS
+        return places
+
+    def plane(self, corners: Floats, name: str) -> None:
+        """The corners are in order around it."""
+        style = {"facecolor": (GREY, 0.3), "edgecolor": INK, "linewidth": 0.8}
+        self._ax.fill(*self(corners).T, label=name, **style)
+
+
+def corners_of(points: Floats) -> Floats:
+    """Of the rectangle that holds these points of a plane, in order around it."""
+    (left, bottom), (right, top) = points.min(axis=0), points.max(axis=0)
+    return np.array([[left, bottom], [right, bottom], [right, top], [left, top]])
 
 
 def bars(ax: "Axes", names: Sequence[str], values: Floats, title: str) -> None:

@@ -17,14 +17,17 @@ import matplotlib.figure
 import matplotlib.style
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
-from zerogap.explanation.document import Block, Document, Figure, cell
+from zerogap.explanation import controls
+from zerogap.explanation.document import Block, Document, Equation, Figure, Formula, Grid, cell
+from zerogap.language import in_language, tr
 
+_LETTER = "[\u0400-\u1cff\u3040-\ud7af]"  # Of the scripts that mathematics does not borrow from.
 _TOKEN = re.compile(
     r"(?:(?P<number>-?\d+(?:\.\d+)?(?:e[+-]\d+)?)"
     r"|(?P<function>(?:max|min|exp|tanh|sign)(?=\())"
-    r"|(?P<words>[a-z]{3,}(?: [a-z]{2,})*(?: (?=[^=]))?)"
+    rf"|(?P<words>(?:[a-zß-ɏ]{{3,}}|{_LETTER}+)(?: (?:[a-zß-ɏ]{{2,}}|{_LETTER}+))*(?: (?=[^=]))?)"
     r"|(?P<symbol>\S))"
-    r"(?P<below>[₀-₉ᵢⱼₛ]*)(?P<above>[⁰¹²³⁴-⁹⁻⁺ᵀ]*)"
+    r"(?P<below>[₀-₉ᵢⱼₖₚₛ]*)(?P<above>[⁰¹²³⁴-⁹⁻⁺ᵖᵀ]*)"
 )
 _TIGHT = "()[]‖|/√∂·∇+−"  # Browsers would stretch these, or space them as relations.
 
@@ -36,7 +39,8 @@ _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 
 def render(document: Document, *, whole_page: bool) -> str:
     """A complete page, or else an element for a notebook."""
-    return _template().render(document=document, whole_page=whole_page)
+    with in_language(document.language):
+        return _template().render(document=document, whole_page=whole_page)
 
 
 @cache
@@ -49,12 +53,14 @@ def _template() -> Template:
         lstrip_blocks=True,
     )
     environment.filters.update(cell=cell, mathml=to_mathml, svg=_svg, runs=_runs)
+    environment.globals.update(tr=tr, WIDTH=controls.WIDTH, HEIGHT=controls.HEIGHT)
     return environment.get_template("report.html")
 
 
 def _runs(blocks: list[Block]) -> list[tuple[str, list[Block]]]:
     """Neighbouring blocks of one kind, with its name."""
-    return [(kind.__name__, list(run)) for kind, run in groupby(blocks, type)]
+    kinds = groupby(blocks, lambda block: Formula if isinstance(block, Equation) else type(block))
+    return [(kind.__name__, list(run)) for kind, run in kinds]
 
 
 def _svg(figure: Figure) -> str:
@@ -66,10 +72,20 @@ def _svg(figure: Figure) -> str:
     return "<svg" + text.getvalue().partition("<svg")[2]
 
 
-def to_mathml(formula: str) -> str:
-    """One element for each clause, so that a narrow screen can break the line between them."""
-    spaced = formula.replace(",  ", ",␣  ").replace("  subject", "␣  subject")
-    return "".join(f"<math>{_row(clause)}</math>" for clause in spaced.split("  "))
+def to_mathml(block: Formula | Equation) -> str:
+    """One element for each part, so that a narrow screen can break the line between them."""
+    if isinstance(block, Equation):
+        parts = block.parts
+    else:  # Where no operator follows a break, a gap sets the clauses apart.
+        parts = [*re.sub("  (?![-+−=≤≥⇒→])", "␣  ", block.text).split("  ")]
+    elements = (_row(part) if isinstance(part, str) else _matrix(part) for part in parts)
+    return "".join(f"<math>{element}</math>" for element in elements)
+
+
+def _matrix(grid: Grid) -> str:
+    """The style sheet draws its brackets, since few phones have a font that can stretch them."""
+    rows = ("".join(f"<mtd>{_row(entry)}</mtd>" for entry in row) for row in grid.rows)
+    return f"<mtable>{''.join(f'<mtr>{row}</mtr>' for row in rows)}</mtable>"
 
 
 def _row(clause: str) -> str:
@@ -110,7 +126,7 @@ def _symbol(symbol: str, is_spaced: bool) -> str:
         return '<mo lspace="0.1em" rspace="0.1em">∑</mo>'
     if symbol.isalpha():
         return f"<mi>{symbol}</mi>"
-    if symbol in "+−" and is_spaced:  # Not a sign, even at the start of a clause.
+    if symbol in "+−=" and is_spaced:  # Not a sign, even at the start of a clause.
         return f'<mo form="infix">{symbol}</mo>'
     if symbol in _TIGHT:
         return f'<mo stretchy="false" lspace="0" rspace="0">{symbol}</mo>'

@@ -15,15 +15,17 @@ from zerogap.explanation.document import (
     Figure,
     Section,
     Table,
-    counted,
     label,
     most_important,
     number,
+    others,
     selection_note,
+    sentences,
     snap_scalar,
 )
 from zerogap.explanation.drawing import bars
 from zerogap.explanation.subject import Subject, checked_part
+from zerogap.language import tr
 from zerogap.model import KernelExpansion
 from zerogap.svm.multiclass import pair_numbers, pair_sums
 
@@ -38,6 +40,7 @@ class Contributions:
     """Σ terms + intercept, and the factors of the largest terms."""
 
     noun: str
+    selection: str  # A message for `selection_note`.
     terms: Floats
     intercept: float
     shown: Indices
@@ -52,25 +55,23 @@ class Contributions:
     def parts(self) -> list[tuple[str, float]]:
         """The shown terms, all the others together, and the intercept."""
         parts = list(zip(self.names, self.terms[self.shown], strict=True))
-        if len(others := np.delete(self.terms, self.shown)):
-            parts.append((counted(len(others), "other"), math.fsum(others)))
+        if len(hidden := np.delete(self.terms, self.shown)):
+            parts.append((others(len(hidden)), math.fsum(hidden)))
         largest = np.abs(self.terms).max(initial=0)
-        return [*parts, ("intercept", snap_scalar(self.intercept, largest))]
+        return [*parts, (tr("intercept"), snap_scalar(self.intercept, largest))]
 
     def table(self) -> Table:
-        names, values = zip(*self.parts, ("sum", self.total), strict=True)
+        names, values = zip(*self.parts, (tr("sum"), self.total), strict=True)
         blanks = [""] * (len(names) - len(self.shown))
         factors: list[Column] = [(name, [*cells, *blanks]) for name, cells in self.factors]
-        caption = selection_note(
-            self.shown, len(self.terms), f"{self.noun}s: the largest contributions"
-        )
+        caption = selection_note(self.shown, len(self.terms), self.selection)
         return Table.of_columns(
-            [(self.noun, names), *factors, ("contribution", values)], caption, totals=1
+            [(self.noun, names), *factors, (tr("contribution"), values)], caption, totals=1
         )
 
     def draw(self, ax: "Axes") -> None:
         names, values = zip(*self.parts, strict=True)
-        bars(ax, names, np.array(values), "contribution")
+        bars(ax, names, np.array(values), tr("contribution"))
 
 
 class RowPrediction:
@@ -106,21 +107,26 @@ class RowPrediction:
         found, row = self.contributions(), self._subject.rows[self._position]
         outcome = [self._predicted_target()] if self._regresses else self._decision(found.total)
         if self._form.coef is None:
-            how = "Each support vector adds its coefficient times its kernel value with this row."
+            how = tr(
+                "Each support vector adds its coefficient times its kernel value with this row."
+            )
         else:
-            how = "Each feature adds its value times its weight."
-        figure = Figure(found.draw, "The contributions, and the intercept.")
-        return Section(f"One prediction: row {row}", [*outcome, how, found.table(), figure])
+            how = tr("Each feature adds its value times its coefficient.")
+        figure = Figure(found.draw, tr("The contributions, and the intercept."))
+        title = tr("One prediction: row {row}", row=row)
+        return Section(title, [*outcome, how, found.table(), figure])
 
     def _predicted_target(self) -> str:
         targets, inference = self._subject.targets, self._subject.inference
         target = targets[self._output] if self._output < len(targets) else f"y{self._output + 1}"
         if inference is not None and not inference.determines(self._x)[0]:
-            return (
-                f"The model has no prediction of {target} for this row, which is unlike any "
-                "that were fitted. The sum below is one of many that fit the data as well."
+            return tr(
+                "The model has no prediction of {target} for this row, which is unlike any "
+                "that were fitted. The sum below is one of many that fit the data as well.",
+                target=target,
             )
-        return f"The model predicts {target} = {number(np.ravel(self._answer)[self._output])}."
+        value = number(np.ravel(self._answer)[self._output])
+        return tr("The model predicts {target} = {value}.", target=target, value=value)
 
     def _decision(self, value: float) -> Iterator[Block]:
         subject, model, is_multiclass = self._subject, self._model, len(self._form.intercept) > 1
@@ -129,21 +135,31 @@ class RowPrediction:
             answer = negative if self._answer < 0 else positive
         else:
             answer = label(self._answer)
-        where = "The"
-        if is_multiclass:
-            where = f"In the sub-problem {subject.output_name(self._output)}, the"
-        yield (
-            f"The model predicts “{answer}”. {where} decision value f(x) is {number(value)}, "
-            f"where a positive one favours “{positive}” over “{negative}”."
+        yield sentences(
+            tr("The model predicts “{answer}”.", answer=answer),
+            tr("What follows is the sub-problem {name}.", name=subject.output_name(self._output))
+            if is_multiclass
+            else "",
+            tr(
+                "The decision value f(x) is {value}, where a positive one favours “{positive}” "
+                "over “{negative}”.",
+                value=number(value),
+                positive=positive,
+                negative=negative,
+            ),
         )
         if "probability" in subject.spec.parameters and model.settings.probability:
             probability = model.predict_proba(self._x)[0, model.classes.searchsorted(self._answer)]
-            yield f"The calibrated probability of “{answer}” is {number(probability, 3)}."
+            yield tr(
+                "The calibrated probability of “{answer}” is {value}.",
+                answer=answer,
+                value=number(probability, 3),
+            )
         if is_multiclass:
             scores = model.decision_function(self._x)[0]
             best = np.argsort(-scores)[:_SCORES_SHOWN]
-            columns = [("class", map(label, model.classes[best])), ("score", scores[best])]
-            yield Table.of_columns(columns, "The highest scores, from all the sub-problems.")
+            columns = [(tr("class"), map(label, model.classes[best])), (tr("score"), scores[best])]
+            yield Table.of_columns(columns, tr("The highest scores, from all the sub-problems."))
 
     def contributions(self) -> Contributions:
         form, intercept = self._form, float(self._form.intercept[self._output])
@@ -159,12 +175,14 @@ class RowPrediction:
         if len(shown) < len(terms):
             shown = shown[terms[shown] != 0]
         factors: list[Column] = [
-            ("value", subject.values_in_units(np.array([self._position]), shown)[0])
+            (tr("value"), subject.values_in_units(np.array([self._position]), shown)[0])
         ]
         if subject.is_standardised:
-            factors.append(("standardised", values[shown]))
-        factors.append(("weight", coef[shown]))
-        return Contributions("feature", terms, intercept, shown, subject.names(shown), factors)
+            factors.append((tr("standardised"), values[shown]))
+        factors.append((tr("coefficient"), coef[shown]))
+        which = tr("Showing {shown:,} of {total:,} features: the largest contributions.")
+        names = subject.names(shown)
+        return Contributions(tr("feature"), which, terms, intercept, shown, names, factors)
 
     def _of_vectors(self, form: KernelExpansion, intercept: float) -> Contributions:
         subject, coefficients = self._subject, form.coefficients_of(self._output)
@@ -173,15 +191,16 @@ class RowPrediction:
         terms = coefficients * values
         shown = most_important(np.abs(terms))
         if not form.kernel.is_precomputed and subject.has_support_vectors:
-            names = [f"row {row}" for row in subject.rows[form.support[used[shown]]]]
+            names = [tr("row {row}", row=row) for row in subject.rows[form.support[used[shown]]]]
         else:
-            names = [f"vector {k}" for k in used[shown]]
-        factors: list[Column] = [("coefficient", coefficients[shown]), ("K", values[shown])]
+            names = [tr("vector {number}", number=k + 1) for k in used[shown]]
+        factors: list[Column] = [(tr("coefficient"), coefficients[shown]), ("K", values[shown])]
         if self._model.classes is not None:
             positive, negative = subject.sides(self._output)
             classes = [negative if value < 0 else positive for value in coefficients[shown]]
-            factors.insert(0, ("class", classes))
-        return Contributions("support vector", terms, intercept, shown, names, factors)
+            factors.insert(0, (tr("class"), classes))
+        which = tr("Showing {shown:,} of {total:,} support vectors: the largest contributions.")
+        return Contributions(tr("support vector"), which, terms, intercept, shown, names, factors)
 
 
 def kernel_values(form: KernelExpansion, X: Matrix, vectors: Indices) -> Floats:

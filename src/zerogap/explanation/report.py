@@ -1,23 +1,25 @@
-"""`explain`: a family's derivation of the fit, then one prediction, then any cross-validation."""
+"""`explain`: a family's results, one prediction and any cross-validation, then its derivation."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, overload
 
 from numpy.typing import ArrayLike
 
 from zerogap.errors import InputError
 from zerogap.explanation import terminal
-from zerogap.explanation.document import Block, Document, Figure, Section, Table, counted, number
+from zerogap.explanation.document import Block, Document, Figure, Section, Table, number, sentences
 from zerogap.explanation.drawing import heat_map
 from zerogap.explanation.prediction import RowPrediction
 from zerogap.explanation.subject import Subject
 from zerogap.fitted import as_fitted
 from zerogap.formats.atomic import replacing
+from zerogap.language import ENGLISH, in_language, tr
 from zerogap.registry import LEAST_SQUARES, SVM
 
 if TYPE_CHECKING:
@@ -46,6 +48,8 @@ class Explanation(Document):
         The headline figures, and what data this is.
     sections : sequence of Section
         The steps, made of the blocks in `zerogap.explanation.document`.
+    language : str
+        That of its text.
 
     Examples
     --------
@@ -111,6 +115,8 @@ def explain(
     row: int | None = None,
     part: int | None = None,
     extra: Sequence[Section] = (),
+    feature_names: Iterable[str] | None = None,
+    language: str = ENGLISH,
 ) -> Explanation:
     """Recompute a fitted model's certificate, and derive the fit step by step on its own data.
 
@@ -125,15 +131,20 @@ def explain(
     sample_weight : array-like of shape (n_rows,), optional
         The weights of the fit.
     at : array-like, optional
-        Derive least squares at these coefficients, intercept first, in place of the fitted ones.
+        Derive least squares at these coefficients, intercept first. By default, at round numbers
+        some way from the fit, where the gradient has something to show.
     row : int, optional
         Explain only the prediction for this row of X, counted from 0. X may then be new data
-        without y, and the certificate shown is the fit's own.
+        without y, and the certificate shown is the fit's own. The report numbers rows from 1.
     part : int, optional
         Which sub-problem of a multiclass model, or which of several targets, counted from 0. By
         default, the sub-problem with the narrowest margin, or the first target.
     extra : sequence of Section, default=()
         Further sections, made of the blocks in `zerogap.explanation.document`.
+    feature_names : sequence of str, optional
+        Names for the model's features, in place of a frame's own or x1, x2 and so on.
+    language : {"en", "ko"}, default="en"
+        English or Korean. Your own names and `extra` stay as they are.
 
     Returns
     -------
@@ -146,15 +157,18 @@ def explain(
     >>> X, y = [[0], [1], [2]], [1, 3, 4]
     >>> model = zg.LinearRegression().fit(X, y)
     >>> zg.explain(model, X, y).sections[0].title
-    'Residuals and loss'
+    'The fit'
     >>> zg.explain(model, [[5]], row=0).sections[0].blocks[0]
     'The model predicts y = 8.66667.'
+    >>> zg.explain(model, X, y, feature_names=["면적"], language="ko").title
+    '최소제곱법'
     """
     fitted = as_fitted(model)
-    subject = Subject.of(fitted, X, y, sample_weight, training=row is None)
-    if row is None:
-        extra = [*search_sections(fitted.search), *extra]
-    return explanation_of(subject, at=at, row=row, part=part, extra=extra)
+    subject = Subject.of(fitted, X, y, sample_weight, training=row is None).named(feature_names)
+    search = fitted.search if row is None else None
+    return explanation_of(
+        subject, at=at, row=row, part=part, search=search, extra=extra, language=language
+    )
 
 
 def explanation_of(
@@ -163,50 +177,74 @@ def explanation_of(
     at: ArrayLike | None = None,
     row: int | None = None,
     part: int | None = None,
+    search: "Search | None" = None,
     extra: Sequence[Section] = (),
+    language: str = ENGLISH,
 ) -> Explanation:
     if at is not None and (row is not None or subject.spec.module != LEAST_SQUARES):
         raise InputError(
             "'at' is a θ for deriving least squares: it fits neither an SVM nor 'row'."
         )
-    if row is None:
-        report = import_module(REPORTS[subject.spec.module]).report
-        fit, position = report(subject.with_targets(), part, at), 0
-    else:
-        fit, position = _stored_verdict(subject), subject.position(row)
-    sections = [*fit.sections, RowPrediction(subject, position, part).section(), *extra]
-    return Explanation(fit.title, fit.verdict, fit.ok, fit.opening, sections)
+    with in_language(language):
+        if row is None:
+            report = import_module(REPORTS[subject.spec.module]).report
+            fit, position = report(subject.with_targets(), part, at), 0
+        else:
+            fit, position = _stored_verdict(subject), subject.position(row)
+        results = list(takewhile(lambda section: not section.is_derivation, fit.sections))
+        sections = [
+            *results,
+            RowPrediction(subject, position, part).section(),
+            *_search_sections(search),
+            *fit.sections[len(results) :],
+            *extra,
+        ]
+    return Explanation(fit.title, fit.verdict, fit.ok, fit.opening, sections, language)
 
 
 def _stored_verdict(subject: Subject) -> Document:
     """The opening for data that may be new, and so cannot check the model."""
-    found = subject.model.certificate
-    verdict = f"At the fit. {found}" if found is not None else "This model has no certificate."
-    return Document(subject.title(), verdict, found is not None and found.ok, [], [])
+    if (found := subject.model.certificate) is None:
+        return Document(subject.title(), tr("This model has no certificate."), False, [], [])
+    return Document(subject.title(), sentences(tr("At the fit."), str(found)), found.ok, [], [])
 
 
-def search_sections(search: "Search | None") -> list[Section]:
+def _search_sections(search: "Search | None") -> list[Section]:
     """How the settings were chosen, or scored, by cross-validation."""
     if search is None:
         return []
-    shown, folds = search.shown, counted(search.scores.shape[-1], "fold")
-    best = ", ".join(f"{name} = {_text(value)}" for name, value in search.best.items())
-    score = f"{search.measure} on the held-out rows is {number(shown.flat[search.best_index], 4)}"
-    method = f"Each of {folds} was held out in turn, and predicted by a fit to the other rows."
-    if shown.size == 1:
-        return [Section("Cross-validation", [f"{method} The mean {score}."])]
-    verdict = (
-        f"{method} The best of {shown.size} settings is {best}, whose mean {score}. That is a "
-        "little optimistic, since the same rows chose it. The model was then fitted to every row."
+    shown, measure = search.shown, tr(search.measure)
+    score = number(shown.flat[search.best_index], 4)
+    method = tr(
+        "Each of {count:,} folds was held out in turn, and predicted by a fit to the other rows.",
+        count=search.scores.shape[-1],
     )
-    return [Section("Choosing the settings", [verdict, *_grid(search)])]
+    if shown.size == 1:
+        found = tr(
+            "The mean {measure} on the held-out rows is {score}.", measure=measure, score=score
+        )
+        return [Section(tr("Cross-validation"), [sentences(method, found)])]
+    found = tr(
+        "The best of {count:,} settings is {best}, whose mean {measure} on the held-out rows is "
+        "{score}. That is a little optimistic, since the same rows chose it. The model was then "
+        "fitted to every row.",
+        count=shown.size,
+        best=", ".join(f"{name} = {_text(value)}" for name, value in search.best.items()),
+        measure=measure,
+        score=score,
+    )
+    return [Section(tr("Choosing the settings"), [sentences(method, found), *_grid(search)])]
 
 
 def _grid(search: "Search") -> list[Block]:
     down, *others = [(name, list(map(_text, values))) for name, values in search.axes.items()]
-    across = others[0] if others else ("", [search.measure])
+    across = others[0] if others else ("", [tr(search.measure)])
     values = search.shown.reshape(len(down[1]), -1)
-    caption = f"The mean {search.measure} on held-out rows, by {' and '.join(search.axes)}."
+    caption = tr(
+        "The mean {measure} on held-out rows, by {settings}.",
+        measure=tr(search.measure),
+        settings=", ".join(search.axes),
+    )
     rows = [
         [name, *(number(value, 4) for value in row)]
         for name, row in zip(down[1], values, strict=True)

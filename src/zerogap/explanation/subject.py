@@ -1,6 +1,7 @@
 """What is explained: a core model and its data, with the names that the user knows them by."""
 
-from collections.abc import Sequence
+import reprlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -13,8 +14,10 @@ from zerogap.data.distributed import collected
 from zerogap.data.products import dense
 from zerogap.data.validation import as_array, as_matrix, as_weights, column_names
 from zerogap.errors import InputError
-from zerogap.explanation.document import counted, label, snap_to_zero
+from zerogap.explanation.arithmetic import amount, factor, minus, total
+from zerogap.explanation.document import Block, Equation, counted, label, sentences, snap_to_zero
 from zerogap.fitted import CoreRows, Fitted, FormulaTerms
+from zerogap.language import tr, trn
 from zerogap.model import Affine, KernelExpansion
 from zerogap.registry import MODELS, ModelSpec
 from zerogap.svm.certify import support_is_in, with_support_in
@@ -36,7 +39,7 @@ class Subject:
     features: Sequence[str]
     targets: Sequence[str]
     places: Indices  # Of each row of X in the user's data.
-    first_row: int  # What the user calls the first of those.
+    first_row: int  # The `row` that asks for the first of those. A report counts from 1.
     n_dropped: int  # Rows of a table that lack a value.
     centres: Floats  # X = (the user's units - centres) / scales
     scales: Floats
@@ -102,12 +105,24 @@ class Subject:
 
     @cached_property
     def rows(self) -> Indices:
-        """What the user calls each row of X."""
-        return self.first_row + self.places
+        """What a report calls each row of X."""
+        return 1 + self.places
 
     @cached_property
     def has_support_vectors(self) -> bool:
         return support_is_in(self.model, self.X)
+
+    def named(self, names: Iterable[str] | None) -> "Subject":
+        """With these names for its features, if there are any."""
+        if names is None:
+            return self
+        given = list(names) if np.iterable(names) and not isinstance(names, str) else [names]
+        if len(given) != len(self.features) or _names(given) is None:
+            raise InputError(
+                f"feature_names must hold a name, as text, for each of the model's "
+                f"{len(self.features):,} features; got {reprlib.repr(given)}."
+            )
+        return replace(self, features=[str(name) for name in given])
 
     def with_targets(self) -> "Subject":
         """As the data of the fit, whose rows may have been put in another order since."""
@@ -122,27 +137,28 @@ class Subject:
 
     def title(self) -> str:
         if self.spec.needs_targets and len(self.targets) == 1 and self.targets[0] != "y":
-            return f"{self.spec.title} for {self.targets[0]}"
-        return self.spec.title
+            return tr("{model} for {target}", model=tr(self.spec.title), target=self.targets[0])
+        return tr(self.spec.title)
 
     def sides(self, output: int) -> tuple[str, str]:
         """What a positive value of this output says, and what a negative one does."""
         classes = self.model.classes
         if classes is None:
-            return "inlier", "outlier"
+            return tr("inlier"), tr("outlier")
         if len(classes) == 2:
             return label(classes[1]), label(classes[0])
         if isinstance(self.form, KernelExpansion):
             earlier, later = self._pairs[output]
             return label(classes[earlier]), label(classes[later])
-        return label(classes[output]), "the rest"
+        return label(classes[output]), tr("the rest")
 
     @cached_property
     def _pairs(self) -> list[tuple[int, int]]:
         return class_pairs(len(self.model.classes))
 
     def output_name(self, output: int) -> str:
-        return " against ".join(self.sides(output))
+        positive, negative = self.sides(output)
+        return tr("{positive} against {negative}", positive=positive, negative=negative)
 
     @property
     def is_standardised(self) -> bool:
@@ -159,6 +175,24 @@ class Subject:
             self.values(rows, columns) * self.scales[columns] + centres, np.abs(centres)
         )
 
+    def standardising(self, row: int, columns: Indices) -> Iterator[Block]:
+        """How one row's values became the numbers that the model multiplies, if they changed."""
+        columns = columns[(self.centres[columns] != 0) | (self.scales[columns] != 1)]
+        if len(columns) == 0:
+            return
+        yield tr(
+            "Numeric columns were standardised for the fit: less their mean, over their standard "
+            "deviation. The steps below multiply those numbers, and --no-standardise keeps the "
+            "table's own. For row {row}, in the columns {names}:",
+            row=self.rows[row],
+            names=", ".join(self.names(columns)),
+        )
+        rows = np.array([row])
+        own, seen = self.values_in_units(rows, columns)[0], self.values(rows, columns)[0]
+        for k, before, after in zip(columns, own, seen, strict=True):
+            centred = total(amount(before), minus(self.centres[k]))
+            yield Equation("", f"({centred})/{factor(self.scales[k])}", amount(after))
+
     def few_columns(self) -> Indices:
         """All the columns if they fit in a table beside a row's other figures; else none."""
         return np.arange(len(self.features) if len(self.features) <= _FEW_FEATURES else 0)
@@ -171,25 +205,41 @@ class Subject:
 
     def position(self, row: object) -> int:
         """Where in X the row is that the user calls `row`."""
-        found = np.flatnonzero(self.rows == row) if isinstance(row, Integral) else self.rows[:0]
+        rows = self.first_row + self.places
+        found = np.flatnonzero(rows == row) if isinstance(row, Integral) else rows[:0]
         if len(found) == 0:
             gaps = f", less {self.n_dropped:,} that the model cannot use" if self.n_dropped else ""
             raise InputError(
-                f"Row {row!r} cannot be explained: the rows go from {self.rows[0]} "
-                f"to {self.rows[-1]}{gaps}."
+                f"Row {row!r} cannot be explained: the rows go from {rows[0]} to {rows[-1]}{gaps}."
             )
         return int(found[0])
 
     def summary(self) -> str:
         """What data this is, and how its rows are counted."""
-        text = f"The data has {counted(len(self.rows), 'row')}"
-        text += f" and {counted(len(self.features), 'feature')}"
-        text += ", with weights." if self.weights is not None else "."
+        n_rows, width = len(self.rows), len(self.features)
+        texts = [
+            tr(
+                "The data has {rows} and {features}.",
+                rows=trn("{count:,} row", "{count:,} rows", n_rows),
+                features=trn("{count:,} feature", "{count:,} features", width),
+            )
+        ]
+        if self.weights is not None:
+            texts.append(tr("The rows have weights."))
         if self.steps:
-            text += f" The features are those made by the pipeline's {', then '.join(self.steps)}."
+            steps = " → ".join(self.steps)
+            texts.append(tr("The features are those made by the pipeline's {steps}.", steps=steps))
         if self.n_dropped:
-            text += f" Left out for a missing value: {counted(self.n_dropped, 'more row')}."
-        return f"{text} Rows are numbered from {self.first_row}."
+            texts.append(
+                trn(
+                    "Left out for a missing value: {count:,} more row.",
+                    "Left out for a missing value: {count:,} more rows.",
+                    self.n_dropped,
+                )
+            )
+        if self.first_row == 0:
+            return sentences(*texts, tr("Rows are numbered from 1, so row 1 is X[0]."))
+        return sentences(*texts, tr("Rows are numbered from 1."))
 
 
 def _rows_of_formula(fitted: Fitted, frame: Any, training: bool) -> CoreRows:

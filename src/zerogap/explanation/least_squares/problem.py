@@ -8,19 +8,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zerogap.arrays import Floats, Indices, Matrix
+from zerogap.data.products import dense
 from zerogap.data.validation import as_targets
 from zerogap.errors import InputError
-from zerogap.explanation.document import COLUMNS_SHOWN, Slice, most_important, snap_to_zero
-from zerogap.explanation.drawing import (
-    drawn_rows,
+from zerogap.explanation.arithmetic import amount, dot, rest, rounded
+from zerogap.explanation.document import (
+    COLUMNS_SHOWN,
+    Slice,
+    most_important,
+    selection_note,
+    snap_to_zero,
+    subscript,
 )
+from zerogap.explanation.drawing import drawn_rows
 from zerogap.explanation.subject import Subject, checked_part
 from zerogap.inference.covariance import infer
 from zerogap.inference.influence import Influence
 from zerogap.inference.result import Inference
+from zerogap.language import tr
 from zerogap.least_squares.objective import LeastSquares
 
-DESCENT_STEPS = 30  # Enough to show a zigzag.
+DESCENT_STEPS = 30  # Enough to show how slowly it goes.
 _MOST_FACTORED = 1500  # Coefficients. The Hessian's eigenvalues then take about a second.
 
 
@@ -36,12 +44,28 @@ class TargetProblem:
         self.subject, self.target = subject, subject.targets[part]
         self.alpha = settings.alpha[part] if isinstance(settings.alpha, tuple) else settings.alpha
         self.first = int(settings.fit_intercept)  # Where the features start in θ.
-        self.names = ["intercept", *subject.features][1 - self.first :]
+        self.names = [tr("intercept"), *subject.features][1 - self.first :]
         self.objective = self._objective(subject.X, targets[:, part])
         fit = thetas[part, 1 - self.first :]
         self.fit: Floats = self.snapped_theta(fit)
-        self.is_at_fit = at is None
-        self.theta = fit if at is None else self._checked(at)
+        self.is_given = at is not None
+        self.theta = self._guess() if at is None else self._checked(at)
+        W = "" if subject.weights is None else "W"
+        self.gradient_formula = f"Xᵀ{W}r + αDθ" if self.alpha else f"Xᵀ{W}r"
+        self.hessian_formula = f"Xᵀ{W}X + αD" if self.alpha else f"Xᵀ{W}X"
+
+    def _guess(self) -> Floats:
+        """Round numbers: about half of each slope, and predictions that are rather low."""
+        theta, y = np.zeros(len(self.fit)), self.objective.y
+        for k in self.shown[self.first :]:
+            # Rounding twice keeps the fit's last digits from deciding a tie.
+            theta[k] = rounded(rounded(self.fit[k] / 2, 6))
+        if not self.first:
+            return theta if theta.any() else theta + 1
+        shortfall = float(y.std()) / 2 if np.ptp(y) else 1.0
+        level = -self.objective.residuals(theta).mean() - shortfall
+        theta[0] = round(float(level), -math.floor(math.log10(shortfall or 1.0)))
+        return theta
 
     def _objective(self, X: Matrix, y: Floats) -> LeastSquares:
         weights = self.subject.weights
@@ -82,11 +106,65 @@ class TargetProblem:
     def shown_names(self) -> list[str]:
         return [self.names[k] for k in self.shown]
 
+    @property
+    def shown_features(self) -> Indices:
+        return self.shown[self.first :] - self.first
+
+    @property
+    def symbols(self) -> list[str]:
+        """Those of the shown coefficients. θ₀ is the intercept's alone."""
+        return [f"θ{subscript(k + 1 - self.first)}" for k in self.shown]
+
+    @property
+    def which_columns(self) -> str:
+        message = tr(
+            "Showing {shown:,} of {total:,} coefficients: those that move the predictions most."
+        )
+        return selection_note(self.shown, len(self.names), message)
+
     @cached_property
-    def narrow(self) -> LeastSquares:
-        """The objective of the shown columns alone: its Hessian is a block of the whole one."""
-        columns = self.shown[self.first :] - self.first
-        return self._objective(self.subject.X[:, columns], self.objective.y)
+    def columns(self) -> Floats:
+        """The shown columns of X, with the intercept's ones."""
+        columns = np.ones((len(self.weights), len(self.shown)), order="F")
+        columns[:, self.first :] = dense(self.subject.X[:, self.shown_features])
+        return columns
+
+    @cached_property
+    def means(self) -> Floats:
+        """What centring takes off each shown column: nothing without an intercept, or from it."""
+        means: Floats = self.first * (self.weights @ self.columns) / self.weights.sum()
+        means[: self.first] = 0
+        return means
+
+    @cached_property
+    def centred(self) -> Floats:
+        return snap_to_zero(self.columns - self.means, np.abs(self.means))
+
+    @cached_property
+    def ranked_features(self) -> list[int]:
+        """Positions among the shown coefficients: the features that vary, by their effect."""
+        spreads = np.sqrt(self.weights @ self.centred**2)
+        effects = (np.abs(self.fit[self.shown]) * spreads).astype(np.float32)
+        order = np.argsort(-effects, kind="stable").tolist()
+        return [k for k in order if k >= self.first and spreads[k] > 0]
+
+    @cached_property
+    def hessian(self) -> Floats:
+        """Its block for the shown coefficients."""
+        gram = (self.columns.T * self.weights) @ self.columns
+        lengths = np.sqrt(gram.diagonal())
+        penalties = np.diag(self.alpha * (self.shown >= self.first))
+        return snap_to_zero(gram + penalties, np.outer(lengths, lengths))
+
+    def prediction_terms(self, row: int, theta: Floats) -> list[str]:
+        """One row's prediction, written out."""
+        first, shown = self.first, self.shown
+        products = dense(self.subject.X[row : row + 1])[0] * theta[first:]
+        return [
+            *map(amount, theta[:first]),
+            *dot(theta[shown[first:]], self.columns[row, first:]),
+            rest(np.delete(products, self.shown_features)),
+        ]
 
     @cached_property
     def weights(self) -> Floats:
@@ -103,29 +181,30 @@ class TargetProblem:
     def gradient(self, theta: Floats) -> Floats:
         """The shown part of it."""
         size = math.sqrt(self.weights @ self.objective.y**2)
-        sizes = size * np.sqrt(self.narrow.hessian().diagonal())
+        sizes = size * np.sqrt(self.hessian.diagonal())
         return snap_to_zero(self.objective.gradient(theta)[self.shown], sizes)
 
     @cached_property
     def slices(self) -> list[Slice]:
         """The loss along each shown coefficient."""
         slices, loss = [], self.loss(self.theta)
-        for position, slope in zip(self.shown, self.gradient(self.theta), strict=True):
-            direction = (np.arange(len(self.names)) == position).astype(float)
-            curvature = self.objective.along(self.theta, direction).curvature / 2
+        terms = zip(self.shown, self.gradient(self.theta), self.hessian.diagonal() / 2, strict=True)
+        for position, slope, curvature in terms:
             reach = 1.0
             if curvature:  # Far enough to double the loss from a minimum, and to pass the minimum.
                 reach = max(math.sqrt((loss or 1) / curvature), 1.2 * abs(slope) / curvature)
-                reach = float(f"{reach:.1g}")
-            value = float(self.snapped_theta(self.theta)[position])
+                reach = rounded(reach)
+            value = float(self.theta[position])
             slices.append(Slice(self.names[position], value, loss, float(slope), curvature, reach))
         return slices
 
     @cached_property
     def steepest(self) -> Slice:
-        """The coefficient that could lower the loss most; at a minimum, the first feature."""
-        features_first = self.slices[self.first :] + self.slices[: self.first]
-        return max(features_first, key=lambda s: s.slope**2 / s.curvature if s.curvature else 0)
+        """The feature whose coefficient could lower the loss most."""
+        features = self.slices[self.first :]
+        return max(
+            features, key=lambda s: rounded(s.slope**2 / s.curvature, 9) if s.curvature else 0
+        )
 
     @property
     def small_step(self) -> float:
@@ -133,23 +212,22 @@ class TargetProblem:
         return float(10.0 ** math.floor(math.log10(self.steepest.reach / 5)))
 
     @cached_property
-    def spectrum(self) -> tuple[Floats, Floats] | None:
-        """The Hessian's eigenvalues, ascending, and eigenvectors; None if it is too large."""
+    def spectrum(self) -> Floats | None:
+        """The Hessian's eigenvalues, ascending; None if it is too large."""
         if len(self.names) > _MOST_FACTORED:
             return None
-        values, vectors = np.linalg.eigh(self.objective.hessian())
-        return snap_to_zero(values, values[-1] / 10).clip(0), vectors
+        values = np.linalg.eigvalsh(self.objective.hessian())
+        return snap_to_zero(values, values[-1] / 10).clip(0)
 
     @cached_property
     def descent(self) -> Floats:
-        """θ at each step of gradient descent, from the given θ or else from zero."""
-        start = np.zeros(len(self.names)) if self.is_at_fit else self.theta
-        steps = islice(self.objective.descend(start), DESCENT_STEPS + 1)
+        """θ at each step of gradient descent."""
+        steps = islice(self.objective.descend(self.theta), DESCENT_STEPS + 1)
         return np.array([theta for theta, _, _ in steps])
 
     @cached_property
     def newton(self) -> Floats | None:
-        return self.objective.newton_step(self.descent[0]) if self.spectrum else None
+        return None if self.spectrum is None else self.objective.newton_step(self.theta)
 
     @cached_property
     def inference(self) -> Inference:
@@ -158,7 +236,7 @@ class TargetProblem:
         if subject.inference is not None:
             return subject.inference
         if subject.model.factor is None:
-            raise InputError("This fit has too many features, or too few rows, for intervals.")
+            raise InputError(tr("This fit has too many features, or too few rows, for intervals."))
         return infer(subject.X, self.objective.y, subject.weights, subject.model.settings)
 
     @cached_property

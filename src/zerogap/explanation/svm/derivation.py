@@ -1,223 +1,137 @@
-"""One sub-problem, step by step: planes, primal, Lagrangian, dual, α's, w and b, and the gap."""
+"""One sub-problem: its result, and then its derivation from the margin to the duality gap."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from zerogap.arrays import Floats, Indices
 from zerogap.certificate import SvmCertificate
-from zerogap.data import products
+from zerogap.explanation.arithmetic import (
+    amount,
+    entries,
+    factor,
+    minus,
+    product,
+    reading_note,
+    signed,
+    total,
+)
 from zerogap.explanation.document import (
     COLUMNS_SHOWN,
     ROWS_SHOWN,
     Block,
     Cell,
     Column,
+    Equation,
     Figure,
     Formula,
     Section,
     Table,
-    closed_form,
-    counted,
+    closed_forms,
+    derivation,
     most_important,
     number,
+    others,
     selection_note,
+    sentences,
     snap_scalar,
     snap_to_zero,
-    vector,
 )
 from zerogap.explanation.svm import figures
-from zerogap.explanation.svm.formulas import Formulas, kernel_section
+from zerogap.explanation.svm.duality import Duality
+from zerogap.explanation.svm.formulas import formulas_of
+from zerogap.explanation.svm.kernel import kernel_steps
+from zerogap.explanation.svm.margin import margin_steps
+from zerogap.explanation.svm.result import case_table
 from zerogap.explanation.svm.subproblem import AT_BOUND, AT_ZERO, FREE, Solution
-from zerogap.model import KernelExpansion
+from zerogap.explanation.svm.worked import Worked
+from zerogap.language import tr
 
 _VISIBLE = 1e-6  # In numbers of six digits.
-# By task: the first section's title, and where a row lies in each KKT case.
-_GEOMETRY = {
-    "classification": "The three planes and the margin",
-    "regression": "The tube",
-    "novelty_detection": "The region",
-}
-_PLACES = {
-    "classification": ("clear of the margin", "on the margin", "inside it, or wrong"),
-    "regression": ("inside the tube", "on its edge", "outside it"),
-    "novelty_detection": ("inside the region", "on its boundary", "outside it"),
-}
 
 
 class SvmDerivation:
     def __init__(self, solution: Solution, certificate: SvmCertificate) -> None:
         self._solution, self._certificate = solution, certificate
         self._subject, self._settings = solution.subject, solution.settings
-        weighted = self._subject.weights is not None or bool(self._settings.class_weight)
-        self._weighted, self._formulas = weighted, Formulas(self._settings, weighted)
-        self._intercept = float(solution.snapped(self._solution.b))
-        self._alpha = solution.beta if self._settings.regresses else np.abs(solution.beta)
+        self._formulas, self._worked = formulas_of(solution), Worked(solution)
+        self._intercept, self._alpha = self._worked.b, self._worked.alpha
         self._alpha_name = "β" if self._settings.regresses else "α"
 
     def sections(self) -> list[Section]:
-        steps = [
-            (_GEOMETRY[self._subject.spec.task], [*self._planes(), *self._pictures()]),
-            ("The primal problem", self._primal()),
-            ("The Lagrangian", self._lagrangian()),
-            ("The dual problem", self._dual()),
-            ("The α's, and each row's KKT case", self._multipliers()),
-            ("w and b, rebuilt from the support vectors", [*self._weights(), *self._rebuilt_b()]),
-            ("Primal and dual meet", self._duality_gap()),
+        worked = self._worked
+        first, *later = [
+            *(margin_steps(worked) if self._settings.classifies else []),
+            *Duality(worked, self._formulas, self._certificate.convex).sections(),
+            *derivation(
+                (tr("The KKT conditions"), [*self._conditions(), *self._multipliers()]),
+                (
+                    tr("w and b, rebuilt from the support vectors"),
+                    [*self._weights(), *self._rebuilt_b()],
+                ),
+                (tr("Primal and dual meet"), self._duality_gap()),
+            ),
+            *kernel_steps(worked),
         ]
-        sections = [Section(title, list(blocks)) for title, blocks in steps]
-        if isinstance(form := self._subject.form, KernelExpansion) and form.coef is None:
-            sections.append(kernel_section(self._solution, form))
-        return sections
+        row = int(self._solution.members[worked.example])
+        opening = [reading_note(), *self._subject.standardising(row, worked.columns)]
+        return [replace(first, blocks=[*opening, *first.blocks]), *later]
 
-    def summary(self) -> Section:
-        """The figures alone, for a sub-problem whose steps are like another's."""
-        blocks = [self._sides(), *self._w_and_b(), *self._pictures(), self._case_table()]
-        name = self._subject.output_name(self._solution.output)
-        return Section(f"Another sub-problem: {name}", [*blocks, str(self._certificate)])
-
-    def _sides(self) -> str:
-        positive, negative = self._solution.sides
-        return f"The rows have y = +1 for “{positive}” and y = −1 for “{negative}”."
-
-    def _planes(self) -> Iterator[Block]:
-        if self._settings.classifies:
-            yield (
-                f"{self._sides()} The plane f = 0 is the boundary between them. The planes f = +1 "
-                "and f = −1 run beside it, and the distance between those two is the margin."
-            )
-        elif self._settings.regresses:
-            yield (
-                f"The model predicts {self._subject.targets[0]} by f. A row within ε of its "
-                "prediction lies inside the tube and costs nothing, and the flattest f wins."
-            )
-        else:
-            yield (
-                "The plane f = 0 parts the rows from the origin, as far out as it can be. Rows "
-                "with a negative f are outliers, and at most a share ν of them end there."
-            )
-        if self._solution.w is None:
-            yield "Here f is flat in φ(x), the features that the kernel stands in for, not in x."
-        yield Formula(self._formulas.function)
-        yield from self._w_and_b()
-        if self._subject.is_standardised:
-            yield (
-                "Numeric columns were standardised for the fit, so w, the margin and the kernel "
-                "count in standard deviations. To fit in the table's own units, use "
-                "--no-standardise."
-            )
-
-    def _w_and_b(self) -> Iterator[Block]:
-        solution, w = self._solution, self._solution.w
-        slope = "" if w is None else f"w = {vector(snap_to_zero(w, np.abs(w).max()))},  "
-        tube = f",  ε = {number(solution.epsilon)}" if self._settings.regresses else ""
-        yield Formula(f"{slope}b = {number(self._intercept)}{tube}")
-        if self._settings.classifies:
-            norm = number(solution.squared_norm)
-            yield Formula(f"margin = 2/‖w‖ = 2/√{norm}  = {closed_form(solution.margin)}")
-
-    def _pictures(self) -> Iterator[Block]:
-        solution = self._solution
-        yield Figure(
-            partial(figures.boundary, solution=solution), figures.boundary_caption(solution)
+    def _conditions(self) -> Iterator[Block]:
+        worked, solution = self._worked, self._solution
+        yield tr(
+            "A solution is optimal when it meets the four Karush-Kuhn-Tucker (KKT) conditions."
         )
-        if len(solution.members) > ROWS_SHOWN or self._subject.X.shape[1] > 2:
-            if self._settings.classifies:
-                reading = "Rows left of 1 have slack, and those left of 0 are on the wrong side."
-            elif self._settings.regresses:
-                reading = "Rows between the dashed lines are inside the tube."
+        for name, condition in self._formulas.kkt_conditions:
+            yield from (name, Formula(condition))
+        yield tr("So in each row one factor or the other is zero, to the solver's tolerance:")
+        rows = worked.rows
+        if not worked.is_small:
+            rows = np.concatenate([solution.in_case(k)[:1] for k in (FREE, AT_BOUND, AT_ZERO)])
+        for row in rows:
+            y, f, size = solution.y[row], solution.decisions[row], abs(solution.beta[row])
+            slack = 0.0 if self._formulas.is_hard else solution.slack[row]
+            written = "" if self._formulas.is_hard else amount(slack)
+            if self._settings.regresses:
+                room = total(amount(solution.epsilon), written, f"−|{amount(y)} − {factor(f)}|")
+            elif self._settings.classifies:
+                room = total(product(y, f), "−1", written)
             else:
-                reading = "Rows left of 0 are outliers."
-            scope = "The sample" if solution.is_sampled else f"All {len(solution.members):,} rows"
-            caption = f"{scope}; the end bars hold any beyond. {reading}"
-            yield Figure(partial(figures.histogram, solution=solution), caption)
-
-    def _primal(self) -> Iterator[Block]:
-        settings, formulas = self._settings, self._formulas
-        if settings.has_hard_tube:
-            yield "The flattest f has the shortest w. C = ∞ makes the tube hard: no row may leave."
-        elif formulas.is_hard:
-            yield "The widest margin has the shortest w. C = ∞ makes it hard: no row may enter."
-        else:
-            yield (
-                "The first term keeps f simple. The second charges each row for its slack ξ, the "
-                "distance in f by which it falls on the wrong side of its plane."
-            )
-        yield Formula(formulas.primal)
-        given = [f"C = {number(float(settings.C))}"] if formulas.has_cost else []
-        if formulas.nu_term:
-            given += [
-                f"ν = {number(self._solution.nu)}",
-                f"n = {number(self._solution.total_weight)}",
-            ]
-        if settings.formulation == "nu_svc":
-            given.append(f"ρ = {number(self._solution.rho)}")
-        yield Formula(",  ".join(given))
-        if self._weighted:
-            yield "A row's s is its weight times its class's: it counts as that many rows."
-        if formulas.nu_term:
-            yield f"Here n is the {'sum of those' if self._weighted else 'number of rows'}."
-        if settings.formulation == "nu_svr" and formulas.is_hard:
-            yield "C is also the price of the tube's width, so ε = 0."
-        elif settings.formulation == "nu_svr":
-            yield "The solver chooses ε too: the last term charges for a wider tube."
-        if settings.formulation == "nu_svc":
-            yield (
-                "The solver chooses ρ too. The model's w, b and α are this problem's divided by ρ, "
-                "which puts the margin's planes at ±1."
-            )
-
-    def _lagrangian(self) -> Iterator[Block]:
-        text = (
-            "Give each constraint a price that is never negative, and move it into the objective."
-        )
-        if not self._formulas.is_hard:
-            text += " A row's α prices its plane, and its μ prices ξ ≥ 0."
-        if self._settings.regresses:
-            text += " A row has an α for each edge of the tube; β = α⁺ − α⁻."
-        yield text
-        yield Formula(self._formulas.lagrangian)
-        yield "At the optimum, L is stationary in each variable of the primal:"
-        yield from map(Formula, self._formulas.stationarity)
-
-    def _dual(self) -> Iterator[Block]:
-        yield "Put those back into L, and only the prices are left."
-        yield Formula(self._formulas.dual)
-        if self._certificate.convex:
-            yield (
-                "Any prices that meet these conditions give a value that no solution of the primal "
-                "can go below. That is what makes a proof possible."
-            )
-
-    def _case_table(self) -> Table:
-        counts = np.bincount(self._solution.cases, minlength=3).tolist()
-        places = _PLACES[self._subject.spec.task]
-        if self._settings.is_squared:
-            places = places[AT_ZERO], places[AT_BOUND], ""
-        rows = [
-            [*case, place, count]
-            for case, place, count in zip(self._formulas.cases, places, counts, strict=False)
-        ]
-        return Table(["case", "implies", "the row is", "rows"], rows)
+                room = total(amount(f), written)
+            name = f"{'|βᵢ|' if self._settings.regresses else 'αᵢ'}({self._formulas.room})"
+            spare = slack - solution.signed_slack[row]
+            sides = f"{factor(size)}·({room})", product(size, spare), amount(size * spare)
+            yield Equation(name.replace("ᵢ", worked.index(row)), *sides)
 
     def _multipliers(self) -> Iterator[Block]:
         alpha, name = self._alpha, self._alpha_name
-        yield (
+        yield tr(
             "A price is paid only where its constraint binds, so it tells where the row lies. "
-            f"Rows whose {name} is not zero are the support vectors, here "
-            f"{np.count_nonzero(alpha):,} of {len(alpha):,}. The others have no part in f."
+            "Rows whose {alpha} is not zero are the support vectors, here {count:,} of {total:,}. "
+            "The others have no part in f.",
+            alpha=name,
+            count=np.count_nonzero(alpha),
+            total=len(alpha),
         )
-        yield self._case_table()
+        yield case_table(self._solution)
         if (miss := self._certificate.kkt_violation) > _VISIBLE:
-            yield f"These hold to within the certificate's KKT violation, {number(miss, 2)}."
+            yield tr(
+                "These hold to within the certificate's KKT violation, {value}.",
+                value=number(miss, 2),
+            )
         if len(alpha) <= COLUMNS_SHOWN:
-            yield Formula(f"{name} = {vector(alpha)}")
+            yield Equation(name, entries(alpha))
         if np.allclose(alpha, alpha[0], rtol=1e-9, atol=0):
-            yield f"Every {name} is {closed_form(alpha[0])}."
+            yield tr(
+                "Every {alpha} is {value}.", alpha=name, value=" = ".join(closed_forms(alpha[0]))
+            )
         yield self._row_table()
         if self._certificate.convex and not self._formulas.is_l1:
-            yield "The best w is unique, but α need not be, and a row on a plane can have α = 0."
+            yield tr(
+                "The best w is unique, but α need not be, and a row on a plane can have α = 0."
+            )
 
     def _rows_to_show(self) -> Indices:
         """The most slack, the largest free α's, and the closest rows whose α is zero."""
@@ -237,22 +151,28 @@ class SvmDerivation:
     def _row_table(self) -> Table:
         solution, subject, shown = self._solution, self._subject, self._rows_to_show()
         few = subject.few_columns()
-        columns: list[Column] = [("row", self._labels(shown))]
-        values = subject.values_in_units(solution.members[shown], few).T.tolist()
+        columns: list[Column] = [(tr("row"), self._labels(shown))]
+        values = subject.values(solution.members[shown], few).T.tolist()
         columns += zip(subject.names(few), values, strict=True)
         if subject.spec.needs_targets:
             columns.append(("y", solution.y[shown].tolist()))
         cases = [self._formulas.cases[case].condition for case in solution.cases[shown]]
         columns += [
             (solution.statistic_name, solution.statistic[shown].tolist()),
-            ("slack ξ", solution.slack[shown].tolist()),
+            (tr("slack ξ"), solution.slack[shown].tolist()),
             (self._alpha_name, self._alpha[shown].tolist()),
-            ("case", cases),
+            (tr("case"), cases),
         ]
-        which = "rows: those with the most slack, the largest free α's, and the nearest others"
+        which = tr(
+            "Showing {shown:,} of {total:,} rows: those with the most slack, the largest free α's, "
+            "and the nearest others."
+        )
+        notes = [selection_note(shown, len(solution.members), which)]
         if solution.is_sampled:
-            which += ", within the sample"
-        return Table.of_columns(columns, selection_note(shown, len(solution.members), which))
+            notes.append(tr("They are chosen within the sample."))
+        if len(few) and subject.is_standardised:
+            notes.append(tr("The features are standardised."))
+        return Table.of_columns(columns, sentences(*notes))
 
     def _labels(self, rows: Indices) -> list[str]:
         return self._subject.labels(self._solution.members[rows])
@@ -260,80 +180,99 @@ class SvmDerivation:
     def _weights(self) -> Iterator[Block]:
         beta, w = self._formulas.beta, self._solution.w
         if w is None:
-            yield "With a kernel, w is never formed: f needs only its products with φ(x)."
+            yield tr("With a kernel, w is never formed: f needs only its products with φ(x).")
             yield Formula(f"w = Σ{beta}φ(xᵢ)  ⇒ f(x) = Σ{beta}K(xᵢ,x) + b")
             return
         if self._formulas.is_l1:
-            yield (
-                f"Under the L1 penalty, the support vectors' pull Σ{beta}xᵢ on each weight is "
-                "the sign of that weight. Where it is weaker than 1, the weight stays at zero."
+            yield tr(
+                "Under the L1 penalty, the support vectors' pull {pull} on each weight is the sign "
+                "of that weight. Where it is weaker than 1, the weight stays at zero.",
+                pull=f"Σ{beta}xᵢ",
             )
         else:
-            yield f"Each support vector adds {beta}xᵢ to w, and no other row adds anything."
-        yield self._rebuilt_w(w)
-        if self._subject.is_standardised or len(w) > COLUMNS_SHOWN:
-            yield self._w_table(w)
+            yield tr(
+                "Each support vector adds {term} to w, and no other row adds anything.",
+                term=f"{beta}xᵢ",
+            )
+        yield from (self._sum_of_support_vectors(), self._rebuilt_w(w))
+
+    def _sum_of_support_vectors(self) -> Equation:
+        worked, solution = self._worked, self._solution
+        (written, hidden), columns, terms = worked.support, worked.columns, []
+        unwritten = worked.pull[columns]
+        for row in written:
+            x, beta = worked.x(row)[columns], solution.beta[row]
+            factors = [abs(beta), solution.y[row]] if self._settings.classifies else [beta]
+            terms.append(f"{product(*factors)}·{entries(x)}")
+            unwritten = unwritten - beta * x
+        if len(hidden) or not terms:
+            terms.append(f"[{entries(unwritten)}]")
+        return Equation(f"Σ{self._formulas.beta}xᵢ", total(*terms), entries(worked.pull[columns]))
 
     def _rebuilt_w(self, w: Floats) -> Table:
         solution, subject = self._solution, self._subject
-        support, columns = np.flatnonzero(solution.beta), most_important(np.abs(w), COLUMNS_SHOWN)
+        support, columns = np.flatnonzero(solution.beta), self._worked.columns
         shown = support[most_important(np.abs(solution.beta[support]), COLUMNS_SHOWN)]
         shares = solution.beta[shown, None] * subject.values(solution.members[shown], columns)
-        vectors = subject.X[solution.members[support]][:, columns]
-        total = np.zeros(len(columns))
-        if len(support):
-            total = products.transposed_times(vectors, solution.beta[support])
+        sums = self._worked.pull[columns]
         size = np.abs(shares).max(initial=0)
         rows = np.column_stack([solution.beta[shown], shares]).tolist()
         rows = [[label, *row] for label, row in zip(self._labels(shown), rows, strict=True)]
-        if others := len(support) - len(shown):
+        if count := len(support) - len(shown):
             rest = solution.beta.sum() - solution.beta[shown].sum()
-            rows.append([counted(others, "other"), rest, *(total - shares.sum(0))])
+            rows.append([others(count), rest, *(sums - shares.sum(0))])
         rows.append(
             [
-                "sum",
+                tr("sum"),
                 snap_scalar(solution.beta.sum(), np.abs(solution.beta).sum()),
-                *snap_to_zero(total, size),
+                *snap_to_zero(sums, size),
             ]
         )
-        rows.append(["the model's w", "", *snap_to_zero(w[columns], size)])
-        header = ["row", self._formulas.beta, *subject.names(columns)]
+        rows.append([tr("the model's w"), "", *snap_to_zero(w[columns], size)])
+        header = [tr("row"), self._formulas.beta, *subject.names(columns)]
         return Table(
-            header, rows, selection_note(columns, len(w), "features: the largest weights"), totals=2
+            header,
+            rows,
+            selection_note(
+                columns, len(w), tr("Showing {shown:,} of {total:,} features: the largest weights.")
+            ),
+            totals=2,
         )
-
-    def _w_table(self, w: Floats) -> Table:
-        subject, shown = self._subject, most_important(np.abs(w))
-        columns: list[Column] = [
-            ("feature", [*subject.names(shown), "b"]),
-            ("w", [*w[shown], self._intercept]),
-        ]
-        if subject.is_standardised:
-            own = w / subject.scales
-            offset = snap_scalar(
-                self._intercept - float(own @ subject.centres),
-                float(np.abs(own) @ np.abs(subject.centres)),
-            )
-            columns.append(("in the table's own units", [*own[shown], offset]))
-        return Table.of_columns(columns, selection_note(shown, len(w), "weights: the largest"))
 
     def _rebuilt_b(self) -> Iterator[Block]:
         solution, b = self._solution, number(self._intercept)
         free = solution.in_case(FREE)
         if not self._settings.has_free_intercept:
-            state = "penalised like a weight" if self._settings.fit_intercept else "fixed"
-            yield f"The intercept is {state}: b = {b}."
+            if self._settings.fit_intercept:
+                yield tr("The intercept is penalised like a weight: b = {b}.", b=b)
+            else:
+                yield tr("The intercept is fixed: b = {b}.", b=b)
         elif len(free) == 0:
-            yield (
+            yield tr(
                 "No support vector is free, so the KKT cases only confine b to an interval. "
-                f"The model takes b = {b}."
+                "The model takes b = {b}.",
+                b=b,
             )
         else:
-            yield (
+            yield tr(
                 "The intercept is not penalised. At a free support vector, one whose α is strictly "
-                "within its bounds, the value of f is known, so each of them gives b."
+                "within its bounds, the value of f is known, so each of them gives b. Take row "
+                "{row}:",
+                row=self._worked.label(free[0]),
             )
-            yield self._b_table(free)
+            yield from (self._b_from(int(free[0])), self._b_table(free))
+
+    def _b_from(self, row: int) -> Equation:
+        solution, index = self._solution, self._worked.index(row)
+        required = float(solution.f_at_free(np.array([row]))[0])
+        found = float(solution.snapped(solution.decisions[row] - solution.b))
+        term = f"w·x{index}" if solution.w is not None else f"Σ{self._formulas.beta}K(xᵢ,x{index})"
+        return Equation(
+            f"b = f(x{index}) − {term}",
+            f"{amount(required)}  − ({self._worked.product(row)})",
+            total(amount(required), minus(found)),
+            amount(float(solution.snapped(required - found))),
+        )
 
     def _b_table(self, free: Indices) -> Table:
         solution = self._solution
@@ -341,11 +280,19 @@ class SvmDerivation:
         shown, each = most_important(np.abs(solution.beta[free]), COLUMNS_SHOWN), required - product
         cells = solution.snapped(np.column_stack([required, product, each])[shown]).tolist()
         rows = [[label, *row] for label, row in zip(self._labels(free[shown]), cells, strict=True)]
-        rows.append([f"mean of {len(free):,}", "", "", float(solution.snapped(each.mean()))])
-        rows.append(["the model's b", "", "", self._intercept])
-        header = ["row", "f must be", "w·φ(x)" if self._solution.w is None else "w·x", "so b is"]
-        total = int(np.count_nonzero(solution.cases == FREE))
-        return Table(header, rows, selection_note(shown, total, "free support vectors"), totals=2)
+        rows.append(
+            [tr("mean of {count:,}", count=len(free)), "", "", float(solution.snapped(each.mean()))]
+        )
+        rows.append([tr("the model's b"), "", "", self._intercept])
+        header = [
+            tr("row"),
+            tr("f must be"),
+            "w·φ(x)" if self._solution.w is None else "w·x",
+            tr("so b is"),
+        ]
+        count = int(np.count_nonzero(solution.cases == FREE))
+        which = tr("Showing {shown:,} of {total:,} free support vectors.")
+        return Table(header, rows, selection_note(shown, count, which), totals=2)
 
     def _primal_terms(self) -> list[list[Cell]]:
         solution, formulas = self._solution, self._formulas
@@ -361,7 +308,10 @@ class SvmDerivation:
         nu_term = self._nu_term() if formulas.nu_term else 0.0
         if solution.is_sampled and not formulas.is_hard:
             terms.append(
-                [f"{formulas.loss}, from the fit", self._certificate.primal - penalty - nu_term]
+                [
+                    tr("{term}, from the fit", term=formulas.loss),
+                    self._certificate.primal - penalty - nu_term,
+                ]
             )
         elif not formulas.is_hard:
             losses = solution.slack**2 if self._settings.is_squared else solution.slack
@@ -379,20 +329,30 @@ class SvmDerivation:
 
     def _duality_gap(self) -> Iterator[Block]:
         solution, found = self._solution, self._certificate
-        yield "The primal's value at this w and b, beside the dual's at these α's:"
+        yield tr("The primal's value at this w and b, beside the dual's at these α's:")
         gap = snap_scalar(found.primal - found.dual, abs(found.primal))
-        totals: list[list[Cell]] = [["primal", found.primal], ["dual", found.dual], ["gap", gap]]
-        yield Table(["term", "value"], [*self._primal_terms(), *totals], totals=3)
+        totals: list[list[Cell]] = [
+            [tr("primal"), found.primal],
+            [tr("dual"), found.dual],
+            [tr("gap"), gap],
+        ]
+        terms = self._primal_terms()
+        yield Table([tr("term"), tr("value")], [*terms, *totals], totals=3)
+        if np.isfinite(found.primal - found.dual):
+            difference = total(signed(found.primal), minus(found.dual))
+            yield Equation(tr("gap"), difference, amount(gap))
         if not found.convex:
-            yield "This kernel may be indefinite, so a small gap proves a stationary point only."
+            yield tr(
+                "This kernel may be indefinite, so a small gap proves a stationary point only."
+            )
         elif not found.ok:
             yield str(found)
         else:
-            yield (
+            yield tr(
                 "The optimum lies between the two, so no other model can improve on this one by "
                 "more than the gap."
             )
         is_soft = self._settings.formulation in ("svc", "svr") and not self._formulas.is_hard
         if is_soft and not solution.is_sampled:
-            caption = "As the α's grow, the dual rises and the primal falls. The gap is shaded."
+            caption = tr("As the α's grow, the dual rises and the primal falls. The gap is shaded.")
             yield Figure(partial(figures.duality_gap, solution=solution), caption)

@@ -1,7 +1,7 @@
 """Pictures of one sub-problem of an SVM, and a classifier's confusion matrix."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data import products
 from zerogap.explanation.document import (
     COLUMNS_SHOWN,
+    ROWS_SHOWN,
     Block,
     Figure,
     Table,
@@ -16,21 +17,30 @@ from zerogap.explanation.document import (
     most_important,
     number,
     selection_note,
+    sentences,
 )
 from zerogap.explanation.drawing import (
     BLUE,
     GREY,
     INK,
     ORANGE,
+    Box,
+    arrow,
+    corners_of,
     drawn_rows,
     heat_map,
     label_axes,
+    number_points,
+    plain_text,
+    sampled_rows,
     scatter,
+    segments,
     short_name,
 )
 from zerogap.explanation.subject import Subject
 from zerogap.explanation.svm.subproblem import AT_ZERO, FREE, Solution
 from zerogap.kernels.specs import takes_negatives
+from zerogap.language import tr
 from zerogap.svm.dual_qp import assess
 from zerogap.svm.formulations import formulation_of, variables_of
 
@@ -39,6 +49,9 @@ if TYPE_CHECKING:
 
 _GRID, _PADDING = 120, 0.15  # Points along an axis, and the room beyond the rows.
 _POWER_STEPS = 30  # Enough for a direction that shows the spread; it need not be the very best.
+_SHAPE = 1.45  # The width of a figure's axes, over their height.
+_MOST_LIFTED = 200  # More rows would hide the plane.
+_MOST_STRETCHED = 8  # Features whose ranges differ more cannot be drawn to scale.
 _MOST_RINGS = 300  # Beyond this they hide the rows, and only the free support vectors get one.
 
 
@@ -70,28 +83,35 @@ def _ringed(solution: Solution, shown: Indices) -> tuple[Indices, str]:
     """Positions in `shown`, and what they are."""
     support = np.flatnonzero(solution.cases[shown] != AT_ZERO)
     if len(support) <= _MOST_RINGS:
-        return support, "support vectors"
+        return support, tr("support vectors")
     free = np.flatnonzero(solution.cases[shown] == FREE)
-    return free if len(free) <= _MOST_RINGS else free[:0], "free support vectors"
+    return free if len(free) <= _MOST_RINGS else free[:0], tr("free support vectors")
 
 
 def boundary_caption(solution: Solution) -> str:
     """What `boundary` shows, and through which projection."""
-    which = "a sample" if solution.is_sampled else "the most extreme, and a sample"
-    rows = selection_note(_shown(solution), len(solution.members), f"rows: {which}")
+    if solution.is_sampled:
+        which = tr("Showing a sample of {shown:,} of {total:,} rows.")
+    else:
+        which = tr("Showing {shown:,} of {total:,} rows: the most extreme, and a sample.")
+    rows = selection_note(_shown(solution), len(solution.members), which)
     if solution.settings.regresses:
-        view = "The fit" if _is_direct(solution) else "Each row's target against its prediction"
-        return f"{view}, with the tube dashed. {rows}"
-    lines = "The boundary f = 0"
+        if _is_direct(solution):
+            return sentences(tr("The fit, with the tube dashed."), rows)
+        return sentences(
+            tr("Each row's target against its prediction, with the tube dashed."), rows
+        )
     if solution.settings.classifies:
-        lines += ", with f = ±1 dashed"
+        lines = tr("The boundary f = 0, with f = ±1 dashed.")
+    else:
+        lines = tr("The boundary f = 0.")
     if _is_direct(solution):
-        return f"{lines}. {rows}"
-    apart = " at right angles to w" if solution.w is not None else ""
-    return (
-        f"A projection. Across is f(x), so each row is truly as far from the lines as it looks; "
-        f"upward is the direction of greatest spread{apart}. {lines}. {rows}"
+        return sentences(lines, rows)
+    view = tr(
+        "A projection. Across is f(x), so each row is truly as far from the lines as it looks; "
+        "upward is the direction in which the rows spread most."
     )
+    return sentences(view, lines, rows)
 
 
 def boundary(ax: "Axes", solution: Solution) -> None:
@@ -105,14 +125,89 @@ def boundary(ax: "Axes", solution: Solution) -> None:
         scatter(ax, across, upward, len(shown))
     else:
         positive = (solution.y if solution.settings.classifies else solution.decisions)[shown] > 0
-        styles = zip((positive, ~positive), solution.sides, (BLUE, ORANGE), "os", strict=True)
-        for side, name, colour, marker in styles:
-            style = {"color": colour, "marker": marker, "label": short_name(name)}
-            scatter(ax, across[side], upward[side], len(shown), **style)
+        _classes(ax, np.column_stack([across, upward]), positive, solution.sides)
     ringed, name = _ringed(solution, shown)
     if len(ringed):
         scatter(ax, across[ringed], upward[ringed], len(shown), ring=True, label=name)
+    named = np.arange(len(shown)) if len(shown) <= ROWS_SHOWN else ringed
+    if len(named) <= ROWS_SHOWN:
+        labels = solution.subject.labels(solution.members[shown[named]])
+        number_points(ax, across[named], upward[named], labels)
     label_axes(ax, *titles)
+
+
+def _classes(ax: "Axes", points: Floats, is_positive: Array, sides: Sequence[str]) -> None:
+    styles = zip((is_positive, ~is_positive), sides, (BLUE, ORANGE), "os", strict=True)
+    for side, name, colour, marker in styles:
+        style = {"color": colour, "marker": marker, "label": short_name(name)}
+        scatter(ax, points[side, 0], points[side, 1], len(points), **style)
+
+
+def _mark(ax: "Axes", text: str, place: Sequence[float] | Floats, **style: Any) -> None:
+    backing = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
+    style = {"ha": "center", "va": "center", "size": "small"} | style
+    ax.text(place[0], place[1], text, bbox=backing, **plain_text([text]), **style)
+
+
+def _width(solution: Solution) -> str:
+    return tr("margin {width}", width=number(solution.margin, 3))
+
+
+def _w_and_margin(ax: "Axes", solution: Solution, w: Floats, spans: list[Floats]) -> list[Floats]:
+    """Returns spans widened to the scale that the model saw, where w is square to the lines."""
+    centres, scales = solution.subject.centres, solution.subject.scales
+    seen, unit = (np.transpose(spans) - centres) / scales, w / np.linalg.norm(w)
+    ranges, along = np.ptp(seen, axis=0), np.array([-unit[1], unit[0]])
+    if ranges.max() > _MOST_STRETCHED * ranges.min():
+        _mark(ax, _width(solution), [0.5, 0.04], transform=ax.transAxes)
+        return spans
+    middle, size = (seen.min(axis=0) + seen.max(axis=0)) / 2, max(ranges[1], ranges[0] / _SHAPE)
+    foot = middle - (middle @ w + solution.b) / (w @ w) * w
+    half = w / (w @ w)
+    places = [foot + 0.22 * size * along + share * unit * size for share in (0, 0.2, 0.25)]
+    places += [foot - 0.22 * size * along + share * half for share in (-1, 1)]
+    places.append(foot - 0.34 * size * along)
+    start, tip, name, lower, upper, label = np.array(places) * scales + centres
+    arrow(ax, start, tip, INK)
+    _mark(ax, "w", name, size="medium", style="italic")
+    if solution.margin < 1.2 * size:
+        arrow(ax, lower, upper, INK, "<->")
+    _mark(ax, _width(solution), label)
+    ax.set_aspect(scales[0] / scales[1])
+    reach = np.array([max(ranges[0], _SHAPE * ranges[1]), max(ranges[1], ranges[0] / _SHAPE)]) / 2
+    return list((np.linspace(middle - reach, middle + reach, _GRID) * scales + centres).T)
+
+
+def lift(
+    ax: "Axes",
+    points: Floats,
+    y: Floats,
+    level: float,
+    sides: Sequence[str],
+    titles: Sequence[str],
+    labels: Sequence[str],
+) -> None:
+    """Points of two features and a height, about the level plane that parts their classes."""
+    plane = np.column_stack([corners_of(points[:, :2]), np.full(4, level)])
+    box = Box(ax, np.vstack([points, plane]), titles)
+    box.plane(plane, "f = 0")
+    places, feet = box(points), box(np.column_stack([points[:, :2], np.full(len(points), level)]))
+    segments(ax, feet, places, linestyle=":", linewidth=1.4 if len(points) <= ROWS_SHOWN else 0.4)
+    _classes(ax, places, y > 0, sides)
+    if labels:
+        number_points(ax, places[:, 0], places[:, 1], labels)
+    label_axes(ax, "", "")
+
+
+def lifted_rows(ax: "Axes", solution: Solution, height: str) -> None:
+    subject, evaluated = solution.subject, solution.evaluated
+    rows = evaluated[sampled_rows(len(evaluated), _MOST_LIFTED)]
+    members, b = solution.members[rows], float(solution.snapped(solution.b))
+    points = np.column_stack(
+        [subject.values_in_units(members, np.arange(2)), solution.decisions[rows] - b]
+    )
+    labels = subject.labels(members) if len(rows) <= ROWS_SHOWN else []
+    lift(ax, points, solution.y[rows], -b, solution.sides, [*subject.features, height], labels)
 
 
 def _edges(solution: Solution) -> list[float]:
@@ -135,7 +230,10 @@ def _at(solution: Solution, points: Floats) -> Floats:
 
 def _contours(ax: "Axes", solution: Solution, shown: Indices) -> _View:
     across, upward = solution.subject.values_in_units(solution.members[shown], np.arange(2)).T
-    grid = np.meshgrid(_span(across), _span(upward))
+    spans, w = [_span(across), _span(upward)], solution.w
+    if solution.settings.classifies and w is not None and w.any():
+        spans = _w_and_margin(ax, solution, w, spans)
+    grid = np.meshgrid(*spans)
     heights = _at(solution, np.stack(grid, -1).reshape(-1, 2)).reshape(_GRID, _GRID)
     reach = np.abs(heights).max() + 1
     ax.contourf(*grid, heights, [-reach, 0, reach], colors=[ORANGE, BLUE], alpha=0.08)
@@ -180,7 +278,16 @@ def _vertical_lines(ax: "Axes", edges: list[float]) -> None:
 def _projection(ax: "Axes", solution: Solution, shown: Indices) -> _View:
     _vertical_lines(ax, _edges(solution))
     upward = _first_component(solution.subject.X[solution.members[shown]], solution.w)
-    return _View(solution.decisions[shown], upward, "f(x)", "first principal component")
+    if solution.settings.classifies:
+        gap = 0.1 * (np.ptp(upward) or 1.0)
+        top, bottom = upward.max() + gap, upward.min() - gap
+        arrow(ax, np.array([-1, top]), np.array([1, top]), INK, "<->")
+        _mark(ax, _width(solution), [0, top + 0.7 * gap])
+        tip = max(0.8, 0.1 * np.ptp(solution.decisions[shown]))
+        arrow(ax, np.array([0, bottom]), np.array([tip, bottom]), INK)
+        _mark(ax, " w", [tip, bottom], ha="left", size="medium", style="italic")
+        ax.set_ylim(bottom - 0.6 * gap, top + 1.3 * gap)
+    return _View(solution.decisions[shown], upward, "f(x)", tr("first principal component"))
 
 
 def _first_component(X: Matrix, w: Floats | None) -> Floats:
@@ -213,7 +320,7 @@ def histogram(ax: "Axes", solution: Solution) -> None:
         counts, _ = np.histogram(statistic[rows].clip(bins[0], bins[-1]), bins, weights=repeats)
         ax.stairs(counts, bins, fill=True, color=colour, alpha=0.55, label=name)
     _vertical_lines(ax, [1.0] if solution.settings.classifies else _edges(solution))
-    label_axes(ax, solution.statistic_name, "rows")
+    label_axes(ax, solution.statistic_name, tr("rows"))
 
 
 def duality_gap(ax: "Axes", solution: Solution) -> None:
@@ -227,10 +334,10 @@ def duality_gap(ax: "Axes", solution: Solution) -> None:
     ]
     primal, dual = [found.dual + found.gap for found in path], [found.dual for found in path]
     ax.fill_between(shares, primal, dual, color=GREY, alpha=0.15, linewidth=0)
-    ax.plot(shares, primal, color=BLUE, label="primal")
-    ax.plot(shares, dual, color=ORANGE, label="dual")
+    ax.plot(shares, primal, color=BLUE, label=tr("primal"))
+    ax.plot(shares, dual, color=ORANGE, label=tr("dual"))
     scatter(ax, np.ones(2), np.array([primal[-1], dual[-1]]), 2, color=INK)
-    label_axes(ax, "share of the fitted α's", "objective")
+    label_axes(ax, tr("share of the fitted α's"), tr("objective"))
 
 
 class ConfusionMatrix(NamedTuple):
@@ -252,29 +359,36 @@ class ConfusionMatrix(NamedTuple):
         return cls(counts.reshape(shape), [*map(label, present)], [*map(label, model.classes)])
 
     def draw(self, ax: "Axes") -> None:
-        heat_map(ax, self.counts, ("predicted", self.predicted), ("actual", self.actual))
+        heat_map(ax, self.counts, (tr("predicted"), self.predicted), (tr("actual"), self.actual))
 
-    def blocks(self, scope: str) -> Iterator[Block]:
-        """`scope` says which rows these are, with a place for their number."""
+    def blocks(self, *notes: str) -> Iterator[Block]:
+        """The notes say which rows these are, and how they count."""
         counts, actual, predicted = self
         wrong = counts * np.not_equal.outer(actual, predicted)
-        yield (
-            f"The model gets {number(wrong.sum())} of {scope.format(number(counts.sum()))} wrong "
-            f"({wrong.sum() / (counts.sum() or 1):.2%}). If it was fitted to them, that is a "
-            "training score: expect more errors on new rows."
+        score = tr(
+            "The model gets {wrong} of these {total} rows wrong ({share:.2%}). If it was fitted to "
+            "them, that is a training score: expect more errors on new rows.",
+            wrong=number(wrong.sum()),
+            total=number(counts.sum()),
+            share=wrong.sum() / (counts.sum() or 1),
         )
+        yield sentences(*notes, score)
         if len(predicted) <= COLUMNS_SHOWN:
-            columns = [("actual", actual), *zip(predicted, counts.T, strict=True)]
-            caption = "The confusion matrix: a column for each predicted class."
+            columns = [(tr("actual"), actual), *zip(predicted, counts.T, strict=True)]
+            caption = tr("The confusion matrix: a column for each predicted class.")
             yield Table.of_columns(columns, caption)
             return
         places = np.argwhere(wrong)
         shown = places[most_important(wrong[wrong > 0])]
         if len(shown):
             rows = [[actual[i], predicted[j], wrong[i, j]] for i, j in shown]
-            caption = selection_note(shown, len(places), "kinds of mistake: the commonest")
-            yield Table(["actual", "predicted", "rows"], rows, caption)
-        yield Figure(self.draw, "The confusion matrix.")
+            caption = selection_note(
+                shown,
+                len(places),
+                tr("Showing {shown:,} of {total:,} kinds of mistake: the commonest."),
+            )
+            yield Table([tr("actual"), tr("predicted"), tr("rows")], rows, caption)
+        yield Figure(self.draw, tr("The confusion matrix."))
 
 
 def confusion(ax: "Axes", subject: Subject) -> None:

@@ -1,39 +1,16 @@
-"""An SVM's mathematics as formulas: its primal, Lagrangian and dual, and its kernel's feature map.
+"""An SVM's mathematics as formulas: its primal, Lagrangian and dual.
 
 They are put together from what the formulations share. A ξ is a row's slack and an s its weight. A
 regression row has one α for each edge of the tube, and β is their difference.
 """
 
-import math
-from collections import Counter
-from collections.abc import Iterator
-from itertools import combinations_with_replacement
 from typing import NamedTuple
 
-import numpy as np
-
-from zerogap.explanation.document import (
-    COLUMNS_SHOWN,
-    Block,
-    Formula,
-    Section,
-    Table,
-    counted,
-    most_important,
-    number,
-    polynomial,
-    selection_note,
-    snap_scalar,
-    subscript,
-    superscript,
-)
-from zerogap.explanation.prediction import kernel_values
+from zerogap.explanation.arithmetic import total
+from zerogap.explanation.document import number
 from zerogap.explanation.svm.subproblem import Solution
-from zerogap.kernels.functions import Kernel
-from zerogap.model import KernelExpansion
+from zerogap.language import tr
 from zerogap.svm.settings import SvmSettings
-
-_MOST_MONOMIALS = 21  # Five features at degree 2, or two at degree 5.
 
 
 class KktCase(NamedTuple):
@@ -53,6 +30,7 @@ class Formulas:
         self.intercept_scale = None  # Where the intercept is penalised like a weight.
         if self._has_intercept and not settings.has_free_intercept:
             self.intercept_scale = settings.intercept_scaling
+        self.is_weighted = weighted
         self._is_linear = settings.kernel == "linear"
 
         # The symbols that several formulas share.
@@ -94,7 +72,11 @@ class Formulas:
             constraint, slack = f"{self._constrained} ≥ {self._margin}", " − ξᵢ"
         if not self.is_hard:
             constraint = f"{constraint}{slack},  ξᵢ ≥ 0".replace("0 − ", "−")
-        return f"minimise {self._objective}  subject to {constraint}"
+        return tr(
+            "minimise {objective}  subject to {constraints}",
+            objective=self._objective,
+            constraints=constraint,
+        )
 
     @property
     def lagrangian(self) -> str:
@@ -120,48 +102,133 @@ class Formulas:
         return {"nu_svc": "Σαᵢ = νn", "nu_svr": "Σ|βᵢ| ≤ Cνn"}.get(self._kind, "")
 
     @property
-    def _box(self) -> str:
+    def box(self) -> str:
         if self.is_hard or self._squared:
             return "" if self._regresses else "αᵢ ≥ 0"
         return f"|βᵢ| ≤ {self._bound}" if self._regresses else f"0 ≤ αᵢ ≤ {self._bound}"
 
     @property
     def stationarity(self) -> list[str]:
-        """What setting each of L's derivatives to zero gives."""
-        w = f"Σ{self.beta}xᵢ" if self._is_linear else f"Σ{self.beta}φ(xᵢ)"
-        results = {
-            "w": f"{w} ∈ ∂‖w‖₁" if self.is_l1 else f"w = {w}",
-            "b": self._intercept_constraint,
-        }
+        """Each of L's derivatives, and what setting it to zero gives."""
+        beta, pull, s = f"Σ{self.beta}", self._pull, self.intercept_scale
+        if self.is_l1:
+            lines = [f"0 ∈ ∂‖w‖₁ − {pull}  ⇒ |{beta}xᵢⱼ| ≤ 1"]
+        else:
+            lines = [f"∂L/∂w = w − {pull} = 0  ⇒ w = {pull}"]
+        if self._intercept_constraint:
+            slope = f"νn − {beta}" if self._kind == "one_class" else f"−{beta}"
+            lines.append(f"∂L/∂b = {slope} = 0  ⇒ {self._intercept_constraint}")
+        elif s and not self.is_l1:
+            lines.append(f"∂L/∂b = b/{number(s**2)} − {beta} = 0  ⇒ b = {number(s**2)}{beta}")
         if self._squared:
-            results["ξᵢ"] = f"{self._alpha} = 2{self._bound}ξᵢ"
+            result = f"{self._alpha} = 2{self._bound}ξᵢ"
+            lines.append(f"∂L/∂ξᵢ = 2{self._bound}ξᵢ − {self._alphas} − μᵢ = 0  ⇒ {result}")
         elif not self.is_hard:
-            alphas = "αᵢ⁺ + αᵢ⁻" if self._regresses else "αᵢ"
-            results["ξᵢ"] = f"{alphas} + μᵢ = {self._bound}  ⇒ {self._box}"
-        results["ρ" if self._kind == "nu_svc" else "ε"] = self._nu_constraint
-        return [f"∂L/∂{name} = 0  ⇒ {result}" for name, result in results.items() if result]
+            lines.append(f"∂L/∂ξᵢ = {self._bound} − {self._alphas} − μᵢ = 0  ⇒ {self.box}")
+        if self._kind == "nu_svc":
+            lines.append(f"∂L/∂ρ = Σαᵢ − νn = 0  ⇒ {self._nu_constraint}")
+        elif self._kind == "nu_svr":
+            lines.append(f"∂L/∂ε = Cνn − Σ{self._alphas} = 0  ⇒ {self._nu_constraint}")
+        return lines
+
+    @property
+    def _pull(self) -> str:
+        return f"Σ{self.beta}xᵢ" if self._is_linear else f"Σ{self.beta}φ(xᵢ)"
+
+    @property
+    def _alphas(self) -> str:
+        """All that a row pays for its planes."""
+        return "(αᵢ⁺ + αᵢ⁻)" if self._regresses else "αᵢ"
+
+    @property
+    def _pairs(self) -> str:
+        if self._regresses:
+            return "βᵢβⱼ"
+        return "αᵢαⱼyᵢyⱼ" if self._settings.classifies else "αᵢαⱼ"
+
+    @property
+    def _product(self) -> str:
+        return "xᵢ·xⱼ" if self._is_linear else "K(xᵢ,xⱼ)"
+
+    @property
+    def dual_squares(self) -> str:
+        """The term that a squared loss adds to the dual."""
+        return f"−Σ{self._alpha}²/(4{self._bound})" if self._squared else ""
+
+    @property
+    def substitutions(self) -> list[str]:
+        """L's terms in each variable of the primal, and what stationarity leaves of them."""
+        beta, s = f"Σ{self.beta}", self.intercept_scale
+        if self.is_l1:
+            lines = [f"‖w‖₁ − w·{self._pull}  = 0"]
+        else:
+            left = f"−½ΣΣ{self._pairs}{self._product}"
+            lines = [f"½‖w‖² − w·{self._pull}  = ½‖w‖² − w·w  = −½‖w‖²  = {left}"]
+        if self._intercept_constraint:
+            terms = f"b(νn − {beta})" if self._kind == "one_class" else f"−b{beta}"
+            lines.append(f"{terms}  = b·0  = 0")
+        elif s and self.is_l1:
+            lines.append(f"|b|/{number(s)} − b{beta}  = 0")
+        elif s:
+            lines.append(f"½b²/{number(s**2)} − b{beta}  = −½·{number(s**2)}({beta})²")
+        if self._squared:
+            lines.append(f"Σ({self._bound}ξᵢ² − {self._alpha}ξᵢ)  = {self.dual_squares}")
+        elif not self.is_hard:
+            lines.append(f"Σ({self._bound} − {self._alphas} − μᵢ)ξᵢ  = Σ0·ξᵢ  = 0")
+        if self._kind == "nu_svc":
+            lines.append("ρ(Σαᵢ − νn)  = ρ·0  = 0")
+        elif self._kind == "nu_svr":
+            lines.append(f"ε(Cνn − Σ{self._alphas})  = ε·0  = 0")
+        return lines
+
+    @property
+    def room(self) -> str:
+        """By how much a row meets its constraint, in the model's own units."""
+        slack = "" if self.is_hard else " + ξᵢ"
+        if self._regresses:
+            return f"ε{slack} − |{self._constrained}|"
+        return f"{self._constrained}{' − 1' if self._settings.classifies else ''}{slack}"
+
+    @property
+    def kkt_conditions(self) -> list[tuple[str, str]]:
+        """Each one's name, and what it says."""
+        stationary = [line.rpartition("⇒ ")[2] for line in self.stationarity[:2]]
+        feasible, prices = [f"{self.room} ≥ 0"], ["αᵢ ≥ 0"]
+        products = [f"{self._alpha}({self.room}) = 0"]
+        if not self.is_hard:
+            feasible, prices = [*feasible, "ξᵢ ≥ 0"], [*prices, "μᵢ ≥ 0"]
+            products.append("μᵢξᵢ = 0")
+        return [
+            (tr("Stationarity: L's derivatives are zero."), ",  ".join(stationary)),
+            (tr("Primal feasibility: every constraint is met."), ",  ".join(feasible)),
+            (tr("Dual feasibility: no multiplier is negative."), ",  ".join(prices)),
+            (
+                tr("Complementary slackness: a constraint with room to spare has no price."),
+                ",  ".join(products),
+            ),
+        ]
 
     @property
     def dual(self) -> str:
         if self._regresses:
-            linear, pairs = "Σβᵢyᵢ" if self._kind == "nu_svr" else "Σβᵢyᵢ − εΣ|βᵢ|", "βᵢβⱼ"
-        elif self._settings.classifies:
-            linear, pairs = "" if self._kind == "nu_svc" else "Σαᵢ", "αᵢαⱼyᵢyⱼ"
+            linear = "Σβᵢyᵢ" if self._kind == "nu_svr" else "Σβᵢyᵢ − εΣ|βᵢ|"
         else:
-            linear, pairs = "", "αᵢαⱼ"
-        product = "xᵢ·xⱼ" if self._is_linear else "K(xᵢ,xⱼ)"
+            linear = "Σαᵢ" if self._settings.classifies and self._kind != "nu_svc" else ""
+        product = self._product
         if self.intercept_scale:
             product = f"({product} + {number(self.intercept_scale**2)})"
-        terms, constraints = [linear], [self._box, self._intercept_constraint, self._nu_constraint]
+        quadratic = "" if self.is_l1 else f"−½ΣΣ{self._pairs}{product}"
+        objective = f"D = {total(linear, quadratic, self.dual_squares)}"
+        constraints = [self.box, self._intercept_constraint, self._nu_constraint]
         if self.is_l1:
             constraints.append(f"|Σ{self.beta}xᵢⱼ| ≤ 1")
-        else:
-            terms.append(f"½ΣΣ{pairs}{product}")
-        if self._squared:
-            terms.append(f"Σ{self._alpha}²/(4{self._bound})")
-        objective = f"maximise {'  − '.join(terms).strip()}"
-        conditions = ",  ".join(filter(None, constraints))
-        return f"{objective}  subject to {conditions}" if conditions else objective
+        if not any(constraints):
+            return tr("maximise {objective}", objective=objective)
+        return tr(
+            "maximise {objective}  subject to {constraints}",
+            objective=objective,
+            constraints=",  ".join(filter(None, constraints)),
+        )
 
     @property
     def cases(self) -> list[KktCase]:
@@ -187,74 +254,6 @@ class Formulas:
         ]
 
 
-def kernel_section(solution: Solution, form: KernelExpansion) -> Section:
-    opening = (
-        "The dual and f use the rows only through products φ(x)·φ(z). The kernel gives such a "
-        "product directly, so φ itself is never computed."
-    )
-    blocks = [opening, *_feature_map(solution, form.kernel), *_matrix(solution, form)]
-    return Section("What the kernel stands in for", blocks)
-
-
-def _feature_map(solution: Solution, kernel: Kernel) -> Iterator[Block]:
-    if kernel.is_given:
-        yield "These values are your own. A φ exists only if they are positive semi-definite."
-        return
-    spec = kernel.spec
-    clauses = [f"K(x,z) = φ(x)·φ(z)  = {spec.text.format(degree=superscript(kernel.degree))}"]
-    if "gamma" in spec.parameters:
-        clauses.append(f"γ = {number(kernel.gamma)}")
-    if "coef0" in spec.parameters:
-        clauses.append(f"c = {number(kernel.coef0)}")
-    yield Formula(",  ".join(clauses))
-    if kernel.may_be_indefinite:
-        yield "This kernel need not be positive semi-definite, and then no such φ exists."
-    elif spec.is_polynomial:
-        yield from _monomials(solution, kernel)
-    elif spec.half_at is not None and kernel.scale:
-        reach = (spec.half_at / abs(kernel.scale)) ** (1 / spec.base.power)
-        yield (
-            "This φ has infinitely many features. Read K as a likeness: it is 1 for equal rows "
-            f"and one half at a distance of {number(reach, 3)}, so a support vector sways only "
-            "the predictions near it."
-        )
-
-
-def _monomials(solution: Solution, kernel: Kernel) -> Iterator[Block]:
-    """Expand (γx·z + c)^d by the multinomial theorem, and f with it."""
-    subject, degree = solution.subject, kernel.degree
-    width, has_constant = subject.X.shape[1], kernel.coef0 > 0
-    count = math.comb(width + has_constant + degree - 1, degree)
-    how = "up to" if has_constant else "exactly"
-    yield f"This φ holds every product of {how} {counted(degree, 'feature')}: {count:,} of them."
-    if count > _MOST_MONOMIALS or degree == 0:
-        return
-    support = np.flatnonzero(solution.beta)
-    vectors = subject.values(solution.members[support], np.arange(width))
-    rows = []
-    for factors in combinations_with_replacement(range(-1 if has_constant else 0, width), degree):
-        powers = Counter(factors)  # The factor -1 is the constant.
-        ways = math.factorial(degree) / math.prod(map(math.factorial, powers.values()))
-        constants = powers.pop(-1, 0)
-        square = ways * kernel.coef0**constants * kernel.gamma ** (degree - constants)
-        terms = square * solution.beta[support] * vectors[:, list(powers.elements())].prod(1)
-        symbol = "".join(f"x{subscript(k + 1)}{superscript(power)}" for k, power in powers.items())
-        total = terms.sum() + (0 if powers else solution.b)
-        rows.append((math.sqrt(square), symbol, snap_scalar(total, 100 * np.abs(terms).sum())))
-    features = (polynomial([(scale, symbol)]) for scale, symbol, _ in rows)
-    yield Formula(f"φ(x) = ({',  '.join(features)})")
-    yield "Multiplied out, the sum over the support vectors is an ordinary polynomial:"
-    yield Formula(f"f(x) = {polynomial(((total, symbol) for _, symbol, total in rows), '  ')}")
-    key = ", ".join(f"x{subscript(k + 1)} is {name}" for k, name in enumerate(subject.features))
-    yield f"Here {key}, after standardising." if subject.is_standardised else f"Here {key}."
-
-
-def _matrix(solution: Solution, form: KernelExpansion) -> Iterator[Block]:
-    subject, sizes = solution.subject, np.abs(form.coefficients_of(solution.output))
-    used = np.flatnonzero(sizes)[form.support[sizes > 0].argsort()]
-    shown = used[most_important(sizes[used], COLUMNS_SHOWN)]
-    if len(shown):
-        values = kernel_values(form, subject.X[form.support[shown]], shown)
-        names = [f"row {row}" for row in subject.rows[form.support[shown]]]
-        caption = "The kernel's values. " + selection_note(shown, len(used), "support vectors")
-        yield Table.of_columns([("K", names), *zip(names, values.T, strict=True)], caption)
+def formulas_of(solution: Solution) -> Formulas:
+    settings = solution.settings
+    return Formulas(settings, solution.subject.weights is not None or bool(settings.class_weight))

@@ -21,8 +21,11 @@ from zerogap.explanation.document import (
     Table,
     number,
     selection_note,
+    sentences,
 )
 from zerogap.explanation.subject import Subject, checked_part
+from zerogap.explanation.svm import result
+from zerogap.explanation.svm.controls import controls
 from zerogap.explanation.svm.derivation import SvmDerivation
 from zerogap.explanation.svm.figures import ConfusionMatrix
 from zerogap.explanation.svm.subproblem import (
@@ -31,6 +34,7 @@ from zerogap.explanation.svm.subproblem import (
     solution_of,
     training_of,
 )
+from zerogap.language import tr
 from zerogap.svm.certify import verify_expansion
 from zerogap.svm.family import verify
 from zerogap.svm.models import KernelModel, SvmModel
@@ -52,13 +56,17 @@ class _Evidence(NamedTuple):
 
 def report(subject: Subject, part: int | None, at: None) -> Document:
     model, evidence = subject.model, _evidence(subject, part)
-    certificate, sections = evidence.certificate, _derivations(subject, evidence)
+    certificate, sections = evidence.certificate, _results(subject, evidence)
     if model.classes is not None:
-        outcome = Section("How the rows are classified", list(_outcome(subject, evidence)))
+        outcome = Section(tr("How the rows are classified"), list(_outcome(subject, evidence)))
         sections = [*sections, outcome] if len(model.classes) == 2 else [outcome, *sections]
+    for solution in evidence.solutions[:1]:
+        sections += SvmDerivation(solution, certificate[solution.output]).sections()
+        if blocks := list(controls(solution)):
+            sections.append(Section(tr("Things to try"), blocks))
     verdict = str(certificate)
     if evidence.sample is not None:
-        verdict = f"From the fit, not recomputed. {verdict}"
+        verdict = sentences(tr("From the fit, not recomputed."), verdict)
     opening = [_facts(model, certificate), subject.summary(), *_caveats(evidence)]
     return Document(subject.title(), verdict, certificate.ok, opening, sections)
 
@@ -127,74 +135,83 @@ def _in_one_pass(subject: Subject, training: Training) -> _Evidence:
 
 def _caveats(evidence: _Evidence) -> Iterator[Block]:
     if not evidence.solutions:
-        yield (
+        yield tr(
             "The derivation is left out, since the model's multipliers cannot be matched with "
             "these rows. It was fitted to other data, or its file does not number its rows."
         )
     if evidence.sample is not None:
-        yield (
+        yield tr(
             "At this size the certificate is the fit's own: zg.verify or zerogap verify recomputes "
             "it from every row. Here, all the support vectors were matched with their rows, and f "
-            f"was evaluated on a random sample of {len(evidence.sample):,} rows, which meet the "
-            "KKT conditions of what is derived below. Plots and error rates are that sample's."
+            "was evaluated on a random sample of {count:,} rows, which meet the KKT conditions of "
+            "what is derived below. Plots and error rates are that sample's.",
+            count=len(evidence.sample),
         )
 
 
 def _facts(model: SvmModel, certificate: SvmCertificate) -> Facts:
     settings = model.settings
-    facts: dict[str, Cell] = {"Loss": settings.loss.replace("_", " ")}
+    facts: dict[str, Cell] = {tr("Loss"): tr(settings.loss.replace("_", " "))}
     if isinstance(model, KernelModel):
-        kernel = "callable" if callable(settings.kernel) else settings.kernel
-        facts = {"Kernel": kernel, "Support vectors": model.dual_coef.shape[1]}
+        kernel = tr("callable") if callable(settings.kernel) else tr(settings.kernel)
+        facts = {tr("Kernel"): kernel, tr("Support vectors"): model.dual_coef.shape[1]}
     if certificate.parts:  # Each has a primal and a dual of its own.
-        facts["Sub-problems"] = len(certificate.parts)
+        facts[tr("Sub-problems")] = len(certificate.parts)
     else:
-        facts["Primal"], facts["Dual"] = certificate.primal, certificate.dual
-    facts["Relative gap"] = number(certificate.gap, 2)
-    facts["KKT violation"] = number(certificate.kkt_violation, 2)
+        facts[tr("Primal")], facts[tr("Dual")] = certificate.primal, certificate.dual
+    facts[tr("Relative gap")] = number(certificate.gap, 2)
+    facts[tr("KKT violation")] = number(certificate.kkt_violation, 2)
     return Facts(facts)
 
 
-def _derivations(subject: Subject, evidence: _Evidence) -> list[Section]:
+def _results(subject: Subject, evidence: _Evidence) -> list[Section]:
     certificate, solutions, _ = evidence
     if not solutions:
         return []
-    first, *others = (
-        SvmDerivation(solution, certificate[solution.output]) for solution in solutions
-    )
+    first, *others = solutions
     if len(subject.form.intercept) == 1:
-        return first.sections()
+        return [result.section(first)]
     overview = Section(
-        "The sub-problems", list(_overview(subject, certificate, solutions[0].output))
+        tr("The sub-problems"), list(_overview(subject, certificate, solutions[0].output))
     )
-    return [overview, *first.sections(), *(other.summary() for other in others)]
+    return [
+        overview,
+        result.section(first),
+        *(result.summary(each, certificate[each.output]) for each in others),
+    ]
 
 
 def _overview(subject: Subject, certificate: SvmCertificate, derived: int) -> Iterator[Block]:
     model, count = subject.model, len(subject.form.intercept)
     if isinstance(model, KernelModel):
-        yield f"Each pair of classes has a machine of its own, {count:,} in all, and they vote."
+        yield tr(
+            "Each pair of classes has a machine of its own, {count:,} in all, and they vote.",
+            count=count,
+        )
     else:
-        yield "Each class has a machine of its own, against the rest. The highest f wins."
+        yield tr("Each class has a machine of its own, against the rest. The highest f wins.")
     shown = np.arange(count) if count <= _PAIRS_LISTED else by_margin(model)[:_PAIRS_LISTED]
     parts = [certificate[k] for k in shown]
     columns: list[Column] = [
-        ("part", [str(k) for k in shown]),
-        ("sub-problem", [subject.output_name(k) for k in shown]),
+        (tr("part"), [str(k) for k in shown]),
+        (tr("sub-problem"), [subject.output_name(k) for k in shown]),
     ]
     if model.margins is not None:
-        columns.append(("margin", model.margins[shown]))
+        columns.append((tr("margin"), model.margins[shown]))
     columns += [
-        ("primal", [found.primal for found in parts]),
-        ("dual", [found.dual for found in parts]),
-        ("status", [found.status for found in parts]),
+        (tr("primal"), [found.primal for found in parts]),
+        (tr("dual"), [found.dual for found in parts]),
+        (tr("status"), [tr(found.status) for found in parts]),
     ]
     yield Table.of_columns(
-        columns, selection_note(shown, count, "sub-problems: the narrowest margins")
+        columns,
+        selection_note(
+            shown, count, tr("Showing {shown:,} of {total:,} sub-problems: the narrowest margins.")
+        ),
     )
-    yield (
-        f"The next steps derive {subject.output_name(derived)}. "
-        "To derive another, give its number as part= or --part."
+    yield tr(
+        "This report derives {name}. To derive another, give its number as part= or --part.",
+        name=subject.output_name(derived),
     )
 
 
@@ -206,5 +223,7 @@ def _outcome(subject: Subject, evidence: _Evidence) -> Iterator[Block]:
         confusion = ConfusionMatrix.of(subject, solutions[0].members, solutions[0].decisions > 0)
     else:
         confusion = ConfusionMatrix.of(subject)
-    scope = "these {} rows" if sample is None else "a sample of {} rows"
-    yield from confusion.blocks(scope if subject.weights is None else f"{scope}, by weight,")
+    yield from confusion.blocks(
+        "" if sample is None else tr("These figures are those of a sample."),
+        "" if subject.weights is None else tr("Each row counts by its weight."),
+    )
