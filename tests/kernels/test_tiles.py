@@ -137,7 +137,7 @@ def test_exp2_has_its_stated_accuracy(dtype, least):
             abs(float(value) - mpmath.power(2, float(exponent))) / float(np.spacing(value))
             for exponent, value in zip(exponents, values, strict=True)
         ]
-    assert max(errors) <= 3.1  # Units in the last place.
+    assert max(errors) <= 2  # Units in the last place.
 
     edges = np.resize(np.array([0, 1, -1, least - 1, -np.inf], dtype), 64)
     powers_of_two(edges, values)

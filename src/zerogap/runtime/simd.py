@@ -27,17 +27,18 @@ STRIP_BYTES = 256 if "+avx512f" in _FEATURES else 64
 SHORT = 4  # The lanes of `load_short`, on every processor.
 SQUARE = 8  # The side of the square that `transpose_square` moves.
 # For each precision, q's coefficients in 2^r = 1 + r·q(r) on [-1/2, 1/2], so that 2^0 is exactly 1.
-# They are a least-squares fit of the relative error at 64 Chebyshev nodes.
+# In float32 they fit the relative error at 64 Chebyshev nodes, by least squares. In float64 they
+# interpolate q at Chebyshev nodes, as `mpmath.chebyfit` does.
 _EXP2_SERIES = {
     32: (
         *(0.6931468559416913, 0.24022238002741134, 0.0555089295245122),
         *(0.00967169793840152, 0.0013218672481580414),
     ),
     64: (
-        *(0.6931471805599446, 0.24022650695910053, 0.0555041086648271),
-        *(0.009618129107583515, 0.0013333558144916597, 0.00015403530465972742),
-        *(1.5252735474101364e-05, 1.3215431714322769e-06, 1.0177287954199639e-07),
-        *(7.074358165042432e-09, 4.588941267358443e-10),
+        *(0.6931471805599453, 0.24022650695910097, 0.0555041086648216),
+        *(0.009618129107606888, 0.0013333558146416936, 0.0001540353044173605),
+        *(1.525273382983612e-05, 1.321544258792169e-06, 1.0178062445845774e-07),
+        *(7.072585949269223e-09, 4.4549605981865186e-10),
     ),
 }
 
@@ -270,7 +271,9 @@ def where_greater(typing: Any, left: Any, right: Any, chosen: Any, otherwise: An
 
 @_instruction
 def exp2(typing: Any, strip: Any) -> Any:
-    """2 to the power of each lane, which must be below 100, to 3.1 units in the last place.
+    """2 to the power of each lane, which must be below 100, to two units in the last place.
+
+    That is with fused multiply-add. Without it, float32 can err by 2.2 units.
 
     Results never fall into the subnormal range, where some processors crawl.
     """
