@@ -70,3 +70,20 @@ def test_chi2_is_drawn_up_to_the_axes():
     X = np.random.default_rng(0).random((30, 2))
     y = X[:, 0] > X[:, 1]
     assert "<svg" in zg.explain(zg.SVC(kernel="chi2").fit(X, y), X, y).to_html()
+
+
+def test_an_exported_chi2_model_gives_nan_for_a_negative_entry(tmp_path):
+    X, y = bits(40, 5, 0.5)
+    session = exported(zg.SVR(kernel="chi2").fit(X, y), tmp_path)
+    (found,) = session.run(["prediction"], {"X": np.array([X[1], X[1] - 0.25])})
+    assert np.isnan(found).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("name", ["chi2", "tanimoto"])
+def test_the_command_line_keeps_counts_as_they_are(name, tmp_path):
+    X = np.random.default_rng(0).poisson(9.0, (80, 3)) / 2
+    y, table, stored = X[:, 0] > X[:, 1], tmp_path / "rows.csv", tmp_path / "model.zg"
+    np.savetxt(table, np.c_[X, y], "%g", ",", header="a,b,c,y", comments="")
+    assert main(["fit", str(table), "-t", "y", "--kernel", name, "-o", str(stored)]) == 0
+    expected = zg.SVC(kernel=name).fit(X, y).decision_function(X)
+    np.testing.assert_allclose(np.ravel(zg.load(stored).decision_function(table)), expected)

@@ -22,7 +22,7 @@ from zerogap.fitted import Fitted
 from zerogap.formats.agreement import require_same, trial_rows
 from zerogap.formats.onnx_graph import Graph, Tensor
 from zerogap.kernels.functions import FAR_FROM_ORIGIN
-from zerogap.kernels.specs import DOT, SQUARED_DISTANCE, Base, Operands
+from zerogap.kernels.specs import DOT, SQUARED_DISTANCE, Base, Operands, takes_negatives
 from zerogap.model import Affine, KernelExpansion
 from zerogap.pipelines import require_single_model
 from zerogap.svm.calibration import LEAST_PAIR_PROBABILITY, Calibration
@@ -52,7 +52,10 @@ def to_onnx(fitted: Fitted) -> bytes:
         X, missing = _encoded(graph, encoding)
     if (inference := _leaves_rows_open(fitted)) is not None:
         missing = missing + _undetermined(inference, X)
-    decisions = _decisions(core.decision_form(), X, core.n_features)
+    form = core.decision_form()
+    if isinstance(form, KernelExpansion) and not takes_negatives(form.kernel.name):
+        missing = missing + (-X > 0.0).then("Where", np.nan, 0.0).summed()
+    decisions = _decisions(form, X, core.n_features)
     _Outputs(fitted, missing).add(decisions)
     opsets = [helper.make_opsetid(*opset) for opset in _OPSETS.items()]
     proto = helper.make_model(

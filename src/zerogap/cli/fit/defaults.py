@@ -9,6 +9,7 @@ import numpy as np
 
 from zerogap.cli.fit.options import Request
 from zerogap.data.dataset import Block
+from zerogap.kernels.specs import suits_standardising
 from zerogap.registry import MODELS, SVM, ModelSpec
 from zerogap.tables.profile import Moments, Preprocessing
 
@@ -34,7 +35,7 @@ def preprocessing(spec: ModelSpec, settings: Any, request: Request) -> Preproces
     kernel = settings.kernel if "kernel" in spec.parameters else "linear"
     standardise = request.columns.standardise
     if standardise is None:
-        standardise = spec.standardises and kernel != "precomputed"
+        standardise = spec.standardises and suits_standardising(kernel)
     return Preprocessing(
         impute=imputes(spec, request),
         standardise=standardise,
