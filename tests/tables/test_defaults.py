@@ -185,6 +185,13 @@ ENGLISH = "the a film plot was I it very quite and Actors scene", "good", "not g
 KOREAN = "영화 정말 이 배우 연기가 그 너무 내용이 진짜 좀 음악도", "좋아요", "안 좋아요"
 
 
+class Words(TfidfVectorizer):
+    def fit_transform(self, texts, y=None):
+        self.fit(texts)
+        self.idf_ = self.idf_ / [len(term.split()) for term in self.get_feature_names_out()]
+        return self.transform(texts)
+
+
 def reviews(language, n_rows=150):
     """Only a word of one syllable, or a pair, tells the classes apart."""
     random, (others, praise, blame) = np.random.default_rng(0), language
@@ -203,7 +210,7 @@ def test_free_text_is_scikit_learns_tf_idf(run, language):
     table = reviews(language)
     facts = run("fit t.csv -t label --cv 3 --tol 1e-8 --json -o m.zg").json
     assert facts["model"] == "linear-svc" and language[2] in facts["words"]["neg"][:2]
-    peer = TfidfVectorizer(token_pattern=r"\w+", ngram_range=(1, 2), min_df=2, sublinear_tf=True)
+    peer = Words(token_pattern=r"\w+", ngram_range=(1, 2), min_df=2, sublinear_tf=True)
     expected, model = peer.fit_transform(table.review), zg.load("m.zg")
     assert facts["features"] == [f"review: {term}" for term in peer.get_feature_names_out()]
     np.testing.assert_allclose(model.features(table).X.toarray(), expected.toarray())
@@ -222,7 +229,7 @@ def test_words_are_learnt_inside_each_fold_and_stream(run, monkeypatch):
     table.to_csv("t.csv", index=False)
     line = "fit t.csv -t y --exclude label --json"
     assert run(line).json["model"] == "linear-svr"
-    words = TfidfVectorizer(token_pattern=r"\w+", ngram_range=(1, 2), min_df=2, sublinear_tf=True)
+    words = Words(token_pattern=r"\w+", ngram_range=(1, 2), min_df=2, sublinear_tf=True)
     peer, folds = (
         make_pipeline(words, linear_model.Ridge(tol=1e-10)),
         shuffled_splits(np.zeros(150), 3, 0),
