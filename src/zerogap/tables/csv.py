@@ -7,9 +7,9 @@ it can tell on which line a row begins.
 import csv
 import io
 import re
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, islice, pairwise
 from statistics import mode
 from typing import BinaryIO
 
@@ -17,58 +17,40 @@ import numpy as np
 import polars as pl
 
 from zerogap.errors import InputError
-from zerogap.tables.batch import (
-    HEADER_SEARCH_ROWS,
-    NOTE,
-    Batch,
-    column_names,
-    filled_rows,
-    header_position,
-    names_found,
-)
-from zerogap.tables.options import DecimalMark, ReadOptions
+from zerogap.tables.batch import Batch, filled_rows, names_found
+from zerogap.tables.header import HEADER_SEARCH_ROWS, first_row, names_of, shape_of
+from zerogap.tables.margins import NOTE
+from zerogap.tables.options import Context, PlainNumbers
 
 CHUNK_BYTES = 1 << 23  # Parsed at a time.
 LONGEST_LINE = 1 << 24  # So that a file without line ends cannot fill the memory.
-_SEPARATORS = ",\t;|"
+_SEPARATORS = ",\t;| "  # A space stands for any run of spaces and tabs.
+_ALIGNED = 0.9  # Spaces separate fields only if this share of the rows is as long as the first.
 
 
-@dataclass
-class PlainNumbers:
-    """The columns that have held nothing but plain numbers so far, and their mark if one was seen.
-
-    Reading them as numbers is twice as fast as by way of text. Whoever takes the batches keeps
-    this up to date, and a chunk that does not conform to it comes as text.
-    """
-
-    names: Collection[str] = ()
-    mark: DecimalMark | None = None
-
-
-def read_delimited(
-    utf8: BinaryIO,
-    source: str,
-    options: ReadOptions,
-    expected: Collection[str],
-    plain: PlainNumbers,
-) -> Iterator[Batch]:
-    lines = _lines(utf8, source)
-    head = "".join(islice(lines, HEADER_SEARCH_ROWS)).removeprefix("\ufeff")
-    if not head.strip(_SEPARATORS + ' "\n'):
+def read_delimited(utf8: BinaryIO, source: str, context: Context) -> Iterator[Batch]:
+    head = "".join(islice(_lines(utf8, source), HEADER_SEARCH_ROWS)).removeprefix("\ufeff")
+    if not head.strip(_SEPARATORS + '"\n'):
         raise InputError(f"The table is empty: there is nothing in {source}.")
-    dialects = [
-        _dialect(head, source, expected, choice) for choice in _separators(options.separator)
-    ]
-    dialect = max(dialects, key=lambda dialect: dialect.plausibility)
-    line = dialect.header_lines + 1
-    chunk = "".join(io.StringIO(head).readlines()[dialect.header_lines :]).encode()
-    while chunk := b"".join([chunk, utf8.read(CHUNK_BYTES), _line(utf8, source)]):
+    choices = [_Head(head, choice, context) for choice in _separators(context.options.separator)]
+    dialect = max(choices, key=lambda choice: choice.plausibility).dialect(source)
+    line, plain = dialect.header_lines + 1, context.plain
+    ahead = "".join(io.StringIO(head).readlines()[dialect.header_lines :]).encode()
+    while chunk := b"".join([ahead, utf8.read(CHUNK_BYTES), _line(utf8, source)]):
+        # A short rest joins this chunk, so that a row of totals comes with rows to compare it to.
+        ahead = utf8.read(size := 1 + CHUNK_BYTES // 64)
+        is_last = len(ahead) < size
+        chunk, ahead = (chunk + ahead, b"") if is_last else (chunk, ahead + _line(utf8, source))
         split = dialect.split_regular(chunk, line, plain)
         if split is None and plain.names:
             split = dialect.split_regular(chunk, line, PlainNumbers())
-        batch, line = split or dialect.split_any(chunk, line, lines, options.ragged)
-        yield batch
-        chunk = b""
+        if split is None:
+            rest = io.BytesIO(ahead)
+            following = chain(_lines(rest, source), _lines(utf8, source))
+            split = dialect.split_any(chunk, line, following, context.options.ragged)
+            ahead = rest.read()
+        batch, line = split
+        yield replace(batch, is_last=is_last)
 
 
 def _line(utf8: BinaryIO, source: str) -> bytes:
@@ -83,7 +65,8 @@ def _lines(utf8: BinaryIO, source: str) -> Iterator[str]:
 
 
 def _separators(separator: str | None) -> str:
-    choices = {None: _SEPARATORS, "\\t": "\t", "tab": "\t"}.get(separator, separator or "")
+    named = {None: _SEPARATORS, "\\t": "\t", "tab": "\t", "space": " "}
+    choices = named.get(separator, separator or "")
     if separator is not None and (len(choices.encode()) != 1 or choices in '"\r\n'):
         raise InputError(f"--separator must be one ASCII character, not {separator!r}.")
     return choices
@@ -96,13 +79,16 @@ class _Dialect:
     header: list[str]
     header_lines: int
     n_fields: int  # More than the header has, if the rows end in separators that it lacks.
-    plausibility: tuple[float, ...]
 
     def split_regular(
         self, chunk: bytes, first_line: int, plain: PlainNumbers
     ) -> tuple[Batch, int] | None:
         """The rows and the next line's number, if every line is one whole row or is blank."""
         has_quotes, width = b'"' in chunk, len(self.header)
+        if self.separator == " ":
+            if has_quotes:
+                return None
+            chunk = b"\n".join(b" ".join(line.split()) for line in chunk.split(b"\n"))
         if has_quotes and (_count(chunk, '"') % 2 or f'{self.separator} "'.encode() in chunk):
             return None
         if not chunk.endswith(b"\n"):
@@ -193,12 +179,19 @@ def _is_filled(row: list[str]) -> bool:
     return bool("".join(row).strip())
 
 
+def _aligned(lines: Iterable[str], separator: str) -> Iterable[str]:
+    """Where spaces separate the fields, so do tabs, and those at a line's ends mean nothing."""
+    if separator != " ":
+        return lines
+    return (line.replace("\t", " ").strip() + "\n" for line in lines)
+
+
 def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[list[str], int]]:
     """Each row, and the number of lines that it takes."""
     taken: list[str] = []
 
     def noted() -> Iterator[str]:
-        for line in lines:
+        for line in _aligned(lines, separator):
             taken.append(line)
             yield line
 
@@ -210,24 +203,71 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[list[str], 
         taken.clear()
 
 
-def _dialect(head: str, source: str, expected: Collection[str], separator: str) -> _Dialect:
-    """How the first lines read with this separator."""
-    reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
-    rows, ends = [], []
-    try:
-        for row in reader:
-            rows.append(row)
-            ends.append(reader.line_num)
-    except csv.Error:  # With the wrong separator, a long line is one overlong field.
-        pass
-    if not any(map(_is_filled, rows)):
-        return _Dialect(source, separator, column_names([""]), 0, 1, ())
-    at = header_position(rows, expected)
-    header, lengths = rows[at], [len(row) for row in rows[at + 1 :] if _is_filled(row)]
-    regularity = (1 + lengths.count(len(header))) / (1 + len(lengths))
-    plausibility = (names_found(header, expected), len(header) > 1, regularity, len(header))
-    usual = mode(lengths or [len(header)])
-    if not _is_filled(header[usual:]):  # Only the header ends in separators.
-        header = header[:usual]
-    n_fields = max(usual, len(header))
-    return _Dialect(source, separator, column_names(header), ends[at], n_fields, plausibility)
+class _Head:
+    """How the first lines read with one separator."""
+
+    def __init__(self, head: str, separator: str, context: Context) -> None:
+        self._separator, self._context = separator, context
+        self._lines = io.StringIO(head).readlines()
+        lines = _aligned(self._lines, separator)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        rows, self._ends = [], [0]
+        try:
+            for row in reader:
+                rows.append(row)
+                self._ends.append(reader.line_num)
+        except csv.Error:  # With the wrong separator, a long line is one overlong field.
+            pass
+        if not any(map(_is_filled, rows)):
+            rows, self._ends = [[""]], [0, 0]
+        self._at = first_row(rows, context) if any(map(_is_filled, rows)) else 0
+        self._top, self._below = rows[self._at], list(filter(_is_filled, rows[self._at + 1 :]))
+        if self._lacks_a_name():
+            self._top = ["rownames", *self._top]
+
+    def _lacks_a_name(self) -> bool:
+        """R writes no name above its row names. A number that is cut in two by a bare comma, as
+        1,234 is, would make the rows longer than the header too."""
+        top, rows = self._top, self._below
+        if len(rows) < 2 or any(len(row) != len(top) + 1 for row in rows):
+            return False
+        if self._context.options.no_header or not all(top) or not any(row[-1] for row in rows):
+            return False
+        if len({row[0] for row in rows}) < len(rows):
+            return False
+        if self._lines[-1].startswith('"') or self._separator in "\t;|":
+            return True
+        if self._separator == " ":  # A word, then a figure, might be one cell, as `Room 12` is.
+            return len(top) > 1
+        is_counted = [row[0] for row in rows] == [str(at + 1) for at in range(len(rows))]
+        pairs = [pair for row in rows for pair in enumerate(pairwise(row[is_counted:]))]
+        uncut = {
+            at
+            for at, (left, right) in pairs
+            if not (left[-1:] + right[:1]).isdecimal() or "." in left or not right
+        }
+        return len(uncut) == len(top) - is_counted
+
+    @property
+    def plausibility(self) -> tuple[float, ...]:
+        top, is_spaced = self._top, self._separator == " "
+        lengths = [len(row) for row in self._below]
+        regularity = (1 + lengths.count(len(top))) / (1 + len(lengths))
+        if is_spaced and regularity < _ALIGNED:
+            return ()
+        cells = [cell for row in self._below[:1] or [top] for cell in row]
+        # The wrong separator leaves the right one within its cells.
+        is_clean = not any(re.search(r"[;|\t]|\d  +-?\d|,$", cell) for cell in cells)
+        words = [cell for cell in top if shape_of(cell) == "word"]
+        found = names_found(words, self._context.expected)
+        return found, len(top) > 1, regularity, is_clean, not is_spaced, len(top)
+
+    def dialect(self, source: str) -> _Dialect:
+        top, ends, at = self._top, self._ends, self._at
+        usual = mode([len(row) for row in self._below] or [len(top)])
+        if not _is_filled(top[usual:]):  # Only the header ends in separators.
+            top = top[:usual]
+        names, is_header = names_of(
+            top, self._below, self._context, f"Line {ends[at] + 1} of {source}"
+        )
+        return _Dialect(source, self._separator, names, ends[at + is_header], max(usual, len(top)))

@@ -1,58 +1,81 @@
-"""Where rows come from: a file, a glob of files, standard input or a data frame."""
+"""Where rows come from: a file, a folder or glob of files, or standard input."""
 
+import bz2
+import codecs
 import errno
 import glob
 import gzip
 import io
+import lzma
 import os
 import re
 import sys
+import warnings
 import weakref
+import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, cast
+from typing import Any, TypeVar, cast
+from urllib.parse import unquote
 
-import numpy as np
 import polars as pl
 
 from zerogap.errors import InputError
-from zerogap.tables.batch import (
-    HEADER_SEARCH_ROWS,
-    Batch,
-    column_names,
-    filled_rows,
-    header_position,
-    listing,
-    names_found,
-    without_footer,
-)
-from zerogap.tables.csv import CHUNK_BYTES, PlainNumbers, read_delimited
-from zerogap.tables.options import ReadOptions
-
-if TYPE_CHECKING:
-    from fastexcel import DType, ExcelReader
+from zerogap.tables.batch import Batch, listing, names_found
+from zerogap.tables.csv import CHUNK_BYTES, read_delimited
+from zerogap.tables.frames import CELLS_PER_BATCH as CELLS_PER_BATCH
+from zerogap.tables.frames import READERS, parquet_batches, whole_batch
+from zerogap.tables.margins import without_margins
+from zerogap.tables.options import Context
+from zerogap.tables.workbook import workbook_batch
 
 Item = TypeVar("Item")
-Format = Literal["parquet", "workbook", "libsvm", "delimited"]
 
-CELLS_PER_BATCH = 1 << 21
 _LONGEST_CHARACTER = 4  # In bytes of UTF-8.
-_WORKBOOK_READINGS: tuple["DType", ...] = ("string", "float")  # See `_every_digit`.
-_SIGNATURES: dict[Format, bytes] = {
+_SIGNATURE_BYTES = 1 << 15  # ARFF's may come after pages of comments.
+_ENCODING_BYTES = 1 << 21  # The start of a file, from which its encoding is told.
+_UNICODE, _CODE_PAGES = ["utf_8", "utf_16"], ["cp1252", "cp949"]
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_COMPRESSED: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9]1AY&SY": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+_SIGNATURES = {
     "parquet": rb"PAR1[\x00-\x1f]",
     "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
     # Perhaps comments and lone labels, and then "label index:".
     "libsvm": rb"(\xef\xbb\xbf)?(#.*\n|[-+.\deE \t\r]*\n)*[ \t]*[-+]?[.\d][^\s,;]*[ \t]+(\d+|qid):",
+    "Stata": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01\x00",
+    "SAS": rb"\x00{12}\xc2\xea\x81\x60",
+    "ARFF": rb"(?i)(\xef\xbb\xbf)?(\s|%.*\n)*@relation\s",
+    "Arrow": rb"ARROW1\x00",
+    "JSON": rb"\s*\[\s*\{",
+    "JSON Lines": rb'\{\s*"',
+    # The rest are only named.
+    "SPSS": rb"\$FL[23]@",
+    "R data": rb"RD[XA][23]\n|X\n\x00\x00\x00",
+    "SQLite": rb"SQLite format 3\x00",
+    "HDF5": rb"\x89HDF",
+    "NumPy": rb"\x93NUMPY",
+    "pickle": rb"\x80[\x02-\x05]",
+    "PDF": rb"%PDF-",
+    "HTML or XML": rb"(?i)\s*<(!doctype|html|table|\?xml)",
+    "Zstandard": rb"\x28\xb5\x2f\xfd",
+    "7z": rb"7z\xbc\xaf",
+    "tar": rb"(?s).{257}ustar[ \x00]",
 }
 
 
 class Source:
-    """The files that a path names; `-` is standard input. Gzip is undone on the way."""
+    """The files that a path names; `-` is standard input. Compression is undone on the way."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.paths = _matching(os.fspath(path))
+        self.path = os.fspath(path)
+        self.paths = _matching(self.path)
         self._files = ExitStack()
         weakref.finalize(self, self._files.close)
         self._first: io.BufferedReader | None = None
@@ -68,77 +91,178 @@ class Source:
     def is_large(self) -> bool:
         return self.repeatable and sum(Path(p).stat().st_size for p in self.paths) > 2 * CHUNK_BYTES
 
-    def read(
-        self, reader: Callable[[io.BufferedReader, str], Iterable[Item]], encoding: str = ""
-    ) -> Iterator[Item]:
+    def read(self, reader: Callable[[io.BufferedReader, str], Iterable[Item]]) -> Iterator[Item]:
         """What `reader` makes of each file, given its content and its name for messages."""
         for path in self.paths:
             name = "standard input" if path == "-" else path
-            with self._files, _explained(name, encoding):
+            with self._files, _explained(name):
                 stream, self._first = self._first or self._open(path), None
                 yield from reader(stream, name)
 
     def _open(self, path: str) -> io.BufferedReader:
         file: Any = sys.stdin.buffer
         if path != "-":
-            file = self._files.enter_context(Path(path).open("rb"))  # noqa: SIM115
-        if file.peek(2).startswith(b"\x1f\x8b"):
-            file = io.BufferedReader(gzip.GzipFile(fileobj=file))
+            file = self._files.enter_context(Path(path).open("rb", _SIGNATURE_BYTES))  # noqa: SIM115
+        start = file.peek()
+        for signature, decompressed in _COMPRESSED.items():
+            if re.match(signature, start):
+                return io.BufferedReader(decompressed(file), _SIGNATURE_BYTES)
+        if start.startswith(b"PK\x03\x04"):
+            return io.BufferedReader(_unzipped(file, path), _SIGNATURE_BYTES)
         return cast(io.BufferedReader, file)
 
-    def batches(
-        self, options: ReadOptions, expected: Collection[str], plain: PlainNumbers
-    ) -> Iterator[Batch]:
-        """The rows of every file. `expected` names columns, which helps to find the header."""
+    def batches(self, context: Context) -> Iterator[Batch]:
+        """The rows of every file."""
 
         def batches_of(stream: io.BufferedReader, name: str) -> Iterator[Batch]:
-            match _format_of(stream):
-                case "parquet":
-                    return _parquet_batches(stream, name)
-                case "workbook":
-                    return without_footer([_workbook_batch(stream, name, expected, options.sheet)])
-                case "libsvm":
-                    raise InputError(f"{name} is in LIBSVM's format, but named columns are needed.")
-            utf8 = _as_utf8(stream, options.encoding)
-            return without_footer(read_delimited(utf8, name, options, expected, plain))
+            partition = self._partition(name, context)
+            return (_with_columns(batch, partition) for batch in _batches(stream, name, context))
 
-        return self.read(batches_of, options.encoding)
+        return self.read(batches_of)
+
+    def _partition(self, path: str, context: Context) -> dict[str, str | None]:
+        """The columns that folders such as `year=2024` stand for. Of the folders that the user
+        typed, only those count that name an expected column."""
+        typed = Path(self.path).parts
+        return {
+            unquote(name): None if value == _NO_PARTITION else unquote(value)
+            for folder in Path(path).parts[:-1]
+            for name, sign, value in [folder.partition("=")]
+            if name and sign and (folder not in typed or names_found([name], context.expected))
+        }
 
 
 def _matching(path: str) -> list[str]:
+    if path != "-" and Path(path).is_dir():
+        return _files_in(Path(path))
     if path == "-" or Path(path).exists():
         return [path]
     if not (paths := sorted(glob.glob(path, recursive=True))):  # noqa: PTH207
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-    return paths
+    files = (_files_in(Path(each)) if Path(each).is_dir() else [each] for each in paths)
+    return list(dict.fromkeys(file for group in files for file in group))
 
 
-def _format_of(stream: io.BufferedReader) -> Format:
-    start = stream.peek()
+def _files_in(folder: Path) -> list[str]:
+    files = [
+        file
+        for file in sorted(folder.rglob("*"))
+        if file.is_file() and not _is_bookkeeping(file.relative_to(folder))
+    ]
+    files = [file for file in files if file.suffix == ".parquet"] or files
+    if not files:
+        raise InputError(f"The table is empty: there is no file in {folder}.")
+    if len(endings := sorted({file.suffix.lower() for file in files})) > 1:
+        raise InputError(
+            f"The folder {folder} holds files of several kinds: {listing(endings)}. Name one file, "
+            "or some with a quoted glob such as 'folder/*.csv'."
+        )
+    return list(map(str, files))
+
+
+def _is_bookkeeping(path: Path) -> bool:
+    """Such as Spark's _SUCCESS, and what macOS adds to folders and archives."""
+    return any(part.startswith((".", "_")) and "=" not in part for part in path.parts)
+
+
+def _unzipped(file: io.BufferedReader, path: str) -> Any:
+    """The one file in a zip archive, or the archive itself if it is a workbook."""
+    whole = file if file.seekable() else io.BytesIO(file.read())
+    archive = zipfile.ZipFile(whole)
+    names = archive.namelist()
+    if {"[Content_Types].xml", "mimetype"} & set(names):
+        whole.seek(0)
+        return whole
+    names = [name for name in names if not (name.endswith("/") or _is_bookkeeping(Path(name)))]
+    if len(names) != 1:
+        raise InputError(
+            f"{path} is a zip archive of {len(names)} files: {listing(names)}. Unpack it first."
+        )
+    try:
+        return archive.open(names[0])
+    except RuntimeError as error:  # It has a password, or a rare kind of compression.
+        raise InputError(f"{path} is a zip archive that must be unpacked first: {error}.") from None
+
+
+def _format_of(stream: io.BufferedReader) -> str:
+    start = stream.peek()[:_SIGNATURE_BYTES]
     return next((name for name, sign in _SIGNATURES.items() if re.match(sign, start)), "delimited")
 
 
+def _batches(stream: io.BufferedReader, name: str, context: Context) -> Iterator[Batch]:
+    match kind := _format_of(stream):
+        case "delimited":
+            batches = read_delimited(_as_utf8(stream, name, context), name, context)
+            return without_margins(batches, context)
+        case "parquet":
+            return parquet_batches(stream, name)
+        case "workbook":
+            return without_margins([workbook_batch(stream.read(), name, context)], context)
+        case "libsvm":
+            raise InputError(f"{name} is in LIBSVM's format, but named columns are needed.")
+    if kind in READERS:
+        return iter([whole_batch(stream.read(), name, kind)])
+    raise InputError(
+        f"{name} is in the {kind} format, which is not read. Save the table as CSV or Parquet."
+    )
+
+
+def _with_columns(batch: Batch, constants: dict[str, str | None]) -> Batch:
+    if not (names := [name for name in constants if name not in batch]):
+        return batch
+    columns = [pl.lit(constants[name], pl.String).alias(f"{name}=") for name in names]
+    return replace(batch, header=[*batch.header, *names], cells=batch.cells.with_columns(columns))
+
+
 @contextmanager
-def _explained(name: str, encoding: str = "") -> Iterator[None]:
+def _explained(name: str) -> Iterator[None]:
+    damage = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile)
     try:
         yield
-    except UnicodeError:
+    except UnicodeError as error:
         raise InputError(
-            f"{name} is not {encoding} text. Name its encoding with --encoding: "
-            "cp1252, cp949 and utf-16 are common."
+            f"{name} is not {getattr(error, 'encoding', 'readable')} text. Name its encoding with "
+            "--encoding, such as cp1252, cp949, cp932, gb18030 or cp1251."
         ) from None
-    except (EOFError, zlib.error, gzip.BadGzipFile, pl.exceptions.PolarsError) as error:
+    except (*damage, pl.exceptions.PolarsError) as error:
         raise InputError(f"{name} is damaged or cut off: {str(error).splitlines()[0]}.") from None
 
 
-def _as_utf8(stream: io.BufferedReader, encoding: str) -> io.BufferedReader:
+def _as_utf8(stream: io.BufferedReader, name: str, context: Context) -> io.BufferedReader:
     """In UTF-8, with line feeds. Most files are so already, and Polars takes their bytes."""
-    if encoding == "utf-8" and re.match(rb"[^\r\n]*\r?\n", stream.peek()):
-        return stream
+    stream = io.BufferedReader(cast(Any, stream), _ENCODING_BYTES)
+    start = stream.peek()
+    given = context.options.encoding or _encoding_of(start, name, context)
     try:
-        return io.BufferedReader(_Recoded(io.TextIOWrapper(stream, encoding)))
+        encoding = codecs.lookup(given).name
+        is_ready = encoding == "utf-8" and re.match(rb"[^\r\n]*\r?\n", start)
+        utf8 = (
+            stream if is_ready else io.BufferedReader(_Recoded(io.TextIOWrapper(stream, encoding)))
+        )
     except LookupError:
-        raise InputError(f"--encoding {encoding!r} is not a known encoding.") from None
+        raise InputError(f"--encoding {given!r} is not a known encoding.") from None
+    context.found.encoding = encoding
+    return utf8
+
+
+def _encoding_of(start: bytes, name: str, context: Context) -> str:
+    from charset_normalizer import from_bytes
+
+    known = context.remembered and context.remembered.encoding
+    code_pages = [known] if known and known not in ("utf-8", "utf-16") else _CODE_PAGES
+    if len(start) == _ENCODING_BYTES:  # It may end within a character.
+        start = start.rpartition(b"\n")[0] or start
+    # A table is no prose, so no share of symbols rules an encoding out.
+    best = from_bytes(
+        start, cp_isolation=[*_UNICODE, *code_pages], threshold=100, preemptive_behaviour=False
+    ).best()
+    if best is None:
+        raise UnicodeDecodeError(" or ".join(["Unicode", *code_pages]), b"", 0, 0, "")
+    if best.encoding not in _UNICODE and code_pages is _CODE_PAGES:
+        warnings.warn(
+            f"{name} was read as {best.encoding}. If it is not, see --encoding.", stacklevel=1
+        )
+    return best.encoding
 
 
 class _Recoded(io.RawIOBase):
@@ -152,85 +276,3 @@ class _Recoded(io.RawIOBase):
         content = self._text.read(len(buffer) // _LONGEST_CHARACTER).encode()
         buffer[: len(content)] = content
         return len(content)
-
-
-def _workbook_batch(
-    stream: BinaryIO, source: str, expected: Collection[str], sheet: str | None
-) -> Batch:
-    """The named sheet, or else the first that has an expected column, or else the very first."""
-    import fastexcel  # Slow to import, and most tables are no workbooks.
-
-    first = None
-    try:
-        book = fastexcel.read_excel(stream.read())
-        if sheet is not None and sheet not in book.sheet_names:
-            sheets = listing(book.sheet_names)
-            raise InputError(f"There is no sheet {sheet!r} in {source}. Its sheets are {sheets}.")
-        for name in book.sheet_names if sheet is None else [sheet]:
-            place = f"{source} (sheet {name!r})" if len(book.sheet_names) > 1 else source
-            if (batch := _sheet_batch(book, name, place, expected)) is not None:
-                if not expected or names_found(batch.header, expected):
-                    return batch
-                first = first or batch
-    except fastexcel.FastExcelError as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"{source} is not a workbook that can be read: {cause}.") from None
-    if first is None:
-        raise InputError(f"The table is empty: there is nothing in {source}.")
-    return first
-
-
-def _sheet_batch(
-    book: "ExcelReader", sheet: str, source: str, expected: Collection[str]
-) -> Batch | None:
-    texts, numbers = (
-        book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
-        for dtype in _WORKBOOK_READINGS
-    )
-    cells = pl.DataFrame([_every_digit(*pair) for pair in zip(texts, numbers, strict=True)])
-    if cells.is_empty() or not (filled := filled_rows(cells)).any():
-        return None
-    if cells.width == 1:  # Then an empty row is a missing value.
-        filled = filled.cum_max()
-    cells, lines = cells.filter(filled), np.flatnonzero(filled.to_numpy()) + 1
-    head = cells.head(HEADER_SEARCH_ROWS).fill_null("").rows()
-    at = header_position(head, expected)
-    return Batch(column_names(head[at]), cells[at + 1 :], lines[at + 1 :], source)
-
-
-def _every_digit(texts: pl.Series, numbers: pl.Series) -> pl.Series:
-    """As text, fastexcel rounds numbers to nine decimals."""
-    rounded = (texts.cast(pl.Float64, strict=False) != numbers).fill_null(False)
-    return numbers.cast(pl.String).zip_with(rounded, texts).alias(texts.name)
-
-
-def _parquet_batches(stream: io.BufferedReader, name: str) -> Iterator[Batch]:
-    on_disk = isinstance(stream.raw, io.FileIO) and stream.seekable()
-    scan = pl.scan_parquet(stream if on_disk else stream.read())
-    rows, done = 1 + CELLS_PER_BATCH // max(1, scan.collect_schema().len()), 0
-    for cells in scan.collect_batches(chunk_size=rows):
-        yield frame_batch(cells, name, first_row=done + 1)
-        done += cells.height
-
-
-def frame_batch(frame: Any, name: str = "the data frame", first_row: int = 0) -> Batch:
-    """A Polars or pandas frame, or a mapping of names to columns."""
-    header = [str(column) for column in getattr(frame, "columns", ())]
-    if hasattr(frame, "iloc") and header:
-        frame = {str(at): _from_pandas(column) for at, (_, column) in enumerate(frame.items())}
-    elif not (isinstance(frame, dict) or hasattr(frame, "__arrow_c_stream__")):
-        raise InputError(
-            f"Columns are matched by name: give a data frame or a file, not {type(frame).__name__}."
-        )
-    cells = frame if isinstance(frame, pl.DataFrame) else pl.DataFrame(frame, strict=False)
-    header = header if hasattr(frame, "keys") and header else cells.columns
-    return Batch(column_names(header), cells, np.arange(cells.height) + first_row, name)
-
-
-def _from_pandas(column: Any) -> pl.Series:
-    """Polars' own conversion would need PyArrow."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-        return pl.Series(column.to_numpy())
-    return pl.Series(
-        column.astype("string").to_numpy(object, na_value=None).tolist(), dtype=pl.String
-    )

@@ -1,0 +1,211 @@
+"""Rows at either end of a table that are no data: units, totals, means and notes."""
+
+import math
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from zerogap.arrays import Floats
+from zerogap.tables.batch import Batch, filled_rows
+from zerogap.tables.cells import amounts, read_numbers
+from zerogap.tables.header import is_row_of_units, shape_of
+from zerogap.tables.options import Context, DecimalMark
+
+NOTE = r"(?i)^\s*([*#©※] ?\S+ |```|(sources?|notes?|quelle|출처|주) ?[:)])"
+_MOST_SUMMARIES = 3
+_NEIGHBOURS = 30  # The rows that show what a column's cells look like.
+_WINDOW_CELLS, _WINDOW_ROWS = 100_000, 200  # A summary is compared with the more of the two.
+# The greatest chance that a row of data would match as well as a summary does: for a row that
+# stands out in other ways too, and for one that does not.
+_CHANCE_IF_ODD, _CHANCE = 0.05, 1e-3
+_FAR = 10  # The total of a long table is at least so many times any term.
+_AMOUNT = re.compile(r"[^\d]{0,5}\d[\d.,'’\s]*[^\d]{0,12}[23]?")
+
+
+def without_margins(batches: Iterable[Batch], context: Context) -> Iterator[Batch]:
+    """The batches of one file, less the rows at its ends that are no data. A warning names each."""
+    held: list[Batch] = []  # They are part of the table only if more data follows.
+    is_first = True
+    for batch in batches:
+        start, end = 0, _end_of_data(batch.cells)
+        if is_first and end and _starts_with_units(batch, context):
+            _warn("units", batch, 0)
+            start = 1
+        ends_here = batch.is_last or end < len(batch.lines)
+        if is_first or ends_here:
+            start, end = _between_summaries(batch, start, end, is_first, ends_here, context)
+        if end:
+            yield from held
+            held.clear()
+            yield batch.rows(start, end)
+            is_first = False
+        if end < len(batch.lines):
+            held.append(batch.rows(end, len(batch.lines)))
+    for batch in held:
+        for row in filled_rows(batch.cells).arg_true():
+            _warn("totals" if _is_data(batch.cells[row])[0] else "notes", batch, row)
+
+
+def _warn(what: str, batch: Batch, row: int) -> None:
+    warnings.warn(f"The {what} on {batch.place(row)} were left out.", stacklevel=1)
+
+
+def _texts(cells: pl.DataFrame) -> list[list[str]]:
+    return [["" if cell is None else str(cell) for cell in row] for row in cells.rows()]
+
+
+def _starts_with_units(batch: Batch, context: Context) -> bool:
+    top, *below = _texts(batch.cells.head(_NEIGHBOURS))
+    missing = [word.strip().lower() for word in context.options.missing or ()]
+    return len(top) > 1 and is_row_of_units(top, below, missing)
+
+
+def _is_data(cells: pl.DataFrame) -> pl.Series:
+    first = cells.to_series()
+    if cells.width == 1:  # Then "" is a row with a missing value, and only a blank line is none.
+        return first.is_not_null()
+    is_word = first.cast(pl.String).str.contains(r"\S") & ~first.cast(pl.String).str.contains(NOTE)
+    return is_word.fill_null(False) | filled_rows(cells[:, 1:])
+
+
+def _end_of_data(cells: pl.DataFrame) -> int:
+    if cells.is_empty() or any(cell and str(cell).strip() for cell in cells.row(-1)[1:]):
+        return cells.height
+    return int(np.flatnonzero(_is_data(cells).to_numpy()).max(initial=-1)) + 1
+
+
+def _between_summaries(
+    batch: Batch, start: int, end: int, is_first: bool, is_last: bool, context: Context
+) -> tuple[int, int]:
+    """The rows from `start` to `end`, less one summary at the top or a few at the bottom."""
+    cells = batch.cells[start:end]
+    if cells.width < 2 or cells.height < 3:
+        return start, end
+    size = max(_WINDOW_ROWS, _WINDOW_CELLS // cells.width)
+    is_whole = is_first and is_last and cells.height <= size
+    if is_last:
+        end -= _Edge(cells.tail(size).reverse(), is_whole, context).n_summaries(_MOST_SUMMARIES)
+    if is_first and _Edge(batch.cells[start:end].head(size), is_whole, context).n_summaries(1):
+        _warn("totals", batch, start)
+        start += 1
+    return start, end
+
+
+class _Edge:
+    """A table's rows from one end inwards. They are all of its rows if `is_whole`."""
+
+    def __init__(self, cells: pl.DataFrame, is_whole: bool, context: Context) -> None:
+        self._cells, self._is_whole, self._every_row = cells, is_whole, context.every_row
+        self._outer = _texts(cells.head(_MOST_SUMMARIES))
+
+    def n_summaries(self, most: int) -> int:
+        """How many of the outermost rows sum up the rest."""
+        written = "".join(cell for row in self._outer for cell in row if _AMOUNT.fullmatch(cell))
+        marks: list[DecimalMark] = ["."]
+        if "," in written or re.search(r"\.\d{3}", written):
+            marks.append(",")
+        for numbers in map(self._numbers, marks):
+            for count in range(min(most, len(numbers) - 2), 0, -1):
+                if self._is_summary(numbers, count - 1, count) and all(
+                    self._is_summary(numbers, row, count) or self._is_odd(row, count)
+                    for row in range(count - 1)
+                ):
+                    return count
+        return 0
+
+    def _numbers(self, mark: DecimalMark) -> Floats:
+        texts = pl.selectors.string()
+        swapped = (
+            self._cells
+            if mark == "."
+            else self._cells.with_columns(texts.str.replace_many([",", "."], [".", ","]))
+        )
+        numbers = swapped.select(pl.all().cast(pl.Float64, strict=False)).to_numpy(writable=True)
+        unread = {
+            at
+            for row, values in zip(self._outer, numbers, strict=False)
+            for at in np.flatnonzero(np.isnan(values)).tolist()
+            if _AMOUNT.fullmatch(row[at])
+        }
+        if places := sorted(unread):
+            cells = pl.concat([self._cells.to_series(at).cast(pl.String) for at in places])
+            values = read_numbers(amounts(cells)["figure"], mark)
+            numbers[:, places] = values.to_numpy().reshape(len(places), -1).T
+        return np.where(np.isfinite(numbers), numbers, np.nan)
+
+    def _is_summary(self, numbers: Floats, row: int, first_term: int) -> bool:
+        terms = numbers[first_term:]
+        used = (np.nan_to_num(numbers[row]) != 0) & (np.count_nonzero(np.nan_to_num(terms), 0) > 1)
+        if not used.any():
+            return False
+        match = _Match(numbers[row, used], terms[:, used], self._is_whole)
+        n_sums, n_numbers = int(match.is_sum.sum()), int(used.sum())
+        n_matches = int((match.is_sum | match.is_mean).sum())
+        is_complete = n_matches == n_numbers
+        if not (n_sums or is_complete):
+            return False
+        chance = match.chance * math.comb(n_numbers, min(n_matches, n_numbers - n_matches, 20))
+        is_sum_throughout = n_numbers > 1 and match.is_exact.all() and (match.is_sum.all())
+        if self._is_odd(row, first_term):
+            return is_sum_throughout or chance < (_CHANCE_IF_ODD if n_sums else _CHANCE)
+        if self._every_row or len(terms) < 3:
+            return False
+        if not self._has_own_label(row, first_term):
+            return is_sum_throughout
+        if is_complete and n_sums:
+            return is_sum_throughout or chance < _CHANCE_IF_ODD
+        # In a series that doubles, each term is about the sum of those before it.
+        is_doubling = n_sums == 1 and not match.towers.any()
+        is_broad = self._is_whole or 2 * n_sums >= n_numbers
+        return is_broad and not is_doubling and chance < _CHANCE
+
+    @cached_property
+    def _shapes(self) -> list[list[str | None]]:
+        return [list(map(shape_of, row)) for row in _texts(self._cells.head(_NEIGHBOURS))]
+
+    def _is_odd(self, row: int, first_term: int) -> bool:
+        """Whether it has a gap in a column that has none, or a word among numbers or dates."""
+        columns = map(set, zip(*self._shapes[first_term:], strict=True))
+        return any(
+            shape in (None, "word") and shape not in others and others != {None}
+            for shape, others in zip(self._shapes[row], columns, strict=True)
+        )
+
+    def _has_own_label(self, row: int, first_term: int) -> bool:
+        return any(
+            shape == "word" and cell not in self._cells.to_series(at)[first_term:].cast(pl.String)
+            for at, (cell, shape) in enumerate(
+                zip(self._outer[row], self._shapes[row], strict=True)
+            )
+        )
+
+
+class _Match:
+    """Which of a row's `values` are the sums or means of their columns of `terms`, as printed."""
+
+    @np.errstate(all="ignore")
+    def __init__(self, values: Floats, terms: Floats, is_whole: bool) -> None:
+        known, counts = np.nan_to_num(terms), (~np.isnan(terms)).sum(0)
+        sums, largest = known.sum(0), abs(known).max(0)
+        means = sums / counts
+        spread = np.sqrt(np.maximum((known**2).sum(0) / counts - means**2, 0))
+        steps = 10.0 ** -np.arange(10)[:, None]
+        is_multiple = abs(values / steps - np.round(values / steps)) < 1e-4
+        rounding = np.where(is_multiple, steps, 0).max(0) / 2 + 1e-9 * abs(values)
+        if is_whole:
+            self.is_exact = abs(values - sums) <= rounding
+            # Terms that were rounded for print need not add up to the printed total.
+            sum_slack = np.where(self.is_exact, rounding, rounding * (1 + np.sqrt(counts)))
+            self.is_sum, mean_slack = abs(values - sums) <= sum_slack, rounding
+        else:
+            self.is_sum = self.is_exact = abs(values) >= np.maximum(_FAR * largest, abs(sums))
+            sum_slack, mean_slack = spread, 4 * spread / np.sqrt(counts)
+        self.is_mean = ~self.is_sum & (abs(values - means) <= mean_slack)
+        self.towers = self.is_sum & (abs(values) > 2 * largest + sum_slack)
+        as_sum = np.fmin(1, 2 * sum_slack / spread) * np.fmin(1, (largest / values) ** 2)
+        as_mean = np.fmin(1, 2 * mean_slack / spread)
+        self.chance = float(as_sum[self.is_sum].prod() * as_mean[self.is_mean].prod())
