@@ -15,7 +15,7 @@ import xlsxwriter
 
 from zerogap import InputError
 from zerogap.tables import csv as delimited
-from zerogap.tables.options import ReadOptions
+from zerogap.tables.options import Context, ReadOptions
 from zerogap.tables.source import Source
 from zerogap.tables.table import LINE, Table
 
@@ -298,7 +298,7 @@ def test_fuzzed_tables_come_back_cell_for_cell_with_their_lines(tmp_path, monkey
             lines.append(text.getvalue().count("\n") + 1)
             writer.writerow(row)
         path.write_text(text.getvalue(), encoding="utf-8")
-        batches = list(Source(path).batches(ReadOptions(), ["row"], delimited.PlainNumbers()))
+        batches = list(Source(path).batches(Context(expected=["row"])))
         assert [list(row) for b in batches for row in b.cells.fill_null("").rows()] == rows
         assert [line for batch in batches for line in batch.lines] == lines
 

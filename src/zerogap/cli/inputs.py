@@ -71,12 +71,14 @@ def with_settings(model: Any, **changes: Any) -> Any:
     return changed if model is core else replace(model, model_=changed)
 
 
-def with_table(model: Any, source: Source, options: ReadOptions) -> tuple[TableModel, Table]:
+def with_table(
+    model: Any, source: Source, options: ReadOptions, every_row: bool = False
+) -> tuple[TableModel, Table]:
     """The table, and the model as one of it. Features without names are taken by position."""
     roles = [name for role in ("target", "weights") if (name := getattr(options, role, None))]
     if isinstance(model, TableModel):
-        return model, model.table(source, options)
-    table = Table(source, options, roles)
+        return model, model.table(source, options, every_row)
+    table = Table(source, options, roles, every_row=every_row)
     taken = spelt(table, roles)
     names = [name for name in table.first.header if name not in taken]
     fitted = as_fitted(model)

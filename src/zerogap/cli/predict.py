@@ -9,7 +9,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from zerogap.cli.options import Data, Extras, FileOptions, Json
-from zerogap.formats.atomic import replacing, require_writable
+from zerogap.formats.atomic import require_writable
 from zerogap.tables.options import ReadOptions
 from zerogap.text import printable, printable_json
 
@@ -34,27 +34,29 @@ def predict(
     data
         Anything that fit reads. Columns are matched by name.
     output
-        Write this file, and not standard output.
+        Write this file, and not standard output. Its name may end in .csv, .tsv, .json or .jsonl,
+        each perhaps with .gz, .bz2, .xz or .zip, or in .xlsx, .parquet or .arrow.
     json
         Write JSON: an array with an object for each row.
     device
         cpu, or cuda to compute a kernel SVM's predictions on a GPU.
     """
     from zerogap.cli import inputs
-    from zerogap.cli.output import csv_pieces, json_pieces
     from zerogap.cli.predictions import predictions
+    from zerogap.cli.table_output import DELIMITED, TEXT_FORMATS, format_of, write_table
     from zerogap.tables.model import TableModel
     from zerogap.tables.source import Source
 
     loaded, source = inputs.on_device(inputs.load_model(model), device), Source(data)
     require_writable(output, model, *source.paths)
-    if json and isinstance(loaded, TableModel):  # JSON has its own way to write a number.
+    ending = format_of(output, json)
+    if ending not in DELIMITED and isinstance(loaded, TableModel):  # They have types of their own.
         loaded = replace(loaded, spellings=())
-    pieces = (json_pieces if json else csv_pieces)(predictions(loaded, source, extras, reading))
-    if output is None:
-        if sys.stdout.isatty():  # A file or a pipe gets the users' text as it is.
-            pieces = map(printable_json if json else partial(printable, keep="\n"), pieces)
-        sys.stdout.writelines(pieces)
+    batches = predictions(loaded, source, extras, reading)
+    if output is not None:
+        write_table(batches, output, ending)
         return
-    with replacing(output) as file:
-        file.writelines(piece.encode() for piece in pieces)
+    pieces = TEXT_FORMATS[ending](batches)
+    if sys.stdout.isatty():  # A file or a pipe gets the users' text as it is.
+        pieces = map(printable_json if json else partial(printable, keep="\n"), pieces)
+    sys.stdout.writelines(pieces)

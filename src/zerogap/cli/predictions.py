@@ -41,7 +41,7 @@ def predictions(
         return _of_panel(of_table(model), source, extras, options)
     if source.format == "libsvm":
         return _of_indexed(inputs.by_index(model), source, extras)
-    return _of_table(*inputs.with_table(model, source, options), extras)
+    return _of_table(*inputs.with_table(model, source, options, every_row=True), extras)
 
 
 def _of_indexed(model: "LibsvmModel", source: Source, extras: Extras) -> Iterator[pl.DataFrame]:

@@ -23,7 +23,7 @@ from zerogap.runtime.forks import with_polars
 from zerogap.tables.batch import listing
 from zerogap.tables.cells import MISSING, level_keys
 from zerogap.tables.encoding import Column, Encoding
-from zerogap.tables.options import ReadOptions
+from zerogap.tables.options import UNRECORDED, Conventions, ReadOptions
 from zerogap.tables.profile import product_of
 from zerogap.tables.source import CELLS_PER_BATCH
 from zerogap.tables.table import LINE, Kind, Table
@@ -81,6 +81,7 @@ class Recipe:
     freq_weights: str | None = None
     clusters: tuple[str, ...] = ()  # A row without its cluster was not fitted.
     missing: tuple[str, ...] = MISSING
+    conventions: Conventions | None = None  # How the table was written.
 
     @cached_property
     def feature_kinds(self) -> dict[str, Kind]:
@@ -100,8 +101,10 @@ class Recipe:
     def _targets(self) -> tuple[Column, ...]:
         return (self.target,) if self.target else getattr(self.encoding, "responses", ())
 
-    def table(self, data: Any, options: ReadOptions | None = None) -> Table:
-        """A path or a data frame, in which what was missing in training is still missing.
+    def table(
+        self, data: Any, options: ReadOptions | None = None, every_row: bool = False
+    ) -> Table:
+        """A path or a data frame, read as the training table was wherever it leaves a doubt.
 
         :meta private:
         """
@@ -109,7 +112,8 @@ class Recipe:
             return data
         options = options or ReadOptions()
         missing = ("", *self.missing, *(options.missing or ()))
-        return Table(data, replace(options, missing=missing), self.training_kinds)
+        options, remembered = replace(options, missing=missing), self.conventions or UNRECORDED
+        return Table(data, options, self.training_kinds, remembered, every_row)
 
     def encode(self, rows: pl.DataFrame, training: bool = False) -> Encoded:
         """Parsed rows as arrays; for `training`, with their targets and weights.
@@ -177,7 +181,7 @@ class Recipe:
 
     def _read(self, data: Any, options: ReadOptions | None, training: bool) -> Encoded:
         kinds = self.training_kinds if training else self.feature_kinds
-        return self.encode(pl.concat(self.table(data, options).rows(kinds)), training)
+        return self.encode(pl.concat(self.table(data, options, not training).rows(kinds)), training)
 
     @property
     def _recipe(self) -> "Recipe":

@@ -14,6 +14,7 @@ from zerogap.tables.batch import listing
 from zerogap.tables.encoding import Column, Encoding
 from zerogap.tables.infer import FeatureSelection, select_features, spelt
 from zerogap.tables.model import ParsedBatches, Recipe
+from zerogap.tables.options import Conventions
 from zerogap.tables.profile import Preprocessing, Profile, Survey
 from zerogap.tables.source import Source
 from zerogap.tables.table import Kind, Table
@@ -36,6 +37,7 @@ class Roles:
     kinds: dict[str, Kind]  # Of every column that is read.
     missing: tuple[str, ...]
     spellings: tuple[str, ...]  # Of a target of numbers, such as +1 and 2.0.
+    conventions: Conventions  # Complete once the rows have been read.
     has_amounts: bool = False  # Whether the first rows show the target to have over two numbers.
 
     def profile(self, rows: Iterable[pl.DataFrame], impute: bool, moments: bool) -> Profile:
@@ -75,6 +77,7 @@ class Roles:
             freq_weights=self.freq_weights,
             clusters=self.clusters,
             missing=self.missing,
+            conventions=self.conventions,
         )
 
 
@@ -138,10 +141,12 @@ def _roles(table: Table, request: Request) -> Roles:
             raise InputError(f"Column {name!r} cannot be both a category and the weights.")
         table.require_clear_levels(name)
     spellings = _spellings(table.first[target]) if target and kinds[target] == "number" else ()
+    if (layouts := table.conventions.layouts) and target:
+        layouts.append([name for name in layouts[0] if name != target])
     numbers = table.first.plain_numbers(target) if target and kinds[target] == "number" else None
     has_amounts = numbers is not None and numbers.drop_nulls().n_unique() > 2
     return Roles(
-        selection, target, weights, repeats, clusters, kinds, table.missing, spellings, has_amounts
+        selection, target, weights, repeats, clusters, kinds, table.missing, spellings, table.conventions, has_amounts
     )
 
 
@@ -201,20 +206,21 @@ def _too_long(name: str, purpose: str) -> InputError:
 def _target_kind(table: Table, target: str, request: Request) -> Kind:
     if target in spelt(table, request.columns.categorical or ()):
         return "category"
-    kind, cells, asked = table.kind(target), table.first[target], request.spec
+    cells, asked = table.first[target], request.spec
+    may_classify = asked is None or asked.classifies
+    kind = table.kind(target, codes=may_classify)
     if kind == "date" and table.first.plain_numbers(target) is None:
         raise InputError(f"The target {target!r} holds dates, which no model here predicts.")
-    if kind == "category" or (_are_codes(cells) and (asked is None or asked.classifies)):
+    if kind == "category" or (may_classify and _are_grades(table, target)):
         return "category"
     may_be_classes = asked.classifies if asked else cells.n_unique() <= FEW_CLASSES
     return "category" if may_be_classes and table.holds_long_integers(target) else "number"
 
 
-def _are_codes(cells: pl.Series) -> bool:
-    """Whole numbers, some of them written as 007 is."""
-    if cells.dtype != pl.String or not cells.str.contains("^0[0-9]+$").any():
-        return False
-    return not cells.str.contains("^-|[0-9][.,][0-9]").any()
+def _are_grades(table: Table, target: str) -> bool:
+    """A few values such as `3 stars`, which recur."""
+    cells = table.first[target]
+    return bool(table.unit(target)) and cells.n_unique() <= min(FEW_CLASSES, len(cells) // 3)
 
 
 def _spellings(cells: pl.Series) -> tuple[str, ...]:

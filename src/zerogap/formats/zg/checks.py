@@ -155,6 +155,18 @@ def design(stored: Any) -> None:
         require(label in factors and len(set(levels)) == len(levels) > 0, "a level is misplaced")
 
 
+def conventions(stored: Any) -> None:
+    by_column = (stored.date_orders, stored.last_years, stored.units)
+    require(all(isinstance(each, dict) for each in by_column), "a convention is misshapen")
+    require(stored.decimal in (None, ".", ","), "the decimal mark is unknown")
+    require(set(stored.date_orders.values()) <= {"dmy", "mdy", "ymd"}, "a date order is unknown")
+    years = stored.last_years.values()
+    require(all(type(year) is int and 1900 < year < 9999 for year in years), "a year is wrong")
+    is_nested = all(isinstance(each, list) for each in (stored.layouts, *stored.layouts))
+    names = [*stored.units.values(), *(name for layout in stored.layouts for name in layout)]
+    require(is_nested and all(isinstance(name, str) for name in names), "a name is not text")
+
+
 def _require_width(core: Any, width: int) -> None:
     require(width == core.n_features, f"it names {width} features, but has {core.n_features}")
 

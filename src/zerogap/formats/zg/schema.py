@@ -350,10 +350,25 @@ def FORMULA() -> type:
     return FormulaEncoding
 
 
+@record(
+    "conventions",
+    {
+        **_each(Maybe(TEXT), "encoding decimal"),
+        **_each(SETTING, "date_orders last_years units layouts"),
+    },
+    checks.conventions,
+)
+def CONVENTIONS() -> type:
+    from zerogap.tables.options import Conventions
+
+    return Conventions
+
+
 _RECIPE: dict[str, Field] = {
     "encoding": OneOf(FORMULA, ENCODING),
     "target": Maybe(COLUMN),
     "spellings": Several(TEXT),
+    "conventions": Maybe(CONVENTIONS),
     **_each(Maybe(TEXT), "weights freq_weights"),
     **_each(Several(TEXT), "clusters missing"),
 }
