@@ -86,8 +86,7 @@ def test_means_and_notes_below_the_table_are_left_out_and_named(read, padding):
 
 
 def test_a_firm_named_total_is_data(read):
-    with pytest.warns(match="line 4 .* was kept"):
-        assert read("firm,mass\nShell,5\nBP,7\nTotal,8\n")["mass"].to_list() == [5, 7, 8]
+    assert read("firm,mass\nShell,5\nBP,7\nTotal,8\n")["mass"].to_list() == [5, 7, 8]
 
 
 @pytest.mark.parametrize("name", ["Li", '"Li, Na"'])
@@ -141,10 +140,10 @@ def test_a_row_of_missing_values_keeps_its_place(read):
 
 
 def test_another_encoding_is_named_by_the_user(read):
-    content = "town,mass\n서울,1\n".encode("cp949")
+    content = "town,mass\nЃорче Петров,1\n".encode("cp1251")
     with pytest.raises(InputError, match="--encoding"):
         read(content)
-    assert read(content, ["town"], encoding="cp949")["town"].to_list() == ["서울"]
+    assert read(content, ["town"], encoding="cp1251")["town"].to_list() == ["Ѓорче Петров"]
 
 
 def test_parquet_and_frames_give_the_clean_values(read):
@@ -182,7 +181,7 @@ def test_a_workbook_keeps_every_digit_and_its_row_numbers(read):
         (["1,234", "0,5"], ",", {}, [1.234, 0.5]),
         (["1.234", "2.5"], ";", {}, [1.234, 2.5]),
         (["1.234", "1.234.567"], ";", {}, [1234, 1234567]),
-        (["1.234", "2"], "\t", {}, [1.234, 2]),
+        (["1.234", "2.000"], "\t", {}, [1.234, 2]),
         (["1.234", "2"], ";", {"decimal": ","}, [1234, 2]),
         (["1'234.5", "12,34,567", "−３", "1e3", "none"], ",", {}, [1234.5, 1234567, -3, 1e3, None]),
         (["-999", "1", "NA"], ",", {"missing": ("-999",)}, [None, 1, None]),
@@ -233,7 +232,9 @@ def test_dates(read, form):
         (["1.5", "2.5", "3,5"], ";", "'3,5' on line 4 .* --decimal"),
         (["1.234", "2"], ";", "'1.234' on line 2 .* ambiguous.*--decimal"),
         (["2", "1,234"], "\t", "'1,234' on line 3 .* ambiguous.*--decimal"),
-        (["$1", "$2.50", "$3"], ",", "line 2 .* unit"),
+        (["$1", "€2.50", "$3"], ",", "line 3 .* unit"),
+        (["1", "2", "3k"], ",", "line 4 .* unit"),
+        (["3.871", "950"], "\t", "'3.871' on line 2 .* ambiguous.*--decimal"),
         (["01/02/2024", "03/04/2024"], ",", "line 2 .* ambiguous.*--date-order"),
         (["2024-01-31", "2024-02-30"], ",", "line 3 .* not a date"),
         (["13/01/2024", "01/13/2024"], ",", "line 2 .* ambiguous"),
@@ -261,7 +262,8 @@ def test_the_order_of_a_date_can_be_given(read):
         ("a,b\nx,mass\ny,mass\nz,w\n", "no column 'mass'"),
         (gzip.compress(CLEAN.encode())[:-12], "cut off"),
         (b"PAR1\x15\x04 and no more", "cut off"),
-        (b"PK\x03\x04 and no more", "not a workbook"),
+        (b"PK\x03\x04 and no more", "cut off"),
+        (b"\xd0\xcf\x11\xe0 and no more", "not a workbook"),
     ],
 )
 def test_files_that_are_refused(read, content, message):

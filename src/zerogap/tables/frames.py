@@ -77,7 +77,8 @@ def whole_batch(content: bytes, name: str, kind: str) -> Batch:
     except Exception as error:  # These libraries do not say what a bad file makes them raise.
         cause = (str(error) or type(error).__name__).splitlines()[0].rstrip(".")
         raise InputError(
-            f"{name} is in the {kind} format, but cannot be read: {cause}. Save it as CSV or Parquet."
+            f"{name} is in the {kind} format, but cannot be read: {cause}. "
+            "Save it as CSV or Parquet."
         ) from None
     return frame_batch(frame, name, first_row=1)
 

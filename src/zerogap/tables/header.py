@@ -160,7 +160,7 @@ def _label_a_series(numbers: Sequence[tuple[str, Row]]) -> bool:
 
 
 def is_row_of_units(top: Row, below: Sequence[Row], missing: Collection[str]) -> bool:
-    """Whether it has no value, and above columns of numbers has words that they have nowhere else."""
+    """Whether it has no value, and above columns of numbers has words that do not recur."""
     if len(below) < 2 or any(shape_of(cell) in ("number", "date") for cell in top):
         return False
     units, others = [], []

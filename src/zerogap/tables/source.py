@@ -36,7 +36,7 @@ Item = TypeVar("Item")
 
 _LONGEST_CHARACTER = 4  # In bytes of UTF-8.
 _SIGNATURE_BYTES = 1 << 15  # ARFF's may come after pages of comments.
-_ENCODING_BYTES = 1 << 21  # The start of a file, from which its encoding is told.
+_START_BYTES = 1 << 21  # The start of a file, from which its encoding is told.
 _UNICODE, _CODE_PAGES = ["utf_8", "utf_16"], ["cp1252", "cp949"]
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _COMPRESSED: dict[bytes, Callable[[Any], Any]] = {
@@ -100,15 +100,21 @@ class Source:
                 yield from reader(stream, name)
 
     def _open(self, path: str) -> io.BufferedReader:
+        """A stream whose `peek` shows all of the file's start."""
         file: Any = sys.stdin.buffer
         if path != "-":
-            file = self._files.enter_context(Path(path).open("rb", _SIGNATURE_BYTES))  # noqa: SIM115
+            file = self._files.enter_context(Path(path).open("rb", _START_BYTES))  # noqa: SIM115
+        if path == "-" or not file.seekable():  # A pipe shows only what has arrived.
+            file = io.BufferedReader(file, _START_BYTES)
+            self._files.callback(file.detach)
         start = file.peek()
         for signature, decompressed in _COMPRESSED.items():
             if re.match(signature, start):
-                return io.BufferedReader(decompressed(file), _SIGNATURE_BYTES)
+                return self._files.enter_context(
+                    io.BufferedReader(decompressed(file), _START_BYTES)
+                )
         if start.startswith(b"PK\x03\x04"):
-            return io.BufferedReader(_unzipped(file, path), _SIGNATURE_BYTES)
+            return self._files.enter_context(io.BufferedReader(_unzipped(file, path), _START_BYTES))
         return cast(io.BufferedReader, file)
 
     def batches(self, context: Context) -> Iterator[Batch]:
@@ -167,7 +173,7 @@ def _is_bookkeeping(path: Path) -> bool:
 
 def _unzipped(file: io.BufferedReader, path: str) -> Any:
     """The one file in a zip archive, or the archive itself if it is a workbook."""
-    whole = file if file.seekable() else io.BytesIO(file.read())
+    whole = io.BytesIO(file.read())
     archive = zipfile.ZipFile(whole)
     names = archive.namelist()
     if {"[Content_Types].xml", "mimetype"} & set(names):
@@ -230,7 +236,6 @@ def _explained(name: str) -> Iterator[None]:
 
 def _as_utf8(stream: io.BufferedReader, name: str, context: Context) -> io.BufferedReader:
     """In UTF-8, with line feeds. Most files are so already, and Polars takes their bytes."""
-    stream = io.BufferedReader(cast(Any, stream), _ENCODING_BYTES)
     start = stream.peek()
     given = context.options.encoding or _encoding_of(start, name, context)
     try:
@@ -250,11 +255,17 @@ def _encoding_of(start: bytes, name: str, context: Context) -> str:
 
     known = context.remembered and context.remembered.encoding
     code_pages = [known] if known and known not in ("utf-8", "utf-16") else _CODE_PAGES
-    if len(start) == _ENCODING_BYTES:  # It may end within a character.
+    if len(start) == _START_BYTES:  # It may end within a character.
         start = start.rpartition(b"\n")[0] or start
-    # A table is no prose, so no share of symbols rules an encoding out.
+    # A table is no prose: judged by its letters, even good UTF-8 may lose to a code page. With a
+    # sample of one character, what counts is that all the bytes are valid, and Unicode comes first.
     best = from_bytes(
-        start, cp_isolation=[*_UNICODE, *code_pages], threshold=100, preemptive_behaviour=False
+        start,
+        steps=1,
+        chunk_size=1,
+        threshold=100,
+        cp_isolation=[*_UNICODE, *code_pages],
+        preemptive_behaviour=False,
     ).best()
     if best is None:
         raise UnicodeDecodeError(" or ".join(["Unicode", *code_pages]), b"", 0, 0, "")

@@ -71,7 +71,9 @@ def _filled_down(cells: pl.DataFrame, content: bytes, name: str, header_row: int
     """A merged cell holds its value in its first row alone, but shows it in all of them."""
     from python_calamine import load_workbook  # fastexcel does not tell of merged cells.
 
-    sheet = load_workbook(io.BytesIO(content)).get_sheet_by_name(name)
+    if b"application/vnd.oasis" in content[:100]:  # Nor does this library, of OpenDocument.
+        return cells
+    sheet = load_workbook(io.BytesIO(content)).get_sheet_by_name(name, load_merged_cells=True)
     columns, margin = cells.get_columns(), (sheet.start or (0, 0))[1]
     filled: dict[int, list[str | None]] = {}
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():

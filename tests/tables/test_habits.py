@@ -1,0 +1,487 @@
+"""The habits of people and programs that save tables, from the file to the fit and the prediction."""
+
+import bz2
+import datetime
+import io
+import json
+import lzma
+import random
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import xlsxwriter
+from pytest import approx
+
+import zerogap as zg
+from zerogap import InputError
+from zerogap.tables import csv as delimited
+from zerogap.tables import source
+from zerogap.tables.options import ReadOptions
+from zerogap.tables.table import LINE, Table
+
+X, Y = [1, 2, 3, 4, 5], [2.1, 3.9, 6.2, 9.1, 10.5]
+SLOPE = np.polyfit(X, Y, 1)[0]
+FIT = "fit t.csv --model least-squares -t y -o m.zg"
+
+
+def write(rows, name="t.csv", separator=",", encoding="utf-8"):
+    quoted = lambda cell: f'"{cell}"' if separator in str(cell) else str(cell)  # noqa: E731
+    text = "".join(separator.join(map(quoted, row)) + "\n" for row in rows)
+    Path(name).write_text(text, encoding=encoding)
+
+
+def parsed(path="t.csv", **options):
+    table = Table(path, ReadOptions(**options))
+    kinds = {name: table.kind(name) for name in table.first.header}
+    return pl.concat(table.rows(kinds)).drop(LINE)
+
+
+def column(cells, **options):
+    write([("x", "y"), *((cell, 1) for cell in cells)])
+    return parsed(**options)["x"].to_list()
+
+
+def days(*date):
+    return datetime.datetime(*date, tzinfo=datetime.UTC).timestamp() / 86_400
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def predict(run):
+    def predictions(text, encoding="utf-8"):
+        Path("new.csv").write_text(text, encoding=encoding)
+        return run("predict m.zg new.csv").table["prediction"].to_list()
+
+    return predictions
+
+
+# What the model remembers.
+
+
+def test_the_decimal_mark_is_remembered_unless_the_new_file_shows_its_own(run, predict):
+    write([("x", "y"), ("1,5", "3"), ("2,25", "4,5"), ("4", "8")], separator=";")
+    assert run(FIT).code == 0
+    assert predict('x\n"2,125"\n') == approx([4.25])
+    assert predict("x\n2.125\n") == approx([4250])
+    assert predict("x\n2.125\n0.5\n") == approx([4.25, 1])
+    assert zg.load("m.zg").predict({"x": [2.125]}) == approx([4.25])
+
+
+def test_the_order_of_dates_is_remembered_unless_the_new_file_shows_its_own(run, predict):
+    write([("t", "y"), ("1/2/1970", 1), ("1/21/1970", 20), ("2/1/1970", 31)])
+    assert run(FIT).code == 0
+    assert predict("t\n02/03/1970\n") == approx([33])
+    assert predict("t\n02/03/1970\n13/01/1970\n") == approx([60, 12])
+
+
+def test_dates_that_showed_no_order_lend_none(run):
+    write([("t", "y"), ("1970.01.02", 1), ("1970.01.21", 20), ("1970.02.01", 31)])
+    write([["t"], ["02/03/1970"]], "new.csv")
+    assert run(FIT).code == 0
+    assert "--date-order" in run("predict m.zg new.csv").err
+
+
+def test_the_encoding_is_remembered_unless_the_new_file_is_unicode(run, predict):
+    write([("город", "y"), *[("Москва", 1), ("Казань", 2)] * 2], encoding="cp1251")
+    assert run(f"{FIT} --encoding cp1251").code == 0
+    for encoding in ("cp1251", "utf-8", "utf-16"):
+        assert predict("город\nКазань\n", encoding) == approx([2])
+
+
+def test_a_unit_is_remembered(run, predict):
+    write([("x", "y"), *((f"{x} kg", f"${2 * x}.00") for x in X)])
+    assert run(FIT).code == 0
+    assert predict("x\n7kg\n8\n") == approx([14, 16])
+    write([["x"], ["7 lb"]], "new.csv")
+    assert "numbers are in 'kg'" in run("predict m.zg new.csv").err
+
+
+def test_a_model_that_recorded_nothing_reads_as_it_did():
+    model = zg.load(Path(__file__).parent / "samples" / "table-regression.zg")
+    write(
+        [("x", "t", "u"), ("3.871", "23/01/08", "2/17/49"), (950, "23/01/15", "")], separator="\t"
+    )
+    rows = next(model.table("t.csv").rows({"x": "number", "t": "date", "u": "date"}))
+    assert rows.row(0)[:3] == (3.871, days(2008, 1, 23), days(2049, 2, 17))
+
+
+# Dates.
+
+
+@pytest.mark.parametrize("form", ["%y/%m/%d", "%y.%m.%d", "%y-%m-%d", "%d/%m/%y", "%d.%m.%y"])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_weekly_dates_show_where_the_year_is(form, shuffled):
+    dates = [datetime.date(2023, 1, 8) + datetime.timedelta(7 * week) for week in range(40)]
+    if shuffled:
+        random.Random(0).shuffle(dates)
+    assert column(d.strftime(form) for d in dates) == [days(d.year, d.month, d.day) for d in dates]
+
+
+def test_a_run_of_days_could_be_a_run_of_years():
+    cells = [f"23/01/{day:02}" for day in range(8, 20)]
+    with pytest.raises(InputError, match="--date-order dmy or --date-order ymd"):
+        column(cells)
+    assert column(cells, date_order="ymd")[0] == days(2023, 1, 8)
+
+
+def test_birth_dates_are_in_the_past(run, predict):
+    born = {"2/7/49": (1949, 2, 7), "12/25/85": (1985, 12, 25), "3/14/01": (2001, 3, 14)}
+    assert column(born) == [days(*date) for date in born.values()]
+    write([("t", "y"), *((cell, days(*date)) for cell, date in born.items())])
+    assert run(FIT).code == 0
+    assert predict("t\n1/2/60\n") == approx([days(1960, 1, 2)])
+    assert column(["1/31/25", "1/31/55"]) == [days(2025, 1, 31), days(2055, 1, 31)]
+
+
+@pytest.mark.parametrize("piped", [False, True])
+def test_a_late_day_settles_the_order_of_a_long_log(monkeypatch, piped):
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", 400)
+    write([("t", "y"), *((f"01/{day:02}/1970", 1) for day in range(1, 15) for _ in range(20))])
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(Path("t.csv").read_bytes())))
+    assert parsed("-" if piped else "t.csv")["t"].to_list() == np.repeat(range(14), 20).tolist()
+
+
+@pytest.mark.parametrize(
+    ("cell", "moment"),
+    [
+        *((cell, (2000, 4, 1)) for cell in ("2000. 04", "2000. 4.", "2000년 4월", "2000M04")),
+        *((cell, (2000, 4, 1)) for cell in ("2000Q2", "Q2 2000", "01APR2000", "1apr00")),
+        ("01JAN2023:10:30:00", (2023, 1, 1, 10, 30)),
+        ("2023-01-05 오후 3:04:05", (2023, 1, 5, 15, 4, 5)),
+        ("2023. 1. 5. (목) 오전 12:04", (2023, 1, 5, 0, 4)),
+        ("2023/01/05 下午3:04", (2023, 1, 5, 15, 4)),
+        ("2023-01-05 10:00 EST", (2023, 1, 5, 15)),
+        ("Jan 5, 2023 3:04 p.m. PST", (2023, 1, 5, 23, 4)),
+        ("Thu Jan  5 10:00:00 KST 2023", (2023, 1, 5, 1)),
+        ("2023-01-05 10:00:00 GMT+9", (2023, 1, 5, 1)),
+    ],
+)
+def test_dates_and_times(cell, moment):
+    assert column([cell]) == approx([days(*moment)], abs=1e-9)
+
+
+# Totals.
+
+
+@pytest.mark.parametrize("label", ["총합계", "Gesamtergebnis", "All", "", None])
+@pytest.mark.parametrize("place", [0, 5])
+def test_totals_are_known_by_their_numbers(run, label, place):
+    rows = list(zip("abcde", X, Y, strict=True))
+    rows.insert(place, (label, 15, 31.8))
+    write([row[label is None :] for row in [("name", "x", "y"), *rows]])
+    result = run(f"{FIT} --features x --json")
+    assert result.json["coefficients"]["x"] == approx(SLOPE)
+    assert f"totals on line {place + 2}" in result.err
+    assert run("verify m.zg t.csv").code == 0
+
+
+def test_totals_among_rates_and_in_any_spelling():
+    rows = [
+        ("a", "1.200,50 €", 3),
+        ("b", "950,25 €", 4),
+        ("c", "2.000,00 €", 9),
+        ("d", "7,25 €", 1),
+    ]
+    write([("name", "sales", "rate"), *rows, ("Σ", "4.158,00 €", 5)], separator=";")
+    with pytest.warns(match="totals on line 6"):
+        assert parsed()["sales"].to_list() == [1200.5, 950.25, 2000, 7.25]
+
+
+@pytest.mark.parametrize("place", [0, 3000])
+def test_totals_of_a_table_of_many_batches(monkeypatch, place):
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", 20_000)
+    numbers = np.random.default_rng(0).integers(100, size=(3000, 2))
+    rows = [(f"r{at}", *row) for at, row in enumerate(numbers)]
+    rows.insert(place, ("All", *numbers.sum(0)))
+    write([("name", "x", "y"), *rows])
+    with pytest.warns(match="totals"):
+        assert parsed()["x"].to_list() == numbers[:, 0].tolist()
+
+
+def test_rows_of_data_are_not_taken_for_totals():
+    rng = np.random.default_rng(0)
+    draws = [lambda n: rng.poisson(0.3, n), lambda n: rng.lognormal(0, 2, n).round(1)]
+    for trial in range(40):
+        n, width = rng.integers(6, 40), rng.integers(2, 12)
+        columns = [draws[trial % 2](n) for _ in range(width)]
+        rows = [(f"r{at}", *row) for at, row in enumerate(zip(*columns, strict=True))]
+        write([("name", *(f"c{at}" for at in range(width))), *rows])
+        assert len(Table("t.csv").first.lines) == n
+    write([("name", "dose", "y"), *((f"r{at}", 2**at, at % 3 + 1) for at in range(16))])
+    assert parsed().height == 16
+
+
+def test_predict_answers_a_company_named_total(run, predict):
+    write([("x", "z", "y"), *((x, x * x, 2 * x) for x in X)])
+    assert run(FIT).code == 0
+    assert predict("firm,x,z\nBP,1,1\nEni,2,1\nShell,4,1\nTotal,7,3\n") == approx([2, 4, 8, 14])
+
+
+# Amounts, codes and levels.
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "${:,.2f}",
+        "{:,}원",
+        "{}%",
+        "CHF {}",
+        "{}m²",
+        "{} km/h",
+        "R$ {:,}",
+        "Rs. {:,}",
+        "{} €",
+        "{}°C",
+    ],
+)
+def test_numbers_that_share_a_unit(form):
+    values = [844_000, 12, 950, 1500]
+    assert column([*map(form.format, values), "n/a", 0]) == [*values, None, 0]
+
+
+def test_accountants_negatives():
+    assert column(["(828,000)", "1,200", "7"]) == [-828_000, 1200, 7]
+    assert column(["($8.50)", "$(2)", "-$3", "$-4", "$5"]) == [-8.5, -2, -3, -4, 5]
+
+
+@pytest.mark.parametrize("units", [("", "m²", "$"), ("-", "(kg)", ""), ("text", "cm", "EUR/m2")])
+def test_a_row_of_units(units):
+    write([("name", "x", "y"), units, *zip("abcde", X, Y, strict=True)])
+    with pytest.warns(match="units on line 2"):
+        assert parsed()["y"].to_list() == Y
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["02134", "10001", "94110"],
+        ["9", "10", "11", "other"] * 2,
+        ["0", "1", "2", "3+"] * 2,
+        ["Day 1", "Day 2", "Day 3"],
+        ["A12", "A13", "A14"],
+        ["12A", "14C", "15A", "3F"],
+    ],
+)
+def test_figures_that_are_labels(cells):
+    assert column(cells) == cells
+
+
+def test_grades_with_a_unit_are_classes(run):
+    write([("x", "y"), *((at, f"{at // 4 + 1}등급") for at in range(12))])
+    assert run("fit t.csv -t y -o m.zg").code == 0
+    assert zg.load("m.zg").classes_.tolist() == ["1등급", "2등급", "3등급"]
+
+
+def test_tickets_are_identifiers(run):
+    tickets = ["113803", "A/5 21171", "373450", "330877", "PC 17599"]
+    write([("x", "ticket", "y"), *zip(X, tickets, Y, strict=True)])
+    assert list(run(f"{FIT} --json").json["left_out"]) == ["ticket"]
+
+
+def test_a_region_named_na_is_asked_about(run):
+    write([("x", "y"), *enumerate(["NA", "EMEA", "APAC"] * 3)])
+    assert '--missing ""' in run("fit t.csv -t y").err
+    assert run("fit t.csv -t y --missing '' -o m.zg").code == 0
+    assert zg.load("m.zg").classes_.tolist() == ["APAC", "EMEA", "NA"]
+
+
+@pytest.mark.parametrize("levels", [["AA", "Aa", "aa"], ["RRYy", "RrYy", "rryy"], ["A", "a"]])
+def test_genotypes_keep_their_case(run, predict, levels):
+    write([("g", "y"), *((level, at) for at, level in enumerate(levels) for _ in range(2))])
+    assert run(FIT).code == 0
+    assert predict("\n".join(["g", *levels])) == approx(range(len(levels)), abs=1e-9)
+
+
+def test_short_codes_that_were_merged_are_named(run):
+    write([("g", "y"), *zip("AaBbA", Y, strict=True)])
+    assert "--keep-case" in run(FIT).err
+
+
+def test_nitric_oxide_is_measured_and_houses_are_counted(run):
+    write([("x", "NO", "y"), *zip(X, [31, 12, 78, 45, 20], Y, strict=True)])
+    assert run(f"{FIT} --json").json["features"] == ["x", "NO"]
+    write([("x", "NO", "y"), *zip(X, [3, 1, 5, 2, 4], Y, strict=True)])
+    assert run(f"{FIT} --json").json["features"] == ["x"]
+    houses = [(1, 5, 2, 5), (2, 5, 3, 6.5), (3, 7, 2, 6.5), (4, 7, 3, 7)]
+    write([("House", "area", "rooms", "y"), *houses])
+    facts = run(f"{FIT} --json").json
+    assert facts["coefficients"] == approx({"area": 0.5, "rooms": 1})
+    assert list(facts["left_out"]) == ["House"]
+    write([("dose", "y"), *zip(X, Y, strict=True)])
+    assert run(f"{FIT} --json").json["features"] == ["dose"]
+
+
+# Headers.
+
+
+@pytest.mark.parametrize("form", ["{},{},{}", "{};{};{}", "  {:6}   {:4}\t{} ", '{}  {}\t"{}"'])
+def test_a_table_without_a_header(run, predict, form):
+    rows = zip(Y, X, "aaaaa", strict=True)
+    Path("t.csv").write_text("".join(form.format(*row) + "\n" for row in rows))
+    assert "--no-header" in run("fit t.csv -t 1").err
+    facts = run("fit t.csv -t 1 --no-header --model least-squares -o m.zg --json").json
+    assert facts["coefficients"] == approx({"2": SLOPE})
+    expected = np.polyval(np.polyfit(X, Y, 1), [7])
+    for text in ("0,7,a\n", "7,a\n"):
+        assert predict(text) == approx(expected)
+    assert run("verify m.zg t.csv").code == 0
+
+
+def test_words_alone_can_look_like_data():
+    write(["pxs", "exs", "ebs", "pxy"])
+    with pytest.raises(InputError, match=r"Line 1 .* --no-header"):
+        parsed()
+    assert parsed(no_header=True).shape == (4, 3)
+    assert parsed(header=True).columns == ["p", "x", "s"]
+
+
+@pytest.mark.parametrize("header", [("0", "1"), ("2019", "2020"), ("1", "mass")])
+def test_numbers_can_name_columns(header):
+    write([header, *zip(Y, Y[::-1], strict=True)])
+    assert parsed().columns == list(header)
+
+
+@pytest.mark.parametrize("form", ['"{}" {} {}', "{}\t{}\t{}", '"{}",{},{}', "{},{},{}"])
+def test_r_writes_no_name_above_its_row_names(run, form):
+    header = form.partition("}")[2].lstrip('"')[1:].format("x", "y")
+    Path("t.csv").write_text("\n".join([header, *map(form.format, "abcde", X, Y)]))
+    assert run(f"{FIT} --json").json["coefficients"] == approx({"x": SLOPE})
+
+
+def test_bare_decimal_commas_are_not_row_names():
+    Path("t.csv").write_text("name,y\na,1,5\nb,2,5\n")
+    with pytest.raises(InputError, match="has 3 fields"):
+        parsed()
+
+
+# Encodings and formats.
+
+
+@pytest.mark.filterwarnings("ignore:.*was read as")
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [
+        *(("cp949", word) for word in ("서울", "남", "똠방각하")),
+        *(("cp1252", word) for word in ("Köln", "café", "£", "it’s", "São Paulo")),
+        *((name, word) for name in ("utf-8", "utf-16") for word in ("é", "£", "−", "서울")),
+    ],
+)
+def test_short_files_in_common_encodings(encoding, word):
+    write([("town", "y"), (word, 1)], encoding=encoding)
+    assert parsed()["town"].to_list() == [word]
+
+
+@pytest.mark.filterwarnings("ignore:.*was read as")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp949"])
+def test_the_encoding_of_a_long_file_is_told_from_its_start(monkeypatch, encoding):
+    write([("town", "y"), *[("서울특별시", 1)] * 50], encoding=encoding)
+    for size in range(100, 104):
+        monkeypatch.setattr(source, "_START_BYTES", size)
+        assert parsed()["town"].to_list() == ["서울특별시"] * 50
+
+
+def test_a_workbook_is_read_as_it_is_seen():
+    with xlsxwriter.Workbook("t.xlsx") as book:
+        hidden, sheet = book.add_worksheet("Old"), book.add_worksheet("New")
+        hidden.write_column(0, 0, ["y", 7, 8])
+        sheet.activate()
+        hidden.hide()
+        sheet.merge_range(1, 2, 1, 3, "A title")
+        sheet.write_row(2, 2, ["town", "y"])
+        sheet.merge_range(3, 2, 22, 2, "Köln")
+        sheet.write_column(3, 3, range(21))
+    assert parsed("t.xlsx").rows() == [*(("Köln", at) for at in range(20)), (None, 20)]
+    assert parsed("t.xlsx", sheet="Old").rows() == [(7,), (8,)]
+
+
+@pytest.mark.parametrize("name", [None, "person"])
+def test_the_index_that_pandas_stored_is_no_feature(run, name):
+    pd.DataFrame({"x": X, "y": Y}, pd.Index([9, 4, 4, 7, 4], name=name)).to_parquet("t.csv")
+    assert run(f"{FIT} --json").json["features"] == ["x"]
+
+
+@pytest.mark.parametrize("path", ["run=1/t", "run=1/t/**/*.parquet", "run=1/t/*"])
+def test_partitions_are_a_column(path):
+    frame = pd.DataFrame({"x": X, "y": Y, "g": ["a", "a", "b c", "b c", "b c"]})
+    frame.to_parquet("run=1/t", partition_cols=["g"])
+    Path("run=1/t/_SUCCESS").touch()
+    assert parsed(path).to_dict(as_series=False) == frame.to_dict("list")
+
+
+def zipped(content):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("data/t.csv", content)
+        archive.writestr("__MACOSX/._t.csv", "")
+    return buffer.getvalue()
+
+
+def test_other_formats():
+    frame = pd.DataFrame({"g": list("ababa"), "y": Y})
+    text = frame.to_csv(index=False).encode()
+    frame.to_stata(stata := io.BytesIO(), write_index=False)
+    frame.to_feather(feather := io.BytesIO())
+    arff = b"% About\n@RELATION r\n@attribute g {a,b}\n@attribute y numeric\n@data\n" + text[4:]
+    records = frame.to_dict("records")
+    for content in (
+        *(bz2.compress(text), lzma.compress(text), zipped(text), stata.getvalue(), arff),
+        *(feather.getvalue(), json.dumps(records).encode()),
+        "\n".join(map(json.dumps, records)).encode(),
+    ):
+        Path("t.csv").write_bytes(content)
+        assert parsed().to_dict(as_series=False) == frame.to_dict("list")
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [(b"$FL2@(#) SPSS", "SPSS"), (b"SQLite format 3\0", "SQLite"), (b"@relation r\n?", "ARFF")],
+)
+def test_formats_that_are_not_read_are_named(content, name):
+    Path("t.csv").write_bytes(content)
+    with pytest.raises(InputError, match=f"in the {name} format"):
+        parsed()
+
+
+# What predict writes.
+
+READERS = {
+    "xlsx": pl.read_excel,
+    "parquet": pd.read_parquet,
+    "arrow": pd.read_feather,
+    "json": pd.read_json,
+    "jsonl.gz": lambda path: pd.read_json(path, lines=True),
+    "tsv": lambda path: pd.read_csv(path, sep="\t"),
+    **dict.fromkeys(["csv.gz", "CSV.bz2", "csv.xz", "csv.zip", "txt"], pd.read_csv),
+}
+
+
+@pytest.mark.parametrize("ending", READERS)
+def test_predictions_are_written_as_their_name_says(run, ending):
+    names = ["=1+1", "{=A1}", "http://a.example", "007x", "@x"]
+    write([("name", "x", "y"), *((name, x, 2 * x) for name, x in zip(names, X, strict=True))])
+    assert run(f"{FIT} --features x").code == 0
+    assert run(f"predict m.zg t.csv --keep name -o p.{ending}").code == 0
+    table = READERS[ending](f"p.{ending}")
+    assert list(table["prediction"]) == approx([2 * x for x in X])
+    is_delimited = ending.lower().startswith(("csv", "tsv", "txt"))
+    assert list(table["name"]) == [f"'{n}" if is_delimited and n[0] in "=@" else n for n in names]
+    if ending == "xlsx":
+        sheet = zipfile.ZipFile("p.xlsx").read("xl/worksheets/sheet1.xml")
+        assert b"<f" not in sheet
+        assert b"hyperlink" not in sheet
+
+
+@pytest.mark.parametrize("words", ["-o p.xls", "-o p.parquet.gz", "-o p.xlsx --json"])
+def test_a_name_that_would_mislead_is_refused(run, words):
+    write([("x", "y"), *zip(X, Y, strict=True)])
+    assert run(FIT).code == 0
+    assert run(f"predict m.zg t.csv {words}").code == 1
+    assert not list(Path().glob("p.*"))
