@@ -371,7 +371,7 @@ def test_bare_decimal_commas_are_not_row_names():
     ("encoding", "word"),
     [
         *(("cp949", word) for word in ("서울", "남", "똠방각하")),
-        *(("cp1252", word) for word in ("Köln", "café", "£", "it’s", "São Paulo")),
+        *(("cp1252", word) for word in ("Köln", "café", "£", "it’s – so", "São Paulo")),
         *((name, word) for name in ("utf-8", "utf-16") for word in ("é", "£", "−", "서울")),
     ],
 )

@@ -25,6 +25,8 @@ from zerogap.tables.options import Context, PlainNumbers
 CHUNK_BYTES = 1 << 23  # Parsed at a time.
 LONGEST_LINE = 1 << 24  # So that a file without line ends cannot fill the memory.
 _SEPARATORS = ",\t;| "  # A space stands for any run of spaces and tabs.
+_SPACED_NUMBERS = r"[-\d. ]*[\d.]  +[-\d. ]+"
+_CUT_NUMBER = r"^[^.]*\d,(\d+|\d{3}\.\d+)[^\d.]*$"
 _ALIGNED = 0.9  # Spaces separate fields only if this share of the rows is as long as the first.
 
 
@@ -241,11 +243,7 @@ class _Head:
             return len(top) > 1
         is_counted = [row[0] for row in rows] == [str(at + 1) for at in range(len(rows))]
         pairs = [pair for row in rows for pair in enumerate(pairwise(row[is_counted:]))]
-        uncut = {
-            at
-            for at, (left, right) in pairs
-            if not (left[-1:] + right[:1]).isdecimal() or "." in left or not right
-        }
+        uncut = {at for at, pair in pairs if not re.search(_CUT_NUMBER, ",".join(pair))}
         return len(uncut) == len(top) - is_counted
 
     @property
@@ -257,10 +255,11 @@ class _Head:
             return ()
         cells = [cell for row in self._below[:1] or [top] for cell in row]
         # The wrong separator leaves the right one within its cells.
-        is_clean = not any(re.search(r"[;|\t]|\d  +-?\d|,$", cell) for cell in cells)
+        is_split = not any(re.fullmatch(_SPACED_NUMBERS, cell) for cell in cells)
+        is_clean = not any(re.search(r"[;|\t]", cell) for cell in cells)
         words = [cell for cell in top if shape_of(cell) == "word"]
         found = names_found(words, self._context.expected)
-        return found, len(top) > 1, regularity, is_clean, not is_spaced, len(top)
+        return found, len(top) > 1, regularity, is_split, not is_spaced, is_clean, len(top)
 
     def dialect(self, source: str) -> _Dialect:
         top, ends, at = self._top, self._ends, self._at

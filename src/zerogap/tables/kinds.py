@@ -1,12 +1,13 @@
 """What a column of text holds: amounts, dates, or labels, which may be written as figures too."""
 
+import warnings
 from collections.abc import Collection
 from typing import Literal
 
 import polars as pl
 
-from zerogap.tables.batch import sample_of
-from zerogap.tables.cells import NUMBER, amounts, tidy, without_missing
+from zerogap.tables.batch import listing, sample_of
+from zerogap.tables.cells import NUMBER, amounts, level_keys, tidy, without_missing
 from zerogap.tables.dates import are_dates
 
 Kind = Literal["number", "date", "category"]
@@ -30,7 +31,8 @@ def kind_of_texts(values: pl.Series) -> Kind:
     if units.n_unique() > 1:
         # Mixed units are refused among amounts. 1st and 2nd, or seats 12A and 14C, are levels.
         is_measured = values.str.contains(r"\p{Sc}|%|[0-9][.,][0-9]|[0-9]( \p{L}|[kmc]?[gm]$)")
-        is_number |= found["unit"].is_not_null() & is_measured & (values.n_unique() > FEW_LEVELS)
+        is_varied = values.n_unique() > min(FEW_LEVELS, len(values) // 2)
+        is_number |= found["unit"].is_not_null() & is_measured & is_varied
     elif (
         values.filter(found["unit"].is_not_null()).n_unique() >= _SEVERAL
         or not units.str.contains(r"\p{L}").any()
@@ -90,3 +92,23 @@ def has_few_grades(cells: pl.Series, missing: Collection[str]) -> bool:
     if values.str.contains("[0-9][.,][0-9]").any() or not words.is_duplicated().any():
         return False
     return not shared_unit(values) and amounts(words)["unit"].ne_missing("").all()
+
+
+def case_matters(name: str, spellings: pl.Series) -> bool:
+    """Whether levels that differ only in case are different: they are genotypes such as Aa and aa,
+    or nothing else tells the levels apart. Other short codes are merged, with a warning."""
+    written = level_keys(spellings, keep_case=True).unique().sort()
+    keys = written.str.to_lowercase()
+    if (alike := written.filter(keys.is_duplicated())).is_empty():
+        return False
+    is_short = (alike.str.len_chars() <= 2).all()
+    letters = alike.str.to_lowercase().str.replace_all("[/ ]", "")
+    if all(word[::2] == word[1::2] for word in letters) or (is_short and keys.n_unique() == 1):
+        return True
+    if is_short:
+        warnings.warn(
+            f"In column {name!r}, {listing(alike.to_list())} were read without regard to case. "
+            "If they are different levels, give --keep-case.",
+            stacklevel=1,
+        )
+    return False

@@ -145,6 +145,7 @@ def _matching(path: str) -> list[str]:
         return [path]
     if not (paths := sorted(glob.glob(path, recursive=True))):  # noqa: PTH207
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    paths = [each for each in paths if not re.fullmatch("_[A-Za-z_]+", Path(each).name)] or paths
     files = (_files_in(Path(each)) if Path(each).is_dir() else [each] for each in paths)
     return list(dict.fromkeys(file for group in files for file in group))
 
