@@ -3,7 +3,9 @@
 import io
 import json
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,9 @@ CELLS_PER_BATCH = 1 << 21
 def parquet_batches(stream: io.BufferedReader, name: str) -> Iterator[Batch]:
     on_disk = isinstance(stream.raw, io.FileIO) and stream.seekable()
     content = stream if on_disk else stream.read()
-    index = _stored_index(pl.read_parquet_metadata(content).get("pandas"))
+    # Polars reads from where a file stands, and does not put it back.
+    with Path(name).open("rb") if on_disk else nullcontext(content) as footer:
+        index = _stored_index(pl.read_parquet_metadata(footer).get("pandas"))
     scan = pl.scan_parquet(content)
     rows, done = 1 + CELLS_PER_BATCH // max(1, scan.collect_schema().len()), 0
     for cells in scan.collect_batches(chunk_size=rows):

@@ -60,8 +60,11 @@ def _may_lack_header(context: Context) -> bool:
 
 def _header_position(rows: Sequence[Row], expected: Collection[str]) -> int:
     """The first row that is mostly filled, unless another has more of the expected names."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    first_full = next(at for at, count in enumerate(filled) if 2 * count >= max(filled) + 1)
+    filled = [len(list(filter(str.strip, row))) for row in rows]
+    most = max(filled)
+    first_full = next(at for at, count in enumerate(filled) if 2 * count > most)
+    if filled[first_full] == most and names_found(rows[first_full], expected) == len(expected):
+        return first_full
     candidates = [
         at
         for at, row in enumerate(rows)

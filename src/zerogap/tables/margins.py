@@ -11,19 +11,19 @@ import polars as pl
 
 from zerogap.arrays import Floats
 from zerogap.tables.batch import Batch, filled_rows
-from zerogap.tables.cells import amounts, read_numbers
 from zerogap.tables.header import is_row_of_units, shape_of
 from zerogap.tables.options import Context, DecimalMark
 
 NOTE = r"(?i)^\s*([*#©※] ?\S+ |```|(sources?|notes?|quelle|출처|주) ?[:)])"
 _MOST_SUMMARIES = 3
 _NEIGHBOURS = 30  # The rows that show what a column's cells look like.
-_WINDOW_CELLS, _WINDOW_ROWS = 100_000, 200  # A summary is compared with the more of the two.
+_WINDOW_CELLS, _WINDOW_COLUMNS = 30_000, 40  # The most that a summary is compared with.
 # The greatest chance that a row of data would match as well as a summary does: for a row that
 # stands out in other ways too, and for one that does not.
 _CHANCE_IF_ODD, _CHANCE = 0.05, 1e-3
 _FAR = 10  # The total of a long table is at least so many times any term.
-_AMOUNT = re.compile(r"[^\d]{0,5}\d[\d.,'’\s]*[^\d]{0,12}[23]?")
+_PLAIN = re.compile(r"[-+]?[\d.]+([eE][-+]?\d+)?")
+_AMOUNT = re.compile(rf"{_PLAIN.pattern}|([^\W\d]{{1,3}}[ .$]|)[^\w]{{0,3}}\d[\d.,'’\s]*\D{{0,12}}")
 
 
 def without_margins(batches: Iterable[Batch], context: Context) -> Iterator[Batch]:
@@ -59,7 +59,7 @@ def _texts(cells: pl.DataFrame) -> list[list[str]]:
 
 
 def _starts_with_units(batch: Batch, context: Context) -> bool:
-    top, *below = _texts(batch.cells.head(_NEIGHBOURS))
+    top, *below = _texts(batch.cells.head(_NEIGHBOURS)[:, :_WINDOW_COLUMNS])
     missing = [word.strip().lower() for word in context.options.missing or ()]
     return len(top) > 1 and is_row_of_units(top, below, missing)
 
@@ -82,14 +82,15 @@ def _between_summaries(
     batch: Batch, start: int, end: int, is_first: bool, is_last: bool, context: Context
 ) -> tuple[int, int]:
     """The rows from `start` to `end`, less one summary at the top or a few at the bottom."""
-    cells = batch.cells[start:end]
+    columns = batch.cells[:, :_WINDOW_COLUMNS]
+    cells = columns[start:end]
     if cells.width < 2 or cells.height < 3:
         return start, end
-    size = max(_WINDOW_ROWS, _WINDOW_CELLS // cells.width)
+    size = _WINDOW_CELLS // cells.width
     is_whole = is_first and is_last and cells.height <= size
     if is_last:
         end -= _Edge(cells.tail(size).reverse(), is_whole, context).n_summaries(_MOST_SUMMARIES)
-    if is_first and _Edge(batch.cells[start:end].head(size), is_whole, context).n_summaries(1):
+    if is_first and _Edge(columns[start:end].head(size), is_whole, context).n_summaries(1):
         _warn("totals", batch, start)
         start += 1
     return start, end
@@ -104,9 +105,9 @@ class _Edge:
 
     def n_summaries(self, most: int) -> int:
         """How many of the outermost rows sum up the rest."""
-        written = "".join(cell for row in self._outer for cell in row if _AMOUNT.fullmatch(cell))
+        written = " ".join(cell for row in self._outer for cell in row if _AMOUNT.fullmatch(cell))
         marks: list[DecimalMark] = ["."]
-        if "," in written or re.search(r"\.\d{3}", written):
+        if "," in written or re.search(r"(?<![\d.])[1-9]\d{0,2}(\.\d{3})+(?!\d)", written):
             marks.append(",")
         for numbers in map(self._numbers, marks):
             for count in range(min(most, len(numbers) - 2), 0, -1):
@@ -118,23 +119,17 @@ class _Edge:
         return 0
 
     def _numbers(self, mark: DecimalMark) -> Floats:
-        texts = pl.selectors.string()
-        swapped = (
-            self._cells
-            if mark == "."
-            else self._cells.with_columns(texts.str.replace_many([",", "."], [".", ","]))
-        )
-        numbers = swapped.select(pl.all().cast(pl.Float64, strict=False)).to_numpy(writable=True)
-        unread = {
-            at
-            for row, values in zip(self._outer, numbers, strict=False)
-            for at in np.flatnonzero(np.isnan(values)).tolist()
-            if _AMOUNT.fullmatch(row[at])
-        }
-        if places := sorted(unread):
-            cells = pl.concat([self._cells.to_series(at).cast(pl.String) for at in places])
-            values = read_numbers(amounts(cells)["figure"], mark)
-            numbers[:, places] = values.to_numpy().reshape(len(places), -1).T
+        columns = []
+        for cells, outer in zip(self._cells, zip(*self._outer, strict=True), strict=True):
+            figures = [cell for cell in outer if _AMOUNT.fullmatch(cell)]
+            is_plain = mark == "." and all(map(_PLAIN.fullmatch, figures))
+            if figures and not is_plain and cells.dtype == pl.String:
+                digits = cells.str.replace(r"^[^0-9]*[(−]", "-").str.replace_all(
+                    f"[^-0-9{mark}]", ""
+                )
+                cells = digits.str.replace(",", ".", literal=True)
+            columns.append(cells)
+        numbers = pl.DataFrame(columns).cast(pl.Float64, strict=False).to_numpy()
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
     def _is_summary(self, numbers: Floats, row: int, first_term: int) -> bool:
