@@ -113,9 +113,10 @@ _COMPRESSIONS: dict[str, Callable[[BinaryIO, str], Any]] = {
     ".xz": lambda file, _: lzma.LZMAFile(file, "wb"),
     ".zip": _zipped,
 }
-_NOT_WRITTEN = (
-    ".xls .xlsm .xlsb .ods .dta .sav .rds .arff .h5 .npy .pkl .html .xml .pdf .zst .7z .tar"
-)
+_NOT_WRITTEN = {
+    *(".xls", ".xlsm", ".xlsb", ".ods", ".dta", ".sav", ".rds", ".arff", ".h5", ".npy", ".pkl"),
+    *(".html", ".xml", ".pdf", ".zst", ".7z", ".tar"),
+}
 
 
 def format_of(path: Path | None, json: bool) -> str:
@@ -123,16 +124,17 @@ def format_of(path: Path | None, json: bool) -> str:
     path = Path(path.name.lower() if path else "")
     is_compressed = path.suffix in _COMPRESSIONS
     ending = Path(path.stem).suffix if is_compressed else path.suffix
-    if ending in _NOT_WRITTEN.split() or (is_compressed and ending in _BINARY_FORMATS):
+    if ending in _NOT_WRITTEN or (is_compressed and ending in _BINARY_FORMATS):
         raise InputError(
             f"{path} names a format that is not written. Choose .csv, .tsv, .json or .jsonl, "
             "compressed or not, or .xlsx, .parquet or .arrow."
         )
     if json and ending in _BINARY_FORMATS:
         raise InputError(f"--json does not go with a name that ends in {ending}.")
-    if ending in DELIMITED or ending not in TEXT_FORMATS | _BINARY_FORMATS:
-        return ".json" if json else ".tsv" if ending == ".tsv" else ".csv"
-    return ending
+    is_known = ending in TEXT_FORMATS or ending in _BINARY_FORMATS
+    if json and (ending in DELIMITED or not is_known):
+        return ".json"
+    return ending if is_known else ".csv"
 
 
 def write_table(batches: Iterable[pl.DataFrame], path: Path, ending: str) -> None:

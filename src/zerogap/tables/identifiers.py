@@ -19,7 +19,8 @@ _SERIAL_NAME = re.compile(
 )
 # These name measurements as often, so the numbers themselves must look assigned.
 _SERIAL_OR_MEASURE = re.compile(r"(?i)index|key|(.*[\W_])?(no|nr)\.?")
-_VARIABLE = re.compile(r"[a-zA-Z]_?\d*")  # x = 1, 2, 3 is what is being studied.
+# Under a symbol or a measure of time or dose, 1, 2, 3 is what is being studied.
+_VARIABLE = re.compile(r"(?i)[a-z]_?\d*|(time|hour|day|week|month|year|period|age|dose)s?")
 # With fewer rows or levels than this, a column can look like an identifier by chance.
 _FEW = 20
 _SHORTEST_COUNT = 4

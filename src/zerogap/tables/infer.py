@@ -1,27 +1,13 @@
 """Which columns of a table become features."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-import polars as pl
-
 from zerogap.errors import InputError
 from zerogap.tables.batch import sample_of
-from zerogap.tables.cells import without_missing
+from zerogap.tables.identifiers import ID_NAME, identifies_rows, numbers_the_rows, rises_by_one
 from zerogap.tables.table import Kind, Table
 from zerogap.tables.text import is_free_text
-
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*)|.*[a-z]I[dD]")
-# These can also name a measurement, so they are believed only of mostly distinct whole numbers.
-_SERIAL_NAME = re.compile(
-    r"(?i)index|idx|key|#|번호|(.*[\W_])?(no|nr)\.?|unnamed:? \d+|\.{3}\d+|"
-    r"(row|obs|observation|case|record|serial|sample|subject|patient)[ _]?(no|num|number)?"
-)
-_ROW_NAMES = re.compile(r"(?i)row[ _.]?names?")
-# With fewer rows or levels than this, a column can look like an identifier by chance.
-_FEW = 20
 
 
 @dataclass(frozen=True)
@@ -68,36 +54,23 @@ def select_features(
             chosen.features[name] = kind or "number"
         elif kind is None:
             chosen.left_out[name] = f"it is empty in the {len(table.first.lines):,} rows examined"
-        elif _identifies_rows(table.first[name], kind, table.missing):
+        elif identifies_rows(table.first, name, kind, table.missing):
             chosen.left_out[name] = "it looks like an identifier; --features can bring it in"
         else:
             chosen.features[name] = kind
-            if kind == "number" and _counts_rows(table.first.plain_numbers(name)):
+            if kind == "number" and rises_by_one(table.first.plain_numbers(name)):
                 chosen.suspects[name] = "rises by one on every row"  # As a year or a dose can.
-            elif kind == "number" and _ID_NAME.fullmatch(name):
+            elif kind == "number" and ID_NAME.fullmatch(name):
                 chosen.suspects[name] = "was taken as an amount, despite its name"
+    first = table.first.header[0]
+    is_optional = not named and chosen.features.get(first) == "number" and len(chosen.features) > 1
+    if is_optional and numbers_the_rows(table.first, first):
+        del chosen.features[first]
+        chosen.suspects.pop(first, None)
+        chosen.left_out[first] = "it only counts the rows; --features can bring it in"
     if not chosen.features:
         reasons = "".join(
             f" {name!r} was left out: {why}." for name, why in chosen.left_out.items()
         )
         raise InputError(f"No column of {table.first.source} is left to be a feature.{reasons}")
     return chosen
-
-
-def _identifies_rows(cells: pl.Series, kind: Kind, missing: Collection[str]) -> bool:
-    if _ROW_NAMES.fullmatch(cells.name):
-        return True
-    is_named_so = _ID_NAME.fullmatch(cells.name) or _SERIAL_NAME.fullmatch(cells.name)
-    if kind == "date" or (kind == "number" and not is_named_so):
-        return False
-    values = without_missing(cells.cast(pl.String), missing).drop_nulls()
-    distinct = values.n_unique()
-    if kind == "number":
-        return 2 * distinct > len(values) and not values.str.contains(r"[.,]\d*[1-9]").any()
-    return distinct == len(cells) > 2 or (distinct > _FEW and 2 * distinct > len(values))
-
-
-def _counts_rows(cells: pl.Series | None) -> bool:
-    if cells is None or len(cells) < _FEW:
-        return False
-    return bool((np.diff(cells.to_numpy()) == 1).all())

@@ -97,6 +97,8 @@ def has_few_grades(cells: pl.Series, missing: Collection[str]) -> bool:
 def case_matters(name: str, spellings: pl.Series) -> bool:
     """Whether levels that differ only in case are different: they are genotypes such as Aa and aa,
     or nothing else tells the levels apart. Other short codes are merged, with a warning."""
+    if len({text.strip().lower() for text in spellings}) == len(spellings):
+        return False
     written = level_keys(spellings, keep_case=True).unique().sort()
     keys = written.str.to_lowercase()
     if (alike := written.filter(keys.is_duplicated())).is_empty():

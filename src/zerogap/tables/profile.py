@@ -16,6 +16,7 @@ from zerogap.errors import InputError
 from zerogap.tables.batch import listing
 from zerogap.tables.cells import BLANKS, level_keys, tidy
 from zerogap.tables.encoding import Column, Encoding
+from zerogap.tables.kinds import case_matters
 from zerogap.tables.table import LINE, Kind
 from zerogap.tables.text import TermCounts
 
@@ -137,9 +138,11 @@ class Profile:
         if name in self._terms:
             return Column(name, "text", vocabulary=self._terms[name].vocabulary())
         if kind == "category":
-            levels = tuple(spellings[0] for spellings in self.spellings(name, how.keep_case))
+            texts = pl.Series(list(self.values[name]), dtype=pl.String)
+            keep_case = how.keep_case or case_matters(name, texts)
+            levels = tuple(spellings[0] for spellings in self.spellings(name, keep_case))
             baseline = how.baselines and how.intercept and bool(levels)
-            return Column(name, kind, levels, baseline, how.keep_case, flagged=flagged)
+            return Column(name, kind, levels, baseline, keep_case, flagged=flagged)
         low, high = self._ranges.get(name, (-math.inf, math.inf))
         clipped = how.clip_dates and kind == "date"
         column = Column(name, kind, flagged=flagged, low=low, high=high, clipped=clipped)

@@ -146,7 +146,16 @@ def _roles(table: Table, request: Request) -> Roles:
     numbers = table.first.plain_numbers(target) if target and kinds[target] == "number" else None
     has_amounts = numbers is not None and numbers.drop_nulls().n_unique() > 2
     return Roles(
-        selection, target, weights, repeats, clusters, kinds, table.missing, spellings, table.conventions, has_amounts
+        selection,
+        target,
+        weights,
+        repeats,
+        clusters,
+        kinds,
+        table.missing,
+        spellings,
+        table.conventions,
+        has_amounts,
     )
 
 
