@@ -1,4 +1,4 @@
-"""The habits of people and programs that save tables, from the file to the fit and the prediction."""
+"""The habits of those who save tables, from the file to the fit and the prediction."""
 
 import bz2
 import datetime

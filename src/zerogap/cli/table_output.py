@@ -110,7 +110,7 @@ _BINARY_FORMATS: dict[str, Callable[[pl.DataFrame, BinaryIO], Any]] = {
 _COMPRESSIONS: dict[str, Callable[[BinaryIO, str], Any]] = {
     ".gz": lambda file, name: gzip.GzipFile(name, "wb", 6, file),
     ".bz2": lambda file, _: bz2.BZ2File(file, "wb"),
-    ".xz": lambda file, _: lzma.LZMAFile(file, "wb"),
+    ".xz": lambda file, _: lzma.LZMAFile(file, "wb"),  # noqa: SIM115
     ".zip": _zipped,
 }
 _NOT_WRITTEN = {

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import polars as pl
 
@@ -15,6 +15,7 @@ _NAMES_SHOWN, _CHARACTERS_SHOWN = 12, 80  # In a message.
 _SAMPLE_ROWS = 2000  # Enough cells to tell what kind a column is.
 
 
+@lru_cache(1 << 15)
 def name_key(name: str) -> str:
     """What is left of a column's name without letter case, underscores and stray spaces."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())

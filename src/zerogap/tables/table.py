@@ -1,6 +1,7 @@
 """A table read in batches: what kind each column is, and its cells as values of that kind."""
 
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -48,7 +49,7 @@ from zerogap.tables.source import Source
 
 # The column of parsed rows that holds their line numbers. No header's name starts with a space.
 LINE = " line"
-_GLANCE_ROWS = 2000  # Enough to see how a column's figures are written.
+_GLANCE_ROWS, _GLANCE_CELLS = 2000, 100_000  # Enough to see how a column's figures are written.
 # A word for "missing" may be a code, if each other level and some other level look so.
 _CODES = {
     "NA": (r"^(.{0,2}|[^\p{Ll}]*|Other)$", "^[A-Z]{2,5}$"),
@@ -147,8 +148,12 @@ class Table:
         """Which columns have figures such as 007. All at once, for the sake of wide tables."""
         cells = self.first.cells
         places = [at for at, dtype in enumerate(cells.dtypes) if dtype == pl.String]
-        sample = cells.gather_every(1 + cells.height // _GLANCE_ROWS)
-        found = sample.select(pl.nth(places).str.contains(PADDED).any()).row(0) if places else ()
+        n_rows = min(_GLANCE_ROWS, max(100, _GLANCE_CELLS // cells.width))
+        sample = cells[:: 1 + cells.height // n_rows, places]
+        found = []
+        if places:
+            padded = pl.concat(sample.get_columns()).rechunk().str.contains(PADDED).fill_null(False)
+            found = padded.to_numpy().reshape(len(places), -1).any(1).tolist()
         by_place = dict(zip(places, found, strict=True))
         return [by_place.get(at, False) for at in range(cells.width)]
 
@@ -265,6 +270,10 @@ class Table:
         days = dates.days(order, self._last_year(batch, texts, dates.short_years(order)))
         if (row := self._first_unread(cells, days)) is not None:
             remedy = "is not a date. Correct it, or see --date-order and --categorical"
+            if re.fullmatch(r"[1-7]\d{4}(\.\d+)?", texts[row]):
+                remedy = (
+                    "is not a date. If it is a spreadsheet's serial number, format it as a date"
+                )
             raise batch.refusal(cells, row, remedy)
         return days
 
