@@ -253,7 +253,9 @@ def test_accountants_negatives():
     assert column(["($8.50)", "$(2)", "-$3", "$-4", "$5"]) == [-8.5, -2, -3, -4, 5]
 
 
-@pytest.mark.parametrize("units", [("", "m²", "$"), ("-", "(kg)", ""), ("text", "cm", "EUR/m2")])
+@pytest.mark.parametrize(
+    "units", [("", "m²", "$"), ("-", "(kg)", ""), ("text", "cm", "EUR/m2"), ("", "-", "-")]
+)
 def test_a_row_of_units(units):
     write([("name", "x", "y"), units, *zip("abcde", X, Y, strict=True)])
     with pytest.warns(match="units on line 2"):

@@ -28,7 +28,9 @@ def listing(names: Sequence[object]) -> str:
 
 
 def sample_of(cells: pl.Series) -> pl.Series:
-    return cells.drop_nulls().gather_every(1 + (len(cells) - cells.null_count()) // _SAMPLE_ROWS)
+    if len(values := cells.drop_nulls() if cells.has_nulls() else cells) < _SAMPLE_ROWS:
+        return values
+    return values.gather_every(1 + len(values) // _SAMPLE_ROWS)
 
 
 @dataclass(frozen=True, eq=False)

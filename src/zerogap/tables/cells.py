@@ -36,10 +36,12 @@ MISSING = (
 # These could be real levels, so among words they count only if the table's numbers use them.
 MISSING_NUMBER = ("none", "nil", "-", "--", "---", "–", "—", "..", "...")
 
+_TIDY = pl.first().str.normalize("NFKC").str.strip_chars(BLANKS).str.replace("−", "-", literal=True)
+
 
 def tidy(texts: pl.Series) -> pl.Series:
     """Without stray spaces, and with full-width digits, odd spaces and the minus sign as ASCII."""
-    return texts.str.normalize("NFKC").str.strip_chars(BLANKS).str.replace("−", "-", literal=True)
+    return texts.to_frame().select_seq(_TIDY).to_series()
 
 
 def amounts(texts: pl.Series) -> pl.DataFrame:
@@ -92,8 +94,8 @@ def read_numbers(texts: pl.Series, mark: DecimalMark) -> pl.Series:
 
 def words_among(texts: pl.Series, words: Collection[str]) -> list[str]:
     """The cells that are one of these lower-case words, whatever their case and spaces."""
-    distinct = texts.unique()
-    return distinct.filter(tidy(distinct).str.to_lowercase().is_in(list(words))).to_list()
+    is_word = _TIDY.str.to_lowercase().is_in(list(words))
+    return texts.unique().to_frame().filter(is_word).to_series().to_list()
 
 
 def without_missing(texts: pl.Series, missing: Collection[str]) -> pl.Series:

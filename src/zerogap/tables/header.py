@@ -166,6 +166,8 @@ def is_row_of_units(top: Row, below: Sequence[Row], missing: Collection[str]) ->
     """Whether it has no value, and above columns of numbers has words that do not recur."""
     if len(below) < 2 or any(shape_of(cell) in ("number", "date") for cell in top):
         return False
+    if "".join(top).strip() and not "".join(top).strip("-–— "):  # No column has a unit.
+        return not any(cell.strip() and cell in row for cell in set(top) for row in below)
     units, others = [], []
     for cell, cells in zip(top, zip(*below, strict=True), strict=True):
         if shape_of(cell) is None or cell.strip().lower() in missing:
