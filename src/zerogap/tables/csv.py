@@ -34,7 +34,7 @@ def read_delimited(utf8: BinaryIO, source: str, context: Context) -> Iterator[Ba
     head = "".join(islice(_lines(utf8, source), HEADER_SEARCH_ROWS)).removeprefix("\ufeff")
     if not head.strip(_SEPARATORS + '"\n'):
         raise InputError(f"The table is empty: there is nothing in {source}.")
-    usual, *others = _separators(context.options.separator)
+    usual, *others = list(_separators(context.options.separator))
     choices = [_Head(head, each, context) for each in (usual, *filter(head.__contains__, others))]
     dialect = max(choices, key=lambda choice: choice.plausibility).dialect(source)
     line, plain = dialect.header_lines + 1, context.plain

@@ -1,6 +1,7 @@
 """Dates as people write them, read as days since 1970-01-01. A time of day is a fraction."""
 
 import datetime
+from typing import cast
 
 import polars as pl
 
@@ -53,7 +54,9 @@ def are_dates(texts: pl.Series) -> pl.Series:
 
 def are_compact_dates(numbers: pl.Series) -> bool:
     """Whether every one of these numbers reads as 20240131 does."""
-    if numbers.is_empty() or not 19000101 <= numbers[0] <= 20991231 or (numbers % 1 != 0).any():
+    if numbers.is_empty() or not 19000101 <= cast(float, numbers.min() or 0) <= 20991231:
+        return False
+    if ((numbers := numbers.drop_nans().drop_nulls()) % 1 != 0).any():
         return False
     return not Dates(numbers.cast(pl.String)).days("ymd").has_nulls()
 

@@ -248,7 +248,7 @@ def _as_utf8(stream: io.BufferedReader, name: str, context: Context) -> io.Buffe
     except LookupError:
         raise InputError(f"--encoding {given!r} is not a known encoding.") from None
     context.found.encoding = encoding
-    return utf8
+    return cast(io.BufferedReader, utf8)
 
 
 def _encoding_of(start: bytes, name: str, context: Context) -> str:

@@ -8,8 +8,10 @@ from functools import cached_property
 from itertools import tee
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from zerogap.arrays import Array
 from zerogap.data.validation import EXACT_IN_FLOATS
 from zerogap.errors import InputError
 from zerogap.runtime.forks import require_polars
@@ -49,7 +51,7 @@ from zerogap.tables.source import Source
 
 # The column of parsed rows that holds their line numbers. No header's name starts with a space.
 LINE = " line"
-_GLANCE_ROWS, _GLANCE_CELLS = 2000, 100_000  # Enough to see how a column's figures are written.
+_GLANCE_ROWS, _GLANCE_CELLS = 2000, 50_000  # Enough to see how a column's figures are written.
 # A word for "missing" may be a code, if each other level and some other level look so.
 _CODES = {
     "NA": (r"^(.{0,2}|[^\p{Ll}]*|Other)$", "^[A-Z]{2,5}$"),
@@ -141,21 +143,20 @@ class Table:
                     return "category"
         elif codes and self._padded[self.first.position(name)] and are_codes(cells, ()):
             return "category"
-        return "date" if are_compact_dates(values.drop_nans().drop_nulls()) else "number"
+        return "date" if are_compact_dates(values) else "number"
 
     @cached_property
-    def _padded(self) -> list[bool]:
+    def _padded(self) -> Array:
         """Which columns have figures such as 007. All at once, for the sake of wide tables."""
         cells = self.first.cells
         places = [at for at, dtype in enumerate(cells.dtypes) if dtype == pl.String]
-        n_rows = min(_GLANCE_ROWS, max(100, _GLANCE_CELLS // cells.width))
+        n_rows = min(_GLANCE_ROWS, max(50, _GLANCE_CELLS // cells.width))
         sample = cells[:: 1 + cells.height // n_rows, places]
-        found = []
+        found = np.zeros(cells.width, bool)
         if places:
             padded = pl.concat(sample.get_columns()).rechunk().str.contains(PADDED).fill_null(False)
-            found = padded.to_numpy().reshape(len(places), -1).any(1).tolist()
-        by_place = dict(zip(places, found, strict=True))
-        return [by_place.get(at, False) for at in range(cells.width)]
+            found[places] = padded.to_numpy().reshape(len(places), -1).any(1)
+        return found
 
     def unit(self, name: str) -> str:
         """The one that a column's numbers are written with, such as `$#` or `#kg`, or else ""."""
