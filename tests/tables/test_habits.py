@@ -152,7 +152,7 @@ def test_a_late_day_settles_the_order_of_a_long_log(monkeypatch, piped):
 @pytest.mark.parametrize(
     ("cell", "moment"),
     [
-        *((cell, (2000, 4, 1)) for cell in ("2000. 04", "2000. 4.", "2000년 4월", "2000M04")),
+        *((cell, (2000, 4, 1)) for cell in ("2000. 04", "2000. 4.", "2000년 4월", "2000 Apr")),
         *((cell, (2000, 4, 1)) for cell in ("2000Q2", "Q2 2000", "01APR2000", "1apr00")),
         ("01JAN2023:10:30:00", (2023, 1, 1, 10, 30)),
         ("2023-01-05 오후 3:04:05", (2023, 1, 5, 15, 4, 5)),
@@ -268,6 +268,7 @@ def test_a_row_of_units(units):
         ["02134", "10001", "94110"],
         ["9", "10", "11", "other"] * 2,
         ["0", "1", "2", "3+"] * 2,
+        ["4 or less hours", "5 hours", "6 hours", "7 hours"] * 2,
         ["Day 1", "Day 2", "Day 3"],
         ["A12", "A13", "A14"],
         ["12A", "14C", "15A", "3F"],

@@ -88,10 +88,10 @@ def has_few_grades(cells: pl.Series, missing: Collection[str]) -> bool:
     if sample_of(cells).n_unique() > FEW_LEVELS:
         return False
     values = tidy(without_missing(cells, missing).drop_nulls())
-    words = values.filter(~values.str.contains(NUMBER))
-    if values.str.contains("[0-9][.,][0-9]").any() or not words.is_duplicated().any():
+    if values.str.contains("[0-9][.,][0-9]").any() or values.str.contains(NUMBER).all():
         return False
-    return not shared_unit(values) and amounts(words)["unit"].ne_missing("").all()
+    is_amount = amounts(values)["unit"].is_in(["", shared_unit(values)]).fill_null(False)
+    return values.filter(~is_amount).is_duplicated().any()
 
 
 def case_matters(name: str, spellings: pl.Series) -> bool:
