@@ -183,6 +183,15 @@ def test_totals_are_known_by_their_numbers(run, label, place):
     assert run("verify m.zg t.csv").code == 0
 
 
+@pytest.mark.parametrize(
+    "total", [("All", "", 22), ("", "", 22), ("a", "총합계", 22), ("All", 2.5, 22)]
+)
+def test_a_total_of_one_column(total):
+    write([("g", "x", "y"), *zip("aabb", X, [2, 5, 6, 9], strict=False), total])
+    with pytest.warns(match="totals on line 6"):
+        assert parsed().height == 4
+
+
 def test_totals_among_rates_and_in_any_spelling():
     rows = [
         ("a", "1.200,50 €", 3),

@@ -25,7 +25,7 @@ from zerogap.tables.options import Context, PlainNumbers
 CHUNK_BYTES = 1 << 23  # Parsed at a time.
 LONGEST_LINE = 1 << 24  # So that a file without line ends cannot fill the memory.
 _SEPARATORS = ",\t;| "  # A space stands for any run of spaces and tabs.
-_SPACED_NUMBERS = r"[-\d. ]*[\d.]  +[-\d. ]+"
+_SPACED_NUMBERS = r"[-\d.? ]*[\d.?]  +[-\d.? ]+"
 _CUT_NUMBER = r"^[^.]*\d,(\d+|\d{3}\.\d+)[^\d.]*$"
 _ALIGNED = 0.9  # Spaces separate fields only if this share of the rows is as long as the first.
 
@@ -34,6 +34,8 @@ def read_delimited(utf8: BinaryIO, source: str, context: Context) -> Iterator[Ba
     head = "".join(islice(_lines(utf8, source), HEADER_SEARCH_ROWS)).removeprefix("\ufeff")
     if not head.strip(_SEPARATORS + '"\n'):
         raise InputError(f"The table is empty: there is nothing in {source}.")
+    if 4 * head.count("\0") > len(head):
+        raise InputError(f"{source} is full of NUL bytes. If it is text, see --encoding utf-16-le.")
     usual, *others = list(_separators(context.options.separator))
     choices = [_Head(head, each, context) for each in (usual, *filter(head.__contains__, others))]
     dialect = max(choices, key=lambda choice: choice.plausibility).dialect(source)

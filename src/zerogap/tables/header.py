@@ -19,6 +19,7 @@ HEADER_SEARCH_ROWS = 60  # Titles and notes above a header seldom take more.
 _NUMBER = re.compile(r"[-+−($€£¥₩ ]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[%€) ]*")
 _DATE = re.compile(r"\d+[-/:]\d[-+/:.\dTZ ]*")
 _GAPS = {"", *MISSING, *MISSING_NUMBER}
+_YEARS = range(1800, 2100)
 _COUNTED_BY_DESIGN = 4  # So many numbers in a row seldom rise by one by chance.
 
 
@@ -152,8 +153,10 @@ def _label_a_series(numbers: Sequence[tuple[str, Row]]) -> bool:
     steps = [later - earlier for earlier, later in pairwise(tops)]
     if not steps or min(steps) <= 0:
         return False
-    if len(tops) >= _COUNTED_BY_DESIGN and set(steps) == {1}:
+    if set(steps) == {1} and (len(tops) >= _COUNTED_BY_DESIGN or tops[0] in _YEARS):
         return True
+    if len(tops) < _COUNTED_BY_DESIGN and any(top % 1 for top in tops):
+        return False
     unlike = [
         not 2 * min(values) - max(values) <= top <= 2 * max(values) - min(values)
         or ("." not in cell and all(value % 1 for value in values))

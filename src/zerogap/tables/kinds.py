@@ -33,10 +33,7 @@ def kind_of_texts(values: pl.Series) -> Kind:
         is_measured = values.str.contains(r"\p{Sc}|%|[0-9][.,][0-9]|[0-9]( \p{L}|[kmc]?[gm]$)")
         is_varied = values.n_unique() > min(FEW_LEVELS, len(values) // 2)
         is_number |= found["unit"].is_not_null() & is_measured & is_varied
-    elif (
-        values.filter(found["unit"].is_not_null()).n_unique() >= _SEVERAL
-        or not units.str.contains(r"\p{L}").any()
-    ):
+    elif values.n_unique() >= _SEVERAL or not values.str.contains("^[0-9]{1,2}[A-Za-z]+$").all():
         is_number |= found["unit"].is_not_null()
     return "number" if _prevail(is_number, values) else "category"
 
@@ -75,7 +72,7 @@ def are_codes(cells: pl.Series, missing: Collection[str]) -> bool:
     values = tidy(without_missing(sample_of(cells), missing).drop_nulls())
     if values.str.contains("^-|^[0-9]*[.,][0-9]").any():
         return False
-    if values.str.contains(PADDED).any():
+    if values.str.contains("^0[0-9]+(-[0-9]+)?$").any():
         return True
     lettered = values.filter(values.str.contains(r"\p{Lu}.*[0-9]|[0-9]\p{Lu}"))
     lettered = lettered.filter(~lettered.str.contains(NUMBER))

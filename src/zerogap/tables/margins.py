@@ -19,8 +19,8 @@ _MOST_SUMMARIES = 3
 _NEIGHBOURS = 30  # The rows that show what a column's cells look like.
 _WINDOW_CELLS, _WINDOW_COLUMNS = 30_000, 40  # The most that a summary is compared with.
 # The greatest chance that a row of data would match as well as a summary does: for a row that
-# stands out in other ways too, and for one that does not.
-_CHANCE_IF_ODD, _CHANCE = 0.05, 1e-3
+# stands out in other ways too, for one that matches throughout and has a label, and for any other.
+_CHANCE_IF_ODD, _CHANCE_IF_LABELLED, _CHANCE = 0.1, 0.05, 1e-3
 _FAR = 10  # The total of a long table is at least so many times any term.
 _PLAIN = re.compile(r"[-+]?[\d.]+([eE][-+]?\d+)?")
 _AMOUNT = re.compile(rf"{_PLAIN.pattern}|([^\W\d]{{1,3}}[ .$]|)[^\w]{{0,3}}\d[\d.,'’\s]*\D{{0,12}}")
@@ -145,14 +145,18 @@ class _Edge:
             return False
         chance = match.chance * math.comb(n_numbers, min(n_matches, n_numbers - n_matches, 20))
         is_sum_throughout = n_numbers > 1 and match.is_exact.all() and (match.is_sum.all())
-        if self._is_odd(row, first_term):
-            return is_sum_throughout or chance < (_CHANCE_IF_ODD if n_sums else _CHANCE)
+        is_odd = self._is_odd(row, first_term)
         if self._every_row or len(terms) < 3:
-            return False
-        if not self._has_own_label(row, first_term):
+            return is_odd and (
+                is_sum_throughout or chance < (_CHANCE_IF_LABELLED if n_sums else _CHANCE)
+            )
+        labelled = self._labelled_columns(row, first_term)
+        if is_odd or any(3 * cells.n_unique() <= 2 * len(cells) for cells in labelled):
+            return is_sum_throughout or chance < (_CHANCE_IF_ODD if n_sums else _CHANCE)
+        if not labelled:
             return is_sum_throughout
         if is_complete and n_sums:
-            return is_sum_throughout or chance < _CHANCE_IF_ODD
+            return is_sum_throughout or chance < _CHANCE_IF_LABELLED
         # In a series that doubles, each term is about the sum of those before it.
         is_doubling = n_sums == 1 and not match.towers.any()
         is_broad = self._is_whole or 2 * n_sums >= n_numbers
@@ -170,13 +174,14 @@ class _Edge:
             for shape, others in zip(self._shapes[row], columns, strict=True)
         )
 
-    def _has_own_label(self, row: int, first_term: int) -> bool:
-        return any(
-            shape == "word" and cell not in self._cells.to_series(at)[first_term:].cast(pl.String)
-            for at, (cell, shape) in enumerate(
-                zip(self._outer[row], self._shapes[row], strict=True)
-            )
-        )
+    def _labelled_columns(self, row: int, first_term: int) -> list[pl.Series]:
+        """The other rows' cells, in the columns where this one has a word that they lack."""
+        columns = zip(self._cells[first_term:], self._outer[row], self._shapes[row], strict=True)
+        return [
+            cells
+            for cells, cell, shape in columns
+            if shape == "word" and cell not in cells.cast(pl.String)
+        ]
 
 
 class _Match:
