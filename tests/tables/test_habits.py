@@ -278,6 +278,7 @@ def test_a_row_of_units(units):
         ["9", "10", "11", "other"] * 2,
         ["0", "1", "2", "3+"] * 2,
         ["4 or less hours", "5 hours", "6 hours", "7 hours"] * 2,
+        ["water", "1.5HCl", "3.0HCl"] * 2,
         ["Day 1", "Day 2", "Day 3"],
         ["A12", "A13", "A14"],
         ["12A", "14C", "15A", "3F"],

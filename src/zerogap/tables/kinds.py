@@ -85,9 +85,11 @@ def has_few_grades(cells: pl.Series, missing: Collection[str]) -> bool:
     if sample_of(cells).n_unique() > FEW_LEVELS:
         return False
     values = tidy(without_missing(cells, missing).drop_nulls())
-    if values.str.contains("[0-9][.,][0-9]").any() or values.str.contains(NUMBER).all():
+    if values.str.contains(NUMBER).all():
         return False
-    is_amount = amounts(values)["unit"].is_in(["", shared_unit(values)]).fill_null(False)
+    if not (unit := shared_unit(values)) and values.str.contains("[0-9][.,][0-9]").any():
+        return False
+    is_amount = amounts(values)["unit"].is_in(["", unit]).fill_null(False)
     return values.filter(~is_amount).is_duplicated().any()
 
 
