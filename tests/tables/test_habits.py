@@ -75,6 +75,13 @@ def test_the_decimal_mark_is_remembered_unless_the_new_file_shows_its_own(run, p
     assert zg.load("m.zg").predict({"x": [2.125]}) == approx([4.25])
 
 
+def test_a_model_with_absorbed_effects_remembers_too(run, predict):
+    rows = [(g, f"{x},5", 2 * x + 1 + 10 * g) for g in (0, 1) for x in X]
+    write([("g", "x", "y"), *rows], separator=";")
+    assert run("fit t.csv --formula 'y ~ x | g' -o m.zg").code == 0
+    assert predict('g,x\n1,"2,125"\n') == approx([14.25])
+
+
 def test_the_order_of_dates_is_remembered_unless_the_new_file_shows_its_own(run, predict):
     write([("t", "y"), ("1/2/1970", 1), ("1/21/1970", 20), ("2/1/1970", 31)])
     assert run(FIT).code == 0

@@ -107,7 +107,7 @@ def _of_panel(
     for name in "scores", "probabilities", "interval", "level":
         if getattr(extras, name):
             raise InputError(f"--{name} does not go with absorbed effects or instruments.")
-    table = model.reader.table(source, options)
+    table = model.reader.table(source, options, every_row=True)
     copied = list(dict.fromkeys(spelt(table, extras.keep or ())))
     if "prediction" in copied:
         raise InputError("--keep 'prediction' would give two columns of that name.")

@@ -18,7 +18,7 @@ from zerogap.tables.cells import level_keys
 from zerogap.tables.encoding import Column, Encoding
 from zerogap.tables.formula import typed_values
 from zerogap.tables.model import Recipe
-from zerogap.tables.options import ReadOptions
+from zerogap.tables.options import Conventions, ReadOptions
 from zerogap.tables.table import LINE, Kind, Table
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ class FrameReader:
     keys: tuple[str, ...]  # Columns that only group the rows. They may have millions of levels.
     whole_keys: tuple[str, ...]  # Those of them that held only whole numbers.
     missing: tuple[str, ...]
+    conventions: Conventions | None = None
 
     def kinds(self, names: Any = None) -> dict[str, Kind]:
         """Of these columns, or of all."""
@@ -43,9 +44,16 @@ class FrameReader:
         kinds |= {column.name: column.read_as for column in self.columns}
         return {name: kind for name, kind in kinds.items() if names is None or name in names}
 
-    def table(self, data: Any, options: ReadOptions | None = None) -> Table:
-        recipe = Recipe(encoding=Encoding(self.columns), clusters=self.keys, missing=self.missing)
-        return recipe.table(data, options)
+    def table(
+        self, data: Any, options: ReadOptions | None = None, every_row: bool = False
+    ) -> Table:
+        recipe = Recipe(
+            encoding=Encoding(self.columns),
+            clusters=self.keys,
+            missing=self.missing,
+            conventions=self.conventions,
+        )
+        return recipe.table(data, options, every_row)
 
     def frame(self, rows: pl.DataFrame) -> pl.DataFrame:
         """From parsed rows."""
@@ -58,7 +66,8 @@ class FrameReader:
         return pl.DataFrame([*typed, rows[LINE]])
 
     def read(self, data: Any, options: ReadOptions | None, names: Any) -> pl.DataFrame:
-        return self.frame(pl.concat(self.table(data, options).rows(self.kinds(names))))
+        table = self.table(data, options, every_row=names is not None)
+        return self.frame(pl.concat(table.rows(self.kinds(names))))
 
 
 def keys_of(cells: pl.Series) -> pl.Series:

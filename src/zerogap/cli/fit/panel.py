@@ -86,6 +86,7 @@ def _read(
         keys=only_keys,
         whole_keys=tuple(name for name in only_keys if are_whole(rows[name])),
         missing=roles.missing,
+        conventions=roles.conventions,
     )
     return reader, rows
 

@@ -480,7 +480,12 @@ OLS = FIRST_STAGE.extended(stages=Several(FIRST_STAGE))
 
 
 @record(
-    "frame_reader", {"columns": Several(COLUMN), **_each(Several(TEXT), "keys whole_keys missing")}
+    "frame_reader",
+    {
+        "columns": Several(COLUMN),
+        **_each(Several(TEXT), "keys whole_keys missing"),
+        "conventions": Maybe(CONVENTIONS),
+    },
 )
 def FRAME_READER() -> type:
     from zerogap.tables.panel import FrameReader
