@@ -9,7 +9,7 @@ import numpy as np
 
 from zerogap.cli.options import Reading
 from zerogap.errors import InputError
-from zerogap.fitted import FormulaTerms, as_fitted
+from zerogap.fitted import FormulaTerms, as_fitted, is_panel
 from zerogap.formats import zg
 from zerogap.model import Affine
 from zerogap.tables.batch import listing
@@ -34,6 +34,8 @@ def load_model(path: str | Path) -> Any:
     if isinstance(model, zg.SavedEstimator):
         names = model.feature_names
         return _of_numbers(model.model_, names) if names else model.model_
+    if is_panel(model):  # Only predict and verify take it; as_fitted refuses it by name.
+        return model
     if isinstance(as_fitted(model).features, FormulaTerms):
         raise InputError(f"{path} holds a result of zg.ols, for Python only. See fit --formula.")
     return model
