@@ -32,8 +32,9 @@ def measure(table, suite, task="", contestant=""):
     return "failed" if failed else pickle.loads(output.read_bytes())
 
 
-def _megabytes(field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+def _megabytes(field, process="self"):
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024
 
 
 def _timed(run):
@@ -44,12 +45,12 @@ def _timed(run):
 
 def _first_run(trial):
     """The seconds, the outcome and the peak memory of a run."""
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before = _megabytes("VmRSS")
+    Path(f"/proc/{trial.process}/clear_refs").write_text("5")  # Resets the peak.
+    before = _megabytes("VmRSS", trial.process)
     seconds, outcome = _timed(trial.run)
     if trial.is_command:
         return seconds, outcome, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-    return seconds, outcome, _megabytes("VmHWM") - before
+    return seconds, outcome, _megabytes("VmHWM", trial.process) - before
 
 
 def _result(trial, is_ours):

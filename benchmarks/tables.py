@@ -23,6 +23,7 @@ class Trial:
     answer: Callable[[Any], Any] = lambda result: None
     warm_up: Callable[[], Any] | None = None  # Without one, the first run is the warm-up.
     is_command: bool = False  # Whether `run` starts a program, whose memory is what counts.
+    process: int | str = "self"  # The id of a running program that does the work of `run`.
 
 
 @dataclass(frozen=True)

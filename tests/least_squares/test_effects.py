@@ -38,10 +38,12 @@ def panel(seed=0, n=240, n_islands=1):
     return data
 
 
-@pytest.fixture(params=["dense", "diagonal", "approximate"])
+@pytest.fixture(params=["dense", "diagonal", "approximate", "cells"])
 def preconditioner(request, monkeypatch):
     if request.param != "dense":
         monkeypatch.setattr(schur, "_DENSE_LEVELS", 0)
+    if request.param == "cells":  # The firms are then many, and the years few.
+        monkeypatch.setattr(schur, "_FEW_LEVELS", 5)
     if request.param == "approximate":
         monkeypatch.setattr(schur, "_FEW_LEVELS", 0)
         monkeypatch.setattr(schur, "_ROWS_PER_EDGE", 1)
@@ -107,7 +109,7 @@ def test_a_poorly_connected_graph_is_solved_in_few_steps():
     noise = random.normal(size=len(worker) // 4)[worker] * np.resize([1, 1, -1, -1], len(worker))
     absorber = Absorber(np.array([worker, firm], np.int32), [15_000, n_firms], n_jobs=2)
     assert_allclose(absorber.project([planted + noise]).residuals[0], noise, atol=1e-7)
-    assert absorber.schur.steps < 2 * schur._DIAGONAL_STEPS < n_firms
+    assert absorber.schur.steps < 50  # The diagonal alone takes a step for each firm.
     assert absorber.rank() == 15_000 + n_firms - 1
 
 
@@ -241,7 +243,9 @@ def test_two_stages_follow_the_textbook(effects, intercept):
 def test_weak_instruments_are_called_so():
     data = panel().eval("d2 = d + v / 100").eval("noise = sin(1000 * w)")
     assert "instruments are weak" in str(zg.ols("y ~ x | d ~ noise", data))
-    alike = zg.ols("y ~ x | d + d2 ~ z + z2", data)  # Strong for each, but not for their difference.
+    alike = zg.ols(
+        "y ~ x | d + d2 ~ z + z2", data
+    )  # Strong for each, but not for their difference.
     assert min(test.fvalue for test in alike.first_stage_f.values()) > 10
     assert "instruments are weak" in str(alike)
 

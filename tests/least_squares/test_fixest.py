@@ -1,7 +1,9 @@
 """Published panel and instrumental-variable examples, against fixest 0.14.2.
 
-samples/fixest.json has each R call, where `d` is the table, and what it gave for the first four
-coefficients: `coeftable`, `r2(m, c("r2", "ar2", "wr2"))` and `fitstat`'s ivf1, ivwald1, wh, sargan.
+samples/fixest.json has each R call, where `d` is the table, and what it gave: the first four rows
+of `coeftable`, `r2(m, c("r2", "ar2", "wr2"))`, and `fitstat`'s ivf1 (with `vcov = "iid"`), ivwald1,
+wh and sargan. The adjusted R² of `state + region^year` is that of `lm` with indicators: the regions
+are disconnected, and fixest then counts eight parameters too many.
 """
 
 import json
@@ -32,7 +34,9 @@ def test_a_published_example(example):
     assert fit.certificate_.ok
     assert zg.verify(fit, data).ok
     if not fit.first_stage:
-        assert [fit.rsquared, fit.rsquared_adj, fit.rsquared_within] == close_to(example["rsquared"])
+        assert [fit.rsquared, fit.rsquared_adj, fit.rsquared_within] == close_to(
+            example["rsquared"]
+        )
         return
     for name in "first_stage_f", "first_stage_wald":
         assert [test.fvalue for test in getattr(fit, name).values()] == close_to(example[name])

@@ -10,6 +10,7 @@ from zerogap.runtime.jit import allocation_free, compiled
 
 # A table with an entry for every possible value is quicker than hashing, if it is no larger.
 _TABLE_PER_ROW, _SMALL_TABLE = 8, 1 << 12
+_WORTH_HASHING = 50_000  # Fewer are sorted in less time than pandas takes to import.
 NO_WEIGHTS = np.empty(0)  # To compiled code, it stands for ones.
 
 
@@ -21,12 +22,14 @@ class Groups(NamedTuple):
 def numbered(values: Array) -> Groups:
     """Number the distinct values in increasing order. NaN gets -1."""
     if values.dtype.kind in "bi" and len(values):
-        whole, low = np.ascontiguousarray(values, np.int64), int(values.min())
-        if (size := int(values.max()) - low + 1) <= _TABLE_PER_ROW * len(values) + _SMALL_TABLE:
+        low, high = int(values.min()), int(values.max())
+        size = high - low + 1
+        if size <= min(_TABLE_PER_ROW * len(values) + _SMALL_TABLE, np.iinfo(np.int32).max):
             codes = np.empty(len(values), np.int32)
-            offsets = _by_table(whole, low, np.zeros(size, np.int32), codes)
-            return Groups(codes, (offsets + low).astype(values.dtype))
-    if values.dtype.kind == "i":
+            np.subtract(values, low, out=codes, dtype=np.promote_types(values.dtype, np.int32))
+            present = _renumber(codes, np.zeros(size, np.int32))
+            return Groups(codes, (present + low).astype(values.dtype))
+    if values.dtype.kind == "i" and len(values) < _WORTH_HASHING:
         labels, codes = np.unique(values, return_inverse=True)
     else:
         import pandas as pd
@@ -36,16 +39,18 @@ def numbered(values: Array) -> Groups:
 
 
 @compiled
-def _by_table(values: Array, low: int, table: Array, codes: Array) -> Array:
-    for value in values:
-        table[np.uint64(value - low)] = 1
-    present, count = np.empty(min(len(table), len(values)) + 1, np.int64), 0
-    for offset in range(len(table)):
-        is_present = table[offset]
-        present[count], table[offset] = offset, count
+def _renumber(codes: Array, table: Array) -> Array:
+    """Close the gaps between the codes, in place, and give those that there were."""
+    for code in codes:
+        table[np.uint32(code)] = 1
+    present, count = np.empty(min(len(table), len(codes)) + 1, np.int64), 0
+    for code in range(len(table)):
+        is_present = table[code]
+        present[count], table[code] = code, count
         count += is_present
-    for row in range(len(values)):
-        codes[row] = table[np.uint64(values[row] - low)]
+    if count < len(table):
+        for row in range(len(codes)):
+            codes[row] = table[np.uint32(codes[row])]
     return present[:count]
 
 

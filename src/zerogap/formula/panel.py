@@ -21,6 +21,7 @@ from zerogap.formula.operators import Days
 from zerogap.formula.terms import parse, split_at
 
 _VARIABLE = re.compile(r"(?:(?:C|factor)\(\s*)?(?:`([^`]+)`|([\w.]+))(?:\s*\))?")
+_MANY_ROWS = 4096
 _GRAMMAR = "'y ~ x | unit + year | d ~ z', where the effects or the instruments may be left out"
 
 
@@ -106,13 +107,30 @@ class Groupings:
 
     def __getitem__(self, name: str) -> Groups:
         if name not in self._known:
-            values = self._frame[name]
-            codes, labels = groups_of(values)
-            is_date = values.dtype == float and (zone := self._frame.zone(name)) is not None
+            frame, rows = self._distinct(name)
+            codes, labels = groups_of(values := frame[name])
+            is_date = values.dtype == float and (zone := frame.zone(name)) is not None
             if is_date:
                 labels = np.asarray(Days(labels.astype(float), zone or "").as_categories(), object)
-            self._known[name] = Groups(codes, labels)
+            self._known[name] = Groups(codes if rows is None else codes.take(rows), labels)
         return self._known[name]
+
+    def _distinct(self, name: str) -> tuple[Frame, Array | None]:
+        """A column of Python's objects as its distinct ones, with each row's place among them.
+
+        Readers make one object of each text, and addresses are far quicker to compare than texts.
+        """
+        frame = self._frame
+        is_pandas = isinstance(frame.native, pd.DataFrame) and frame.names.count(name) == 1
+        if not is_pandas or len(frame) < _MANY_ROWS or frame.native[name].dtype != object:
+            return frame, None
+        objects = frame.native[name].to_numpy()
+        rows, addresses = pd.factorize(
+            np.frombuffer(objects.tobytes(), np.intp), size_hint=_MANY_ROWS
+        )
+        examples = np.empty(len(addresses), np.intp)
+        examples[rows] = np.arange(len(rows))
+        return Frame({name: pd.Series(objects[examples], dtype=object)}), rows
 
     def codes(self, term: str) -> Array:
         """Of a column, or of several joined by ^. A row that lacks any of them gets -1."""

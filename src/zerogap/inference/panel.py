@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.linalg.blas import daxpy
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.certificate import LeastSquaresCertificate, with_levels
 from zerogap.data.dataset import Block, InMemory
 from zerogap.data.groups import components, intersection, numbered, without_singletons
+from zerogap.data.products import spans
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError, warn_unproved
 from zerogap.formula.design import Design, DesignRows, learn
@@ -143,9 +145,10 @@ def _variables(designs: Sequence[Design], rows: Sequence[DesignRows], kept: Arra
         outside = [place for place, name in enumerate(exogenous) if name not in names]
         values += _columns(rows[1].X, outside, kept[rows[1].complete])
         names += tuple(exogenous[place] for place in outside)
+    y = np.array(rows[0].y) if own.all() else rows_of(rows[0].y, own)  # Never the caller's own.
     return Variables(
         [*names, structural.response],
-        [*values, np.array(rows_of(rows[0].y, own))],
+        [*values, y],
         range(len(structural.feature_names)),
         endogenous,
         structural.has_intercept,
@@ -272,24 +275,27 @@ class _Fitter:
         assert absorber and within.projection and sample.codes is not None
         effects, given = within.projection.effects, within.variables.values
         values = _normalised(effects[response] - slopes @ effects[regressors], sample)
-        unexplained = _less(given[response], [given[place] for place in regressors], slopes)
+        residuals = _less(given[response], [given[place] for place in regressors], slopes)
         size = within.given_lengths[response] + np.abs(slopes) @ within.given_lengths[regressors]
         scale = _scale(total, size, self._settings.tolerance)
-        residuals, distance = absorber.residuals(unexplained, values)
+        distance = absorber.subtract(residuals, values)
         if distance > self._settings.tolerance * scale:  # Large slopes that cancel do this.
-            values = _normalised(values + absorber.project([residuals]).effects[0], sample)
-            distance = absorber.residuals(unexplained, values)[1]
+            correction = absorber.project([residuals]).effects[0]
+            distance = absorber.subtract(residuals, correction)
+            values = _normalised(values + correction, sample)
         return values, distance / scale
 
 
 def _centred_squares(y: Floats, weights: Floats | None) -> float:
-    centred = y - np.average(y, weights=weights)
-    return float(centred @ (centred if weights is None else weights * centred))
+    """In pieces, since fresh memory for a long column costs more than the sum."""
+    mean = y.mean() if weights is None else y @ weights / weights.sum()
+    parts = (
+        (y[span] - mean, None if weights is None else weights[span]) for span in spans(len(y), 1)
+    )
+    return sum(_length(*part) ** 2 for part in parts)
 
 
 def _less(y: Floats, columns: Sequence[Floats], slopes: Floats) -> Floats:
-    from scipy.linalg.blas import daxpy
-
     left = np.array(y, float)
     for column, slope in zip(columns, slopes, strict=True):
         left = daxpy(column, left, a=-slope)
@@ -353,7 +359,7 @@ def verify_panel(
     )
     if absorber is None:
         return certificate
-    distance = absorber.residuals(residuals, np.zeros(sum(sample.sizes)))[1]
+    distance = absorber.subtract(residuals, np.zeros(sum(sample.sizes)))
     return with_levels(certificate, distance / scale, sum(sample.sizes))
 
 

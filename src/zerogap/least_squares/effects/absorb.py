@@ -98,15 +98,14 @@ class Absorber:
         )
         return sums, math.sqrt(squares)
 
-    def residuals(self, values: Floats, effects: Floats) -> tuple[Floats, float]:
-        """The values less the effects, and the most that any one effect could still explain.
+    def subtract(self, values: Floats, effects: Floats) -> float:
+        """Take the effects from the values, in place. Gives the most that one could still explain.
 
-        That is zero if and only if the residuals sum to zero within every level.
+        That is zero if and only if what is left sums to zero within every level.
         """
-        out = np.empty(len(values))
-        sums, _ = self._sweep(_plain(values), effects, _ALL, _ALL, out)
+        sums, _ = self._sweep(values, effects, _ALL, _ALL, values)
         squares = np.add.reduceat(sums * (sums / self.totals), self._starts[:-1])
-        return out, math.sqrt(squares.max())
+        return math.sqrt(squares.max())
 
     def project(self, columns: Sequence[Floats], names: Sequence[str] | None = None) -> Projection:
         """Raises `InputError`, which names the column, if the iteration does not converge."""

@@ -1,8 +1,11 @@
 """The normal equations of several fixed effects, once the one with the most levels is eliminated.
 
 With A the indicators of that effect, B those of the others and W the weights, this is the Schur
-complement S = BᵀWB - BᵀWA(AᵀWA)⁻¹AᵀWB. It is applied through the rows, since it can fill in, and
-solved by conjugate gradients, `SHORT` right-hand sides at a time. The preconditioner is S's own
+complement S = BᵀWB - BᵀWA(AᵀWA)⁻¹AᵀWB. It can fill in, so it is applied through the rows, or
+through the cells in which they repeat each other. It is solved by conjugate gradients, `SHORT`
+right-hand sides at a time.
+
+The preconditioner is S's own
 Cholesky factor if S is small. Otherwise it treats each effect alone, whose block of S is a graph's
 Laplacian: by its diagonal where the graph is well connected, and else by an approximate factor.
 """
@@ -16,15 +19,18 @@ from zerogap.errors import InputError
 from zerogap.linalg import cholesky
 from zerogap.linalg.laplacian import ApproximateCholesky
 from zerogap.runtime.jit import allocation_free, inlined
-from zerogap.runtime.simd import SHORT, add_to, load_short, peek
+from zerogap.runtime.simd import SHORT, add_to, aligned_empty, load_short, peek
 from zerogap.runtime.threads import parallel_map
 
 MAX_STEPS = 5000
-_DENSE_LEVELS, _DENSE_PRODUCTS = 600, 5e7  # Within both, S takes a few milliseconds to factor.
+_DENSE_LEVELS, _DENSE_PRODUCTS = 600, 1e8  # Within both, S takes a few milliseconds to factor.
 _LEAST_PIVOT = 1e-11  # Of a level's weight. Less than this is rounding.
-_DIAGONAL_STEPS = 50  # A well-connected graph needs fewer.
+_WINDOW, _BRISK = 4, 1e-3  # On a well-connected graph, so many steps shrink the squares by more.
+_CELLS_PER_LEVEL = 200  # With more, a graph is seldom what makes the steps slow.
+_PATIENCE = 80  # After so many steps, such a graph gets its factor too.
 _FEW_LEVELS = 64  # Conjugate gradients resolve so few, however they are connected.
 _ROWS_PER_EDGE = 10  # With more, an approximate factor costs less than a few steps.
+_SUMMED_AT_ONCE = 2048  # Groups. One long sum would gather enough rounding to hide S's rank.
 _ROWS_PER_THREAD = 50_000
 
 
@@ -44,38 +50,72 @@ class SchurComplement:
         threads: int,
     ) -> None:
         sizes = [sizes[effect] for effect in order]
-        self._edges, self._threads = np.cumsum([0, *sizes[1:]]), threads
+        self._edges = np.cumsum([0, *sizes[1:]])
         self._group_weights, self._level_weights = np.split(totals, sizes[:1])
         self.size, n_rows = len(self._level_weights), codes.shape[1]
         starts, levels = np.zeros(sizes[0] + 2, np.uint64), np.empty((n_rows, len(codes) - 1), "u4")
         sorted_weights = np.empty_like(weights)
         _sort_rows(codes, order, self._edges, weights, starts, levels, sorted_weights)
         self._rows = starts[:-1], levels, sorted_weights
-        n_parts = max(1, min(threads, n_rows // _ROWS_PER_THREAD))
-        cuts = np.searchsorted(starts[:-1], np.linspace(0, n_rows, n_parts + 1).astype(np.uint64))
-        self._parts = list(pairwise(cuts.tolist()))
+        self._threads = max(1, min(threads, n_rows // _ROWS_PER_THREAD))
+        self._apply_through(*self._rows, self._group_weights)
+        self._border: Floats | None = None  # S's last columns, if the rows leave them out.
         self.steps = 0
         self.rank: int | None = None  # Known only if S was factored.
         self._factors: dict[int, ApproximateCholesky] = {}
-        widths = np.minimum(np.diff(starts[:-1]) * float(levels.shape[1]), self.size)
-        if self.size <= _DENSE_LEVELS and widths @ widths <= _DENSE_PRODUCTS:
+        self._inverse_diagonal, self._n_cells = np.zeros((self.size, SHORT)), [0] * len(sizes[1:])
+        most_cells = np.minimum(np.diff(starts[:-1]) * float(levels.shape[1]), self.size).sum()
+        n_last = self.size - sizes[1]
+        if self.size <= _DENSE_LEVELS and most_cells * self.size <= _DENSE_PRODUCTS:
             self._factor_densely()
+            return
+        if n_last <= _FEW_LEVELS < sizes[1] and n_last * self.size <= 2 * n_rows:
+            self._compress()
         else:
-            self._inverse_diagonal = np.zeros((self.size, SHORT))
-            self._n_cells = parallel_map(self._take_diagonal, range(levels.shape[1]), n_parts)
-            self._factor_sparsely(n_rows // _ROWS_PER_EDGE)
+            parallel_map(self._take_diagonal, range(levels.shape[1]), self._threads)
+        self._factor_sparsely(n_rows // _ROWS_PER_EDGE, _CELLS_PER_LEVEL)
 
-    @property
-    def method(self) -> str:
-        if self.rank is not None:
-            return "Cholesky"
-        return "approximate Cholesky" if self._factors else "conjugate gradients"
+    def _apply_through(self, starts: Array, levels: Array, weights: Floats, totals: Floats) -> None:
+        shares = np.linspace(0, starts[-1], self._threads + 1).astype(np.uint64)
+        self._parts = list(pairwise(np.searchsorted(starts, shares).tolist()))
+        self._operands = starts, levels, weights, totals
+
+    def _compress(self) -> None:
+        """For workers, firms and years: only those who move matter, and the years' columns."""
+        first = int(self._edges[1])
+
+        def cells() -> None:
+            starts, ends, weights = self._cells(0, self._take_diagonal(0))[2]
+            totals = np.add.reduceat(weights, starts[:-1])
+            self._apply_through(
+                starts.astype(np.uint64), ends.astype("u4")[:, None], weights, totals
+            )
+
+        def border() -> None:
+            self._border = self._columns_from(first)
+            self._invert(np.append(np.zeros(first), self._border[first:].diagonal()))
+
+        parallel_map(
+            lambda job: job(), [cells, border] if first < self.size else [cells], self._threads
+        )
+
+    def _columns_from(self, first: int) -> Floats:
+        matrix, corner = (
+            np.zeros((self.size, self.size - first)),
+            np.zeros((self.size - first,) * 2),
+        )
+        work = np.zeros(self.size), np.empty(self.size + 1, np.uint32)
+        for start in range(0, len(self._group_weights), _SUMMED_AT_ONCE):
+            totals = self._group_weights[start : start + _SUMMED_AT_ONCE]
+            _form(self._rows[0][start:], *self._rows[1:], totals, *work, matrix)
+            corner += matrix[first:]
+            matrix[first:] = 0
+        matrix[first:] = corner
+        return matrix
 
     def _factor_densely(self) -> None:
-        matrix, scale = np.zeros((self.size,) * 2), 1 / np.sqrt(self._level_weights)
-        work = np.zeros(self.size), np.empty(self.size + 1, np.uint32)
-        _form(*self._rows, self._group_weights, *work, matrix)
-        matrix = (matrix + matrix.T) * np.outer(scale, scale)
+        scale = 1 / np.sqrt(self._level_weights)
+        matrix = self._columns_from(0) * np.outer(scale, scale)
         self._pivots, self._triangle = np.empty(0, np.intp), np.empty((0, 0))
         if matrix.diagonal().max() > _LEAST_PIVOT:  # LAPACK takes any first pivot above zero.
             order, triangle = cholesky.pivoted_factor(matrix, _LEAST_PIVOT)
@@ -105,12 +145,17 @@ class SchurComplement:
         return diagonal, count, (starts[: n_stars + 1], ends - self._edges[effect], weights)
 
     def _take_diagonal(self, effect: int) -> int:
-        diagonal, count, _ = self._cells(effect, 0)
+        diagonal, self._n_cells[effect], _ = self._cells(effect, 0)
+        self._invert(diagonal)
+        return self._n_cells[effect]
+
+    def _invert(self, diagonal: Floats) -> None:
         linked = np.flatnonzero(diagonal > _LEAST_PIVOT * self._level_weights)
         self._inverse_diagonal[linked] = 1 / diagonal[linked, None]
-        return count
 
-    def _factor_sparsely(self, most_edges: float) -> None:
+    def _factor_sparsely(self, most_cells: float, most_per_level: float) -> bool:
+        """Whether any effect got an approximate factor that it lacked."""
+
         def factor(effect: int) -> ApproximateCholesky:
             stars = self._cells(effect, self._n_cells[effect])[2]
             return ApproximateCholesky(*stars, int(sizes[effect]))
@@ -121,9 +166,10 @@ class SchurComplement:
             for effect, count in enumerate(self._n_cells)
             if effect not in self._factors
             and sizes[effect] > _FEW_LEVELS
-            and 0 < count <= most_edges
+            and 0 < count <= min(most_cells, most_per_level * sizes[effect])
         ]
         self._factors |= zip(wanted, parallel_map(factor, wanted, self._threads), strict=True)
+        return bool(wanted)
 
     def _precondition(self, residuals: Floats) -> Floats:
         if self.rank is not None:
@@ -142,13 +188,20 @@ class SchurComplement:
         """S·vectors, of `SHORT` columns."""
 
         def part(groups: tuple[int, int]) -> Floats:
-            image = np.zeros_like(vectors)
-            _apply(*self._rows, self._group_weights, *groups, vectors, image)
-            return image
+            image = aligned_empty(vectors.shape, float)
+            image.fill(0)
+            _apply(*self._operands, *groups, aligned, image)
+            return image  # type: ignore[no-any-return]
 
+        aligned = aligned_empty(vectors.shape, float)
+        aligned[:] = vectors
         total, *others = parallel_map(part, self._parts, len(self._parts))
         for other in others:
             total += other
+        if self._border is not None:
+            first = self._edges[1]
+            total += self._border @ vectors[first:]
+            total[first:] += self._border[:first].T @ vectors[:first]
         return total
 
     def solve(self, right: Floats, errors: Floats) -> Floats | None:
@@ -158,18 +211,18 @@ class SchurComplement:
         """
         solution, residuals = np.zeros_like(right), right.copy()
         directions, previous = np.zeros_like(right), np.full(SHORT, np.inf)
+        history: list[Floats] = []
         for step in range(MAX_STEPS):
-            if step == _DIAGONAL_STEPS and self.rank is None:
-                n_factors = len(self._factors)
-                self._factor_sparsely(np.inf)
-                if len(self._factors) > n_factors:  # Another preconditioner means a fresh start.
-                    previous = np.full(SHORT, np.inf)
+            is_slow = step > _WINDOW and (history[-1] > _BRISK * history[-1 - _WINDOW]).any()
+            per_level = _CELLS_PER_LEVEL if step < _PATIENCE else np.inf
+            if is_slow and self.rank is None and self._factor_sparsely(np.inf, per_level):
+                previous = np.full(SHORT, np.inf)  # Another preconditioner means a fresh start.
             scaled = self._precondition(residuals)
             squares = _dots(residuals, scaled)
             if not (is_open := squares > np.square(errors)).any():
                 self.steps += step
                 return solution
-            squares = np.where(is_open, squares, 0)
+            history.append(squares := np.where(is_open, squares, 0))
             directions = _scale(directions, squares / previous) + scaled
             images = self.times(directions)
             curvatures = _dots(directions, images)
@@ -316,9 +369,11 @@ def _form(
     totals: Floats,
     sums: Floats,
     touched: Array,
-    half: Floats,
+    matrix: Floats,
 ) -> None:
-    """A matrix that, with its transpose, sums to S."""
+    """Add these groups' part of S's last columns."""
+    width = matrix.shape[1]
+    first = len(sums) - width
     for group in range(len(totals)):
         count = np.int64(0)
         for row in range(starts[group], starts[group + 1]):
@@ -326,13 +381,15 @@ def _form(
             for effect in range(levels.shape[1]):
                 level = levels[row, effect]
                 count = _count(sums, touched, count, level, weight)
-                half[level, level] += weight / 2
-                for other in range(effect):
-                    half[level, levels[row, other]] += weight
+                for other in range(1 if first else 0, levels.shape[1]):
+                    matrix[level, np.uint64(levels[row, other] - first)] += weight
         for at in range(count):
             level = touched[at]
             share = sums[level] / totals[group]
-            half[level, level] -= share * sums[level] / 2
-            for other in range(at + 1, count):
-                half[level, touched[other]] -= share * sums[touched[other]]
-            sums[level] = 0
+            whole = width - width % SHORT
+            for column in range(0, whole, SHORT):
+                add_to(matrix, level * width + column, load_short(sums, first + column) * -share)
+            for column in range(whole, width):
+                matrix[level, np.uint64(column)] -= share * peek(sums, first + column)
+        for at in range(count):
+            sums[touched[at]] = 0
