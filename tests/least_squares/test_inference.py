@@ -200,7 +200,7 @@ def test_any_division_into_blocks_gives_the_same_errors(penguins, kind, solver):
         ({"cov_type": "HC9"}, "cov_type must be one of"),
         ({"cov_type": "cluster"}, "give both or neither"),
         ({"cluster": np.zeros(333)}, "at least two clusters"),
-        ({"maxlags": 3}, "cov_type='HAC' only"),
+        ({"maxlags": 3}, "cov_type='HAC', 'NW' or 'DK' only"),
         ({"cov_type": "HAC", "freq_weights": "w"}, "no frequency weights"),
         ({"weights": [1, 2]}, "each of the 333 rows"),
         ({"weights": "sex"}, "weights must hold numbers"),

@@ -31,7 +31,9 @@ from zerogap.formula.frames import (
     zone_of,
 )
 from zerogap.formula.operators import MOMENTS, Days, as_numbers, days_of_each, one_column, operate
+from zerogap.formula.periods import lagged, periods_of
 from zerogap.formula.terms import as_python
+from zerogap.params import is_whole
 
 _MATHEMATICS = (
     "abs absolute sign sqrt cbrt square power exp exp2 expm1 log log2 log10 log1p sin cos tan "
@@ -49,6 +51,8 @@ _CONTRASTS |= {
     f"contr.{name}": getattr(TRANSFORMS["contr"], name)
     for name in ("treatment", "SAS", "sum", "helmert", "diff", "poly")
 }
+PANEL = "panel"  # In a design's state: the columns that `lag` takes as its time and its unit.
+_MAX_LAG = 1 << 30
 _MAX_COLUMNS, _MAX_DEGREE = 1000, 50  # Of one spline or polynomial.
 
 
@@ -146,7 +150,7 @@ class Evaluator:
                 return True
             case ast.Name(name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
                 return name in self.frame.names and self.frame.is_boolean(name)
-            case ast.Call(ast.Name("I"), [inner]):
+            case ast.Call(ast.Name("I" | "lag"), [inner, *_]):
                 return self._is_condition(inner)
             case ast.Call(ast.Name("where") | ast.Attribute(attr="where"), [_, chosen, otherwise]):
                 return self._is_condition(chosen) and self._is_condition(otherwise)
@@ -237,6 +241,8 @@ class Evaluator:
             )
         if name in _FUNCTIONS:
             return _FUNCTIONS[name](*map(self._in_order, arguments), **options)
+        if written == "lag" and not self._is_callers_lag():
+            return self._lag(self.state.setdefault(ast.unparse(node), {}), *arguments, **options)
         if name in _STATEFUL:
             state = self.state.setdefault(ast.unparse(node), {})
             return self._stateful(TRANSFORMS[name], state, *arguments, **options)
@@ -254,6 +260,34 @@ class Evaluator:
             if value is not None:
                 return value
         return self._remembered(node, self._call_callers(node, arguments, options))
+
+    def _is_callers_lag(self) -> bool:
+        """A pickled design may have borrowed formulaic's, which goes by position."""
+        function = (self.context or {}).get("lag")
+        return callable(function) and not (self.is_fitting and function is TRANSFORMS["lag"])
+
+    def _lag(
+        self, calendar: Any, x: Any, /, offset: Any = 1, *, time: Any = None, unit: Any = None
+    ) -> Any:
+        named = self.state.setdefault(PANEL, dict(self.frame.roles))
+        time, unit = (
+            self._column(column) if isinstance(column, str) else _plain(self._in_order(column))
+            for column in (
+                named.get("time") if time is None else time,
+                named.get("unit") if unit is None else unit,
+            )
+        )
+        if time is None:
+            raise ValueError(
+                "lag needs the time column, and in a panel the unit's: give time= and unit= to "
+                "zg.ols, or --time and --unit to zerogap fit."
+            )
+        if not (is_whole(offset, -_MAX_LAG) and offset <= _MAX_LAG):
+            raise ValueError("its second argument must be a whole number of periods.")
+        if isinstance(x, Coded):
+            raise ValueError("write C(lag(a)), not lag(C(a)).")
+        rows = periods_of(time, unit, self.frame, calendar).earlier(int(offset))
+        return lagged(_plain(self._in_order(x)), rows)
 
     def _column_named(self, node: ast.expr) -> Any:
         match node:
@@ -339,7 +373,7 @@ class Evaluator:
         if self.context is None:
             raise InputError(
                 f"{ast.unparse(node)!r} cannot be used in this formula. It may hold columns, "
-                "numbers, arithmetic, comparisons, C, I, Q, where, clip, "
+                "numbers, arithmetic, comparisons, C, I, Q, lag, where, clip, "
                 f"{', '.join([*_COMMON, *_STATISTICS, *_STATEFUL])} "
                 f"and {_MATHEMATICS.replace(' ', ', ')}."
             )

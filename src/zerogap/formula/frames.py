@@ -35,6 +35,8 @@ Values = Any
 class Frame:
     """A data frame of any library. `lines` are its rows' line numbers, if it came from a file."""
 
+    roles: Mapping[str, str] = {}  # The names of its "time" and "unit" columns, for `lag`.
+
     def __init__(self, data: Any, lines: "pl.Series | None" = None) -> None:
         self._lines = lines
         (data,) = collected(data=data)
@@ -100,6 +102,11 @@ class Frame:
             arrays = {name: self._column(name).array for name in names}
             return Frame(pd.DataFrame(arrays, self.index, copy=True))
         return Frame(with_polars(getitem, self.native, names))
+
+    def held(self) -> "Frame":
+        """Without a copy of any values, but safe from the caller's sorting or assigning columns."""
+        is_pandas = isinstance(self.native, pd.DataFrame)
+        return Frame(self.native.copy(deep=False), self._lines) if is_pandas else self
 
     def take(self, rows: Array) -> "Frame":
         if isinstance(self.native, pd.DataFrame):

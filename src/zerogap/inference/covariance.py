@@ -5,6 +5,7 @@ robust one on request.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,12 +31,24 @@ from zerogap.least_squares.routes import DEFAULTS, checked_block, require_factor
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.params import is_whole
 
-COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
-_SPELLINGS = {name.lower(): name for name in COV_TYPES} | {"classical": "nonrobust"}
+CLUSTERED, SERIAL = ("cluster", "CR2", "CR3"), ("HAC", "NW", "DK")
+COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", *CLUSTERED, *SERIAL)
+_SPELLINGS = {name.lower(): name for name in COV_TYPES} | {
+    "classical": "nonrobust",
+    "iid": "nonrobust",
+    "hetero": "HC1",
+    "cr1": "cluster",
+    "newey-west": "NW",
+    "driscoll-kraay": "DK",
+}
 _MAX_TARGET_NORM = 1e153  # Its square is about the largest float64.
 _FULL_ACCURACY = 16 * EPSILON  # Refinement could not add a digit to a factor this good.
 _ENOUGH_ACCURACY = 1e-9  # A large fit's variances are refined only if the factor's are worse.
 _MAX_UNEXPLAINED = 100  # Times the explained squares: with more, subtracting loses their digits.
+
+
+def spelt_cov_type(name: object) -> str | None:
+    return _SPELLINGS.get(str(name).lower().replace("_", "-"))
 
 
 @dataclass(frozen=True)
@@ -43,15 +56,18 @@ class CovarianceOptions:
     """The kind of standard error."""
 
     cov_type: str = "nonrobust"
-    maxlags: int | None = None  # For "HAC"; None is Newey and West's rule of thumb.
+    maxlags: int | None = None  # None is a rule of thumb.
     use_t: bool | None = None  # Student's t unless False, which means the normal.
+    clusters: tuple[str, ...] = ()  # Their names.
+    is_timed: bool = False  # Whether the rows' groups are their periods and units.
 
     def __post_init__(self) -> None:
-        if (kind := _SPELLINGS.get(str(self.cov_type).lower())) is None:
-            raise InputError(f"cov_type must be one of {COV_TYPES}; got {self.cov_type!r}.")
+        if (kind := spelt_cov_type(self.cov_type)) is None:
+            hint = " See wild_bootstrap()." if re.search("wild|boot", str(self.cov_type)) else ""
+            raise InputError(f"cov_type must be one of {COV_TYPES}; got {self.cov_type!r}.{hint}")
         object.__setattr__(self, "cov_type", kind)
-        if self.maxlags is not None and kind != "HAC":
-            raise InputError("maxlags goes with cov_type='HAC' only.")
+        if self.maxlags is not None and kind not in SERIAL:
+            raise InputError("maxlags goes with cov_type='HAC', 'NW' or 'DK' only.")
         if not (self.maxlags is None or is_whole(self.maxlags, 0)):
             raise InputError(f"maxlags must be a whole number, at least 0; got {self.maxlags!r}.")
 
@@ -67,8 +83,9 @@ def covariance_options(
     options = CovarianceOptions(
         cov_type or ("cluster" if clustered else "nonrobust"), maxlags, use_t
     )
-    if (options.cov_type == "cluster") != clustered:
-        raise InputError("cov_type='cluster' and the clusters go together: give both or neither.")
+    if (options.cov_type in CLUSTERED) != clustered:
+        kind = "cluster" if clustered else options.cov_type
+        raise InputError(f"cov_type={kind!r} and the clusters go together: give both or neither.")
     return options
 
 
@@ -132,8 +149,14 @@ def with_covariance(
     inference: Kind, basis: Basis, dataset: Dataset, errors: CovarianceOptions
 ) -> Kind:
     """`inference` has classical errors."""
-    if errors.cov_type != "nonrobust":
-        inference = sandwich_errors(inference, basis, dataset, errors.cov_type, errors.maxlags)
+    if (kind := errors.cov_type) in ("NW", "DK") and not errors.is_timed:
+        raise InputError(f"cov_type={kind!r} needs a formula and the time column.")
+    if kind != "nonrobust":
+        inference = sandwich_errors(
+            inference, basis, dataset, kind, errors.maxlags, errors.is_timed
+        )
+    if errors.clusters:
+        inference = replace(inference, cluster_names=errors.clusters)
     return inference if errors.use_t is None else replace(inference, use_t=errors.use_t)
 
 

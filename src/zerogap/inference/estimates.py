@@ -57,6 +57,8 @@ class Estimates:
     overall: FTest  # Of everything but the constant.
     cov_type: str
     n_clusters: tuple[int, ...] = ()
+    cluster_names: tuple[str, ...] = ()  # If every grouping was given by name.
+    df_params: Floats | None = None  # Where each coefficient has its own degrees of freedom.
     use_t: bool
 
     @property
@@ -170,8 +172,10 @@ class Estimates:
         array([-0.35])
         """
         matrix, against = self._restrictions(hypothesis, values)
-        sd = self.covariance.deviations(self._directions(matrix))
-        return TTest(self._estimates(matrix), sd, self._df, against)
+        covariance, directions = self.covariance, self._directions(matrix)
+        sd, has_own = covariance.deviations(directions), covariance.wishart and self.use_t
+        df = covariance.satterthwaite(directions, sd) if has_own else self._df
+        return TTest(self._estimates(matrix), sd, df, against)
 
     def f_test(self, hypothesis: Hypothesis, values: ArrayLike | None = None) -> FTest:
         """Test linear restrictions together.
@@ -246,11 +250,17 @@ class Estimates:
 
     @property
     def _df(self) -> float:
-        return self.overall.df_denom if self.use_t else math.inf
+        """Where the coefficients have their own, the fewest of those."""
+        if not self.use_t:
+            return math.inf
+        if self.df_params is None:
+            return self.overall.df_denom
+        return float(np.fmin.reduce(self.df_params, initial=self.n_clusters[0] - 1))
 
     @property
     def _coefficients(self) -> TTest:
-        return TTest(self.params, self.bse, self._df)
+        df = self._df if self.df_params is None or not self.use_t else self.df_params
+        return TTest(self.params, self.bse, df)
 
     def _split(self, matrix: Floats) -> tuple[Floats, Floats]:
         """Combinations of `params` as their multiples of the intercept, and of the slopes."""

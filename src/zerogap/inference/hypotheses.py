@@ -7,7 +7,7 @@ from text such as "a = 2 * b, g[T.x] = 0", a dictionary or a matrix.
 import ast
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -31,6 +31,8 @@ _TOKEN = re.compile(r"\w+|[^\s`]")
 
 # Text or a list of texts, {name: value}, a matrix, or a pair (matrix, values).
 Hypothesis = str | Mapping[str, float] | Mapping[int, float] | Sequence[Any] | ArrayLike
+# The degrees of freedom of the covariance of some orthonormal directions, as CR2 has them.
+Wishart = Callable[[Floats], float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +43,9 @@ class TTest:
     ----------
     effect, sd : ndarray
         The estimates and their standard errors.
-    df : float
-        The degrees of freedom of Student's t; infinite for the normal distribution.
+    df : float or ndarray
+        The degrees of freedom of Student's t; infinite for the normal distribution. Under CR2
+        errors, each estimate has its own.
     against : ndarray or float
         The values under the null hypothesis.
     tvalue, pvalue : ndarray
@@ -58,7 +61,7 @@ class TTest:
 
     effect: Floats
     sd: Floats
-    df: float
+    df: Floats | float
     against: Floats | float = 0.0
 
     @property
@@ -142,8 +145,10 @@ class Covariance:
     rounding, or negative, as two-way clustering can make it.
     """
 
-    def __init__(self, meat: Floats, degenerate: Floats, scale: float) -> None:
-        self.meat, self.degenerate = meat, degenerate
+    def __init__(
+        self, meat: Floats, degenerate: Floats, scale: float, wishart: Wishart | None = None
+    ) -> None:
+        self.meat, self.degenerate, self.wishart = meat, degenerate, wishart
         self._min_variance = _SINGULAR * meat.diagonal().max(initial=scale)
 
     def deviations(self, directions: Floats) -> Floats:
@@ -154,6 +159,12 @@ class Covariance:
         if self.degenerate.size:
             variances[self._degenerate_shares(units) > _NEGLIGIBLE] = np.nan
         return sizes * np.sqrt(variances)
+
+    def satterthwaite(self, directions: Floats, deviations: Floats) -> Floats:
+        """The degrees of freedom of each row that has a standard error."""
+        assert self.wishart is not None
+        pairs = zip(_normalised(directions)[1], deviations, strict=True)
+        return np.array([self.wishart(unit[None]) if sd > 0 else np.nan for unit, sd in pairs])
 
     def is_degenerate(self, directions: Floats) -> Array:
         return self._degenerate_shares(_normalised(directions)[1]) > _NEGLIGIBLE
@@ -180,6 +191,9 @@ class Covariance:
             variances, axes, _ = lapack.dsyevd(directions @ self.meat @ directions.T)
             if variances[0] > self._min_variance:
                 fvalue = float(np.square(differences @ axes) @ (1 / variances)) / len(differences)
+                if self.wishart:  # Hotelling's T², as in the HTZ test of R's clubSandwich.
+                    df = (size := self.wishart(directions)) - len(differences) + 1
+                    fvalue = fvalue * df / size if df > 0 else math.nan
         return FTest(fvalue, len(differences), df)
 
     def _degenerate_shares(self, units: Floats) -> Floats:

@@ -1,5 +1,6 @@
-"""The weights and clusters that go with a frame's rows, given by name or as values."""
+"""The weights, clusters and times that go with a frame's rows, given by name or as values."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,32 @@ from zerogap.data.dataset import Block
 from zerogap.data.validation import as_weights
 from zerogap.errors import InputError
 from zerogap.formula.frames import Frame, Values, is_missing, values_of
+from zerogap.formula.operators import Days
 from zerogap.formula.panel import Groupings, groups_of
-from zerogap.inference.covariance import cluster_columns
+from zerogap.formula.periods import Periods, period_numbers, periods_of
+from zerogap.inference.covariance import SERIAL, CovarianceOptions, cluster_columns
+from zerogap.params import require
 
 
 class Observations:
     """A row is `usable` if it has all of them."""
 
     def __init__(
-        self, frame: Frame, weights: Any = None, freq_weights: Any = None, cluster: Any = None
+        self,
+        frame: Frame,
+        weights: Any = None,
+        freq_weights: Any = None,
+        cluster: Any = None,
+        time: str | None = None,
+        unit: str | None = None,
     ) -> None:
+        self.time, self.unit = time, unit
+        roles = {role: name for role, name in (("time", time), ("unit", unit)) if name is not None}
+        for role, name in roles.items():
+            require(role, name, isinstance(name, str) and name in frame.names, "a column's name")
+        if unit is not None and time is None:
+            raise InputError("unit goes with time: name both columns. For clusters, give cluster.")
+        frame.roles = roles
         self.frame, self.groupings = frame, Groupings(frame)
         self.weights_column = weights if isinstance(weights, str) else None
         self.repeats_column = freq_weights if isinstance(freq_weights, str) else None
@@ -34,6 +51,35 @@ class Observations:
                 self.usable &= ~is_missing(values)
         for codes in self._clusters:
             self.usable &= codes >= 0
+
+    def prepare(self, errors: CovarianceOptions) -> CovarianceOptions:
+        """Errors that follow the time take the periods and the units as the rows' groups."""
+        kind = errors.cov_type
+        if kind not in SERIAL or (kind == "HAC" and self.time is None):
+            is_named = self._clusters and len(self.cluster_columns) == len(self._clusters)
+            return replace(errors, clusters=self.cluster_columns) if is_named else errors
+        if self.time is None:
+            raise InputError(f"cov_type={kind!r} needs the time column, and in a panel the unit's.")
+        self.cluster_columns = (self.time,)
+        if kind == "DK":
+            self._clusters = [period_numbers(self._times(), self.frame, {})]
+        else:
+            places = self.places()
+            self._clusters = [places.periods]
+            if self.unit is not None:
+                self.cluster_columns += (self.unit,)
+                self._clusters.append(places.units)
+        self.usable &= self._clusters[0] >= 0
+        return replace(errors, is_timed=True)
+
+    def places(self) -> Periods:
+        units = None if self.unit is None else self.frame[self.unit]
+        return periods_of(self._times(), units, self.frame, {})
+
+    def _times(self) -> Any:
+        assert self.time is not None
+        values, zone = self.frame[self.time], self.frame.zone(self.time)
+        return values if zone is None else Days(values, zone)
 
     def _cluster_codes(self, way: Any) -> Array:
         if isinstance(way, str):

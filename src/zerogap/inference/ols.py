@@ -31,6 +31,7 @@ from zerogap.inference.formula_result import FormulaResult, formula_context, sca
 from zerogap.inference.hypotheses import FTest, TTest
 from zerogap.inference.influence import influence_of, precisions
 from zerogap.inference.observations import Observations, per_row, rows_of
+from zerogap.inference.postestimation import Postestimation
 from zerogap.inference.result import Inference
 from zerogap.inference.summary import dependence_note
 from zerogap.least_squares.model import LeastSquaresModel
@@ -51,6 +52,8 @@ def ols(
     cov_type: str | None = None,
     cluster: str | Sequence[str | ArrayLike] | ArrayLike | None = None,
     maxlags: int | None = None,
+    time: str | None = None,
+    unit: str | None = None,
     use_t: bool | None = None,
     cov_kwds: Mapping[str, Any] | None = None,
     n_jobs: int | None = None,
@@ -72,12 +75,18 @@ def ols(
         value for each row.
     freq_weights : str or array-like, optional
         How many times each row was observed.
-    cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, optional
-        The estimator of the covariance: "cluster" if `cluster` is given, else "nonrobust".
+    cov_type : str, optional
+        The estimator of the covariance: "nonrobust", "HC0" to "HC3", "cluster", "CR2", "CR3",
+        "HAC", "NW" (Newey-West within units) or "DK" (Driscoll-Kraay). By default it is "cluster"
+        if `cluster` is given, else "nonrobust".
     cluster : str, array-like or a list of them, optional
         Each row's cluster, in any number of groupings. ``"a^b"`` crosses two columns.
     maxlags : int, optional
-        The lags of "HAC"; by default 4·(n/100)^(2/9), rounded down.
+        The lags of "HAC"; by default 4·(n/100)^(2/9), rounded down. For "NW" and "DK", the default
+        is the fourth root of the number of periods.
+    time, unit : str, optional
+        The columns of each row's time and, in a panel, its unit. ``lag(x, k)`` in the formula needs
+        them, as do "NW" and "DK".
     use_t : bool, optional
         False takes p-values and intervals from the normal distribution, and not from Student's t.
     cov_kwds : dict, optional
@@ -112,7 +121,7 @@ def ols(
     )
     errors, frame = covariance_options(cov_type, cluster is not None, maxlags, use_t), Frame(data)
     context = formula_context(capture_context(1))
-    given = Observations(frame, weights, freq_weights, cluster)
+    given = Observations(frame, weights, freq_weights, cluster, time, unit)
     return fit_formula(formula, given, errors, context, n_jobs)
 
 
@@ -124,14 +133,17 @@ def fit_formula(
     n_jobs: int | None,
 ) -> "OlsResult":
     """Without a `context`, the formula can use only the frame's columns."""
-    frame = given.frame
+    frame, errors = given.frame, given.prepare(errors)
+    source: dict[str, Any] = {"frame": frame.held(), "time": given.time, "unit": given.unit}
     if (parts := parts_of(formula)) is not None:
         from zerogap.inference.panel import fit_panel
 
         second, first, kept = fit_panel(formula, parts, given, context, errors, n_jobs)
         index = rows_of(frame.index, kept)
         *stages, result = (
-            OlsResult(inference, design, (block, index), given.weights_column, panel, kept=kept)
+            OlsResult(
+                inference, design, (block, index), given.weights_column, panel, kept=kept, **source
+            )
             for inference, design, block, panel in (*first, second)
         )
         return replace(result, stages=tuple(stages))
@@ -143,7 +155,7 @@ def fit_formula(
     if inference.dependent_columns:
         warnings.warn(dependence_note(inference.dependent_columns), stacklevel=3)
     rows = block, rows_of(frame.index, kept)
-    return OlsResult(inference, design, rows, given.weights_column, kept=kept)
+    return OlsResult(inference, design, rows, given.weights_column, kept=kept, **source)
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,6 +255,8 @@ class _Forwarding(FormulaResult):
     aic: float
     bic: float
     maxlags: int | None
+    cluster_names: tuple[str, ...]
+    df_params: Floats | None
     # Of a fit with absorbed effects or instruments.
     rsquared_within: float
     n_singletons: int
@@ -255,7 +269,7 @@ class _Forwarding(FormulaResult):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class OlsResult(_Forwarding):
+class OlsResult(_Forwarding, Postestimation):
     """What `ols` returns: an `Inference` with labels, its formula and its rows.
 
     Whatever the data do not determine is NaN.
@@ -291,7 +305,9 @@ class OlsResult(_Forwarding):
     n_clusters : tuple of int
         The number of clusters in each grouping.
     maxlags : int or None
-        The lags of a HAC covariance.
+        The lags of a HAC, NW or DK covariance.
+    df_params : ndarray or None
+        Under CR2 errors, each coefficient's degrees of freedom.
     use_t : bool
         Whether p-values and intervals come from Student's t, and not from the normal.
     names : tuple of str
@@ -333,6 +349,22 @@ class OlsResult(_Forwarding):
     panel: "Panel | None" = None  # With absorbed effects or instruments. `rows` are transformed.
     stages: tuple["OlsResult", ...] = ()  # The first stages.
     kept: Array | None = None  # For each row of the data, whether it was fitted.
+    frame: Frame | None = None  # The data, whose other columns may serve as clusters later.
+    time: str | None = None
+    unit: str | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Of the data, a pickle keeps only the columns that the fit read."""
+        if self.frame is None:
+            return vars(self)
+        names = [*self.design.columns, *filter(None, (self.time, self.unit))]
+        return vars(self) | {"frame": self.frame.select(list(dict.fromkeys(names)))}
+
+    @property
+    def _frame(self) -> Frame:
+        if self.frame is None:
+            raise InputError("This needs the fitted rows, which a model file does not hold.")
+        return self.frame
 
     @property
     def vif(self) -> "pd.Series[float]":

@@ -17,11 +17,13 @@ from zerogap.data.validation import (
     as_weights,
     require_width,
 )
+from zerogap.errors import InputError
 from zerogap.inference.estimates import Estimates
 from zerogap.inference.hypotheses import (
     ZERO_VARIANCE,
     Covariance,
     TTest,
+    Wishart,
 )
 from zerogap.inference.influence import Influence, influence_of
 from zerogap.inference.summary import Summary, summarise
@@ -90,6 +92,7 @@ class Inference(Estimates):
     ess: float  # Explained squares: about the mean if there is a constant, else about zero.
     vif: Floats  # The variance inflation factor of each of `params`.
     maxlags: int | None = None
+    wishart: Wishart | None = None  # Of CR2 errors. It holds rows, so a model file does not.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "plane" in state:  # Pickled by version 0.1.0.
@@ -111,7 +114,8 @@ class Inference(Estimates):
     @property
     def covariance(self) -> Covariance:
         """The covariance in orthonormal coordinates, from which every test is made."""
-        return Covariance(self.meat, self.degenerate, self.scale)
+        wishart = None if self.df_params is None else self.wishart or _needs_rows
+        return Covariance(self.meat, self.degenerate, self.scale, wishart)
 
     @property
     def ssr(self) -> float:
@@ -276,6 +280,13 @@ class Inference(Estimates):
 
 
 Kind = TypeVar("Kind", bound=Inference)
+
+
+def _needs_rows(directions: Floats) -> float:
+    raise InputError(
+        "Under CR2 errors, a test's degrees of freedom need the fitted rows, which a model file "
+        "does not hold. It has those of the coefficients."
+    )
 
 
 def ratio(top: float, bottom: float) -> float:

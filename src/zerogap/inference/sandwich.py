@@ -19,13 +19,13 @@ from dataclasses import replace
 from functools import partial, reduce
 from itertools import combinations
 from operator import add
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import null_space
 
 from zerogap.arrays import Array, Floats
-from zerogap.data.dataset import Block, Dataset
+from zerogap.data.dataset import Block, Dataset, InMemory
 from zerogap.data.groups import NO_WEIGHTS, add_by_group, intersection
 from zerogap.data.products import dense, gram, shifted, spans
 from zerogap.data.validation import is_sparse
@@ -38,9 +38,12 @@ from zerogap.inference.influence import (
     per_repeat,
     precisions,
 )
-from zerogap.inference.result import Kind, ratio
+from zerogap.inference.result import Inference, Kind, ratio
 from zerogap.least_squares.rank import Basis
 from zerogap.linalg import cholesky
+
+if TYPE_CHECKING:
+    from zerogap.inference.auxiliary import Auxiliary
 
 _LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}  # Of the 1 - h that divides each squared residual.
 _SQUARABLE_CONDITION = 1e3  # Up to here, squaring the condition number costs nothing that matters.
@@ -53,9 +56,12 @@ _RowWeights = Callable[[Block], Floats]
 
 
 def sandwich_errors(
-    classical: Kind, basis: Basis, dataset: Dataset, kind: str, maxlags: int | None
+    classical: Kind, basis: Basis, dataset: Dataset, kind: str, maxlags: int | None, is_timed: bool
 ) -> Kind:
-    """`classical` with the errors and the overall test of the estimator named `kind`."""
+    """`classical` with the errors and the overall test of the estimator named `kind`.
+
+    If `is_timed`, the blocks' groups are their rows' periods and units, and not their clusters.
+    """
     centred, df = classical.centred, classical.df_resid
     fields: dict[str, Any] = {"cov_type": kind}
     if kind == "cluster":
@@ -63,6 +69,19 @@ def sandwich_errors(
         meats = [meat for meat, _ in terms[:n_ways]]
         fields["n_clusters"] = tuple(count for _, count in terms[:n_ways])
         meat, df = classical._clustered_meat(terms, dataset), min(fields["n_clusters"]) - 1
+    elif kind in ("CR2", "CR3"):
+        from zerogap.inference.few_clusters import POWERS, Adjusted, ClusteredRows
+
+        rows = ClusteredRows.of(_held(classical, dataset, kind), kind)
+        adjusted, fields["n_clusters"] = Adjusted(rows, POWERS[kind]), (len(rows.sizes),)
+        meat, df = adjusted.meat, len(rows.sizes) - 1
+    elif is_timed:
+        from zerogap.inference.serial import serial_meat
+
+        lags = _lags(maxlags, classical.nobs) if kind == "HAC" else maxlags
+        meat, fields["maxlags"], count = serial_meat(_held(classical, dataset, kind), kind, lags)
+        if kind != "HAC":  # The factors of fixest.
+            meat, df = meat * count / (count - 1) * ratio(classical.nobs - 1, df), count - 1
     elif kind == "HAC":
         fields["maxlags"] = _lags(maxlags, classical.nobs)
         meat = _newey_west(dataset, centred, fields["maxlags"])
@@ -79,17 +98,33 @@ def sandwich_errors(
     degenerate, scale = classical.degenerate, classical.scale
     if kind == "cluster":
         degenerate = _single_cluster_directions(dataset, centred, basis, meats, scale)
+    elif kind == "DK":
+        degenerate = _single_cluster_directions(dataset, centred, basis, [meat], scale)
+    elif kind in ("CR2", "CR3"):
+        degenerate = adjusted.degenerate
     elif _is_singular(meat, scale):
         degenerate = np.hstack(
             dataset.reduce(partial(_unit_leverage_directions, centred=centred, scale=scale), add)
         )
-    covariance = Covariance(meat, degenerate, scale)
-    bse = covariance.deviations(centred.coefficient_directions()[-len(classical.names) :])
+    wishart = adjusted.degrees_of_freedom if kind == "CR2" else None
+    covariance = Covariance(meat, degenerate, scale, wishart)
+    directions = centred.coefficient_directions()[len(centred.theta) - len(classical.names) :]
+    bse = covariance.deviations(directions)
     bse[np.isnan(classical.bse)] = np.nan
+    if wishart:
+        fields |= {"wishart": wishart, "df_params": covariance.satterthwaite(directions, bse)}
     varying = varying_part(basis, classical.has_constant, np.eye(len(meat)))
     overall = covariance.orthonormal_wald(varying, varying @ basis.projections[:, -1], df)
     fields |= {"meat": meat, "degenerate": degenerate, "bse": bse, "overall": overall}
     return type(classical)(**vars(classical) | fields)  # `replace` is slow with so many fields.
+
+
+def _held(fit: Inference, dataset: Dataset, kind: str) -> "Auxiliary":
+    from zerogap.inference.auxiliary import Auxiliary
+
+    if not isinstance(dataset, InMemory):
+        raise InputError(f"{kind} errors need all the rows in memory, and these are streamed.")
+    return Auxiliary(fit, dataset.whole)
 
 
 def varying_part(basis: Basis, has_constant: bool, coordinates: Floats) -> Floats:

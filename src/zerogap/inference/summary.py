@@ -2,7 +2,6 @@
 
 import html
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -12,7 +11,8 @@ import numpy as np
 from rich.cells import cell_len, set_cell_size
 
 from zerogap.arrays import Floats
-from zerogap.text import printable
+from zerogap.language import tr
+from zerogap.text import latex, markdown, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,17 +23,6 @@ if TYPE_CHECKING:
 Rows = Sequence[Sequence[str]]
 
 _NAMED_COLUMNS = 20  # A note names so many, and counts the rest.
-_LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "²": "$^2$",
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,13 +119,13 @@ class Summary:
         >>> fit.summary().as_markdown().splitlines()[0]
         '**Least squares of body\\_mass\\_g**'
         """
-        head, *body = ([_markdown(cell) for cell in row] for row in self._rows())
+        head, *body = ([markdown(cell) for cell in row] for row in self._rows())
         table = [head, [":--"] + ["--:"] * len(self.columns), *body]
         parts = [
-            f"**{_markdown(self.title)}**",
-            "\n".join(f"- {label}: {_markdown(value)}" for label, value in self.facts),
+            f"**{markdown(self.title)}**",
+            "\n".join(f"- {label}: {markdown(value)}" for label, value in self.facts),
             "\n".join(f"| {' | '.join(row)} |" for row in table),
-            *map(_markdown, self.notes),
+            *map(markdown, self.notes),
         ]
         return "\n\n".join(parts)
 
@@ -191,14 +180,14 @@ class Summary:
 
         def table(layout: str, *sections: Rows) -> str:
             parts = (
-                "".join(" & ".join(map(_latex, row)) + " \\\\\n" for row in rows) + "\\hline\n"
+                "".join(" & ".join(map(latex, row)) + " \\\\\n" for row in rows) + "\\hline\n"
                 for rows in sections
             )
             return f"\\begin{{tabular}}{{{layout}}}\n\\hline\n{''.join(parts)}\\end{{tabular}}"
 
         head, *body = self._rows()
         tables = table("ll", self.facts), table("l" + "r" * len(self.columns), [head], body)
-        return "\n\n".join([f"\\textbf{{{_latex(self.title)}}}", *tables, *map(_latex, self.notes)])
+        return "\n\n".join([f"\\textbf{{{latex(self.title)}}}", *tables, *map(latex, self.notes)])
 
     __str__ = __repr__ = as_text
     _repr_html_ = to_html = as_html
@@ -241,7 +230,13 @@ def _facts(fit: "Inference") -> tuple[tuple[str, str], ...]:
         "nonrobust": "classical",
         "cluster": f"clustered, in {' and '.join(map(str, fit.n_clusters))} clusters",
         "HAC": f"Newey-West (HAC), {fit.maxlags} lags",
+        "NW": f"Newey-West, {fit.maxlags} lags",
+        "DK": f"Driscoll-Kraay, {fit.maxlags} lags",
     }
+    errors |= {kind: f"{errors['cluster']} ({kind})" for kind in ("CR2", "CR3")}
+    if fit.df_params is not None and fit.use_t and len(known := fit.df_params[fit.df_params > 0]):
+        ends = " to ".join(dict.fromkeys(f"{df:.1f}" for df in (known.min(), known.max())))
+        errors["CR2"] += f", with {ends} degrees of freedom"
     return (
         ("observations", f"{fit.nobs:.12g}{dropped}"),
         ("R²" if fit.has_constant else "uncentred R²", share),
@@ -256,47 +251,46 @@ def notes_on(fit: "Inference") -> list[str]:
     """Why each figure that is missing is so."""
     notes = [dependence_note(fit.dependent_columns)] if fit.dependent_columns else []
     if fit.df_resid <= 0:
-        return [*notes, "No degrees of freedom are left to estimate the errors from."]
+        return [*notes, tr("No degrees of freedom are left to estimate the errors from.")]
     if fit.is_exact:
-        return [*notes, "The fit passes through every row, which leaves no errors to judge by."]
+        return [*notes, tr("The fit passes through every row, which leaves no errors to judge by.")]
     is_blank = np.isnan(fit.bse) & ~np.isnan(fit.params)
-    directions = fit.centred.coefficient_directions()[-len(fit.names) :]
+    directions = fit.centred.coefficient_directions()[len(fit.centred.theta) - len(fit.names) :]
     is_degenerate = fit.covariance.is_degenerate(directions)
-    part = "cluster" if fit.n_clusters else "row"
-    sign = "zero or negative" if len(fit.n_clusters) > 1 else "zero"
-    for chosen, reason in (
-        (is_degenerate, f"rests on a single {part}, whose own error no residual can show"),
-        (~is_degenerate, f"has a variance that comes out as {sign}"),
-    ):
+    alone = tr("the estimate rests on a single row, whose own error no residual can show")
+    if fit.n_clusters:
+        alone = tr("the estimate rests on a single cluster, whose own error no residual can show")
+    elif fit.cov_type == "DK":
+        alone = tr("the estimate rests on a single period, whose own error no residual can show")
+    vanishing = tr("the estimate has a variance that comes out as zero")
+    if len(fit.n_clusters) > 1:
+        vanishing = tr("the estimate has a variance that comes out as zero or negative")
+    for chosen, reason in (is_degenerate, alone), (~is_degenerate, vanishing):
         if names := list(compress(fit.names, is_blank & chosen)):
-            notes.append(f"No standard error for {listed(names)}: the estimate {reason}.")
-    if fit.df_model and math.isnan(fit.fvalue):
-        notes.append("No overall test: the covariance of the slopes is not positive definite.")
+            message = tr("No standard error for {names}: {reason}.")
+            notes.append(message.format(names=listed(names), reason=reason))
+    if fit.overall.df_denom <= 0:
+        notes.append(tr("No overall test: the clusters are too few for so many slopes."))
+    elif fit.df_model and math.isnan(fit.fvalue):
+        notes.append(tr("No overall test: the covariance of the slopes is not positive definite."))
     return notes
 
 
 def dependence_note(names: Sequence[str]) -> str:
-    return (
-        f"Dependent columns: {listed(names)}. The data do not determine their coefficients, so "
-        "none is given."
+    return tr(
+        "Dependent columns: {names}. The data do not determine their coefficients, so "
+        "none is given.",
+        names=listed(names),
     )
 
 
 def listed(names: Sequence[str]) -> str:
     first = ", ".join(map(printable, names[:_NAMED_COLUMNS]))
     n_more = len(names) - _NAMED_COLUMNS
-    return f"{first} and {n_more} more" if n_more > 0 else first
+    return tr("{names} and {count} more", names=first, count=n_more) if n_more > 0 else first
 
 
 def _number(value: float, form: str) -> str:
     if math.isnan(value):
         return "-"
     return format(value, ".4g" if form.endswith("f") and abs(value) >= 1e6 else form)
-
-
-def _markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|$&~]", r"\\\g<0>", text)
-
-
-def _latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in text)

@@ -93,6 +93,9 @@ def inference(stored: Any) -> None:
         stored.centred, shift=(columns,), theta=(columns,), inverse_root=(columns, rank)
     )
     _require_shapes(stored, meat=(rank, rank), bse=named, vif=named)
+    if stored.df_params is not None:
+        _require_shapes(stored, df_params=named)
+        require(len(stored.n_clusters) == 1, "its degrees of freedom lack their clusters")
     _require_shapes(stored, null=(columns, stored.null.shape[-1]))
     _require_shapes(stored, degenerate=(rank, stored.degenerate.shape[-1]))
 

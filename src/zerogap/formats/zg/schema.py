@@ -242,6 +242,8 @@ def _inference_from_version_1(attributes: dict[str, Any]) -> dict[str, Any]:
         "overall": F_TEST,
         "n_dropped": WHOLE,
         "n_clusters": Several(WHOLE),
+        "cluster_names": Several(TEXT),
+        "df_params": Maybe(ANY_FLOATS),
         "maxlags": Maybe(WHOLE),
         **_each(TEXT, "target cov_type"),
         **_each(FLAG, "has_constant use_t"),
