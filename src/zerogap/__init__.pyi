@@ -22,6 +22,7 @@ from zerogap.estimators.ridge_cv import RidgeCV as RidgeCV
 from zerogap.estimators.tuned_svm import SVCCV as SVCCV
 from zerogap.estimators.tuned_svm import SVRCV as SVRCV
 from zerogap.explanation.report import explain as explain
+from zerogap.inference.comparison import compare as compare
 from zerogap.inference.ols import ols as ols
 from zerogap.least_squares.objective import LeastSquares as LeastSquares
 

@@ -1,15 +1,17 @@
-"""An explanation's plots, one by one. They need the `report` extra.
+"""An explanation's plots, one by one, and one of coefficients. They need the `report` extra.
 
-Each takes a model and its data as `zg.explain` does, draws on `ax` or else on new axes, and returns
-the axes.
+Each draws on `ax` or else on new axes, and returns the axes. Those of an explanation take a model
+and its data as `zg.explain` does.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from zerogap.errors import InputError
+from zerogap.explanation.drawing import intervals
 from zerogap.explanation.least_squares import figures as least_squares
 from zerogap.explanation.least_squares.problem import TargetProblem
 from zerogap.explanation.prediction import RowPrediction
@@ -19,6 +21,7 @@ from zerogap.explanation.svm import figures as svm
 from zerogap.explanation.svm.report import chosen_part
 from zerogap.explanation.svm.subproblem import Solution, solution_of
 from zerogap.fitted import as_fitted
+from zerogap.inference.comparison import chosen_terms, inferences_of, labeller
 from zerogap.registry import LEAST_SQUARES, SVM
 
 if TYPE_CHECKING:
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "boundary",
+    "coefficients",
     "confusion",
     "contributions",
     "descent",
@@ -384,6 +388,54 @@ def contributions(
     subject = Subject.of(as_fitted(model), X, None, None, training=False)
     terms = RowPrediction(subject, subject.position(row), part).contributions()
     terms.draw(ax := _axes(ax))
+    return ax
+
+
+def coefficients(
+    fits: Any,
+    *,
+    terms: str | Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    alpha: float = 0.05,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot coefficients with their confidence intervals.
+
+    Parameters
+    ----------
+    fits : fit, list of fits, or dict of str to fit
+        As for `zg.compare`. A dictionary's keys go in the legend.
+    terms : str or list of str, optional
+        The coefficients to show, as for `zg.compare`. By default, all but the intercept.
+    labels : dict of str to str, optional
+        Text to show in place of their names.
+    alpha : float, default=0.05
+        One minus the confidence level.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> fit = zg.ols("body_mass_g ~ species + sex", zg.datasets.penguins())
+    >>> zg.plots.coefficients(fit).get_xlabel()
+    'estimate and 95% confidence interval'
+    """
+    models, shown = inferences_of(fits), labeller(labels)
+    names = chosen_terms(list(models.values()), terms)
+    if terms is None and len(names) > 1:
+        names = [name for name in names if name != "Intercept"]
+    series = {}
+    for heading, fit in models.items():
+        own = dict(zip(fit.names, np.column_stack([fit.params, fit.conf_int(alpha)]), strict=True))
+        series[heading] = np.array([own.get(name, np.full(3, np.nan)) for name in names])
+    title = f"estimate and {100 * (1 - alpha):g}% confidence interval"
+    intervals(ax := _axes(ax), list(map(shown, names)), series, title)
     return ax
 
 

@@ -34,6 +34,7 @@ COMMANDS = {
     "evaluate": Command("evaluate:evaluate", "Score a model on rows whose answers are known."),
     "verify": Command("verify:verify", "Recompute a model's certificate from its data."),
     "explain": Command("explain:explain", "Derive a model step by step, as text or as a page."),
+    "compare": Command("compare:compare", "Set least-squares models side by side, for a paper."),
     "export": Command("export:export", "Write a model as ONNX, or for LIBSVM."),
     "example": Command("example:example", "Write one of the bundled tables to a file."),
     "svm-train": Command("libsvm.programs:svm_train", "LIBSVM's svm-train.", True),

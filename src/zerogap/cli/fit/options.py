@@ -53,7 +53,8 @@ class Columns:
     "Fill in and flag missing values, or drop their rows. By default, only least squares drops."
 
     formula: str | None = None
-    "For least squares, the target and the features at once: 'y ~ a + log(b) + C(c)'."
+    """For least squares, the target and the features at once: 'y ~ a + log(b) + C(c)'. Absorbed
+    effects and instruments follow bars: 'y ~ x | unit + year | d ~ z'."""
 
     weights: str | None = None
     "The column of weights: precisions for least squares, and repeats for an SVM."
@@ -212,7 +213,7 @@ class Errors:
     "nonrobust, HC0, HC1, HC2, HC3, cluster or HAC (Newey-West)."
 
     cluster: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
-    "One or two columns whose values group the rows."
+    "The columns whose values group the rows, in any number of ways."
 
     maxlags: int | None = None
     "The lags of --cov-type HAC."
