@@ -97,10 +97,11 @@ def test_least_squares_refuses_to_lose_most_rows(run, tables):
         assert facts["rows"] == len(training.dropna())
         assert run("predict m.zg t.csv").table["prediction"].count() == facts["rows"]
     assert run("fit t.csv -t y --impute -o m.zg").code == 0
-    expected = by_hand(linear_model.LinearRegression()).fit(training, training.y).predict(new)
-    found = run("predict m.zg new.csv").table["prediction"]
-    np.testing.assert_allclose(np.delete(found, 1), np.delete(expected, 1))
-    assert found[1] is not None
+    peer = by_hand(linear_model.LinearRegression()).fit(training, training.y)
+    expected = peer.predict(new.replace("unseen", training.k.mode()[0]))
+    result = run("predict m.zg new.csv")
+    assert "taken as the commonest level" in result.err
+    np.testing.assert_allclose(result.table["prediction"], expected)
 
 
 def test_imputed_least_squares_answers_a_row_that_breaks_a_dependence(run):

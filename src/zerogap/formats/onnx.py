@@ -102,7 +102,8 @@ def _indicators(graph: Graph, column: "Column", imputes: bool) -> tuple[Tensor, 
     numbers = np.arange(len(levels))
     about = f"One of {json.dumps(levels, ensure_ascii=False)}."
     texts = graph.input(column.name, object, [_ROWS], about).then("Unsqueeze", [1])
-    table = {"keys_strings": levels, "values_int64s": numbers.tolist(), "default_int64": -1}
+    unknown = column.unknown_code if imputes else -1
+    table = {"keys_strings": levels, "values_int64s": numbers.tolist(), "default_int64": unknown}
     codes = texts.then("LabelEncoder", domain="ai.onnx.ml", **table)
     indicators = codes.then("Equal", numbers[int(column.baseline) :]).cast()
     return indicators, (codes > -1).then("Where", 0.0, 0.0 if imputes else np.nan)

@@ -33,7 +33,9 @@ class Column:
     keep_case: bool = False
     centre: float = 0.0
     scale: float = 1.0
-    fill: float = 0.0  # What stands in for a missing number, if the encoding imputes.
+    # If the encoding imputes: what stands in for a missing number, or the position of the level
+    # that does for an unknown one, with -1 for none.
+    fill: float = 0.0
     flagged: bool = False  # Training rows lacked this column, so a last feature says which do.
     low: float = -math.inf  # The range of the training rows, where it is known.
     high: float = math.inf
@@ -63,6 +65,10 @@ class Column:
             return len(self.vocabulary.terms)
         return (len(self.indicated_levels) if self.kind == "category" else 1) + self.flagged
 
+    @property
+    def unknown_code(self) -> int:
+        return int(self.fill) if 0 <= self.fill < len(self.levels) else -1
+
     def is_outside(self, values: Floats) -> Array:
         """Which values are clipped, or else lie far outside the training range."""
         margin = 0.0 if self.clipped else _FAR * (self.high - self.low)
@@ -71,10 +77,9 @@ class Column:
     def entries(self, cells: pl.Series, start: int) -> Iterator[Entries]:
         """The features of a number, a date or a category's `codes`, from feature `start` on."""
         if self.kind == "category":
-            if cells.has_nulls():
-                cells = cells.fill_null(len(self.levels) if self.flagged else -1)
+            codes = cells.fill_null(len(self.levels) if self.flagged else -1).to_numpy()
             if self.width:
-                yield one_hot(cells.to_numpy() - self.baseline, start)
+                yield one_hot(np.where(codes < 0, self.unknown_code, codes) - self.baseline, start)
             return
         values = (cells.fill_null(self.fill) if cells.has_nulls() else cells).to_numpy()
         if self.clipped:

@@ -72,5 +72,7 @@ def select_features(
         reasons = "".join(
             f" {name!r} was left out: {why}." for name, why in chosen.left_out.items()
         )
+        if any(table.kind(name) == "category" for name in chosen.left_out):
+            reasons += " For short free text, see --text."
         raise InputError(f"No column of {table.first.source} is left to be a feature.{reasons}")
     return chosen

@@ -204,7 +204,7 @@ class Caveats:
     """The sentences that go with some predictions: on unknown levels, and on far values."""
 
     def __init__(self, encoding: Encoding) -> None:
-        self._imputes = encoding.imputes
+        self._encoding = encoding
         self._unknown: dict[tuple[str, str], int] = {}
         # By whether the columns are clipped: the number of rows, and each column's first line.
         self._counts: Counter[bool] = Counter()
@@ -220,7 +220,12 @@ class Caveats:
                 lines.setdefault(name, int(encoded.lines[rows.argmax()]))
 
     def __iter__(self) -> Iterator[str]:
-        outcome = "taken as none of the known" if self._imputes else "such rows get no prediction"
+        if not self._encoding.imputes:
+            outcome = "such rows get no prediction"
+        elif any(column.unknown_code >= 0 for column in self._encoding.columns):
+            outcome = "taken as the commonest level"
+        else:
+            outcome = "taken as none of the known"
         for complaint in complaints(self._unknown):
             yield f"{complaint}: {outcome}."
         for clipped, lines in self._lines.items():

@@ -142,7 +142,12 @@ class Profile:
             keep_case = how.keep_case or case_matters(name, texts)
             levels = tuple(spellings[0] for spellings in self.spellings(name, keep_case))
             baseline = how.baselines and how.intercept and bool(levels)
-            return Column(name, kind, levels, baseline, keep_case, flagged=flagged)
+            column = Column(name, kind, levels, baseline, keep_case, fill=-1, flagged=flagged)
+            if not (how.baselines and levels):
+                return column
+            # Least squares gives "none of the known" no effect of its own, or the first level's.
+            commonest = max(sorted(self.values[name], key=str), key=self.values[name].__getitem__)
+            return replace(column, fill=column.codes(pl.Series([commonest])).item())
         low, high = self._ranges.get(name, (-math.inf, math.inf))
         clipped = how.clip_dates and kind == "date"
         column = Column(name, kind, flagged=flagged, low=low, high=high, clipped=clipped)
