@@ -286,6 +286,7 @@ def test_a_row_of_units(units):
         ["0", "1", "2", "3+"] * 2,
         ["4 or less hours", "5 hours", "6 hours", "7 hours"] * 2,
         ["water", "1.5HCl", "3.0HCl"] * 2,
+        ["A", "01", "01.1", "01.11", "B", "05", "05.1", "C", "10"],
         ["Day 1", "Day 2", "Day 3"],
         ["A12", "A13", "A14"],
         ["12A", "14C", "15A", "3F"],
@@ -407,6 +408,12 @@ def test_the_encoding_of_a_long_file_is_told_from_its_start(monkeypatch, encodin
     for size in range(100, 104):
         monkeypatch.setattr(source, "_START_BYTES", size)
         assert parsed()["town"].to_list() == ["서울특별시"] * 50
+
+
+def test_standard_input_in_another_encoding(monkeypatch):
+    content = "town,y\nKöln,1\n".encode("utf-16")
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
+    assert parsed("-").rows() == [("Köln", 1)]
 
 
 def test_a_workbook_is_read_as_it_is_seen():

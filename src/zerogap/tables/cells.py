@@ -26,6 +26,7 @@ _AMOUNT = (
     r"(?<inner>[-+(]?)(?<figure>[.,]?[0-9](?:[0-9.,'’ ]*[0-9])?(?:[eE][+-]?[0-9]+)?)(?<shut>\)?) ?"
     r"(?<after>(?:[\p{L}\p{Sc}%‰°/][\p{L}\p{Sc}/∕·. ]{0,11}[23]?)?)(?<last>\)?)$"
 )
+BESIDE_FIGURES = "[^0-9.,eE+ -]"
 AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # 1,234 is a number with either mark.
 
 # In lower case. A spreadsheet's errors count too.
@@ -60,7 +61,8 @@ def amounts(texts: pl.Series) -> pl.DataFrame:
 
 def without_unit(texts: pl.Series, unit: str) -> pl.Series:
     """Cells with this unit, or with none, as bare figures. Any other stays as it is."""
-    places = texts.str.contains(r"[0-9０-９].*[^0-9.,eE+ -]|[^0-9.,+ -].*[0-9０-９]").arg_true()
+    places = texts.str.contains(BESIDE_FIGURES).arg_true()
+    places = places.filter(texts.gather(places).str.contains("[0-9０-９]"))
     if places.is_empty():
         return texts
     found = amounts(texts.gather(places))

@@ -7,7 +7,7 @@ from typing import Literal
 import polars as pl
 
 from zerogap.tables.batch import listing, sample_of
-from zerogap.tables.cells import NUMBER, amounts, level_keys, tidy, without_missing
+from zerogap.tables.cells import BESIDE_FIGURES, NUMBER, amounts, level_keys, tidy, without_missing
 from zerogap.tables.dates import are_dates
 
 Kind = Literal["number", "date", "category"]
@@ -52,7 +52,7 @@ def _amounts(values: pl.Series) -> pl.DataFrame:
 def shared_unit(values: pl.Series) -> str:
     """The unit of most of these amounts, or else "". A zero is the same in any unit."""
     values = values.filter(values.str.contains("[1-9]"))
-    if values.str.contains(NUMBER).all():
+    if not values.str.contains(BESIDE_FIGURES).any():
         return ""
     units = _amounts(values)["unit"].drop_nulls()
     for unit in units.filter(units != "").mode().sort().head(1):
@@ -70,8 +70,9 @@ def _prevail(marked: pl.Series, values: pl.Series) -> bool:
 def are_codes(cells: pl.Series, missing: Collection[str]) -> bool:
     """Whole numbers among which are the likes of 02134, or several such as A/5 21171."""
     values = tidy(without_missing(sample_of(cells), missing).drop_nulls())
-    if values.str.contains("^-|^[0-9]*[.,][0-9]").any():
-        return False
+    if values.str.contains("^-|^[0-9]*[.,][0-9]").any():  # Unless they are an outline: A, 01, 01.1.
+        headings = values.filter(values.str.contains("^[A-Z]+$"))
+        return headings.n_unique() >= _SEVERAL and values.str.contains("^0[0-9]").any()
     if values.str.contains("^0[0-9]+(-[0-9]+)?$").any():
         return True
     lettered = values.filter(values.str.contains(r"\p{Lu}.*[0-9]|[0-9]\p{Lu}"))

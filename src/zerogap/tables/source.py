@@ -15,7 +15,7 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -283,6 +283,11 @@ class _Recoded(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
+
+    def close(self) -> None:
+        with suppress(ValueError):  # The stream is not ours to close, but may be closed already.
+            self._text.detach()
+        super().close()
 
     def readinto(self, buffer: Any) -> int:
         content = self._text.read(len(buffer) // _LONGEST_CHARACTER).encode()

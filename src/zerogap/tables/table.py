@@ -137,7 +137,7 @@ class Table:
             if (kind := self._kind_of(cells, self.missing)) != "number":
                 return kind
             values = read_numbers(sample_of(storable(cells)).cast(pl.String), ".")
-            if codes and cells.dtype == pl.String:
+            if codes and cells.dtype == pl.String and not _shows_fractions(cells):
                 gaps = (*self.missing, *MISSING, *MISSING_NUMBER)
                 if are_codes(cells, gaps) or has_few_grades(cells, gaps):
                     return "category"
@@ -231,7 +231,10 @@ class Table:
 
     def _without_units(self, batch: Batch, names: list[str]) -> Batch:
         bare = []
+        expects_commas = self._decimal is None and batch.separator == ";"
         for name in names:
+            if expects_commas and batch.with_marks_swapped.plain_numbers(name) is not None:
+                continue
             if self._plain_numbers(batch, name) is None:
                 cells = batch.cells.to_series(batch.position(name))
                 if unit := self.unit(name):
@@ -392,6 +395,11 @@ def _decimal_mark(
             remedy = "is ambiguous. Name the decimal mark: --decimal '.' or --decimal ','"
             raise batch.refusal(cells, ambiguous.arg_true()[0], remedy)
     return "." if any(cells.str.contains(".", literal=True).any() for cells in used) else None
+
+
+def _shows_fractions(cells: pl.Series) -> bool:
+    """At a glance, which spares most columns of amounts the search for codes."""
+    return any(re.fullmatch(r"-?(0|[1-9]\d*)[.,]\d+", cell or "") for cell in cells.head(5))
 
 
 def _mark_of_columns(columns: list[pl.Series]) -> DecimalMark | None:
