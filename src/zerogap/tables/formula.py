@@ -11,6 +11,7 @@ import polars as pl
 from zerogap.arrays import Array, Floats, Matrix
 from zerogap.errors import InputError
 from zerogap.formula.design import Design, learn
+from zerogap.formula.expressions import PANEL
 from zerogap.formula.frames import Frame
 from zerogap.formula.terms import columns_in, is_bare_name, parse
 from zerogap.formula.terms import mentioned as mentioned
@@ -63,6 +64,8 @@ class FormulaEncoding(Encoding):
         if complete.height < rows.height and _statistics(design):
             # As in `zg.ols`, mean(a) is over every row that has an a.
             design = design_of(complete, _statistics(design_of(rows, {})))
+        if PANEL in design.state:  # Its batches would each lack their neighbours.
+            raise InputError("lag() is only for the least squares of zerogap fit and zg.ols.")
         if not design.feature_names:
             raise InputError(f"The formula {formula!r} needs a feature to the right of '~'.")
         inputs, responses = (

@@ -1,7 +1,9 @@
 """`zerogap fit`."""
 
+import re
 import sys
 from contextlib import nullcontext, redirect_stdout
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from zerogap.cli.fit.options import (
+    Afterwards,
     Columns,
     Errors,
     Parameters,
@@ -46,6 +49,7 @@ def fit(
     parameters: Parameters = Parameters(),
     tuning: Tuning = Tuning(),
     errors: Errors = Errors(),
+    afterwards: Afterwards = Afterwards(),
     running: Running = Running(),
     reading: FileOptions = ReadOptions(),
 ) -> None:
@@ -78,18 +82,26 @@ def fit(
         from zerogap.explanation.report import require_report_extra
 
         require_report_extra()
+    afterwards.check(columns.formula)
+    columns = replace(columns, formula=_as_held(columns.formula, afterwards))
     request = Request(model_named(model), columns, parameters, errors, running, reading, tuning)
     if test and request.spec is not None and not request.spec.needs_targets:
         raise InputError(f"--test needs a target to score against, and {model} has none.")
+    tables = {}
     if (parts := _panel_parts(columns.formula)) is not None:
         from zerogap.cli.fit import panel
 
         if report or test:
             option = "--report" if report else "--test"
-            raise InputError(f"{option} does not go with absorbed effects or instruments.")
-        fitted: object = (absorbed := panel.fit(source, request, parts))
+            raise InputError(f"{option} does not go with absorbed effects, instruments or lags.")
+        absorbed, tables = panel.fit(source, request, parts, afterwards)
+        fitted: object = absorbed
         facts, text = panel.facts_of(absorbed), partial(panel.text, absorbed)
     else:
+        if afterwards.has_tests:
+            from zerogap.cli.fit import panel
+
+            tables = panel.tests_of_plain_formula(source, request, afterwards)
         with solve.connected(running.scheduler) if running.scheduler else nullcontext():
             outcome = steps.fit(source, request)
         fitted, facts = outcome.model, summary.facts_of(outcome)
@@ -99,6 +111,12 @@ def fit(
         save_model(fitted, output)
     if not json:
         print(text(facts))
+    if tables:
+        from zerogap.cli.fit import afterwards as tests
+
+        facts |= tests.facts(tables)
+        if not json:
+            print(f"\n{tests.text(tables)}")
     if held_out is not None:  # After the saving, so that a faulty table does not cost the fit.
         from zerogap.cli.evaluate import comparison, presentation
 
@@ -111,6 +129,14 @@ def fit(
     if report:
         with redirect_stdout(sys.stderr if json else sys.stdout):
             explain.write_report(outcome.model, outcome.examples.whole(), report, outcome.search)
+
+
+def _as_held(formula: str | None, asked: Afterwards) -> str | None:
+    """Times join rows of different batches, so their formula is a panel's, with no effects."""
+    if formula is None or _panel_parts(formula) is not None:
+        return formula
+    is_timed = asked.time or asked.unit or re.search(r"(?<![\w.`])lag\s*\(", formula)
+    return f"{formula} | 0" if is_timed else formula
 
 
 def _panel_parts(formula: str | None) -> "Parts | None":

@@ -210,13 +210,53 @@ class Running:
 @dataclass(frozen=True, kw_only=True)
 class Errors:
     cov_type: str | None = None
-    "nonrobust, HC0, HC1, HC2, HC3, cluster or HAC (Newey-West)."
+    """nonrobust, HC0 to HC3 or HAC (Newey-West); with --cluster, cluster, CR2 or CR3; with --time,
+    NW (Newey-West within units) or DK (Driscoll-Kraay)."""
 
     cluster: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
     "The columns whose values group the rows, in any number of ways."
 
     maxlags: int | None = None
-    "The lags of --cov-type HAC."
+    "The lags of --cov-type HAC, NW or DK."
+
+
+@Parameter(name="*", group=Group("Time and tests, for a least-squares --formula", sort_key=4.5))
+@dataclass(frozen=True, kw_only=True)
+class Afterwards:
+    time: str | None = None
+    "The column of times, for lag() in the formula, for --cov-type NW or DK, and for --diagnostics."
+
+    unit: str | None = None
+    "In a panel, the column that says whose row it is."
+
+    diagnostics: Annotated[bool, Parameter(show_default=False)] = False
+    "Test the errors' variance, independence and normality, and the model's form."
+
+    slopes: Annotated[bool, Parameter(show_default=False)] = False
+    "Give each variable's average slope, and each category's contrasts."
+
+    nested: str | None = None
+    "Test this smaller formula against the fit, on the same rows."
+
+    bootstrap: int | None = None
+    "Test each coefficient by the wild cluster bootstrap, with so many replications."
+
+    draws: Literal["rademacher", "webb"] | None = None
+    "The weights of --bootstrap, if not rademacher."
+
+    seed: int | None = None
+    "The seed of --bootstrap, if not 0."
+
+    @property
+    def has_tests(self) -> bool:
+        return self.diagnostics or self.slopes or (self.nested, self.bootstrap) != (None, None)
+
+    def check(self, formula: str | None) -> None:
+        for name, value in vars(self).items():
+            if value is not None and value is not False and formula is None:
+                raise InputError(f"{flag(name)} needs a --formula, such as 'y ~ a + b'.")
+            if name in ("draws", "seed") and value is not None and self.bootstrap is None:
+                raise InputError(f"{flag(name)} goes with --bootstrap.")
 
 
 @dataclass(frozen=True)

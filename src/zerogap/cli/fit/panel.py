@@ -1,18 +1,20 @@
-"""`zerogap fit` of a formula with absorbed effects or instruments, which holds all the rows."""
+"""`zerogap fit` of a formula with absorbed effects, instruments or lags: it holds all the rows."""
 
 import math
 import warnings
 from dataclasses import replace
 from typing import Any, cast
 
+import pandas as pd
 import polars as pl
 
-from zerogap.cli.fit.options import Request, chosen_parameters, flag
+from zerogap.cli.fit.afterwards import tables_of
+from zerogap.cli.fit.options import Afterwards, Request, chosen_parameters, flag
 from zerogap.cli.fit.roles import read_table
 from zerogap.cli.fit.summary import Facts, inference_facts, saved_line
 from zerogap.cli.output import certificate_facts
 from zerogap.errors import InputError
-from zerogap.formula.panel import Parts, variables_of
+from zerogap.formula.panel import Parts, parts_of, variables_of
 from zerogap.formula.terms import split_at
 from zerogap.inference.covariance import covariance_options
 from zerogap.inference.hypotheses import FTest
@@ -29,31 +31,54 @@ _SPEC = MODELS["least_squares"]
 _TAKEN = {"formula", "weights", "freq_weights", "categorical", "keep_case", "n_jobs"}
 
 
-def fit(source: Source, request: Request, parts: Parts) -> TablePanel:
+def fit(
+    source: Source, request: Request, parts: Parts, after: Afterwards
+) -> tuple[TablePanel, dict[str, pd.DataFrame]]:
+    """The model, and the tables of the tests that were asked for."""
     _refuse_other_options(source, request)
     columns, asked = request.columns, request.errors
     clusters = [name for entry in asked.cluster or () for name in entry.split(",")]
     errors = covariance_options(asked.cov_type, bool(clusters), asked.maxlags, None)
     crossed = [variables_of(name) if "^" in name else (name,) for name in clusters]
     keys = [name for names in (*parts.effects, *crossed) for name in names]
+    keys += [after.unit] if after.unit else []
+    if after.time:  # Read as a term is, so that dates are dates.
+        parts = parts._replace(structural=f"{parts.structural} + Q({after.time!r})")
     reader, rows = _read(source, request, parts, keys)
     frame = as_frame(reader.frame(rows))
-    given = Observations(frame, columns.weights, columns.freq_weights, clusters or None)
+    given = Observations(
+        frame, columns.weights, columns.freq_weights, clusters or None, after.time, after.unit
+    )
     with warnings.catch_warnings():  # The summary names the dropped columns.
         warnings.filterwarnings("ignore", "Dropped ")
         result = fit_formula(columns.formula or "", given, errors, None, request.parameters.n_jobs)
-    return TablePanel(reader=reader, result=result)
+        return TablePanel(reader=reader, result=result), tables_of(result, given, after)
+
+
+def tests_of_plain_formula(
+    source: Source, request: Request, after: Afterwards
+) -> dict[str, pd.DataFrame]:
+    """They read the table for themselves, so that the model is the same as without them."""
+    if not source.repeatable:
+        raise InputError("The tests read the table a second time, so give it as a file.")
+    parts = cast(Parts, parts_of(f"{request.columns.formula} | 0"))
+    with warnings.catch_warnings(action="ignore"):  # The fit itself gives them.
+        return fit(source, request, parts, after)[1]
 
 
 def _refuse_other_options(source: Source, request: Request) -> None:
     if request.spec not in (None, _SPEC) or source.format == "libsvm":
-        raise InputError("Absorbed effects and instruments are for least squares on a table.")
+        raise InputError(
+            "Absorbed effects, instruments, lags and tests are for least squares on a table."
+        )
     chosen_parameters(_SPEC, request)
     for group in request.columns, request.parameters, request.running, request.tuning:
         defaults = vars(type(group)())
         for name, value in vars(group).items():
             if value != defaults[name] and name not in _TAKEN:
-                raise InputError(f"{flag(name)} does not go with absorbed effects or instruments.")
+                raise InputError(
+                    f"{flag(name)} does not go with absorbed effects, instruments, lags or tests."
+                )
 
 
 def _read(

@@ -112,6 +112,11 @@ def _inferred(
 
     asked = request.errors
     errors = covariance_options(asked.cov_type, bool(asked.cluster), asked.maxlags, None)
+    if errors.cov_type in ("NW", "DK"):
+        raise InputError(f"--cov-type {errors.cov_type} needs --formula and --time.")
+    errors = replace(
+        errors, clusters=tuple(",".join(asked.cluster).split(",")) if asked.cluster else ()
+    )
     if errors.cov_type == "HAC" and request.columns.freq_weights:
         raise InputError("--cov-type HAC needs one row for each time, so no --freq-weights.")
     dataset = InMemory(rows, settings.n_jobs) if isinstance(rows, Block) else rows
