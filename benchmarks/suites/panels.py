@@ -89,7 +89,8 @@ def _served(command):
 
 
 def _fixest(task):
-    if not (program := shutil.which("Rscript")):
+    program, found = shutil.which("Rscript"), 'quit(status = system.file(package = "fixest") == "")'
+    if not program or subprocess.run([program, "-e", found]).returncode:
         return None
     table, formula, cluster = _problem(task)
     shutil.rmtree(folder := scratch() / "columns", ignore_errors=True)
