@@ -101,10 +101,11 @@ def test_what_cannot_be_saved_is_named(tmp_path):
 
 
 UNSTORED = {
-    "within_inference": {"effect_codes"},
+    "inference": {"wishart"},
+    "within_inference": {"effect_codes", "wishart"},
     "panel": {"response"},
     "design": {"context", "fitted"},
-    "ols": {"rows", "kept"},
+    "ols": {"rows", "kept", "frame", "time", "unit"},
     "formula": {"imputes"},
 }
 RECORDS = {r.type: r for r in vars(schema).values() if isinstance(r, Record)}

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from zerogap.inference.panel import Panel
     from zerogap.inference.summary import Summary
 
+_WHOLE_SECONDS = r"^(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(?:\.0+)?$"
+_MIDNIGHT = r"^(\d{4}-\d\d-\d\d) 00:00:00$"
 _MICROSECONDS_PER_DAY = 86_400e6
 
 
@@ -71,9 +73,11 @@ class FrameReader:
 
 
 def keys_of(cells: pl.Series) -> pl.Series:
+    """Spelt alike, whichever kind of file held them: a date may come with its midnight."""
     cells = cells.cast(pl.String)
     distinct = cells.unique().drop_nulls()
-    keys = level_keys(distinct, keep_case=True)
+    keys = level_keys(distinct, keep_case=True).str.replace(_WHOLE_SECONDS, "$1 $2")
+    keys = keys.str.replace(_MIDNIGHT, "$1")
     return cells if keys.equals(distinct) else cells.replace(distinct, keys)
 
 
