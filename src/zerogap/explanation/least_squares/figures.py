@@ -100,13 +100,17 @@ def parabola(ax: "Axes", problem: TargetProblem) -> None:
 
 def descent(ax: "Axes", problem: TargetProblem) -> None:
     """The axes are to scale, so each step is seen to cross its contour at right angles."""
+    from matplotlib.lines import Line2D
+
     if (valley := valley_of(problem)) is None:
         raise InputError("The contours need two coefficients that the data determine.")
     least, most = valley.eigenvalues
     # Long steps zigzag down a narrow valley, but would retrace each other across a round one.
     path = valley.path((1.6 if most > 3 * least else 0.4) / most, _STEPS_DRAWN)
-    for contour in valley.contours()[:-1]:
-        ax.plot(*contour.T, color=GREY, linewidth=0.6)
+    for contour in valley.contours():  # As artists, they leave the frame to the steps.
+        ax.add_artist(Line2D(*contour.T, color=GREY, linewidth=0.6, label="_contour"))
+    ax.update_datalim(valley.contours()[1])
+    ax.margins(0.12)
     ax.plot(*np.array([path[0], valley.minimum]).T, "--", color=ORANGE, label=tr("Newton's step"))
     ax.plot(*path.T, ".-", color=BLUE, linewidth=1, label=tr("gradient descent"))
     for step in range(_STEPS_NUMBERED - 1):

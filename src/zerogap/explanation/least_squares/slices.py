@@ -14,7 +14,7 @@ from zerogap.language import tr
 _MOST_ELONGATED = 30  # A condition number. Beyond it, contours are too thin to read.
 _SINGULAR = 1e10
 _ANGLES = np.linspace(0, 2 * np.pi, 73)
-_CONTOURS = (0.2, 0.4, 0.6, 0.8, 1.0, 1.2)  # Their sizes, beside that through the start.
+_CONTOURS = (0.2, 0.4, 0.6, 0.8, 1.0)  # Their sizes, beside that through the start.
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +95,10 @@ def valley_of(problem: TargetProblem) -> Valley | None:
         notes.append(tr("The other coefficients stay at the fit."))
     if np.allclose(start, loss.fit, rtol=1e-6, atol=0):
         start = loss.fit - np.sqrt((loss.loss or 1.0) / loss.hessian.diagonal())
-    return Valley(loss, scales, start, titles, sentences(*notes))
+    # A picture is wider than it is tall, so the valley's length goes across.
+    order = np.argsort((loss.hessian.diagonal() / scales**2).astype(np.float32), kind="stable")
+    loss = Quadratic(loss.fit[order], loss.loss, loss.gradient[order], loss.hessian[order][:, order])
+    return Valley(loss, scales[order], start[order], [titles[k] for k in order], sentences(*notes))
 
 
 def _pair(problem: TargetProblem) -> list[int] | None:

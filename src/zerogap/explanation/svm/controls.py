@@ -32,6 +32,7 @@ Function = Callable[[Floats], Floats]
 _MOST_ROWS = 120
 _GRID = 48  # Points along an axis.
 _C_FACTORS, _GAMMA_FACTORS = (0.01, 0.1, 1, 10, 100), (0.1, 0.3, 1, 3, 10)
+_SOFTENINGS = (0.01, 0.03, 0.1, 0.3, 1)
 _NUS = (0.1, 0.3, 0.5, 0.7)
 _SECONDS_A_FIT = 0.25  # Badly scaled rows at a large C must not hold up the page.
 
@@ -184,7 +185,9 @@ class Sample:
             nus = sorted({*_NUS, settings.nu})
             choices["nu"] = nus, nus.index(settings.nu)
         elif settings.is_hard:
-            choices["C"] = [10.0 * each for each in _C_FACTORS], len(_C_FACTORS) - 1
+            # A C above every multiplier gives the hard margin again.
+            enough = rounded(2 * np.abs(self._solution.beta).max()) or 1.0
+            choices["C"] = [enough * each for each in _SOFTENINGS], len(_SOFTENINGS) - 1
         else:
             choices["C"] = [settings.C * each for each in _C_FACTORS], _C_FACTORS.index(1)
         if isinstance(form, KernelExpansion) and "gamma" in parameters_of(settings.kernel):
