@@ -8,6 +8,7 @@ TASKS = {
     "kernel SVC, without destinations": [
         *("--target", "late", "--exclude", "arr_delay", "--exclude", "dest", "--model", "svc")
     ],
+    "least squares, on the four houses": None,
 }
 COLUMNS = ["arr_delay", "dep_delay", "air_time", "distance", "hour", "month", "carrier", "origin"]
 
@@ -16,6 +17,7 @@ def ours(options):
     import subprocess
     import sys
 
+    import zerogap as zg
     from benchmarks import data
 
     def zerogap(*words):
@@ -23,10 +25,13 @@ def ours(options):
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
     table, model, page = (scratch() / f"report.{ending}" for ending in ("csv", "zg", "html"))
-    flights = data.flights_table()[[*COLUMNS, "dest"]]
-    flights.assign(late=flights.arr_delay.gt(15).where(flights.arr_delay.notna())).to_csv(
-        table, index=False
-    )
+    if options is None:
+        options = ["--target", "price"]
+        zg.datasets.houses().write_csv(table)
+    else:
+        flights = data.flights_table()[[*COLUMNS, "dest"]]
+        late = flights.arr_delay.gt(15).where(flights.arr_delay.notna())
+        flights.assign(late=late).to_csv(table, index=False)
     zerogap("fit", table, *options, "-o", model)
     return Trial(
         run=lambda: zerogap("explain", model, table, "-o", page),

@@ -13,6 +13,7 @@ from zerogap.explanation.document import Grid, number
 from zerogap.language import tr
 
 ROWS_WRITTEN = 8  # A sum of more terms is no longer read, so one row stands for them all.
+_UNBROKEN = 24  # Characters of a vector that fit on a phone's line.
 
 
 def amount(value: float) -> str:
@@ -34,7 +35,8 @@ def square(value: float) -> str:
 
 
 def entries(values: Iterable[float]) -> str:
-    return f"({', '.join(map(amount, values))})"
+    texts = list(map(amount, values))
+    return f"({(',  ' if sum(map(len, texts)) > _UNBROKEN else ', ').join(texts)})"
 
 
 def signed(value: float) -> str:

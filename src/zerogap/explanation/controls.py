@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from zerogap.arrays import Floats
 from zerogap.explanation.document import number
-from zerogap.explanation.drawing import short_name
 
 WIDTH, HEIGHT = 320, 240  # Of the area inside the axes, in SVG's units.
 _PADDING = 0.12
@@ -28,7 +27,7 @@ class Axis(NamedTuple):
     def around(cls, title: str, values: ArrayLike) -> "Axis":
         low, high = float(np.min(values)), float(np.max(values))
         room = _PADDING * (high - low or abs(high) or 1.0)
-        return cls(short_name(title), low - room, high + room)
+        return cls(title, low - room, high + room)
 
     @property
     def length(self) -> float:

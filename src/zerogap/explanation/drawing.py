@@ -163,25 +163,25 @@ def arrow(ax: "Axes", start: Array, end: Array, colour: str, style: str = "-|>")
 class Box:
     """Three axes, in an oblique projection on plain ones. They hold the given points."""
 
-    _UNITS = np.array([[1.0, -0.14], [0.5, 0.36], [0.0, 0.85]])  # Where each axis points.
+    _UNITS = np.array([[1.0, -0.12], [0.5, 0.24], [0.0, 1.0]])  # Where each axis points.
 
     def __init__(self, ax: "Axes", points: Floats, titles: Sequence[str]) -> None:
         self._ax, self._low = ax, points.min(axis=0)
         self._size = np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
         ax.set_axis_off()
-        ax.set(xlim=(-0.35, 1.8), ylim=(-0.4, 1.3))
+        ax.set(xlim=(-0.25, 1.85), ylim=(-0.3, 1.3))
         floor = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) @ self._UNITS[:2]
-        ax.fill(*floor.T, color=GREY, alpha=0.1, linewidth=0)
+        ax.fill(*floor.T, color=GREY, alpha=0.1, linewidth=0, label="_floor")
         starts = np.array([[0.0, 0, 0], [1, 0, 0], [0, 0, 0]]) @ self._UNITS
         segments(ax, starts, starts + self._UNITS, color=INK, linewidth=0.8)
-        outward = np.array([[-0.01, -0.07], [0.11, -0.04], [-0.05, 0]])
-        for k, (title, side) in enumerate(zip(titles, ("center", "center", "right"), strict=True)):
+        outward = np.array([[0.03, -0.08], [0.07, -0.03], [-0.04, 0.02]])
+        for k, (title, side) in enumerate(zip(titles, ("right", "left", "right"), strict=True)):
             for share in 0, 1:
                 place = starts[k] + share * self._UNITS[k] + outward[k]
                 tick = number(self._low[k] + share * self._size[k], 4)
                 ax.text(*place, tick, ha=side, va="center", size="x-small", color=INK)
             name = short_name(title)
-            place = [(0.45, -0.25), (1.36, -0.05), (0, 0.97)][k]
+            place = [(0.45, -0.24), (1.33, -0.13), (0, 1.12)][k]
             ax.text(*place, name, ha="left" if k == 1 else "center", **plain_text([name]))
 
     def __call__(self, points: Floats) -> Floats:

@@ -16,6 +16,7 @@ import matplotlib
 import matplotlib.figure
 import matplotlib.style
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
+from matplotlib.layout_engine import TightLayoutEngine
 
 from zerogap.explanation import controls
 from zerogap.explanation.document import Block, Document, Equation, Figure, Formula, Grid, cell
@@ -66,8 +67,10 @@ def _runs(blocks: list[Block]) -> list[tuple[str, list[Block]]]:
 def _svg(figure: Figure) -> str:
     with matplotlib.style.context(["default", _SVG]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        canvas, text = matplotlib.figure.Figure(_INCHES, layout="constrained"), io.StringIO()
+        canvas, text = matplotlib.figure.Figure(_INCHES), io.StringIO()
         figure.draw(canvas.add_subplot())
+        # As the figure's own engine, it would have everything drawn twice.
+        TightLayoutEngine(pad=0.4).execute(canvas)
         canvas.savefig(text, format="svg", metadata=_NO_METADATA, transparent=True)
     return "<svg" + text.getvalue().partition("<svg")[2]
 

@@ -8,7 +8,7 @@ import numpy as np
 from zerogap.explanation.arithmetic import rounded
 from zerogap.explanation.controls import Axis, Panel, Range, View, dot_size
 from zerogap.explanation.document import Block, Control, Slider, sentences
-from zerogap.explanation.drawing import sampled_rows
+from zerogap.explanation.drawing import sampled_rows, short_name
 from zerogap.explanation.least_squares.problem import TargetProblem
 from zerogap.explanation.least_squares.slices import Quadratic, Valley, valley_of
 from zerogap.language import tr, trn
@@ -40,7 +40,10 @@ def _line(problem: TargetProblem) -> Panel:
     extent = problem.columns[:, k] if np.ptp(x) == 0 else x
     ends = np.array([extent.min(), extent.max()] if has_intercept else [max(extent, key=abs)])
     best = loss.fit[0] + loss.fit[1] * (ends - centre)
-    view = View(Axis.around(name, [*x, *ends]), Axis.around(problem.target, [*y, *best]))
+    height = short_name(problem.target)
+    if len(problem.subject.features) > 1:
+        height = tr("{target} − other features", target=height)
+    view = View(Axis.around(short_name(name), [*x, *ends]), Axis.around(height, [*y, *best]))
     labels = (
         [tr("Height on the left"), tr("Height on the right")] if has_intercept else [tr("Height")]
     )

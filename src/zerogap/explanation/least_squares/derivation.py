@@ -77,8 +77,8 @@ class LeastSquaresDerivation:
         self._is_unwritten[self._rows] = False
         self._w = "" if self._subject.weights is None else "wᵢ"
 
-    def sections(self) -> list[Section]:
-        minimisation = Minimisation(self._problem)
+    def sections(self, is_optimal: bool) -> list[Section]:
+        minimisation = Minimisation(self._problem, is_optimal)
         return derivation(
             (tr("Residuals and loss"), [*self._model(), *self._loss()]),
             (tr("Nudging one coefficient"), self._nudge()),

@@ -38,7 +38,8 @@ _MOST_INVERTED = 1e8  # A condition number beyond which six digits of H⁻¹ say
 
 
 class Minimisation:
-    def __init__(self, problem: TargetProblem) -> None:
+    def __init__(self, problem: TargetProblem, is_optimal: bool) -> None:
+        self._newton = problem.newton(is_optimal)
         self._problem, self._objective = problem, problem.objective
         self._start, self._gradient = problem.theta[problem.shown], problem.gradient(problem.theta)
 
@@ -65,10 +66,10 @@ class Minimisation:
             before=number(problem.loss(theta)),
             after=number(problem.loss(theta - rate * gradient)),
         )
-        losses = [problem.loss(problem.descent[step]) for step in _STEPS_LISTED]
+        losses = [problem.descent[step] for step in _STEPS_LISTED]
         columns: list[Column] = [(tr("step"), _STEPS_LISTED), (tr("gradient descent"), losses)]
-        if problem.newton is not None:
-            least = problem.loss(problem.newton)
+        if self._newton is not None:
+            least = problem.loss(self._newton)
             columns.append((tr("Newton"), losses[:1] + [least] * len(losses[1:])))
         yield Table.of_columns(columns)
         if valley := valley_of(problem):
@@ -79,7 +80,7 @@ class Minimisation:
             yield Figure(partial(figures.descent, problem=problem), sentences(caption, valley.note))
 
     def newton(self) -> Iterator[Block]:
-        problem, newton = self._problem, self._problem.newton
+        problem, newton = self._problem, self._newton
         yield tr(
             "A step s changes the gradient by exactly Hs. Newton's method takes the step that "
             "brings it to zero, so on a quadratic one step reaches the minimum."
@@ -151,13 +152,16 @@ class Minimisation:
         hidden = problem.fit.copy()
         hidden[problem.shown] = 0
         beyond = (problem.weights * self._objective.predictions(hidden)) @ problem.columns
-        for row, value in zip(problem.hessian, goal, strict=True):
+        worked = slice(-1 if problem.which_columns else 0, None)
+        for row, value in zip(problem.hessian[worked], goal[worked], strict=True):
             unknowns = polynomial(zip(row, problem.symbols, strict=True), "  ")
             yield Formula(
                 f"{unknowns}{'  + …' if problem.which_columns else ''}  = {amount(value)}"
             )
         yield tr("Put the fitted θ into the left sides:")
         sides = snap_to_zero(goal + problem.gradient(problem.fit), np.abs(goal))
-        for row, more, value in zip(problem.hessian, beyond, sides, strict=True):
+        for row, more, value in zip(
+            problem.hessian[worked], beyond[worked], sides[worked], strict=True
+        ):
             unwritten = rest(more) if problem.which_columns else ""
             yield Equation("", total(*dot(row, fit), unwritten), amount(value))

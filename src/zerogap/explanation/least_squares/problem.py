@@ -2,12 +2,12 @@
 
 import math
 from functools import cached_property
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zerogap.arrays import Floats, Indices, Matrix
+from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.products import dense
 from zerogap.data.validation import as_targets
 from zerogap.errors import InputError
@@ -26,7 +26,7 @@ from zerogap.inference.covariance import infer
 from zerogap.inference.influence import Influence
 from zerogap.inference.result import Inference
 from zerogap.language import tr
-from zerogap.least_squares.objective import LeastSquares
+from zerogap.least_squares.objective import LeastSquares, Parabola
 
 DESCENT_STEPS = 30  # Enough to show how slowly it goes.
 _MOST_FACTORED = 1500  # Coefficients. The Hessian's eigenvalues then take about a second.
@@ -141,11 +141,19 @@ class TargetProblem:
         return snap_to_zero(self.columns - self.means, np.abs(self.means))
 
     @cached_property
+    def _is_indicator(self) -> Array:
+        found: Array = ((self.columns == 0) | (self.columns == 1)).all(axis=0)
+        return found
+
+    @cached_property
     def ranked_features(self) -> list[int]:
-        """Positions among the shown coefficients: the features that vary, by their effect."""
+        """Positions among the shown coefficients: the features that vary, by their effect.
+
+        Indicators come last, since multiplying by 0 or 1 shows a learner little.
+        """
         spreads = np.sqrt(self.weights @ self.centred**2)
         effects = (np.abs(self.fit[self.shown]) * spreads).astype(np.float32)
-        order = np.argsort(-effects, kind="stable").tolist()
+        order = np.lexsort([-effects, self._is_indicator]).tolist()
         return [k for k in order if k >= self.first and spreads[k] > 0]
 
     @cached_property
@@ -201,7 +209,7 @@ class TargetProblem:
     @cached_property
     def steepest(self) -> Slice:
         """The feature whose coefficient could lower the loss most."""
-        features = self.slices[self.first :]
+        features = list(compress(self.slices, ~self._is_indicator)) or self.slices[self.first :]
         return max(
             features, key=lambda s: rounded(s.slope**2 / s.curvature, 9) if s.curvature else 0
         )
@@ -212,22 +220,39 @@ class TargetProblem:
         return float(10.0 ** math.floor(math.log10(self.steepest.reach / 5)))
 
     @cached_property
+    def _whole_hessian(self) -> Floats | None:
+        return self.objective.hessian() if len(self.names) <= _MOST_FACTORED else None
+
+    @cached_property
     def spectrum(self) -> Floats | None:
         """The Hessian's eigenvalues, ascending; None if it is too large."""
-        if len(self.names) > _MOST_FACTORED:
+        if self._whole_hessian is None:
             return None
-        values = np.linalg.eigvalsh(self.objective.hessian())
+        values = np.linalg.eigvalsh(self._whole_hessian)
         return snap_to_zero(values, values[-1] / 10).clip(0)
 
     @cached_property
     def descent(self) -> Floats:
-        """θ at each step of gradient descent."""
-        steps = islice(self.objective.descend(self.theta), DESCENT_STEPS + 1)
-        return np.array([theta for theta, _, _ in steps])
+        """The loss at each step of gradient descent, with exact line searches."""
+        if (H := self._whole_hessian) is None:
+            steps = islice(self.objective.descend(self.theta), DESCENT_STEPS + 1)
+            return np.array([loss for _, loss, _ in steps])
+        # H spares three passes over the rows at each step.
+        losses, gradient = [self.loss(self.theta)], self.objective.gradient(self.theta)
+        for _ in range(DESCENT_STEPS):
+            change = H @ gradient
+            line = Parabola(losses[-1], -gradient @ gradient, gradient @ change)
+            losses.append(float(line(line.best_step)))
+            gradient = gradient - line.best_step * change
+        return snap_to_zero(losses, 100 * losses[0])
 
-    @cached_property
-    def newton(self) -> Floats | None:
-        return None if self.spectrum is None else self.objective.newton_step(self.theta)
+    def newton(self, is_optimal: bool) -> Floats | None:
+        """Where Newton's step leads. A proved fit without bounds is that point already."""
+        if self.spectrum is None:
+            return None
+        if is_optimal and not self.subject.model.settings.positive:
+            return self.fit
+        return self.objective.newton_step(self.theta)
 
     @cached_property
     def inference(self) -> Inference:

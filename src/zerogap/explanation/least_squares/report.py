@@ -63,7 +63,7 @@ def report(subject: Subject, part: int | None, at: ArrayLike | None) -> Document
     sections = [
         Section(tr("The fit"), [*_coefficients(problem, obstacle), picture]),
         Section(tr("Checking the residuals"), list(_diagnostics(problem, not obstacle))),
-        *LeastSquaresDerivation(problem).sections(),
+        *LeastSquaresDerivation(problem).sections(certificate.ok),
         Section(tr("Things to try"), list(controls(problem))),
     ]
     return Document(subject.title(), str(certificate), certificate.ok, opening, sections)

@@ -14,6 +14,7 @@ from zerogap.language import tr
 _MOST_ELONGATED = 30  # A condition number. Beyond it, contours are too thin to read.
 _SINGULAR = 1e10
 _ANGLES = np.linspace(0, 2 * np.pi, 73)
+_START = (1.0, 0.4)  # Along the least eigenvector, and the greatest.
 _CONTOURS = (0.2, 0.4, 0.6, 0.8, 1.0)  # Their sizes, beside that through the start.
 
 
@@ -93,11 +94,16 @@ def valley_of(problem: TargetProblem) -> Valley | None:
         notes.append(tr("The steps are taken on columns scaled alike, and so are the axes."))
     if len(problem.names) > 2 + (problem.first and pair[0] > 0):
         notes.append(tr("The other coefficients stay at the fit."))
-    if np.allclose(start, loss.fit, rtol=1e-6, atol=0):
-        start = loss.fit - np.sqrt((loss.loss or 1.0) / loss.hessian.diagonal())
+    if not problem.is_given or np.allclose(start, loss.fit, rtol=1e-6, atol=0):
+        # Along the valley and up one side: from most other places, one step hides the rest.
+        values, vectors = np.linalg.eigh(loss.hessian / np.outer(scales, scales))
+        offset = vectors * np.sign(vectors.sum(axis=0) + 0.5 * vectors[0]) @ _START
+        start = loss.fit - offset * np.sqrt((loss.loss or 1.0) / values[0]) / scales
     # A picture is wider than it is tall, so the valley's length goes across.
     order = np.argsort((loss.hessian.diagonal() / scales**2).astype(np.float32), kind="stable")
-    loss = Quadratic(loss.fit[order], loss.loss, loss.gradient[order], loss.hessian[order][:, order])
+    loss = Quadratic(
+        loss.fit[order], loss.loss, loss.gradient[order], loss.hessian[order][:, order]
+    )
     return Valley(loss, scales[order], start[order], [titles[k] for k in order], sentences(*notes))
 
 

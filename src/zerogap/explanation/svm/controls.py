@@ -19,7 +19,7 @@ from zerogap.errors import NotSeparableError
 from zerogap.explanation.arithmetic import rounded
 from zerogap.explanation.controls import Axis, Panel, Range, View, dot_size
 from zerogap.explanation.document import Block, Control, sentences, snap_to_zero
-from zerogap.explanation.drawing import sampled_rows
+from zerogap.explanation.drawing import sampled_rows, short_name
 from zerogap.explanation.svm.subproblem import Solution
 from zerogap.kernels.specs import parameters_of, takes_negatives
 from zerogap.language import tr
@@ -89,7 +89,7 @@ class Sample:
     def _view(self) -> View:
         names = self._subject.names(self._columns)
         titles = [*names, self._subject.targets[0] if self._settings.regresses else "f(x)"]
-        return View(*map(Axis.around, titles, self._points.T))
+        return View(*map(Axis.around, map(short_name, titles), self._points.T))
 
     def _note(self) -> str:
         notes = []
