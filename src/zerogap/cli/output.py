@@ -39,6 +39,8 @@ def print_json(facts: Mapping[str, Any]) -> None:
 
 def _plain(value: Any) -> Any:
     """JSON has no NaN and no infinity, so they become null."""
+    if type(value) is str:  # There may be a million names of features.
+        return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):

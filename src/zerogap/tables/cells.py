@@ -16,6 +16,7 @@ def _number_pattern(mark: str, other: str) -> str:
     return rf"[+-]?(([0-9]+|{grouped}|{lakhs})([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][+-]?[0-9]+)?"
 
 
+_DOCUMENT_BYTES = 100  # Cells this long on average are texts, and not words.
 BLANKS = " \t\r\n\0"
 _OTHER_MARK = {".": ",", ",": "."}
 _WRITTEN_WITH = {mark: f"^{_number_pattern(mark, other)}$" for mark, other in _OTHER_MARK.items()}
@@ -96,6 +97,9 @@ def read_numbers(texts: pl.Series, mark: DecimalMark) -> pl.Series:
 
 def words_among(texts: pl.Series, words: Collection[str]) -> list[str]:
     """The cells that are one of these lower-case words, whatever their case and spaces."""
+    if texts.estimated_size() > _DOCUMENT_BYTES * len(texts):  # Tidying documents is slow.
+        longest = _DOCUMENT_BYTES + 4 * max(map(len, words), default=0)
+        texts = texts.filter(texts.str.strip_chars().str.len_bytes() <= longest)
     is_word = _TIDY.str.to_lowercase().is_in(list(words))
     return texts.unique().to_frame().filter(is_word).to_series().to_list()
 

@@ -89,22 +89,17 @@ class Column:
             yield Entries(cells.is_null().to_numpy().astype(float), np.array([start + 1]))
 
     @cached_property
-    def _code_of_level(self) -> dict[str, int]:
-        return {level: code for code, level in enumerate(self.levels)}
-
-    @cached_property
     def _code_of_key(self) -> dict[str, int]:
         keys = level_keys(pl.Series(self.levels, dtype=pl.String), self.keep_case)
         return {key: code for code, key in enumerate(keys)}
 
     def codes(self, cells: pl.Series) -> pl.Series:
         """Each cell's position in `levels`: null if it is missing, and -1 if it is not there."""
+        exact = cells.cast(pl.Enum(self.levels), strict=False)
+        if exact.null_count() == cells.null_count():
+            return exact.to_physical().cast(pl.Int64)
         distinct = cells.unique().drop_nulls()
-        if distinct.is_empty():
-            return cells.cast(pl.Int64)
-        codes = [self._code_of_level.get(text, -1) for text in distinct]
-        if -1 in codes:
-            codes = [self._code_of_key.get(key, -1) for key in level_keys(distinct, self.keep_case)]
+        codes = [self._code_of_key.get(key, -1) for key in level_keys(distinct, self.keep_case)]
         return cells.replace_strict(distinct, codes, default=None, return_dtype=pl.Int64)
 
 

@@ -25,7 +25,7 @@ _FEW_LEVELS, _ROWS_PER_LEVEL = 20, 20  # Sentences that repeat more are a catego
 _LEAST_TEXTS = 2  # A term of one text says nothing of any other.
 _MOST_TERMS = 500_000  # The commonest are kept.
 _MOST_COUNTED = 4_000_000  # Beyond this the rarer half is forgotten, which bounds the memory.
-_BYTES_AT_ONCE = 1 << 20  # Of text. Its terms take some thirty times as much.
+_BYTES_AT_ONCE = 1 << 19  # Of text. Its terms take some thirty times as much.
 _TEXTS_AT_ONCE = 1 << 16  # So that a text's number and two words' fit in one integer.
 _PAIR_WEIGHT = 0.5
 

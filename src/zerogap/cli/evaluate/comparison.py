@@ -106,11 +106,18 @@ def _require_few_new(n_new: int) -> None:
 
 
 def _part(model: Any, X: Any, y: Any, weights: Floats | None) -> _Part:
-    predicted, classifies = model.predict(X), as_fitted(model).core.classes is not None
-    if predicted.size != len(y):
+    core, weights = as_fitted(model).core, np.ones(len(y)) if weights is None else weights
+    if core.classes is not None:
+        scores = model.decision_function(X)
+        ranking = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+        # Predicting would compute every kernel value again, which only a tie calls for.
+        has_ties = np.count_nonzero(ranking == ranking.max(1, keepdims=True)) > len(y)
+        if has_ties or not (scores.ndim == 1 or core.settings.break_ties):
+            return _Part(y, model.predict(X), weights, scores)
+        return _Part(y, core.classes[ranking.argmax(1)], weights, scores)
+    if (predicted := model.predict(X)).size != len(y):
         raise InputError("This model predicts several targets, and only one can be scored.")
-    scores = model.decision_function(X) if classifies else np.zeros(len(y))
-    return _Part(y, predicted.ravel(), np.ones(len(y)) if weights is None else weights, scores)
+    return _Part(y, predicted.ravel(), weights, np.zeros(len(y)))
 
 
 def _determined(model: TableModel, X: Any, part: _Part) -> _Part:
