@@ -138,6 +138,7 @@ def column(stored: Any) -> None:
     kind = stored.kind
     require(kind in ("number", "date", "category", "text"), f"{kind!r} is not a kind")
     has_levels = bool(stored.levels) or (kind == "category" and stored.flagged)
+    require(len(set(stored.levels)) == len(stored.levels), "a level is there twice")
     require(has_levels == (kind == "category"), "a column's levels are misplaced")
     require((stored.vocabulary is not None) == (kind == "text"), "a vocabulary is misplaced")
     require(np.isfinite(stored.fill) and stored.low <= stored.high, "a range is out of order")
