@@ -7,11 +7,10 @@ and its data as `zg.explain` does.
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from zerogap.errors import InputError
-from zerogap.explanation.drawing import intervals
+from zerogap.explanation.coefficients import draw_coefficients
 from zerogap.explanation.least_squares import figures as least_squares
 from zerogap.explanation.least_squares.problem import TargetProblem
 from zerogap.explanation.prediction import RowPrediction
@@ -21,7 +20,6 @@ from zerogap.explanation.svm import figures as svm
 from zerogap.explanation.svm.report import chosen_part
 from zerogap.explanation.svm.subproblem import Solution, solution_of
 from zerogap.fitted import as_fitted
-from zerogap.inference.comparison import chosen_terms, inferences_of, labeller
 from zerogap.registry import LEAST_SQUARES, SVM
 
 if TYPE_CHECKING:
@@ -426,16 +424,7 @@ def coefficients(
     >>> zg.plots.coefficients(fit).get_xlabel()
     'estimate and 95% confidence interval'
     """
-    models, shown = inferences_of(fits), labeller(labels)
-    names = chosen_terms(list(models.values()), terms)
-    if terms is None and len(names) > 1:
-        names = [name for name in names if name != "Intercept"]
-    series = {}
-    for heading, fit in models.items():
-        own = dict(zip(fit.names, np.column_stack([fit.params, fit.conf_int(alpha)]), strict=True))
-        series[heading] = np.array([own.get(name, np.full(3, np.nan)) for name in names])
-    title = f"estimate and {100 * (1 - alpha):g}% confidence interval"
-    intervals(ax := _axes(ax), list(map(shown, names)), series, title)
+    draw_coefficients(ax := _axes(ax), fits, terms, labels, alpha)
     return ax
 
 

@@ -386,6 +386,13 @@ def test_what_one_cluster_or_the_effects_hide_gets_no_figure(panel):
     assert slopes.estimate.isna().to_dict() == {"x": False, "size": True}
 
 
+def test_slopes_at_given_rows_keep_each_variables_kind(panel):
+    result = zg.ols("y ~ x + I(x**2) + C(g)", panel)
+    found = result.slopes(data={"x": [1], "g": [3]})
+    assert found.contrast.tolist() == ["dY/dX", *(f"{level} - 0" for level in range(1, 8))]
+    assert_allclose(found.estimate, [result.params.iloc[1:3] @ [1, 2], *result.params.iloc[3:]])
+
+
 def test_a_splines_slope_reaches_its_ends(panel):
     spline, cubic = (zg.ols(f"y ~ {term}", panel).slopes() for term in ("bs(x)", "poly(x, 3)"))
     assert_allclose(averages(spline), averages(cubic), rtol=1e-5)

@@ -100,7 +100,7 @@ def _labels(entries: tuple[str, ...], known: list[str]) -> dict[str, str]:
 
 
 def _draw(path: Path, fits: object, terms: tuple[str, ...] | None, labels: dict[str, str]) -> None:
-    from zerogap import plots
+    from zerogap.explanation.coefficients import draw_coefficients
     from zerogap.explanation.report import require_report_extra
 
     if (kind := path.suffix.lower()[1:]) not in ("png", "svg", "pdf"):
@@ -109,6 +109,6 @@ def _draw(path: Path, fits: object, terms: tuple[str, ...] | None, labels: dict[
     from matplotlib.figure import Figure
 
     figure = Figure(layout="constrained")
-    plots.coefficients(fits, terms=terms, labels=labels, ax=figure.subplots())
+    draw_coefficients(figure.subplots(), fits, terms, labels)
     with replacing(path) as file:
         figure.savefig(file, format=kind, dpi=200)

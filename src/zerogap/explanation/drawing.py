@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -207,20 +207,6 @@ def bars(ax: "Axes", names: Sequence[str], values: Floats, title: str) -> None:
     ax.axvline(0, color=INK, linewidth=0.8)
     name_ticks(ax.yaxis, names)
     ax.invert_yaxis()
-    label_axes(ax, title, "")
-
-
-def intervals(ax: "Axes", names: Sequence[str], series: Mapping[str, Floats], title: str) -> None:
-    """Each series has a row for each name: an estimate, and its lower and upper limits."""
-    for place, (label, values) in enumerate(series.items()):
-        heights = np.arange(len(names)) + 0.6 * ((place + 0.5) / len(series) - 0.5)
-        colour, shape = (BLUE, ORANGE, INK, GREY)[place % 4], "os^Dv"[place % 5]
-        ax.hlines(heights, values[:, 1], values[:, 2], colour)
-        legend = short_name(label) if len(series) > 1 else None
-        ax.plot(values[:, 0], heights, shape, color=colour, markersize=5, label=legend)
-    ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
-    name_ticks(ax.yaxis, names)
-    ax.set_ylim(len(names) - 0.5, -0.5)
     label_axes(ax, title, "")
 
 

@@ -94,9 +94,8 @@ class Auxiliary:
         centred = self.fit.centred
         columns = less_effects(columns, effects_of(self.fit), self.block.weights)
         theta = centred.inverse_root @ self.coordinates(columns)
-        return (
-            columns - theta[0] - times(self.block.X, theta[1:], centred.shift[:-1])
-        ) * self.roots
+        fitted = theta[0] + times(self.block.X, theta[1:], centred.shift[:-1])
+        return np.asarray((columns - fitted) * self.roots)
 
     def new_axes(self, columns: Floats) -> Floats:
         """An orthonormal basis of what the columns would add to the fit."""

@@ -67,7 +67,7 @@ class _Residuals:
         raw = self._fit.centred.residuals(self._block) / math.sqrt(self._fit.scale)
         self._standard, self._weighted = raw * np.sqrt(precisions(self._block)), raw * self._roots
         repeats = 1.0 if self._block.repeats is None else self._block.repeats
-        self._counts = repeats * (self._roots > 0)
+        self._counts: Floats = np.where(self._roots > 0, repeats, 0.0)
         self._absorbed = self._fit.df_absorbed if isinstance(self._fit, WithinInference) else 0
 
     def _centred(self, values: Floats) -> Floats:

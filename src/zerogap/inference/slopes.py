@@ -106,42 +106,34 @@ class Averages:
 
     def changes(self, name: str) -> Iterator[Change]:
         """A slope for an amount, and contrasts for a category or an indicator."""
-        values = self._frame[name]
-        is_coded = any(_CODED.match(label) for label in self._labels(name))
-        if (
-            is_coded
-            or isinstance(values, pd.Categorical)
-            or np.isin(values[self._rows], (0, 1)).all()
-        ):
-            yield from self.contrasts(name, None, False)
-        else:
+        if self._levels(name) is None:
             yield name, "dY/dX", self._slope(name)
+        else:
+            yield from self.contrasts(name, None, False)
 
     def contrasts(
         self, name: str, values: Sequence[Any] | None, pairwise: bool
     ) -> Iterator[Change]:
-        if values is None:
-            values = self._levels(name)
+        if values is None and (values := self._levels(name)) is None:
+            raise InputError(f"{name} is an amount, so give the values to compare.")
         means = [dense(self._means @ self._matrix(name, value)) for value in values]
         for low, high in combinations(range(len(values)), 2):
             if pairwise or low == 0:
                 change = f"{plain_level(values[high])} - {plain_level(values[low])}"
                 yield name, change, means[high] - means[low]
 
-    def _levels(self, name: str) -> list[Any]:
-        """Those that were fitted, where the design has them under the variable's own name."""
-        if name in self._design.levels:
-            return self._design.levels[name]
-        seen = pd.Categorical(self._series(name).iloc[self._rows]).remove_unused_categories()
-        if self._frame.is_boolean(name):
+    def _levels(self, name: str) -> list[Any] | None:
+        """Those that were fitted, or None for an amount."""
+        for label in sorted(self._labels(name) & self._design.levels.keys()):
+            if label == name or _CODED.match(label):
+                return self._design.levels[label]
+        fitted = self._result.frame  # A model file has none, which leaves the given rows to tell.
+        frame, rows = (self._frame, self._rows) if fitted is None else (fitted, self._result.kept)
+        if frame.is_boolean(name):
             return [False, True]
-        if any(_CODED.match(label) for label in self._labels(name)):
-            return list(seen.categories)
-        if isinstance(self._frame[name], pd.Categorical):
-            return list(seen.categories)
-        if not seen.categories.isin([0, 1]).all():
-            raise InputError(f"{name} is an amount, so give the values to compare.")
-        return [0, 1]
+        if isinstance(values := frame[name][rows], pd.Categorical):
+            return list(values.remove_unused_categories().categories)
+        return [0, 1] if np.isin(values, (0, 1)).all() and np.ptp(values) else None
 
     def _slope(self, name: str) -> Floats:
         """Central differences with two steps, extrapolated to none as by Richardson."""
