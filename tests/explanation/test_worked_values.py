@@ -153,3 +153,8 @@ def test_an_arrays_columns_can_be_named():
     for names in ["area"], "ar", [1, 2], 2:
         with pytest.raises(zg.InputError, match="for each of the model's 2 features"):
             zg.explain(model, X, y, feature_names=names)
+
+
+def test_the_report_of_a_fit_can_be_korean(run, houses):
+    run("fit houses.csv --target price --report houses.html --language ko")
+    assert '<html lang="ko">' in Path("houses.html").read_text("utf-8")

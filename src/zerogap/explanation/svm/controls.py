@@ -76,7 +76,10 @@ class Sample:
         if self._subject.spec.needs_targets:
             scores = np.abs(products.transposed_times(X, self._y - self._y.mean()))
             scores = np.divide(scores, spreads, out=np.zeros_like(scores), where=spreads > 0)
-        return np.sort(np.argsort(-scores, kind="stable")[: 1 if self._settings.regresses else 2])
+        # An indicator would put all the rows on two lines.
+        is_indicator = abs(X * X - X).sum(axis=0) == 0
+        order = np.lexsort([-scores, is_indicator | (scores == 0)])
+        return np.sort(order[: 1 if self._settings.regresses else 2])
 
     @cached_property
     def _X(self) -> Floats:
@@ -192,7 +195,8 @@ class Sample:
             choices["C"] = [settings.C * each for each in _C_FACTORS], _C_FACTORS.index(1)
         if isinstance(form, KernelExpansion) and "gamma" in parameters_of(settings.kernel):
             # With fewer features the rows are closer together, and gamma must grow to match.
-            gamma = form.kernel.gamma * len(self._subject.features) / len(self._columns)
+            growth = len(self._subject.features) / len(self._columns)
+            gamma = form.kernel.gamma if growth == 1 else rounded(growth * form.kernel.gamma, 2)
             choices["gamma"] = [gamma * each for each in _GAMMA_FACTORS], _GAMMA_FACTORS.index(1)
         return choices
 

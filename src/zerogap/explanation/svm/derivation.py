@@ -15,7 +15,6 @@ from zerogap.explanation.arithmetic import (
     minus,
     product,
     reading_note,
-    signed,
     total,
 )
 from zerogap.explanation.document import (
@@ -339,7 +338,9 @@ class SvmDerivation:
         terms = self._primal_terms()
         yield Table([tr("term"), tr("value")], [*terms, *totals], totals=3)
         if np.isfinite(found.primal - found.dual):
-            difference = total(signed(found.primal), minus(found.dual))
+            # The two nearly cancel, so six digits of each would not give the gap's.
+            primal, dual = (number(float(value), 12) for value in (found.primal, found.dual))
+            difference = f"{primal}  − ({dual})" if found.dual < 0 else f"{primal}  − {dual}"
             yield Equation(tr("gap"), difference, amount(gap))
         if not found.convex:
             yield tr(

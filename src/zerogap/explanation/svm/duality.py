@@ -213,4 +213,14 @@ class Duality:
             terms.append((f"−({total(*parts, rest(shares[hidden]))})", -shares.sum()))
         texts, values = zip(*terms, strict=True)
         yield tr("At the multipliers that the solver found, the dual's terms come to:")
+        if worked.w is not None and not formulas.is_l1:
+            squares = total(*worked.square_terms(worked.pull))
+            yield Equation(f"‖Σ{formulas.beta}xᵢ‖²", squares, amount(worked.pull @ worked.pull))
+        elif worked.w is None and not solution.is_sampled:
+            sums = total(
+                *worked.support_terms(beta, solution.snapped(solution.decisions - solution.b))
+            )
+            yield Equation(
+                f"‖w‖² = Σ{formulas.beta}(f(xᵢ) − b)", sums, amount(solution.squared_norm)
+            )
         yield Equation("D", total(*texts), amount(sum(values)))
