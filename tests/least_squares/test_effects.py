@@ -116,7 +116,7 @@ def test_a_poorly_connected_graph_is_solved_in_few_steps():
 def test_an_iteration_that_does_not_converge_gives_no_number(monkeypatch):
     monkeypatch.setattr(schur, "_DENSE_LEVELS", 0)
     monkeypatch.setattr(schur, "MAX_STEPS", 2)
-    with pytest.raises(zg.InputError, match="from x, y.* did not converge"):
+    with pytest.raises(zg.InputError, match=r"from x, y.* did not converge"):
         zg.ols("y ~ x | unit + firm", panel())
 
 
