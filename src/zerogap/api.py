@@ -8,6 +8,7 @@ from typing import (
     Self,
     TypeAlias,
     TypeVar,
+    cast,
     overload,
     runtime_checkable,
 )
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from zerogap.formats.libsvm.model import LibsvmModel
     from zerogap.formula.design import Design
     from zerogap.inference.ols import OlsResult
+    from zerogap.inference.panel import Panel
     from zerogap.tables.model import TableModel
     from zerogap.tables.panel import TablePanel
 
@@ -131,7 +133,7 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
 def _designs(model: object) -> "list[Design]":
     """Those of a result of `ols`."""
     if is_panel(model):
-        return [model.design, *filter(None, [model.panel and model.panel.instruments])]
+        return [model.design, *filter(None, [cast("Panel", model.panel).instruments])]
     features = as_fitted(model).features if isinstance(model, Wrapper) else None
     return [features.result.design] if isinstance(features, FormulaTerms) else []
 

@@ -26,12 +26,12 @@ def assemble(entries: Iterable[Entries], shape: tuple[int, int], sparse: bool) -
 
 
 def _dense(entries: Iterable[Entries], shape: tuple[int, int]) -> Floats:
-    X, rows = np.zeros(shape, order="F"), np.arange(shape[0])
+    X = np.zeros(shape, order="F")
     for values, columns in entries:
         if len(columns) == 1:
             X[:, columns[0]] = values
         else:
-            X[rows, columns] = values
+            X[np.arange(shape[0]), columns] = values
     return X
 
 

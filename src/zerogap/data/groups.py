@@ -19,23 +19,23 @@ class Groups(NamedTuple):
     labels: Array
 
 
-def numbered(values: Array) -> Groups:
-    """Number the distinct values in increasing order. NaN gets -1."""
+def numbered(values: Array, out: Array | None = None) -> Groups:
+    """Number the distinct values in increasing order, in `out` if it is given. NaN gets -1."""
+    codes = np.empty(len(values), np.int32) if out is None else out
     if values.dtype.kind in "bi" and len(values):
         low, high = int(values.min()), int(values.max())
         size = high - low + 1
         if size <= min(_TABLE_PER_ROW * len(values) + _SMALL_TABLE, np.iinfo(np.int32).max):
-            codes = np.empty(len(values), np.int32)
             np.subtract(values, low, out=codes, dtype=np.promote_types(values.dtype, np.int32))
             present = _renumber(codes, np.zeros(size, np.int32))
             return Groups(codes, (present + low).astype(values.dtype))
     if values.dtype.kind == "i" and len(values) < _WORTH_HASHING:
-        labels, codes = np.unique(values, return_inverse=True)
+        labels, codes[:] = np.unique(values, return_inverse=True)
     else:
         import pandas as pd
 
-        codes, labels = pd.factorize(values, sort=True)
-    return Groups(codes.astype(np.int32), labels)
+        codes[:], labels = pd.factorize(values, sort=True)
+    return Groups(codes, labels)
 
 
 @compiled
@@ -54,13 +54,13 @@ def _renumber(codes: Array, table: Array) -> Array:
     return present[:count]
 
 
-def intersection(codes: Sequence[Array]) -> Groups:
+def intersection(codes: Sequence[Array], out: Array | None = None) -> Groups:
     """The combinations that occur. Each label is a row of the codes that it combines."""
-    joint = numbered(codes[0])
+    joint = numbered(codes[0], out)
     labels = joint.labels[:, None]
     for further in codes[1:]:
         width = int(further.max()) + 1
-        joint = numbered(joint.codes * np.int64(width) + further)
+        joint = numbered(joint.codes * np.int64(width) + further, joint.codes)
         earlier, last = np.divmod(joint.labels, width)
         labels = np.column_stack([labels[earlier], last])
     return Groups(joint.codes, labels)
@@ -68,7 +68,7 @@ def intersection(codes: Sequence[Array]) -> Groups:
 
 def add_by_group(codes: Array, values: Floats, totals: Floats) -> None:
     """As `np.bincount`, which would first copy the codes."""
-    _add_by_group(codes, np.require(values, float, "CW"), totals)
+    _add_by_group(codes, np.require(values, float, ["C", "W"]), totals)
 
 
 @allocation_free

@@ -7,7 +7,7 @@ instruments. Either of those parts may be absent.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -166,7 +166,7 @@ class Effect:
     def index(self) -> pd.Index:
         columns = [labels[own] for labels, own in zip(self.labels, self.levels.T, strict=True)]
         if len(columns) == 1:
-            return pd.Index(columns[0], name=self.name)
+            return cast(pd.Index, pd.Index(columns[0], name=self.name))
         return pd.MultiIndex.from_arrays(columns, names=self.variables)
 
     def positions(self, groupings: Groupings) -> Array:
@@ -174,7 +174,7 @@ class Effect:
         ways = []
         for name, labels, own in zip(self.variables, self.labels, self.levels.T, strict=True):
             codes, found = groupings[name]
-            places = pd.Index(labels, object).get_indexer(pd.Index(found, object))
+            places = pd.Index(labels, dtype=object).get_indexer(pd.Index(found, dtype=object))
             ways.append(np.append(own, np.append(places, -1)[codes]) + 1)
         joint, combinations = intersection(ways)
         level_of = np.full(len(combinations), -1)

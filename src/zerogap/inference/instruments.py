@@ -7,6 +7,7 @@ Wu (1973) and Hausman (1978), in the form of a regression on the first stages' r
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -98,13 +99,14 @@ def instrument_tests(
         FTest(ratio(top * df_first, bottom * n_instruments), n_instruments, df_first)
         for top, bottom in zip(explained.tolist(), left.tolist(), strict=True)
     )
+    basis, triangle = np.linalg.qr(fitted)
     # Cragg and Donald's statistic is the least F of any combination of the regressors.
-    worst = np.linalg.norm(np.linalg.solve(np.linalg.qr(fitted, "r").T, errors.T), 2) ** 2
+    worst = np.linalg.norm(np.linalg.solve(triangle.T, errors.T), 2) ** 2
     hausman = math.nan
     if (left > _EXPLAINED**2 * explained).all():
         ordinary, joint = remainder(y, D), remainder(y, np.hstack([fitted, errors]))
         hausman = ratio(_squares(ordinary - joint) * df_joint, _squares(joint) * n_endogenous)
-    residuals = y - D @ np.linalg.solve(*_reduced(fitted, y))
+    residuals = y - D @ np.linalg.solve(triangle, basis.T @ y)
     sargan = nobs * ratio(_squares(residuals - remainder(residuals, Z)), _squares(residuals))
     n_spare = n_instruments - n_endogenous
     return InstrumentTests(
@@ -117,10 +119,5 @@ def instrument_tests(
     )
 
 
-def _reduced(X: Floats, y: Floats) -> tuple[Floats, Floats]:
-    basis, triangle = np.linalg.qr(X)
-    return triangle, basis.T @ y
-
-
-def _squares(columns: Floats):  # type: ignore[no-untyped-def]
+def _squares(columns: Floats) -> Any:
     return np.square(columns).sum(axis=0)

@@ -20,6 +20,7 @@ from zerogap.errors import InputError, warn_unproved
 from zerogap.formula.design import Design, DesignRows, learn
 from zerogap.formula.frames import Frame, require_room
 from zerogap.formula.panel import Effect, Groupings, Parts
+from zerogap.formula.terms import split_at
 from zerogap.inference.covariance import CovarianceOptions, classical_fit, with_covariance
 from zerogap.inference.observations import Observations, rows_of
 from zerogap.inference.result import Inference
@@ -94,11 +95,13 @@ class _Sample:
             repeats = rows_of(repeats, weights > 0)
         self.given, self.n_singletons = given, 0
         ways = [[given.groupings[name] for name in names] for names in effects]
-        joint = [intersection([rows_of(way.codes, self.kept) for way in own]) for own in ways]
-        self.codes = np.array([groups.codes for groups in joint]) if joint else None
-        levels = [groups.labels for groups in joint]
-        del joint
-        if self.codes is not None:
+        self.codes, levels = None, []
+        if effects:
+            self.codes = np.empty((len(effects), np.count_nonzero(self.kept)), np.int32)
+            for own, out in zip(ways, self.codes, strict=True):
+                levels.append(
+                    intersection([rows_of(way.codes, self.kept) for way in own], out).labels
+                )
             repeated = np.empty(0, np.intp) if repeats is None else np.flatnonzero(repeats > 1)
             stays = without_singletons(self.codes, list(map(len, levels)), repeated)
             if not stays.any():
@@ -109,9 +112,9 @@ class _Sample:
             if not stays.all():
                 self.n_singletons = int((~stays).sum())
                 self.kept[self.kept.copy()] = stays
-                left = [numbered(codes[stays]) for codes in self.codes]
-                self.codes = np.array([groups.codes for groups in left])
-                levels = [old[groups.labels] for old, groups in zip(levels, left, strict=True)]
+                self.codes = self.codes.compress(stays, axis=1)
+                pairs = zip(levels, self.codes, strict=True)
+                levels = [old[numbered(codes, codes).labels] for old, codes in pairs]
         self.effects = tuple(
             Effect.of(names, [way.labels for way in own], table)
             for names, own, table in zip(effects, ways, levels, strict=True)
@@ -174,22 +177,22 @@ def fit_panel(
     frame, usable = given.frame, _with_effects(parts.effects, given)
     if parts.reduced:  # Both designs are learnt from the rows that both can use.
         usable = learn(parts.reduced, frame, usable, context)[1].complete
-    designs, rows = ([part] for part in learn(parts.structural, frame, usable, context))
-    complete = rows[0].complete
+    design, own = learn(parts.structural, frame, usable, context)
+    designs, rows, complete = [design], [own], own.complete
     if parts.reduced:
         design, own = learn(parts.reduced, frame, complete, context)
         designs, rows = [*designs, design], [*rows, own]
     sample = _Sample(parts.effects, given, complete)
     variables = _variables(designs, rows, sample.kept)
-    del rows
+    del rows, own
     fitter = _Fitter(formula, sample, variables, int((~complete).sum()), errors, n_jobs)
     within, first = fitter.within, []
     for place in variables.endogenous:
         name, block = variables.names[place], within.block(within.first_stage, place)
         design = replace(designs[1], response=name)
         stage = fitter.stage(design, block, within.first_stage, place)
-        own = f"{name} ~ {parts.reduced.split('~', 1)[1].strip()}" if parts.reduced else ""
-        first.append(stage._replace(panel=replace(stage.panel, formula=own)))
+        text = f"{name} ~{split_at(design.formula, '~')[1]}"
+        first.append(stage._replace(panel=replace(stage.panel, formula=text)))
     block = within.second_block([one.inference.centred.residuals(one.block) for one in first])
     stage = fitter.stage(designs[0], block, within.second_stage, -1)
     if first:
@@ -242,7 +245,7 @@ class _Fitter:
             tests = within.tests(plain.nobs, self._df_absorbed)
         meat = plain.meat * (math.nan if within.fits_exactly(regressors, response) else 1)
         inference = WithinInference(
-            **vars(plain) | {"n_dropped": self._n_dropped, "meat": meat},
+            **vars(replace(plain, n_dropped=self._n_dropped, meat=meat)),
             effect_names=tuple(effect.name for effect in sample.effects),
             effect_sizes=sample.sizes,
             df_absorbed=self._df_absorbed,
@@ -302,7 +305,7 @@ def _less(y: Floats, columns: Sequence[Floats], slopes: Floats) -> Floats:
     return left
 
 
-def _scale(total_squares: float, size: float, tol: float) -> float:
+def _scale(total_squares: float, size: float | Floats, tol: float) -> float:
     """The response's spread, and an allowance for rounding terms of that `size`."""
     return max(math.sqrt(total_squares) + float(size) * ROUNDING / tol, np.finfo(float).tiny.item())
 

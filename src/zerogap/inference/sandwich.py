@@ -50,6 +50,7 @@ _SQUARABLE_CONDITION = 1e3  # Up to here, squaring the condition number costs no
 _ZERO_SQUARED_RESIDUAL = 1e-6  # Of the residual variance; it only selects the rows to examine.
 _ZERO_HASH_VARIANCE = 1e-9  # Hashes that vary less than this are those of one cluster.
 _SAMPLED_PER_COLUMN = 16  # Rows enough for each half of a sample to have full rank.
+_MIN_COLUMN_RUN = 1 << 15  # Rows: enough to make each call on one column worth its cost.
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread most evenly over [0, 1).
 
 _RowWeights = Callable[[Block], Floats]
@@ -199,20 +200,23 @@ def _clustered(dataset: Dataset, centred: CentredFit) -> tuple[list[tuple[Floats
 
 def _by_cluster(block: Block, centred: CentredFit) -> list[_ClusterSums]:
     assert block.groups is not None
-    ways, weighted, found = list(block.groups.T), _weighted_residuals(block, centred), []
+    ways, found = list(block.groups.T), []
     crossings = (each for size in range(len(ways)) for each in combinations(ways, size + 1))
     for places, numbers in map(intersection, crossings):
         sums = np.zeros((2 + block.X.shape[1], len(numbers)))
         add_by_group(places, NO_WEIGHTS if block.weights is None else block.weights, sums[0])
-        add_by_group(places, weighted, sums[1])
-        if is_sparse(block.X) or not block.X[:, :1].flags.c_contiguous:
-            for span in spans(len(places), block.X.shape[1], least=len(numbers)):
-                rows = shifted(block.X[span], centred.shift[:-1])
-                sums[2:] += _group_sums(rows, places[span], weighted[span], len(numbers)).T
-        else:  # Each column lies together.
-            for column, shift, total in zip(block.X.T, centred.shift, sums[2:], strict=False):
-                scores = np.subtract(column, shift, dtype=float)
-                add_by_group(places, np.multiply(scores, weighted, out=scores), total)
+        is_by_column = not is_sparse(block.X) and block.X[:, :1].flags.c_contiguous
+        least = _MIN_COLUMN_RUN if is_by_column else len(numbers)
+        for span in spans(len(places), block.X.shape[1], least):
+            rows, own = block.rows(span.start, span.stop), places[span]
+            weighted = _weighted_residuals(rows, centred)
+            add_by_group(own, weighted, sums[1])
+            if is_by_column:
+                for column, shift, total in zip(rows.X.T, centred.shift, sums[2:], strict=False):
+                    add_by_group(own, np.subtract(column, shift, dtype=float) * weighted, total)
+            else:
+                X = shifted(rows.X, centred.shift[:-1])
+                sums[2:] += _group_sums(X, own, weighted, len(numbers)).T
         found.append(_ClusterSums(numbers, sums.T))
     return found
 

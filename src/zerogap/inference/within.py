@@ -11,7 +11,7 @@ The small-sample factors are the defaults of fixest (Bergé, 2018).
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -123,7 +123,7 @@ class WithinInference(Inference):
         """The effects take their degrees of freedom."""
         df = plain.df_resid - self.df_absorbed
         growth = math.nan if self.is_exact else ratio(plain.df_resid, df)
-        changes = {
+        changes: dict[str, Any] = {
             "meat": plain.meat * growth,
             "bse": plain.bse * math.sqrt(growth),
             "overall": FTest(plain.fvalue / growth, plain.df_model, df),

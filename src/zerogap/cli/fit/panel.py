@@ -100,7 +100,9 @@ def _read(
     spellings = dict(zip(dict.fromkeys(keys), roles.clusters, strict=True)) | weights
     rows = pl.concat(batches)  # The table may spell a name in another case.
     rows = rows.with_columns(
-        rows[own].alias(name) for name, own in spellings.items() if name and name not in rows
+        rows[own].alias(name)
+        for name, own in spellings.items()
+        if name and own and name not in rows
     )
     how = Preprocessing(keep_case=columns.keep_case)
     read = {name: Column(name, "number") for name in filter(None, weights)}

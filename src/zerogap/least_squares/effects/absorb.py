@@ -113,7 +113,7 @@ class Absorber:
         residuals = np.empty((len(columns), self._codes.shape[1]))
         with single_threaded_blas():
             effects, lengths, shrinkage, null = self._project(columns, names, residuals, True)
-            for place in np.flatnonzero(shrinkage < _SHRINKAGE):
+            for place in np.flatnonzero(shrinkage < _SHRINKAGE).tolist():
                 own = slice(place, place + 1)
                 effects[own] += self._project(residuals[own], names[own], residuals[own], False)[0]
         return Projection(residuals, effects, lengths, null)
@@ -206,7 +206,7 @@ _NO_ROWS = np.empty(0)
 
 def _plain(values: Floats) -> Floats:
     """Contiguous and writable, so that one compiled signature serves all callers."""
-    return np.require(values, float, "CW")
+    return np.require(values, float, ["C", "W"])
 
 
 def rank_by_pairs(codes: Array | Sequence[Array], sizes: Sequence[int]) -> int:

@@ -11,6 +11,7 @@ Laplacian: by its diagonal where the graph is well connected, and else by an app
 """
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from zerogap.errors import InputError
 from zerogap.linalg import cholesky
 from zerogap.linalg.laplacian import ApproximateCholesky
 from zerogap.runtime.jit import allocation_free, inlined
-from zerogap.runtime.simd import SHORT, add_to, aligned_empty, load_short, peek
+from zerogap.runtime.simd import SHORT, add_to, aligned_empty, load_short, peek, prefetch
 from zerogap.runtime.threads import parallel_map
 
 MAX_STEPS = 5000
@@ -31,6 +32,7 @@ _PATIENCE = 80  # After so many steps, such a graph gets its factor too.
 _FEW_LEVELS = 64  # Conjugate gradients resolve so few, however they are connected.
 _ROWS_PER_EDGE = 10  # With more, an approximate factor costs less than a few steps.
 _SUMMED_AT_ONCE = 2048  # Groups. One long sum would gather enough rounding to hide S's rank.
+_CACHED_LEVELS, _AHEAD = 1 << 15, 32  # More levels outgrow the cache, and are fetched rows ahead.
 _ROWS_PER_THREAD = 50_000
 
 
@@ -271,16 +273,35 @@ def _sort_rows(
 
 @inlined
 def weight_of(weights: Floats, row: int) -> float:
-    return peek(weights, row) if len(weights) else 1.0  # type: ignore[no-any-return]
+    return peek(weights, row) if len(weights) else 1.0
 
 
 @inlined
-def _apply_to_groups(starts, levels, weights, totals, first, last, vectors, image, width):  # type: ignore[no-untyped-def]
+def _level_ahead(levels: Array, row: Any) -> Any:
+    """The first level of a row that comes soon. Fetching its data now hides the wait for memory."""
+    return levels[min(np.int64(row) + _AHEAD, len(levels) - 1), 0]
+
+
+@inlined
+def _apply_to_groups(
+    starts: Array,
+    levels: Array,
+    weights: Floats,
+    totals: Floats,
+    first: int,
+    last: int,
+    vectors: Floats,
+    image: Floats,
+    width: Any,
+) -> None:
     zero = load_short(image, 0) * 0.0
     for group in range(first, last):
         begin, end = np.int64(starts[group]), np.int64(starts[group + 1])
         mean = zero
         for row in range(begin, end):
+            if len(vectors) > _CACHED_LEVELS:
+                prefetch(vectors, SHORT * _level_ahead(levels, row))
+                prefetch(image, SHORT * _level_ahead(levels, row))
             value = load_short(vectors, SHORT * peek(levels, row * width))
             for effect in range(1, width):
                 value += load_short(vectors, SHORT * peek(levels, row * width + effect))
@@ -318,7 +339,7 @@ def _apply(
 
 
 @inlined
-def _count(sums: Floats, touched: Array, count: int, level: int, weight: float) -> int:
+def _count(sums: Floats, touched: Array, count: Any, level: int, weight: float) -> Any:
     """Add a row to its cell: the rows of one group that have one level."""
     touched[count] = level
     count += sums[level] == 0
@@ -345,6 +366,9 @@ def _tabulate(
     for group in range(len(totals)):
         count = np.int64(0)
         for row in range(starts[group], starts[group + 1]):
+            if len(sums) > _CACHED_LEVELS:
+                prefetch(sums, _level_ahead(levels, row))
+                prefetch(diagonal, _level_ahead(levels, row))
             count = _count(sums, touched, count, levels[row, effect], weight_of(weights, row))
         share = 1 / totals[group]
         for at in range(count):
@@ -378,6 +402,10 @@ def _form(
         count = np.int64(0)
         for row in range(starts[group], starts[group + 1]):
             weight = weight_of(weights, row)
+            if len(sums) > _CACHED_LEVELS:
+                prefetch(sums, _level_ahead(levels, row))
+                prefetch(matrix, width * _level_ahead(levels, row))
+                prefetch(matrix, width * _level_ahead(levels, row) + width - 1)
             for effect in range(levels.shape[1]):
                 level = levels[row, effect]
                 count = _count(sums, touched, count, level, weight)
