@@ -21,7 +21,7 @@ from zerogap.registry import MODELS
 SOURCE = CATALOGUES.parent
 # What stays in Latin letters: commands, functions, abbreviations, and these tests' own labels.
 NOT_ENGLISH = re.compile(
-    r"--[a-z-]+|zerogap verify|zg\.\w+|\w+=|gamma|\b(zerogap|resid|max|exp|tanh|high|low)\b"
+    r"--[a-z-]+|zerogap verify|zg\.\w+|\w+=|gamma|\b(zerogap|resid|inf|max|exp|tanh|high|low)\b"
 )
 
 
@@ -108,6 +108,7 @@ def test_verdicts_searches_and_notes_are_korean_too():
         (zg.SVC().fit(X, CLASSES), X[::-2], CLASSES[::-2]),
         (zg.LinearSVC().fit(X, CLASSES), X[::-2], CLASSES[::-2]),
         (zg.LinearRegression().fit(X, TARGET), X, -TARGET),
+        (zg.LinearRegression().fit(X**0, TARGET), X**0, TARGET),
         (zg.ols("값 ~ 가 + 나 + 다", frame.cast({"다": float}), cov_type="HC1"),),
     ]
     for report in reports:

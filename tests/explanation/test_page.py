@@ -263,3 +263,11 @@ def test_a_saved_plot_finds_a_font_for_korean(awkward, installed_later, monkeypa
     ax = zg.plots.contributions(model, X, row=1, ax=Figure().add_subplot())
     ax.figure.savefig(io.BytesIO(), format="png")
     assert [text.get_text() for text in ax.get_yticklabels()] == [*X.columns, "intercept"]
+
+
+def test_the_slider_for_nu_stops_where_a_rare_class_allows():
+    X, y = np.random.default_rng(0).normal(size=(30, 2)), np.arange(30) < 3
+    (control,) = zg.explain(zg.NuSVC(nu=0.1).fit(X, y), X, y).sections[-1].blocks
+    nus = {frame["readings"]["nu"] for frame in control.build().data["frames"]}
+    assert 0.1 in nus
+    assert max(nus) < 2 * 3 / 30

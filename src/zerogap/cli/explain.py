@@ -1,4 +1,4 @@
-"""`zerogap explain`, and the page of `zerogap fit --report`."""
+"""`zerogap explain`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -18,17 +18,15 @@ from zerogap.cli.fit.options import (
     model_names,
 )
 from zerogap.cli.options import Data, FileOptions, Language, Reading
+from zerogap.cli.report import FIRST_ROW, subject_of
 from zerogap.errors import InputError
 from zerogap.explanation.report import explanation_of, require_report_extra
 from zerogap.explanation.subject import Subject
-from zerogap.fitted import CoreRows, as_fitted
+from zerogap.fitted import as_fitted
 from zerogap.formats.atomic import require_writable
 from zerogap.language import ENGLISH, require_language
 from zerogap.tables.options import ReadOptions
 from zerogap.text import printable
-
-_FIRST_ROW = 1  # As people count the rows of a file.
-
 
 _MODEL_HELP = f"With DATA alone, the model to fit: auto, {model_names()}."
 
@@ -86,14 +84,14 @@ def explain(
         outcome = steps.fit(
             source, Request(spec, columns, parameters, errors, Running(), reading, tuning)
         )
-        subject, search = _subject(outcome.model, outcome.examples.whole()), outcome.search
+        subject, search = subject_of(outcome.model, outcome.examples.whole()), outcome.search
     else:
         _refuse_fit_options(model, columns, parameters, tuning, errors)
         require_writable(output, model_or_data, data)
         loaded = inputs.load_model(model_or_data)
         options = Reading(**vars(reading), target=columns.target, weights=columns.weights)
         if row is None:
-            subject = _subject(*inputs.with_training_data(loaded, data, options))
+            subject = subject_of(*inputs.with_training_data(loaded, data, options))
         else:
             subject = _to_predict(loaded, data, options)
     explanation = explanation_of(
@@ -115,18 +113,6 @@ def _refuse_fit_options(model: str | None, *groups: object) -> None:
             raise InputError(f"{flag(name)} is for a new fit: leave out the model's file.")
 
 
-def write_report(model: Any, rows: Any, path: Path, search: Any, language: str = ENGLISH) -> None:
-    """The page for a model that was just fitted to these `Encoded` rows, perhaps after a search."""
-    explanation_of(_subject(model, rows), search=search, language=language).to_html(path)
-    print(printable(f"Wrote {path}."))
-
-
-def _subject(model: Any, encoded: Any) -> Subject:
-    fitted = as_fitted(model)
-    rows = CoreRows(fitted.core, encoded.X, encoded.y, encoded.weights, encoded.kept)
-    return Subject.of_rows(fitted, rows, _FIRST_ROW)
-
-
 def _numbers(text: str) -> list[float]:
     try:
         return [float(word) for word in text.strip("()[] ").replace(",", " ").split()]
@@ -143,6 +129,6 @@ def _to_predict(model: Any, data: str, reading: Reading) -> Subject:
     if source.format == "libsvm":
         rows = inputs.read_libsvm(source)
         subject = Subject.of(as_fitted(inputs.by_index(model)), rows, None, None, training=False)
-        return replace(subject, first_row=_FIRST_ROW)
+        return replace(subject, first_row=FIRST_ROW)
     recipe, table = inputs.with_table(model, source, reading)
-    return _subject(recipe, recipe.features(table))
+    return subject_of(recipe, recipe.features(table))

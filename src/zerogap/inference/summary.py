@@ -285,7 +285,8 @@ def dependence_note(names: Sequence[str]) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    first = ", ".join(map(printable, names[:_NAMED_COLUMNS]))
+    shown = (tr("Intercept") if name == "Intercept" else name for name in names[:_NAMED_COLUMNS])
+    first = ", ".join(map(printable, shown))
     n_more = len(names) - _NAMED_COLUMNS
     return tr("{names} and {count} more", names=first, count=n_more) if n_more > 0 else first
 

@@ -6,7 +6,7 @@ from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
@@ -21,9 +21,10 @@ from zerogap.cli.fit.options import (
     model_named,
     model_names,
 )
-from zerogap.cli.options import Data, FileOptions, Json, Reading
+from zerogap.cli.options import Data, FileOptions, Json, Language, Reading
 from zerogap.errors import InputError
 from zerogap.formats.atomic import require_writable
+from zerogap.language import ENGLISH, require_language
 from zerogap.tables.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def fit(
     model: Annotated[str, Parameter(alias="-m", help=_MODEL_HELP)] = "auto",
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     report: Path | None = None,
+    language: Language = ENGLISH,
     test: Data | None = None,
     json: Json = False,
     columns: Columns = Columns(),
@@ -78,16 +80,19 @@ def fit(
     require_writable(output, *read)
     require_writable(report, *read, *filter(None, [output]))
     if report:
-        from zerogap.cli import explain
+        from zerogap.cli.report import write_report
         from zerogap.explanation.report import require_report_extra
 
         require_report_extra()
+        require_language(language)
+    elif language != ENGLISH:
+        raise InputError("--language is that of the report, so it goes with --report.")
     afterwards.check(columns.formula)
     columns = replace(columns, formula=_as_held(columns.formula, afterwards))
     request = Request(model_named(model), columns, parameters, errors, running, reading, tuning)
     if test and request.spec is not None and not request.spec.needs_targets:
         raise InputError(f"--test needs a target to score against, and {model} has none.")
-    tables = {}
+    tables: dict[str, Any] = {}
     if (parts := _panel_parts(columns.formula)) is not None:
         from zerogap.cli.fit import panel
 
@@ -128,7 +133,7 @@ def fit(
         print_json(facts)
     if report:
         with redirect_stdout(sys.stderr if json else sys.stdout):
-            explain.write_report(outcome.model, outcome.examples.whole(), report, outcome.search)
+            write_report(outcome.model, outcome.examples.whole(), report, outcome.search, language)
 
 
 def _as_held(formula: str | None, asked: Afterwards) -> str | None:

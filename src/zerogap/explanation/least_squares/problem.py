@@ -262,7 +262,8 @@ class TargetProblem:
             return subject.inference
         if subject.model.factor is None:
             raise InputError(tr("This fit has too many features, or too few rows, for intervals."))
-        return infer(subject.X, self.objective.y, subject.weights, subject.model.settings)
+        rows = subject.X, self.objective.y, subject.weights
+        return infer(*rows, subject.model.settings, names=subject.features, target=self.target)
 
     @cached_property
     def influence(self) -> Influence:

@@ -185,8 +185,12 @@ class Sample:
         settings, form = self._settings, self._subject.form
         choices: dict[str, tuple[list[float], int]] = {}
         if "C" not in self._subject.spec.parameters:
-            nus = sorted({*_NUS, settings.nu})
-            choices["nu"] = nus, nus.index(settings.nu)
+            most, weights = 1.0, self._solution.weights[self._rows]
+            if settings.classifies:  # A larger ν asks for more support vectors than a class has.
+                most = 2 * min(weights @ (self._y > 0), weights @ (self._y < 0)) / weights.sum()
+            own = settings.nu if settings.nu < most else rounded(most * _NUS[-1], 2)
+            nus = sorted({rounded(most * share, 2) for share in _NUS} | {own})
+            choices["nu"] = nus, nus.index(own)
         elif settings.is_hard:
             # A C above every multiplier gives the hard margin again.
             enough = rounded(2 * np.abs(self._solution.beta).max()) or 1.0
