@@ -35,7 +35,14 @@ TARGETS = {
 }
 # They mean nothing on a command line, or are there only for scikit-learn's sake.
 PYTHON_ONLY = {"copy_X", "decision_function_shape", "dual", "multi_class", "random_state"}
-PYTHON_ONLY |= {"cv", "scoring", "gcv_mode", "store_cv_results", "alpha_per_target"}
+PYTHON_ONLY |= {
+    "cv",
+    "scoring",
+    "gcv_mode",
+    "store_cv_results",
+    "alpha_per_target",
+    "kernel_params",
+}
 
 
 @pytest.fixture(params=MODELS.values(), ids=MODELS.keys())
@@ -50,7 +57,9 @@ def y(spec):
 
 @pytest.fixture
 def estimator(spec, y):
-    return getattr(zg, spec.estimator)().fit(X, y)
+    # KernelRidge's own default is scikit-learn's, which is not the command line's.
+    chosen = {"kernel": "rbf"} if "kernel" in spec.parameters else {}
+    return getattr(zg, spec.estimator)(**chosen).fit(X, y)
 
 
 @pytest.fixture

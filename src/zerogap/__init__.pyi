@@ -9,6 +9,7 @@ from zerogap.api import verify as verify
 from zerogap.errors import ConvergenceWarning as ConvergenceWarning
 from zerogap.errors import InputError as InputError
 from zerogap.errors import NotSeparableError as NotSeparableError
+from zerogap.estimators.kernel_ridge import KernelRidge as KernelRidge
 from zerogap.estimators.kernel_svm import SVC as SVC
 from zerogap.estimators.kernel_svm import SVR as SVR
 from zerogap.estimators.kernel_svm import NuSVC as NuSVC

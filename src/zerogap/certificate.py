@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from zerogap.language import tr
+from zerogap.language import tr, trn
 
 Status = Literal["optimal", "time_limit", "iteration_limit", "stalled"]
 
@@ -157,6 +157,8 @@ class SvmCertificate(Certificate):
         Which of those two `tol` bounds.
     convex : bool
         False where the kernel may be indefinite. The model is then a stationary point only.
+    n_centers : int or None
+        If given, all this holds over the span of so many centres, and not over all functions.
     name : str
         Which sub-problem this is, if there are several.
     parts : tuple of SvmCertificate
@@ -176,6 +178,7 @@ class SvmCertificate(Certificate):
     kkt_violation: float
     criterion: Literal["kkt_violation", "gap"] = "kkt_violation"
     convex: bool = True
+    n_centers: int | None = None
     name: str = ""
     parts: tuple["SvmCertificate", ...] = ()
 
@@ -209,9 +212,7 @@ class SvmCertificate(Certificate):
         return self.subproblems[position]
 
     def __str__(self) -> str:
-        verdict = self._verdict()
-        if self.ok and not self.convex:
-            verdict = tr("A stationary point only, as this kernel may be indefinite")
+        verdict = _kernel_verdict(self)
         figures = {"gap": f"{self.gap:.2g}", "kkt_violation": f"{self.kkt_violation:.2g}"}
         figures[self.criterion] = tr(
             "{value} (tolerance {tol:.2g})", value=figures[self.criterion], tol=self.tol
@@ -230,6 +231,57 @@ class SvmCertificate(Certificate):
         return message.format(
             verdict=verdict, primal=self.primal, dual=self.dual, count=len(self.parts), **figures
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelRidgeCertificate(Certificate):
+    """The fitted values are those of the optimum, to within `residual`.
+
+    It also has `status`, `ok`, `tol` and `reason`, as every `Certificate` does.
+
+    Attributes
+    ----------
+    residual : float
+        That of the optimality conditions, as a share of the target's spread, for the worst target.
+        It is the root of twice the duality gap, which bounds the fitted values' root mean square
+        distance from the optimal ones.
+    convex : bool
+        False where the kernel may be indefinite. The model is then a stationary point only.
+    n_centers : int or None
+        If given, the optimum is that over the span of so many centres.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> certificate = zg.KernelRidge(kernel="rbf").fit([[0.0], [1.0]], [0.0, 1.0]).certificate_
+    >>> certificate.ok, certificate.residual < 1e-12
+    (True, True)
+    """
+
+    residual: float
+    convex: bool = True
+    n_centers: int | None = None
+
+    def __str__(self) -> str:
+        return tr(
+            "{verdict}: the residual is {residual:.2g} of the target's spread "
+            "(tolerance {tol:.2g}).",
+            verdict=_kernel_verdict(self),
+            residual=self.residual,
+            tol=self.tol,
+        )
+
+
+def _kernel_verdict(found: SvmCertificate | KernelRidgeCertificate) -> str:
+    if found.ok and not found.convex:
+        return tr("A stationary point only, as this kernel may be indefinite")
+    if found.ok and found.n_centers is not None:
+        return trn(
+            "Optimal over the span of {count:,} centre",
+            "Optimal over the span of {count:,} centres",
+            found.n_centers,
+        )
+    return found._verdict()
 
 
 def relative_gap(primal: float, dual: float) -> float:

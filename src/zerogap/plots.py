@@ -441,6 +441,8 @@ def _problem(subject: Subject, part: int | None, at: ArrayLike | None = None) ->
 def _solution(subject: Subject, part: int | None) -> Solution:
     if subject.spec.module != SVM:
         raise InputError(f"This plot is for an SVM, but the model is: {subject.spec.title}.")
+    if subject.is_over_centres:
+        raise InputError("This plot shows each row's multiplier, so it needs n_centers=None.")
     return solution_of(subject, chosen_part(subject.model, part))
 
 

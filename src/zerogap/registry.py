@@ -115,6 +115,7 @@ class ModelSpec:
 
 
 LEAST_SQUARES, SVM = "zerogap.least_squares.family", "zerogap.svm.family"
+KERNEL_RIDGE = "zerogap.kernel_ridge.family"
 
 _ANY = frozenset({"tol", "max_iter", "n_jobs", "device"})
 _SQUARES = _ANY | {"fit_intercept", "positive", "solver", "learning_rate"}
@@ -151,12 +152,24 @@ _SPECS = (
         estimator="RidgeCV",
         parameters=frozenset({"fit_intercept", "alphas", "n_jobs", "device"}),
     ),
+    ModelSpec(
+        kind="kernel_ridge",
+        title="Kernel ridge regression",
+        task="regression",
+        estimator="KernelRidge",
+        module=KERNEL_RIDGE,
+        parameters=(_ANY - {"device"})
+        | {"kernel", "gamma", "degree", "coef0", "n_centers"}
+        | {"alpha", "fit_intercept", "random_state"},
+        searched=("alpha", "gamma"),
+        standardises=True,
+    ),
     _svm(
         kind="svc",
         title="Support vector classifier",
         task="classification",
         estimator="SVC",
-        parameters=_KERNEL_SVC | {"C"},
+        parameters=_KERNEL_SVC | {"C", "n_centers"},
         searched=("C", "gamma"),
     ),
     _svm(
@@ -172,7 +185,7 @@ _SPECS = (
         title="Support vector regression",
         task="regression",
         estimator="SVR",
-        parameters=_KERNEL_SVM | {"C", "epsilon"},
+        parameters=_KERNEL_SVM | {"C", "epsilon", "n_centers"},
         searched=("C", "gamma"),
     ),
     _svm(

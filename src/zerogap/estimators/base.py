@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 from sklearn import exceptions, get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
 import zerogap
@@ -25,6 +26,7 @@ from zerogap.formats.zg import SavedEstimator, schema
 from zerogap.formats.zg.archive import VERSION, require_known
 from zerogap.formats.zg.fields import OneOf
 from zerogap.model import CoreModel
+from zerogap.params import is_whole
 from zerogap.runtime.device import on_host
 
 Model = TypeVar("Model", bound=CoreModel)
@@ -249,6 +251,16 @@ def sparse_like_sklearn(matrix: Any) -> Any:
     """In the sparse type that scikit-learn's own attributes would have."""
     is_array = get_config()["sparse_interface"] == "sparray"
     return (sparse.csr_array if is_array else sparse.csr_matrix)(matrix)
+
+
+def seed_of(random_state: Any) -> int:
+    """None is a fixed seed, so that two fits of the same data are identical."""
+    if random_state is None or is_whole(random_state, least=0):
+        return int(random_state or 0)
+    try:
+        return int(check_random_state(random_state).randint(2**31))
+    except ValueError as error:
+        raise InputError(f"The 'random_state' parameter cannot be used: {error}") from None
 
 
 def only_column(y: Any) -> Any:

@@ -232,6 +232,10 @@ class SVC(KernelClassifier):
         Whether to start from the last fit. It changes the time, not the problem.
     device : {"cpu", "cuda"}, default="cpu"
         Where to compute. "cuda" needs the ``cuda`` extra.
+    n_centers : int, default=None
+        Fit the same objective over the span of at most this many training rows, in time that is
+        linear in the rows. They stand in for the support vectors, `tol` then bounds the relative
+        duality gap, and the fit runs on the CPU. None is the exact model.
 
     Attributes
     ----------
@@ -317,6 +321,7 @@ class SVC(KernelClassifier):
         max_time: float | None = None,
         warm_start: bool = False,
         device: str = "cpu",
+        n_centers: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
 
@@ -500,6 +505,10 @@ class SVR(Regressor, KernelEstimator):
         Whether to start from the last fit. It changes the time, not the problem.
     device : {"cpu", "cuda"}, default="cpu"
         Where to compute. "cuda" needs the ``cuda`` extra.
+    n_centers : int, default=None
+        Fit the same objective over the span of at most this many training rows, in time that is
+        linear in the rows. They stand in for the support vectors, `tol` then bounds the relative
+        duality gap, and the fit runs on the CPU. None is the exact model.
 
     Attributes
     ----------
@@ -570,6 +579,7 @@ class SVR(Regressor, KernelEstimator):
         max_time: float | None = None,
         warm_start: bool = False,
         device: str = "cpu",
+        n_centers: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
 

@@ -5,16 +5,15 @@ from dataclasses import fields, replace
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from zerogap.arrays import Array, Floats
 from zerogap.certificate import SvmCertificate
 from zerogap.data.validation import is_dask, require_discrete
 from zerogap.errors import InputError
-from zerogap.estimators.base import Classifier, Estimator
+from zerogap.estimators.base import Classifier, Estimator, seed_of
 from zerogap.formats.zg import SavedEstimator
 from zerogap.kernels.specs import takes_negatives
-from zerogap.params import is_whole, require
+from zerogap.params import require
 from zerogap.runtime.progress import Progress
 from zerogap.svm.family import fit
 from zerogap.svm.models import SvmModel
@@ -118,7 +117,7 @@ class SvmEstimator(Estimator[Model]):
             flag = vars(self).get(name, False)
             require(name, flag, flag in (True, False), "True or False")
         chosen = {name: value for name, value in vars(self).items() if name in _SETTINGS}
-        chosen["random_state"] = _seed(chosen.get("random_state"))
+        chosen["random_state"] = seed_of(chosen.get("random_state"))
         return SvmSettings.of(self._formulation, **chosen)
 
     def _attributes(self, model: Model) -> dict[str, Any]:
@@ -192,13 +191,3 @@ class ProgressPrinter:
         figures = {"gap": progress.gap, "KKT violation": progress.violation}
         known = (f"{name} {value:.2g}" for name, value in figures.items() if not np.isnan(value))
         print(f"{progress.seconds:.1f} s", f"{progress.fraction:.0%}", *known, sep=", ", flush=True)
-
-
-def _seed(random_state: Any) -> int:
-    """None is a fixed seed, so that two fits of the same data are identical."""
-    if random_state is None or is_whole(random_state, least=0):
-        return int(random_state or 0)
-    try:
-        return int(check_random_state(random_state).randint(2**31))
-    except ValueError as error:
-        raise InputError(f"The 'random_state' parameter cannot be used: {error}") from None

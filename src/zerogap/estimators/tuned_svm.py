@@ -236,6 +236,10 @@ class SVCCV(_Tuned, KernelClassifier):
         Seconds after which the fit stops, with a usable model and a `ConvergenceWarning`.
     device : {"cpu", "cuda"}, default="cpu"
         Where to compute. "cuda" needs the ``cuda`` extra.
+    n_centers : int, default=None
+        Fit the same objective over the span of at most this many training rows, in time that is
+        linear in the rows. They stand in for the support vectors, `tol` then bounds the relative
+        duality gap, and the fit runs on the CPU. None is the exact model.
 
     Attributes
     ----------
@@ -339,6 +343,7 @@ class SVCCV(_Tuned, KernelClassifier):
         n_jobs: int | None = None,
         max_time: float | None = None,
         device: str = "cpu",
+        n_centers: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
 
@@ -386,6 +391,10 @@ class SVRCV(Regressor, _Tuned):
         Seconds after which the fit stops, with a usable model and a `ConvergenceWarning`.
     device : {"cpu", "cuda"}, default="cpu"
         Where to compute. "cuda" needs the ``cuda`` extra.
+    n_centers : int, default=None
+        Fit the same objective over the span of at most this many training rows, in time that is
+        linear in the rows. They stand in for the support vectors, `tol` then bounds the relative
+        duality gap, and the fit runs on the CPU. None is the exact model.
 
     Attributes
     ----------
@@ -475,6 +484,7 @@ class SVRCV(Regressor, _Tuned):
         n_jobs: int | None = None,
         max_time: float | None = None,
         device: str = "cpu",
+        n_centers: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
 

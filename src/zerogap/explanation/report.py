@@ -20,13 +20,14 @@ from zerogap.explanation.subject import Subject
 from zerogap.fitted import as_fitted
 from zerogap.formats.atomic import replacing
 from zerogap.language import ENGLISH, in_language, tr
-from zerogap.registry import LEAST_SQUARES, SVM
+from zerogap.registry import KERNEL_RIDGE, LEAST_SQUARES, SVM
 
 if TYPE_CHECKING:
     from zerogap.tuning.search import Search
 
 # By a model's family: the module whose `report(subject, part, at)` derives its fit.
 REPORTS = {
+    KERNEL_RIDGE: "zerogap.explanation.expansion",
     LEAST_SQUARES: "zerogap.explanation.least_squares.report",
     SVM: "zerogap.explanation.svm.report",
 }
@@ -187,7 +188,9 @@ def explanation_of(
         )
     with in_language(language):
         if row is None:
-            report = import_module(REPORTS[subject.spec.module]).report
+            # The coefficients of centres are no multipliers, which an SVM's derivation rests on.
+            family = KERNEL_RIDGE if subject.is_over_centres else subject.spec.module
+            report = import_module(REPORTS[family]).report
             fit, position = report(subject.with_targets(), part, at), 0
         else:
             fit, position = _stored_verdict(subject), subject.position(row)

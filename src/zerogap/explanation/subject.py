@@ -98,6 +98,10 @@ class Subject:
     def spec(self) -> ModelSpec:
         return MODELS[self.model.kind]
 
+    @property
+    def is_over_centres(self) -> bool:
+        return "n_centers" in self.spec.parameters and self.model.settings.n_centers is not None
+
     @cached_property
     def form(self) -> Affine | KernelExpansion:
         form: Affine | KernelExpansion = self.model.decision_form()

@@ -17,6 +17,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
+from zerogap.errors import InputError
 from zerogap.params import is_whole, require, require_choice, require_number
 
 # A kernel's name, or a function from two matrices of rows to their kernel matrix.
@@ -266,3 +267,12 @@ def check_kernel_settings(settings: KernelSettings) -> None:
         require_number("gamma", settings.gamma, lambda gamma: gamma >= 0, wanted)
     require_number("coef0", settings.coef0, lambda coef0: True, "a finite number")
     require("degree", settings.degree, is_whole(settings.degree, 0), "a whole number, at least 0")
+
+
+def check_n_centers(n_centers: object, settings: KernelSettings) -> None:
+    require("n_centers", n_centers, is_whole(n_centers, 1), "a whole number, at least 1, or None")
+    if spec_of(settings.kernel) is None or is_indefinite(settings.kernel, settings.coef0):
+        raise InputError(
+            "n_centers needs a built-in kernel that is positive semi-definite: not sigmoid, poly "
+            "with a negative coef0, a precomputed matrix or a function."
+        )

@@ -67,9 +67,19 @@ def _fit_in_memory(
         from zerogap.svm.linear.routes import fit_linear
 
         return fit_linear(training, settings, control, _if_kind(earlier, LinearModel))
+    if settings.n_centers is not None:
+        return _over_centres(training, settings, control, earlier)
     from zerogap.svm.kernel_fit import KernelFit
 
-    return KernelFit(training, settings, control, _if_kind(earlier, KernelModel)).model()
+    return KernelFit(training, settings, control, _if_exact(earlier)).model()
+
+
+def _over_centres(
+    rows: Training | Dataset, settings: SvmSettings, control: Control, earlier: CoreModel | None
+) -> KernelModel:
+    from zerogap.svm.over_centres import fit_over_centres
+
+    return fit_over_centres(rows, settings, control, _if_kind(earlier, KernelModel))
 
 
 def fit_dataset(
@@ -88,10 +98,12 @@ def fit_dataset(
 
             plane = _if_kind(warm_start, LinearModel)
             model = fit_linear_dataset(dataset, settings, control, plane)
+        elif settings.n_centers is not None:
+            model = _over_centres(dataset, settings, control, warm_start)
         else:
             from zerogap.svm.out_of_core import fit_by_chunking
 
-            model = fit_by_chunking(dataset, settings, control, _if_kind(warm_start, KernelModel))
+            model = fit_by_chunking(dataset, settings, control, _if_exact(warm_start))
     _warn_unless_proved(model)
     return model
 
@@ -99,6 +111,11 @@ def fit_dataset(
 def _if_kind(model: CoreModel | None, kind: type[_Model]) -> _Model | None:
     """A model of another kind is no use as a start."""
     return model if isinstance(model, kind) else None
+
+
+def _if_exact(model: CoreModel | None) -> KernelModel | None:
+    """The coefficients of centres are no dual point."""
+    return model if isinstance(model, KernelModel) and model.widths is None else None
 
 
 def _warn_unless_proved(model: SvmModel) -> None:
@@ -115,7 +132,7 @@ def fit_path(fold: Fold, path: Sequence[SvmSettings]) -> Fits:
     training = prepare(fold.rows.X, fold.rows.y, fold.rows.weights, path[0])
     # Where the start decides the answer, a cell must begin as the final fit will: from nothing.
     is_warm = not is_indefinite(path[0].kernel, path[0].coef0)
-    if is_warm and all(map(kernel_path.suits, path)):
+    if is_warm and path[0].n_centers is None and all(map(kernel_path.suits, path)):
         yield from kernel_path.KernelPath(training, path, fold).models()
         return
     model = None
@@ -140,11 +157,19 @@ def verify(model: SvmModel, X: Any, y: Any, weights: Any = None) -> SvmCertifica
 
         return verify_linear(model, training)
     assert isinstance(model, KernelModel)
+    if model.widths is not None:
+        return _verify_over_centres(model, training)
     labels = training.y if training.classes is None else training.classes[training.y]
     model = with_support_in(model, training.X, labels, training.weights)
     if not support_is_in(model, training.X):
         return refuted(model, NOT_ITS_ROWS)
     return verify_expansion(model, training)
+
+
+def _verify_over_centres(model: KernelModel, rows: Training | Dataset) -> SvmCertificate:
+    from zerogap.svm.over_centres import verify_over_centres
+
+    return verify_over_centres(model, rows)
 
 
 def _verify_dataset(model: SvmModel, dataset: Dataset) -> SvmCertificate:
@@ -154,7 +179,8 @@ def _verify_dataset(model: SvmModel, dataset: Dataset) -> SvmCertificate:
 
     model.checked(np.zeros((1, dataset.n_features)))
     if isinstance(model, KernelModel):
-        return verify_by_passes(model, dataset)
+        verifier = verify_by_passes if model.widths is None else _verify_over_centres
+        return verifier(model, dataset)
     assert isinstance(model, LinearModel)
     problem = LinearProblem.streamed(dataset, model.settings)
     if has_other_classes(model, problem.classes):

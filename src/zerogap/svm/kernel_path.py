@@ -55,6 +55,7 @@ class Distances:
     def if_worthwhile(cls, rows: Block, settings: SvmSettings) -> "Distances | None":
         """They may take half of the cache."""
         fits = 4 * len(rows.y) ** 2 <= cache_bytes(settings.cache_size) / 2
+        fits = fits and settings.n_centers is None
         if not (fits and settings.kernel == "rbf" and settings.device == "cpu"):
             return None
         order, threads = rows.y.argsort(kind="stable"), thread_count(settings.n_jobs)

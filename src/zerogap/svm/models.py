@@ -250,6 +250,8 @@ class KernelModel(SvmModel):
     dual_coef: Floats  # (classes - 1, support vectors), or one row.
     planes: Floats | None = None  # Each sub-problem's w, for a linear kernel.
     calibration: Calibration | None = None
+    # Over centres: each sub-problem's smoothing width, from which `verify` has its dual point.
+    widths: Floats | None = None
 
     @property
     def sign(self) -> float:

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from zerogap.kernels.specs import KernelChoice, check_kernel_settings
+from zerogap.kernels.specs import KernelChoice, check_kernel_settings, check_n_centers
 from zerogap.params import is_whole, require, require_choice, require_number
 from zerogap.runtime.device import open_device
 from zerogap.runtime.threads import check_n_jobs
@@ -49,6 +49,7 @@ class SvmSettings:
     break_ties: bool = True
     shrinking: bool = True
     cache_size: float | None = None  # Megabytes; None is a share of the free memory.
+    n_centers: int | None = None  # For SVC and SVR; None is the exact model.
     # The linear formulations.
     loss: Loss = "hinge"
     penalty: Literal["l1", "l2"] = "l2"
@@ -124,6 +125,10 @@ class SvmSettings:
         for name in ("cache_size", "intercept_scaling", "max_time"):
             if (limit := getattr(self, name)) is not None:
                 require_number(name, limit, lambda limit: limit > 0, "positive, or None")
+        if self.n_centers is not None:
+            check_n_centers(self.n_centers, self)
+            require_choice("formulation", self.formulation, ("svc", "svr"))
+            require("C", self.C, not self.is_hard, "finite with n_centers")
         open_device(self.device)
         check_n_jobs(self.n_jobs)
         if not isinstance(self.class_weight, Mapping):

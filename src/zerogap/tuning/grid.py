@@ -15,6 +15,7 @@ Axes = dict[str, list[Any]]  # A parameter, and its values. Paths run along the 
 STEP = 4.0  # The ratio of neighbouring values.
 # The least and greatest powers of the step, about each parameter's natural size.
 _POWERS = {"C": (-1, 3), "gamma": (-2, 2), "alpha": (-4, 5)}
+_KERNEL_ALPHA = 1 / 16  # A kernel's values are about 1, whatever the features' units.
 _LINEAR_POWERS = (-3, 3)
 _SHARES_OF_LARGEST_NU = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6])
 
@@ -39,6 +40,8 @@ def _natural_size(name: str, rows: Block, weights: Floats, settings: Any) -> flo
             return float(size)
         spreads = _spreads(rows.X, weights)  # Their median, lest one large unit set the scale.
         return float(size / (len(spreads) * np.median(spreads) ** 2))
+    if name == "alpha" and vars(settings).get("kernel", "linear") != "linear":
+        return _KERNEL_ALPHA
     if name == "alpha":
         return float(np.median(_spreads(rows.X, weights)) ** 2)
     base = KERNELS[settings.kernel].base

@@ -9,9 +9,14 @@ import numpy as np
 
 from zerogap.cli.fit.options import Request
 from zerogap.data.dataset import Block
-from zerogap.kernels.specs import suits_standardising
+from zerogap.kernels.specs import spec_of, suits_standardising
 from zerogap.registry import MODELS, SVM, ModelSpec
+from zerogap.runtime.threads import thread_count
 from zerogap.tables.profile import Moments, Preprocessing
+
+# An exact fit costs about rows² · (features + 14) multiplications, and kernel ridge 20 times that.
+_OUTER_COST, _RIDGE_PASSES = 14, 20
+_COST_PER_SECOND, _MINUTE = 3e10, 60  # For one thread of a modest processor.
 
 
 def suitable_model(has_classes: bool, has_text: bool, request: Request) -> ModelSpec:
@@ -22,6 +27,31 @@ def suitable_model(has_classes: bool, has_text: bool, request: Request) -> Model
     kernel = MODELS["svc" if has_classes else "svr"]
     given = {name for name, value in vars(request.parameters).items() if value is not None}
     return kernel if given & (kernel.parameters - linear.parameters) else linear
+
+
+def can_stream(spec: ModelSpec, request: Request) -> bool:
+    """Whether the fit can go by passes over the file, holding one batch of rows."""
+    parameters = request.parameters
+    return spec.streams or (parameters.n_centers is not None and not parameters.probability)
+
+
+def slow_fit_note(spec: ModelSpec, settings: Any, rows: Block) -> str | None:
+    """What to say before an exact kernel fit that is going to take minutes."""
+    if "n_centers" not in spec.parameters or settings.n_centers is not None:
+        return None
+    kernel = spec_of(settings.kernel)
+    if kernel is None or kernel.name == "linear" or not kernel.is_psd(settings.coef0):
+        return None
+    n_rows = len(rows.y)
+    cost = (
+        n_rows * (rows.X.size + _OUTER_COST * n_rows) * (1 if spec.module == SVM else _RIDGE_PASSES)
+    )
+    if cost / (_COST_PER_SECOND * thread_count(settings.n_jobs)) < _MINUTE:
+        return None
+    return (
+        f"An exact fit of {n_rows:,} rows may take minutes or more, as its time grows with their "
+        "square. --n-centers 1000 fits over that many of the rows, in linear time."
+    )
 
 
 def imputes(spec: ModelSpec, request: Request) -> bool:
@@ -56,7 +86,7 @@ def in_target_units(
     names = {"epsilon"} & spec.parameters
     if not settings.is_squared:  # A squared loss has the units of the penalty already.
         names.add("C")
-    if not settings.is_primal:  # It bounds an error in the target's units, and not a relative gap.
+    if not settings.is_primal and settings.n_centers is None:  # Otherwise it is a relative gap.
         names.add("tol")
     given = {name for name, value in vars(request.parameters).items() if value is not None}
     usual, free = spec.settings(), names - given - set(tuned)

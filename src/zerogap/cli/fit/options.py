@@ -79,7 +79,10 @@ class Parameters:
     "An SVM's penalty for a row on the wrong side of its margin; inf allows no such row."
 
     kernel: KernelName | None = None
-    "A kernel SVM's kernel."
+    "The kernel of a kernel SVM or of kernel-ridge; rbf by default."
+
+    n_centers: Annotated[int | None, Parameter(alias="--n-centres")] = None
+    "Fit svc, svr or kernel-ridge over this many of the rows, in linear time. By default, exactly."
 
     gamma: float | Literal["scale", "auto"] | None = None
     "The kernel's scale."

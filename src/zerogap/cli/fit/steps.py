@@ -1,6 +1,7 @@
 """From a file to a fitted model: read, choose the model, learn the recipe, solve."""
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -11,10 +12,12 @@ import polars as pl
 
 from zerogap.cli import inputs
 from zerogap.cli.fit.defaults import (
+    can_stream,
     deviation_of,
     imputes,
     in_target_units,
     preprocessing,
+    slow_fit_note,
     suitable_model,
 )
 from zerogap.cli.fit.options import Request, chosen_parameters, flag, model_names
@@ -82,11 +85,12 @@ def _fit_table(source: Source, request: Request) -> Outcome:
     how = preprocessing(spec, settings, request)
     recipe = roles.recipe(profile, how, spec.classifies)
     dataset = TableDataset(rows, recipe, settings.n_jobs)
-    if request.spec is None and spec.streams and not request.tuning.is_asked:
+    if request.spec is None and can_stream(spec, request) and not request.tuning.is_asked:
         budget = _budget(source, replace(request, spec=spec))
     held = 8 * profile.n_rows * (len(roles.kinds) + recipe.encoding.entries_per_row)
-    streams = spec.streams and request.parameters.is_direct and held > budget
+    streams = can_stream(spec, request) and request.parameters.is_direct and held > budget
     examples, search = dataset if streams else dataset.whole(), None
+    _note_if_slow(spec, settings, examples)
     if request.tuning.is_asked:
         from zerogap.cli.fit.validation import TableFolds
 
@@ -96,6 +100,13 @@ def _fit_table(source: Source, request: Request) -> Outcome:
     labels = Labels(recipe.encoding.feature_names, roles.target or "", profile.n_dropped)
     model = TableModel.of(recipe, solve(spec, settings, examples, request, labels))
     return Outcome(spec, advice, model, examples, roles, profile, search)
+
+
+def _note_if_slow(spec: ModelSpec, settings: Any, examples: Encoded | TableDataset) -> None:
+    if isinstance(examples, Encoded) and (
+        note := slow_fit_note(spec, settings, examples.as_block())
+    ):
+        print(note, file=sys.stderr)
 
 
 def _profile(roles: Roles, rows: ParsedBatches, spec: ModelSpec, request: Request) -> Profile:
@@ -171,7 +182,7 @@ def _budget(source: Source, request: Request) -> float:
     asked, megabytes = request.spec, request.running.memory
     if megabytes is not None and not megabytes > 0:
         raise InputError(f"--memory must be positive, not {megabytes:g}.")
-    if asked is not None and not asked.streams:
+    if asked is not None and not can_stream(asked, request):
         if megabytes is not None:
             raise InputError(f"--memory does not apply to {asked.name}, which holds all the rows.")
         return math.inf
@@ -194,6 +205,7 @@ def _fit_indexed(source: Source, request: Request) -> Outcome:
     examples, settings = Encoded.all_of(rows.X, rows.y), _settings(spec, request, values)
     if spec.task == "regression":
         settings = in_target_units(spec, settings, request, deviation_of(examples.as_block()))
+    _note_if_slow(spec, settings, examples)
     settings, search = _validated(spec, settings, examples, request)
     model = LibsvmModel(model_=solve(spec, settings, examples, request), features=rows.features)
     return Outcome(spec, advice, model, examples, search=search)

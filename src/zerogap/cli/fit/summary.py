@@ -291,7 +291,8 @@ def _settings_lines(facts: Facts) -> Iterator[str]:
     if "support_vectors" in facts and "margins" in facts:
         margins = np.unique([f"{bound(facts['margins']):.4g}" for bound in (min, max)])
         margin = " to ".join(sorted(margins, key=float))
-        yield f"{counted(facts['support_vectors'], 'support vector')}; the margin is {margin}."
+        noun = "centre" if settings.get("n_centers") else "support vector"
+        yield f"{counted(facts['support_vectors'], noun)}; the margin is {margin}."
 
 
 def _held_out_lines(facts: Facts) -> Iterator[str]:

@@ -52,6 +52,22 @@ def witness(stored: Any) -> None:
     _require_shapes(stored, multipliers=stored.rows.shape)
 
 
+def _kernel(model: Any) -> None:
+    require(model.kernel.name == model.settings.kernel, "the kernel is not that of the settings")
+    require(0 <= model.kernel.degree <= _MAX_FEATURES, "the degree is out of range")
+
+
+def kernel_ridge(model: Any) -> None:
+    require(0 < model.n_features <= _MAX_FEATURES, "the number of features is out of range")
+    require(model.dual_coef.ndim in (1, 2) and model.dual_coef.size, "a coefficient is misplaced")
+    n_vectors, *targets = model.dual_coef.shape
+    width = 0 if model.kernel.name == "precomputed" else model.n_features
+    _require_shapes(model, support=(n_vectors,), vectors=(n_vectors, width))
+    _require_shapes(model, intercept=tuple(targets) or (1,))
+    require(width or n_vectors == model.n_features, "a vector has no column")
+    _kernel(model)
+
+
 def kernel_svm(model: Any) -> None:
     n_groups = 1 if model.classes is None else len(model.classes)
     n_problems, n_vectors = max(n_groups * (n_groups - 1) // 2, 1), sum(model.n_support.tolist())
@@ -66,8 +82,11 @@ def kernel_svm(model: Any) -> None:
     )
     require((model.n_support >= 0).all(), "a count of support vectors is negative")
     require(width or (model.support < model.n_features).all(), "a support vector has no column")
-    require(model.kernel.name == model.settings.kernel, "the kernel is not that of the settings")
-    require(0 <= model.kernel.degree <= _MAX_FEATURES, "the degree is out of range")
+    _kernel(model)
+    _require_shapes(model, widths=(n_problems,))
+    is_exact = model.settings.n_centers is None
+    require(is_exact == (model.widths is None), "the widths are misplaced")
+    require(is_exact or (model.widths > 0).all(), "a width is not positive")
     if model.calibration is not None:
         _require_shapes(model.calibration, slope=(n_problems,), offset=(n_problems,))
 

@@ -49,7 +49,7 @@ _CERTIFICATE: dict[str, Field] = {"status": TEXT, "tol": REAL, "reason": TEXT}
     "svm_certificate",
     _CERTIFICATE
     | _each(REAL, "primal dual gap kkt_violation")
-    | {"criterion": TEXT, "convex": FLAG, "name": TEXT},
+    | {"criterion": TEXT, "convex": FLAG, "n_centers": Maybe(WHOLE), "name": TEXT},
     checks.certificate,
 )
 def SUBPROBLEM_CERTIFICATE() -> type:
@@ -67,7 +67,7 @@ SVM_CERTIFICATE = SUBPROBLEM_CERTIFICATE.extended(parts=Several(SUBPROBLEM_CERTI
         SETTING,
         "formulation C nu epsilon class_weight kernel gamma degree coef0 probability break_ties "
         "shrinking cache_size loss penalty fit_intercept intercept_scaling tol max_iter max_time "
-        "random_state n_jobs",
+        "random_state n_jobs n_centers",
     ),
     only_pickled=("device",),
 )
@@ -115,6 +115,7 @@ _SVM: dict[str, Field] = {
         "dual_coef": FLOATS,
         "planes": Maybe(FLOATS),
         "calibration": Maybe(CALIBRATION),
+        "widths": Maybe(FLOATS),
     },
     checks.kernel_svm,
 )
@@ -136,6 +137,53 @@ def LINEAR_SVM() -> type:
     from zerogap.svm.models import LinearModel
 
     return LinearModel
+
+
+# Kernel ridge regression.
+
+
+@record(
+    "kernel_ridge_certificate",
+    {**_CERTIFICATE, "residual": REAL, "convex": FLAG, "n_centers": Maybe(WHOLE)},
+    checks.certificate,
+)
+def KERNEL_RIDGE_CERTIFICATE() -> type:
+    from zerogap.certificate import KernelRidgeCertificate
+
+    return KernelRidgeCertificate
+
+
+@record(
+    "kernel_ridge_settings",
+    _each(
+        SETTING,
+        "alpha kernel gamma degree coef0 fit_intercept n_centers tol max_iter random_state n_jobs",
+    ),
+)
+def KERNEL_RIDGE_SETTINGS() -> type:
+    from zerogap.kernel_ridge.model import KernelRidgeSettings
+
+    return KernelRidgeSettings
+
+
+@record(
+    "kernel_ridge",
+    {
+        "settings": KERNEL_RIDGE_SETTINGS,
+        "kernel": KERNEL,
+        "support": INDICES,
+        "vectors": Rows(),
+        **_each(FLOATS, "dual_coef intercept"),
+        "certificate": Maybe(KERNEL_RIDGE_CERTIFICATE),
+        "solver": TEXT,
+        **_each(WHOLE, "n_features iterations"),
+    },
+    checks.kernel_ridge,
+)
+def KERNEL_RIDGE() -> type:
+    from zerogap.kernel_ridge.model import KernelRidgeModel
+
+    return KernelRidgeModel
 
 
 # Least squares.
@@ -260,8 +308,8 @@ def INFERENCE() -> type:
     return Inference
 
 
-CORE = OneOf(KERNEL_SVM, LINEAR_SVM, LEAST_SQUARES)
-CERTIFICATE = OneOf(SVM_CERTIFICATE, LEAST_SQUARES_CERTIFICATE)
+CORE = OneOf(KERNEL_SVM, KERNEL_RIDGE, LINEAR_SVM, LEAST_SQUARES)
+CERTIFICATE = OneOf(SVM_CERTIFICATE, KERNEL_RIDGE_CERTIFICATE, LEAST_SQUARES_CERTIFICATE)
 
 # What wraps a core model.
 

@@ -1,0 +1,1 @@
+"""Kernel ridge regression: least squares in a kernel's feature space."""

@@ -1,0 +1,209 @@
+"""The exact fit: (SKS + αI)u = S(y - b), where S² holds the weights and the coefficients are Su.
+
+A small system is factored. A large one takes conjugate gradients on kernel sums, which never form
+K, preconditioned by a low-rank factor as in Díaz, Epperly, Frangella, Tropp and Webber (2023),
+"Robust, randomized preconditioning for kernel ridge regression".
+
+Half the squared residual of the system is exactly the duality gap.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from zerogap.arrays import Floats, Indices, Matrix
+from zerogap.data.products import dense
+from zerogap.errors import InputError
+from zerogap.kernel_ridge.model import KernelRidgeSettings
+from zerogap.kernels.expansion import Expansion, given_values, some
+from zerogap.kernels.functions import Kernel, checked_asymmetry
+from zerogap.linalg import cholesky
+from zerogap.linalg.cg import conjugate_gradients
+from zerogap.linalg.low_rank import randomly_pivoted_cholesky
+from zerogap.runtime.limits import available_memory
+from zerogap.runtime.threads import thread_count
+
+_ALWAYS_FACTORED = 400  # Rows.
+_LARGEST_MATRIX, _LARGEST_FACTOR = 4e9, 2e9  # Bytes.
+# The iteration goes this far below `tol`, which bounds a mean, so that single rows are within it.
+_AIM = 1 / 20
+MOST_STEPS = 2000
+_RANK_FLOOR = 1e-12
+_LEAST_SHIFT = 1e-11  # Of the trace. With less, Woodbury's identity cancels to noise.
+# Costs are in floating-point operations of a matrix product.
+_FEWEST_STEPS = 12  # A factorisation that costs fewer steps than this is never beaten.
+_TRIAL_SHARE = 0.08  # Of a factorisation's cost: what is spent to learn whether iterating pays.
+
+
+class Solved(NamedTuple):
+    solution: Floats
+    solver: str
+    steps: int = 1
+
+
+class KernelSystem:
+    """The matrix SKS."""
+
+    def __init__(self, kernel: Kernel, X: Matrix, weights: Floats, n_jobs: int | None) -> None:
+        self.kernel, self.roots, self.size = kernel, np.sqrt(weights)[:, None], len(weights)
+        self._X, self._threads = X, thread_count(n_jobs)
+        self._is_weighted = bool((weights != 1).any())
+        if kernel.is_given:
+            self._given = given_values(kernel, X, X)
+            checked_asymmetry(self._given)
+        else:
+            self._expansion = Expansion(kernel, X)
+
+    def sums(self, coefficients: Floats) -> Floats:
+        """K·coefficients."""
+        if self.kernel.is_given:
+            return self._given @ coefficients
+        if self.kernel.is_linear:
+            return np.asarray(self._X @ (self._X.T @ coefficients))
+        if self.size <= _ALWAYS_FACTORED:
+            return self._expansion.sums(coefficients, self._expansion.own)
+        return self._expansion.own_sums(coefficients, self._threads)
+
+    @property
+    def product_cost(self) -> float:
+        if self.kernel.is_given:
+            return 20.0 * self.size**2  # It waits on memory.
+        if self.kernel.is_linear:
+            return 40.0 * float(self._X.size)
+        return 0.6 * self.size**2 * self._expansion.entry_cost
+
+    def diagonal(self) -> Floats:
+        values: Floats = self._expansion.diagonal() * self.roots[:, 0] ** 2
+        return values
+
+    def rows(self, at: Indices | slice) -> Floats:
+        if self.kernel.is_given:
+            values = self._given[at].copy()
+        elif self.kernel.is_linear:
+            values = dense(self._X[at] @ self._X.T)
+        else:
+            values = self._expansion.values(some(self._expansion.own, at), self._threads)
+        if self._is_weighted:
+            values *= self.roots[at]
+            values *= self.roots.T
+        return values
+
+    def shifted(self, alpha: float) -> Floats:
+        """SKS + αI, whole."""
+        matrix = self.rows(slice(None))
+        if matrix.base is not None and not matrix.flags.c_contiguous:
+            matrix = _packed(matrix)
+        matrix.ravel()[:: self.size + 1] += alpha
+        return matrix
+
+
+def _packed(padded: Floats) -> Floats:
+    """The same matrix without the gaps between its rows, in the same memory."""
+    size = len(padded)
+    if size <= _ALWAYS_FACTORED:
+        return padded.copy()
+    packed = np.lib.stride_tricks.as_strided(padded, strides=(8 * size, 8))
+    for start in range(0, size, 16):
+        packed[start : start + 16] = padded[start : start + 16].copy()
+    return packed
+
+
+def solve(
+    system: KernelSystem, right: Floats, alpha: float, sizes: Floats, settings: KernelRidgeSettings
+) -> Solved:
+    """Each column's residual is to be within `tol` times its entry of `sizes`."""
+    needed, kernel = 8.0 * system.size**2, system.kernel
+    can_iterate = alpha > 0 and not kernel.may_be_indefinite
+    if system.size <= _ALWAYS_FACTORED:
+        return _factored(system, right, alpha)
+    if not can_iterate:
+        if needed > available_memory():
+            raise InputError(
+                f"With alpha=0 or a kernel that may be indefinite, the fit holds the whole kernel "
+                f"matrix, and its {needed / 1e9:,.0f} GB do not fit in memory."
+            )
+        return _factored(system, right, alpha)
+    fits = needed <= min(_LARGEST_MATRIX, available_memory() / 2)
+    budget = system.size**3 / 3 / system.product_cost if fits else math.inf
+    if budget > _FEWEST_STEPS and (
+        precondition := _preconditioner(system, alpha, budget, settings)
+    ):
+        limit = int(min(budget, settings.max_iter or MOST_STEPS))
+        solved, is_done = _iterated(system, right / sizes, alpha, precondition, limit, settings.tol)
+        if is_done or not fits or limit == settings.max_iter:
+            return solved._replace(solution=solved.solution * sizes)
+    return _factored(system, right, alpha)
+
+
+def _factored(system: KernelSystem, right: Floats, alpha: float) -> Solved:
+    from scipy.linalg import LinAlgError, cho_solve, lstsq
+
+    matrix = system.shifted(alpha)
+    least = system.size * cholesky.EPSILON * matrix.diagonal()  # A smaller pivot is only rounding.
+    triangle = cholesky.factor_in_place(matrix)
+    if triangle is not None and (triangle.diagonal() ** 2 > least).all():
+        return Solved(cho_solve((triangle.T, True), right, check_finite=False), "cholesky")
+    del matrix, triangle
+    if alpha > 0 and system.kernel.may_be_indefinite:
+        with suppress(LinAlgError):
+            return Solved(np.linalg.solve(system.shifted(alpha), right), "lu")
+    cutoff = system.size * cholesky.EPSILON
+    return Solved(lstsq(system.shifted(alpha), right, cutoff, overwrite_a=True)[0], "svd")
+
+
+def _preconditioner(
+    system: KernelSystem, alpha: float, budget: float, settings: KernelRidgeSettings
+) -> Callable[[Floats], Floats] | None:
+    """(FᵀF + αI)⁻¹, or None if the iteration would take more than `budget` steps even so."""
+
+    def steps_for(trace: float) -> float:
+        return 2 + 0.55 * math.sqrt(trace / alpha)  # Fitted to measured runs.
+
+    def is_enough(rank: int, trace: float) -> bool:
+        spent, steps = 2.5 * system.size * rank**2 / system.product_cost, steps_for(trace)
+        is_hopeless = spent > _TRIAL_SHARE * budget and steps > 1.5 * budget
+        return spent > 0.6 * steps or is_hopeless
+
+    diagonal, room = system.diagonal(), min(_LARGEST_FACTOR, available_memory() / 2)
+    most = min(system.size // 3, int(room / (8 * system.size)))
+    _, factor, remainder = randomly_pivoted_cholesky(
+        system.rows, diagonal, most, _RANK_FLOOR, settings.random_state, is_enough
+    )
+    if steps_for(remainder.sum()) > 0.8 * budget:
+        return None
+    if len(factor) == 0:
+        return np.copy
+    inner = factor @ factor.T
+    shift = max(alpha, _LEAST_SHIFT * diagonal.sum())
+    solve_inner = cholesky.regularised_solver(inner, inner.diagonal() + shift)
+    return lambda columns: columns - factor.T @ solve_inner(factor @ columns)
+
+
+def _iterated(
+    system: KernelSystem,
+    right: Floats,
+    alpha: float,
+    precondition: Callable[[Floats], Floats],
+    limit: int,
+    tol: float,
+) -> tuple[Solved, bool]:
+    """The columns share one matrix, so they converge together as one long vector."""
+    worst = math.inf
+
+    def times(vector: Floats) -> Floats:
+        columns = vector.reshape(right.shape)
+        return np.ravel(system.roots * system.sums(system.roots * columns) + alpha * columns)
+
+    def watched(residual: Floats) -> Floats:
+        nonlocal worst
+        columns = residual.reshape(right.shape)
+        worst = float(np.linalg.norm(columns, axis=0).max())
+        return precondition(columns).ravel()
+
+    found = conjugate_gradients(
+        times, right.ravel(), watched, limit, 0.0, is_interrupted=lambda: worst <= _AIM * tol
+    )
+    return Solved(found.solution.reshape(right.shape), "cg", found.steps), worst <= tol

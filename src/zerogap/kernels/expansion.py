@@ -1,0 +1,120 @@
+"""Kernel sums and values between some fixed vectors and any other rows, in float64."""
+
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+
+from zerogap.arrays import Floats, Indices, Matrix
+from zerogap.data.products import dense
+from zerogap.errors import InputError
+from zerogap.kernels.functions import Kernel, dense_kernel
+from zerogap.kernels.specs import DOT, Operands
+from zerogap.kernels.tiles import (
+    Selection,
+    Terms,
+    entry_cost,
+    kernel_sums,
+    kernel_values,
+    several_sums,
+    single_sum,
+    whole_strips,
+)
+from zerogap.runtime.simd import aligned_empty
+from zerogap.runtime.threads import parallel_map, single_threaded_blas
+
+_MOST_FUSED_SUMS = 12  # Beyond so many, a matrix product with the values is quicker.
+_SIDE = 352  # Of a block of values: whole strips, that stay in a core's own cache.
+_VALUES_AT_ONCE = 1 << 22
+
+
+class Expansion:
+    """The functions K(vector, ·), for a kernel of the table."""
+
+    def __init__(self, kernel: Kernel, vectors: Matrix) -> None:
+        self.kernel, self.size = kernel, int(vectors.shape[0])
+        self._layout = kernel.layout(vectors)
+        self.own = self.rows(vectors)
+        self._compiled = kernel.compiled(self.own.points)
+        self.entry_cost = entry_cost(self.own.points)
+
+    def rows(self, X: Matrix) -> Selection:
+        """X in the form that the other methods take."""
+        rows = Selection.all_of(self._layout.points(X, np.float64))
+        _finite(rows.points.norms)
+        return rows
+
+    def diagonal(self) -> Floats:
+        """K(vector, vector) for each."""
+        kernel, norms = self.kernel, self.own.points.norms
+        base = norms if kernel.spec.base is DOT else np.zeros(self.size)
+        operands = Operands(kernel.scale * base + kernel.offset, kernel.degree, norms, norms)
+        numpy: Any = np
+        with np.errstate(over="ignore"):
+            return _finite(kernel.spec.outer(numpy, operands))
+
+    def values(self, rows: Selection, threads: int = 1) -> Floats:
+        """K(rows, vectors)."""
+        return kernel_values(self._compiled, rows, self.own, threads)[:, : self.size]
+
+    def sums(self, coefficients: Floats, rows: Selection, threads: int = 1) -> Floats:
+        """K(rows, vectors)·coefficients, for a matrix of coefficients."""
+        if (count := coefficients.shape[1]) <= _MOST_FUSED_SUMS:
+            terms = _terms(coefficients)
+            return _finite(kernel_sums(self._compiled, self.own, rows, terms, threads, count))
+        step = 1 + _VALUES_AT_ONCE // self.size
+        parts = (some(rows, slice(at, at + step)) for at in range(0, len(rows.rows), step))
+        return _finite(np.vstack([self.values(part, threads) @ coefficients for part in parts]))
+
+    def own_sums(self, coefficients: Floats, threads: int) -> Floats:
+        """K(vectors, vectors)·coefficients. Each block above the diagonal serves its mirror too."""
+
+        def share(first: int) -> Floats:
+            sums, room = np.zeros(coefficients.shape), aligned_empty((_SIDE**2,), np.float64)
+            for row, column in corners[first::threads]:
+                down, across = slice(row, row + _SIDE), slice(column, column + _SIDE)
+                sources, targets = some(self.own, down), some(self.own, across)
+                height, width = len(sources.rows), whole_strips(len(targets.rows), np.float64)
+                out = room[: height * width].reshape(height, width)
+                block = kernel_values(self._compiled, sources, targets, 1, out)
+                block = block[:, : len(targets.rows)]
+                sums[down] += block @ coefficients[across]
+                if row != column:
+                    sums[across] += block.T @ coefficients[down]
+            return sums
+
+        corners = list(combinations_with_replacement(range(0, self.size, _SIDE), 2))
+        with single_threaded_blas():
+            return _finite(np.sum(parallel_map(share, range(threads), threads), axis=0))
+
+    def transposed_sums(self, factors: Floats, rows: Selection) -> Floats:
+        """K(vectors, rows)·factors, for a matrix of factors. A row of zeros costs nothing."""
+        used = np.flatnonzero(factors.any(1))
+        if len(used) == 0:
+            return np.zeros((self.size, factors.shape[1]))
+        terms, count = _terms(factors[used]), factors.shape[1]
+        return kernel_sums(self._compiled, some(rows, used), self.own, terms, 1, count)
+
+
+def some(rows: Selection, at: Indices | slice) -> Selection:
+    return Selection(rows.points, rows.rows[at])
+
+
+def given_values(kernel: Kernel, X: Matrix, vectors: Matrix) -> Floats:
+    """K(X, vectors) of a precomputed or callable kernel."""
+    if kernel.is_precomputed:
+        return dense_kernel(dense(X), (X.shape[0], vectors.shape[0]))
+    return kernel(X, vectors)
+
+
+def _terms(coefficients: Floats) -> Terms:
+    if coefficients.shape[1] == 1:
+        return single_sum(np.array(coefficients[:, 0], np.float64))
+    numbers = np.broadcast_to(np.arange(coefficients.shape[1]), coefficients.shape)
+    return several_sums(coefficients, numbers)
+
+
+def _finite(values: Floats) -> Floats:
+    if not np.isfinite(values).all():
+        raise InputError("The kernel's values overflow: scale the features, or lower gamma.")
+    return values
