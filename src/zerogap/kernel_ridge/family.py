@@ -13,7 +13,7 @@ from zerogap.certificate import KernelRidgeCertificate
 from zerogap.data.dataset import Block, Dataset, InMemory
 from zerogap.data.distributed import dataset_of
 from zerogap.data.products import dense, stacked
-from zerogap.data.validation import as_matrix, as_targets, as_weights, require_width
+from zerogap.data.validation import as_matrix, as_targets, as_weights, is_sparse, require_width
 from zerogap.errors import InputError, warn_unproved
 from zerogap.kernel_ridge import exact, over_centres
 from zerogap.kernel_ridge.model import KernelRidgeModel, KernelRidgeSettings
@@ -96,7 +96,8 @@ def _whole(rows: Block | Dataset) -> Block:
     """A copy in float64. An exact model holds every row, wherever they lay."""
     blocks = [rows] if isinstance(rows, Block) else rows.reduce(_listed, add)
     X, y, weights = map(stacked, zip(*((b.X, b.y, weights_of(b)) for b in blocks), strict=True))
-    return Block(X.astype(np.float64, copy=False), y, weights)
+    X = X.astype(np.float64) if is_sparse(X) else np.ascontiguousarray(X, np.float64)
+    return Block(X, y, weights)
 
 
 def _fit(rows: Block | Dataset, settings: KernelRidgeSettings) -> KernelRidgeModel:
