@@ -152,9 +152,8 @@ def test_storage_and_order_change_nothing(name, rows):
 
 def test_a_file_is_streamed(name, rows, tmp_path, capsys, monkeypatch):
     X, y, _ = rows
-    np.savetxt(
-        table := tmp_path / "t.csv", np.c_[X, y], "%.17g", ",", header="a,b,c,y", comments=""
-    )
+    table = tmp_path / "rows.csv"
+    np.savetxt(table, np.c_[X, y], "%.17g", ",", header="a,b,c,y", comments="")
     fit, found = ["fit", str(table), "-t", "y", "--model", name, "--json"], []
     monkeypatch.setattr(defaults, "_MINUTE", 0)
     for more in [], ["--n-centers", "60"], ["--n-centers", "60", "--memory", "0.005"]:
