@@ -94,7 +94,7 @@ class KernelRidge(MultiOutputMixin, Regressor, Estimator[KernelRidgeModel]):  # 
     alpha: Any
     kernel: str | Callable[..., float]
     gamma: float | str | None
-    degree: int
+    degree: Any
     kernel_params: dict[str, Any] | None
     random_state: Seed
 

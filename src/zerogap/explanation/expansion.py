@@ -46,7 +46,7 @@ def report(subject: Subject, part: int | None, at: None) -> Document:
             (tr("Why this is the minimum"), steps.proof()),
         ),
     ]
-    opening = [steps.facts(), subject.summary()]
+    opening: list[Block] = [steps.facts(), subject.summary()]
     return Document(subject.title(), str(certificate), certificate.ok, opening, sections)
 
 

@@ -149,7 +149,7 @@ def _factored(system: KernelSystem, right: Floats, alpha: float) -> Solved:
     del matrix, triangle
     if alpha > 0 and system.kernel.may_be_indefinite:
         with suppress(LinAlgError):
-            return Solved(np.linalg.solve(system.shifted(alpha), right), "lu")
+            return Solved(np.asarray(np.linalg.solve(system.shifted(alpha), right), float), "lu")
     cutoff = system.size * cholesky.EPSILON
     return Solved(lstsq(system.shifted(alpha), right, cutoff, overwrite_a=True)[0], "svd")
 

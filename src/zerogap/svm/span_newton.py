@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from operator import add
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -255,7 +256,8 @@ class SpanProblem:
     def _line_search(self, f: Function, step: Function, stride: int) -> Function:
         w, change = self.span.root @ f.coefficients, self.span.root @ step.coefficients
         along = partial(_slopes, self.span.expansion, self.loss, f, step, stride)
-        slopes = self.data.reduce(along, np.add) + w @ change + _STEP_SIZES * (change @ change)
+        of_loss: Floats = self.data.reduce(along, add)
+        slopes = of_loss + w @ change + _STEP_SIZES * (change @ change)
         rising = np.flatnonzero(slopes >= 0)
         after = rising[0] if len(rising) else len(slopes) - 1
         around = slice(max(after - 1, 0), after + 1)
