@@ -136,6 +136,8 @@ def test_the_text_and_the_page(run, table, target, words):
     assert "95% interval" in run("evaluate m.zg t.csv -o page.html").out
     page = Path("page.html").read_text(encoding="utf-8")
     assert page.count("<figure>") == 2 and words in page and "<b>$" not in page
+    korean = run("evaluate m.zg t.csv --language ko").out
+    assert "95% 신뢰구간" in korean and words not in korean
     assert run("evaluate m.zg t.csv -o t.csv").code == 1
 
 

@@ -16,8 +16,9 @@ from zerogap.explanation.document import counted
 from zerogap.fitted import Fitted, as_fitted, is_panel
 from zerogap.registry import LEAST_SQUARES, SVM
 from zerogap.tables.batch import Batch
+from zerogap.tables.caveats import Caveats
 from zerogap.tables.infer import spelt
-from zerogap.tables.model import Caveats, Encoded, TableModel, TableRegression
+from zerogap.tables.model import Encoded, TableModel, TableRegression
 from zerogap.tables.options import ReadOptions
 from zerogap.tables.profile import product_of
 from zerogap.tables.source import CELLS_PER_BATCH, Source
@@ -138,7 +139,7 @@ class _Gaps:
         if len(rows := np.flatnonzero(~encoded.kept)):
             self._count += len(rows)
             self._first = self._first or batch.place(start + rows[0])
-        self._caveats.add(encoded)
+        self._caveats.add(encoded.unknown, encoded.outside, encoded.lines)
 
     def warn(self) -> None:
         for caveat in self._caveats:

@@ -4,7 +4,6 @@ With a recipe, a table is also a `Dataset`, whose passes hold one batch at a tim
 """
 
 import warnings
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, reduce
@@ -21,6 +20,7 @@ from zerogap.fitted import Fitted, TableColumns, as_fitted
 from zerogap.model import CoreModel
 from zerogap.runtime.forks import with_polars
 from zerogap.tables.batch import listing
+from zerogap.tables.caveats import Caveats, complaints
 from zerogap.tables.cells import MISSING, level_keys
 from zerogap.tables.encoding import Column, Encoding
 from zerogap.tables.options import UNRECORDED, Conventions, ReadOptions
@@ -33,8 +33,6 @@ if TYPE_CHECKING:
     from zerogap.inference.summary import Summary
 
 Result = TypeVar("Result")
-
-_MOST_UNKNOWN_LEVELS = 10_000  # To remember, so that memory does not grow with the file.
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,57 +185,6 @@ class Recipe:
     def _recipe(self) -> "Recipe":
         """Without a subclass's model, which would be slow to send to another process."""
         return Recipe(**{part.name: getattr(self, part.name) for part in fields(Recipe)})
-
-
-def complaints(unknown: dict[tuple[str, str], int]) -> Iterator[str]:
-    """For each column with `Encoded.unknown` levels, a sentence that names them."""
-    by_line = sorted(unknown, key=unknown.__getitem__)
-    for name in dict.fromkeys(name for name, _ in by_line):
-        levels = [level for column, level in by_line if column == name]
-        yield (
-            f"In column {name!r}, training never saw {listing(levels)} "
-            f"(first on line {unknown[name, levels[0]]})"
-        )
-
-
-class Caveats:
-    """The sentences that go with some predictions: on unknown levels, and on far values."""
-
-    def __init__(self, encoding: Encoding) -> None:
-        self._encoding = encoding
-        self._unknown: dict[tuple[str, str], int] = {}
-        # By whether the columns are clipped: the number of rows, and each column's first line.
-        self._counts: Counter[bool] = Counter()
-        self._lines: dict[bool, dict[str, int]] = {False: {}, True: {}}
-
-    def add(self, encoded: Encoded) -> None:
-        if len(self._unknown) < _MOST_UNKNOWN_LEVELS:
-            self._unknown = encoded.unknown | self._unknown
-        for clipped, lines in self._lines.items():
-            found = {c.name: rows for c, rows in encoded.outside.items() if c.clipped == clipped}
-            self._counts[clipped] += int(np.any(list(found.values()), axis=0).sum())
-            for name, rows in found.items():
-                lines.setdefault(name, int(encoded.lines[rows.argmax()]))
-
-    def __iter__(self) -> Iterator[str]:
-        if not self._encoding.imputes:
-            outcome = "such rows get no prediction"
-        elif any(column.unknown_code >= 0 for column in self._encoding.columns):
-            outcome = "taken as the commonest level"
-        else:
-            outcome = "taken as none of the known"
-        for complaint in complaints(self._unknown):
-            yield f"{complaint}: {outcome}."
-        for clipped, lines in self._lines.items():
-            if not lines:
-                continue
-            count = self._counts[clipped]
-            rows = "1 row lies" if count == 1 else f"{count:,} rows lie"
-            where = f"in {listing(list(lines))} (first on line {min(lines.values())})"
-            if clipped:
-                yield f"{rows} beyond the training dates {where}: the nearest of those stands in."
-            else:
-                yield f"{rows} far outside the training data {where}: trust such predictions less."
 
 
 def _coded(
@@ -477,7 +424,7 @@ class TableModel(Recipe):
 
     def _encoded(self, data: Any, stacklevel: int = 3) -> Encoded:
         encoded, caveats = self.features(data), Caveats(self.encoding)
-        caveats.add(encoded)
+        caveats.add(encoded.unknown, encoded.outside, encoded.lines)
         for caveat in caveats:
             warnings.warn(caveat, stacklevel=stacklevel)
         return encoded

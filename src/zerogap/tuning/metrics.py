@@ -50,7 +50,8 @@ class Classification:
     def confusion(self) -> Floats:
         """A row for each actual class, and a column for each predicted one."""
         n = self.n_classes
-        return np.bincount(self.actual * n + self.predicted, self.weights, n * n).reshape(n, n)
+        cells = np.bincount(self.actual * n + self.predicted, self.weights, n * n)
+        return np.asarray(cells, float).reshape(n, n)
 
     @property
     def support(self) -> Floats:
@@ -99,7 +100,7 @@ class Classification:
         ranks = np.unique(self.ranked_classes[code], return_inverse=True)[1]
         is_own = self.actual == code
         own, rest = (np.bincount(ranks, self.weights * side) for side in (is_own, ~is_own))
-        return ranks, own, rest
+        return ranks, np.asarray(own, float), np.asarray(rest, float)
 
     @cached_property
     def roc_auc(self) -> Estimate:
@@ -116,7 +117,8 @@ class Classification:
             influence += np.where(self.actual == code, of_own[ranks], of_rest[ranks]) / len(codes)
             area += auc / len(codes)
         # Wilson's interval, of as many rows as give that variance. A perfect ranking has none.
-        variance, least = self.weights @ influence**2, self.support[self.support > 0].min()
+        variance = float(self.weights @ influence**2)
+        least = float(self.support[self.support > 0].min())
         n_rows = max(area * (1 - area) / variance, least) if variance > 1e-20 else least
         return share(area * n_rows, n_rows)._replace(value=area)
 

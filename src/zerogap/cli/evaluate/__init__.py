@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from zerogap.cli.options import Data, Json, Reading
+from zerogap.cli.options import Data, Json, Language, Reading
 from zerogap.formats.atomic import require_writable
 from zerogap.text import printable
 
@@ -17,6 +17,7 @@ def evaluate(
     *,
     output: Annotated[Path | None, Parameter(alias=("-o", "--report"))] = None,
     json: Json = False,
+    language: Language = "en",
     reading: Reading = Reading(),
 ) -> None:
     """Score a model on rows whose answers are known, with 95% confidence intervals.
@@ -44,7 +45,7 @@ def evaluate(
         require_writable(output, model, *source.paths)
         require_report_extra()
     comparison = compare(inputs.load_model(model), source, reading)
-    document = presentation.document(comparison, data)
+    document = presentation.document(comparison, data, language)
     if output:
         document.to_html(output)
     if json:

@@ -14,8 +14,9 @@ from zerogap.cli.options import Reading
 from zerogap.cli.output import shown_labels
 from zerogap.errors import InputError
 from zerogap.fitted import as_fitted, is_panel
+from zerogap.tables.caveats import Caveats
 from zerogap.tables.encoding import Column
-from zerogap.tables.model import Caveats, TableModel, TableRegression
+from zerogap.tables.model import TableModel, TableRegression
 from zerogap.tables.source import Source
 from zerogap.tuning.metrics import Classification, Regression
 
@@ -82,7 +83,8 @@ def _of_table(loaded: Any, source: Source, options: Reading) -> Iterator[tuple[_
         if model.target is not None and model.target.levels:
             model = replace(model, target=_with_new_classes(model.target, rows, n_known))
         encoded, part = model.encode(rows, training=True), None
-        caveats.add(replace(encoded, outside=model.encoding.outside(rows.filter(encoded.kept))))
+        outside = model.encoding.outside(rows.filter(encoded.kept))
+        caveats.add(encoded.unknown, outside, encoded.lines)
         if len(encoded.lines):
             part = _determined(
                 model, encoded.X, _part(model.model_, encoded.X, encoded.y, encoded.weights)

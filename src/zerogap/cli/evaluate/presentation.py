@@ -1,7 +1,7 @@
 """A model's scores as JSON has them, and as a document that prints or becomes a page."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,26 +15,18 @@ from zerogap.explanation.document import (
     Figure,
     Section,
     Table,
-    counted,
     most_important,
     number,
     selection_note,
+    sentences,
 )
 from zerogap.explanation.report import Explanation
+from zerogap.language import ENGLISH, in_language, tr, trn
 from zerogap.tuning.metrics import LEVEL, Classification, Estimate, Regression
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_TITLES = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "roc_auc": "AUC",
-    "r2": "R²",
-    "root_mean_squared_error": "RMSE",
-    "mean_absolute_error": "MAE",
-}
-_INTERVAL = f"{LEVEL:.0%} interval"
 _CLASSES_LISTED, _CLASSES_CROSSED, _CURVES = 40, 12, 8  # More would be illegible.
 _CURVE_POINTS = 400
 
@@ -79,50 +71,72 @@ def _counts(counts: Any) -> Any:
     return (counts if (counts % 1).any() else counts.astype(int)).tolist()
 
 
-def document(comparison: Comparison, data: str) -> Explanation:
-    verdict, is_better = _verdict(comparison)
-    title = f"{comparison.title}, scored on {data}"
-    return Explanation(title, verdict, is_better, [], sections(comparison))
+def document(comparison: Comparison, data: str, language: str = ENGLISH) -> Explanation:
+    with in_language(language):
+        verdict, is_better = _verdict(comparison)
+        title = tr("{model}, scored on {data}", model=tr(comparison.title), data=data)
+        return Explanation(title, verdict, is_better, [], _sections(comparison), language)
 
 
 def _verdict(comparison: Comparison) -> tuple[str, bool]:
     scores = comparison.scores
-    name, (estimate, baseline) = next(iter(_headlines(scores).items()))
+    estimate, baseline = next(iter(_headlines(scores).values()))
+    values = {"score": _shown(estimate.value), "baseline": _shown(baseline)}
     if isinstance(scores, Classification):
-        answer = f"“{comparison.classes[scores.support.argmax()]}”"
+        text = tr(
+            "Accuracy is {score}, where always answering “{label}” gets {baseline}.",
+            label=comparison.classes[scores.support.argmax()],
+            **values,
+        )
     else:
-        answer = "their mean"
-    text = (
-        f"{_TITLES[name]} is {_shown(estimate.value)} on {counted(len(scores.actual), 'row')}, "
-        f"where always answering {answer} gets {_shown(baseline)}."
-    )
-    if not (is_better := bool(estimate.low > baseline)):
-        text += " By that score, the model is not clearly better."
-    return text, is_better
+        text = tr("R² is {score}, where always answering the mean gets {baseline}.", **values)
+    if estimate.low > baseline:
+        return text, True
+    return sentences(text, tr("By that score, the model is not clearly better.")), False
 
 
-def sections(comparison: Comparison) -> list[Section]:
+def _sections(comparison: Comparison) -> list[Section]:
     scores = comparison.scores
+    titles = {
+        "accuracy": tr("accuracy"),
+        "balanced_accuracy": tr("balanced accuracy"),
+        "roc_auc": "AUC",
+        "r2": "R²",
+        "root_mean_squared_error": "RMSE",
+        "mean_absolute_error": "MAE",
+    }
     rows = [
-        [_TITLES[name], _shown(estimate.value), _span(estimate), _shown(baseline)]
+        [titles[name], _shown(estimate.value), _span(estimate), _shown(baseline)]
         for name, (estimate, baseline) in _headlines(scores).items()
     ]
-    caption = f"On {counted(len(scores.actual), 'row')}."
-    if comparison.n_skipped:
-        caption += f" Skipped {comparison.n_skipped:,} more, without a target or a prediction."
+    header = [tr("score"), tr("model"), _interval()]
+    notes = [trn("On {count:,} row.", "On {count:,} rows.", len(scores.actual))]
+    if count := comparison.n_skipped:
+        notes.append(tr("Skipped {count:,} more, without a target or a prediction.", count=count))
     if isinstance(scores, Regression):
-        table = Table(["score", "model", _INTERVAL, "the mean"], rows, caption)
-        return [Section("Test scores", [table, *_regression_figures(scores)])]
+        table = Table([*header, tr("the mean")], rows, sentences(*notes))
+        return [Section(tr("Test scores"), [table, *_regression_figures(scores)])]
     names = list(map(str, comparison.classes))
     if len(scores.ranked_classes) > 1:
-        caption += " The AUC is the mean over each class against the rest."
-    blocks: list[Block] = [Table(["score", "model", _INTERVAL, "the majority"], rows, caption)]
+        notes.append(tr("The AUC is the mean over each class against the rest."))
+    blocks: list[Block] = [Table([*header, tr("the majority")], rows, sentences(*notes))]
     if scores.ranked_classes:
-        blocks.append(Figure(partial(_draw_roc, scores, names), "The ROC curve."))
+        axes = tr("false positive rate"), tr("true positive rate")
+        blocks.append(Figure(partial(_draw_roc, scores, names, axes), tr("The ROC curve.")))
     return [
-        Section("Test scores", blocks),
-        Section("Each class", [_by_class(scores, names), *_confusion(scores, names)]),
+        Section(tr("Test scores"), blocks),
+        Section(tr("Each class"), [_by_class(scores, names), *_confusion(scores, names)]),
     ]
+
+
+def _interval() -> str:
+    return tr("{level:.0%} interval", level=LEVEL)
+
+
+def _which_classes(shown: Sized, names: list[str]) -> str:
+    return selection_note(
+        shown, len(names), tr("Showing the {shown:,} commonest of {total:,} classes.")
+    )
 
 
 def _shown(value: float) -> str:
@@ -130,7 +144,9 @@ def _shown(value: float) -> str:
 
 
 def _span(estimate: Estimate) -> str:
-    return "" if math.isnan(estimate.low) else f"{_shown(estimate.low)} to {_shown(estimate.high)}"
+    if math.isnan(estimate.low):
+        return ""
+    return tr("{low} to {high}", low=_shown(estimate.low), high=_shown(estimate.high))
 
 
 def _by_class(scores: Classification, names: list[str]) -> Table:
@@ -139,57 +155,57 @@ def _by_class(scores: Classification, names: list[str]) -> Table:
     for estimates in scores.precision, scores.recall:
         for row, k in zip(rows, shown, strict=True):
             row += [_shown(estimates[k].value), _span(estimates[k])]
-    caption = selection_note(shown, len(names), "classes: the commonest")
-    caption += "Precision is the share of a class's predictions that are right, and recall the "
-    caption += "share of its rows that are found."
-    return Table(["class", "rows", "precision", _INTERVAL, "recall", _INTERVAL], rows, caption)
+    meaning = tr(
+        "Precision is the share of a class's predictions that are right, and recall the share of "
+        "its rows that are found."
+    )
+    header = [tr("class"), tr("rows"), tr("precision"), _interval(), tr("recall"), _interval()]
+    return Table(header, rows, sentences(_which_classes(shown, names), meaning))
 
 
 def _confusion(scores: Classification, names: list[str]) -> Iterator[Block]:
     shown = most_important(scores.support, _CLASSES_CROSSED)
     counts, kept = _counts(scores.confusion[np.ix_(shown, shown)]), [names[k] for k in shown]
-    caption = selection_note(shown, len(names), "classes: the commonest")
-    caption += "The confusion matrix: a column for each predicted class."
-    yield Table(
-        ["actual", *kept], [[n, *row] for n, row in zip(kept, counts, strict=True)], caption
-    )
-    draw = partial(
-        drawing.heat_map,
-        values=np.array(counts),
-        x_axis=("predicted", kept),
-        y_axis=("actual", kept),
-    )
-    yield Figure(draw, "The confusion matrix.")
+    meaning = tr("The confusion matrix: a column for each predicted class.")
+    rows = [[name, *row] for name, row in zip(kept, counts, strict=True)]
+    yield Table([tr("actual"), *kept], rows, sentences(_which_classes(shown, names), meaning))
+    across, down = (tr("predicted"), kept), (tr("actual"), kept)
+    draw = partial(drawing.heat_map, values=np.array(counts), x_axis=across, y_axis=down)
+    yield Figure(draw, tr("The confusion matrix."))
 
 
-def _draw_roc(scores: Classification, names: list[str], ax: "Axes") -> None:
+def _draw_roc(scores: Classification, names: list[str], axes: tuple[str, str], ax: "Axes") -> None:
     ax.plot([0, 1], [0, 1], color=drawing.GREY, linewidth=0.8)
     for code in sorted(scores.ranked_classes, key=lambda k: -scores.support[k])[:_CURVES]:
         _, own, rest = scores.by_score(code)
         x, y = (np.append(0, side[::-1].cumsum()) / side.sum() for side in (rest, own))
         points = np.unique((x + y).searchsorted(np.linspace(0, 2, _CURVE_POINTS)).clip(0, len(own)))
         ax.plot(x[points], y[points], label=drawing.short_name(names[code]))
-    drawing.label_axes(ax, "false positive rate", "true positive rate")
+    drawing.label_axes(ax, *axes)
 
 
 def _regression_figures(scores: Regression) -> list[Block]:
     rows = drawing.drawn_rows(len(scores.actual), np.abs(scores.errors))
-    predicted = scores.predicted[rows]
+    predicted, across = scores.predicted[rows], tr("predicted")
 
     def draw(ax: "Axes", values: Any, name: str, slope: int) -> None:
         drawing.scatter(ax, predicted, values[rows], len(rows))
         ends = np.array([predicted.min(), predicted.max()])
         ax.plot(ends, slope * ends, color=drawing.INK, linewidth=0.8)
-        drawing.label_axes(ax, "predicted", name)
+        drawing.label_axes(ax, across, name)
 
-    note = selection_note(rows, len(scores.actual), "rows: the worst, and a sample")
+    note = selection_note(
+        rows,
+        len(scores.actual),
+        tr("Showing {shown:,} of {total:,} rows: the worst, and a sample."),
+    )
     return [
         Figure(
-            partial(draw, values=scores.actual, name="actual", slope=1),
-            f"{note}Exact predictions lie on the line.",
+            partial(draw, values=scores.actual, name=tr("actual"), slope=1),
+            sentences(note, tr("Exact predictions lie on the line.")),
         ),
         Figure(
-            partial(draw, values=scores.errors, name="predicted − actual", slope=0),
-            "The errors. A curve among them is something that the model misses.",
+            partial(draw, values=scores.errors, name=tr("predicted − actual"), slope=0),
+            tr("The errors. A curve among them is something that the model misses."),
         ),
     ]
