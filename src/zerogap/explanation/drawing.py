@@ -152,7 +152,8 @@ def number_points(ax: "Axes", x: Array, y: Array, names: Sequence[str]) -> None:
 def segments(ax: "Axes", starts: Array, ends: Array, **style: Any) -> None:
     """Each from a row of `starts` to one of `ends`."""
     points = np.stack([starts, ends, np.full(np.shape(starts), np.nan)], axis=1).reshape(-1, 2)
-    ax.plot(*points.T, **{"color": GREY, "linewidth": 1} | style)
+    style = {"color": GREY, "linewidth": 1} | style
+    ax.plot(*points.T, **style)
 
 
 def arrow(ax: "Axes", start: Array, end: Array, colour: str, style: str = "-|>") -> None:
@@ -177,12 +178,12 @@ class Box:
         outward = np.array([[0.03, -0.08], [0.07, -0.03], [-0.04, 0.02]])
         for k, (title, side) in enumerate(zip(titles, ("right", "left", "right"), strict=True)):
             for share in 0, 1:
-                place = starts[k] + share * self._UNITS[k] + outward[k]
+                x, y = starts[k] + share * self._UNITS[k] + outward[k]
                 tick = number(self._low[k] + share * self._size[k], 4)
-                ax.text(*place, tick, ha=side, va="center", size="x-small", color=INK)
+                ax.text(x, y, tick, ha=side, va="center", size="x-small", color=INK)
             name = short_name(title)
-            place = [(0.45, -0.24), (1.33, -0.13), (0, 1.12)][k]
-            ax.text(*place, name, ha="left" if k == 1 else "center", **plain_text([name]))
+            x, y = [(0.45, -0.24), (1.33, -0.13), (0, 1.12)][k]
+            ax.text(x, y, name, ha="left" if k == 1 else "center", **plain_text([name]))
 
     def __call__(self, points: Floats) -> Floats:
         """Where these points are drawn."""
@@ -191,7 +192,7 @@ class Box:
 
     def plane(self, corners: Floats, name: str) -> None:
         """The corners are in order around it."""
-        style = {"facecolor": (GREY, 0.3), "edgecolor": INK, "linewidth": 0.8}
+        style: dict[str, Any] = {"facecolor": (GREY, 0.3), "edgecolor": INK, "linewidth": 0.8}
         self._ax.fill(*self(corners).T, label=name, **style)
 
 

@@ -206,7 +206,8 @@ class LeastSquaresDerivation:
         yield tr("Square and add them, by (a + b)² = a² + 2ab + b². The loss is a parabola in δ:")
         squares = [self._weighted(row, f"({text})²") for row, text in moved.items()]
         if (w := self._weights * self._is_unwritten).any():
-            squares.append(f"[{_quadratic(w @ r**2, 2 * w @ (r * x), w @ x**2)}]")
+            sums = np.array([r**2, 2 * r * x, x**2]) @ w
+            squares.append(f"[{_quadratic(*sums)}]")
         squares.append(self._penalties(f"({amount(value)} + δ)²"))
         doubled = _quadratic(2 * loss, 2 * slope, 2 * curvature)
         yield Equation(

@@ -241,7 +241,7 @@ class TargetProblem:
         losses, gradient = [self.loss(self.theta)], self.objective.gradient(self.theta)
         for _ in range(DESCENT_STEPS):
             change = H @ gradient
-            line = Parabola(losses[-1], -gradient @ gradient, gradient @ change)
+            line = Parabola(losses[-1], -float(gradient @ gradient), float(gradient @ change))
             losses.append(float(line(line.best_step)))
             gradient = gradient - line.best_step * change
         return snap_to_zero(losses, 100 * losses[0])

@@ -60,7 +60,8 @@ class Valley:
 
     @property
     def eigenvalues(self) -> Floats:
-        return np.linalg.eigvalsh(self.loss.hessian / np.outer(self.scales, self.scales))
+        scaled = self.loss.hessian / np.outer(self.scales, self.scales)
+        return np.linalg.eigvalsh(scaled).astype(float)
 
     def path(self, rate: float, n_steps: int) -> Floats:
         points, minimum = [self.start], self.minimum

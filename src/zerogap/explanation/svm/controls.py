@@ -127,7 +127,12 @@ class Sample:
         }
 
     def _fit(self, **changes: Any) -> SvmModel:
-        plain = {"class_weight": None, "probability": False, "device": "cpu", "n_jobs": 1}
+        plain: dict[str, Any] = {
+            "class_weight": None,
+            "probability": False,
+            "device": "cpu",
+            "n_jobs": 1,
+        }
         settings = replace(self._settings, **plain, max_iter=-1, max_time=_SECONDS_A_FIT, **changes)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The page says whether each fit was proved.

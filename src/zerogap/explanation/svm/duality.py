@@ -196,13 +196,15 @@ class Duality:
         terms: list[tuple[str, float]] = []
         sizes = total(*map(amount, np.abs(beta[written])), rest(np.abs(beta[hidden])))
         if self._settings.regresses:
-            terms.append((total(*worked.support_terms(beta, solution.y)), beta @ solution.y))
+            terms.append((total(*worked.support_terms(beta, solution.y)), float(beta @ solution.y)))
             if not formulas.nu_term and (epsilon := solution.epsilon):
                 terms.append((f"−{factor(epsilon)}·({sizes})", -epsilon * np.abs(beta).sum()))
         elif self._settings.classifies and not formulas.nu_term:
             terms.append((sizes, np.abs(beta).sum()))
         if not formulas.is_l1:
-            squared = solution.squared_norm if worked.w is None else worked.pull @ worked.pull
+            squared = (
+                solution.squared_norm if worked.w is None else float(worked.pull @ worked.pull)
+            )
             if formulas.intercept_scale:
                 squared += (formulas.intercept_scale * beta.sum()) ** 2
             factors = [squared] if solution.rho == 1 else [solution.rho**2, squared]
@@ -215,7 +217,9 @@ class Duality:
         yield tr("At the multipliers that the solver found, the dual's terms come to:")
         if worked.w is not None and not formulas.is_l1:
             squares = total(*worked.square_terms(worked.pull))
-            yield Equation(f"‖Σ{formulas.beta}xᵢ‖²", squares, amount(worked.pull @ worked.pull))
+            yield Equation(
+                f"‖Σ{formulas.beta}xᵢ‖²", squares, amount(float(worked.pull @ worked.pull))
+            )
         elif worked.w is None and not solution.is_sampled:
             sums = total(
                 *worked.support_terms(beta, solution.snapped(solution.decisions - solution.b))

@@ -145,8 +145,8 @@ def _classes(ax: "Axes", points: Floats, is_positive: Array, sides: Sequence[str
 
 def _mark(ax: "Axes", text: str, place: Sequence[float] | Floats, **style: Any) -> None:
     backing = {"facecolor": "white", "alpha": 0.9, "linewidth": 0, "pad": 1}
-    style = {"ha": "center", "va": "center", "size": "small", "zorder": 4} | style
-    ax.text(place[0], place[1], text, bbox=backing, **plain_text([text]), **style)
+    plain: dict[str, Any] = {"ha": "center", "va": "center", "size": "small", "zorder": 4}
+    ax.text(place[0], place[1], text, bbox=backing, **plain_text([text]), **plain | style)
 
 
 def _width(solution: Solution) -> str:

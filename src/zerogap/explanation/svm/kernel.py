@@ -126,7 +126,7 @@ def _instead(worked: Worked) -> Iterator[Block]:
         names=", ".join(worked.solution.subject.names(worked.columns[:2])),
     )
     written = f"(1 + {total(*dot(x, z))})²"
-    yield Equation("K(x,z) = (1 + x·z)²", written, amount((1 + x @ z) ** 2))
+    yield Equation("K(x,z) = (1 + x·z)²", written, amount((1 + float(x @ z)) ** 2))
     yield from _the_long_way(_QUADRATIC, x, z)
 
 
@@ -214,7 +214,7 @@ def _the_long_way(kernel: Kernel, x: Floats, z: Floats) -> Iterator[Block]:
         for row in (x, z)
     )
     vectors = f"{entries(left)}  · {entries(right)}"
-    value = (kernel.gamma * x @ z + kernel.coef0) ** kernel.degree
+    value = (kernel.gamma * float(x @ z) + kernel.coef0) ** kernel.degree
     yield Equation("φ(x)·φ(z)", vectors, total(*dot(left, right)), amount(value))
 
 
