@@ -202,3 +202,39 @@ def gaussian(rows, columns, order="C"):
     """A least-squares task: independent normal features, and a linear target with noise."""
     X, y = _gaussian(str(rows), str(columns))
     return Data(np.array(X, order=order), np.array(y))
+
+
+def _standardised(X, y):
+    X = X[:, np.ptp(X, axis=0) > 0]
+    return np.ascontiguousarray((X - X.mean(0)) / X.std(0)), y - y.mean()
+
+
+@_cached
+def _lasso(name):
+    rng = np.random.default_rng(0)
+    if name == "nci60":
+        genes = _r_table("ISLR", "NCI60").drop(columns="labs").to_numpy(float)
+        return _standardised(genes[:, 1:], genes[:, 0])
+    if name == "correlated":
+        X = rng.standard_normal((20_000, 1_000))
+        for column in range(1, len(X)):
+            X[column] = 0.6 * X[column - 1] + 0.8 * X[column]
+        signal = rng.standard_normal(100) @ X[rng.choice(len(X), 100, replace=False)]
+        return _standardised(X.T, signal + signal.std() / 3 * rng.standard_normal(len(signal)))
+    if name == "products":
+        X, y = load("diamonds", 20_000)[:2]
+        left, right = np.triu_indices(X.shape[1])
+        return _standardised(np.hstack([X, X[:, left] * X[:, right]]), y)
+    table = flights_table().dropna(subset="arr_delay")
+    numbers = ["month", "day", "sched_dep_time", "sched_arr_time", "dep_delay", "distance"]
+    features = table[[*numbers, "carrier", "origin", "dest"]]
+    return _standardised(*_prepared(features, table["arr_delay"], standardise=False))
+
+
+def lasso(name):
+    """A regression with a centred target; its columns are standardised unless they are sparse."""
+    if name == "r8":
+        X, labels, _ = load(name)
+        y = np.where(labels == np.bincount(labels).argmax(), 1.0, -1.0)
+        return Data(X, y - y.mean())
+    return Data(*map(np.array, _lasso(name)))

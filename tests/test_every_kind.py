@@ -43,6 +43,7 @@ PYTHON_ONLY |= {
     "alpha_per_target",
     "kernel_params",
 }
+PYTHON_ONLY |= {"precompute", "selection", "verbose"}
 
 
 @pytest.fixture(params=MODELS.values(), ids=MODELS.keys())
@@ -163,6 +164,8 @@ def test_the_commands_take_it(spec, estimator, run, fit_line):
     assert "Optimal" in run("verify model.zg data.csv")
     assert as_fitted(estimator).spec.title in run("explain model.zg data.csv")
 
+    if "rule" in spec.parameters:  # A table's folds are not scikit-learn's runs of rows.
+        estimator.set_params(alphas=[facts["parameters"]["alpha"]]).fit(X, SIGNAL)
     new = X + 0.1
     new.to_csv("new.csv", index=False)
     run("predict model.zg new.csv -o predictions.csv")

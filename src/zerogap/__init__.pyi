@@ -15,6 +15,12 @@ from zerogap.estimators.kernel_svm import SVR as SVR
 from zerogap.estimators.kernel_svm import NuSVC as NuSVC
 from zerogap.estimators.kernel_svm import NuSVR as NuSVR
 from zerogap.estimators.kernel_svm import OneClassSVM as OneClassSVM
+from zerogap.estimators.lasso import ElasticNet as ElasticNet
+from zerogap.estimators.lasso import Lasso as Lasso
+from zerogap.estimators.lasso_cv import ElasticNetCV as ElasticNetCV
+from zerogap.estimators.lasso_cv import LassoCV as LassoCV
+from zerogap.estimators.lasso_path import enet_path as enet_path
+from zerogap.estimators.lasso_path import lasso_path as lasso_path
 from zerogap.estimators.least_squares import LinearRegression as LinearRegression
 from zerogap.estimators.least_squares import Ridge as Ridge
 from zerogap.estimators.linear_svm import LinearSVC as LinearSVC

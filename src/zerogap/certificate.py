@@ -272,6 +272,44 @@ class KernelRidgeCertificate(Certificate):
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class ElasticNetCertificate(Certificate):
+    """By weak duality, a lasso's or elastic net's optimal objective lies from `dual` to `primal`.
+
+    It also has `status`, `ok`, `tol` and `reason`, as every `Certificate` does. With several
+    targets, the figures are those of the one with the widest gap.
+
+    Attributes
+    ----------
+    primal : float
+        The model's objective.
+    dual : float
+        The dual objective at its residuals, scaled until they are feasible.
+    gap : float
+        ``primal - dual`` over the targets' variance, or without an intercept their mean square.
+        This is what `tol` bounds, as in scikit-learn.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> model = zg.Lasso(alpha=1).fit([[-1.0], [1.0]], [-2.0, 2.0])
+    >>> round(model.certificate_.primal, 6), round(model.certificate_.dual, 6)
+    (1.5, 1.5)
+    """
+
+    primal: float
+    dual: float
+    gap: float
+
+    def __str__(self) -> str:
+        return tr(
+            "{verdict}: primal {primal:.6g} and dual {dual:.6g} differ by a relative gap of "
+            "{gap:.2g} (tolerance {tol:.2g}).",
+            verdict=self._verdict(),
+            **vars(self),
+        )
+
+
 def _kernel_verdict(found: SvmCertificate | KernelRidgeCertificate) -> str:
     if found.ok and not found.convex:
         return tr("A stationary point only, as this kernel may be indefinite")

@@ -116,6 +116,7 @@ class ModelSpec:
 
 LEAST_SQUARES, SVM = "zerogap.least_squares.family", "zerogap.svm.family"
 KERNEL_RIDGE = "zerogap.kernel_ridge.family"
+LASSO = "zerogap.lasso.family"
 
 _ANY = frozenset({"tol", "max_iter", "n_jobs", "device"})
 _SQUARES = _ANY | {"fit_intercept", "positive", "solver", "learning_rate"}
@@ -123,6 +124,8 @@ _SVM = _ANY | {"max_time", "random_state", "warm_start", "verbose"}
 _KERNEL_SVM = _SVM | {"kernel", "gamma", "degree", "coef0", "shrinking", "cache_size"}
 _KERNEL_SVC = _KERNEL_SVM | {"class_weight", "probability", "break_ties"}
 _LINEAR_SVM = _SVM | {"C", "loss", "fit_intercept", "intercept_scaling"}
+_LASSO = frozenset({"tol", "max_iter", "n_jobs", "fit_intercept", "positive", "penalty_factor"})
+_LASSO_CV = _LASSO | {"alphas", "eps", "rule"}
 
 _least_squares = partial(
     ModelSpec,
@@ -133,6 +136,7 @@ _least_squares = partial(
     few_passes=True,
     formulas=True,
 )
+_lasso = partial(_least_squares, module=LASSO, standardises=True)
 _svm = partial(ModelSpec, module=SVM, standardises=True)
 
 _SPECS = (
@@ -163,6 +167,27 @@ _SPECS = (
         | {"alpha", "fit_intercept", "random_state"},
         searched=("alpha", "gamma"),
         standardises=True,
+    ),
+    _lasso(
+        kind="lasso", title="Lasso", estimator="Lasso", parameters=_LASSO | {"alpha", "warm_start"}
+    ),
+    _lasso(
+        kind="elastic_net",
+        title="Elastic net",
+        estimator="ElasticNet",
+        parameters=_LASSO | {"alpha", "warm_start", "l1_ratio"},
+    ),
+    _lasso(
+        kind="lasso_cv",
+        title="Lasso with the best alpha",
+        estimator="LassoCV",
+        parameters=_LASSO_CV,
+    ),
+    _lasso(
+        kind="elastic_net_cv",
+        title="Elastic net with the best alpha",
+        estimator="ElasticNetCV",
+        parameters=_LASSO_CV | {"l1_ratio"},
     ),
     _svm(
         kind="svc",

@@ -20,7 +20,7 @@ from zerogap.explanation.subject import Subject
 from zerogap.fitted import as_fitted
 from zerogap.formats.atomic import replacing
 from zerogap.language import ENGLISH, in_language, tr
-from zerogap.registry import KERNEL_RIDGE, LEAST_SQUARES, SVM
+from zerogap.registry import KERNEL_RIDGE, LASSO, LEAST_SQUARES, SVM
 
 if TYPE_CHECKING:
     from zerogap.tuning.search import Search
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 # By a model's family: the module whose `report(subject, part, at)` derives its fit.
 REPORTS = {
     KERNEL_RIDGE: "zerogap.explanation.expansion",
+    LASSO: "zerogap.explanation.lasso.report",
     LEAST_SQUARES: "zerogap.explanation.least_squares.report",
     SVM: "zerogap.explanation.svm.report",
 }

@@ -1,19 +1,37 @@
-"""Cyclic coordinate descent with soft thresholding, on an L1-penalised quadratic:
-
-    minimise over Δ   ½ΔᵀHΔ + gradient·Δ + Σ penalties·|weights + Δ|.
+"""Cyclic coordinate descent with soft thresholding, for the lasso and the L1-penalised SVM.
 
 Friedman, Hastie and Tibshirani (2010), "Regularization paths for generalized linear models via
-coordinate descent": its covariance updates given H, and its naive updates given Z with H = ZᵀZ.
+coordinate descent". These are its naive updates, on the columns; `l1_quadratic` has its covariance
+updates.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+from numpy import uint64
 
-from zerogap.arrays import Array, Floats, Matrix
+from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.products import frozen
 from zerogap.data.validation import is_sparse
-from zerogap.runtime.jit import compiled, fastmath, inlined
+from zerogap.runtime.jit import fastmath, inlined
+
+
+class Penalty(NamedTuple):
+    """Σ l1·|w| + ½Σ l2·w²; and infinity, if `positive` and some w < 0."""
+
+    l1: Floats
+    l2: Floats
+    positive: bool
+
+    def times(self, alpha: float) -> "Penalty":
+        return Penalty(alpha * self.l1, alpha * self.l2, self.positive)
+
+    def of(self, columns: Indices) -> "Penalty":
+        return Penalty(self.l1[columns], self.l2[columns], self.positive)
+
+    def value(self, weights: Floats) -> float:
+        return float(self.l1 @ np.abs(weights) + (self.l2 * weights) @ weights / 2)
 
 
 def unsigned_compressed(X: Matrix) -> tuple[Floats, Array, Array]:
@@ -28,70 +46,59 @@ def unsigned_compressed(X: Matrix) -> tuple[Floats, Array, Array]:
 
 
 @inlined
-def _soft_threshold(weight: float, gradient: float, curvature: float, penalty: float) -> float:
-    """The best value of one weight."""
-    unpenalised = weight * curvature - gradient
-    size = abs(unpenalised) - penalty
+def best_weight(pull: float, curvature: float, l1: float, positive: bool, held: float) -> float:
+    """What minimises ½curvature·w² - pull·w + l1·|w|: soft thresholding."""
+    size = (pull if positive else abs(pull)) - l1
     if curvature > 0:
-        return math.copysign(size, unpenalised) / curvature if size > 0 else 0.0
-    return 0.0 if size < 0 else weight
+        return math.copysign(size, pull) / curvature if size > 0 else 0.0
+    return 0.0 if size < 0 else held
 
 
 @fastmath
-def sweep_hessian(
-    hessian: Floats,
-    penalties: Floats,
-    weights: Floats,
-    gradient: Floats,
-    max_sweeps: int,
-    tol: float,
-) -> None:
-    """Improve `weights`, and keep `gradient` the quadratic's there.
-
-    It ends when a sweep gains no more than the share `tol` of what all have gained.
-    """
-    gained = 0.0
-    for _ in range(max_sweeps):
-        gain = 0.0
-        for j in range(len(weights)):
-            new = _soft_threshold(weights[j], gradient[j], hessian[j, j], penalties[j])
-            change = new - weights[j]
-            if change != 0:
-                weights[j], gain = new, gain + hessian[j, j] * change * change
-                for k in range(len(weights)):
-                    gradient[k] += change * hessian[j, k]
-        gained += gain
-        if gain <= tol * gained:
-            break
-
-
-@compiled
 def sweep_columns(
-    values: Floats,
-    rows: Array,
-    starts: Array,
-    penalties: Floats,
+    columns: tuple[Floats, Array, Array],
+    offsets: Floats,
+    curvatures: Floats,
+    penalty: Penalty,
     weights: Floats,
     gradient: Floats,
     image: Floats,
     max_sweeps: int,
     tol: float,
 ) -> None:
-    """The same from Z in CSC form. It leaves `gradient`, and keeps `image` equal to ZΔ."""
-    gained = 0.0
+    """Improve `weights` for a quadratic of Hessian ZᵀZ - offsets·offsetsᵀ, plus the penalty.
+
+    `columns` are Z's, and `curvatures` the Hessian's diagonal. The quadratic's gradient is
+    `gradient + Zᵀ·image - offsets·(offsets·weights)`, and `image` moves to keep it so. It ends when
+    a sweep gains no more than the share `tol` of what all have gained.
+    """
+    (values, rows, starts), (l1, l2, positive) = columns, penalty
+    gained = offset = 0.0
+    for j in range(len(weights)):
+        offset += offsets[j] * weights[j]
     for _ in range(max_sweeps):
         gain = 0.0
         for j in range(len(weights)):
-            curvature, slope = 0.0, gradient[j]
-            for entry in range(starts[j], starts[j + 1]):
-                curvature += values[entry] * values[entry]
-                slope += values[entry] * image[rows[entry]]
-            new = _soft_threshold(weights[j], slope, curvature, penalties[j])
+            slope, start, stop = gradient[j] - offsets[j] * offset, starts[j], starts[j + 1]
+            if len(rows):
+                for entry in range(start, stop):
+                    slope += values[entry] * image[rows[entry]]
+            else:
+                for row in range(uint64(stop - start)):
+                    slope += values[start + row] * image[row]
+            pull = curvatures[j] * weights[j] - slope
+            new = best_weight(pull, curvatures[j] + l2[j], l1[j], positive, weights[j])
             change = new - weights[j]
-            if change != 0:
-                weights[j], gain = new, gain + curvature * change * change
-                for entry in range(starts[j], starts[j + 1]):
+            if change == 0:
+                continue
+            weights[j], gain = new, gain + curvatures[j] * change * change
+            offset += change * offsets[j]
+            if len(rows):
+                for entry in range(start, stop):
                     image[rows[entry]] += change * values[entry]
+            else:
+                for row in range(uint64(stop - start)):
+                    image[row] += change * values[start + row]
         gained += gain
         if gain <= tol * gained:
             break

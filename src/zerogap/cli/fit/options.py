@@ -66,7 +66,7 @@ class Columns:
         bool | None,
         Parameter(alias="--standardize", negative=("--no-standardise", "--no-standardize")),
     ] = None
-    "Give numbers and dates mean 0 and deviation 1. By default, only for an SVM."
+    "Give numbers and dates mean 0 and deviation 1. By default, only for an SVM or a lasso."
 
     keep_case: Annotated[bool, Parameter(show_default=False)] = False
     "Take levels that differ only in letter case or a final full stop as different."
@@ -123,13 +123,25 @@ class Parameters:
     "Penalise a linear SVM's intercept, as the weight of a constant feature of this value."
 
     alpha: float | None = None
-    "The penalty of ridge."
+    "The penalty of a lasso, an elastic net or ridge."
 
     alphas: Annotated[tuple[float, ...] | None, Parameter(consume_multiple=True)] = None
-    "The penalties that ridge-cv chooses from, by leave-one-out error."
+    "The penalties that ridge-cv, lasso-cv or elastic-net-cv chooses from."
+
+    l1_ratio: Annotated[float | None, Parameter(name="--l1-ratio")] = None
+    "The share of an elastic net's penalty that is L1."
+
+    eps: float | None = None
+    "Without --alphas, the least alpha that lasso-cv or elastic-net-cv tries, over the greatest."
+
+    rule: Literal["min", "1se"] | None = None
+    "Whether they take the least held-out error, or the largest alpha within a standard error."
+
+    penalty_factor: Annotated[tuple[float, ...] | None, Parameter(consume_multiple=True)] = None
+    "What multiplies a lasso's or elastic net's penalty: one number for each feature, in order."
 
     positive: bool | None = None
-    "Keep the coefficients of least squares or ridge from being negative."
+    "Keep the coefficients of least squares, ridge or a lasso from being negative."
 
     solver: Literal["auto", "normal", "qr", "svd", "gd", "newton", "cg"] | None = None
     "The method for least squares or ridge."

@@ -17,7 +17,7 @@ from zerogap.data.dataset import Block
 from zerogap.data.distributed import cluster_map
 from zerogap.errors import InputError
 from zerogap.kernels.specs import parameters_of
-from zerogap.registry import Fits, Fold, ModelSpec
+from zerogap.registry import LASSO, Fits, Fold, ModelSpec
 from zerogap.tables.model import Encoded, Recipe
 from zerogap.tables.profile import Preprocessing, Profile, Survey
 from zerogap.tuning import folds, scorers
@@ -96,6 +96,10 @@ def _axes(spec: ModelSpec, settings: Any, rows: Block, request: Request) -> tupl
     tuned = [name for name in free if getattr(request.parameters, name) is None]
     if not tuned:
         raise InputError(f"--tune has nothing to choose: leave out {' or '.join(map(flag, free))}.")
+    if spec.module == LASSO:
+        from zerogap.lasso.family import alphas_to_tune
+
+        return {"alpha": alphas_to_tune(rows, settings)}, tuned
     return axes | {name: default_values(name, rows, settings) for name in tuned}, tuned
 
 

@@ -104,6 +104,20 @@ def least_squares(model: Any) -> None:
         _require_shapes(factor, matrix=(rows, columns), shift=(columns - 1,))
 
 
+def elastic_net(model: Any) -> None:
+    require(model.coef.ndim in (1, 2) and model.coef.size, "the coefficients are misshapen")
+    each, curve, search = (len(np.atleast_2d(model.coef)),), model.curve, model.settings.search
+    require(np.shape(model.intercept) in ((), each), "the intercept is misshapen")
+    _require_shapes(model, gaps=each, iterations=each)
+    factors = model.settings.penalty_factor
+    require(factors is None or len(factors) == model.n_features, "a penalty factor is misplaced")
+    require((curve is None) == (search is None), "the cross-validation is incomplete")
+    if curve is not None:
+        require(curve.errors.ndim == 3 and curve.errors.size, "the held-out errors are misshapen")
+        require(len(curve.errors) == len(search.l1_ratios), "an L1 ratio is misplaced")
+        _require_shapes(curve, alphas=curve.errors.shape[:2])
+
+
 def inference(stored: Any) -> None:
     columns, rank = 1 + stored.model.n_features, len(stored.meat)
     named = (columns - (not stored.model.settings.fit_intercept),)

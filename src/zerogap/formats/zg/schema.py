@@ -308,8 +308,66 @@ def INFERENCE() -> type:
     return Inference
 
 
-CORE = OneOf(KERNEL_SVM, KERNEL_RIDGE, LINEAR_SVM, LEAST_SQUARES)
-CERTIFICATE = OneOf(SVM_CERTIFICATE, KERNEL_RIDGE_CERTIFICATE, LEAST_SQUARES_CERTIFICATE)
+# The lasso and the elastic net.
+
+
+@record(
+    "elastic_net_certificate", _CERTIFICATE | _each(REAL, "primal dual gap"), checks.certificate
+)
+def ELASTIC_NET_CERTIFICATE() -> type:
+    from zerogap.certificate import ElasticNetCertificate
+
+    return ElasticNetCertificate
+
+
+@record("alpha_search", _each(SETTING, "alphas eps l1_ratios rule spread"))
+def ALPHA_SEARCH() -> type:
+    from zerogap.lasso.settings import AlphaSearch
+
+    return AlphaSearch
+
+
+@record(
+    "elastic_net_settings",
+    _each(SETTING, "alpha l1_ratio penalty_factor fit_intercept positive tol max_iter n_jobs")
+    | {"search": Maybe(ALPHA_SEARCH)},
+)
+def ELASTIC_NET_SETTINGS() -> type:
+    from zerogap.lasso.settings import ElasticNetSettings
+
+    return ElasticNetSettings
+
+
+@record("validation_curve", {"alphas": FLOATS, "errors": ANY_FLOATS})
+def VALIDATION_CURVE() -> type:
+    from zerogap.lasso.model import ValidationCurve
+
+    return ValidationCurve
+
+
+@record(
+    "elastic_net",
+    {
+        "settings": ELASTIC_NET_SETTINGS,
+        **_each(FLOATS, "coef intercept"),
+        "certificate": Maybe(ELASTIC_NET_CERTIFICATE),
+        "solver": TEXT,
+        "gaps": ANY_FLOATS,
+        "iterations": INDICES,
+        "curve": Maybe(VALIDATION_CURVE),
+    },
+    checks.elastic_net,
+)
+def ELASTIC_NET() -> type:
+    from zerogap.lasso.model import ElasticNetModel
+
+    return ElasticNetModel
+
+
+CORE = OneOf(KERNEL_SVM, KERNEL_RIDGE, LINEAR_SVM, LEAST_SQUARES, ELASTIC_NET)
+CERTIFICATE = OneOf(
+    SVM_CERTIFICATE, KERNEL_RIDGE_CERTIFICATE, LEAST_SQUARES_CERTIFICATE, ELASTIC_NET_CERTIFICATE
+)
 
 # What wraps a core model.
 

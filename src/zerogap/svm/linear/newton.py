@@ -115,7 +115,7 @@ class NewtonStep:
         primal, at, sums, gradient = self._primal, self.at, self._sums, self._gradient
         if primal.l1:
             return proximal_newton.direction(
-                primal, at, sums, gradient, at.delta / delta, self.objective, self._control
+                primal, at, sums, gradient, at.delta / delta, self.objective
             )
         if self._factored:
             hessian, gradient = with_smaller_delta(sums.hessian, gradient, at.delta / delta)

@@ -7,7 +7,6 @@ condition most.
 
 import math
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +14,8 @@ from zerogap.arrays import Floats, Indices
 from zerogap.data.dataset import Block
 from zerogap.data.validation import is_sparse
 from zerogap.linalg.cholesky import regularised_solver
-from zerogap.linalg.coordinate_descent import sweep_columns, sweep_hessian, unsigned_compressed
-from zerogap.runtime.progress import Control
-from zerogap.svm.dense_qp import solve_dense
-from zerogap.svm.dual_qp import DualProblem
+from zerogap.linalg.coordinate_descent import Penalty, sweep_columns, unsigned_compressed
+from zerogap.linalg.l1_quadratic import Quadratic, minimise
 from zerogap.svm.linear.primal import (
     Iterate,
     LossSums,
@@ -35,17 +32,8 @@ _DENSE_SWEEPS = 300
 _ENTRIES_SWEPT, _FEWEST_SWEEPS = 20_000_000, 20  # Of sparse columns: a few hundredths of a second.
 _SWEEP_TOL = 1e-5  # Sweeps end when one gains this share of what all have gained.
 _LATE = 1e-5  # While an inexact step gains more of the objective than this, it will do.
-_BOX = 1e4  # Bounds a step, in units in which a useful one is at most about 1.
+_DAMPING, _FLAT_CURVATURE = 1e-12, 1e-4  # The second stands in for none, beside a penalty of 1.
 _KKT_TOL = 1e-7  # Beside a penalty of 1.
-
-
-class _Quadratic(NamedTuple):
-    """½ΔᵀHΔ + gradient·Δ + penalties·|weights + Δ|, over the working set."""
-
-    hessian: Floats
-    gradient: Floats
-    weights: Floats
-    penalties: Floats
 
 
 def step_cost(at: Iterate, sums: LossSums) -> float:
@@ -63,7 +51,6 @@ def direction(
     gradient: Floats,
     delta_ratio: float,
     objective: float,
-    control: Control,
 ) -> Floats:
     """The direction at `at.delta / delta_ratio`. With few columns, `sums` has their Hessian."""
     working: Indices | slice = slice(None)
@@ -77,9 +64,15 @@ def direction(
                 return step
         bordered = primal.total(partial(_hessian_of_columns, primal.model, at, working[1:] - 1))
     hessian, gradient = with_smaller_delta(bordered, gradient[working], delta_ratio)
-    quadratic = _Quadratic(hessian, gradient, at.theta[working], primal.penalised[working])
-    step[working] = _minimise(quadratic, objective, control)
+    step[working] = _step(
+        hessian, gradient, at.theta[working], _penalty(primal, working), objective
+    )
     return step
+
+
+def _penalty(primal: Primal, working: Indices | slice) -> Penalty:
+    l1 = np.array(primal.penalised[working], float)
+    return Penalty(l1, np.zeros(len(l1)), False)
 
 
 def _working_set(theta: Floats, gradient: Floats) -> Indices:
@@ -102,8 +95,11 @@ def _by_sparse_columns(
     gradient = gradient - (delta_ratio - 1) * ((roots * excess[rows]) @ Z)
     columns, weights = unsigned_compressed(math.sqrt(delta_ratio) * Z), at.theta[working]
     sweeps = _FEWEST_SWEEPS + _ENTRIES_SWEPT // (Z.nnz + len(working))
-    penalties, image = primal.penalised[working], np.zeros(len(rows))
-    sweep_columns(*columns, penalties, weights, gradient, image, sweeps, _SWEEP_TOL)
+    penalty, image = _penalty(primal, working), np.zeros(len(rows))
+    offsets, curvatures = np.zeros(len(working)), delta_ratio * Z.power(2).sum(axis=0)
+    sweep_columns(
+        columns, offsets, curvatures, penalty, weights, gradient, image, sweeps, _SWEEP_TOL
+    )
     return weights - at.theta[working]
 
 
@@ -113,25 +109,28 @@ def _hessian_of_columns(model: RowModel, at: Iterate, columns: Indices, block: B
     return model.hessian(X, model.derivatives(block, at), shift)
 
 
-def _minimise(quadratic: _Quadratic, objective: float, control: Control) -> Floats:
-    """Coordinate descent usually finds the signs, which make the rest one linear system."""
-    hessian, penalties = np.ascontiguousarray(quadratic.hessian), quadratic.penalties
-    weights, gradient = quadratic.weights.copy(), quadratic.gradient.copy()
-    sweep_hessian(hessian, penalties, weights, gradient, _DENSE_SWEEPS, _SWEEP_TOL)
-    if (exact := _with_signs_of(quadratic, weights)) is not None:
-        return exact
-    saved = penalties @ (np.abs(quadratic.weights) - np.abs(weights))
-    gain = saved - (weights - quadratic.weights) @ (quadratic.gradient + gradient) / 2
-    if len(weights) <= (MOST_SOLVED if gain < _LATE * objective else 2 * FEW_COLUMNS):
-        rest = _Quadratic(hessian, gradient, weights, penalties)
-        weights = _by_active_set(rest, objective, control)
-    return weights - quadratic.weights
+def _step(
+    hessian: Floats, gradient: Floats, weights: Floats, penalty: Penalty, objective: float
+) -> Floats:
+    """What minimises ½ΔᵀHΔ + gradient·Δ + the penalty of weights + Δ, by the lasso's solver."""
+    damped, diagonal = np.array(hessian, order="C"), hessian.diagonal()
+    # Where every row's loss is linear, only this bounds the step.
+    np.fill_diagonal(damped, np.where(diagonal > 0, diagonal * (1 + _DAMPING), _FLAT_CURVATURE))
+    quadratic = Quadratic(damped, damped @ weights - gradient, float(objective))
+    # It is no sum of squares, so it has no gap to stop on, and runs until it gains nothing.
+    sweeps = _DENSE_SWEEPS if len(weights) <= MOST_SOLVED else _FEWEST_SWEEPS
+    (found,) = minimise(quadratic, penalty, np.ones(1), weights, -1.0, sweeps).weights
+    exact = _with_signs(hessian, gradient, weights, penalty.l1, np.sign(found))
+    return found - weights if exact is None else exact
 
 
-def _with_signs_of(quadratic: _Quadratic, guess: Floats) -> Floats | None:
-    """The minimising step, if its weights have the signs of `guess`."""
-    hessian, gradient, weights, penalties = quadratic
-    signs = np.sign(guess)
+def _with_signs(
+    hessian: Floats, gradient: Floats, weights: Floats, penalties: Floats, signs: Floats
+) -> Floats | None:
+    """The minimising step, if it leaves the weights with these signs.
+
+    The dual point needs it to more digits than a difference of weights has.
+    """
     support = np.flatnonzero((signs != 0) | (penalties == 0))
     step = np.where(signs == 0, -weights, 0.0)
     if len(support):
@@ -142,29 +141,3 @@ def _with_signs_of(quadratic: _Quadratic, guess: Floats) -> Floats | None:
     slopes, signs = -(gradient + hessian @ step), np.sign(weights + step)
     violations = np.where(signs == 0, abs(slopes) - penalties, abs(slopes - penalties * signs))
     return step if violations.max() < _KKT_TOL else None
-
-
-def _by_active_set(quadratic: _Quadratic, objective: float, control: Control) -> Floats:
-    """The minimising weights, from a `DualProblem` in the changes to their signed parts.
-
-    A `DualProblem` fixes its variables' sum, so one slack variable takes that up.
-    """
-    count, scale = len(quadratic.weights), np.sqrt(quadratic.hessian.diagonal())
-    scale[scale == 0] = 1
-    K = np.zeros((count + 1, count + 1))
-    K[:count, :count] = quadratic.hessian / scale / scale[:, None]
-    weights = quadratic.weights * scale
-    gradient, penalties = quadratic.gradient / scale, quadratic.penalties / scale
-    positive, negative = np.maximum(weights, 0), np.minimum(weights, 0)
-    box = np.full(count, _BOX * math.sqrt(objective) + np.abs(weights).max() or 1.0)
-    parts = DualProblem(
-        rows=np.concatenate([np.arange(count), np.arange(count + 1)]),
-        linear=np.concatenate([gradient + penalties, gradient - penalties, [0]]),
-        lower=np.concatenate([-positive, -box, [-4 * box.sum()]]),
-        upper=np.concatenate([box, -negative, [4 * box.sum()]]),
-        split=2 * count + 1,
-        start=np.zeros(2 * count + 1),
-    )
-    rise, fall = solve_dense(K, parts, control).beta[:-1].reshape(2, count)
-    vanishes = (positive + rise) + (negative + fall) == 0
-    return np.where(vanishes, 0.0, quadratic.weights + (rise + fall) / scale)

@@ -1,0 +1,275 @@
+"""Wide or sparse data: solve on a working set of columns, and check the rest by passes over X.
+
+Johnson and Guestrin (2015), "Blitz: a principled meta-algorithm for scaling sparse optimization".
+A pass costs little more for ten residuals than for one, so neighbouring alphas are solved together
+and share it. Like the strong rules of Tibshirani et al. (2012), it also foretells which columns the
+next alphas will need. A wrong guess costs time only, since each gap is taken over all the columns.
+"""
+
+import math
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats, Indices, Matrix
+from zerogap.data.products import stacked
+from zerogap.data.validation import require_finite
+from zerogap.lasso.certify import Point, gap_despite_rounding, require_moderate
+from zerogap.lasso.columns import Columns, Panel
+from zerogap.lasso.descent import descend, residuals_of
+from zerogap.lasso.model import Path
+from zerogap.lasso.settings import ElasticNetSettings
+from zerogap.linalg.coordinate_descent import Penalty
+from zerogap.linalg.l1_quadratic import (
+    Quadratic,
+    Solutions,
+    duality_gap,
+    empty_active_set,
+    minimise,
+)
+from zerogap.runtime.threads import single_threaded_blas
+
+_WINDOW = 10  # Alphas that share a pass.
+_WIDEST_WINDOW = 0.5  # The least alpha of a window over the one before it; past this, guesses fail.
+_LIKELY = 0.9  # A column joins if its correlation is foreseen to reach this share of its penalty.
+_LEAST_ALPHA = 1e-100  # Stands for zero where alphas divide.
+_FEW_COLUMNS = 100  # So many may always join at once.
+_ALWAYS_SQUARED = 1500  # Columns, whose Gram matrix takes 18 MB.
+
+
+def _most_squared(X: Matrix) -> int:
+    """The most columns to keep a Gram matrix of. With its factor, it stays smaller than X."""
+    return max(_ALWAYS_SQUARED, math.isqrt(X.size // 3))
+
+
+class _WorkingSet:
+    """Columns in slots, with their Gram matrix while that is affordable.
+
+    A newcomer takes the slot of a column that leaves, so the others keep their Cholesky factor.
+    """
+
+    def __init__(self, problem: "WideProblem") -> None:
+        self._problem, X = problem, problem.columns.X
+        self._most_squared = _most_squared(X)
+        self.indices, self.weights = np.empty(0, np.intp), np.empty(0)
+        self.panel = problem.columns.panel(self.indices, problem.shares)
+        self._hessian: Floats = np.empty((0, 0))
+        self._active = empty_active_set(0)
+        # Room for a dense panel to grow in. It takes memory only as it is filled.
+        room = 0 if problem.columns.is_sparse else min(self._most_squared, X.shape[1])
+        self._rows: Floats = np.empty((room, X.shape[0]))
+        self.has_gram = True
+
+    def admit(self, newcomers: Indices, is_idle: Array) -> None:
+        """`is_idle` marks the slots that may be taken."""
+        if not len(newcomers):
+            return
+        problem, count = self._problem, len(self.indices)
+        is_free = is_idle & (self.weights == 0)
+        is_free[self._active.members[: self._active.size[0]]] = False
+        slots = np.append(is_free.nonzero()[0], count + np.arange(len(newcomers)))[: len(newcomers)]
+        size = max(count, slots[-1] + 1)
+        self.indices, self.weights = _padded(self.indices, size), _padded(self.weights, size)
+        self.indices[slots] = newcomers
+        self.has_gram &= size <= self._most_squared
+        if not self.has_gram:
+            self._hessian, self._rows, self._active = np.empty(0), np.empty(0), empty_active_set(0)
+            del self.panel  # Before its successor is made.
+            self.panel = problem.columns.panel(self.indices, problem.shares)
+            require_moderate(1.0, np.empty(0), self.panel.squares())
+            return
+        if size > len(self._hessian):
+            self._reserve(min(2 * size, self._most_squared, problem.n_features), count)
+        new = problem.columns.panel(newcomers, problem.shares)
+        offsets, means = _padded(self.panel.offsets, size), _padded(self.panel.means, size)
+        offsets[slots], means[slots] = new.offsets, new.means
+        if problem.columns.is_sparse:
+            order = np.arange(size)
+            order[slots] = count + np.arange(len(slots))
+            rows = stacked([self.panel.rows, new.rows])[order]
+        else:
+            self._rows[slots] = new.rows
+            rows = self._rows[:size]
+        self.panel = Panel(rows, offsets, means)
+        with np.errstate(all="ignore"):
+            block = new.gram(self.panel, problem.columns.threads)
+        self._hessian[slots, :size], self._hessian[:size, slots] = block, block.T
+        require_moderate(1.0, np.empty(0), self._hessian[slots, slots])
+
+    def _reserve(self, capacity: int, count: int) -> None:
+        hessian, active, size = self._hessian, self._active, self._active.size[0]
+        self._hessian, self._active = np.empty((capacity, capacity)), empty_active_set(capacity)
+        self._hessian[:count, :count] = hessian[:count, :count]
+        self._active.factor[:size, :size] = active.factor[:size, :size]
+        self._active.members[:size], self._active.size[0] = active.members[:size], size
+
+    def solve(self, penalty: Penalty, alphas: Floats, gap: float, max_sweeps: int) -> Solutions:
+        problem = self._problem
+        if not self.has_gram:
+            return descend(
+                self.panel,
+                problem.target,
+                problem.roots,
+                penalty,
+                alphas,
+                self.weights,
+                gap,
+                max_sweeps,
+            )
+        linear = self.panel.rows @ problem.target
+        quadratic = Quadratic(self._hessian, linear, problem.null_squares)
+        return minimise(quadratic, penalty, alphas, self.weights, gap, max_sweeps, self._active)
+
+
+def _padded(vector: Array, size: int) -> Array:
+    return np.concatenate([vector, np.zeros(size - len(vector), vector.dtype)])
+
+
+class WideProblem:
+    """The rows of one target, under one set of weights."""
+
+    def __init__(self, columns: Columns, y: Floats, weights: Floats | None) -> None:
+        self.columns, self.n_features = columns, columns.X.shape[1]
+        self._targets, self._weights = y.reshape(len(y), -1), weights
+        self.n_targets = self._targets.shape[1]
+        self.shares = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
+        self.roots = np.sqrt(self.shares)
+        target = self._targets[:, :1].T.copy()
+        with np.errstate(all="ignore"), single_threaded_blas():
+            self.target_mean, self.target = columns.centred(target, self.shares)[0], target[0]
+            self.null_squares = float(self.target @ self.target)
+            self.correlations = columns.correlations(target, self.shares)[1][0]
+        if not (np.isfinite(self.correlations).all() and target.all()):  # Else NaN would show.
+            require_finite(columns.X, "X")
+        require_moderate(self.null_squares, self.correlations, np.empty(0))
+
+    def for_target(self, target: int) -> "WideProblem":
+        return WideProblem(self.columns, self._targets[:, target], self._weights)
+
+    def correlations_at(self, path: Path) -> Floats:
+        """Zᵀr at the path's last alpha."""
+        panel = self.columns.panel(path.columns, self.shares)
+        residual = residuals_of(panel, self.target, self.roots, path.weights[-1:])
+        return self.columns.correlations(residual, self.shares)[1][0]  # type: ignore[no-any-return]
+
+    def path(
+        self, settings: ElasticNetSettings, alphas: Floats, aim: float, start: Floats | None = None
+    ) -> Path:
+        """`aim` is the relative gap to try for, which may be less than the tolerance."""
+        with single_threaded_blas():
+            return _Follower(self, settings, alphas, aim * self.null_squares / 2).follow(start)
+
+
+class _Follower:
+    """One walk down the alphas."""
+
+    def __init__(
+        self, problem: WideProblem, settings: ElasticNetSettings, alphas: Floats, gap: float
+    ) -> None:
+        self._problem, self._settings, self._alphas, self._gap = problem, settings, alphas, gap
+        self._penalty = penalty = settings.unit_penalty(problem.n_features)
+        self._inverse_l1 = np.divide(1, penalty.l1, np.zeros(len(penalty.l1)), where=penalty.l1 > 0)
+        self._working = _WorkingSet(problem)
+        self._squares, self._gaps, self._intercepts = np.empty((3, len(alphas)))
+        self._sweeps = np.zeros(len(alphas), np.intp)
+        self._solved: list[
+            tuple[Indices, Floats]
+        ] = []  # Columns, and their weights at some alphas.
+
+    def follow(self, start: Floats | None) -> Path:
+        working, alphas, done = self._working, self._alphas, 0
+        start = np.zeros(self._problem.n_features) if start is None else start
+        working.admit(np.flatnonzero((self._penalty.l1 == 0) | (start != 0)), np.empty(0, bool))
+        working.weights = start[working.indices] * (working.panel.squares() > 0)
+        stop = self._end_of_window(0)
+        entries = self._entries(self._problem.correlations, slice(None))
+        self._admit(slice(None), entries > _LIKELY * alphas[stop - 1], entries, False)
+        while done < len(alphas):
+            done, stop = self._advance(done, stop)
+        columns = np.unique(np.concatenate([indices for indices, _ in self._solved]))
+        weights, done = np.zeros((len(alphas), len(columns))), 0
+        for indices, block in self._solved:
+            weights[done : done + len(block), columns.searchsorted(indices)] = block
+            done += len(block)
+        solver = "working_set" if working.has_gram else "working_set+coordinate_descent"
+        figures = self._intercepts, self._squares, self._gaps, self._sweeps
+        return Path(alphas, columns, weights, *figures, self._problem.null_squares, solver)
+
+    def _end_of_window(self, first: int) -> int:
+        alphas = self._alphas
+        near = alphas[first : first + _WINDOW] >= _WIDEST_WINDOW * alphas[max(first - 1, 0)]
+        return min(first + max(1, int(near.sum())), len(alphas))
+
+    def _entries(self, correlations: Floats, live: Indices | slice) -> Floats:
+        """The alpha below which each column would enter, were the residual to stay as it is."""
+        pulls = correlations if self._penalty.positive else np.abs(correlations)
+        return pulls * self._inverse_l1[live]
+
+    def _admit(self, live: Indices | slice, is_wanted: Array, ranks: Floats, evicts: bool) -> None:
+        """Admit the best ranked of the wanted columns: no more than have non-zero weights."""
+        working, everywhere = self._working, np.zeros(self._problem.n_features, bool)
+        everywhere[live] = is_wanted
+        is_idle = evicts & ~everywhere[working.indices] & (self._penalty.l1[working.indices] > 0)
+        everywhere[working.indices] = False
+        places = everywhere[live].nonzero()[0]
+        most = max(_FEW_COLUMNS, int(np.count_nonzero(working.weights)))
+        if len(places) > most:
+            places = np.sort(places[np.argpartition(ranks[places], -most)[-most:]])
+        working.admit(places if isinstance(live, slice) else live[places], is_idle)
+
+    def _advance(self, first: int, stop: int) -> tuple[int, int]:
+        """Solve and check a window of alphas, and ready the next. Returns where that lies."""
+        problem, working, alphas = self._problem, self._working, self._alphas[first:stop]
+        penalty, max_sweeps = self._penalty.of(working.indices), self._settings.max_sweeps
+        spent = int(self._sweeps[first:stop].min())
+        found = working.solve(penalty, alphas, self._gap, max(max_sweeps - spent, 1))
+        residuals = residuals_of(working.panel, problem.target, problem.roots, found.weights)
+        least = _LIKELY * _WIDEST_WINDOW * alphas[-1] * self._penalty.l1
+        live, correlations = problem.columns.correlations(residuals, problem.shares, least)
+        entries, is_outside = self._entries(correlations, live), np.ones(problem.n_features, bool)
+        is_outside[working.indices] = False
+        entries *= is_outside[live]
+        inside, greatest = residuals @ working.panel.rows.T, entries.max(axis=1, initial=0.0)
+        count = 0
+        for row, alpha in enumerate(alphas):
+            self._sweeps[first + row] += found.sweeps[row]
+            scale = alpha / greatest[row] if greatest[row] > alpha else 1.0
+            squares = float(residuals[row] @ residuals[row])
+            point = Point(found.weights[row], inside[row].copy(), squares, problem.null_squares)
+            gap = self._gap_at(point, penalty.times(alpha), scale)
+            if gap > self._gap and scale < 1 and self._sweeps[first + row] < max_sweeps:
+                break
+            self._squares[first + row], self._gaps[first + row] = squares, gap
+            count += 1
+        proved, done = found.weights[:count], first + count
+        used = proved.any(axis=0)
+        self._solved.append((working.indices[used], proved[:, used]))
+        self._intercepts[first:done] = problem.target_mean - proved @ working.panel.means
+        working.weights = found.weights[min(count, len(alphas) - 1)].copy()
+        if done == len(self._alphas):
+            return done, done
+        stop = self._end_of_window(done) if count else done + (len(alphas) + 1) // 2
+        ranks = self._forecast(alphas, correlations, live, self._alphas[stop - 1])
+        if count < len(alphas):
+            failed = entries[count:] / alphas[count:, None].clip(_LEAST_ALPHA)
+            ranks = np.maximum(ranks, failed.max(axis=0))
+            ranks += np.where(failed[0] > 1, ranks.max() + failed[0], 0)  # These must come first.
+        self._admit(live, ranks > _LIKELY, ranks, count > 0)
+        return done, stop
+
+    def _forecast(
+        self, alphas: Floats, correlations: Floats, live: Indices | slice, alpha: float
+    ) -> Floats:
+        """Each column's correlation at a further alpha, over its penalty there."""
+        middle, latest = (len(alphas) - 1) // 2, correlations[-1]
+        if (run := alphas[middle] - alphas[-1]) > 0:
+            latest = latest + (latest - correlations[middle]) * min((alphas[-1] - alpha) / run, 4)
+        return self._entries(latest, live) / max(alpha, _LEAST_ALPHA)
+
+    def _gap_at(self, point: Point, penalty: Penalty, scale: float) -> float:
+        gap, panel = duality_gap(*point[:3], penalty, scale), self._working.panel
+        if gap <= self._settings.tolerance * point.null_squares / 2 or scale < 1:
+            return gap
+        norms = np.sqrt(panel.squares())
+        return gap_despite_rounding(
+            point, penalty, norms, lambda at: panel.of(at).gram(panel.of(at))
+        )
