@@ -132,6 +132,10 @@ class Groupings:
         examples[rows] = np.arange(len(rows))
         return Frame({name: pd.Series(objects[examples], dtype=object)}), rows
 
+    def release(self) -> None:
+        """Free the codes' memory. They are worked out again if they are asked for."""
+        self._known.clear()
+
     def codes(self, term: str) -> Array:
         """Of a column, or of several joined by ^. A row that lacks any of them gets -1."""
         if term in self._frame.names or "^" not in term:

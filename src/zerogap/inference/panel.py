@@ -183,6 +183,7 @@ def fit_panel(
         design, own = learn(parts.reduced, frame, complete, context)
         designs, rows = [*designs, design], [*rows, own]
     sample = _Sample(parts.effects, given, complete)
+    given.groupings.release()
     variables = _variables(designs, rows, sample.kept)
     del rows, own
     fitter = _Fitter(formula, sample, variables, int((~complete).sum()), errors, n_jobs)
@@ -222,8 +223,10 @@ class _Fitter:
         self._settings = LeastSquaresSettings(
             fit_intercept=self.within.has_intercept, n_jobs=n_jobs
         )
-        self._df_absorbed = self._absorber.rank() if self._absorber else 0
-        self._n_dropped = n_dropped
+        self._df_absorbed, self._n_dropped = 0, n_dropped
+        if self._absorber:
+            self._df_absorbed = self._absorber.rank()
+            self._absorber.release()
         if variables.regressors and not self.within.second_stage and self._absorber:
             raise InputError(
                 f"The model is not identified: the effects absorb {listed(self.within.absorbed)}, "

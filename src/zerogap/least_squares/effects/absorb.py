@@ -71,6 +71,10 @@ class Absorber:
             )
         return self._schur
 
+    def release(self) -> None:
+        """Free the memory of the sorted rows and the factors, until they are needed again."""
+        self._schur = None
+
     def rank(self) -> int:
         """That of the indicators. With three or more large effects, it may be too high."""
         if len(self._sizes) > 1 and self.schur.rank is not None:
