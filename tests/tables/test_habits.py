@@ -222,6 +222,46 @@ def test_totals_of_a_table_of_many_batches(monkeypatch, place):
         assert parsed()["x"].to_list() == numbers[:, 0].tolist()
 
 
+GROUPS = {
+    "East": [(12, 251), (15, 330), (9, 170)],
+    "North": [(40, 790)],
+    "West": [(21, 405), (21, 405), (30, 644), (7, 133)],
+}
+
+
+@pytest.mark.parametrize("label", ["소계", "{} total", ""])
+@pytest.mark.parametrize("grand", [False, True])
+@pytest.mark.parametrize("step", [1, -1])
+def test_subtotals_below_or_above_their_groups(run, label, grand, step):
+    rows, data = [], np.concatenate(list(GROUPS.values()))
+    for name, group in GROUPS.items():
+        rows += [*((name, *row) for row in group), (label.format(name), *np.sum(group, 0))]
+    rows += [("All", *data.sum(0))] * grand
+    write([("g", "x", "y"), *rows[::step]])
+    result = run(f"{FIT} --features x --json")
+    assert result.json["coefficients"]["x"] == approx(np.polyfit(*data.T, 1)[0])
+    assert "totals on lines" in result.err
+    assert run("verify m.zg t.csv").code == 0
+    if label:
+        assert run("predict m.zg t.csv").table.height == len(rows)
+
+
+@pytest.mark.parametrize("total", [("Total", 15, 32.6), ("Total", 16, 33), ("", "", 33.1)])
+def test_a_total_that_is_a_little_off(total):
+    write([("name", "x", "y"), *zip("abcde", X, Y, strict=True), total])
+    with pytest.warns(match="totals on line 7"):
+        assert parsed()["y"].to_list() == Y
+
+
+@pytest.mark.parametrize(
+    "y",
+    [[1, 1, 2, 1, 2, 3], [100, 200, 300] * 4, [0, 10, 10] * 5, [1, 1, 2, 3, 5, 8, 13, 21, 34]],
+)
+def test_data_that_happens_to_add_up(y):
+    write([("name", "y"), *((f"r{at}", value) for at, value in enumerate(y))])
+    assert parsed()["y"].to_list() == y
+
+
 def test_rows_of_data_are_not_taken_for_totals():
     rng = np.random.default_rng(0)
     draws = [lambda n: rng.poisson(0.3, n), lambda n: rng.lognormal(0, 2, n).round(1)]
@@ -339,6 +379,12 @@ def test_nitric_oxide_is_measured_and_houses_are_counted(run):
     assert list(facts["left_out"]) == ["House"]
     write([("dose", "y"), *zip(X, Y, strict=True)])
     assert run(f"{FIT} --json").json["features"] == ["dose"]
+
+
+@pytest.mark.parametrize("name", ["trial", "Quarter", "time_s", "Load (kN)", "n_workers", "주차"])
+def test_a_variable_may_count_from_one(run, name):
+    write([(name, "z", "y"), *((x, x % 2, 3 * x + x % 2) for x in X)])
+    assert run(f"{FIT} --json").json["coefficients"] == approx({name: 3, "z": 1})
 
 
 # Headers.

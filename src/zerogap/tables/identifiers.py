@@ -19,8 +19,12 @@ _SERIAL_NAME = re.compile(
 )
 # These name measurements as often, so the numbers themselves must look assigned.
 _SERIAL_OR_MEASURE = re.compile(r"(?i)index|key|(.*[\W_])?(no|nr)\.?")
-# Under a symbol or a measure of time or dose, 1, 2, 3 is what is being studied.
-_VARIABLE = re.compile(r"(?i)[a-z]_?\d*|(time|hour|day|week|month|year|period|age|dose)s?")
+# Under a symbol, a unit in brackets, or a word for a time or an amount, 1, 2, 3 is being studied.
+_VARIABLE = re.compile(
+    r"(?i)[a-z]_?\d*|.+[(\[].+[)\]]|n_.+|(.*[\W_])?(time|trend|second|minute|hour|day|week|month|"
+    r"quarter|year|period|age|experience|trial|round|step|cycle|epoch|iteration|generation|dose|"
+    r"concentration|temperature|depth|distance|size|level|시간|일차|주차|월|분기|연차|회차)s?([\W_].*)?"
+)
 # With fewer rows or levels than this, a column can look like an identifier by chance.
 _FEW = 20
 _SHORTEST_COUNT = 4

@@ -1,16 +1,18 @@
-"""Rows at either end of a table that are no data: units, totals, means and notes."""
+"""Rows of a table that are no data: units, totals, means and notes at its ends, and subtotals."""
 
 import math
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from zerogap.arrays import Floats
-from zerogap.tables.batch import Batch, filled_rows
+from zerogap.arrays import Floats, Indices
+from zerogap.tables.batch import Batch, filled_rows, listing
 from zerogap.tables.header import is_row_of_units, shape_of
 from zerogap.tables.options import Context, DecimalMark
 
@@ -22,6 +24,8 @@ _WINDOW_CELLS, _WINDOW_COLUMNS = 30_000, 40  # The most that a summary is compar
 # stands out in other ways too, for one that matches throughout and has a label, and for any other.
 _CHANCE_IF_ODD, _CHANCE_IF_LABELLED, _CHANCE = 0.1, 0.05, 1e-3
 _FAR = 10  # The total of a long table is at least so many times any term.
+_NEAR = 0.1  # The share by which a total may be off, when it is stale or some rows are withheld.
+_ROUNDING = 0.005  # The share by which a subtotal may be off.
 _PLAIN = re.compile(r"[-+]?[\d.]+([eE][-+]?\d+)?")
 _AMOUNT = re.compile(rf"{_PLAIN.pattern}|([^\W\d]{{1,3}}[ .$]|)[^\w]{{0,3}}\d[\d.,'’\s]*\D{{0,12}}")
 
@@ -37,7 +41,7 @@ def without_margins(batches: Iterable[Batch], context: Context) -> Iterator[Batc
             start = 1
         ends_here = batch.is_last or end < len(batch.lines)
         if is_first or ends_here:
-            start, end = _between_summaries(batch, start, end, is_first, ends_here, context)
+            batch, start, end = _between_summaries(batch, start, end, is_first, ends_here, context)
         if end:
             yield from held
             held.clear()
@@ -78,22 +82,34 @@ def _end_of_data(cells: pl.DataFrame) -> int:
     return int(np.flatnonzero(_is_data(cells).to_numpy()).max(initial=-1)) + 1
 
 
+def _without_totals(batch: Batch, rows: Indices) -> Batch:
+    lines = listing(batch.lines[rows].tolist())
+    place = f"{'lines' if batch.separator else 'rows'} {lines} of {batch.source}"
+    warnings.warn(f"The totals on {place} were left out.", stacklevel=1)
+    kept = np.delete(np.arange(len(batch.lines)), rows)
+    return replace(batch, cells=batch.cells[kept], lines=batch.lines[kept])
+
+
 def _between_summaries(
     batch: Batch, start: int, end: int, is_first: bool, is_last: bool, context: Context
-) -> tuple[int, int]:
-    """The rows from `start` to `end`, less one summary at the top or a few at the bottom."""
+) -> tuple[Batch, int, int]:
+    """The rows from `start` to `end`, less their subtotals, or else less one summary at the top
+    and a few at the bottom."""
     columns = batch.cells[:, :_WINDOW_COLUMNS]
     cells = columns[start:end]
     if cells.width < 2 or cells.height < 3:
-        return start, end
+        return batch, start, end
     size = _WINDOW_CELLS // cells.width
     is_whole = is_first and is_last and cells.height <= size
     if is_last:
-        end -= _Edge(cells.tail(size).reverse(), is_whole, context).n_summaries(_MOST_SUMMARIES)
+        bottom = _Edge(cells.tail(size).reverse(), is_whole, context)
+        if is_whole and len(rows := bottom.subtotals()):
+            return _without_totals(batch, end - 1 - rows[::-1]), start, end - len(rows)
+        end -= bottom.n_summaries(_MOST_SUMMARIES)
     if is_first and _Edge(columns[start:end].head(size), is_whole, context).n_summaries(1):
         _warn("totals", batch, start)
         start += 1
-    return start, end
+    return batch, start, end
 
 
 class _Edge:
@@ -105,11 +121,7 @@ class _Edge:
 
     def n_summaries(self, most: int) -> int:
         """How many of the outermost rows sum up the rest."""
-        written = " ".join(cell for row in self._outer for cell in row if _AMOUNT.fullmatch(cell))
-        marks: list[DecimalMark] = ["."]
-        if "," in written or re.search(r"(?<![\d.])[1-9]\d{0,2}(\.\d{3})+(?!\d)", written):
-            marks.append(",")
-        for numbers in map(self._numbers, marks):
+        for numbers in self._readings:
             for count in range(min(most, len(numbers) - 2), 0, -1):
                 if self._is_summary(numbers, count - 1, count) and all(
                     self._is_summary(numbers, row, count) or self._is_odd(row, count)
@@ -117,6 +129,32 @@ class _Edge:
                 ):
                     return count
         return 0
+
+    def subtotals(self) -> Indices:
+        """The rows that sum each of the groups that the others fall into, and their own total."""
+        for numbers in map(np.nan_to_num, self._readings):
+            for order in (np.arange(len(numbers)), np.arange(len(numbers))[::-1]):
+                for places, chance in _subtotals(numbers[order]):
+                    rows = np.sort(order[places])
+                    if self._all_have_a_gap(rows):
+                        if chance < _CHANCE_IF_ODD:
+                            return rows
+                    elif chance < _CHANCE and not self._every_row:
+                        return rows
+        return np.array([], int)
+
+    def _all_have_a_gap(self, rows: Indices) -> bool:
+        """Whether they lack a value in a column where no other row does."""
+        gaps = self._cells.select(pl.all().is_null()).to_numpy()
+        return bool(gaps[rows][:, ~np.delete(gaps, rows, 0).any(0)].any(1).all())
+
+    @cached_property
+    def _readings(self) -> list[Floats]:
+        """The cells as numbers, with each decimal mark that they may have."""
+        written = " ".join(cell for row in self._outer for cell in row if _AMOUNT.fullmatch(cell))
+        if "," in written or re.search(r"(?<![\d.])[1-9]\d{0,2}(\.\d{3})+(?!\d)", written):
+            return [self._numbers("."), self._numbers(",")]
+        return [self._numbers(".")]
 
     def _numbers(self, mark: DecimalMark) -> Floats:
         columns = []
@@ -141,6 +179,12 @@ class _Edge:
         n_sums, n_numbers = int(match.is_sum.sum()), int(used.sum())
         n_matches = int((match.is_sum | match.is_mean).sum())
         is_complete = n_matches == n_numbers
+        if 2 * match.is_near.sum() >= n_numbers and len(terms) >= 3:
+            if match.chance_if_near < _CHANCE_IF_LABELLED and self._is_odd(row, first_term):
+                return True
+            is_unlikely = match.chance_if_near < _CHANCE and not self._every_row
+            if is_unlikely and self._labelled_columns(row, first_term):
+                return True
         if not (n_sums or is_complete):
             return False
         chance = match.chance * math.comb(n_numbers, min(n_matches, n_numbers - n_matches, 20))
@@ -209,3 +253,40 @@ class _Match:
         as_sum = np.fmin(1, 2 * sum_slack / spread) * np.fmin(1, (largest / values) ** 2)
         as_mean = np.fmin(1, 2 * mean_slack / spread)
         self.chance = float(as_sum[self.is_sum].prod() * as_mean[self.is_mean].prod())
+        error = abs(values / sums - 1)
+        # Well over twice any term, which the last of a series that doubles is not.
+        self.is_near = is_whole & (error <= _NEAR) & (abs(values) > 2.2 * largest)
+        as_near = 2 * np.fmax(error, rounding / abs(values)) * (largest / values) ** 2
+        self.chance_if_near = float(as_near[self.is_near].prod())
+
+
+def _adds_up(values: Floats, sums: Floats) -> NDArray[np.bool_]:
+    return (values != 0) & (abs(values - sums) <= _ROUNDING * abs(values))
+
+
+def _subtotals(numbers: Floats) -> Iterator[tuple[list[int], float]]:
+    """Each way in which a column is all groups followed by their sums, and perhaps a grand total:
+    the places of the sums, and the chance that data would match so well."""
+    for column in numbers.T[_adds_up(numbers[1:], numbers.cumsum(0)[:-1]).any(0)]:
+        ends, starts = [], [0]
+        while len(rest := column[starts[-1] :]) > 1:
+            if not len(sizes := 1 + np.flatnonzero(_adds_up(rest[1:], rest.cumsum()[:-1]))):
+                break
+            ends.append(starts[-1] + min(sizes, key=lambda size: size == 1))  # 5, 5, 10 is a group.
+            starts.append(ends[-1] + 1)
+        spans = zip(starts, ends, strict=False)
+        groups = [(start, end) for start, end in spans if np.count_nonzero(column[start:end]) > 1]
+        # A series that only grows, as Fibonacci's does, has no groups.
+        if len(rest) > 1 or 2 * len(groups) < max(4, len(ends)) or (np.diff(column) >= 0).all():
+            continue
+        if len(rest) and not _adds_up(rest, column[ends].sum()).all():
+            continue
+        values = numbers[[end for _, end in groups]]
+        sums = np.array([numbers[start:end].sum(0) for start, end in groups])
+        # Periods or doses that run 1, 2, 3 in each group add up too, but always to the same.
+        is_varied = 2 * (1 + np.count_nonzero(np.diff(np.sort(values, 0), axis=0), 0)) > len(values)
+        matched = values[:, _adds_up(values, sums).all(0) & is_varied]
+        if 3 * matched.shape[1] < values.any(0).sum():
+            continue
+        chances = np.where(matched % 1, 0, 1 / abs(matched)).clip(2 * _ROUNDING, 1)
+        yield [*ends, *range(starts[-1], len(column))], float(chances.prod())
