@@ -114,7 +114,7 @@ TABLES = [
         "the folder $ZEROGAP_LASSO_PEERS, which `pip install --target FOLDER celer adelie` makes.",
         ["nci60", "correlated", "products", "flights", "r8"],
         each(_path, (OURS, SKLEARN, "celer", "adelie")),
-        limit=30,
+        limit=20,
     ),
     Table(
         "lasso",
@@ -132,6 +132,6 @@ TABLES = [
             "fit-correlated": ("correlated", None, None, "Lasso", {"alpha": 0.3}),
         },
         each(_fit, (OURS, SKLEARN)),
-        limit=30,
+        limit=20,
     ),
 ]
