@@ -44,6 +44,10 @@ PYTHON_ONLY |= {
     "kernel_params",
 }
 PYTHON_ONLY |= {"precompute", "selection", "verbose"}
+PYTHON_ONLY |= {"solver_options"}
+IGNORED = {"QuantileRegressor": {"solver"}}
+# scikit-learn's default penalty makes every coefficient of a quantile regression zero here.
+ALPHAS = {"quantile": {"alpha": 0.0}, "quantile_lasso": {"alpha": 0.02}}
 
 
 @pytest.fixture(params=MODELS.values(), ids=MODELS.keys())
@@ -60,7 +64,7 @@ def y(spec):
 def estimator(spec, y):
     # KernelRidge's own default is scikit-learn's, which is not the command line's.
     chosen = {"kernel": "rbf"} if "kernel" in spec.parameters else {}
-    return getattr(zg, spec.estimator)(**chosen).fit(X, y)
+    return getattr(zg, spec.estimator)(**chosen, **ALPHAS.get(spec.kind, {})).fit(X, y)
 
 
 @pytest.fixture
@@ -92,7 +96,8 @@ def assert_same_predictions(found, expected, tolerance=1e-9):
 def test_the_row_describes_its_estimator(spec, estimator):
     assert is_classifier(estimator) == spec.classifies
     assert is_regressor(estimator) == (spec.task == "regression")
-    assert estimator.get_params().keys() - PYTHON_ONLY <= spec.parameters
+    ignored = IGNORED.get(spec.estimator, set())
+    assert estimator.get_params().keys() - PYTHON_ONLY - ignored <= spec.parameters
     core = as_fitted(estimator).core
     assert isinstance(core, CoreModel) and core.n_features == 3 and core.solver
     assert (MODELS[core.kind].module, MODELS[core.kind].task) == (spec.module, spec.task)
@@ -158,6 +163,7 @@ def test_the_commands_take_it(spec, estimator, run, fit_line):
     if spec.task == "regression" and "C" in spec.parameters:  # These follow the target's spread.
         for name in {"C", "epsilon", "tol"} & spec.parameters:
             as_is += f" --{name} {getattr(spec.settings(), name)}"
+    as_is += f" --alpha {estimator.alpha}" if spec.kind in ALPHAS else ""
     facts = json.loads(run(f"{fit_line}{as_is} -o model.zg --json"))
     assert facts["model"] == spec.name and facts["certificate"]["ok"]
     assert spec.title in run(fit_line)
@@ -188,7 +194,8 @@ def test_the_command_line_tunes_or_cross_validates_it(spec, run, fit_line):
     facts = json.loads(run(f"{fit_line} --cv 3 --json" + (" --tune" if tuned else "")))
     assert set(facts.get("tuning", {}).get("best", ())) == tuned
     score = facts["held_out_score"]
-    assert score["accuracy"] > 0.8 if spec.classifies else score["rmse"] < SIGNAL.std() / 2
+    error = score.get("rmse", score.get("mean_pinball_loss"))
+    assert score["accuracy"] > 0.8 if spec.classifies else error < SIGNAL.std() / 2
 
 
 @pytest.mark.parametrize("spec", [s for s in MODELS.values() if s.streams], ids=lambda s: s.kind)

@@ -93,6 +93,7 @@ def test_an_estimator_documents_its_defaults_and_declares_each_fitted_attribute(
 
     # These parameters bring out the attributes that not every fit has.
     extras = {"kernel": "linear", "solver": "newton", "store_cv_results": True}
+    extras |= {"solver": "highs"} if name == "QuantileRegressor" else {}
     model = cls(**{key: value for key, value in extras.items() if key in parameters})
     model.fit(pd.DataFrame({"a": np.arange(20.0), "b": np.arange(20) % 3}), np.arange(20) // 10)
     fitted = {key for key in dir(model) if re.fullmatch(r"[^_].*_", key) and hasattr(model, key)}

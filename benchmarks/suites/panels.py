@@ -69,7 +69,7 @@ def _ours(task):
     )
 
 
-def _served(command):
+def served(command):
     import numpy as np
 
     peer = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
@@ -103,7 +103,7 @@ def _fixest(task):
         else:
             (folder / f"{name}.txt").write_text("\n".join(column.fillna("")) + "\n")
     (script := scratch() / "fixest.R").write_text(_FIXEST)
-    return _served([program, script, folder, formula, cluster])
+    return served([program, script, folder, formula, cluster])
 
 
 def _pyfixest(demeaner, task):
@@ -114,7 +114,7 @@ def _pyfixest(demeaner, task):
     table, formula, cluster = _problem(task)
     table = table.dropna(subset=cluster)  # It refuses a row without its cluster.
     table.to_parquet(path := scratch() / "panel.parquet")
-    return _served([python, "-I", "-c", _PYFIXEST, path, formula, cluster, demeaner])
+    return served([python, "-I", "-c", _PYFIXEST, path, formula, cluster, demeaner])
 
 
 def _differences(task, results):

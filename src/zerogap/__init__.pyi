@@ -25,12 +25,14 @@ from zerogap.estimators.least_squares import LinearRegression as LinearRegressio
 from zerogap.estimators.least_squares import Ridge as Ridge
 from zerogap.estimators.linear_svm import LinearSVC as LinearSVC
 from zerogap.estimators.linear_svm import LinearSVR as LinearSVR
+from zerogap.estimators.quantile import QuantileRegressor as QuantileRegressor
 from zerogap.estimators.ridge_cv import RidgeCV as RidgeCV
 from zerogap.estimators.tuned_svm import SVCCV as SVCCV
 from zerogap.estimators.tuned_svm import SVRCV as SVRCV
 from zerogap.explanation.report import explain as explain
 from zerogap.inference.comparison import compare as compare
 from zerogap.inference.ols import ols as ols
+from zerogap.inference.quantile import quantile as quantile
 from zerogap.least_squares.objective import LeastSquares as LeastSquares
 
 __version__: str

@@ -26,10 +26,13 @@ if TYPE_CHECKING:
     from zerogap.formula.design import Design
     from zerogap.inference.ols import OlsResult
     from zerogap.inference.panel import Panel
+    from zerogap.inference.quantile import QuantileResult
     from zerogap.tables.model import TableModel
     from zerogap.tables.panel import TablePanel
 
-Loaded: TypeAlias = "Estimator[Any] | OlsResult | TableModel | TablePanel | LibsvmModel"
+Loaded: TypeAlias = (
+    "Estimator[Any] | OlsResult | QuantileResult | TableModel | TablePanel | LibsvmModel"
+)
 Expected = TypeVar("Expected")
 Proof = TypeVar("Proof", bound=Certificate, covariant=True)
 
@@ -101,7 +104,7 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     model : object
-        A fitted estimator of zerogap's, a result of `ols`, or anything that `load` returns.
+        A fitted estimator of zerogap's, a result of `ols` or `quantile`, or what `load` returns.
     path : str or path-like
         The file. An earlier file there stays whole if this fails.
 
@@ -154,7 +157,7 @@ def load(path: str | os.PathLike[str], expected: type = object) -> object:
 
     Returns
     -------
-    estimator, OlsResult, TableModel, TablePanel or LibsvmModel
+    estimator, OlsResult, QuantileResult, TableModel, TablePanel or LibsvmModel
         What `save` was given. A file of `zerogap fit` gives a `TableModel`, which takes frames and
         paths, and a model that goes by LIBSVM's indices gives a `LibsvmModel`.
 

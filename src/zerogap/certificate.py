@@ -322,6 +322,46 @@ def _kernel_verdict(found: SvmCertificate | KernelRidgeCertificate) -> str:
     return found._verdict()
 
 
+@dataclass(frozen=True, kw_only=True)
+class QuantileCertificate(Certificate):
+    """By the duality of linear programmes, the optimal objective lies between `dual` and `primal`.
+
+    It also has `status`, `ok`, `tol` and `reason`, as every `Certificate` does.
+
+    Attributes
+    ----------
+    primal : float
+        The model's mean pinball loss, with its penalty.
+    dual : float
+        The dual objective, at one multiplier for each row.
+    gap : float
+        ``(primal - dual) / primal``, less what rounding the predictions to float64 accounts for.
+    infeasibility : float
+        The most by which the multipliers miss a constraint of the dual, relative to its column.
+
+    Examples
+    --------
+    >>> import zerogap as zg
+    >>> model = zg.QuantileRegressor(alpha=0).fit([[0], [1], [2], [3]], [0, 1, 6, 3])
+    >>> round(model.certificate_.primal, 6), round(model.certificate_.dual, 6)
+    (0.5, 0.5)
+    """
+
+    primal: float
+    dual: float
+    gap: float
+    infeasibility: float
+
+    def __str__(self) -> str:
+        return tr(
+            "{verdict}: primal {primal:.6g} and dual {dual:.6g} differ by a relative gap of "
+            "{gap:.2g}, and the dual's constraints hold to {infeasibility:.2g} "
+            "(tolerance {tol:.2g}).",
+            verdict=self._verdict(),
+            **vars(self),
+        )
+
+
 def relative_gap(primal: float, dual: float) -> float:
     scale = max(abs(primal), abs(dual))
     if scale == float("inf"):

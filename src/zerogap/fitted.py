@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from zerogap.certificate import Certificate
     from zerogap.formats.libsvm.model import LibsvmModel
     from zerogap.formula.design import Design
-    from zerogap.inference.ols import OlsResult
+    from zerogap.inference.estimates import Estimates
+    from zerogap.inference.formula_result import FormulaResult
     from zerogap.inference.panel import Panel
-    from zerogap.inference.result import Inference
     from zerogap.svm.models import KernelModel
     from zerogap.tables.encoding import Encoding
     from zerogap.tables.model import Recipe
@@ -112,7 +112,7 @@ class TableColumns(FeatureMap):
 class FormulaTerms(FeatureMap):
     """A frame, which holds the response too. Without one, the rows that were fitted."""
 
-    result: "OlsResult"
+    result: "FormulaResult"
 
     @property
     def names(self) -> Sequence[str]:
@@ -183,7 +183,7 @@ class Fitted:
 
     core: CoreModel
     features: FeatureMap = field(default_factory=FeatureMap)
-    inference: "Inference | None" = None  # Standard errors that came with the fit.
+    inference: "Estimates | None" = None  # Standard errors that came with the fit.
     search: "Search | None" = None  # The cross-validation that chose its settings.
     pipeline: object | None = None  # scikit-learn's pipeline or search around it.
 

@@ -75,6 +75,13 @@ class AlphaChooser(Protocol):
         """The settings with the penalty that does best on held-out rows."""
 
 
+class L1Penalised(Protocol):
+    """What a `Family` offers besides if a large enough `alpha` makes every coefficient zero."""
+
+    def alphas_to_tune(self, rows: "Block", settings: Any) -> list[float]:
+        """A rising grid that ends about there."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec:
     kind: str
@@ -117,6 +124,7 @@ class ModelSpec:
 LEAST_SQUARES, SVM = "zerogap.least_squares.family", "zerogap.svm.family"
 KERNEL_RIDGE = "zerogap.kernel_ridge.family"
 LASSO = "zerogap.lasso.family"
+QUANTILE = "zerogap.quantiles.family"
 
 _ANY = frozenset({"tol", "max_iter", "n_jobs", "device"})
 _SQUARES = _ANY | {"fit_intercept", "positive", "solver", "learning_rate"}
@@ -137,6 +145,15 @@ _least_squares = partial(
     formulas=True,
 )
 _lasso = partial(_least_squares, module=LASSO, standardises=True)
+_quantile = partial(
+    ModelSpec,
+    task="regression",
+    module=QUANTILE,
+    estimator="QuantileRegressor",
+    parameters=_ANY - {"device"} | {"quantile", "alpha", "fit_intercept", "max_time"},
+    searched=("alpha",),
+    formulas=True,
+)
 _svm = partial(ModelSpec, module=SVM, standardises=True)
 
 _SPECS = (
@@ -188,6 +205,10 @@ _SPECS = (
         title="Elastic net with the best alpha",
         estimator="ElasticNetCV",
         parameters=_LASSO_CV | {"l1_ratio"},
+    ),
+    _quantile(kind="quantile", title="Quantile regression", standard_errors=True),
+    _quantile(
+        kind="quantile_lasso", title="Quantile regression with an L1 penalty", standardises=True
     ),
     _svm(
         kind="svc",

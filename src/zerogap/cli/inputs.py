@@ -37,7 +37,9 @@ def load_model(path: str | Path) -> Any:
     if is_panel(model):  # Only predict and verify take it; as_fitted refuses it by name.
         return model
     if isinstance(as_fitted(model).features, FormulaTerms):
-        raise InputError(f"{path} holds a result of zg.ols, for Python only. See fit --formula.")
+        raise InputError(
+            f"{path} holds a result of zg.ols or zg.quantile, for Python only. See fit --formula."
+        )
     return model
 
 

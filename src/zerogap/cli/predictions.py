@@ -14,7 +14,7 @@ from zerogap.cli.output import shown_labels
 from zerogap.errors import InputError
 from zerogap.explanation.document import counted
 from zerogap.fitted import Fitted, as_fitted, is_panel
-from zerogap.registry import LEAST_SQUARES, SVM
+from zerogap.registry import LEAST_SQUARES, QUANTILE, SVM
 from zerogap.tables.batch import Batch
 from zerogap.tables.caveats import Caveats
 from zerogap.tables.infer import spelt
@@ -26,6 +26,7 @@ from zerogap.tables.table import Table, storable
 
 if TYPE_CHECKING:
     from zerogap.formats.libsvm.model import LibsvmModel
+    from zerogap.inference.estimates import Estimates
     from zerogap.inference.result import Inference
     from zerogap.least_squares.model import LeastSquaresModel
     from zerogap.tables.panel import TablePanel
@@ -190,25 +191,36 @@ def _is_calibrated(fitted: Fitted) -> bool:
     return "probability" in fitted.spec.parameters and vars(fitted.core)["calibration"] is not None
 
 
-def _bounds(inference: "Inference", X: Any, extras: Extras, weights: Any = None) -> pl.DataFrame:
-    interval = inference.intervals(X, weights)[extras.interval == "prediction"]
+def _bounds(inference: "Estimates", X: Any, extras: Extras, weights: Any = None) -> pl.DataFrame:
+    if extras.interval == "prediction":
+        interval = cast("Inference", inference).intervals(X, weights)[1]
+    else:
+        interval = inference.mean_estimates(X)
     lower, upper = interval.conf_int(1 - (extras.level or _USUAL_LEVEL)).T
     return pl.DataFrame({"lower": lower, "upper": upper}).fill_nan(None)
 
 
 def _inference(
     fitted: Fitted, extras: Extras, weights_column: str | None = None
-) -> "Inference | None":
+) -> "Estimates | None":
     """What --interval needs, or None if it was not asked for."""
     if extras.level is not None and not (extras.interval and 0 < extras.level < 1):
         raise InputError("--level goes with --interval, and lies between 0 and 1, as 0.95 does.")
     if extras.interval is None:
         return None
+    if fitted.spec.module == QUANTILE:
+        if fitted.inference is None or extras.interval == "prediction":
+            raise InputError(
+                "A quantile has only --interval confidence, and only if it was fitted with "
+                "standard errors. For a range of new observations, fit two quantiles."
+            )
+        return fitted.inference
     if fitted.spec.module != LEAST_SQUARES:
         raise InputError("--interval is for least squares. An SVM has --scores.")
     from zerogap.inference.covariance import classical
 
-    inference = fitted.inference or classical(cast("LeastSquaresModel", fitted.core))
+    kept = cast("Inference | None", fitted.inference)
+    inference = kept or classical(cast("LeastSquaresModel", fitted.core))
     if extras.interval == "prediction" and inference.is_weighted and weights_column is None:
         raise InputError(
             "This model was fitted with weights but names no column of them, and a prediction "

@@ -20,7 +20,7 @@ from zerogap.explanation.subject import Subject
 from zerogap.fitted import as_fitted
 from zerogap.formats.atomic import replacing
 from zerogap.language import ENGLISH, in_language, tr
-from zerogap.registry import KERNEL_RIDGE, LASSO, LEAST_SQUARES, SVM
+from zerogap.registry import KERNEL_RIDGE, LASSO, LEAST_SQUARES, QUANTILE, SVM
 
 if TYPE_CHECKING:
     from zerogap.tuning.search import Search
@@ -30,6 +30,7 @@ REPORTS = {
     KERNEL_RIDGE: "zerogap.explanation.expansion",
     LASSO: "zerogap.explanation.lasso.report",
     LEAST_SQUARES: "zerogap.explanation.least_squares.report",
+    QUANTILE: "zerogap.explanation.quantile",
     SVM: "zerogap.explanation.svm.report",
 }
 

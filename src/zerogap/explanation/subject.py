@@ -25,7 +25,7 @@ from zerogap.svm.models import KernelModel
 from zerogap.svm.multiclass import class_pairs
 
 if TYPE_CHECKING:
-    from zerogap.inference.result import Inference
+    from zerogap.inference.estimates import Estimates
 
 _FEW_FEATURES = 3  # So many fit beside a row's other figures.
 
@@ -43,7 +43,7 @@ class Subject:
     n_dropped: int  # Rows of a table that lack a value.
     centres: Floats  # X = (the user's units - centres) / scales
     scales: Floats
-    inference: "Inference | None"  # The standard errors that came with the model, if any did.
+    inference: "Estimates | None"  # The standard errors that came with the model, if any did.
     steps: Sequence[str]  # The transforms of a pipeline that made X.
 
     @classmethod

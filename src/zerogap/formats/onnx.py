@@ -29,7 +29,7 @@ from zerogap.svm.calibration import LEAST_PAIR_PROBABILITY, Calibration
 from zerogap.svm.models import KernelModel
 
 if TYPE_CHECKING:
-    from zerogap.inference.result import Inference
+    from zerogap.inference.estimates import Estimates
     from zerogap.tables.encoding import Column, Encoding
 
 _OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 2}, 8  # Old enough for any maintained runtime.
@@ -109,13 +109,13 @@ def _indicators(graph: Graph, column: "Column", imputes: bool) -> tuple[Tensor, 
     return indicators, (codes > -1).then("Where", 0.0, 0.0 if imputes else np.nan)
 
 
-def _leaves_rows_open(fitted: Fitted) -> "Inference | None":
+def _leaves_rows_open(fitted: Fitted) -> "Estimates | None":
     """The regression, if it gives no prediction for a row that breaks a dependence."""
     inference, imputes = fitted.inference, fitted.encoding is not None and fitted.encoding.imputes
     return inference if inference is not None and inference.null.size and not imputes else None
 
 
-def _undetermined(inference: "Inference", X: Tensor) -> Tensor:
+def _undetermined(inference: "Estimates", X: Tensor) -> Tensor:
     """A column that is NaN in a row that breaks a dependence of the fitted rows, and else zero."""
     null, tolerances = inference.null, inference.null_tolerances()
     allowed = X.then("Abs").affine(tolerances[1:], tolerances[0])

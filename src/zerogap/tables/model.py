@@ -29,7 +29,7 @@ from zerogap.tables.source import CELLS_PER_BATCH
 from zerogap.tables.table import LINE, Kind, Table
 
 if TYPE_CHECKING:
-    from zerogap.inference.result import Inference
+    from zerogap.inference.estimates import Estimates
     from zerogap.inference.summary import Summary
 
 Result = TypeVar("Result")
@@ -316,7 +316,7 @@ class TableModel(Recipe):
     model_: Any  # An `SvmModel` or a `LeastSquaresModel`.
 
     @staticmethod
-    def of(recipe: Recipe, fitted: "CoreModel | Inference") -> "TableModel":
+    def of(recipe: Recipe, fitted: "CoreModel | Estimates") -> "TableModel":
         """The model of a fit to the recipe's features.
 
         :meta private:
@@ -432,7 +432,7 @@ class TableModel(Recipe):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TableRegression(TableModel):
-    """A least-squares model of a table, with its standard errors.
+    """A least-squares or quantile regression of a table, with its standard errors.
 
     Attributes
     ----------
@@ -451,7 +451,7 @@ class TableRegression(TableModel):
     [0.75, 0.5, 1.0]
     """
 
-    inference: "Inference"
+    inference: "Estimates"
     model_: Any = field(init=False)
 
     def __post_init__(self) -> None:

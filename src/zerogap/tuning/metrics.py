@@ -7,13 +7,16 @@ scale, by the delta method. A weight is a number of repeats.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from zerogap.arrays import Floats, Indices
+from zerogap.model import CoreModel
+from zerogap.quantiles.model import pinball_losses
+from zerogap.registry import MODELS
 
 LEVEL = 0.95
 _Z = 1.959963984540054  # The normal quantile for that level.
@@ -128,6 +131,7 @@ class Regression:
     actual: Floats
     predicted: Floats
     weights: Floats
+    quantile: float | None = None  # What the predictions aim at, if that is not the mean.
 
     @property
     def of_the_mean(self) -> "Regression":
@@ -137,8 +141,30 @@ class Regression:
         return Regression(self.actual, np.full(len(self.actual), mean), self.weights)
 
     @property
+    def of_the_quantile(self) -> "Regression":
+        """With every row predicted by that quantile of them all."""
+        level = np.quantile(self.actual, self._level, weights=self.weights, method="inverted_cdf")
+        return replace(self, predicted=np.full(len(self.actual), level))
+
+    @property
     def errors(self) -> Floats:
         return self.predicted - self.actual
+
+    @property
+    def _level(self) -> float:
+        return self.quantile or 0.5
+
+    @property
+    def _pinball_losses(self) -> Floats:
+        return pinball_losses(-self.errors, self._level)
+
+    @property
+    def mean_pinball_loss(self) -> Estimate:
+        return self._ratio(self._pinball_losses, np.ones(len(self.actual)))
+
+    @property
+    def d2_pinball_score(self) -> Estimate:
+        return _complement(self._ratio(self._pinball_losses, self.of_the_quantile._pinball_losses))
 
     @property
     def mean_absolute_error(self) -> Estimate:
@@ -150,8 +176,7 @@ class Regression:
 
     @property
     def r2(self) -> Estimate:
-        unexplained = self._ratio(self.errors**2, self.of_the_mean.errors**2)
-        return Estimate(1 - unexplained.value, 1 - unexplained.high, 1 - unexplained.low)
+        return _complement(self._ratio(self.errors**2, self.of_the_mean.errors**2))
 
     def _ratio(self, above: Floats, below: Floats) -> Estimate:
         """Of the sums of two terms that are never negative."""
@@ -167,3 +192,12 @@ class Regression:
         with np.errstate(over="ignore"):
             factor = float(np.exp(_Z * np.sqrt(variance)))
         return Estimate(value, value / factor, value * factor)
+
+
+def _complement(share: Estimate) -> Estimate:
+    return Estimate(1 - share.value, 1 - share.high, 1 - share.low)
+
+
+def quantile_of(model: CoreModel) -> float | None:
+    """The quantile that a model predicts, if it predicts one."""
+    return model.settings.quantile if "quantile" in MODELS[model.kind].parameters else None

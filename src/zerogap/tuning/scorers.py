@@ -8,7 +8,7 @@ import numpy as np
 from zerogap.arrays import Array
 from zerogap.data.dataset import Block
 from zerogap.errors import InputError
-from zerogap.tuning.metrics import Classification, Regression
+from zerogap.tuning.metrics import Classification, Regression, quantile_of
 
 
 class Scorer(NamedTuple):
@@ -40,6 +40,9 @@ SCORERS = {
     "r2": Scorer("r2", "R²", lambda s: s.r2.value, False),
     "rmse": _RMSE,
     "mae": _MAE,
+    "pinball": Scorer(
+        "mean_pinball_loss", "pinball loss", lambda s: -s.mean_pinball_loss.value, False
+    ),
 }
 _OTHER_NAMES = {
     "auc": "roc_auc",
@@ -47,6 +50,7 @@ _OTHER_NAMES = {
     "root_mean_squared_error": "rmse",
     "mean_squared_error": "rmse",
     "mean_absolute_error": "mae",
+    "mean_pinball_loss": "pinball",
 }
 
 
@@ -71,7 +75,9 @@ def score(key: str, classes: Array | None, model: Any, rows: Block) -> float:
     if not weights.any():
         return np.nan
     if classes is None:
-        return scorer.of_fold(Regression(rows.y, model.predict(rows.X), weights))
+        return scorer.of_fold(
+            Regression(rows.y, model.predict(rows.X), weights, quantile_of(model))
+        )
     if key == "roc_auc":  # Its scores go by the classes of the fold's own model.
         classes = np.append(model.classes, np.setdiff1d(classes, model.classes))
     order = classes.argsort()

@@ -96,8 +96,8 @@ class Search:
 
     @property
     def shown(self) -> Floats:
-        """The means as people read them: an MAE is kept negated, and an RMSE squared too."""
-        if self.measure == "MAE":
+        """The means as people read them: a loss is kept negated, and an RMSE squared too."""
+        if self.measure in ("MAE", "pinball loss"):
             return -self.means
         return np.sqrt(-self.means) if self.measure == "RMSE" else self.means
 

@@ -18,7 +18,7 @@ from zerogap.tables.caveats import Caveats
 from zerogap.tables.encoding import Column
 from zerogap.tables.model import TableModel, TableRegression
 from zerogap.tables.source import Source
-from zerogap.tuning.metrics import Classification, Regression
+from zerogap.tuning.metrics import Classification, Regression, quantile_of
 
 _MOST_NEW_CLASSES = 100  # With more, the column can hardly be the model's target.
 
@@ -56,7 +56,8 @@ def compare(model: Any, source: Source, options: Reading) -> Comparison:
     actual, predicted, weights, scores = map(np.concatenate, zip(*parts, strict=True))
     n_skipped, known = sum(n_rows for _, n_rows in batches) - len(actual), fitted.core.classes
     if known is None:
-        return Comparison(fitted.spec.title, Regression(actual, predicted, weights), n_skipped, [])
+        errors = Regression(actual, predicted, weights, quantile_of(fitted.core))
+        return Comparison(fitted.spec.title, errors, n_skipped, [])
     present, codes = np.unique(actual, return_inverse=True)
     classes = list(dict.fromkeys([*known.tolist(), *present.tolist()]))
     _require_few_new(len(classes) - len(known))

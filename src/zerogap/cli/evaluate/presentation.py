@@ -39,8 +39,14 @@ def _headlines(scores: Classification | Regression) -> dict[str, tuple[Estimate,
             "balanced_accuracy": (scores.balanced_accuracy, 1 / np.count_nonzero(scores.support)),
             "roc_auc": (scores.roc_auc, 0.5),
         }
-    mean = scores.of_the_mean
-    return {
+    mean, leading = scores.of_the_mean, {}
+    if scores.quantile is not None:
+        constant = scores.of_the_quantile.mean_pinball_loss.value
+        leading = {
+            "d2_pinball_score": (scores.d2_pinball_score, 0.0),
+            "mean_pinball_loss": (scores.mean_pinball_loss, constant),
+        }
+    return leading | {
         "r2": (scores.r2, 0.0),
         "root_mean_squared_error": (
             scores.root_mean_squared_error,
@@ -88,6 +94,8 @@ def _verdict(comparison: Comparison) -> tuple[str, bool]:
             label=comparison.classes[scores.support.argmax()],
             **values,
         )
+    elif scores.quantile is not None:
+        text = tr("The pseudo R² is {score}, where the best constant gets {baseline}.", **values)
     else:
         text = tr("R² is {score}, where always answering the mean gets {baseline}.", **values)
     if estimate.low > baseline:
@@ -101,6 +109,8 @@ def _sections(comparison: Comparison) -> list[Section]:
         "accuracy": tr("accuracy"),
         "balanced_accuracy": tr("balanced accuracy"),
         "roc_auc": "AUC",
+        "d2_pinball_score": tr("pseudo R²"),
+        "mean_pinball_loss": tr("pinball loss"),
         "r2": "R²",
         "root_mean_squared_error": "RMSE",
         "mean_absolute_error": "MAE",
@@ -114,7 +124,8 @@ def _sections(comparison: Comparison) -> list[Section]:
     if count := comparison.n_skipped:
         notes.append(tr("Skipped {count:,} more, without a target or a prediction.", count=count))
     if isinstance(scores, Regression):
-        table = Table([*header, tr("the mean")], rows, sentences(*notes))
+        baseline = tr("the mean") if scores.quantile is None else tr("a constant")
+        table = Table([*header, baseline], rows, sentences(*notes))
         return [Section(tr("Test scores"), [table, *_regression_figures(scores)])]
     names = list(map(str, comparison.classes))
     if len(scores.ranked_classes) > 1:

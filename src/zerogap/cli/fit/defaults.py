@@ -54,6 +54,13 @@ def slow_fit_note(spec: ModelSpec, settings: Any, rows: Block) -> str | None:
     )
 
 
+def as_penalised(request: Request) -> Request:
+    """A quantile regression that is given a penalty, or asked to tune one, is a lasso."""
+    if request.spec is MODELS["quantile"] and (request.parameters.alpha or request.tuning.tune):
+        return replace(request, spec=MODELS["quantile_lasso"])
+    return request
+
+
 def imputes(spec: ModelSpec, request: Request) -> bool:
     """Standard errors would take filled values for observed ones, and a kernel's have no mean."""
     if request.columns.impute is not None:

@@ -14,7 +14,7 @@ from cyclopts import Group, Parameter
 
 from zerogap.errors import InputError
 from zerogap.kernels.specs import KERNEL_NAMES, parameters_of
-from zerogap.registry import MODELS, ModelSpec
+from zerogap.registry import MODELS, QUANTILE, ModelSpec
 from zerogap.tables.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ class Parameters:
     "squared_hinge or hinge for linear-svc; (squared_)epsilon_insensitive for linear-svr."
 
     penalty: Literal["l2", "l1"] | None = None
-    "The penalty of linear-svc."
+    "The penalty of linear-svc. It makes --model quantile a quantile-lasso."
 
     fit_intercept: Annotated[
         bool | None, Parameter(negative=("--no-intercept", "--no-fit-intercept"))
@@ -140,6 +140,9 @@ class Parameters:
     penalty_factor: Annotated[tuple[float, ...] | None, Parameter(consume_multiple=True)] = None
     "What multiplies a lasso's or elastic net's penalty: one number for each feature, in order."
 
+    quantile: Annotated[float | None, Parameter(alias="-q")] = None
+    "The share of the targets that a quantile regression stays above. By default, 0.5."
+
     positive: bool | None = None
     "Keep the coefficients of least squares, ridge or a lasso from being negative."
 
@@ -156,7 +159,7 @@ class Parameters:
     "Stop after so many iterations."
 
     max_time: float | None = None
-    "Stop an SVM after so many seconds."
+    "Stop an SVM or a quantile regression after so many seconds."
 
     shrinking: Annotated[bool | None, Parameter(negative="--no-shrinking")] = None
     "Let a kernel SVM set aside the rows that have settled."
@@ -190,7 +193,7 @@ class Tuning:
 
     scoring: str | None = None
     """The score of --tune and --cv: accuracy, balanced_accuracy, roc_auc, f1, f1_macro, precision
-    or recall; or rmse, mae or r2. By default, accuracy or rmse."""
+    or recall; or rmse, mae, pinball or r2. By default, accuracy, rmse or a quantile's pinball."""
 
     def __post_init__(self) -> None:
         if self.scoring is not None and not self.is_asked:
@@ -221,12 +224,12 @@ class Running:
     "The address of a Dask scheduler, whose workers then hold the rows and do the work."
 
 
-@Parameter(name="*", group=Group("Standard errors of least squares", sort_key=4))
+@Parameter(name="*", group=Group("Standard errors", sort_key=4))
 @dataclass(frozen=True, kw_only=True)
 class Errors:
     cov_type: str | None = None
     """nonrobust, HC0 to HC3 or HAC (Newey-West); with --cluster, cluster, CR2 or CR3; with --time,
-    NW (Newey-West within units) or DK (Driscoll-Kraay)."""
+    NW (Newey-West within units) or DK (Driscoll-Kraay). For a quantile: nid, ker or iid."""
 
     cluster: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
     "The columns whose values group the rows, in any number of ways."
@@ -324,7 +327,10 @@ def chosen_parameters(spec: ModelSpec, request: Request) -> dict[str, Any]:
 def _options_of(spec: ModelSpec) -> set[str]:
     """Of the options that only some models take, this one's."""
     options = set(spec.parameters)
-    options.update(vars(Errors()) if spec.standard_errors else ["standardise"])
+    if not spec.standard_errors:
+        options.add("standardise")
+    else:
+        options.update(["cov_type"] if spec.module == QUANTILE else vars(Errors()))
     if spec.formulas:
         options.add("formula")
     return options

@@ -13,12 +13,13 @@ from zerogap.data.dataset import Block, Dataset, InMemory, Summary
 from zerogap.errors import InputError, NotSeparableError
 from zerogap.fitted import as_fitted
 from zerogap.model import CoreModel
-from zerogap.registry import LEAST_SQUARES, AlphaChooser, ModelSpec
+from zerogap.registry import LEAST_SQUARES, QUANTILE, AlphaChooser, ModelSpec
 from zerogap.runtime.threads import shares
 from zerogap.tables.batch import listing
 from zerogap.tables.model import Encoded, TableDataset
 
 if TYPE_CHECKING:
+    from zerogap.inference.estimates import Estimates
     from zerogap.inference.result import Inference
     from zerogap.least_squares.model import LeastSquaresModel
 
@@ -41,17 +42,24 @@ def solve(
     examples: Encoded | TableDataset,
     request: Request,
     labels: Labels | None = None,
-) -> "CoreModel | Inference":
+) -> "CoreModel | Estimates":
     """The core model; with `labels`, its standard errors too wherever they hold."""
     rows: Block | Dataset
     if request.running.scheduler:
+        if spec.module == QUANTILE:
+            raise InputError(
+                f"--scheduler does not apply to {spec.name}, which holds all the rows."
+            )
         rows = _ClusterRows(examples)
     else:
         rows = examples.as_block() if isinstance(examples, Encoded) else examples
     n_features = rows.X.shape[1] if isinstance(rows, Block) else rows.n_features
     is_narrow = n_features <= _MOST_FEATURES_INFERRED
     settings = with_best_alpha(spec, settings, rows, request)
-    if spec.standard_errors and labels is not None:
+    if spec.standard_errors and labels is not None and spec.module == QUANTILE:
+        if is_narrow or request.errors != Errors():
+            return _inferred_quantile(examples.whole().as_block(), settings, request, labels)
+    elif spec.standard_errors and labels is not None:
         is_usual = is_narrow and request.parameters.is_direct and not settings.positive
         if is_usual or request.errors != Errors():
             return _inferred(rows, settings, request, labels)
@@ -122,6 +130,13 @@ def _inferred(
     dataset = InMemory(rows, settings.n_jobs) if isinstance(rows, Block) else rows
     inference = infer_dataset(dataset, settings, errors, labels.features, labels.target)
     return replace(inference, n_dropped=labels.n_dropped)
+
+
+def _inferred_quantile(rows: Block, settings: Any, request: Request, labels: Labels) -> "Estimates":
+    from zerogap.inference.quantile_errors import infer_quantile
+
+    found = infer_quantile(rows, settings, request.errors.cov_type, labels.features, labels.target)
+    return replace(found, n_dropped=labels.n_dropped)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ import polars as pl
 
 from zerogap.cli import inputs
 from zerogap.cli.fit.defaults import (
+    as_penalised,
     can_stream,
     deviation_of,
     imputes,
@@ -57,6 +58,7 @@ class Outcome:
 
 
 def fit(source: Source, request: Request) -> Outcome:
+    request = as_penalised(request)
     if source.format == "libsvm":
         return _fit_indexed(source, request)
     if request.columns.formula is not None:
@@ -114,17 +116,17 @@ def _profile(roles: Roles, rows: ParsedBatches, spec: ModelSpec, request: Reques
     impute, columns = imputes(spec, request), request.columns
     profile = roles.profile(rows, impute, impute or spec.standardises or bool(columns.standardise))
     if spec.standard_errors and columns.impute is None:
-        _require_most_rows(profile, roles)
+        _require_most_rows(profile, roles, spec)
     profile.require_rows()
     return profile
 
 
-def _require_most_rows(profile: Profile, roles: Roles) -> None:
+def _require_most_rows(profile: Profile, roles: Roles, spec: ModelSpec) -> None:
     lacking = [pair for pair in profile.gaps.most_common() if pair[0] in roles.selection.features]
     if lacking and 2 * profile.n_rows < profile.n_with_target:
         gaps = ", ".join(f"{name!r} {count:,}" for name, count in lacking[:_COLUMNS_NAMED])
         raise InputError(
-            f"Least squares uses complete rows, and only {profile.n_rows:,} of "
+            f"{spec.title} uses complete rows, and only {profile.n_rows:,} of "
             f"{profile.n_with_target:,} are (missing: {gaps}). Give --impute to fill the gaps, "
             "--exclude to leave columns out, or --drop-missing to fit those rows alone."
         )

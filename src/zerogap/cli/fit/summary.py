@@ -13,15 +13,18 @@ from zerogap.explanation.document import counted
 from zerogap.fitted import Fitted, as_fitted
 from zerogap.kernels.specs import parameters_of
 from zerogap.model import Affine, KernelExpansion
-from zerogap.registry import LEAST_SQUARES, SVM
+from zerogap.quantiles.model import pinball_losses
+from zerogap.registry import LEAST_SQUARES, QUANTILE, SVM
 from zerogap.tables.batch import listing
 from zerogap.tables.model import Encoded, TableDataset, TableModel
 from zerogap.text import printable
 from zerogap.tuning.scorers import SCORERS
 
 if TYPE_CHECKING:
+    from zerogap.inference.estimates import Estimates
     from zerogap.inference.result import Inference
     from zerogap.least_squares.model import LeastSquaresModel
+    from zerogap.quantiles.model import QuantileModel
     from zerogap.svm.models import SvmModel
     from zerogap.tuning.search import Search
 
@@ -31,6 +34,7 @@ _MOST_COEFFICIENTS_SHOWN = 40
 _WORDS_SHOWN, _CLASSES_SHOWN = 8, 20
 _OUTLIER = -1  # What a one-class model predicts for one.
 _STATISTICS = "cov_type nobs df_model df_resid rsquared rsquared_adj fvalue f_pvalue aic bic"
+_QUANTILE_STATISTICS = "cov_type nobs df_model df_resid loss prsquared fvalue f_pvalue"
 # Of the parameters that are real numbers, those that the summary's line of settings leaves out.
 _UNSHOWN = {"gamma", "coef0", "intercept_scaling", "learning_rate", "tol", "max_time", "cache_size"}
 
@@ -58,8 +62,9 @@ def facts_of(outcome: Outcome) -> Facts:
         facts |= _plane_facts(fitted, facts["features"], form.coef[0], form.intercept[0])
     if form.coef is not None and (words := _telling_words(fitted, form)):
         facts["words"] = words
+    statistics = _QUANTILE_STATISTICS if outcome.spec.module == QUANTILE else _STATISTICS
     return facts | {
-        **inference_facts(fitted.inference),
+        **inference_facts(fitted.inference, statistics),
         "training_score": _training_score(fitted, outcome.examples, is_slow=form.coef is None),
         **_search_facts(outcome.search),
         "certificate": certificate_facts(core.certificate),
@@ -120,17 +125,30 @@ def _telling_words(fitted: Fitted, form: Affine | KernelExpansion) -> dict[str, 
 def _training_score(fitted: Fitted, examples: Encoded | TableDataset, is_slow: bool) -> Facts:
     """The `rows` that were scored, and their `accuracy`, `outliers`, or `r2` and `rmse`."""
     if isinstance(examples, TableDataset):
-        inference = fitted.inference
+        inference = cast("Inference | None", fitted.inference)  # No other kind streams.
         if inference is not None and inference.has_constant and (factor := inference.model.factor):
             rmse = np.sqrt(inference.ssr / factor.sums[0])  # This spares a pass over the files.
             return {"rows": factor.n_rows, "r2": inference.rsquared, "rmse": rmse}
         return _score(fitted, examples.blocks())
     block = examples.as_block()
+    if fitted.spec.module == QUANTILE:
+        return _quantile_score(cast("QuantileModel", fitted.core), block)
     if is_slow and len(block.y) > _MOST_KERNEL_ROWS:
         rows = np.sort(np.random.default_rng(0).permutation(len(block.y))[:_MOST_KERNEL_ROWS])
         weights = None if block.weights is None else block.weights[rows]
         block = Block(block.X[rows], block.y[rows], weights)
     return _score(fitted, [block])
+
+
+def _quantile_score(model: "QuantileModel", rows: Block) -> Facts:
+    residuals = model.residuals(rows.X, rows.y)
+    terms: dict[str, Any] = {
+        "mean_pinball_loss": pinball_losses(residuals, model.settings.quantile),
+        "share_below": residuals < 0,
+        "share_above": residuals > 0,
+    }
+    means = {name: np.average(term, weights=rows.weights) for name, term in terms.items()}
+    return {"rows": len(residuals), **means}
 
 
 def _score(fitted: Fitted, blocks: Iterable[Block]) -> Facts:
@@ -155,7 +173,7 @@ def _score(fitted: Fitted, blocks: Iterable[Block]) -> Facts:
         return {"rows": n_rows, "r2": 1 - error / (mean_square - mean**2), "rmse": np.sqrt(error)}
 
 
-def inference_facts(inference: "Inference | None") -> Facts:
+def inference_facts(inference: "Estimates | None", statistics: str = _STATISTICS) -> Facts:
     if inference is None:
         return {}
     by_term = {name: getattr(inference, name) for name in ("params", "bse", "tvalues", "pvalues")}
@@ -164,7 +182,7 @@ def inference_facts(inference: "Inference | None") -> Facts:
         "inference": {
             name: dict(zip(inference.names, by_term[name], strict=True)) for name in by_term
         }
-        | {name: getattr(inference, name) for name in [*_STATISTICS.split(), "dependent_columns"]}
+        | {name: getattr(inference, name) for name in [*statistics.split(), "dependent_columns"]}
     }
 
 
@@ -314,6 +332,12 @@ def _score_line(facts: Facts) -> str:
     rows = "the" if is_whole else f"a sample of {score['rows']:,}"
     if "accuracy" in score:
         return f"Accuracy on {rows} training rows: {score['accuracy']:.2%}."
+    if "mean_pinball_loss" in score:
+        return (
+            f"Of {rows} training rows, {score['share_below']:.2%} lie below the fit and "
+            f"{score['share_above']:.2%} above it; the mean pinball loss is "
+            f"{score['mean_pinball_loss']:.4g}."
+        )
     if "outliers" in score:
         return f"Outliers among {rows} training rows: {score['outliers']:.2%}."
     return f"On {rows} training rows, R² is {score['r2']:.4g} and the RMSE {score['rmse']:.4g}."

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ from zerogap.data.dataset import Block
 from zerogap.data.distributed import cluster_map
 from zerogap.errors import InputError
 from zerogap.kernels.specs import parameters_of
-from zerogap.registry import LASSO, Fits, Fold, ModelSpec
+from zerogap.registry import LASSO, QUANTILE, Fits, Fold, L1Penalised, ModelSpec
 from zerogap.tables.model import Encoded, Recipe
 from zerogap.tables.profile import Preprocessing, Profile, Survey
 from zerogap.tuning import folds, scorers
@@ -54,9 +54,12 @@ def cross_validate(
     axes, tuned = _axes(spec, settings, rows, request)
     splits = _splits(spec, rows, request)
     score: folds.Score
-    if request.tuning.scoring is not None:
+    scoring = request.tuning.scoring
+    if scoring is None and spec.module == QUANTILE:
+        scoring = "pinball"
+    if scoring is not None:
         classes = np.unique(rows.y) if spec.classifies else None
-        scorer = scorers.scorer_named(request.tuning.scoring, classes)
+        scorer = scorers.scorer_named(scoring, classes)
         score, measure = partial(scorers.score, scorer.key, classes), scorer.measure
     elif spec.classifies:
         score = folds.accuracy_for(rows, splits, settings)
@@ -96,10 +99,8 @@ def _axes(spec: ModelSpec, settings: Any, rows: Block, request: Request) -> tupl
     tuned = [name for name in free if getattr(request.parameters, name) is None]
     if not tuned:
         raise InputError(f"--tune has nothing to choose: leave out {' or '.join(map(flag, free))}.")
-    if spec.module == LASSO:
-        from zerogap.lasso.family import alphas_to_tune
-
-        return {"alpha": alphas_to_tune(rows, settings)}, tuned
+    if spec.module in (LASSO, QUANTILE):
+        return {"alpha": cast(L1Penalised, spec.family).alphas_to_tune(rows, settings)}, tuned
     return axes | {name: default_values(name, rows, settings) for name in tuned}, tuned
 
 

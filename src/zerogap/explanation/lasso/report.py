@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zerogap.arrays import Indices
 from zerogap.data.dataset import InMemory
-from zerogap.explanation.arithmetic import amount, factor, signed, total
+from zerogap.explanation import sparsity
+from zerogap.explanation.arithmetic import amount, total
 from zerogap.explanation.document import (
     Block,
     Cell,
@@ -83,12 +83,6 @@ class _Fit:
         self._penalty = self._residual.penalty
         self.kept, self.dropped = np.flatnonzero(self._weights), np.flatnonzero(self._weights == 0)
 
-    def _conditions(self, columns: Indices) -> list[Column]:
-        return [
-            (tr("correlation c"), self._correlations[columns]),
-            (tr("threshold λ"), self._penalty.l1[columns]),
-        ]
-
     def coefficients(self) -> Iterator[Block]:
         subject, effects = self._subject, np.abs(self._weights) * self._residual.norms
         intercept = subject.form.intercept[self.target]
@@ -118,40 +112,15 @@ class _Fit:
             columns.append((tr("in its own units"), (self._weights / subject.scales)[shown]))
         note = tr("Showing {shown:,} of {total:,} coefficients: those with the largest effects.")
         yield Table.of_columns(
-            columns + self._conditions(shown), selection_note(shown, len(self.kept), note)
+            columns + sparsity.conditions(self._correlations[shown], self._penalty.l1[shown]),
+            selection_note(shown, len(self.kept), note),
         )
 
     def zeros(self) -> Iterator[Block]:
         if not len(self.dropped):
             return
         l1, is_positive = self._penalty.l1, self._penalty.positive
-        pulls = self._correlations if is_positive else np.abs(self._correlations)
-        shares = np.divide(pulls, l1, np.zeros(len(l1)), where=l1 > 0)
-        shown = self.dropped[most_important(shares[self.dropped])]
-        yield tr(
-            "Moving a coefficient from zero by a small δ lowers the loss by c·δ, where c is its "
-            "feature's correlation with the errors, and raises the penalty by λ·|δ|. While c is "
-            "within the threshold λ, no move pays, so the best value is exactly zero. That does "
-            "not make the feature irrelevant: a similar one may have taken its place."
-        )
-        if is_positive:
-            yield tr("Coefficients may not be negative here, so a negative c moves nothing.")
-        yield Formula("w = 0  ⇒  c ≤ λ" if is_positive else "w = 0  ⇒  |c| ≤ λ")
-        nearest = self.dropped[shares[self.dropped].argmax()]
-        if pulls[nearest] > l1[nearest]:
-            message = tr(
-                "{feature} is past its threshold, so a small move would pay. The duality gap "
-                "bounds what all such moves could gain."
-            )
-        else:
-            message = tr("The nearest to entering is {feature}. Its margin below the threshold is:")
-        yield message.format(feature=self._subject.features[nearest])
-        margin = total(signed(l1[nearest]), f"−{factor(pulls[nearest])}")
-        name = "λ − c" if is_positive else "λ − |c|"
-        yield Equation(name, margin, amount(l1[nearest] - pulls[nearest]))
-        columns = [(tr("feature"), self._subject.names(shown)), *self._conditions(shown)]
-        note = tr("Showing {shown:,} of {total:,} zeros: those nearest to their thresholds.")
-        yield Table.of_columns(columns, selection_note(shown, len(self.dropped), note))
+        yield from sparsity.zeros(self._subject, self.dropped, self._correlations, l1, is_positive)
 
     def path(self) -> Iterator[Block]:
         settings, block = self._settings, self._block
@@ -173,11 +142,7 @@ class _Fit:
             alpha=number(greatest),
         )
         names = self._subject.names(path.columns[used])
-        lines = {"alphas": path.alphas, "weights": path.weights[:, used], "names": names}
-        yield Figure(
-            partial(figures.path, **lines, alpha=settings.alpha),  # type: ignore[arg-type]
-            tr("The coefficients, refitted at each α. The dashed line marks this model's α."),
-        )
+        yield sparsity.path(path.alphas, path.weights[:, used], names, settings.alpha)
         entries = is_in[:, used].argmax(axis=0)
         order = np.argsort(entries, kind="stable")
         first = order[: len(most_important(entries))]

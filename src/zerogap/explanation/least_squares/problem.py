@@ -258,7 +258,7 @@ class TargetProblem:
     def inference(self) -> Inference:
         """Raises an `InputError` that says why, where there are no standard errors."""
         subject = self.subject
-        if subject.inference is not None:
+        if isinstance(subject.inference, Inference):
             return subject.inference
         if subject.model.factor is None:
             raise InputError(tr("This fit has too many features, or too few rows, for intervals."))

@@ -118,19 +118,35 @@ def elastic_net(model: Any) -> None:
         _require_shapes(curve, alphas=curve.errors.shape[:2])
 
 
-def inference(stored: Any) -> None:
+def quantile(model: Any) -> None:
+    require(model.coef.ndim == 1 and np.isfinite(model.intercept), "the coefficients are misshapen")
+
+
+def _estimates(stored: Any) -> None:
     columns, rank = 1 + stored.model.n_features, len(stored.meat)
     named = (columns - (not stored.model.settings.fit_intercept),)
     require((len(stored.names),) == named and stored.model.coef.ndim == 1, "a name is misplaced")
     _require_shapes(
         stored.centred, shift=(columns,), theta=(columns,), inverse_root=(columns, rank)
     )
-    _require_shapes(stored, meat=(rank, rank), bse=named, vif=named)
-    if stored.df_params is not None:
-        _require_shapes(stored, df_params=named)
-        require(len(stored.n_clusters) == 1, "its degrees of freedom lack their clusters")
+    _require_shapes(stored, meat=(rank, rank), bse=named)
     _require_shapes(stored, null=(columns, stored.null.shape[-1]))
     _require_shapes(stored, degenerate=(rank, stored.degenerate.shape[-1]))
+
+
+def inference(stored: Any) -> None:
+    _estimates(stored)
+    _require_shapes(stored, vif=stored.bse.shape)
+    if stored.df_params is not None:
+        _require_shapes(stored, df_params=stored.bse.shape)
+        require(len(stored.n_clusters) == 1, "its degrees of freedom lack their clusters")
+
+
+def quantile_inference(stored: Any) -> None:
+    _estimates(stored)
+    _require_shapes(stored, column_sizes=stored.model.coef.shape)
+    require(np.isin(stored.unidentified, range(len(stored.null))).all(), "no such column is there")
+    require(stored.cov_type in ("nid", "ker", "iid"), f"{stored.cov_type!r} is no kind of error")
 
 
 def vocabulary(stored: Any) -> None:

@@ -364,9 +364,76 @@ def ELASTIC_NET() -> type:
     return ElasticNetModel
 
 
-CORE = OneOf(KERNEL_SVM, KERNEL_RIDGE, LINEAR_SVM, LEAST_SQUARES, ELASTIC_NET)
+# Quantile regression.
+
+
+@record(
+    "quantile_certificate",
+    _CERTIFICATE | _each(REAL, "primal dual gap infeasibility"),
+    checks.certificate,
+)
+def QUANTILE_CERTIFICATE() -> type:
+    from zerogap.certificate import QuantileCertificate
+
+    return QuantileCertificate
+
+
+@record(
+    "quantile_settings", _each(SETTING, "quantile alpha fit_intercept tol max_iter max_time n_jobs")
+)
+def QUANTILE_SETTINGS() -> type:
+    from zerogap.quantiles.model import QuantileSettings
+
+    return QuantileSettings
+
+
+@record(
+    "quantile",
+    {
+        "settings": QUANTILE_SETTINGS,
+        "coef": FLOATS,
+        "intercept": REAL,
+        "certificate": Maybe(QUANTILE_CERTIFICATE),
+        "solver": TEXT,
+        "iterations": WHOLE,
+    },
+    checks.quantile,
+)
+def QUANTILE() -> type:
+    from zerogap.quantiles.model import QuantileModel
+
+    return QuantileModel
+
+
+@record(
+    "quantile_inference",
+    {
+        "model": QUANTILE,
+        "names": Several(TEXT),
+        "centred": CENTRED_FIT,
+        "overall": F_TEST,
+        "unidentified": INDICES,
+        **_each(WHOLE, "n_dropped n_crossed"),
+        **_each(TEXT, "target cov_type"),
+        **_each(FLAG, "has_constant use_t"),
+        **_each(REAL, "nobs loss null_loss"),
+        **_each(ANY_FLOATS, "meat degenerate bse null column_sizes"),
+    },
+    checks.quantile_inference,
+)
+def QUANTILE_INFERENCE() -> type:
+    from zerogap.inference.quantile_errors import QuantileInference
+
+    return QuantileInference
+
+
+CORE = OneOf(QUANTILE, KERNEL_SVM, KERNEL_RIDGE, LINEAR_SVM, LEAST_SQUARES, ELASTIC_NET)
 CERTIFICATE = OneOf(
-    SVM_CERTIFICATE, KERNEL_RIDGE_CERTIFICATE, LEAST_SQUARES_CERTIFICATE, ELASTIC_NET_CERTIFICATE
+    QUANTILE_CERTIFICATE,
+    SVM_CERTIFICATE,
+    KERNEL_RIDGE_CERTIFICATE,
+    LEAST_SQUARES_CERTIFICATE,
+    ELASTIC_NET_CERTIFICATE,
 )
 
 # What wraps a core model.
@@ -489,7 +556,9 @@ def TABLE() -> type:
     return TableModel
 
 
-@record("regression_table", {**_RECIPE, "inference": INFERENCE}, checks.table)
+@record(
+    "regression_table", {**_RECIPE, "inference": OneOf(INFERENCE, QUANTILE_INFERENCE)}, checks.table
+)
 def REGRESSION_TABLE() -> type:
     from zerogap.tables.model import TableRegression
 
@@ -626,4 +695,20 @@ def INDEXED() -> type:
     return LibsvmModel
 
 
-MODEL = OneOf(*CORE.records.values(), ESTIMATOR, TABLE, REGRESSION_TABLE, OLS, PANEL_TABLE, INDEXED)
+@record("quantile_formula", {"design": DESIGN, "inference": QUANTILE_INFERENCE})
+def QUANTILE_FORMULA() -> type:
+    from zerogap.inference.quantile import QuantileResult
+
+    return QuantileResult
+
+
+MODEL = OneOf(
+    *CORE.records.values(),
+    QUANTILE_FORMULA,
+    ESTIMATOR,
+    TABLE,
+    REGRESSION_TABLE,
+    OLS,
+    PANEL_TABLE,
+    INDEXED,
+)

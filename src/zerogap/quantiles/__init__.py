@@ -1,0 +1,1 @@
+"""Quantile regression: a linear programme, solved to a vertex."""
