@@ -282,3 +282,38 @@ def test_results_stored_in_version_1_get_the_same_blanks(name, formula, options,
             assert_allclose(getattr(found, figure), getattr(expected, figure))
         assert found.is_weighted == ("weights" in options)
     assert_allclose(old.predict(EIGHT), expected.fittedvalues)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(
+    ("treated", "errors", "is_blank"),
+    [
+        ("firm == 37 and year > 3", {"cluster": "firm"}, True),
+        ("firm != 37 and year > 3", {"cluster": "firm"}, True),
+        ("firm == 0 and year > 3", {"cluster": ["year", "firm"]}, True),
+        ("firm in (5, 37) and year > 3", {"cluster": "firm"}, False),
+        ("firm < 9 and year == 3", {"cov_type": "DK", "time": "year"}, True),
+        ("firm == 37 and year == 3", {"cov_type": "HC1"}, True),
+        ("firm == 37 and year == 3", {"cov_type": "HC3"}, True),
+        ("firm == 37 and year > 3", {"cov_type": "HC1"}, False),
+    ],
+)
+def test_absorbed_effects_hide_no_single_cluster_or_row(treated, errors, is_blank, weights):
+    random, (firm, year) = np.random.default_rng(0), np.divmod(np.arange(2400), 40)
+    table = pd.DataFrame(random.uniform(1, 2, (2400, 3)), columns=["x", "y", "w"])
+    table = table.assign(firm=firm, year=year)[(random.random(2400) < 0.9) | (year == 3)]
+    table = table.assign(d=table.eval(treated) * 1.0)
+    fit = zg.ols("y ~ x + d | firm + year", table, weights=weights, **errors)
+    explicit = zg.ols("y ~ x + d + C(firm) + C(year)", table, weights=weights, **errors)
+    assert blanks(fit.bse) == blanks(explicit.bse[["x", "d"]]) == ["d"] * is_blank
+    assert ("No standard error for d: the estimate rests on a single" in str(fit)) == is_blank
+
+
+def test_a_pickle_keeps_the_effects_and_clusters_and_no_other_column(panel):
+    table = panel.assign(block=panel.firm // 2, secret="confidential")
+    fit = zg.ols("y ~ x | year", table, cluster="block")
+    stored = pickle.dumps(fit)
+    assert b"secret" not in stored and b"confidential" not in stored
+    for cluster in "year", "block":
+        found = pickle.loads(stored).with_errors(cluster=cluster)
+        assert_allclose(found.bse, zg.ols("y ~ x | year", table, cluster=cluster).bse)

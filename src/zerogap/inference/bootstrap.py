@@ -7,7 +7,7 @@ inference in Stata using boottest".
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,8 @@ import pandas as pd
 from zerogap.arrays import Floats
 from zerogap.data.dataset import Block
 from zerogap.inference.auxiliary import Auxiliary
-from zerogap.inference.few_clusters import Adjusted, ClusteredRows
-from zerogap.inference.hypotheses import Covariance, Hypothesis, TTest
+from zerogap.inference.few_clusters import ClusteredRows
+from zerogap.inference.hypotheses import Hypothesis, TTest
 from zerogap.inference.result import Inference
 from zerogap.least_squares.factor import lengths
 from zerogap.params import is_whole, require, require_choice, require_number
@@ -110,9 +110,6 @@ def bootstrap_table(
     else:
         matrix, test = fit._restrictions(hypothesis, None)[0], fit.t_test(hypothesis)
     directions, distances = fit._directions(matrix), test.effect - test.against
-    # Absorbed effects can hide from the sandwich that an estimate rests on one cluster.
-    confined = Covariance(fit.meat, Adjusted(rows, 0).degenerate, fit.scale)
-    test = replace(test, sd=np.where(confined.is_degenerate(directions), np.nan, test.sd))
     found = np.full((len(matrix), 3), np.nan)
     for place, size in enumerate(lengths(directions.T)):
         if test.sd[place] > 0:

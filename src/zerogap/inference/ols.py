@@ -357,7 +357,11 @@ class OlsResult(_Forwarding, Postestimation):
         """Of the data, a pickle keeps only the columns that the fit read."""
         if self.frame is None:
             return vars(self)
+        crossed = (part for name in self.cluster_names for part in (name, *name.split("^")))
         names = [*self.design.columns, *filter(None, (self.time, self.unit))]
+        names += [name for name in map(str.strip, crossed) if name in self.frame.names]
+        if self.panel is not None:
+            names += [name for effect in self.panel.effects for name in effect.variables]
         return vars(self) | {"frame": self.frame.select(list(dict.fromkeys(names)))}
 
     @property

@@ -273,6 +273,10 @@ class Inference(Estimates):
         """What each row's leverage has besides that of its columns."""
         return None
 
+    def _hidden_by_effects(self, dataset: Dataset, is_clustered: bool) -> Floats | None:
+        """The directions that rest on one cluster or row; None unless effects can hide that."""
+        return None
+
     def _clustered_meat(self, terms: Sequence[tuple[Floats, int]], dataset: Dataset) -> Floats:
         """From the signed meat of each grouping and intersection, with its number of clusters."""
         meat: Any = sum(meat * (count / (count - 1)) for meat, count in terms)

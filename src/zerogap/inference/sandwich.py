@@ -97,12 +97,14 @@ def sandwich_errors(
     if classical.is_exact:
         return replace(classical, overall=replace(classical.overall, df_denom=df), **fields)
     degenerate, scale = classical.degenerate, classical.scale
-    if kind == "cluster":
+    if kind in ("CR2", "CR3"):
+        degenerate = adjusted.degenerate
+    elif (hidden := classical._hidden_by_effects(dataset, kind in ("cluster", "DK"))) is not None:
+        degenerate = hidden
+    elif kind == "cluster":
         degenerate = _single_cluster_directions(dataset, centred, basis, meats, scale)
     elif kind == "DK":
         degenerate = _single_cluster_directions(dataset, centred, basis, [meat], scale)
-    elif kind in ("CR2", "CR3"):
-        degenerate = adjusted.degenerate
     elif _is_singular(meat, scale):
         degenerate = np.hstack(
             dataset.reduce(partial(_unit_leverage_directions, centred=centred, scale=scale), add)

@@ -11,6 +11,7 @@ The small-sample factors are the defaults of fixest (Bergé, 2018).
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, cast
 
 import numpy as np
@@ -20,12 +21,16 @@ from zerogap.certificate import LeastSquaresCertificate, with_levels
 from zerogap.data.dataset import Dataset, InMemory
 from zerogap.data.groups import is_nested
 from zerogap.errors import InputError
+from zerogap.inference.confined import ConfinedSearch
 from zerogap.inference.hypotheses import FTest
+from zerogap.inference.influence import precisions
 from zerogap.inference.instruments import WEAK_BELOW, ChiSquaredTest, InstrumentTests
 from zerogap.inference.result import Inference, ratio
 from zerogap.inference.summary import Summary, listed
 from zerogap.least_squares.effects.absorb import Absorber, rank_by_pairs
 from zerogap.text import printable
+
+_ZERO_SQUARED_RESIDUAL = 1e-10  # Of the residual variance; it only selects the rows to examine.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -140,6 +145,22 @@ class WithinInference(Inference):
         if self.instrument_tests:
             raise InputError("HC2 and HC3 are not defined for two-stage least squares. Use HC1.")
         return self._absorber(cast(InMemory, dataset).whole.weights).leverage()
+
+    def _hidden_by_effects(self, dataset: Dataset, is_clustered: bool) -> Floats | None:
+        if self.effect_codes is None:
+            return None
+        block, found = cast(InMemory, dataset).whole, [np.empty((len(self.meat), 0))]
+        search = partial(ConfinedSearch, self.centred, block, self.effect_codes)
+        if is_clustered:
+            assert block.groups is not None
+            for clusters in block.groups.T:
+                count = int(clusters.max()) + 1
+                found += search(clusters, count).among(np.arange(count))
+        else:
+            squares = precisions(block) * np.square(self.centred.residuals(block))
+            fitted = np.flatnonzero(squares <= _ZERO_SQUARED_RESIDUAL * self.scale)
+            found += search(np.arange(len(squares)), len(squares)).among(fitted)
+        return np.hstack(found)
 
     def _clustered_meat(self, terms: Sequence[tuple[Floats, int]], dataset: Dataset) -> Floats:
         """One factor for all the terms, from the grouping with the fewest clusters."""
