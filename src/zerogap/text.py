@@ -14,8 +14,19 @@ _LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
     "|": r"\textbar{}",
     "[": "{[}",
     "*": "{*}",
-    "²": "$^2$",
 }
+# pdfLaTeX stops at these characters outside a formula.
+_GREEK = (
+    "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon varphi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+)
+_SYMBOLS = {
+    **dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", _GREEK.split(), strict=True)),
+    **{"≤": "leq", "≥": "geq", "≠": "neq", "≈": "approx", "∞": "infty", "∆": "Delta", "√": "surd"},
+}
+_LATEX |= {mark: f"$\\{name}$" for mark, name in _SYMBOLS.items()} | {"−": "$-$"}
+_LATEX |= {mark: f"$^{digit}$" for digit, mark in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")}
+_LATEX |= {mark: f"$_{digit}$" for digit, mark in enumerate("₀₁₂₃₄₅₆₇₈₉")}
 
 
 def printable(text: str, keep: str = "") -> str:

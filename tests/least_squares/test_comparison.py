@@ -99,3 +99,11 @@ def test_the_plot_has_each_estimate_and_its_interval(fits):
     for fit, points, bars in zip(fits.values(), ax.lines, ax.collections, strict=False):
         assert points.get_xdata()[0] == fit.params["value"]
         assert bars.get_segments()[0][:, 0].tolist() == fit.conf_int(0.1).loc["value"].tolist()
+
+
+def test_latex_spells_the_signs_at_which_pdflatex_would_stop():
+    formula = "body_mass_g ~ 1 | species | flipper_length_mm ~ bill_length_mm + bill_depth_mm"
+    fit = zg.ols(formula, zg.datasets.penguins())
+    source = zg.compare([fit], labels={"flipper_length_mm": "Δ CO₂ ≥ β"}).as_latex()
+    assert r"$\Delta$ CO$_2$ $\geq$ $\beta$ &" in source
+    assert source.isascii() and fit.summary().as_latex().isascii()
