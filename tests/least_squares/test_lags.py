@@ -85,3 +85,14 @@ def test_a_slope_goes_through_the_lags_too():
 def test_a_lag_without_one_meaning_is_refused(term, options, cause):
     with pytest.raises(zg.InputError, match=cause):
         zg.ols(f"y ~ {term}", panel(), **options)
+
+
+def test_slopes_count_a_row_that_has_a_lag_and_no_value_of_its_own():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.uniform(1, 2, (36, 2)), columns=["x", "y"])
+    table = table.assign(d=random.integers(0, 2, 36) * 1.0, t=PERIODS, unit=np.arange(36) // 12)
+    table.loc[[5, 20], ["x", "d"]] = np.nan
+    fit = zg.ols("y ~ lag(x) + lag(d) | unit", table, time="t", unit="unit")
+    found = fit.slopes()
+    assert found.contrast.to_dict() == {"x": "dY/dX", "d": "1 - 0"}
+    assert_allclose(found.loc[["x", "d"], ["estimate", "std_err"]].T, [fit.params, fit.bse])

@@ -17,7 +17,7 @@ from zerogap.arrays import Floats, Matrix
 from zerogap.data.products import dense
 from zerogap.errors import InputError
 from zerogap.formula.expressions import PANEL
-from zerogap.formula.frames import Frame, plain_level
+from zerogap.formula.frames import Frame, is_missing, plain_level
 from zerogap.formula.terms import columns_in
 from zerogap.inference.summary import listed
 
@@ -91,6 +91,9 @@ class Averages:
             or columns_in(re.sub(r"\b(time|unit)=[^,)]+", "", label), [name])
         }
 
+    def _is_lagged(self, name: str) -> bool:
+        return any("lag(" in label for label in self._labels(name))
+
     def _with(self, name: str, values: Any) -> pd.DataFrame:
         if np.ndim(values) and not isinstance(values, np.ndarray):
             raise InputError(f"Give one value for {name}; got {values!r}.")
@@ -133,12 +136,13 @@ class Averages:
             return [False, True]
         if isinstance(values := frame[name][rows], pd.Categorical):
             return list(values.remove_unused_categories().categories)
-        return [0, 1] if np.isin(values, (0, 1)).all() and np.ptp(values) else None
+        values = values[~is_missing(values)]  # A row may lack its own value, and have its lag.
+        return [0, 1] if len(values) and np.isin(values, (0, 1)).all() and np.ptp(values) else None
 
     def _slope(self, name: str) -> Floats:
         """Central differences with two steps, extrapolated to none as by Richardson."""
         values = np.asarray(Frame(self._table)[name], float)
-        step, low, high = self._step(name, values[self._rows]), -np.inf, np.inf
+        step, low, high = self._step(name, values), -np.inf, np.inf
         for call, state in self._design.state.items():
             if columns_in(call, [name]) and call.startswith("bs("):  # It ends at its outer knots.
                 low, high = self._spline_ends(name, call, state)
@@ -146,7 +150,8 @@ class Averages:
         def quotient(step: float) -> Floats:
             above, below = (np.clip(values + shift, low, high) for shift in (step, -step))
             rise = self._matrix(name, above) - self._matrix(name, below)
-            return dense(self._means.multiply(1 / (above - below)[self._rows]).tocsr() @ rise)
+            run = np.nan_to_num((above - below)[self._rows], nan=2 * step)  # Only its lag is known.
+            return dense(self._means.multiply(1 / run).tocsr() @ rise)
 
         coarse, fine = quotient(step), quotient(step / 2)
         rounding = np.abs(dense(self._means @ abs(self._matrix(name, values)))) * 1e-12 / step
@@ -160,12 +165,13 @@ class Averages:
     def _step(self, name: str, values: Floats) -> float:
         """A power of two, so that adding it rounds nothing."""
         sizes = [np.nanstd(np.asarray(self._frame[name], float))]
+        values = values[~np.isnan(values)] if self._is_lagged(name) else values[self._rows]
         if values.min() > 0 or values.max() < 0:  # A logarithm may have its pole at zero.
             sizes.append(np.abs(values).min())
         return float(_STEP * 2 ** np.floor(np.log2(min(filter(None, sizes), default=1))))
 
     def _spline_ends(self, name: str, call: str, state: Mapping[str, Any]) -> tuple[float, float]:
-        if any("lag(" in label for label in self._labels(name)):
+        if self._is_lagged(name):
             raise InputError(f"A lagged B-spline has no slope here. Use contrasts({name!r}, ...).")
         if re.match(rf"bs\({re.escape(name)}[,)]", call):
             return state["lower_bound"], state["upper_bound"]
