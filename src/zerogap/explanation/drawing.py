@@ -152,8 +152,8 @@ def number_points(ax: "Axes", x: Array, y: Array, names: Sequence[str]) -> None:
 def segments(ax: "Axes", starts: Array, ends: Array, **style: Any) -> None:
     """Each from a row of `starts` to one of `ends`."""
     points = np.stack([starts, ends, np.full(np.shape(starts), np.nan)], axis=1).reshape(-1, 2)
-    style = {"color": GREY, "linewidth": 1} | style
-    ax.plot(*points.T, **style)
+    plain: dict[str, Any] = {"color": GREY, "linewidth": 1}
+    ax.plot(*points.T, **plain | style)
 
 
 def arrow(ax: "Axes", start: Array, end: Array, colour: str, style: str = "-|>") -> None:

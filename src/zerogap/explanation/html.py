@@ -30,7 +30,7 @@ _TOKEN = re.compile(
     r"|(?P<symbol>\S))"
     r"(?P<below>[₀-₉ᵢⱼₖₚₛ]*)(?P<above>[⁰¹²³⁴-⁹⁻⁺ᵖᵀ]*)"
 )
-_TIGHT = "()[]‖|/√∂·∇+−"  # Browsers would stretch these, or space them as relations.
+_TIGHT = "()[]‖|/∂·∇+−"  # Browsers would stretch these, or space them as relations.
 
 _INCHES = (5.0, 3.7)  # Its lettering is legible both at a phone's width and at half a page's.
 # Text stays text, for the browser to set in its own fonts. The salt makes pages repeatable.
@@ -125,6 +125,8 @@ def _symbol(symbol: str, is_spaced: bool) -> str:
         return f"<mfrac><mn>1</mn><mn>{2 if symbol == '½' else 4}</mn></mfrac>"
     if symbol == "␣":
         return '<mspace width="1em"/>'
+    if symbol == "√":  # Some fonts for mathematics hang theirs below the line.
+        return '<mtext class="root">√</mtext>'
     if symbol == "Σ":
         return '<mo lspace="0.1em" rspace="0.1em">∑</mo>'
     if symbol.isalpha():
