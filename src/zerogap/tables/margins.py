@@ -261,18 +261,20 @@ class _Match:
 
 
 def _adds_up(values: Floats, sums: Floats) -> NDArray[np.bool_]:
-    return (values != 0) & (abs(values - sums) <= _ROUNDING * abs(values))
+    return np.asarray((values != 0) & (abs(values - sums) <= _ROUNDING * abs(values)))
 
 
 def _subtotals(numbers: Floats) -> Iterator[tuple[list[int], float]]:
     """Each way in which a column is all groups followed by their sums, and perhaps a grand total:
     the places of the sums, and the chance that data would match so well."""
     for column in numbers.T[_adds_up(numbers[1:], numbers.cumsum(0)[:-1]).any(0)]:
-        ends, starts = [], [0]
+        ends: list[int] = []
+        starts = [0]
         while len(rest := column[starts[-1] :]) > 1:
             if not len(sizes := 1 + np.flatnonzero(_adds_up(rest[1:], rest.cumsum()[:-1]))):
                 break
-            ends.append(starts[-1] + min(sizes, key=lambda size: size == 1))  # 5, 5, 10 is a group.
+            size = min(sizes.tolist(), key=lambda size: size == 1)  # 5, 5, 10 is one group.
+            ends.append(starts[-1] + size)
             starts.append(ends[-1] + 1)
         spans = zip(starts, ends, strict=False)
         groups = [(start, end) for start, end in spans if np.count_nonzero(column[start:end]) > 1]
