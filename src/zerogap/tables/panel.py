@@ -104,6 +104,18 @@ class TablePanel:
         The fit, with its `params`, `fixed_effects()` and `first_stage`.
     certificate_ : LeastSquaresCertificate
         The proof that the fit is optimal.
+
+    Examples
+    --------
+    >>> import contextlib, io, tempfile
+    >>> import zerogap as zg
+    >>> from zerogap.cli import main
+    >>> table, formula = str(zg.datasets.path("penguins")), "body_mass_g ~ sex | species"
+    >>> with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+    ...     _ = main(["fit", table, "--formula", formula, "-o", f"{folder}/m.zg"])
+    ...     model = zg.load(f"{folder}/m.zg")
+    >>> list(model.result.fixed_effects())
+    ['species']
     """
 
     reader: FrameReader
@@ -151,6 +163,18 @@ class TablePanel:
         -------
         ndarray of shape (n_rows,)
             NaN for a row that is incomplete, or that the fitted rows do not determine.
+
+        Examples
+        --------
+        >>> import contextlib, io, tempfile
+        >>> import zerogap as zg
+        >>> from zerogap.cli import main
+        >>> table, formula = str(zg.datasets.path("penguins")), "body_mass_g ~ sex | species"
+        >>> with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        ...     _ = main(["fit", table, "--formula", formula, "-o", f"{folder}/m.zg"])
+        ...     model = zg.load(f"{folder}/m.zg")
+        >>> model.predict({"sex": ["male"], "species": ["Gentoo"]}).round(-1)
+        array([5420.])
         """
         return np.array(self.result.predict(self._frame(data, self._inputs).native))
 
@@ -166,6 +190,18 @@ class TablePanel:
         -------
         Summary
             A table that prints as text.
+
+        Examples
+        --------
+        >>> import contextlib, io, tempfile
+        >>> import zerogap as zg
+        >>> from zerogap.cli import main
+        >>> table, formula = str(zg.datasets.path("penguins")), "body_mass_g ~ sex | species"
+        >>> with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        ...     _ = main(["fit", table, "--formula", formula, "-o", f"{folder}/m.zg"])
+        ...     model = zg.load(f"{folder}/m.zg")
+        >>> model.summary().title
+        'Least squares of body_mass_g'
         """
         return self.result.summary(alpha)
 

@@ -279,7 +279,8 @@ def weight_of(weights: Floats, row: int) -> float:
 @inlined
 def _level_ahead(levels: Array, row: Any) -> Any:
     """The first level of a row that comes soon. Fetching its data now hides the wait for memory."""
-    return levels[min(np.int64(row) + _AHEAD, len(levels) - 1), 0]
+    ahead: Any = np.int64(row) + _AHEAD
+    return levels[min(ahead, len(levels) - 1), 0]
 
 
 @inlined
