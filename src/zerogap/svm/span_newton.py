@@ -27,12 +27,12 @@ from zerogap.linalg.cholesky import regularised_solver
 from zerogap.runtime.progress import Control
 
 _STEP_SIZES = np.append(0.0, np.geomspace(1e-9, 1e5, 2048))  # Where the line search has slopes.
-_HESSIAN_ROWS, _LEAST_HESSIAN_ROWS = 16, 4000  # For each centre, and in all.
+_HESSIAN_ROWS, _LEAST_HESSIAN_ROWS = 8, 4000  # For each centre, and in all.
 _HESSIAN_GROWTH = 1.15  # With each step at one δ, so that a slow solve ends with all the rows.
 # The first steps see one row in 6, 36 …, but at least so many for each centre and in all.
 _THINNING, _COARSE_ROWS, _LEAST_COARSE_ROWS = 6, 8, 4000
 _COARSE_GAP = 0.02
-_CLOSE = 2  # δ shrinks once a Newton step would gain less than so many times the smoothing's gap.
+_CLOSE = 0.5  # δ shrinks once a Newton step would gain less than this share of the smoothing's gap.
 _FASTEST_SHRINKING = 0.3
 _MOST_STEPS = 500
 _ROUNDING = 1e-24  # Of the objective: a step that promises less only follows rounding errors.
@@ -53,7 +53,7 @@ class Loss:
     pair: tuple[Any, Any] | None = None  # The labels of the positive and the negative class.
 
     def rows(self, block: Block, stride: int) -> Iterator[Rows]:
-        """Every `stride`-th row that has a cost, in parts. It bears the cost of those skipped."""
+        """Every `stride`-th row that has a cost, in parts."""
         parts = (self._of_part(part, stride) for part in chunks(block, stride))
         return (rows for rows in parts if len(rows.numbers))
 
@@ -72,7 +72,8 @@ class Loss:
         at = np.flatnonzero((below + above > 0) & (numbers % stride == 0))
         if len(at) == len(y):
             return Rows(X, numbers, targets, below, above)
-        return Rows(X[at], numbers[at] // stride, targets[at], stride * below[at], stride * above[at])
+        scale = math.sqrt(stride)  # Their full share of the cost would overfit so few rows.
+        return Rows(X[at], numbers[at] // stride, targets[at], scale * below[at], scale * above[at])
 
 
 class Sums(NamedTuple):
@@ -208,7 +209,7 @@ class SpanProblem:
             n_rows // (stride * _THINNING) >= max(_COARSE_ROWS * rank, _LEAST_COARSE_ROWS)
         ):
             stride *= _THINNING
-        n_corner, corner_cost, at_width = n_rows / stride, cost, 0
+        n_corner, corner_cost, at_width = n_rows / stride, cost / math.sqrt(stride), 0
         best: tuple[Function, Bounds] | None = None
         limit, stop = _MOST_STEPS if most_steps < 0 else most_steps, "stalled"
         for steps in count():
@@ -234,6 +235,7 @@ class SpanProblem:
                 f, n_corner, at_width = f._replace(width=step.width), n_corner * shrinking, 0
             elif stride > 1 and gain < _CLOSE * allowed + _ROUNDING:
                 stride, n_corner, at_width = stride // _THINNING, n_corner * _THINNING, 0
+                corner_cost *= math.sqrt(_THINNING)
                 continue
             elif not gain > _ROUNDING * bounds.primal and stride == 1:
                 break
