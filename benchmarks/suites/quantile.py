@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 from functools import partial
 
 from benchmarks.libraries import OURS, SKLEARN, estimator
@@ -81,7 +82,8 @@ def _quantreg(method, task):
     np.vstack([y, X.T]).tofile(path := scratch() / "flights.double")
     (script := scratch() / "quantreg.R").write_text(_QUANTREG)
     trial = served([program, script, path, str(len(y)), str(quantile), method])
-    return Trial(trial.run, answer=partial(_loss, X, y, quantile), process=trial.process)
+    # The warm-up keeps R's start and its reading of the file off the clock.
+    return replace(trial, answer=partial(_loss, X, y, quantile), warm_up=trial.run)
 
 
 def _excesses(task, results):
