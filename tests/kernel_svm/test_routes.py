@@ -29,7 +29,7 @@ pytestmark = MUST_CONVERGE
         (zg.SVC(C=1e6), (700, 3), "smo+decomposition+dense_qp"),
         (zg.SVC(C=np.inf), (20, 30), "smo+hard_margin"),
     ],
-    ids=str,
+    ids=lambda value: str(value).split(" at 0x")[0],
 )
 def test_the_route_that_a_problem_takes(estimator, shape, expected):
     assert estimator.fit(*blobs(*shape)).solver_ == expected

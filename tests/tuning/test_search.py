@@ -76,7 +76,7 @@ def test_regression(rows, scoring):
         (600, 8, {}),
         (2600, 2, {}),
     ],
-    ids=str,
+    ids=lambda value: str(value).split(" at 0x")[0],
 )
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_matrix])
 def test_decision_values_in_every_cell(rows, count, options, storage):
@@ -162,7 +162,7 @@ def test_many_features_share_their_distances_if_there_is_room(rows, cache_size, 
         (zg.SVRCV(), 6, 0),
         (zg.SVCCV(), 320, 2e-3),  # Shared distances round differently.
     ],
-    ids=str,
+    ids=lambda value: str(value).split(" at 0x")[0],
 )
 def test_no_held_out_row_influences_its_folds_models(estimator, features, atol):
     X, y = classes(300, features=features)
@@ -239,7 +239,7 @@ def test_fits_that_stop_early_are_counted():
         ({"scoring": lambda *_: np.nan, "Cs": 1}, "No setting has a score"),
         ({"Cs": [np.inf], "kernel": "linear"}, "No hard margin"),
     ],
-    ids=str,
+    ids=lambda value: str(value).split(" at 0x")[0],
 )
 def test_refusals_name_the_cause(options, cause):
     with pytest.raises(zg.InputError, match=cause):
