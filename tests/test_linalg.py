@@ -8,7 +8,8 @@ from sklearn.linear_model import Lasso
 
 from zerogap.linalg import cholesky
 from zerogap.linalg.cg import conjugate_gradients
-from zerogap.linalg.coordinate_descent import sweep_hessian
+from zerogap.linalg.coordinate_descent import Penalty
+from zerogap.linalg.l1_quadratic import Quadratic, minimise
 from zerogap.linalg.mehrotra import PrimalDual, predictor_corrector
 
 RANDOM = np.random.default_rng(0)
@@ -46,8 +47,9 @@ def test_conjugate_gradients_solve_stop_when_asked_and_report_a_flat_direction()
 
 
 def test_coordinate_descent_gives_the_lasso():
-    weights = np.zeros(6)
-    sweep_hessian(A, np.full(6, 3.0), weights, -B, 1000, 1e-24)
+    penalty = Penalty(np.ones(6), np.zeros(6), positive=False)
+    found = minimise(Quadratic(A, B, Y @ Y), penalty, np.array([3.0]), np.zeros(6), 1e-13, 1000)
+    weights = found.weights[0]
     expected = Lasso(3.0 / len(X), fit_intercept=False, tol=1e-12).fit(X, Y).coef_
     assert 0 < np.count_nonzero(weights) == np.count_nonzero(expected) < 6
     assert weights == approx(expected)

@@ -459,7 +459,8 @@ class OlsResult(_Forwarding, Postestimation):
     @property
     def fittedvalues(self) -> "pd.Series[float]":
         """The prediction for each fitted row."""
-        return self.resid.rsub(self.block.y if self.panel is None else self.panel.response)
+        response = self.block.y if self.panel is None else self.panel.response
+        return self.resid.rsub(np.asarray(response, float))
 
     def anova(self, typ: int | str = 1) -> pd.DataFrame:
         """Each term's sum of squares, and its F test under the fit's covariance.
