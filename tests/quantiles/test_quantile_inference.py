@@ -55,6 +55,7 @@ def test_it_matches_quantreg(q, weights, kind):
     np.testing.assert_allclose(fit.params, theirs["params"], rtol=1e-9)
     np.testing.assert_allclose(fit.bse, theirs[kind], rtol=1e-8)
     assert fit.loss == pytest.approx(theirs["loss"], rel=1e-9)
+    assert f"{fit.loss:.6g} in total" in str(fit)
     assert (fit.nobs, fit.n_dropped) == (333, 11)
 
 

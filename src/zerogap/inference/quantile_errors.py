@@ -80,7 +80,10 @@ class QuantileInference(Estimates):
         facts = (
             ("observations", f"{self.nobs:.12g}{dropped}"),
             ("quantile", f"{self.q:g}"),
-            ("pinball loss", f"{self.loss:.6g} on {self.df_resid:.12g} degrees of freedom"),
+            (
+                "pinball loss",
+                f"{self.loss:.6g} in total, on {self.df_resid:.12g} degrees of freedom",
+            ),
             ("pseudo R²", "-" if math.isnan(self.prsquared) else f"{self.prsquared:.3f}"),
             ("overall test", "not available" if math.isnan(self.fvalue) else str(self.overall)),
             ("standard errors", COV_TYPES[self.cov_type]),

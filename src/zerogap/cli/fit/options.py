@@ -138,7 +138,7 @@ class Parameters:
     "Whether they take the least held-out error, or the largest alpha within a standard error."
 
     penalty_factor: Annotated[tuple[float, ...] | None, Parameter(consume_multiple=True)] = None
-    "What multiplies a lasso's or elastic net's penalty: one number for each feature, in order."
+    "What multiplies a lasso's or elastic net's penalty: in order, one for each number and level."
 
     quantile: Annotated[float | None, Parameter(alias="-q")] = None
     "The share of the targets that a quantile regression stays above. By default, 0.5."
