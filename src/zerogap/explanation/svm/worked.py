@@ -11,6 +11,7 @@ from zerogap.explanation.arithmetic import ROWS_WRITTEN, dot, rest, square, tota
 from zerogap.explanation.document import COLUMNS_SHOWN, most_important, snap_to_zero, subscript
 from zerogap.explanation.prediction import kernel_values
 from zerogap.explanation.svm.subproblem import FREE, Solution
+from zerogap.kernels.functions import typed_like
 from zerogap.model import KernelExpansion
 
 
@@ -101,6 +102,7 @@ class Worked:
         elif form.kernel.is_precomputed:
             values = products.dense(X[:, positions])
         else:
+            X = typed_like(X, form.vectors)  # A callable kernel may need its Booleans.
             values = form.kernel(X, X)
         return snap_to_zero(values, np.abs(values).max())
 
