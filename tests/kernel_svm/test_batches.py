@@ -108,7 +108,7 @@ def test_the_command_line_writes_wide_results_in_pieces(tmp_path, monkeypatch, c
     table = pl.DataFrame(X, list("abcde")).with_columns(kind=pl.Series([f"k{k}" for k in y]))
     table.write_csv("all.csv")
     table.with_columns(table["a"].scatter(57, None)).write_csv("gap.csv")
-    main(["fit", "all.csv", "-t", "kind", "--probability", "-o", "m.zg"])
+    main(["fit", "all.csv", "-t", "kind", "--probability", "--drop-missing", "-o", "m.zg"])
     command = ["predict", "m.zg", "gap.csv", "--scores", "--probabilities", "--keep", "kind"]
     capsys.readouterr()
     main(command)

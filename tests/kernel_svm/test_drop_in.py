@@ -41,7 +41,8 @@ def test_scikit_learns_own_checks(model):
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_parameters_and_defaults(name):
     ours, theirs = (inspect.signature(getattr(home, name)).parameters for home in (zg, svm))
-    assert set(ours) - set(theirs) == {"n_jobs", "max_time", "warm_start", "device"}
+    centres = {"n_centers"} if name in ("SVC", "SVR") else set()
+    assert set(ours) - set(theirs) == {"n_jobs", "max_time", "warm_start", "device"} | centres
     for key, parameter in theirs.items():
         assert ours[key].kind == parameter.kind
         assert key in OTHER_DEFAULTS or ours[key].default == parameter.default

@@ -133,11 +133,11 @@ def test_a_child_needs_no_lock_that_another_thread_held():
     from numba.core.compiler_lock import global_compiler_lock
 
     from zerogap.runtime.jit import compiled
-    from zerogap.tables.encoding import Column
+    from zerogap.tables.batch import Batch
 
     inside, forking, done = threading.Event(), threading.Event(), threading.Event()
 
-    class SlowLevels(tuple):
+    class SlowHeader(tuple):
         def __iter__(self):
             with global_compiler_lock:
                 inside.set()
@@ -146,16 +146,18 @@ def test_a_child_needs_no_lock_that_another_thread_held():
             done.wait()
             return super().__iter__()
 
-    def codes():
-        column = Column("c", "category", ("a", "b"))
-        return column._code_of_level, compiled(eval("lambda x: x + 1"))(1)
+    def positions(header):
+        return Batch(header, None, None, "")._positions
 
-    holder = threading.Thread(target=lambda: Column("c", "category", SlowLevels())._code_of_level)
+    def codes():
+        return positions(("a", "b")), compiled(eval("lambda x: x + 1"))(1)
+
+    holder = threading.Thread(target=lambda: positions(SlowHeader()))
     holder.start()
     try:
-        inside.wait()
+        assert inside.wait(60)
         forking.set()
-        assert in_child(codes) == ({"a": 0, "b": 1}, 2)
+        assert in_child(codes) == ({"a": [0], "b": [1]}, 2)
     finally:
         done.set()
         holder.join()

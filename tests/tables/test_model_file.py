@@ -107,6 +107,8 @@ UNSTORED = {
     "design": {"context", "fitted"},
     "ols": {"rows", "kept", "frame", "time", "unit"},
     "formula": {"imputes"},
+    "quantile_formula": {"rows"},
+    "quantile_inference": {"n_clusters", "cluster_names", "df_params"},  # It is never clustered.
 }
 RECORDS = {r.type: r for r in vars(schema).values() if isinstance(r, Record)}
 
@@ -217,6 +219,7 @@ def places(node):
             yield from places(node[key])
 
 
+TESTS = Path(__file__).parents[1]
 SAMPLES = Path(__file__).with_name("samples")
 FROZEN = {
     name: results
@@ -262,7 +265,12 @@ def test_a_stored_file_still_predicts_the_same(name):
 
 
 def test_the_samples_hold_every_kind_of_record():
-    manifests = [unpacked(SAMPLES / name)[0] for name in FROZEN]
+    paths = [
+        *SAMPLES.glob("*.zg"),
+        *TESTS.glob("quantiles/samples/*.zg"),
+        *TESTS.glob("lasso/*.zg"),
+    ]
+    manifests = [unpacked(path)[0] for path in paths]
     assert {node[key] for m in manifests for node, key in places(m) if key == "type"} == {*RECORDS}
 
 

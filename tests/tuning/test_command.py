@@ -140,7 +140,7 @@ def test_the_text_names_each_score_and_the_report_has_the_heat_map(table, capsys
     assert "Accuracy on the training rows" in out and "Accuracy on held-out rows, in 5 folds" in out
     assert err.startswith("Tuning: ")
     section = (tmp_path / "r.html").read_text().split("Choosing the settings")[-1]
-    assert "<svg" in section and "by C and gamma" in section
+    assert "<svg" in section and "by C, gamma" in section
 
 
 @pytest.mark.parametrize(
