@@ -79,7 +79,7 @@ class KernelRidge(MultiOutputMixin, Regressor, Estimator[KernelRidgeModel]):  # 
         The core model.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had names.
 
     Examples

@@ -129,7 +129,7 @@ class ElasticNet(MultiOutputMixin, ElasticNetEstimator):  # type: ignore[misc]
         The route that the fit took.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : ElasticNetModel
         The fitted model as plain arrays, free of scikit-learn.
@@ -256,7 +256,7 @@ class Lasso(ElasticNet):
         The route that the fit took.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : ElasticNetModel
         The fitted model as plain arrays, free of scikit-learn.

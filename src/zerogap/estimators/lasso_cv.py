@@ -139,7 +139,7 @@ class LassoCV(_CrossValidated):
         The route that the fit took.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : ElasticNetModel
         The fitted model as plain arrays, free of scikit-learn.
@@ -244,7 +244,7 @@ class ElasticNetCV(_CrossValidated):
         The route that the fit took.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with text for names.
     model_ : ElasticNetModel
         The fitted model as plain arrays, free of scikit-learn.
