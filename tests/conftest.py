@@ -42,6 +42,11 @@ def documented_routes():
     return rows
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Compressed bytes hold the time, and the workers must give each test the same name."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any skip but a GPU test's")
 
