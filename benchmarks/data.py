@@ -8,7 +8,7 @@ one-hot and every feature standardised; fashion, spam and the LIBSVM files keep 
 import gzip
 import os
 import warnings
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,10 @@ HELD_OUT_ROWS = 5_000
 
 _FASHION = Path("/usr/share/datasets/fashion-mnist")
 _R_LIBRARY = Path("/usr/lib/R/site-library")
+_FLIGHT_FEATURES = (
+    *("month", "day", "sched_dep_time", "sched_arr_time", "dep_delay", "distance"),
+    *("carrier", "origin"),
+)
 
 
 class Data(NamedTuple):
@@ -37,9 +41,9 @@ def _cached(source):
         path = CACHE / "-".join([source.__name__.strip("_"), *arguments])
         if not path.exists():
             CACHE.mkdir(parents=True, exist_ok=True)
-            partial = path.with_name(f"{path.name}.{os.getpid()}")
-            joblib.dump(source(*arguments), partial)
-            partial.replace(path)
+            unfinished = path.with_name(f"{path.name}.{os.getpid()}")
+            joblib.dump(source(*arguments), unfinished)
+            unfinished.replace(path)
         return joblib.load(path, mmap_mode="r")
 
     return read
@@ -100,20 +104,26 @@ def _letter():
 
 
 @_cached
-def _shuttle():
-    return _classified(_debian_table("mlbench", "Shuttle"), "Class")
-
-
-@_cached
 def _spam():
     return _classified(_debian_table("kernlab", "spam"), "type", standardise=False)
 
 
 @_cached
-def _flights():
+def _mlbench(name):
+    return _classified(_debian_table("mlbench", name), "Class")
+
+
+@_cached
+def _flights(*more_columns):
     table = flights_table().dropna(subset="arr_delay")
-    numbers = ["month", "day", "sched_dep_time", "sched_arr_time", "dep_delay", "distance"]
-    return _prepared(table[[*numbers, "carrier", "origin"]], (table["arr_delay"] > 0).astype(int))
+    features = table[[*_FLIGHT_FEATURES, *more_columns]]
+    return _prepared(features, (table["arr_delay"] > 0).astype(int))
+
+
+@_cached
+def _ames():
+    table = _r_table("modeldata", "ames")
+    return _prepared(table.drop(columns="Sale_Price"), np.log(table["Sale_Price"]))
 
 
 @_cached
@@ -127,6 +137,13 @@ def _libsvm(name):
     from sklearn.datasets import load_svmlight_file
 
     return load_svmlight_file(reference_file(f"libsvm/{name}"))
+
+
+@_cached
+def _a9a_dense():
+    X, y = _libsvm("a9a")
+    X = X.toarray()
+    return (X - X.mean(0)) / X.std(0), np.array(y)
 
 
 @_cached
@@ -159,14 +176,20 @@ _TASKS = {
     "fashion-whole": (_fashion, 60_000, None),
     "letter": (_letter, 15_000, None),
     "letter-binary": (_letter, 15_000, range(13)),
-    "shuttle": (_shuttle, 50_000, None),
-    "shuttle-binary": (_shuttle, 58_000, (0,)),
+    "shuttle": (partial(_mlbench, "Shuttle"), 50_000, None),
+    "shuttle-binary": (partial(_mlbench, "Shuttle"), 58_000, (0,)),
     "flights": (_flights, 30_000, None),
     "flights-whole": (_flights, 327_346, None),
+    "flights-destinations": (partial(_flights, "dest"), 30_000, None),
     "diamonds": (_diamonds, 30_000, None),
+    "ames": (_ames, 2_930, None),
+    "vehicle": (partial(_mlbench, "Vehicle"), 846, None),
+    "vowel": (partial(_mlbench, "Vowel"), 990, None),
+    "dna-whole": (partial(_mlbench, "DNA"), 3_186, None),
     "spam": (_spam, 4_601, None),
-    "a9a": (lambda: _libsvm("a9a"), 32_561, None),
-    "w8a": (lambda: _libsvm("w8a"), 49_749, None),
+    "a9a": (partial(_libsvm, "a9a"), 32_561, None),
+    "a9a-dense": (_a9a_dense, 32_561, None),
+    "w8a": (partial(_libsvm, "w8a"), 49_749, None),
     "svmguide1": (_svmguide1, 3_089, None),  # Scaled to [-1, 1].
     "dna": (_dna, 2_000, None),
     "r8": (_r8, 5_485, None),  # The tf-idf of words and pairs of words.
@@ -226,8 +249,7 @@ def _lasso(name):
         left, right = np.triu_indices(X.shape[1])
         return _standardised(np.hstack([X, X[:, left] * X[:, right]]), y)
     table = flights_table().dropna(subset="arr_delay")
-    numbers = ["month", "day", "sched_dep_time", "sched_arr_time", "dep_delay", "distance"]
-    features = table[[*numbers, "carrier", "origin", "dest"]]
+    features = table[[*_FLIGHT_FEATURES, "dest"]]
     return _standardised(*_prepared(features, table["arr_delay"], standardise=False))
 
 

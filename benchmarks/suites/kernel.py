@@ -25,7 +25,7 @@ class Task:
     model: str = "SVC"
     parameters: dict = field(default_factory=dict)
     rows: int | None = None
-    without: tuple[str, ...] = ()  # Peers that would take many minutes.
+    without: tuple[str, ...] = ()  # Peers that would take minutes, and not be the faster.
 
     def given(self, **parameters):
         return replace(self, parameters=self.parameters | parameters)
@@ -180,6 +180,13 @@ DENSE = {
     "shuttle": Task("shuttle", parameters=_TEN),
     "flights": Task("flights"),
     "diamonds": Task("diamonds", "SVR"),
+    "a9a-dense": Task("a9a-dense", without=(SKLEARN,)),
+    "flights-destinations": Task("flights-destinations", without=(SKLEARN,)),
+    "flights, C = 100": Task("flights", parameters={"C": 100}, without=(SKLEARN,)),
+    "ames": Task("ames", "SVR"),
+    "vehicle": Task("vehicle", parameters=_TEN),
+    "vowel": Task("vowel", parameters=_TEN),
+    "dna-whole": Task("dna-whole", parameters=_TEN),
 }
 
 
@@ -194,14 +201,20 @@ TABLES = [
         """
 RBF kernel, `gamma="scale"`, `tol=1e-3`, and `cache_size=2000` for the peers. The KKT violation is
 recomputed in float64 by benchmarks/kkt.py, and is infinite if the dual is not feasible. Agreement
-is with scikit-learn's predictions on 2,000 other rows (for fashion-whole, with intelex's), under
-their rule for tied votes; in brackets, under our default `break_ties=True`, where that differs.
+is with scikit-learn's predictions on the source's last 2,000 rows, or with intelex's where
+scikit-learn would take minutes, under their rule for tied votes; in brackets, under our default
+`break_ties=True`, where that differs.
 
 - fashion: 10,000 × 784, 10 classes; -binary: 15,000 rows; -whole: 60,000 rows; C = 10
 - letter: 15,000 × 16, 26 classes; -binary: A–M against the rest; C = 10
 - shuttle: 50,000 × 9, 7 classes, C = 10
-- flights: 30,000 × 25, late arrival, C = 1
-- diamonds: 30,000 × 26, SVR of the log price, C = 1
+- flights: 30,000 × 25, late arrival; -destinations: × 129; C = 1
+- diamonds, 30,000 × 26, and ames, 2,930 × 312: SVR of the log price, C = 1
+- a9a-dense: 32,561 × 123, C = 1
+- vehicle, 846 × 18, 4 classes; vowel, 990 × 24, 11 classes; C = 10
+- dna-whole: 3,186 × 360, 3 classes, C = 10
+
+Text columns are one-hot, and all columns but fashion's are standardised.
 """,
         DENSE,
         each(_fit),
@@ -210,8 +223,12 @@ their rule for tied votes; in brackets, under our default `break_ties=True`, whe
     Table(
         "kernel-predict",
         "Kernel SVM predictions",
-        "The models above, on 5,000 rows that they were not fitted to.",
-        {name: task for name, task in DENSE.items() if name != "fashion-whole"},
+        "The models above, on the last 5,000 rows of each source, or all of a smaller one.",
+        {
+            name: task
+            for name, task in DENSE.items()
+            if name not in ("fashion-whole", "flights, C = 100")
+        },
         each(_predict),
         compare=_agreement,
     ),

@@ -62,6 +62,8 @@ TABLES = [
             "dna": ("dna", None, "SVC"),
             "letter-5000": ("letter", 5000, "SVC"),
             "diamonds-5000": ("diamonds", 5000, "SVR"),
+            "vowel": ("vowel", None, "SVC"),
+            "ames": ("ames", None, "SVR"),
         },
         each(_search, (OURS, SKLEARN)),
         compare=_agreement,
