@@ -1,11 +1,13 @@
-"""Kernel sums and values between some fixed vectors and any other rows, in float64."""
+"""Kernel sums and values between some fixed vectors and any other rows."""
 
+from collections.abc import Iterator
 from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from zerogap.arrays import Floats, Indices, Matrix
+from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.products import dense
 from zerogap.errors import InputError
 from zerogap.kernels.functions import Kernel, dense_kernel
@@ -16,6 +18,7 @@ from zerogap.kernels.tiles import (
     entry_cost,
     kernel_sums,
     kernel_values,
+    scratch,
     several_sums,
     single_sum,
     whole_strips,
@@ -26,13 +29,14 @@ from zerogap.runtime.threads import parallel_map, single_threaded_blas
 _MOST_FUSED_SUMS = 12  # Beyond so many, a matrix product with the values is quicker.
 _SIDE = 352  # Of a block of values: whole strips, that stay in a core's own cache.
 _VALUES_AT_ONCE = 1 << 22
+_CACHED_VALUES = 1 << 19  # Few enough to be read again from the shared cache.
 
 
 class Expansion:
     """The functions K(vector, ·), for a kernel of the table."""
 
-    def __init__(self, kernel: Kernel, vectors: Matrix) -> None:
-        self.kernel, self.size = kernel, int(vectors.shape[0])
+    def __init__(self, kernel: Kernel, vectors: Matrix, dtype: DTypeLike = np.float64) -> None:
+        self.kernel, self.size, self.dtype = kernel, int(vectors.shape[0]), np.dtype(dtype).type
         self._layout = kernel.layout(vectors)
         self.own = self.rows(vectors)
         self._compiled = kernel.compiled(self.own.points)
@@ -40,7 +44,7 @@ class Expansion:
 
     def rows(self, X: Matrix) -> Selection:
         """X in the form that the other methods take."""
-        rows = Selection.all_of(self._layout.points(X, np.float64))
+        rows = Selection.all_of(self._layout.points(X, self.dtype))
         _finite(rows.points.norms)
         return rows
 
@@ -53,7 +57,20 @@ class Expansion:
         with np.errstate(over="ignore"):
             return _finite(kernel.spec.outer(numpy, operands))
 
-    def values(self, rows: Selection, threads: int = 1) -> Floats:
+    def rounding(self) -> Floats:
+        """For each vector, the units of rounding error that its values may carry."""
+        return self.kernel.rounding(self.own.points, self._compiled)
+
+    def blocks(self, rows: Selection) -> Iterator[tuple[slice, Array]]:
+        """K(rows, vectors), some rows at a time. Each block is overwritten by the next."""
+        width = whole_strips(self.size, self.dtype)
+        step = max(64, _CACHED_VALUES // width)
+        for start in range(0, len(rows.rows), step):
+            part = some(rows, at := slice(start, start + step))
+            out = scratch("expansion", len(part.rows) * width, self.dtype).reshape(-1, width)
+            yield at, kernel_values(self._compiled, part, self.own, 1, out)[:, : self.size]
+
+    def values(self, rows: Selection, threads: int = 1) -> Array:
         """K(rows, vectors)."""
         return kernel_values(self._compiled, rows, self.own, threads)[:, : self.size]
 
