@@ -1,4 +1,4 @@
-"""Time zerogap beside its peers, and write the results into docs/benchmarks.md."""
+"""Time zerogap beside its peers, and write the results into docs/benchmarks.md and the README."""
 
 import argparse
 import compileall
@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import zerogap
-from benchmarks import page
+from benchmarks import page, readme
 from benchmarks.measure import measure
 from benchmarks.tables import Listing, suite_names, tables_of
 
@@ -68,6 +68,7 @@ def _run(chosen, order, arguments):
         failed |= any("failed" in row.values() for row in rows)
         if not (arguments.dry or arguments.who):
             page.record(table, _with_recorded(table, rows), order)
+            readme.rewrite()
     return failed
 
 

@@ -5,7 +5,8 @@ import re
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, mode
+from typing import NamedTuple
 
 from benchmarks.measure import SLOW_SECONDS
 from benchmarks.tables import Result
@@ -13,6 +14,9 @@ from benchmarks.tables import Result
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 _MEAN = "**Geometric mean**"
 _PEERS = {"scikit-learn", "scikit-learn-intelex", "statsmodels", "snapml"}
+_VECTOR_INSTRUCTIONS = {"avx512f": "AVX-512", "avx2": "AVX2", "asimd": "NEON"}  # Widest first.
+_MACHINE = "Unless a table says otherwise, it was measured on "
+_SECTION = re.compile(r"^(## .*?)\n\n`make bench ONLY=(\S+)`(?: on ([^\n]*)\.)?$", re.M | re.S)
 
 _INTRODUCTION = f"""# Benchmarks
 
@@ -30,10 +34,21 @@ libraries imported. A time is the best of several runs, but a peer that takes mo
 a command, the most that it held. Figures that are divided by slashes follow the order of the
 contestants. A speed-up below 1 is a loss. Machines differ, so compare only within a row.
 
-The data is the work of others: Fashion-MNIST (Zalando Research), letter, shuttle and spam (the UCI
-repository, through R's mlbench and kernlab), flights (nycflights13), diamonds (ggplot2), NIST's
+The data is the work of others: Fashion-MNIST (Zalando Research), letter, shuttle, vehicle, vowel,
+DNA and spam (the UCI repository, through R's mlbench and kernlab), flights (nycflights13), diamonds
+(ggplot2), Ames housing (De Cock, through modeldata), other tables that Rdatasets gathers, NIST's
 reference data sets, Reuters-21578 and the LIBSVM collection.
 """
+
+
+class Section(NamedTuple):
+    text: str  # From the heading to the end of the table.
+    machine: str
+
+    def rows(self):
+        """Each row's cells, by task."""
+        lines = [line[2:-2].split(" | ") for line in self.text.splitlines() if line[:2] == "| "]
+        return {line[0]: dict(zip(lines[0], line, strict=True)) for line in lines[2:]}
 
 
 @cache
@@ -42,17 +57,20 @@ def machine():
     from joblib import cpu_count
     from threadpoolctl import threadpool_info
 
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    about = Path("/proc/cpuinfo").read_text()
+    processor = re.search(r"model name\s*: (.*)", about)
+    vectors = [name for flag, name in _VECTOR_INSTRUCTIONS.items() if flag in about.split()]
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
     peers = sorted({f"{one.name} {one.version}" for one in distributions() if one.name in _PEERS})
     return (
-        f"{cpu_count()} cores of {processor[1] if processor else platform.machine()}; "
+        f"{cpu_count()} cores of {processor[1] if processor else platform.machine()}, "
+        f"whose widest vector instructions are {vectors[0] if vectors else 'older than AVX2'}; "
         f"{blas['internal_api']} {blas['version']} with its {blas.get('architecture')} kernels; "
         f"Python {platform.python_version()}, {', '.join(peers)}"
     )
 
 
-def _digits(number):
+def digits(number):
     return f"{number:,.0f}" if number >= 100 else f"{number:#.3g}".rstrip(".")
 
 
@@ -68,7 +86,7 @@ def _cost(result):
         for unit, size, least in (("s", 1, 0.1), ("ms", 1e-3, 1e-3), ("µs", 1e-6, 0))
         if result.seconds >= least
     )
-    return f"{_digits(result.seconds / size)} {unit}, {result.megabytes:,.0f} MB"
+    return f"{digits(result.seconds / size)} {unit}, {result.megabytes:,.0f} MB"
 
 
 def _speed_up(table, finished):
@@ -80,7 +98,7 @@ def _speed_up(table, finished):
     if ours not in finished or not times:
         return {}
     peer = peers[0] if len(peers) == 1 else "the fastest peer"
-    return {f"Speed-up over {peer}": f"{_digits(min(times) / finished[ours].seconds)}×"}
+    return {f"Speed-up over {peer}": f"{digits(min(times) / finished[ours].seconds)}×"}
 
 
 def row_of(table, task, results):
@@ -96,12 +114,18 @@ def row_of(table, task, results):
     return row
 
 
+def speed_ups(rows):
+    """The heading of the rows' speed-ups, if they have any, and their values."""
+    cells = [(h, cell) for row in rows for h, cell in row.items() if h.startswith("Speed-up")]
+    ratios = [float(cell[:-1].replace(",", "")) for _, cell in cells if cell.endswith("×")]
+    return cells[0][0] if cells else None, ratios
+
+
 def _mean_row(rows):
-    for heading in {heading for row in rows for heading in row if heading.startswith("Speed-up")}:
-        ratios = [float(row[heading][:-1].replace(",", "")) for row in rows if row.get(heading)]
-        if len(ratios) > 1:
-            return [{"Task": _MEAN, heading: f"**{_digits(geometric_mean(ratios))}×**"}]
-    return []
+    heading, ratios = speed_ups(rows)
+    if len(ratios) < 2:
+        return []
+    return [{"Task": _MEAN, heading: f"**{digits(geometric_mean(ratios))}×**"}]
 
 
 def markdown(rows):
@@ -112,27 +136,27 @@ def markdown(rows):
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _sections():
-    page = PAGE.read_text() if PAGE.exists() else ""
-    sections = re.findall(r"^## .*?^`make bench ONLY=(?:\S+)` on .*?$", page, re.M | re.S)
-    return {re.findall(r"ONLY=(\S+)` on ", section)[-1]: section for section in sections}
+def sections():
+    """The page's tables, by name."""
+    page = PAGE.read_text("utf-8") if PAGE.exists() else ""
+    usual = re.search(rf"^{_MACHINE}(.*)\.$", page, re.M)
+    return {name: Section(text, own or usual[1]) for text, name, own in _SECTION.findall(page)}
 
 
 def recorded_rows(table):
     """The page's rows of a table, by task, if they were measured on a machine like this one."""
-    section = _sections().get(table.name, "")
-    lines = [line[2:-2].split(" | ") for line in section.splitlines() if line.startswith("| ")]
-    if machine() not in section:
-        return {}
-    return {line[0]: dict(zip(lines[0], line, strict=True)) for line in lines[2:]}
+    section = sections().get(table.name)
+    return section.rows() if section and section.machine == machine() else {}
 
 
 def record(table, rows, order):
     """Rewrite one table. `order` names all the tables that the page may hold."""
-    sections = _sections()
-    sections[table.name] = (
-        f"## {table.title}\n\n{table.about.strip()}\n\n{markdown(rows)}\n\n"
-        f"`make bench ONLY={table.name}` on {machine()}."
-    )
-    kept = [sections[name] + "\n" for name in order if name in sections]
-    PAGE.write_text("\n".join([_INTRODUCTION, *kept]))
+    text = f"## {table.title}\n\n{table.about.strip()}\n\n{markdown(rows)}"
+    known = sections() | {table.name: Section(text, machine())}
+    kept = {name: known[name] for name in order if name in known}
+    usual = mode(section.machine for section in kept.values())
+    parts = [f"{_INTRODUCTION}\n{_MACHINE}{usual}."]
+    for name, section in kept.items():
+        where = "" if section.machine == usual else f" on {section.machine}."
+        parts.append(f"{section.text}\n\n`make bench ONLY={name}`{where}")
+    PAGE.write_text("\n\n".join(parts) + "\n", "utf-8")

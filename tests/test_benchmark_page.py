@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import page
+from benchmarks import page, readme
 from benchmarks.tables import Result, Table, suite_names, tables_of
 
 RACES = [
@@ -16,7 +16,7 @@ def row(task, ours, a, b):
     return page.row_of(RACES[0], task, results)
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def own_page(tmp_path, monkeypatch):
     monkeypatch.setattr(page, "PAGE", tmp_path / "benchmarks.md")
     monkeypatch.setattr(page, "machine", lambda: "this machine")
@@ -31,17 +31,37 @@ def test_the_speed_up_is_over_the_fastest_peer_that_finished():
     ]
 
 
-def test_rows_read_back_rewrite_the_same_page_but_not_on_another_machine(monkeypatch):
+def test_rows_read_back_rewrite_the_same_page_but_not_on_another_machine(own_page, monkeypatch):
     order = [race.name for race in RACES]
     for race in reversed(RACES):
         page.record(race, [row("x", 1, 2000, None), row("y", 1, 5, None)], order)
-    written, known = page.PAGE.read_text(), page.recorded_rows(RACES[0])
+    written, known = page.PAGE.read_text("utf-8"), page.recorded_rows(RACES[0])
     assert written.index("## Race first") < written.index("## Race second")
     page.record(RACES[0], [known["x"], known["y"]], order)
-    assert page.PAGE.read_text() == written
+    assert page.PAGE.read_text("utf-8") == written
+
+    assert written.count("this machine") == 1
 
     monkeypatch.setattr(page, "machine", lambda: "another")
     assert page.recorded_rows(RACES[0]) == {}
+    page.record(RACES[1], [row("x", 1, 3, None)], order)
+    machines = {name: section.machine for name, section in page.sections().items()}
+    assert machines == {"first": "this machine", "second": "another"}
+
+
+def test_a_headline_gives_the_mean_and_the_range_of_its_tables(own_page, monkeypatch):
+    page.record(RACES[0], [row("x", 1, 2, None), row("y", 1, 4, None)], ["first"])
+    page.record(RACES[1], [row("x", 1, 8, None)], ["first", "second"])
+    headlines = [("Both", "a", "first", "second"), ("One row", "a", "first/y")]
+    monkeypatch.setattr(readme, "HEADLINES", headlines)
+    assert readme.headline_table().splitlines()[2:] == [
+        "| Both | a | 3 | **4.00×** | 2.00× to 8.00× |",
+        "| One row | a | 1 | **4.00×** |  |",
+    ]
+
+
+def test_the_readme_has_the_figures_of_the_page():
+    assert readme.headline_table() in readme.README.read_text("utf-8")
 
 
 def test_every_suite_loads_and_no_two_tables_share_a_name():
