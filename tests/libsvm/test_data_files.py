@@ -2,6 +2,7 @@ import io
 import random
 import re
 import tracemalloc
+from decimal import Decimal, localcontext
 
 import numpy as np
 import pytest
@@ -65,6 +66,9 @@ def test_every_spelling_gives_the_clean_file(text):
         (b"1:2 2:3", "a number must stand here, not '1:2'"),
         (b"1 1:nan", "not a finite number"),
         (b"1 1:1e999", "not a finite number"),
+        (b"1 1:0x1p9999", "not a finite number"),
+        (b"1 1:1_0 1:1", "'1:1_0' is not of the form"),
+        (b"1 1:1e", "'1:1e' is not of the form"),
         (b"inf 1:1", "not a finite number"),
         (b"1 2147483648:1", "above the limit"),
         (b"1 18446744073709551617:1", "above the limit"),
@@ -84,6 +88,26 @@ def test_numbers_are_correctly_rounded():
     words += ["9007199254740993", "0.9007199254740993", "4.9e-324", "1e-400", "1" * 200, "-0"]
     values = read("".join(f"{word} 1:{word}\n" for word in words).encode())
     assert values.y.tolist() == values.X.data.tolist() == [float(word) for word in words]
+
+
+def test_numbers_of_any_size_and_next_to_ties_are_correctly_rounded():
+    rng = np.random.default_rng(3)
+    numbers = rng.integers(1, 0x7FE << 52, 2000).view(float).tolist()
+    numbers += rng.normal(size=1000).tolist() + (2.0 ** np.arange(-80, 80)).tolist()
+    words = [form % x for form in ("%.6e", "%.16g", "%.17g", "%.18E", "%.25f") for x in numbers]
+    with localcontext(prec=1200):
+        ties = [(Decimal(x) + Decimal(np.nextafter(x, 0))) / 2 for x in numbers]
+        words += [f"{tie:.{digits}e}" for tie in ties for digits in (17, 21, 26, 33, 800)]
+    words += ["1e23", "8.5e22", "0e999", "1e+00005", "0." + "0" * 400 + "1e401", "1.e2", ".5E1"]
+    values = read("".join(f"{word} 1:{word}\n" for word in words).encode())
+    assert values.y.tolist() == values.X.data.tolist() == [float(word) for word in words]
+
+
+def test_labels_to_predict_may_be_any_systems_nan():
+    text = b"nan 1:1\n-NaN\n-nan(ind) 1:0x1p1\n-Infinity#\n2\n"
+    (batch,) = read_batches(io.BytesIO(text), "data.txt")
+    np.testing.assert_array_equal(batch.y, [np.nan, np.nan, np.nan, -np.inf, 2])
+    assert batch.X.toarray().ravel().tolist() == [1, 0, 2, 0, 0]
 
 
 def test_written_rows_read_back_exactly():

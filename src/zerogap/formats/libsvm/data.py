@@ -1,37 +1,42 @@
 """Data files in LIBSVM's format: `label index:value ...`, one row a line.
 
 The bodies of model files and range files have the same lines, with several plain numbers in front.
-Numbers are those of C's `strtod`. Blank lines, `# comments`, `qid:` and every kind of line end are
-allowed. Short decimals take the fast path of Clinger (1990), "How to read floating point numbers
-accurately"; the others go to `strtod` itself.
+Blank lines, `# comments`, `qid:` and every kind of line end are allowed.
+
+Numbers are spelt as for C's `strtod`, which is not called: its decimal point follows the locale,
+and Windows' own refuses `nan`. Short decimals take the fast path of Clinger (1990), "How to read
+floating point numbers accurately", and the others are scaled in double-double arithmetic. The rare
+word that this leaves in doubt is deferred to Python's `float`.
 """
 
 import codecs
-import locale
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from numba import types
 from scipy.sparse import csr_array
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.errors import InputError
 from zerogap.runtime.jit import allocation_free, inlined
+from zerogap.runtime.simd import fused
 
 LARGEST_INDEX = 2**31 - 1  # The originals keep indices and labels in a C int.
 
 # Whole numbers and powers of ten up to these are exact, so one division rounds correctly.
 _EXACT_WHOLE = 2**53
 _EXACT_POWERS = np.array([float(10**power) for power in range(19)])
+_LARGEST_POWER = 270  # Within it, no part of a double-double product underflows or overflows.
+_PRODUCT_ERROR = 2.0**-90  # A generous bound on that product's relative error.
+_NAN_BITS = 0x7FF8 << 48  # A deferred word is a NaN, with the word's place in its other bits.
 _ALWAYS_KEPT = 1000  # So few empty columns cost nothing, however small the file.
 # These bound the memory of reading and of writing.
 _BYTES_PER_BATCH, _ENTRIES_PER_BATCH = 1 << 25, 1 << 16
 
 _TAB, _LF, _CR, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _COLON = b"\t\n\r #+-.09:"
-_Q, _I, _D = b"qid"
+_Q, _I, _D, _E, _CAPITAL_E = b"qideE"
 _OK, _NOT_NUMBER, _NOT_PAIR, _NOT_FINITE, _NOT_ASCENDING, _TOO_LARGE, _ZERO_INDEX = range(7)
 _ERRORS = {
     _NOT_NUMBER: "a number must stand here, not {}",
@@ -42,7 +47,24 @@ _ERRORS = {
     _ZERO_INDEX: "LIBLINEAR's indices start at 1, unlike that of {}",
 }
 
-_strtod = types.ExternalFunction("strtod", types.float64(types.intp, types.intp))
+_WORD = re.compile(
+    rb"""(?: (?P<decimal> [-+]? (?: (?:\d+(?:\.\d*)? | \.\d+) (?:e[-+]?\d+)? | inf(?:inity)? ))
+           | (?P<hex> [-+]?0x (?:[\da-f]+(?:\.[\da-f]*)? | \.[\da-f]+) (?:p[-+]?\d+)? )
+           | [-+]?nan (?:\(\w*\))?
+         ) [ \t\r\n#]""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_INDEX = re.compile(rb"[+\d]+:[ \t]*")
+
+
+def _power_of_ten(exponent: int) -> tuple[float, float]:
+    """The nearest float, and what it lacks."""
+    numerator, denominator = (10**exponent, 1) if exponent >= 0 else (1, 10**-exponent)
+    above, below = (nearest := numerator / denominator).as_integer_ratio()
+    return nearest, (numerator * below - above * denominator) / (denominator * below)
+
+
+_POWERS = np.array([_power_of_ten(power) for power in range(-_LARGEST_POWER, _LARGEST_POWER + 1)])
 
 
 class ParsedLines(NamedTuple):
@@ -177,21 +199,51 @@ def parse_rows(
     """The rows from byte `start` on. Messages say that `text` is at `first_line` of `source`."""
     if start == 0 and text.startswith(codecs.BOM_UTF8):
         start = len(codecs.BOM_UTF8)
-    buffer = np.frombuffer(_for_strtod(text if text.endswith(b"\n") else text + b"\n"), np.uint8)
+    text = text if text.endswith(b"\n") else text + b"\n"
+    buffer = np.frombuffer(text, np.uint8)
     n_lines, n_pairs = _count(buffer)
     n_lines = min(n_lines, 1 + len(buffer) // max(1, n_leading))
-    leading, starts = np.empty((n_lines, n_leading)), np.zeros(n_lines + 1, np.intp)
-    indices, values, scratch = np.empty(n_pairs, np.int32), np.empty(n_pairs), np.empty(1, np.intp)
-    n_rows, error, at = _scan(
-        buffer, start, least_index, finite_leading, leading, starts, indices, values, scratch
-    )
-    if error != _OK:
+    leading, starts = np.zeros((n_lines, n_leading)), np.zeros(n_lines + 1, np.intp)
+    indices, values = np.empty(n_pairs, np.int32), np.empty(n_pairs)
+    n_rows, n_pairs, error, at = _scan(buffer, start, least_index, leading, starts, indices, values)
+    faults = [
+        *_read_deferred(text, leading[: n_rows + 1].reshape(-1), finite_leading, are_pairs=False),
+        *_read_deferred(text, values[:n_pairs], must_be_finite=True, are_pairs=True),
+        *([] if error == _OK else [(at, error)]),
+    ]
+    if faults:
+        at, error = min(faults)
         line = first_line + count_lines(text[:at])
         raise InputError(
             f"Wrong input format at line {line} of {source}: {_cause(text, at, error)}."
         )
-    n_pairs = starts[n_rows]
     return ParsedLines(leading[:n_rows], starts[: n_rows + 1], indices[:n_pairs], values[:n_pairs])
+
+
+def _read_deferred(
+    text: bytes, numbers: Floats, must_be_finite: bool, are_pairs: bool
+) -> list[tuple[int, int]]:
+    """Put each deferred word's value in its place. Gives the first fault and its place, if any."""
+    if len(slots := np.isnan(numbers).nonzero()[0]) == 0:
+        return []
+    found = []
+    for at in (numbers[slots].view(np.int64) - _NAN_BITS).tolist():
+        index = _INDEX.match(text, at) if are_pairs else None
+        if not (word := _WORD.match(text, index.end() if index else at)):
+            return [(at, _NOT_PAIR if are_pairs else _NOT_NUMBER)]
+        try:
+            value = (
+                float.fromhex(word["hex"].decode())
+                if word["hex"]
+                else float(word["decimal"] or "nan")
+            )
+        except OverflowError:
+            value = np.inf
+        if must_be_finite and not abs(value) < np.inf:
+            return [(at, _NOT_FINITE)]
+        found.append(value)
+    numbers[slots] = found
+    return []
 
 
 def count_lines(text: bytes) -> int:
@@ -204,12 +256,6 @@ def _cause(text: bytes, at: int, error: int) -> str:
         return "this is not plain text; unpack the file, or save it as UTF-8"
     word = re.split(rb"[ \t\r\n]", text[at : at + 40])[0]
     return _ERRORS[error].format(repr(word.decode(errors="replace")) if word else "the line's end")
-
-
-def _for_strtod(text: bytes) -> bytes:
-    """`strtod` follows the host program's locale, where the decimal point may be a comma."""
-    point = locale.localeconv()["decimal_point"].encode()[:1]
-    return text if point == b"." else text.translate(bytes.maketrans(b"." + point, point + b"."))
 
 
 @allocation_free
@@ -249,8 +295,13 @@ def _digits(text: Array, at: int, whole: int) -> tuple[int, int]:
 
 
 @inlined
-def _number(text: Array, at: int, scratch: Array) -> tuple[float, int]:
-    """The number at `at` and where it ends, which is -1 if the word is anything else."""
+def _ends_word(byte: int) -> bool:
+    return _is_blank(byte) | _ends_row(byte)
+
+
+@inlined
+def _number(text: Array, at: int, place: int) -> tuple[float, int]:
+    """The word at `at` as a number, or else deferred as the one at `place`; and where it ends."""
     first = at + ((text[at] == _MINUS) | (text[at] == _PLUS))
     whole, end = _digits(text, first, 0)
     n_digits, n_decimals = end - first, 0
@@ -258,30 +309,76 @@ def _number(text: Array, at: int, scratch: Array) -> tuple[float, int]:
         point = end
         whole, end = _digits(text, point + 1, whole)
         n_decimals = end - point - 1
-    is_short = 0 < n_digits + n_decimals < len(_EXACT_POWERS) and whole <= _EXACT_WHOLE
-    if is_short and (_is_blank(text[end]) or _ends_row(text[end])):
+    n_digits += n_decimals
+    if 0 < n_digits < len(_EXACT_POWERS) and whole <= _EXACT_WHOLE and _ends_word(text[end]):
         value = whole / _EXACT_POWERS[n_decimals]
         return (-value if text[at] == _MINUS else value), end
-    if text[at] <= _SPACE:  # `strtod` would go on to the next line.
-        return 0.0, -1
-    address = np.intp(text.ctypes.data)
-    value = _strtod(address + at, np.intp(scratch.ctypes.data))
-    end = scratch[0] - address
-    return value, (end if end > at and (_is_blank(text[end]) or _ends_row(text[end])) else -1)
+    fraction, power = 0.0, -n_decimals
+    if n_digits >= len(_EXACT_POWERS):
+        whole, fraction, n_dropped = _significant_digits(text, first, end)
+        power += n_dropped
+    exponent, end = _exponent(text, end)
+    value = _scaled(whole, fraction, power + exponent)
+    if n_digits > 0 and _ends_word(text[end]) and not np.isnan(value):
+        return (-value if text[at] == _MINUS else value), end
+    while not _ends_word(text[end]):
+        end += 1
+    return np.int64(_NAN_BITS + place).view(np.float64), end
+
+
+@inlined
+def _significant_digits(text: Array, first: int, end: int) -> tuple[int, float, int]:
+    """The first 18 as a whole number, the others as a fraction, and how many others there are."""
+    whole, fraction, unit, n_dropped = 0, 0.0, 0.1, 0
+    for at in range(first, end):
+        if text[at] == _POINT:
+            continue
+        if whole < 10**17:
+            whole = 10 * whole + (text[at] - _ZERO)
+        else:
+            fraction += unit * (text[at] - _ZERO)
+            unit, n_dropped = 0.1 * unit, n_dropped + 1
+    return whole, fraction, n_dropped
+
+
+@inlined
+def _exponent(text: Array, at: int) -> tuple[int, int]:
+    """That of up to four digits at `at`, if there is one, and where it ends."""
+    if text[at] == _E or text[at] == _CAPITAL_E:
+        first = at + 1 + ((text[at + 1] == _MINUS) | (text[at + 1] == _PLUS))
+        size, end = _digits(text, first, 0)
+        if 0 < end - first <= 4:
+            return (-size if text[at + 1] == _MINUS else size), end
+    return 0, at
+
+
+@inlined
+def _scaled(whole: int, fraction: float, power: int) -> float:
+    """(whole + fraction)·10^power, correctly rounded, or NaN where that is not certain."""
+    if abs(power) > _LARGEST_POWER:
+        return np.nan
+    high = float(whole)
+    low = (whole - int(high)) + fraction
+    scale, scale_low = _POWERS[_LARGEST_POWER + power, 0], _POWERS[_LARGEST_POWER + power, 1]
+    product = high * scale
+    rest: float = fused(high, scale, -product) + (high * scale_low + low * scale)
+    error = _PRODUCT_ERROR * product
+    value: float = product + (rest - error)
+    return value if value == product + (rest + error) else np.nan
 
 
 @inlined
 def _past_query_id(text: Array, at: int) -> int:
     if text[at] == _Q and text[at + 1] == _I and text[at + 2] == _D and text[at + 3] == _COLON:
         end = _digits(text, at + 4, 0)[1]
-        if _is_blank(text[end]) or _ends_row(text[end]):
+        if _ends_word(text[end]):
             return _past_blanks(text, end)
     return at
 
 
 @inlined
 def _scan_pairs(
-    text: Array, at: int, least: int, count: int, indices: Array, values: Floats, scratch: Array
+    text: Array, at: int, least: int, count: int, indices: Array, values: Floats
 ) -> tuple[int, int, int]:
     """Append one row's pairs to the `count` so far. Gives the new count, an error and a place."""
     previous = -1
@@ -292,15 +389,11 @@ def _scan_pairs(
             return count, _NOT_PAIR, at
         if index > LARGEST_INDEX or colon - first >= len(_EXACT_POWERS):
             return count, _TOO_LARGE, at
-        value, end = _number(text, _past_blanks(text, colon + 1), scratch)
-        if end < 0:
-            return count, _NOT_PAIR, at
+        value, end = _number(text, _past_blanks(text, colon + 1), at)
         if index < least:
             return count, _ZERO_INDEX, at
         if index <= previous:
             return count, _NOT_ASCENDING, at
-        if not abs(value) < np.inf:
-            return count, _NOT_FINITE, at
         indices[count], values[count], previous = index, value, index
         count, at = count + 1, _past_blanks(text, end)
     return count, _OK, at
@@ -311,34 +404,28 @@ def _scan(
     text: Array,
     at: int,
     least_index: int,
-    finite_leading: bool,
     leading: Floats,
     starts: Indices,
     indices: Array,
     values: Floats,
-    scratch: Indices,
-) -> tuple[int, int, int]:
-    """Fill the arrays from text that ends in a newline. Gives the rows, an error and its place."""
-    row = 0
+) -> tuple[int, int, int, int]:
+    """Fill the arrays from text that ends in a newline. Gives rows, pairs, an error and a place."""
+    row = count = 0
     while at < len(text):
         at = _past_blanks(text, at)
         if not _ends_row(text[at]):
             for column in range(leading.shape[1]):
-                value, end = _number(text, at, scratch)
-                if end < 0:
-                    return row, _NOT_NUMBER, at
-                if finite_leading and not abs(value) < np.inf:
-                    return row, _NOT_FINITE, at
-                leading[row, column], at = value, _past_blanks(text, end)
+                if _ends_row(text[at]):
+                    return row, count, _NOT_NUMBER, at
+                leading[row, column], end = _number(text, at, at)
+                at = _past_blanks(text, end)
             at = _past_query_id(text, at)
-            count, error, at = _scan_pairs(
-                text, at, least_index, starts[row], indices, values, scratch
-            )
+            count, error, at = _scan_pairs(text, at, least_index, count, indices, values)
             if error != _OK:
-                return row, error, at
+                return row, count, error, at
             row += 1
             starts[row] = count
         while text[at] != _LF and text[at] != _CR:
             at += 1
         at += 1
-    return row, _OK, at
+    return row, count, _OK, at
