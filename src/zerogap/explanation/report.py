@@ -21,6 +21,7 @@ from zerogap.fitted import as_fitted
 from zerogap.formats.atomic import replacing
 from zerogap.language import ENGLISH, in_language, tr
 from zerogap.registry import KERNEL_RIDGE, LASSO, LEAST_SQUARES, QUANTILE, SVM
+from zerogap.text import for_stdout
 
 if TYPE_CHECKING:
     from zerogap.tuning.search import Search
@@ -64,6 +65,23 @@ class Explanation(Document):
     """
 
     def __repr__(self) -> str:
+        return for_stdout(terminal.render, self)
+
+    def to_text(self) -> str:
+        """The text with all its symbols. Printing spells out any that the output cannot encode.
+
+        Returns
+        -------
+        str
+            Aligned for a fixed-width font.
+
+        Examples
+        --------
+        >>> import zerogap as zg
+        >>> X, y = [[0], [1], [2]], [1, 3, 4]
+        >>> "XᵀX" in zg.explain(zg.LinearRegression().fit(X, y), X, y).to_text()
+        True
+        """
         return terminal.render(self)
 
     def _repr_html_(self) -> str | None:

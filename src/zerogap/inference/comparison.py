@@ -21,7 +21,7 @@ from zerogap.inference.summary import listed
 from zerogap.inference.within import WithinInference
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.params import is_finite, is_whole, require, require_choice
-from zerogap.text import latex, markdown, printable
+from zerogap.text import for_stdout, latex, markdown, printable
 
 Statistic = Literal["se", "t", "p", "ci"]
 
@@ -216,7 +216,9 @@ class Comparison:
         ending = [r"\end{tabular}", r"\par\smallskip", f"{{\\footnotesize {notes}\\par}}"]
         return "\n".join([*lines, r"\hline", *ending, r"\end{table}"])
 
-    __str__ = __repr__ = as_text
+    def __repr__(self) -> str:
+        return for_stdout(Comparison.as_text, self)
+
     _repr_html_ = to_html = as_html
     to_markdown, to_latex = as_markdown, as_latex
 

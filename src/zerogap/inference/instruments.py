@@ -15,6 +15,7 @@ from scipy import special
 from zerogap.arrays import Floats
 from zerogap.inference.hypotheses import FTest
 from zerogap.inference.result import ratio
+from zerogap.text import for_stdout
 
 WEAK_BELOW = 10
 _EXPLAINED = 1e-7  # Of a regressor's length: the instruments leave nothing of it but rounding.
@@ -50,7 +51,11 @@ class ChiSquaredTest:
         return float(special.chdtrc(self.df, self.statistic))
 
     def __str__(self) -> str:
-        return f"χ²({self.df}) = {self.statistic:.6g}, p = {self.pvalue:.3g}"
+        return for_stdout(chi_squared_line, self)
+
+
+def chi_squared_line(test: ChiSquaredTest) -> str:
+    return f"χ²({test.df}) = {test.statistic:.6g}, p = {test.pvalue:.3g}"
 
 
 @dataclass(frozen=True, kw_only=True)

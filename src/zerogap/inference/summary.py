@@ -12,7 +12,7 @@ from rich.cells import cell_len, set_cell_size
 
 from zerogap.arrays import Floats
 from zerogap.language import tr
-from zerogap.text import latex, markdown, printable
+from zerogap.text import for_stdout, latex, markdown, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -189,7 +189,9 @@ class Summary:
         tables = table("ll", self.facts), table("l" + "r" * len(self.columns), [head], body)
         return "\n\n".join([f"\\textbf{{{latex(self.title)}}}", *tables, *map(latex, self.notes)])
 
-    __str__ = __repr__ = as_text
+    def __repr__(self) -> str:
+        return for_stdout(Summary.as_text, self)
+
     _repr_html_ = to_html = as_html
     to_markdown, to_latex = as_markdown, as_latex
 

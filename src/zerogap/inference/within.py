@@ -24,7 +24,12 @@ from zerogap.errors import InputError
 from zerogap.inference.confined import ConfinedSearch
 from zerogap.inference.hypotheses import FTest
 from zerogap.inference.influence import precisions
-from zerogap.inference.instruments import WEAK_BELOW, ChiSquaredTest, InstrumentTests
+from zerogap.inference.instruments import (
+    WEAK_BELOW,
+    ChiSquaredTest,
+    InstrumentTests,
+    chi_squared_line,
+)
 from zerogap.inference.result import Inference, ratio
 from zerogap.inference.summary import Summary, listed
 from zerogap.least_squares.effects.absorb import Absorber, rank_by_pairs
@@ -228,7 +233,7 @@ class WithinInference(Inference):
             yield "Cragg-Donald", f"{tests.cragg_donald:.6g}"
         yield "Wu-Hausman", str(tests.wu_hausman)
         if tests.sargan:
-            yield "Sargan", str(tests.sargan)
+            yield "Sargan", chi_squared_line(tests.sargan)
 
     def _notes(self) -> Iterator[str]:
         if count := self.n_singletons:
