@@ -4,6 +4,7 @@ A command's module is imported only when it runs, so that `zerogap --help` answe
 """
 
 import atexit
+import errno
 import gc
 import io
 import os
@@ -55,13 +56,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
             code = _run(words)
         sys.stdout.flush()
-    except BrokenPipeError:  # The reader has seen enough; Python must not flush again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _PIPE_CLOSED
     except KeyboardInterrupt:
         _tell("interrupted")
         return _INTERRUPTED
     except (InputError, OSError, MemoryError) as error:
+        if _is_closed_pipe(error):  # The reader has seen enough; Python must not flush at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return _PIPE_CLOSED
         _tell(f"error: {_cause(error)}")
         return _FAILED
     return code or 0
@@ -76,8 +77,16 @@ def prepare_process() -> None:
     # for each batch, which takes a fifth of the time of a fit to a large file.
     bytes(_LARGEST_REUSED_BLOCK)
     clean_up_when_terminated()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    # The same bytes on every system, whatever its code page and its line ends.
+    for stream, errors in ((sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace")):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=errors, newline="\n")
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None  # So Windows reports it. A bad file name has this code too.
+    return isinstance(error, BrokenPipeError)
 
 
 def _tell(message: str) -> None:

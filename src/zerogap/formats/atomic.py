@@ -1,5 +1,6 @@
 """Writes that replace a file whole or not at all."""
 
+import io
 import os
 import shutil
 import signal
@@ -37,17 +38,31 @@ def _draft_beside(target: Path) -> Iterator[Path]:
     try:
         yield draft
     finally:
+        with suppress(OSError):  # Windows does not delete a read-only file.
+            draft.chmod(0o600)
         draft.unlink(missing_ok=True)
         _drafts.remove(draft)
         for number, handler in earlier.items():
             signal.signal(number, handler)
 
 
+class _Unseekable(io.FileIO):
+    """The null device claims to stay at position 0, from which `zipfile` gets negative sizes."""
+
+    def tell(self) -> int:
+        raise io.UnsupportedOperation("A pipe or a device has no position.")
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device, such as /dev/null or NUL: it is written to, and never replaced."""
+    return path.exists() and not (path.is_file() or path.is_dir())
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only if the block ends without an error."""
-    if Path(path).exists() and not Path(path).is_file():  # A pipe or device cannot be replaced.
-        with Path(path).open("wb") as stream:
+    if _is_stream(Path(path)):
+        with io.BufferedWriter(_Unseekable(path, "w")) as stream:
             yield stream
         return
     target = Path(path).resolve()  # A link keeps pointing at the file.
@@ -68,13 +83,19 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 def require_writable(output: str | Path | None, *inputs: str | Path) -> None:
     """Refuse, before any work, an output that cannot be written or would replace an input."""
-    if output is None:
+    if output is None or _is_stream(Path(output)):
         return
     path = Path(output)
     if path.is_dir() or not path.resolve().parent.is_dir():
         raise InputError(f"{output} cannot be written: it is a folder, or its folder is not there.")
-    if path.resolve() in [Path(other).resolve() for other in inputs if other != "-"]:
+    if any(_is_same_file(path, Path(other)) for other in inputs if other != "-"):
         raise InputError(f"Writing {output} would overwrite an input: choose another name.")
+
+
+def _is_same_file(path: Path, other: Path) -> bool:
+    if path.exists() and other.exists():  # On macOS, DATA.csv and data.csv resolve differently.
+        return path.samefile(other)
+    return path.resolve() == other.resolve()
 
 
 def require_unclaimed(path: Path, content: bytes, option: str) -> None:
