@@ -249,7 +249,7 @@ def unpickle(version: int, stored: Any) -> Any:
 
 def sparse_like_sklearn(matrix: Any) -> Any:
     """In the sparse type that scikit-learn's own attributes would have."""
-    is_array = get_config()["sparse_interface"] == "sparray"
+    is_array = get_config().get("sparse_interface") == "sparray"
     return (sparse.csr_array if is_array else sparse.csr_matrix)(matrix)
 
 

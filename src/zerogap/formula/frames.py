@@ -192,7 +192,8 @@ def _from_polars(column: Any) -> Any:
         codes = column.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
         return pd.Categorical.from_codes(codes, pd.Index(column.dtype.categories.to_list()))
     is_whole = column.dtype.is_integer() or column.dtype.is_decimal()
-    if is_whole and (column.has_nulls() or column.dtype in (pl.Int128, pl.UInt128)):
+    is_wider_than_numpys = str(column.dtype).endswith("Int128")
+    if is_whole and (column.has_nulls() or is_wider_than_numpys):
         is_long = (column.cast(pl.Float64).abs() >= EXACT_IN_FLOATS).any()
         return column.to_list() if is_long else column.cast(pl.Float64).to_numpy()
     return column.to_numpy()

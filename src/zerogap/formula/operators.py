@@ -55,7 +55,7 @@ class Days:
     zone: str  # A time zone's name, "" for none, or DURATION.
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(self.values, dtype, copy=copy)
+        return (np.array if copy else np.asarray)(self.values, dtype)
 
     @property
     def ticks(self) -> Any:

@@ -15,6 +15,7 @@ from zerogap.errors import InputError
 from zerogap.tables.batch import Batch, column_names
 
 CELLS_PER_BATCH = 1 << 21
+_BATCHES_PER_READ = 4  # Of Parquet, where each read decodes its first row group from the start.
 
 
 def parquet_batches(stream: io.BufferedReader, name: str) -> Iterator[Batch]:
@@ -25,9 +26,10 @@ def parquet_batches(stream: io.BufferedReader, name: str) -> Iterator[Batch]:
         index = _stored_index(pl.read_parquet_metadata(footer).get("pandas"))
     scan = pl.scan_parquet(content)
     rows, done = 1 + CELLS_PER_BATCH // max(1, scan.collect_schema().len()), 0
-    for cells in scan.collect_batches(chunk_size=rows):
-        yield replace(frame_batch(cells, name, first_row=done + 1), index=index)
-        done += cells.height
+    for start in range(0, scan.select(pl.len()).collect().item(), step := _BATCHES_PER_READ * rows):
+        for cells in scan.slice(start, step).collect().iter_slices(rows):
+            yield replace(frame_batch(cells, name, first_row=done + 1), index=index)
+            done += cells.height
 
 
 def _stored_index(description: str | None) -> list[str]:
