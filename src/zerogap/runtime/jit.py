@@ -4,13 +4,13 @@ import hashlib
 import os
 import pickle
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import config, event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
@@ -18,6 +18,7 @@ from numba.core.runtime import rtsys
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parents[1]
+_IS_JIT_DISABLED = bool(config.DISABLE_JIT)
 
 
 def _source_digest() -> str:
@@ -90,9 +91,26 @@ class _Readied:
         return getattr(self._context, name)
 
 
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is left to the user's own functions: ours have no form in plain Python."""
+    with global_compiler_lock:
+        setting, config.DISABLE_JIT = config.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = setting
+
+
 def _compile(function: Function, **options: object) -> Function:
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    dispatcher = numba.njit(**options)(function)
+    if _IS_JIT_DISABLED:
+        with _jit_enabled():
+            dispatcher = numba.njit(**options)(function)
+        # Numba compiles its own versions of NumPy's functions along with ours.
+        dispatcher.compile = _jit_enabled()(dispatcher.compile)
+    else:
+        dispatcher = numba.njit(**options)(function)
     with suppress(RuntimeError):  # Neither the install nor the user's cache folder can be written.
         dispatcher._cache = _PromptCache(function)
     return cast(Function, dispatcher)
