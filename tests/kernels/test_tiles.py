@@ -25,7 +25,7 @@ NAMES = ["linear", "poly", "rbf", "sigmoid", "laplacian"]
 PARAMETERS = {"gamma": 0.01, "degree": 3, "coef0": 0.5}
 # Rows, features and the share of entries that are filled: about each size of tile, strip and panel.
 SHAPES = [(1, 1, 1), (7, 3, 1), (49, 8, 1), (65, 13, 1), (50, 129, 1)]
-SPARSE_SHAPES = [(70, 900, 0.01), (70, 900, 0.1), (130, 400, 0.02)]
+SPARSE_SHAPES = [(70, 1100, 0.01), (70, 1100, 0.1), (130, 400, 0.02)]
 
 
 @pytest.fixture(params=["start", "end"])
@@ -64,8 +64,8 @@ def rows_of(shape, seed):
 
 
 def selection(layout, X, dtype, guarded):
-    values, starts, columns, width, norms = layout.points(X, dtype)
-    points = Points(guarded(values), guarded(starts), guarded(columns), width, guarded(norms))
+    parts = layout.points(X, dtype)
+    points = Points(*(guarded(part) if np.ndim(part) else part for part in parts))
     return tiles.Selection(points, guarded(np.arange(X.shape[0])))
 
 
@@ -101,16 +101,16 @@ def fill_on_demand(compiled, points, panels, values):
 @pytest.mark.parametrize("name", NAMES)
 def test_rows_and_the_diagonal_on_demand(name, guarded):
     kernel, dtype = Kernel(name, **PARAMETERS), np.float32
-    for shape in SHAPES:
+    for shape in SHAPES + SPARSE_SHAPES[-1:]:
         X, padded = rows_of(shape, 0), tiles.whole_strips(shape[0], dtype)
-        layout = RowLayout.around(X, kernel.spec.base, must_be_dense=True)
+        layout = RowLayout.around(X, kernel.spec.base, must_be_dense=False)
         points, rows = selection(layout, X, dtype, guarded)
-        panels = guarded(np.empty(padded * (points.width + 2), dtype))
-        values = guarded(np.empty((len(X) + 1, padded), dtype))
+        panels = guarded(np.empty(tiles.panels_size(len(rows), points.width, dtype), dtype))
+        values = guarded(np.empty((len(rows) + 1, padded), dtype))
         tiles.pack_all(points, rows, guarded(np.empty(simd.strip_length(dtype), np.intp)), panels)
         fill_on_demand(kernel.compiled(points), points, panels, values)
         expected = pairwise_kernels(X, X, name, filter_params=True, **PARAMETERS)
-        assert_close(values[:, : len(X)], np.vstack([expected, expected.diagonal()]), dtype)
+        assert_close(values[:, : len(rows)], np.vstack([expected, expected.diagonal()]), dtype)
 
 
 def test_the_gram_matrix(guarded):

@@ -96,7 +96,14 @@ class Kernel:
                 f"A GPU works on dense rows, and this sparse data would fill more than "
                 f"{_MOST_DENSIFIED:,} entries. Use device='cpu'."
             )
-        return RowLayout.around(X, self.spec.base, must_be_dense)
+        base = self.spec.base
+        # A short row's angles would drown in the rounding of a longer origin.
+        layout = RowLayout.around(X, base, must_be_dense, not self.spec.uses_norms)
+        if layout.kept is None or is_sparse(X) or not base.is_distance:
+            return layout
+        if self.gamma * layout.farthest(X) <= FAR_FROM_ORIGIN:
+            return layout
+        return RowLayout.around(X, base, must_be_dense=True)  # Only dense rows subtract first.
 
     def compiled(self, points: Points) -> CompiledKernel:
         """For the compiled tiles, with these points as the sources."""
@@ -123,6 +130,8 @@ class Kernel:
             error = _relative_rounding(points, norms)
         elif spec.base is DOT:
             error = compiled.scale * np.sqrt(norms * norms.max()) + abs(compiled.offset)
+            if len(points.offsets):
+                error += compiled.scale * 2 * np.abs(points.offsets.astype(np.float64))
         else:
             terms = len(points.values) / len(norms)
             is_squared = spec.base.power == 2

@@ -1,6 +1,12 @@
-"""Rows in the form that the compiled tiles read: shifted, contiguous and of one precision."""
+"""Rows in the form that the compiled tiles read: shifted, contiguous and of one precision.
+
+Rows are stored sparsely whenever that makes the tiles quicker, however they were given. A
+standardised indicator column is a constant plus a sparse column, so a one-hot table is sparse about
+its medians.
+"""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +16,14 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.products import dense, frozen
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
-from zerogap.kernels.specs import Base
+from zerogap.kernels.specs import DOT, Base
 from zerogap.runtime.jit import fastmath
 from zerogap.runtime.threads import parallel_map, shares
 
-# The dense tile is about four times as fast per multiplication as the sparse one.
-_DENSE_SHARE = 0.25
+NARROW = 1024  # Sparse rows of up to this many columns give each a fixed band in the panel.
+# What a sparse product costs beside a dense one, by the cache that holds the panel of its columns.
+_PRODUCT_COSTS = ((160, 1.3), (NARROW, 2.0), (np.inf, 4.0))
+_DISTANCE_COST = 2  # A base that is no product takes that many times more.
 _ALWAYS_DENSE = 50_000  # Entries.
 _SAMPLED_ROWS = 63
 _ENTRIES_PER_THREAD = 500_000
@@ -31,6 +39,14 @@ class Points(NamedTuple):
     columns: Array
     width: int
     norms: Array  # Squared lengths; for sparse rows and a base of power 1, sums of magnitudes.
+    # Sparse rows that were shifted although the base is x·z: x·z is their product plus the offset
+    # of each, m·(x - m/2) for the origin m. Otherwise empty.
+    offsets: Array
+
+
+def product_cost(width: int) -> float:
+    """Of one entry of a sparse row, in multiplications of the dense tile."""
+    return next(cost for widest, cost in _PRODUCT_COSTS if width <= widest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,19 +62,31 @@ class RowLayout:
     shifted: Indices | None = None
 
     @classmethod
-    def around(cls, X: Matrix, base: Base, must_be_dense: bool) -> "RowLayout":
+    def around(
+        cls, X: Matrix, base: Base, must_be_dense: bool, may_shift_products: bool = False
+    ) -> "RowLayout":
         centred = base.is_shift_invariant
         n_rows, width = X.shape
-        if (
-            is_sparse(X)
-            and not must_be_dense
-            and n_rows * width > max(_ALWAYS_DENSE, X.nnz / _DENSE_SHARE)
-        ):
-            kept, counts = _column_counts(X)
-            # Shifting a column that is mostly filled at most doubles its entries.
-            shifted = kept[counts > n_rows / 2] if centred else kept[:0]
-            return cls(middle(_columns(X, shifted)), base, kept, shifted)
+        if not must_be_dense and n_rows * width > _ALWAYS_DENSE:
+            entry_cost = product_cost(width) * (1 if base.power == 2 else _DISTANCE_COST)
+            if is_sparse(X) and X.nnz * entry_cost < n_rows * width:
+                kept, counts = _column_counts(X)
+                # Shifting a column that is mostly filled at most doubles its entries.
+                shifted = kept[counts > n_rows / 2] if centred else kept[:0]
+                return cls(_median(_sample(_columns(X, shifted))), base, kept, shifted)
+            sample, origin = _sample(X), np.zeros(width)
+            if centred or (may_shift_products and base is DOT):
+                origin = _median(sample)
+            if not centred:  # Products lose digits to a shift, so only sparseness justifies one.
+                origin[(sample == origin).mean(0) < 0.5] = 0
+            if np.count_nonzero(sample != origin) * entry_cost < sample.size:
+                shifted = origin.nonzero()[0]
+                return cls(origin[shifted], base, np.arange(width), shifted)
         return cls(middle(X) if centred else np.zeros(width), base)
+
+    def farthest(self, X: Array) -> float:
+        """The largest distance of a dense row from the origin of a sparse layout."""
+        return float(self._census(frozen(X), np.arange(len(X)), 1)[1].max())
 
     def points(
         self, X: Matrix, dtype: DTypeLike, rows: Indices | None = None, threads: int = 1
@@ -68,16 +96,63 @@ class RowLayout:
             _require_no_negatives(X)
         if is_sparse(X) and rows is not None:
             X, rows = X[rows], None
-        if self.kept is not None:
+        if self.kept is not None and (is_sparse(X) or len(self.kept) < X.shape[1]):
             return self._sparse_points(X if rows is None else X[rows], dtype)
         X = frozen(dense(X))
         rows = np.arange(len(X)) if rows is None else rows
+        threads = threads if len(rows) * X.shape[1] > _ENTRIES_PER_THREAD else 1
+        if self.kept is not None:
+            return self._compressed(X, dtype, rows, threads)
         values, norms = np.empty((len(rows), X.shape[1]), dtype), np.empty(len(rows), dtype)
-        parts = shares(len(rows), threads if values.size > _ENTRIES_PER_THREAD else 1)
         parallel_map(
-            lambda at: _shift(X, rows[at], self.origin, values[at], norms[at]), parts, threads
+            lambda at: _shift(X, rows[at], self.origin, values[at], norms[at]),
+            shares(len(rows), threads),
+            threads,
         )
-        return Points(values.reshape(-1), _NO_STARTS, _NO_COLUMNS, X.shape[1], norms)
+        return Points(values.reshape(-1), _NO_STARTS, _NO_COLUMNS, X.shape[1], norms, norms[:0])
+
+    @cached_property
+    def _whole_origin(self) -> Floats:
+        """Of a sparse layout that keeps every column."""
+        assert self.kept is not None
+        origin = np.zeros(len(self.kept))
+        origin[self.shifted] = self.origin
+        return origin
+
+    @property
+    def _has_offsets(self) -> bool:
+        return self.base is DOT and len(self.origin) > 0
+
+    def _census(self, X: Array, rows: Indices, threads: int) -> tuple[Indices, Floats]:
+        """Where each dense row starts once it is compressed, and its length about the origin."""
+        starts, norms = np.zeros(len(rows) + 1, np.intp), np.empty(len(rows))
+        origin, is_squared = self._whole_origin, self.base.power == 2
+        parallel_map(
+            lambda at: _count(X, rows[at], origin, is_squared, starts[1:][at], norms[at]),
+            shares(len(rows), threads),
+            threads,
+        )
+        return starts.cumsum(), norms
+
+    def _compressed(self, X: Array, dtype: DTypeLike, rows: Indices, threads: int) -> Points:
+        (starts, norms), origin = self._census(X, rows, threads), self._whole_origin
+        values, columns = np.empty(starts[-1], dtype), np.empty(starts[-1], np.int32)
+        along = np.empty(len(rows) if self._has_offsets else 0)
+        parallel_map(
+            lambda at: _compress(
+                X, rows[at], origin, starts[at.start :], values, columns, along[at]
+            ),
+            shares(len(rows), threads),
+            threads,
+        )
+        return Points(values, starts, columns, len(origin), *self._lengths(norms, along, dtype))
+
+    def _lengths(self, norms: Floats, along: Floats, dtype: DTypeLike) -> tuple[Array, Array]:
+        """`Points.norms` and `offsets`, from shifted rows' lengths and products with the origin."""
+        if not self._has_offsets:
+            return norms.astype(dtype), np.empty(0, dtype)
+        offsets = along + self.origin @ self.origin / 2
+        return np.maximum(norms + 2 * offsets, 0).astype(dtype), offsets.astype(dtype)
 
     def _sparse_points(self, X: Matrix, dtype: DTypeLike) -> Points:
         from scipy.sparse import csr_array
@@ -92,12 +167,13 @@ class RowLayout:
         owners = np.repeat(np.arange(n_rows), np.diff(rows.indptr))
         norms = np.bincount(owners, np.abs(rows.data) ** self.base.power, n_rows)
         rows = _columns(rows, self.kept)
+        along = rows @ self._whole_origin if self._has_offsets else norms[:0]
         return Points(
             rows.data.astype(dtype),
             rows.indptr.astype(np.intp),
             rows.indices.astype(np.int32),
             len(self.kept),
-            norms.astype(dtype),
+            *self._lengths(norms, along, dtype),
         )
 
 
@@ -117,6 +193,45 @@ def _shift(X: Array, rows: Indices, origin: Floats, values: Array, norms: Array)
             values[i, k] = X[row, k] - origin[k]
             norm += np.float64(values[i, k]) ** 2
         norms[i] = norm
+
+
+@fastmath
+def _count(
+    X: Array, rows: Indices, origin: Floats, is_squared: bool, counts: Indices, norms: Floats
+) -> None:
+    for i in range(len(rows)):
+        row, count, norm = np.uintp(rows[i]), 0, 0.0
+        for k in range(len(origin)):
+            value = X[row, k] - origin[k]
+            count += value != 0
+            norm += value * value if is_squared else abs(value)
+        counts[i], norms[i] = count, norm
+
+
+@fastmath
+def _compress(
+    X: Array,
+    rows: Indices,
+    origin: Floats,
+    starts: Indices,
+    values: Array,
+    columns: Array,
+    along: Floats,
+) -> None:
+    """Store what differs from the origin and, if `along` has room, its product with the origin."""
+    for i in range(len(rows)):
+        row, at, stop = np.uintp(rows[i]), np.uintp(starts[i]), np.uintp(starts[i + 1])
+        for k in range(len(origin)):
+            if at == stop:
+                break
+            value = X[row, k] - origin[k]
+            values[at], columns[at] = value, k  # A zero is overwritten: a branch would cost more.
+            at += np.uintp(value != 0)
+        if len(along):
+            product = 0.0
+            for k in range(len(origin)):
+                product += (X[row, k] - origin[k]) * origin[k]
+            along[i] = product
 
 
 def _is_hypersparse(X: Matrix) -> bool:
@@ -143,10 +258,20 @@ def _columns(X: Matrix, wanted: Indices) -> Matrix:
     return type(X)(entries, shape=(X.shape[0], len(wanted)))
 
 
+def _sample(X: Matrix) -> Array:
+    """Some rows, with each column sorted."""
+    return np.sort(dense(X[:: 1 + X.shape[0] // _SAMPLED_ROWS]), axis=0)
+
+
+def _median(sample: Array) -> Floats:
+    """Of each column: a value that it holds, and the commonest if that fills over half of it."""
+    return sample[len(sample) // 2].astype(np.float64)
+
+
 def middle(X: Matrix) -> Floats:
     """The mean of a sample of rows, less each column's extremes: wild rows do not drag it away."""
     if X.shape[0] == 0:
         return np.zeros(X.shape[1])
-    sample = dense(X[:: 1 + X.shape[0] // _SAMPLED_ROWS])
-    trimmed = np.sort(sample, axis=0)[len(sample) // 10 : len(sample) - len(sample) // 10]
+    sample = _sample(X)
+    trimmed = sample[len(sample) // 10 : len(sample) - len(sample) // 10]
     return trimmed.sum(0, np.float64) / len(trimmed)  # type: ignore[no-any-return]

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.errors import InputError
 from zerogap.kernels.functions import Kernel
-from zerogap.kernels.packing import Points
+from zerogap.kernels.packing import NARROW, Points
 from zerogap.kernels.specs import Operands
 from zerogap.kernels.tiles import (
     CompiledKernel,
@@ -25,6 +25,7 @@ from zerogap.kernels.tiles import (
     kernel_sums,
     kernel_values,
     pack_all,
+    panels_size,
     scratch,
     single_sum,
     whole_strips,
@@ -36,6 +37,7 @@ from zerogap.runtime.threads import parallel_map
 
 # Rows computed one at a time stream all their partners, which must then fit a core's own cache.
 _ON_DEMAND_BYTES = 600_000
+_SPARSE_PANEL_BYTES = 4_000_000  # A sparse row streams only its own columns, but all are cleared.
 # Variables in a block: of rows that come on demand, and of rows that are all computed beforehand.
 _LARGEST_BLOCK, _LARGEST_WHOLE_BLOCK = 2048, 512
 LARGEST_LATE_BLOCK = 4096  # Late in a float32 solve, when few of a block's rows are touched.
@@ -156,6 +158,16 @@ class KernelData:
         return Selection.all_of(self.layout.points(self.X, dtype, rows))
 
 
+def _on_demand_entries(points: Points) -> int:
+    """How many rows of one-byte numbers a block on demand may have."""
+    if len(points.starts) == 0:
+        return _ON_DEMAND_BYTES // (points.width + 2)
+    if points.width > NARROW:
+        return 0
+    touched = len(points.values) // len(points.norms)
+    return min(_ON_DEMAND_BYTES // (touched + 2), _SPARSE_PANEL_BYTES // (points.width + 2))
+
+
 class KernelMatrix:
     """The kernel matrix of the training rows, which is never formed whole."""
 
@@ -172,8 +184,7 @@ class KernelMatrix:
             raise InputError("The kernel's values overflow: scale the features, or lower gamma.")
         sample = np.sort(self.rounding[:: 1 + len(self.rounding) // 100])
         self.typical_rounding = float(sample[3 * len(sample) // 4])  # Wild rows do not move it.
-        on_demand = data.layout.kept is None
-        self.on_demand_entries = _ON_DEMAND_BYTES // (points.width + 2) if on_demand else 0
+        self.on_demand_entries = _on_demand_entries(points)
 
     def fill(self, rows: Indices, columns: Indices, out: Array, threads: int) -> Array:
         """K(rows, columns) into `out`, whose rows are padded to whole strips."""
@@ -218,7 +229,7 @@ class ComputedSource(KernelSource):
             return KernelBlock(
                 kernel_values(self.kernel_matrix.compiled, chosen, chosen, self.threads, values)
             )
-        panels = scratch("panels", values.shape[1] * (chosen.points.width + 2), dtype)
+        panels = scratch("panels", panels_size(len(rows), chosen.points.width, dtype), dtype)
         slots = np.empty(values.shape[1] + 1, np.intp)
         pack_all(*chosen, slots, panels)
         slots.fill(-1)

@@ -1,10 +1,13 @@
 """Kernel matrices and kernel sums, computed a tile at a time while it is in the nearest cache.
 
 The scheme is that of a packed matrix product (Goto and van de Geijn, 2008, "Anatomy of
-high-performance matrix multiplication"). A strip's worth of *target* rows is transposed into a
-panel, one feature per strip. *Source* rows then stream past it: their products with the panel stay
+high-performance matrix multiplication"). A band's worth of *target* rows is transposed into a
+panel, one feature per band. *Source* rows then stream past it: their products with the panel stay
 in registers, the outer function is applied to them, and the tile is stored or summed. Nothing of
 the size of a kernel row is written unless it is asked for.
+
+Dense sources go six at a time against one strip of the panel. A sparse source goes alone against
+the whole band, so that each of its entries costs little more than a dense one.
 """
 
 import math
@@ -16,18 +19,21 @@ from numpy.typing import DTypeLike
 
 from zerogap.arrays import Array, Floats, Indices
 from zerogap.kernels import specs
-from zerogap.kernels.packing import Points
+from zerogap.kernels.packing import NARROW, Points, product_cost
 from zerogap.runtime.jit import allocation_free, inlined
 from zerogap.runtime.simd import (
     SQUARE,
     Strip,
     add_to,
     aligned_empty,
+    band_lanes,
+    band_length,
     broadcast,
     exp2,
     fetch_and_increment,
     lanes,
     load,
+    load_like,
     magnitude,
     peek,
     square_root,
@@ -35,11 +41,11 @@ from zerogap.runtime.simd import (
     strip_length,
     transpose_square,
     where_greater,
+    zero_band,
 )
 from zerogap.runtime.threads import parallel_map
 
 TILE = 48  # Sources per tile: a multiple of the six in registers.
-NARROW = 512  # Sparse rows of up to this many columns give each a fixed strip in the panel.
 STRETCH = 128  # Features summed at a time. Longer sums err more, and spill from the nearest cache.
 _RUN = 8  # Terms summed at the tile's own precision; more would add to its rounding error.
 _LOG2_E = math.log2(math.e)
@@ -47,8 +53,9 @@ _LARGEST_EXPONENT = 80  # For `exp2`. Well before it, tanh has rounded to 1.
 _DOT, _SQUARED_DISTANCE = specs.DOT.code, specs.SQUARED_DISTANCE.code
 _L1_DISTANCE, _CHI2_DISTANCE = specs.L1_DISTANCE.code, specs.CHI2_DISTANCE.code
 # Costs are counted in float32 multiplications of the dense tile; some 140 take a nanosecond.
-_OUTER_COST, _SPARSE_COST, _COST_PER_THREAD = 14, 2, 8e6
+_OUTER_COST, _COST_PER_THREAD = 14, 8e6
 _LARGEST_SCRATCH = 1 << 22  # Entries. Larger buffers are not kept after their use.
+_NORMS, _OFFSETS, _ZEROS, _FEATURES = range(4)  # Bands of a panel.
 _NOTHING = np.empty(0, np.intp)
 _FIXED_PLACES = np.arange(1, NARROW + 1, dtype=np.int32)
 
@@ -82,10 +89,10 @@ class Selection(NamedTuple):
 class Workspace(NamedTuple):
     """One thread's scratch memory."""
 
-    panel: Array  # Strip 0 holds the targets' norms, and strip 1 zeros; features follow.
-    tile: Array
+    panel: Array  # Its first bands are `_NORMS`, `_OFFSETS` and `_ZEROS`; features follow.
+    tile: Array  # A band for each source.
     offsets: Indices  # Where each target starts in its values.
-    places: Array  # Sparse points: each column's strip in the panel, less one; else zero.
+    places: Array  # Sparse points: each column's band in the panel, counted from `_ZEROS`.
 
 
 class Terms(NamedTuple):
@@ -143,83 +150,95 @@ def add_term(base: int, total: Strip, x: Strip, z: Strip) -> Strip:
 
 
 @inlined
-def pack_dense(
+def _pack_dense(
     points: Points, rows: Indices, first: int, offsets: Indices, panel: Array, at: int
 ) -> None:
     """Transpose a strip of rows into `panel[at:]`; the last row fills any spare lanes."""
-    width, strip = points.width, lanes(panel)
+    width, strip, band = points.width, lanes(panel), band_lanes(panel)
     for lane in range(strip):
         row = rows[min(first + lane, len(rows) - 1)]
         offsets[lane] = row * width
         panel[at + lane] = points.norms[row]
-    at += 2 * strip
+    at += _FEATURES * band
     if width < SQUARE:
         for k in range(width):
             for lane in range(strip):
-                panel[at + k * strip + lane] = peek(points.values, peek(offsets, lane) + k)
+                panel[at + k * band + lane] = peek(points.values, peek(offsets, lane) + k)
         return
     for lane in range(0, strip, SQUARE):
         for start in range(0, width, SQUARE):
             k = min(start, width - SQUARE)
-            transpose_square(points.values, offsets, lane, k, panel, at + k * strip + lane)
+            transpose_square(points.values, offsets, lane, k, panel, at + k * band + lane)
 
 
 @inlined
 def _place_columns(points: Points, rows: Indices, first: int, places: Array, on: bool) -> int:
-    """Give the next strip of the panel to each column that a strip of wide rows uses, or take
-    them all back. Returns the number of strips that hold features."""
+    """Give the next band of the panel to each column that a band of wide rows uses, or take
+    them all back. Returns the number of bands that hold features."""
     if points.width <= NARROW:
         return points.width
     used = 0
-    for position in range(first, min(first + lanes(points.values), len(rows))):
+    for position in range(first, min(first + band_lanes(points.values), len(rows))):
         row = peek(rows, position)
         for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
             column = np.uintp(peek(points.columns, entry))
-            if not on:
+            if on:  # Whether a column is new is too random for a branch.
+                used += places[column] == 0
+                places[column] = places[column] or used
+            else:
                 places[column] = 0
-            elif places[column] == 0:
-                used += 1
-                places[column] = used
     return used
 
 
 @inlined
-def _pack_sparse(points: Points, rows: Indices, first: int, space: Workspace) -> None:
-    panel, strip = space.panel, lanes(space.panel)
-    for place in range(2 + _place_columns(points, rows, first, space.places, True)):
-        store(panel, place * strip, broadcast(0, panel))
-    for lane in range(min(strip, len(rows) - first)):
+def _place_of(points: Points, entry: int, places: Array, panel: Array) -> int:
+    """Where in a panel the band of an entry's column is."""
+    return int(_ZEROS + peek(places, peek(points.columns, entry))) * int(band_lanes(panel))
+
+
+@inlined
+def _pack_sparse(
+    points: Points, rows: Indices, first: int, places: Array, n_placed: int, panel: Array, at: int
+) -> None:
+    band = band_lanes(panel)
+    for place in range(_FEATURES + n_placed):
+        store(panel, at + place * band, zero_band(panel))
+    for lane in range(min(band, len(rows) - first)):
         row = peek(rows, first + lane)
-        panel[lane] = peek(points.norms, row)
+        panel[at + lane] = peek(points.norms, row)
+        if len(points.offsets):
+            panel[at + _OFFSETS * band + lane] = peek(points.offsets, row)
         for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
-            place = peek(space.places, peek(points.columns, entry)) + 1
-            panel[np.uintp(place * strip + lane)] = peek(points.values, entry)
+            place = at + _place_of(points, entry, places, panel)
+            panel[np.uintp(place + lane)] = peek(points.values, entry)
 
 
 @inlined
 def _six_products(
-    points: Points, rows: Indices, first: int, panel: Array, tile: Array, at: int, skip: int
+    points: Points, rows: Indices, first: int, space: Workspace, at: int, used: int, skip: int
 ) -> None:
     """Six rows' products over a stretch of features; those after the first stretch are added."""
-    values, width, strip, last = points.values, points.width, lanes(panel), len(rows) - 1
+    values, width, last = points.values, points.width, len(rows) - 1
+    panel, tile, band = space.panel, space.tile, band_lanes(values)
     a, b = peek(rows, first) * width, peek(rows, min(first + 1, last)) * width
     c, d = peek(rows, min(first + 2, last)) * width, peek(rows, min(first + 3, last)) * width
     e, f = peek(rows, min(first + 4, last)) * width, peek(rows, min(first + 5, last)) * width
-    sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = broadcast(0, panel)
-    for k in range(skip, min(skip + STRETCH, width)):
-        feature = load(panel, (k + 2) * strip)
-        sum_a += feature * peek(values, a + k)
-        sum_b += feature * peek(values, b + k)
-        sum_c += feature * peek(values, c + k)
-        sum_d += feature * peek(values, d + k)
-        sum_e += feature * peek(values, e + k)
-        sum_f += feature * peek(values, f + k)
-    _store_or_add(tile, at, sum_a, skip)
-    _store_or_add(tile, at + strip, sum_b, skip)
-    _store_or_add(tile, at + 2 * strip, sum_c, skip)
-    _store_or_add(tile, at + 3 * strip, sum_d, skip)
-    _store_or_add(tile, at + 4 * strip, sum_e, skip)
-    _store_or_add(tile, at + 5 * strip, sum_f, skip)
+    for lane in range(0, used, lanes(panel)):
+        sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = broadcast(0, panel)
+        for k in range(skip, min(skip + STRETCH, width)):
+            feature = load(panel, (_FEATURES + k) * band + lane)
+            sum_a += feature * peek(values, a + k)
+            sum_b += feature * peek(values, b + k)
+            sum_c += feature * peek(values, c + k)
+            sum_d += feature * peek(values, d + k)
+            sum_e += feature * peek(values, e + k)
+            sum_f += feature * peek(values, f + k)
+        _store_or_add(tile, at + lane, sum_a, skip)
+        _store_or_add(tile, at + lane + band, sum_b, skip)
+        _store_or_add(tile, at + lane + 2 * band, sum_c, skip)
+        _store_or_add(tile, at + lane + 3 * band, sum_d, skip)
+        _store_or_add(tile, at + lane + 4 * band, sum_e, skip)
+        _store_or_add(tile, at + lane + 5 * band, sum_f, skip)
 
 
 @inlined
@@ -228,37 +247,38 @@ def _store_or_add(tile: Array, at: int, sums: Strip, add: int) -> None:
 
 
 @inlined
-def _dense_base(base: int, points: Points, row: int, panel: Array, at: int) -> Strip:
-    """From one dense row to the panel that starts at `at`."""
-    strip, start, total = lanes(panel), row * points.width, broadcast(0, panel)
+def _dense_base(base: int, points: Points, row: int, panel: Array, at: int, zero: Strip) -> Strip:
+    """From one dense row to as many targets as `zero` has lanes, from `panel[at]` on."""
+    band, start, total = band_lanes(panel), row * points.width, zero
     for k in range(points.width):
-        feature = load(panel, at + (k + 2) * strip)
-        total = add_term(base, total, feature, broadcast(peek(points.values, start + k), panel))
+        feature = load_like(panel, at + (_FEATURES + k) * band, zero)
+        total = add_term(base, total, feature, broadcast(peek(points.values, start + k), zero))
     return total
 
 
 @inlined
-def _sparse_feature(points: Points, entry: int, space: Workspace) -> Strip:
-    """The targets' values in the column of a source's entry."""
-    place = peek(space.places, peek(points.columns, entry)) + 1
-    return load(space.panel, place * lanes(space.panel))
-
-
-@inlined
-def _sparse_products(points: Points, row: int, space: Workspace) -> Strip:
-    total = broadcast(0, space.panel)
+def _sparse_products(points: Points, row: int, places: Array, panel: Array, at: int) -> Strip:
+    """From one sparse row to the band of targets whose panel starts at `at`."""
+    total = zero_band(panel)
     for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
-        total += _sparse_feature(points, entry, space) * peek(points.values, entry)
+        feature = load_like(panel, at + _place_of(points, entry, places, panel), total)
+        total += feature * peek(points.values, entry)
+    if len(points.offsets):
+        of_targets = load_like(panel, at + _OFFSETS * band_lanes(panel), total)
+        total += of_targets + peek(points.offsets, row)
     return total
 
 
 @inlined
-def _sparse_distances(base: int, points: Points, row: int, space: Workspace) -> Strip:
+def _sparse_distances(
+    base: int, points: Points, row: int, places: Array, panel: Array, at: int
+) -> Strip:
     """Both rows' distances from the origin, corrected in the columns that the source fills."""
-    zero = broadcast(0, space.panel)
-    total = load(space.panel, 0) + peek(points.norms, row)
+    zero = broadcast(0, panel)
+    total = load(panel, at) + peek(points.norms, row)
     for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
-        x, z = _sparse_feature(points, entry, space), broadcast(peek(points.values, entry), zero)
+        x = load(panel, at + _place_of(points, entry, places, panel))
+        z = broadcast(peek(points.values, entry), zero)
         total += (
             add_term(base, zero, x, z)
             - add_term(base, zero, x, zero)
@@ -268,56 +288,75 @@ def _sparse_distances(base: int, points: Points, row: int, space: Workspace) -> 
 
 
 @inlined
-def _fill_tile(
-    kernel: CompiledKernel, points: Points, rows: Indices, first: int, space: Workspace
-) -> int:
-    """K(sources, the packed targets) for the next tile of `rows`. Returns how many it holds."""
-    panel, tile, strip = space.panel, space.tile, lanes(space.tile)
+def _fill_bases(
+    kernel: CompiledKernel, points: Points, rows: Indices, first: int, space: Workspace, used: int
+) -> None:
+    """The next tile's bases or, if the kernel goes by them, its products."""
+    panel, tile, band = space.panel, space.tile, band_lanes(space.tile)
     count, is_sparse = min(TILE, len(rows) - first), len(points.starts) > 0
     if is_sparse and kernel.by_products:
         for j in range(count):
-            store(tile, j * strip, _sparse_products(points, peek(rows, first + j), space))
-    elif is_sparse:
-        for j in range(count):
             row = peek(rows, first + j)
-            store(tile, j * strip, _sparse_distances(kernel.base, points, row, space))
+            store(tile, j * band, _sparse_products(points, row, space.places, panel, 0))
     elif kernel.by_products:
         for skip in range(0, points.width, STRETCH):
             for j in range(0, count, 6):
-                _six_products(points, rows, first + j, panel, tile, j * strip, skip)
+                _six_products(points, rows, first + j, space, j * band, used, skip)
     else:
         for j in range(count):
-            store(
-                tile, j * strip, _dense_base(kernel.base, points, peek(rows, first + j), panel, 0)
-            )
-
-    if kernel.code == specs.RBF and kernel.by_products:  # The expansion joins the exponent.
-        rate = -kernel.scale * _LOG2_E
-        of_targets = load(panel, 0) * -rate
-        for j in range(count):
-            of_both = of_targets - peek(points.norms, peek(rows, first + j)) * rate
-            store(tile, j * strip, exp2(min(load(tile, j * strip) * (2 * rate) + of_both, 0)))
-    else:
-        for j in range(count):
-            zz = broadcast(peek(points.norms, peek(rows, first + j)), panel)
-            store(tile, j * strip, outer(kernel, load(tile, j * strip), load(panel, 0), zz))
-    return count
+            row = peek(rows, first + j)
+            for lane in range(0, used, lanes(tile)):
+                if is_sparse:
+                    t = _sparse_distances(kernel.base, points, row, space.places, panel, lane)
+                else:
+                    t = _dense_base(kernel.base, points, row, panel, lane, broadcast(0, tile))
+                store(tile, j * band + lane, t)
 
 
 @inlined
-def _add_tile(tile: Array, count: int, terms: Terms, first: int, sums: Floats) -> None:
-    strip = lanes(tile)
+def _rbf_of_products(kernel: CompiledKernel, products: Strip, xx: Strip, zz: Strip) -> Strip:
+    """The expansion of ‖x - z‖² joins the exponent."""
+    rate = kernel.scale * _LOG2_E
+    return exp2(min(products * (-2 * rate) + (xx * rate + zz * rate), 0))
+
+
+@inlined
+def _apply_outer(
+    kernel: CompiledKernel, points: Points, rows: Indices, first: int, space: Workspace, used: int
+) -> None:
+    """Turn what `_fill_bases` left in the tile into kernel values."""
+    tile, band, count = space.tile, band_lanes(space.tile), min(TILE, len(rows) - first)
+    for lane in range(0, used, lanes(tile)):
+        xx = load(space.panel, lane)
+        if kernel.code == specs.RBF and kernel.by_products:
+            for j in range(count):
+                at, zz = j * band + lane, broadcast(peek(points.norms, peek(rows, first + j)), xx)
+                store(tile, at, _rbf_of_products(kernel, load(tile, at), xx, zz))
+        else:
+            for j in range(count):
+                at, zz = j * band + lane, broadcast(peek(points.norms, peek(rows, first + j)), xx)
+                store(tile, at, outer(kernel, load(tile, at), xx, zz))
+
+
+@inlined
+def _add_tile(
+    tile: Array, count: int, terms: Terms, first: int, sums: Floats, lane: int, zero: Strip
+) -> None:
+    """For as many targets as `zero` has lanes, from `lane` on. Each sum has a band of `sums`."""
+    band = band_lanes(tile)
     if len(terms.starts) == 0:
         for start in range(0, count, _RUN):
-            partial = broadcast(0, tile)
+            partial = zero
             for j in range(start, min(start + _RUN, count)):
-                partial += load(tile, j * strip) * peek(terms.coefficients, first + j)
-            add_to(sums, 0, partial)
+                values = load_like(tile, j * band + lane, zero)
+                partial += values * peek(terms.coefficients, first + j)
+            add_to(sums, lane, partial)
         return
     for j in range(count):
-        values = load(tile, j * strip)
+        values = load_like(tile, j * band + lane, zero)
         for term in range(peek(terms.starts, first + j), peek(terms.starts, first + j + 1)):
-            add_to(sums, peek(terms.sums, term) * strip, values * peek(terms.coefficients, term))
+            at = peek(terms.sums, term) * band + lane
+            add_to(sums, at, values * peek(terms.coefficients, term))
 
 
 @allocation_free
@@ -339,50 +378,80 @@ def sweep(
     Each sum of `terms` is added to `totals` (targets by sums). If `values` has rows, it takes
     the kernel values too (sources by targets, rounded up to whole strips).
     """
-    strip, n_sums = lanes(space.tile), totals.shape[1]
+    tile, n_sums = space.tile, totals.shape[1]
+    strip, band = lanes(tile), band_lanes(tile)
     for _ in range(len(target_rows)):
-        start = fetch_and_increment(next_panel) * strip
-        if start >= len(target_rows):
+        start = fetch_and_increment(next_panel) * band
+        used = min(band, len(target_rows) - start)
+        if used <= 0:
             break
         if len(targets.starts):
-            _pack_sparse(targets, target_rows, start, space)
+            n_placed = _place_columns(targets, target_rows, start, space.places, True)
+            _pack_sparse(targets, target_rows, start, space.places, n_placed, space.panel, 0)
         else:
-            pack_dense(targets, target_rows, start, space.offsets, space.panel, 0)
-        for at in range(n_sums * strip):
+            for lane in range(0, used, strip):
+                _pack_dense(targets, target_rows, start + lane, space.offsets, space.panel, lane)
+        for at in range(n_sums * band):
             sums[at] = 0
         for first in range(0, len(source_rows), TILE):
-            count = _fill_tile(kernel, sources, source_rows, first, space)
-            if n_sums:
-                _add_tile(space.tile, count, terms, first, sums)
+            count = min(TILE, len(source_rows) - first)
+            _fill_bases(kernel, sources, source_rows, first, space, used)
+            _apply_outer(kernel, sources, source_rows, first, space, used)
+            if n_sums and used == band:
+                _add_tile(tile, count, terms, first, sums, 0, zero_band(tile))
+            elif n_sums:
+                for lane in range(0, used, strip):
+                    _add_tile(tile, count, terms, first, sums, lane, broadcast(0, tile))
             if len(values):
                 for j in range(count):
-                    store(
-                        values, (first + j) * values.shape[1] + start, load(space.tile, j * strip)
-                    )
-        for lane in range(min(strip, len(target_rows) - start)):
+                    at = (first + j) * values.shape[1] + start
+                    for lane in range(0, used, strip):
+                        store(values, at + lane, load(tile, j * band + lane))
+        for lane in range(used):
             for which in range(n_sums):
-                totals[start + lane, which] += peek(sums, which * strip + lane)
+                totals[start + lane, which] += peek(sums, which * band + lane)
         if len(targets.starts):
             _place_columns(targets, target_rows, start, space.places, False)
 
 
+def panels_size(count: int, width: int, dtype: DTypeLike) -> int:
+    """The entries of the panels of so many rows."""
+    return (count + -count % band_length(dtype)) * (_FEATURES + width)
+
+
 @allocation_free
 def pack_all(points: Points, rows: Indices, offsets: Indices, panels: Array) -> None:
-    """One panel after another, for all of these dense rows."""
-    for first in range(0, len(rows), lanes(panels)):
-        pack_dense(points, rows, first, offsets, panels, first * (points.width + 2))
+    """One panel after another, for all of these rows. Sparse ones must be `NARROW`."""
+    for first in range(0, len(rows), band_lanes(panels)):
+        at = first * (_FEATURES + points.width)
+        if len(points.starts):
+            _pack_sparse(points, rows, first, _FIXED_PLACES, points.width, panels, at)
+        else:
+            for lane in range(0, band_lanes(panels), lanes(panels)):
+                _pack_dense(points, rows, first + lane, offsets, panels, at + lane)
 
 
 @inlined
 def fill_row(
     kernel: CompiledKernel, points: Points, row: int, panels: Array, values: Array, slot: int
 ) -> None:
-    """`values[slot]` = the kernel from one dense row to all of `pack_all`'s."""
-    for first in range(0, values.shape[1], lanes(panels)):
-        at = first * (points.width + 2)
-        t, zz = _dense_base(kernel.base, points, row, panels, at), peek(points.norms, row)
-        strip = outer(kernel, t, load(panels, at), broadcast(zz, t))
-        store(values, slot * values.shape[1] + first, strip)
+    """`values[slot]` = the kernel from one row to all of `pack_all`'s."""
+    band, padded, is_sparse = band_lanes(panels), values.shape[1], len(points.starts) > 0
+    zz = broadcast(peek(points.norms, row), panels)
+    for first in range(0, padded, band):
+        at = first * (_FEATURES + points.width)
+        spare = at + _ZEROS * band  # No column of narrow rows is placed there.
+        if not is_sparse:
+            store(panels, spare, _dense_base(kernel.base, points, row, panels, at, zero_band(zz)))
+        elif kernel.by_products:
+            store(panels, spare, _sparse_products(points, row, _FIXED_PLACES, panels, at))
+        for lane in range(0, min(band, padded - first), lanes(panels)):
+            t, xx = load(panels, spare + lane), load(panels, at + lane)
+            if is_sparse and not kernel.by_products:
+                t = _sparse_distances(kernel.base, points, row, _FIXED_PLACES, panels, at + lane)
+            elif is_sparse and kernel.base == _SQUARED_DISTANCE:
+                t = max(t * -2 + (xx + zz), 0)
+            store(values, slot * padded + first + lane, outer(kernel, t, xx, zz))
 
 
 @inlined
@@ -391,10 +460,10 @@ def fill_diagonal(
 ) -> None:
     """`values[slot]` = the kernel of each of `pack_all`'s rows with itself."""
     for first in range(0, values.shape[1], lanes(panels)):
-        norms = load(panels, first * (points.width + 2))
+        lane = first % band_lanes(panels)
+        norms = load(panels, (first - lane) * (_FEATURES + points.width) + lane)
         t = norms if kernel.base == _DOT else broadcast(0, norms)
-        strip = outer(kernel, t, norms, norms)
-        store(values, slot * values.shape[1] + first, strip)
+        store(values, slot * values.shape[1] + first, outer(kernel, t, norms, norms))
 
 
 def scratch(name: str, size: int, dtype: DTypeLike) -> Array:
@@ -416,7 +485,7 @@ def entry_cost(points: Points) -> float:
     """Of one kernel value between two of these points."""
     products = len(points.values) / max(len(points.norms), 1)
     if len(points.starts):
-        products *= _SPARSE_COST
+        products *= product_cost(points.width)
     return (products + _OUTER_COST) * points.values.itemsize / 4
 
 
@@ -463,14 +532,14 @@ def kernel_values(
 def workspace(targets: Selection) -> Workspace:
     points, rows = targets
     dtype, features, places = points.values.dtype, points.width, _FIXED_PLACES
-    strip = strip_length(dtype)
+    band = band_length(dtype)
     if len(points.starts) and features > NARROW:  # A panel holds only the columns that it uses.
         longest = (points.starts[rows + 1] - points.starts[rows]).max(initial=0)
-        features, places = min(features, strip * longest), np.zeros(features, np.int32)
+        features, places = min(features, band * longest), np.zeros(features, np.int32)
     return Workspace(
-        scratch("panel", (features + 2) * strip, dtype),
-        scratch("tile", TILE * strip, dtype),
-        np.empty(strip, np.intp),
+        scratch("panel", panels_size(band, features, dtype), dtype),
+        scratch("tile", TILE * band, dtype),
+        np.empty(band, np.intp),
         places,
     )
 
@@ -487,7 +556,7 @@ def _run(
     next_panel = np.zeros(1, np.intp)
 
     def work(_: int) -> None:
-        sums = scratch("sums", totals.shape[1] * strip_length(values.dtype), np.float64)
+        sums = scratch("sums", totals.shape[1] * band_length(values.dtype), np.float64)
         sweep(
             kernel, *sources, *targets, terms, totals, values, workspace(targets), sums, next_panel
         )

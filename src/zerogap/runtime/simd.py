@@ -3,7 +3,8 @@
 A *strip* is several vector registers' worth of floats, used as one value: `+ - * /`, `min` and
 `max` work lane by lane, with a scalar on either side, and `a * b + c` fuses. Six strips of sums,
 the strip that they multiply and a scalar just fill the register file, which is the shape of a fast
-matrix product. LLVM's own vectoriser cannot hold such a tile in registers.
+matrix product. LLVM's own vectoriser cannot hold such a tile in registers. A *band* is a whole
+number of strips, so long that a single running sum of bands keeps the arithmetic units busy.
 
 Loads and stores address an array's memory by flat offset, and check no bounds.
 """
@@ -24,6 +25,7 @@ Strip: TypeAlias = Any
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 # Four of AVX-512's 32 registers, two of AVX2's 16 or four of NEON's 32.
 STRIP_BYTES = 256 if "+avx512f" in _FEATURES else 64
+BAND_BYTES = 256  # Four of AVX-512's registers, eight of AVX2's or sixteen of NEON's.
 SHORT = 4  # The lanes of `load_short`, on every processor.
 SQUARE = 8  # The side of the square that `transpose_square` moves.
 # For each precision, q's coefficients in 2^r = 1 + r·q(r) on [-1/2, 1/2], so that 2^0 is exactly 1.
@@ -45,6 +47,10 @@ _EXP2_SERIES = {
 
 def strip_length(dtype: Any) -> int:
     return STRIP_BYTES // int(np.dtype(dtype).itemsize)
+
+
+def band_length(dtype: Any) -> int:
+    return BAND_BYTES // int(np.dtype(dtype).itemsize)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Any:
@@ -108,9 +114,23 @@ def lanes(typing: Any, array: Any) -> Any:
 
 
 @_instruction
+def band_lanes(typing: Any, array: Any) -> Any:
+    """`band_length` of an array's type, as a constant of the compiled code."""
+    length = band_length(array.dtype.name)
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, length)
+
+
+@_instruction
+def zero_band(typing: Any, array: Any) -> Any:
+    """Zeros at an array's precision. Whatever takes strips takes bands too."""
+    band = _StripType(array.dtype, band_length(array.dtype.name))
+    return band(array), lambda *_: band.vector(None)
+
+
+@_instruction
 def broadcast(typing: Any, value: Any, like: Any) -> Any:
-    """`value` in every lane, at the precision of the array or strip `like`."""
-    strip = _StripType(like.dtype)
+    """`value` in every lane of a strip like `like`, or at the precision of that array."""
+    strip = like if isinstance(like, _StripType) else _StripType(like.dtype)
 
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         return _as_strip(context, builder, arguments[0], value, strip)
@@ -128,18 +148,28 @@ def peek(typing: Any, array: Any, offset: Any) -> Any:
     return array.dtype(array, types.intp), build
 
 
+def _loading(array: Any, strip: _StripType) -> Callable[..., Any]:
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        address = _address(context, builder, array, *arguments[:2])
+        pointer = builder.bitcast(address, strip.vector.as_pointer())
+        return builder.load(pointer, align=array.dtype.bitwidth // 8)
+
+    return build
+
+
 def _load(length: int | None) -> Callable[..., Any]:
     def typing(_: Any, array: Any, offset: Any) -> Any:
         strip = _StripType(array.dtype, length)
-
-        def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-            address = _address(context, builder, array, *arguments)
-            pointer = builder.bitcast(address, strip.vector.as_pointer())
-            return builder.load(pointer, align=array.dtype.bitwidth // 8)
-
-        return strip(array, types.intp), build
+        return strip(array, types.intp), _loading(array, strip)
 
     return _instruction(typing)
+
+
+@_instruction
+def load_like(typing: Any, array: Any, offset: Any, like: Any) -> Any:
+    """As many lanes as `like` has."""
+    strip = _StripType(array.dtype, like.length)
+    return strip(array, types.intp, like), _loading(array, strip)
 
 
 # Both take (array, offset). A short strip suits scattered reads, where a long one wastes the cache.
@@ -304,8 +334,8 @@ def exp2(typing: Any, strip: Any) -> Any:
 def transpose_square(
     typing: Any, source: Any, starts: Any, first: Any, skip: Any, target: Any, offset: Any
 ) -> Any:
-    """target[offset + k·lanes + r] = source[starts[first + r] + skip + k], for r, k < SQUARE."""
-    length = _StripType(source.dtype).length
+    """target[offset + k·band + r] = source[starts[first + r] + skip + k], for r, k < SQUARE."""
+    length = band_length(source.dtype.name)
 
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         values, table, first, skip, out, offset = arguments

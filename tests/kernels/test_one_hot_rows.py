@@ -1,0 +1,73 @@
+"""Tables that are sparse about their medians: stored so, with the same kernel values."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn import svm
+from sklearn.metrics.pairwise import pairwise_kernels
+
+import zerogap as zg
+from zerogap.kernels.functions import Kernel
+
+PARAMETERS = {"gamma": 0.01, "degree": 3, "coef0": 0.5}
+
+
+def table(n_rows, standardised=True):
+    """Three measurements and four categories, of which one has a dominant level."""
+    rng = np.random.default_rng(0)
+    levels = [np.eye(count)[rng.integers(count, size=n_rows)] for count in (40, 12, 7)]
+    X = np.hstack([rng.random((n_rows, 3)), *levels, rng.random((n_rows, 1)) < 0.9])
+    return (X - X.mean(0)) / X.std(0) if standardised else X
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_array])
+@pytest.mark.parametrize("name", ["linear", "poly", "rbf", "sigmoid", "laplacian"])
+def test_a_standardised_table_is_compressed_and_keeps_its_values(name, form):
+    X, kernel = table(900), Kernel(name, **PARAMETERS)
+    assert len(kernel.layout(form(X)).points(form(X), np.float32).values) <= 7 * len(X)
+    others = np.vstack([X[:40], np.zeros(X.shape[1]), X[:9] + 0.25])  # Some have no zeros at all.
+    expected = pairwise_kernels(X, others, name, filter_params=True, **PARAMETERS)
+    for given in others, sparse.csr_array(others):
+        np.testing.assert_allclose(kernel(form(X), given), expected, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["chi2", "cosine"])
+def test_kernels_that_allow_no_shift_use_the_zeros(name):
+    X, kernel = table(900, standardised=False), Kernel(name, gamma=0.1)
+    X[0], X[1] = 0, 1e-30 * X[1]
+    assert len(kernel.layout(X).points(X, np.float32).values) <= 7 * len(X)
+    X_unit = X / np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1e-300)
+    expected = X_unit @ X_unit[:50].T
+    if name == "chi2":
+        expected = pairwise_kernels(X, X[:50], name, gamma=0.1)
+    np.testing.assert_allclose(kernel(X, X[:50]), expected, rtol=0, atol=1e-14)
+
+
+@pytest.mark.parametrize(("name", "metric"), [("rbf", "sqeuclidean"), ("laplacian", "cityblock")])
+def test_a_wild_row_keeps_its_distances(name, metric):
+    X = table(900)
+    X[1:3, 0] = 1e10  # Rows that no sample holds.
+    expected = np.exp(-0.01 * cdist(X, X[:5], metric))
+    np.testing.assert_allclose(Kernel(name, gamma=0.01)(X, X[:5]), expected, atol=1e-12)
+
+
+def test_threads_compress_alike():
+    X = table(9000)
+    layout, rows = Kernel("poly").layout(X), np.arange(len(X))[::-1].copy()
+    alone, shared = (layout.points(X, np.float32, rows, threads) for threads in (1, 3))
+    for one, other in zip(alone, shared, strict=True):
+        np.testing.assert_array_equal(one, other)
+
+
+@pytest.mark.parametrize("name", ["rbf", "poly"])
+def test_a_fit_is_scikit_learns(name):
+    X = table(2600)
+    y = X[:, 0] + X[:, 3:20].sum(1) / 4 + np.sin(np.arange(len(X))) > 0
+    ours = zg.SVC(kernel=name, coef0=1, tol=1e-5).fit(X[:2500], y[:2500])
+    theirs = svm.SVC(kernel=name, coef0=1, tol=1e-5).fit(X[:2500], y[:2500])
+    np.testing.assert_array_equal(ours.support_vectors_, X[ours.support_])
+    held_out = X[2500:]
+    np.testing.assert_allclose(
+        ours.decision_function(held_out), theirs.decision_function(held_out), atol=1e-3
+    )
