@@ -6,13 +6,14 @@ from zerogap.runtime import device as devices
 @pytest.fixture(params=["strict", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
     """What `device="cuda"` opens: the GPU, or a stand-in that forbids stray host transfers."""
+    monkeypatch.setattr("zerogap.kernels.device.ROUND_TRIP_COST", 0)  # Small problems go there too.
     if request.param == "cuda":
         if not pytest.importorskip("cupy", reason="CuPy is not installed").cuda.is_available():
             pytest.skip("there is no GPU")
         return devices.open_device("cuda")
     import array_api_strict as xp
 
-    stand_in = devices.Device(xp, xp.Device("device1"), tile_entries=50_000)
+    stand_in = devices.Device(xp, xp.Device("device1"), free_bytes=lambda: 5e6)
     monkeypatch.setitem(devices.DEVICES, "cuda", lambda: stand_in)
     return stand_in
 

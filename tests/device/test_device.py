@@ -104,7 +104,6 @@ def test_the_command_line(transfers, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("name", ["SVC", "LinearSVC", "LinearRegression"])
 def test_without_cupy_the_error_says_what_to_install(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    devices._cuda.cache_clear()
     with pytest.raises(zg.InputError, match=r"needs CuPy.*pip install"):
         getattr(zg, name)(device="cuda").fit(*blobs(20))
 
@@ -113,7 +112,7 @@ def test_tuning(transfers):
     X, y = blobs(4400, 5)
     grid = {"Cs": [1, 10], "gammas": [0.05, 0.5], "cv": 2}
     tuned = zg.SVCCV(device="cuda", **grid).fit(X, y)
-    assert len(transfers) > 100
+    assert len(transfers) > 50
     plain = zg.SVCCV(**grid).fit(X, y).cv_results_["mean_test_score"]
     assert tuned.cv_results_["mean_test_score"] == approx(plain, abs=2e-3)
 

@@ -145,7 +145,8 @@ def gram(
         _sparse_gram(*compressed(rows), frozen(flat), weights, out)
         return out
     if accelerator := open_device(device):
-        return _gram_on(accelerator, X, extra, weights, centre[:width])
+        with accelerator.in_use():
+            return _gram_on(accelerator, X, extra, weights, centre[:width])
     memory = aligned_empty((_PANEL_ROWS + padded, padded), np.float64)
     memory.fill(0)
     panel, out = memory[:_PANEL_ROWS].reshape(-1, _PANEL_ROWS, _LANES), memory[_PANEL_ROWS:]
@@ -154,12 +155,13 @@ def gram(
 
 
 def _gram_on(device: Device, X: Array, extra: Floats, weights: Floats, centre: Floats) -> Floats:
-    xp, origin, total = device.xp, device.put(centre), device.put(np.zeros((len(centre),) * 2))
-    for span in spans(len(X), len(centre), least=device.tile_entries // len(centre)):
+    xp, width = device.xp, len(centre)
+    origin, total = device.put(centre), xp.zeros((width, width), device=device.place)
+    for span in spans(len(X), width, least=device.tile_entries() // width):
         rows = np.flatnonzero(weights[span]) if len(weights) else slice(None)
-        features, more = device.put(X[span][rows]), device.put(extra[span][rows])
-        ones = device.put(np.ones((features.shape[0], 1)))
-        Z = xp.concat([ones, xp.astype(features, xp.float64), more], axis=1) - origin
+        features = xp.astype(device.put(X[span][rows]), xp.float64, copy=False)
+        ones = xp.ones((features.shape[0], 1), device=device.place)
+        Z = xp.concat([ones, features, device.put(extra[span][rows])], axis=1) - origin
         total += Z.T @ (Z * device.put(weights[span][rows, None]) if len(weights) else Z)
     return np.array(on_host(total))
 

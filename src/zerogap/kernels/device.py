@@ -1,5 +1,9 @@
-"""Kernel values on a device: one matrix product for each tile, then the outer function."""
+"""Kernel values on a device: one matrix product for each tile, then the outer function.
 
+Callers hold `Device.in_use` around `DevicePoints` and the functions here.
+"""
+
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +17,9 @@ from zerogap.kernels.tiles import CompiledKernel
 from zerogap.runtime.device import Device, on_host
 
 _BY_CODE = {spec.code: spec for spec in KERNELS.values()}
+# In the units of `entry_cost`: about 0.2 ms of one core. It is an estimate for an upload, a dozen
+# launches and a blocking download. Less work than this is done sooner on the host.
+ROUND_TRIP_COST = 3e7
 
 
 class DevicePoints:
@@ -24,8 +31,9 @@ class DevicePoints:
         values = device.put(points.values.reshape(len(points.norms), points.width))
         self.rows = xp.concat([values, norms, xp.ones_like(norms)], axis=1)
 
-    def take(self, rows: Indices) -> Tensor:
-        return self.device.xp.take(self.rows, self.device.put(rows), axis=0)
+    def take(self, rows: Tensor) -> Tensor:
+        xp = self.device.xp
+        return xp.take(self.rows, xp.astype(rows, xp.int64, copy=False), axis=0)
 
 
 def device_values(xp: Any, kernel: CompiledKernel, targets: Tensor, sources: Tensor) -> Tensor:
@@ -36,23 +44,31 @@ def device_values(xp: Any, kernel: CompiledKernel, targets: Tensor, sources: Ten
         u = targets @ xp.concat([scale * z, 0 * ones, offset * ones], axis=1).T
     elif kernel.by_products:  # ‖x - z‖² = ‖x‖² - 2x·z + ‖z‖²
         u = targets @ xp.concat([-2 * scale * z, scale * ones, scale * zz + offset], axis=1).T
-    else:
-        t = sum(spec.base.term(xp, targets[:, k : k + 1], z[:, k]) for k in range(z.shape[1]))
-        u = t * scale + offset
+    else:  # With the features first, neighbouring threads of the sum read neighbouring terms.
+        terms = spec.base.term(xp, targets.T[:-2, :, None], z.T[:, None, :])
+        u = xp.sum(terms, axis=0, dtype=z.dtype) * scale + offset
     return spec.outer(xp, Operands(u, kernel.degree, targets[:, -2:-1], zz.T))
+
+
+def _tiles(
+    device: Device, kernel: CompiledKernel, targets: Tensor, sources: Tensor
+) -> Iterator[Tensor]:
+    """K(targets, sources), for as many targets at a time as the free memory allows."""
+    count, (n_sources, width) = targets.shape[0], sources.shape
+    is_product = _BY_CODE[kernel.code].base is DOT or kernel.by_products
+    stride = max(1, device.tile_entries() // (n_sources * (1 if is_product else width)))
+    for start in range(0, count, stride):
+        yield device_values(
+            device.xp, kernel, targets[start : min(start + stride, count), :], sources
+        )
 
 
 def device_sums(
     device: Device, kernel: CompiledKernel, targets: Tensor, sources: Tensor, weights: Tensor
 ) -> Floats:
-    """K(targets, sources) · weights, a tile at a time."""
-    xp, count = device.xp, targets.shape[0]
-    stride = max(1, device.tile_entries // sources.shape[0])
-    parts = [
-        device_values(xp, kernel, targets[start : min(start + stride, count), :], sources) @ weights
-        for start in range(0, count, stride)
-    ]
-    return np.asarray(on_host(xp.concat(parts)), np.float64)
+    """K(targets, sources) · weights, in one download."""
+    parts = [tile @ weights for tile in _tiles(device, kernel, targets, sources)]
+    return np.array(on_host(device.xp.concat(parts)), np.float64)
 
 
 class DeviceKernelMatrix:
@@ -80,21 +96,32 @@ class DeviceSource(ComputedSource):
     def suits_float32(self) -> bool:
         return self._device.has_true_float32 and super().suits_float32
 
-    def _take(self, rows: Indices, dtype: DTypeLike) -> Tensor:
-        return self._resident.points(dtype).take(self.members[rows])
-
     def block(self, rows: Indices, dtype: DTypeLike) -> KernelBlock:
-        if len(rows) <= self._on_demand_limit(dtype):  # Quicker than sending it.
+        if len(rows) <= self._on_demand_limit(dtype) or self._is_slight(rows, rows):
             return super().block(rows, dtype)
-        values, chosen = blank_block(len(rows), dtype), self._take(rows, dtype)
-        among = device_values(self._device.xp, self.kernel_matrix.compiled, chosen, chosen)
-        values[:, : len(rows)] = on_host(among)
+        device, values = self._device, blank_block(len(rows), dtype)
+        with device.in_use():
+            chosen = self._resident.points(dtype).take(device.put(self.members[rows]))
+            tiles = list(_tiles(device, self.kernel_matrix.compiled, chosen, chosen))
+            values[:, : len(rows)] = on_host(device.xp.concat(tiles))
         return KernelBlock(values)
 
     def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: DTypeLike) -> Floats:
+        if self._is_slight(sources, targets):
+            return super().sums(sources, weights, targets, dtype)
+        device, count = self._device, len(sources)
         rows, precision, on_device = self._targets
-        if rows is not targets or precision != dtype:  # They change only with shrinking.
-            on_device = self._take(targets, dtype)
-            self._targets = targets, dtype, on_device
-        sides = on_device, self._take(sources, dtype), self._device.put(weights.astype(dtype))
-        return device_sums(self._device, self.kernel_matrix.compiled, *sides)
+        is_new = rows is not targets or precision != dtype  # They change only with shrinking.
+        # One upload holds all three, since float64 has room for the numbers of rows.
+        parts = weights, self.members[sources], self.members[targets] if is_new else []
+        with device.in_use():
+            points, sent = self._resident.points(dtype), device.put(np.concatenate(parts))
+            if is_new:
+                on_device = points.take(sent[2 * count :])
+                self._targets = targets, dtype, on_device
+            factors = device.xp.astype(sent[:count], on_device.dtype, copy=False)
+            sides = on_device, points.take(sent[count : 2 * count]), factors
+            return device_sums(device, self.kernel_matrix.compiled, *sides)
+
+    def _is_slight(self, sources: Indices, targets: Indices) -> bool:
+        return len(sources) * len(targets) * self.entry_cost <= ROUND_TRIP_COST

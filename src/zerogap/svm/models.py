@@ -150,19 +150,22 @@ def _on_device(model: "KernelModel", device: Device) -> _Predictor:
 
     layout = model.kernel.layout(model.support_vectors, must_be_dense=True)
     points = layout.points(model.support_vectors, np.float64)
-    compiled, sources = model.kernel.compiled(points), DevicePoints(device, points).rows
-    weights = device.put(model.coefficients)
+    compiled = model.kernel.compiled(points)
+    with device.in_use():
+        sources, weights = DevicePoints(device, points).rows, device.put(model.coefficients)
 
     def sums(X: Matrix) -> Floats:
         targets = layout.points(_as_floats(X), np.float64)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), device.in_use():
             found = device_sums(
                 device, compiled, DevicePoints(device, targets).rows, sources, weights
             )
             return _finite(found, targets.norms.max())
 
     most = _ENTRIES_IN_ALL_THREADS // len(model.intercept)
-    return _Predictor(sums, 1 + min(device.tile_entries // points.width, most))
+    return _Predictor(
+        sums, 1 + min(device.tile_entries() // max(points.width, len(model.intercept)), most)
+    )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
