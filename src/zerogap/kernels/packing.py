@@ -22,8 +22,9 @@ from zerogap.runtime.threads import parallel_map, shares
 
 NARROW = 1024  # Sparse rows of up to this many columns give each a fixed band in the panel.
 # What a sparse product costs beside a dense one, by the cache that holds the panel of its columns.
-_PRODUCT_COSTS = ((160, 1.3), (NARROW, 2.0), (np.inf, 4.0))
-_DISTANCE_COST = 2  # A base that is no product takes that many times more.
+_PRODUCT_COSTS = ((160, 1.4), (400, 2.1), (NARROW, 2.8), (np.inf, 4.0))
+_SPARSE_ROW_COST = 4  # Rows of uneven lengths mislead the branch predictor.
+_DISTANCE_COST = 2  # How much less sparse rows gain where the base is no product.
 _ALWAYS_DENSE = 50_000  # Entries.
 _SAMPLED_ROWS = 63
 _ENTRIES_PER_THREAD = 500_000
@@ -44,9 +45,10 @@ class Points(NamedTuple):
     offsets: Array
 
 
-def product_cost(width: int) -> float:
-    """Of one entry of a sparse row, in multiplications of the dense tile."""
-    return next(cost for widest, cost in _PRODUCT_COSTS if width <= widest)
+def sparse_cost(entries: float, width: int) -> float:
+    """Of the product of a sparse row with so many entries, in multiplications of the dense tile."""
+    each = next(cost for widest, cost in _PRODUCT_COSTS if width <= widest)
+    return _SPARSE_ROW_COST + entries * each
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +70,8 @@ class RowLayout:
         centred = base.is_shift_invariant
         n_rows, width = X.shape
         if not must_be_dense and n_rows * width > _ALWAYS_DENSE:
-            entry_cost = product_cost(width) * (1 if base.power == 2 else _DISTANCE_COST)
-            if is_sparse(X) and X.nnz * entry_cost < n_rows * width:
+            dense_cost = width if base.power == 2 else width / _DISTANCE_COST
+            if is_sparse(X) and sparse_cost(X.nnz / n_rows, width) < dense_cost:
                 kept, counts = _column_counts(X)
                 # Shifting a column that is mostly filled at most doubles its entries.
                 shifted = kept[counts > n_rows / 2] if centred else kept[:0]
@@ -79,7 +81,7 @@ class RowLayout:
                 origin = _median(sample)
             if not centred:  # Products lose digits to a shift, so only sparseness justifies one.
                 origin[(sample == origin).mean(0) < 0.5] = 0
-            if np.count_nonzero(sample != origin) * entry_cost < sample.size:
+            if sparse_cost(np.count_nonzero(sample != origin) / len(sample), width) < dense_cost:
                 shifted = origin.nonzero()[0]
                 return cls(origin[shifted], base, np.arange(width), shifted)
         return cls(middle(X) if centred else np.zeros(width), base)

@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike
 
 from zerogap.arrays import Array, Floats, Indices
 from zerogap.kernels import specs
-from zerogap.kernels.packing import NARROW, Points, product_cost
+from zerogap.kernels.packing import NARROW, Points, sparse_cost
 from zerogap.runtime.jit import allocation_free, inlined
 from zerogap.runtime.simd import (
     SQUARE,
@@ -50,6 +50,7 @@ STRETCH = 128  # Features summed at a time. Longer sums err more, and spill from
 _RUN = 8  # Terms summed at the tile's own precision; more would add to its rounding error.
 _LOG2_E = math.log2(math.e)
 _LARGEST_EXPONENT = 80  # For `exp2`. Well before it, tanh has rounded to 1.
+_NEARLY_ZERO = 1e-20  # As a bound it takes one instruction, where LLVM gives zero two.
 _DOT, _SQUARED_DISTANCE = specs.DOT.code, specs.SQUARED_DISTANCE.code
 _L1_DISTANCE, _CHI2_DISTANCE = specs.L1_DISTANCE.code, specs.CHI2_DISTANCE.code
 # Costs are counted in float32 multiplications of the dense tile; some 140 take a nanosecond.
@@ -91,7 +92,8 @@ class Workspace(NamedTuple):
 
     panel: Array  # Its first bands are `_NORMS`, `_OFFSETS` and `_ZEROS`; features follow.
     tile: Array  # A band for each source.
-    offsets: Indices  # Where each target starts in its values.
+    offsets_of_sources: Array  # The `_offset` of each in the tile.
+    starts: Indices  # Where each target starts in its values.
     places: Array  # Sparse points: each column's band in the panel, counted from `_ZEROS`.
 
 
@@ -151,24 +153,24 @@ def add_term(base: int, total: Strip, x: Strip, z: Strip) -> Strip:
 
 @inlined
 def _pack_dense(
-    points: Points, rows: Indices, first: int, offsets: Indices, panel: Array, at: int
+    points: Points, rows: Indices, first: int, starts: Indices, panel: Array, at: int
 ) -> None:
     """Transpose a strip of rows into `panel[at:]`; the last row fills any spare lanes."""
     width, strip, band = points.width, lanes(panel), band_lanes(panel)
     for lane in range(strip):
         row = rows[min(first + lane, len(rows) - 1)]
-        offsets[lane] = row * width
+        starts[lane] = row * width
         panel[at + lane] = points.norms[row]
     at += _FEATURES * band
     if width < SQUARE:
         for k in range(width):
             for lane in range(strip):
-                panel[at + k * band + lane] = peek(points.values, peek(offsets, lane) + k)
+                panel[at + k * band + lane] = peek(points.values, peek(starts, lane) + k)
         return
     for lane in range(0, strip, SQUARE):
         for start in range(0, width, SQUARE):
             k = min(start, width - SQUARE)
-            transpose_square(points.values, offsets, lane, k, panel, at + k * band + lane)
+            transpose_square(points.values, starts, lane, k, panel, at + k * band + lane)
 
 
 @inlined
@@ -193,7 +195,9 @@ def _place_columns(points: Points, rows: Indices, first: int, places: Array, on:
 @inlined
 def _place_of(points: Points, entry: int, places: Array, panel: Array) -> int:
     """Where in a panel the band of an entry's column is."""
-    return int(_ZEROS + peek(places, peek(points.columns, entry))) * int(band_lanes(panel))
+    column = peek(points.columns, entry)
+    place = _FEATURES + column if points.width <= NARROW else _ZEROS + peek(places, column)
+    return int(place * band_lanes(panel))
 
 
 @inlined
@@ -214,36 +218,64 @@ def _pack_sparse(
 
 
 @inlined
+def _expansion(kernel: CompiledKernel) -> tuple[float, float]:
+    """What multiplies x·z, and ‖x‖² + ‖z‖², in a tile of products. The RBF's holds exponents."""
+    rate = kernel.scale * _LOG2_E
+    return (-2 * rate, rate) if kernel.code == specs.RBF else (1.0, 0.0)
+
+
+@inlined
+def _offset(points: Points, row: int, rate: float) -> float:
+    """What a row adds to each of its entries in a tile of products."""
+    if len(points.offsets):
+        return float(peek(points.offsets, row))
+    return float(peek(points.norms, row)) * rate if rate else 0.0
+
+
+@inlined
 def _six_products(
-    points: Points, rows: Indices, first: int, space: Workspace, at: int, used: int, skip: int
+    kernel: CompiledKernel,
+    points: Points,
+    rows: Indices,
+    first: int,
+    space: Workspace,
+    at: int,
+    used: int,
+    skip: int,
 ) -> None:
     """Six rows' products over a stretch of features; those after the first stretch are added."""
     values, width, last = points.values, points.width, len(rows) - 1
     panel, tile, band = space.panel, space.tile, band_lanes(values)
-    a, b = peek(rows, first) * width, peek(rows, min(first + 1, last)) * width
-    c, d = peek(rows, min(first + 2, last)) * width, peek(rows, min(first + 3, last)) * width
-    e, f = peek(rows, min(first + 4, last)) * width, peek(rows, min(first + 5, last)) * width
+    a, b = peek(rows, first), peek(rows, min(first + 1, last))
+    c, d = peek(rows, min(first + 2, last)), peek(rows, min(first + 3, last))
+    e, f = peek(rows, min(first + 4, last)), peek(rows, min(first + 5, last))
+    factor = _expansion(kernel)[0]
     for lane in range(0, used, lanes(panel)):
         sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = broadcast(0, panel)
         for k in range(skip, min(skip + STRETCH, width)):
             feature = load(panel, (_FEATURES + k) * band + lane)
-            sum_a += feature * peek(values, a + k)
-            sum_b += feature * peek(values, b + k)
-            sum_c += feature * peek(values, c + k)
-            sum_d += feature * peek(values, d + k)
-            sum_e += feature * peek(values, e + k)
-            sum_f += feature * peek(values, f + k)
-        _store_or_add(tile, at + lane, sum_a, skip)
-        _store_or_add(tile, at + lane + band, sum_b, skip)
-        _store_or_add(tile, at + lane + 2 * band, sum_c, skip)
-        _store_or_add(tile, at + lane + 3 * band, sum_d, skip)
-        _store_or_add(tile, at + lane + 4 * band, sum_e, skip)
-        _store_or_add(tile, at + lane + 5 * band, sum_f, skip)
+            sum_a += feature * peek(values, a * width + k)
+            sum_b += feature * peek(values, b * width + k)
+            sum_c += feature * peek(values, c * width + k)
+            sum_d += feature * peek(values, d * width + k)
+            sum_e += feature * peek(values, e * width + k)
+            sum_f += feature * peek(values, f * width + k)
+        xx = load(panel, _OFFSETS * band + lane)
+        zz = space.offsets_of_sources
+        _deposit(tile, at, lane, sum_a, factor, xx, zz, skip)
+        _deposit(tile, at + 1, lane, sum_b, factor, xx, zz, skip)
+        _deposit(tile, at + 2, lane, sum_c, factor, xx, zz, skip)
+        _deposit(tile, at + 3, lane, sum_d, factor, xx, zz, skip)
+        _deposit(tile, at + 4, lane, sum_e, factor, xx, zz, skip)
+        _deposit(tile, at + 5, lane, sum_f, factor, xx, zz, skip)
 
 
 @inlined
-def _store_or_add(tile: Array, at: int, sums: Strip, add: int) -> None:
-    store(tile, at, sums + load(tile, at) if add else sums)
+def _deposit(
+    tile: Array, j: int, lane: int, sums: Strip, factor: float, xx: Strip, zz: Array, add: int
+) -> None:
+    at = j * band_lanes(tile) + lane
+    store(tile, at, sums * factor + (load(tile, at) if add else xx + peek(zz, j)))
 
 
 @inlined
@@ -263,9 +295,6 @@ def _sparse_products(points: Points, row: int, places: Array, panel: Array, at: 
     for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
         feature = load_like(panel, at + _place_of(points, entry, places, panel), total)
         total += feature * peek(points.values, entry)
-    if len(points.offsets):
-        of_targets = load_like(panel, at + _OFFSETS * band_lanes(panel), total)
-        total += of_targets + peek(points.offsets, row)
     return total
 
 
@@ -294,14 +323,20 @@ def _fill_bases(
     """The next tile's bases or, if the kernel goes by them, its products."""
     panel, tile, band = space.panel, space.tile, band_lanes(space.tile)
     count, is_sparse = min(TILE, len(rows) - first), len(points.starts) > 0
+    factor, rate = _expansion(kernel)
+    if kernel.by_products:
+        for j in range(count + -count % 6):
+            row = peek(rows, first + min(j, count - 1))
+            space.offsets_of_sources[j] = _offset(points, row, rate)
     if is_sparse and kernel.by_products:
         for j in range(count):
-            row = peek(rows, first + j)
-            store(tile, j * band, _sparse_products(points, row, space.places, panel, 0))
+            products = _sparse_products(points, peek(rows, first + j), space.places, panel, 0)
+            both = load_like(panel, _OFFSETS * band, products) + peek(space.offsets_of_sources, j)
+            store(tile, j * band, products * factor + both)
     elif kernel.by_products:
         for skip in range(0, points.width, STRETCH):
             for j in range(0, count, 6):
-                _six_products(points, rows, first + j, space, j * band, used, skip)
+                _six_products(kernel, points, rows, first + j, space, j, used, skip)
     else:
         for j in range(count):
             row = peek(rows, first + j)
@@ -314,25 +349,17 @@ def _fill_bases(
 
 
 @inlined
-def _rbf_of_products(kernel: CompiledKernel, products: Strip, xx: Strip, zz: Strip) -> Strip:
-    """The expansion of ‖x - z‖² joins the exponent."""
-    rate = kernel.scale * _LOG2_E
-    return exp2(min(products * (-2 * rate) + (xx * rate + zz * rate), 0))
-
-
-@inlined
 def _apply_outer(
     kernel: CompiledKernel, points: Points, rows: Indices, first: int, space: Workspace, used: int
 ) -> None:
     """Turn what `_fill_bases` left in the tile into kernel values."""
     tile, band, count = space.tile, band_lanes(space.tile), min(TILE, len(rows) - first)
     for lane in range(0, used, lanes(tile)):
-        xx = load(space.panel, lane)
         if kernel.code == specs.RBF and kernel.by_products:
-            for j in range(count):
-                at, zz = j * band + lane, broadcast(peek(points.norms, peek(rows, first + j)), xx)
-                store(tile, at, _rbf_of_products(kernel, load(tile, at), xx, zz))
+            for at in range(lane, count * band, band):
+                store(tile, at, exp2(min(load(tile, at), _NEARLY_ZERO)))
         else:
+            xx = load(space.panel, lane)
             for j in range(count):
                 at, zz = j * band + lane, broadcast(peek(points.norms, peek(rows, first + j)), xx)
                 store(tile, at, outer(kernel, load(tile, at), xx, zz))
@@ -390,7 +417,10 @@ def sweep(
             _pack_sparse(targets, target_rows, start, space.places, n_placed, space.panel, 0)
         else:
             for lane in range(0, used, strip):
-                _pack_dense(targets, target_rows, start + lane, space.offsets, space.panel, lane)
+                _pack_dense(targets, target_rows, start + lane, space.starts, space.panel, lane)
+        for lane in range(band):
+            row = peek(target_rows, start + min(lane, used - 1))
+            space.panel[_OFFSETS * band + lane] = _offset(targets, row, _expansion(kernel)[1])
         for at in range(n_sums * band):
             sums[at] = 0
         for first in range(0, len(source_rows), TILE):
@@ -420,7 +450,7 @@ def panels_size(count: int, width: int, dtype: DTypeLike) -> int:
 
 
 @allocation_free
-def pack_all(points: Points, rows: Indices, offsets: Indices, panels: Array) -> None:
+def pack_all(points: Points, rows: Indices, starts: Indices, panels: Array) -> None:
     """One panel after another, for all of these rows. Sparse ones must be `NARROW`."""
     for first in range(0, len(rows), band_lanes(panels)):
         at = first * (_FEATURES + points.width)
@@ -428,7 +458,7 @@ def pack_all(points: Points, rows: Indices, offsets: Indices, panels: Array) -> 
             _pack_sparse(points, rows, first, _FIXED_PLACES, points.width, panels, at)
         else:
             for lane in range(0, band_lanes(panels), lanes(panels)):
-                _pack_dense(points, rows, first + lane, offsets, panels, at + lane)
+                _pack_dense(points, rows, first + lane, starts, panels, at + lane)
 
 
 @inlined
@@ -449,6 +479,8 @@ def fill_row(
             t, xx = load(panels, spare + lane), load(panels, at + lane)
             if is_sparse and not kernel.by_products:
                 t = _sparse_distances(kernel.base, points, row, _FIXED_PLACES, panels, at + lane)
+            elif len(points.offsets):
+                t += load(panels, at + _OFFSETS * band + lane) + peek(points.offsets, row)
             elif is_sparse and kernel.base == _SQUARED_DISTANCE:
                 t = max(t * -2 + (xx + zz), 0)
             store(values, slot * padded + first + lane, outer(kernel, t, xx, zz))
@@ -485,7 +517,7 @@ def entry_cost(points: Points) -> float:
     """Of one kernel value between two of these points."""
     products = len(points.values) / max(len(points.norms), 1)
     if len(points.starts):
-        products *= product_cost(points.width)
+        products = sparse_cost(products, points.width)
     return (products + _OUTER_COST) * points.values.itemsize / 4
 
 
@@ -539,6 +571,7 @@ def workspace(targets: Selection) -> Workspace:
     return Workspace(
         scratch("panel", panels_size(band, features, dtype), dtype),
         scratch("tile", TILE * band, dtype),
+        np.empty(TILE, dtype),
         np.empty(band, np.intp),
         places,
     )
