@@ -9,7 +9,7 @@ The sample goes by a hash of each row, so neither the rows' order nor their bloc
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,28 +24,28 @@ from zerogap.errors import InputError
 from zerogap.kernels.expansion import Expansion, some
 from zerogap.kernels.functions import Kernel, entry_moments, scale_gamma
 from zerogap.kernels.specs import KernelSettings, parameters_of
-from zerogap.kernels.tiles import Selection
-from zerogap.linalg.cholesky import EPSILON, pivoted_factor
+from zerogap.kernels.tiles import scratch
+from zerogap.linalg.cholesky import EPSILON, RIDGE, pivoted_factor, regularised_solver
 from zerogap.linalg.low_rank import randomly_pivoted_cholesky
 from zerogap.runtime.limits import available_memory
 
 _CANDIDATES_PER_CENTRE, _LEAST_CANDIDATES = 4, 300
 # Shares of K(z, z) that a row must add to the span: to be chosen, and to count among the chosen.
 _CHOICE_FLOOR, _SPAN_FLOOR = 1e-9, 1e-13
-_SQUARE_MATRICES = 12  # A fit holds about so many of the centres' size at once.
+_SQUARE_MATRICES = 20  # A fit holds about so many of the centres' size at once.
 _ROWS_AT_ONCE, _VALUES_AT_ONCE = 8192, 1 << 20
 _GRAM_ERROR = 0.01  # The rounding allowed in a Gram matrix, beside the penalty's identity.
+_EPSILON32, _FLOAT32_RANGE = float(np.finfo(np.float32).eps), 1e12
+_FEATURE_ERROR = 3e-3  # The rounding allowed in a feature of unit length, while it only steers.
 
 
 def weights_of(block: Block) -> Floats:
     return np.ones(len(block.y)) if block.weights is None else block.weights
 
 
-def chunks(block: Block, stride: int = 1) -> Iterator[Block]:
+def chunks(block: Block) -> Iterator[Block]:
     """Parts of a block, small enough that a pass's memory does not grow with the rows."""
-    step = stride * max(
-        64, min(_ROWS_AT_ONCE, _VALUES_AT_ONCE * len(block.y) // max(block.X.size, 1))
-    )
+    step = max(64, min(_ROWS_AT_ONCE, _VALUES_AT_ONCE * len(block.y) // max(block.X.size, 1)))
     return (block.rows(start, start + step) for start in range(0, len(block.y), step))
 
 
@@ -54,6 +54,12 @@ def _mixed(bits: Array) -> Array:
     bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
     return np.asarray(bits ^ (bits >> 31))
+
+
+def uniforms(numbers: Floats, seed: int) -> Floats:
+    """For each row number a draw from (0, 1), the same wherever the row lies."""
+    bits = _mixed(numbers.astype(np.uint64) + np.uint64((seed << 48) + 1))
+    return np.asarray(((bits >> 12) + 0.5) / 2.0**52)
 
 
 def row_hashes(X: Matrix, seed: int) -> Array:
@@ -155,54 +161,87 @@ class Span:
     """The features of some centres. A centre that the others span to rounding has none."""
 
     def __init__(self, kernel: Kernel, centres: Matrix) -> None:
-        from scipy.linalg import solve_triangular
+        from scipy.linalg.lapack import dtrtri
 
         self.expansion = Expansion(kernel, centres)
-        among = self.expansion.values(self.expansion.own)
+        self.row_size = 1 + int(centres.size) // max(centres.shape[0], 1)  # In stored entries.
+        self._among = among = self.expansion.values(self.expansion.own)
         lengths = np.sqrt(np.where(among.diagonal() > 0, among.diagonal(), 1))
         order, triangle = pivoted_factor(among / lengths / lengths[:, None], _SPAN_FLOOR)
-        self.rank = len(triangle)
-        kept, triangle = order[: self.rank], triangle * lengths[order[: self.rank]]
+        self.rank, self.longest = len(triangle), float(lengths.max())
+        kept, others = order[: self.rank], order[self.rank :]
+        triangle = triangle * lengths[kept]
         self.inverse = np.zeros((len(among), self.rank))  # From w to c.
-        self.inverse[kept] = solve_triangular(triangle, np.eye(self.rank))
-        self.root = self.inverse.T @ among  # From c to w.
-        self.root[:, kept] = triangle
-        # How much R⁻¹ magnifies a rounding error in K(Z, x)K(x, Z).
-        self._growth = EPSILON * float(np.square(self.inverse * lengths[:, None]).sum())
-        self._growth *= float(lengths.max()) ** 2
+        if self.rank:
+            self.inverse[kept] = dtrtri(triangle)[0]
+        root = np.empty_like(self.inverse)
+        root[kept], root[others] = triangle.T, among[others] @ self.inverse
+        self.root = root.T  # From c to w.
+        # How much R⁻¹ magnifies a rounding error in K(Z, x).
+        self._growth = float(np.linalg.norm(self.inverse * lengths[:, None]))
+        self.rough = None  # The same functions in float32, if their errors leave a step intact.
+        if kernel.spec.base.is_distance and fits_float32(centres):
+            error = _EPSILON32 * self._growth * np.median(self.expansion.rounding())
+            if error < _FEATURE_ERROR:
+                self.rough = Expansion(kernel, centres, np.float32)
 
-    def gram_pass(self, curvature: float) -> "GramPass":
-        """For rows whose factors add up to about `curvature`, beside a penalty of 1."""
-        is_precise = self._growth * curvature < _GRAM_ERROR * math.sqrt(max(self.rank, 1))
-        return GramPass(self.expansion, None if is_precise else self.inverse)
+    def whitening(self, curvature: float) -> Floats | None:
+        """R⁻¹, if it must be applied to each row because a Gram matrix of kernel values would lose
+        the digits. The rows' factors add up to about `curvature`, beside a penalty of 1."""
+        error = EPSILON * (self._growth * self.longest) ** 2 * max(curvature, 1 / self.longest**2)
+        is_precise = self.rank == self.expansion.size and error < _GRAM_ERROR * math.sqrt(self.rank)
+        return None if is_precise else self.inverse
 
-    def hessian(self, made_by: "GramPass", gram: Floats) -> Floats:
-        """Σ factor·φφᵀ for φ = (1, features), from the sum of what `made_by` gave."""
-        if made_by.inverse is not None:
-            return gram
-        half = np.vstack([gram[:1], self.inverse.T @ gram[1:]])
-        return np.hstack([half[:, :1], half[:, 1:] @ self.inverse])
+    def solver(
+        self, gram: "Gram", penalty: float, flat: float | None
+    ) -> Callable[[Floats], Floats]:
+        """From minus the gradient by (b, w) to the Newton step in (b, c), if the Hessian is `gram`
+        plus `penalty` for w. `flat` is b's curvature if it has none; None holds b still."""
+        is_raw, hessian = gram.whitening is None, gram.sums.copy()
+        if is_raw:
+            hessian[1:, 1:] += penalty * self._among
+        diagonal = hessian.diagonal() + (0 if is_raw else penalty)
+        if flat is None:
+            hessian[0], hessian[:, 0] = 0, 0
+        diagonal[0] = hessian[0, 0] if hessian[0, 0] > 0 else flat or 1
+        # Even the least ridge would swamp the penalty on centres that nearly span each other.
+        solve = regularised_solver(hessian, diagonal / (1 + RIDGE * is_raw))
+
+        def step(descent: Floats) -> Floats:
+            by_b, by_w = descent[:1] * (flat is not None), descent[1:]
+            if is_raw:
+                return solve(np.concatenate([by_b, self.root.T @ by_w]))
+            found = solve(np.concatenate([by_b, by_w]))
+            return np.concatenate([found[:1], self.inverse @ found[1:]])
+
+        return step
 
 
-class GramPass(NamedTuple):
-    """R⁻¹ is applied to each row only where applying it to the sum would lose the digits."""
+def fits_float32(X: Matrix) -> bool:
+    """Whether squared distances stay well inside its range."""
+    return X.size > 0 and 1 / _FLOAT32_RANGE < max(X.max(), -X.min()) < _FLOAT32_RANGE
 
-    expansion: Expansion
-    inverse: Floats | None
 
-    def zeros(self) -> Floats:
-        size = self.expansion.size if self.inverse is None else self.inverse.shape[1]
-        return np.zeros((1 + size, 1 + size))
+class Gram:
+    """Σ factor·φφᵀ, where φ is 1 and then a row's kernel values, times `whitening` if given."""
 
-    def add(self, gram: Floats, rows: Selection, factors: Floats) -> None:
-        for span in spans(len(factors), len(gram), max(256, 2 * _VALUES_AT_ONCE // len(gram))):
-            roots, values = np.sqrt(factors[span]), self.expansion.values(some(rows, span))
-            values = values if self.inverse is None else values @ self.inverse
-            values *= roots[:, None]
-            gram[1:, 1:] += values.T @ values
-            gram[0, 1:] += roots @ values
-            gram[0, 0] += roots @ roots
-        gram[1:, 0] = gram[0, 1:]
+    def __init__(self, size: int, whitening: Floats | None) -> None:
+        self.whitening = whitening
+        self.sums = np.zeros((1 + (size if whitening is None else whitening.shape[1]),) * 2)
+
+    def add(self, values: Array, rows: Indices, factors: Floats) -> None:
+        """Those `rows` of the kernel values. A negative factor takes one out again."""
+        width, size = len(self.sums), values.shape[1]
+        for operation, own in (np.add, factors > 0), (np.subtract, factors < 0):
+            places, roots = rows[own], np.sqrt(np.abs(factors[own, None]))
+            for at in spans(len(places), width, max(256, 2 * _VALUES_AT_ONCE // size)):
+                chosen = values[places[at]]
+                chosen = chosen if self.whitening is None else chosen @ self.whitening
+                scaled = scratch("gram", len(chosen) * width, np.float64).reshape(-1, width)
+                scaled[:, :1] = roots[at]
+                np.multiply(chosen, roots[at], out=scaled[:, 1:])
+                product = scratch("product", width**2, np.float64).reshape(width, width)
+                operation(self.sums, np.matmul(scaled.T, scaled, out=product), out=self.sums)
 
 
 class Targets(NamedTuple):

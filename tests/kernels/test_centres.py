@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import zerogap as zg
 from zerogap.cli import main
 from zerogap.cli.fit import defaults
-from zerogap.svm import span_newton
+from zerogap.svm import span_newton, span_passes
 
 GAMMA = 0.5
 MODELS = {
@@ -75,7 +75,7 @@ def test_each_pair_is_libsvms_optimum_over_its_centres(n_classes):
 
 @pytest.mark.parametrize("epsilon", [0, 0.2])
 def test_the_bounds_of_svr_hold_libsvms_optimum(epsilon, monkeypatch):
-    monkeypatch.setattr(span_newton, "_LEAST_COARSE_ROWS", 50)  # Thinned rows come first,
+    monkeypatch.setattr(span_passes, "_LEAST_DRAWN_ROWS", 50)  # Few rows are held,
     monkeypatch.setattr(span_newton, "_LEAST_HESSIAN_ROWS", 50)  # and the Hessian is sampled.
     X, y, _ = problem(2000)
     model = clone(MODELS["svr"]).set_params(epsilon=epsilon).fit(X, y + 1e6)

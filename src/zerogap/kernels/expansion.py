@@ -45,7 +45,7 @@ class Expansion:
     def rows(self, X: Matrix) -> Selection:
         """X in the form that the other methods take."""
         rows = Selection.all_of(self._layout.points(X, self.dtype))
-        _finite(rows.points.norms)
+        finite(rows.points.norms)
         return rows
 
     def diagonal(self) -> Floats:
@@ -55,7 +55,7 @@ class Expansion:
         operands = Operands(kernel.scale * base + kernel.offset, kernel.degree, norms, norms)
         numpy: Any = np
         with np.errstate(over="ignore"):
-            return _finite(kernel.spec.outer(numpy, operands))
+            return finite(kernel.spec.outer(numpy, operands))
 
     def rounding(self) -> Floats:
         """For each vector, the units of rounding error that its values may carry."""
@@ -78,10 +78,10 @@ class Expansion:
         """K(rows, vectors)·coefficients, for a matrix of coefficients."""
         if (count := coefficients.shape[1]) <= _MOST_FUSED_SUMS:
             terms = _terms(coefficients)
-            return _finite(kernel_sums(self._compiled, self.own, rows, terms, threads, count))
+            return finite(kernel_sums(self._compiled, self.own, rows, terms, threads, count))
         step = 1 + _VALUES_AT_ONCE // self.size
         parts = (some(rows, slice(at, at + step)) for at in range(0, len(rows.rows), step))
-        return _finite(np.vstack([self.values(part, threads) @ coefficients for part in parts]))
+        return finite(np.vstack([self.values(part, threads) @ coefficients for part in parts]))
 
     def own_sums(self, coefficients: Floats, threads: int) -> Floats:
         """K(vectors, vectors)·coefficients. Each block above the diagonal serves its mirror too."""
@@ -102,15 +102,7 @@ class Expansion:
 
         corners = list(combinations_with_replacement(range(0, self.size, _SIDE), 2))
         with single_threaded_blas():
-            return _finite(np.sum(parallel_map(share, range(threads), threads), axis=0))
-
-    def transposed_sums(self, factors: Floats, rows: Selection) -> Floats:
-        """K(vectors, rows)·factors, for a matrix of factors. A row of zeros costs nothing."""
-        used = np.flatnonzero(factors.any(1))
-        if len(used) == 0:
-            return np.zeros((self.size, factors.shape[1]))
-        terms, count = _terms(factors[used]), factors.shape[1]
-        return kernel_sums(self._compiled, some(rows, used), self.own, terms, 1, count)
+            return finite(np.sum(parallel_map(share, range(threads), threads), axis=0))
 
 
 def some(rows: Selection, at: Indices | slice) -> Selection:
@@ -131,7 +123,7 @@ def _terms(coefficients: Floats) -> Terms:
     return several_sums(coefficients, numbers)
 
 
-def _finite(values: Floats) -> Floats:
+def finite(values: Floats) -> Floats:
     if not np.isfinite(values).all():
         raise InputError("The kernel's values overflow: scale the features, or lower gamma.")
     return values

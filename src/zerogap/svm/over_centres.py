@@ -20,12 +20,14 @@ from zerogap.kernels.functions import Kernel
 from zerogap.params import require
 from zerogap.routes import SMALL_PRIMAL_ROWS
 from zerogap.runtime.progress import Control
+from zerogap.runtime.threads import single_threaded_blas, thread_count
 from zerogap.svm.calibration import Calibration, fit_sigmoid
 from zerogap.svm.certify import NOT_ITS_CLASSES, has_other_classes, refuted
 from zerogap.svm.models import KernelModel
 from zerogap.svm.multiclass import class_pairs, folded_lines, pair_sums
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.span_newton import Bounds, Function, Loss, Solved, SpanProblem
+from zerogap.svm.span_newton import Budget, Function
+from zerogap.svm.span_passes import Bounds, Loss, Solved, SpanProblem
 from zerogap.svm.subproblems import ClassCensus, Training, resolve_class_weights
 
 _SMALL_GAP = 1e-7  # What a small problem is solved to, since that costs little.
@@ -48,7 +50,6 @@ class Examples:
     source: Block | Dataset
     settings: SvmSettings
     counts: Indices  # Per class; a single one where there are no classes.
-    totals: Floats  # Likewise, of the weights.
     classes: Array | None = None
     class_weights: Floats | None = None
     labels: Any = None  # How the source's `y` writes each class.
@@ -60,17 +61,14 @@ class Examples:
         data = InMemory(source, settings.n_jobs) if isinstance(source, Block) else source
         if not settings.classifies:
             targets, count = data.reduce(Targets.of, Targets.merge), data.reduce(_count, np.add)
-            totals = np.array([targets.weight])
-            return cls(source, settings, np.array([count]), totals, targets=targets)
+            return cls(source, settings, np.array([count]), targets=targets)
         census = data.reduce(_census, ClassCensus.merge)
         if not census.weights:
             raise InputError("sample_weight is zero for every row: at least one must be non-zero.")
         classes = rows.classes if isinstance(rows, Training) else census.classes
         assert classes is not None
         weights, labels = resolve_class_weights(settings, classes, census.totals), census.classes
-        return cls(
-            source, settings, census.counts, census.totals, classes, weights, labels.tolist()
-        )
+        return cls(source, settings, census.counts, classes, weights, labels.tolist())
 
     @property
     def data(self) -> Dataset:
@@ -100,6 +98,12 @@ class Examples:
             return block
         at = np.flatnonzero(np.isin(block.y, pair))
         return Block(block.X[at], block.y[at], weights_of(block)[at])
+
+    def problem(self, pair: tuple[int, int], rows: Block | Dataset, span: Span) -> SpanProblem:
+        n_rows, tol = int(self.counts[sorted(set(pair))].sum()), self.settings.tol
+        aim = min(tol, _SMALL_GAP) if n_rows <= SMALL_PRIMAL_ROWS else tol
+        threads = thread_count(self.settings.n_jobs)
+        return SpanProblem(self.as_dataset(rows), span, self.loss(pair), n_rows, aim, threads)
 
     def start(self, size: int) -> Function:
         """A constant, with a δ that most rows' misses are within."""
@@ -161,7 +165,7 @@ def _certificate(
         primal=bounds.primal,
         dual=bounds.dual,
         gap=bounds.gap,
-        kkt_violation=f.width,  # A row whose multiplier is below its bound misses by no more.
+        kkt_violation=bounds.violation,
         criterion="gap",
         name=examples.name(pair),
         n_centers=len(f.coefficients),
@@ -233,11 +237,10 @@ def _solve(
     start: Function,
     control: Control,
 ) -> Solved:
-    settings, loss, own = examples.settings, examples.loss(pair), sorted(set(pair))
-    n_rows, cost = int(examples.counts[own].sum()), max(loss.costs) * examples.totals[own].sum()
-    aim = min(settings.tol, _SMALL_GAP) if n_rows <= SMALL_PRIMAL_ROWS else settings.tol
-    problem = SpanProblem(examples.as_dataset(rows), span, loss)
-    return problem.solve(start, n_rows, cost, aim, settings.max_iter, control)
+    most_steps = examples.settings.max_iter
+    budget = Budget(math.inf if most_steps < 0 else most_steps, control)
+    with single_threaded_blas():
+        return examples.problem(pair, rows, span).solve(start, budget)
 
 
 def _sigmoid(
@@ -267,9 +270,9 @@ def verify_over_centres(model: KernelModel, rows: Training | Dataset) -> SvmCert
         return refuted(model, "the plane is not the sum of its support vectors")
     for number, pair in enumerate(examples.pairs):
         span = Span(model.kernel, model.support_vectors[_places(model.n_support, pair)[1]])
-        data, f = examples.as_dataset(examples.rows_of(pair)), _function(model, number, pair)
-        problem = SpanProblem(data, span, examples.loss(pair))
-        parts.append(_certificate(examples, pair, f, problem.bounds(f, problem.sums(f)), "stalled"))
+        f = _function(model, number, pair)
+        bounds = examples.problem(pair, examples.rows_of(pair), span).proof(f, Control())
+        parts.append(_certificate(examples, pair, f, bounds, "stalled"))
     return replace(SvmCertificate.worst_of(parts), n_centers=len(model.support))
 
 
