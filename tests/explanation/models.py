@@ -12,7 +12,9 @@ TARGET = X @ [1, -2, 0, 0.5] + 3 + rng.normal(size=60)
 LABELS = np.where(TARGET > 3, "high", "low")
 CLASSES = np.digitize(TARGET, np.quantile(TARGET, [0.3, 0.6]))
 WEIGHTS = rng.integers(0, 4, 60).astype(float)
-WIDE = scipy.sparse.random_array((60, 3000), density=0.01, rng=0, format="csr")
+WIDE = scipy.sparse.random_array(
+    (60, 3000), density=0.01, random_state=np.random.default_rng(0), format="csr"
+)
 TIGHT = {"tol": 1e-9}
 
 MACHINES = {

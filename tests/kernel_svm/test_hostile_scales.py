@@ -34,7 +34,12 @@ def test_rows_far_from_the_origin(rows, offset):
 
 
 def test_sparse_rows_too_far_apart_are_refused():
-    rows = sparse.random_array((300, 2000), density=0.01, format="csr", rng=0) * 1e8
+    rows = (
+        sparse.random_array(
+            (300, 2000), density=0.01, format="csr", random_state=np.random.default_rng(0)
+        )
+        * 1e8
+    )
     with pytest.raises(zg.InputError, match="Scale the features"):
         zg.SVC(gamma=1).fit(rows, y[:300])
 

@@ -32,7 +32,9 @@ def test_classes_of_very_different_sizes(kernel, C):
 
 
 def test_wide_sparse_rows():
-    X = sparse.random_array((600, 50_000), density=0.001, format="csr", rng=0)
+    X = sparse.random_array(
+        (600, 50_000), density=0.001, format="csr", random_state=np.random.default_rng(0)
+    )
     y = np.arange(600) % 12
     model = zg.SVC().fit(X, y)
     assert model.solver_ == "batched_smo"

@@ -55,7 +55,12 @@ def parameters(name):
 
 def problem(n_rows=120, width=3, density=1.0):
     """No entry is negative, as some kernels require."""
-    X = sparse.random_array((n_rows, width), density=density, rng=0).toarray() * 2
+    X = (
+        sparse.random_array(
+            (n_rows, width), density=density, random_state=np.random.default_rng(0)
+        ).toarray()
+        * 2
+    )
     scores = X @ np.cos(np.arange(width)) + np.random.default_rng(0).normal(0, 0.3, n_rows)
     return X, (scores > np.median(scores)).astype(int)
 

@@ -59,7 +59,9 @@ def guarded(request, monkeypatch):
 def rows_of(shape, seed):
     n_rows, width, density = shape
     if density < 1:
-        return sparse.random_array((n_rows, width), density=density, rng=seed, format="csr")
+        return sparse.random_array(
+            (n_rows, width), density=density, random_state=np.random.default_rng(seed), format="csr"
+        )
     return np.random.default_rng(seed).normal(size=(n_rows, width))
 
 

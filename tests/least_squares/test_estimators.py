@@ -67,7 +67,9 @@ def test_wide_data_with_repeated_rows_get_the_shortest_solution(alpha):
 @pytest.mark.parametrize("shape", [(6000, 2100), (2100, 50_000)], ids=str)
 @pytest.mark.parametrize("alpha", [0, 0.5])
 def test_large_sparse_data_are_never_made_dense(shape, alpha):
-    X = sparse.random_array(shape, density=10 / min(shape), format="csr", rng=0)
+    X = sparse.random_array(
+        shape, density=10 / min(shape), format="csr", random_state=np.random.default_rng(0)
+    )
     y = np.random.default_rng(0).normal(size=shape[0])
     model = zg.Ridge(alpha).fit(X, y)
     theirs = linear_model.Ridge(alpha, solver="lsqr", tol=1e-14).fit(X, y)

@@ -156,6 +156,6 @@ def assert_optimal(X, y, weights, settings, within):
 
 def words_in_unlike_units(n_rows, n_features):
     random = np.random.default_rng(3)
-    words = sparse.random_array((n_rows, n_features), density=20 / n_features, rng=random)
+    words = sparse.random_array((n_rows, n_features), density=20 / n_features, random_state=random)
     units = sparse.diags_array(10 ** random.uniform(-3, 5, n_features))
     return (words @ units).tocsr(), words @ random.normal(size=n_features)

@@ -49,7 +49,7 @@ def test_tall_unscaled_problems_reach_it_too(loss):
 @pytest.mark.parametrize("unit", [1.0, 1e3], ids=["scaled", "one unscaled column"])
 def test_wide_sparse_problems_reach_it_too(loss, unit):
     random = np.random.default_rng(0)
-    words = sparse.random_array((600, 5000), density=0.001, rng=random)
+    words = sparse.random_array((600, 5000), density=0.001, random_state=random)
     X = sparse.hstack([words, unit * random.normal(size=(600, 1))], format="csr")
     y, settings = case(loss, words @ random.normal(size=5000) + random.normal(size=600))
     assert_optimal(X, y, random.integers(0, 3, 600).astype(float), settings, 1e-4)
@@ -76,7 +76,7 @@ def test_a_weak_l1_penalty_does_not_zigzag(intercept):
 
 def test_an_l1_penalty_keeps_thousands_of_sparse_columns():
     random = np.random.default_rng(0)
-    X = sparse.random_array((2600, 8000), density=0.003, rng=random, format="csr")
+    X = sparse.random_array((2600, 8000), density=0.003, random_state=random, format="csr")
     y, settings = case("squared_hinge", X @ random.normal(size=8000), penalty="l1")
     model, theirs = (
         fit(X, y, None, settings),

@@ -45,7 +45,7 @@ SOLVES = {
 
 def words(n_rows, n_features, per_row=8, decades=0):
     random = np.random.default_rng(0)
-    X = sparse.random_array((n_rows, n_features), density=per_row / n_features, rng=random)
+    X = sparse.random_array((n_rows, n_features), density=per_row / n_features, random_state=random)
     score = X @ random.normal(size=n_features) + random.normal(size=n_rows) / 4
     units = sparse.diags_array(10 ** random.uniform(-decades, decades, n_features))
     return (X @ units).tocsr(), score
