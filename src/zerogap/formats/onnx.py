@@ -20,7 +20,7 @@ from zerogap.data.products import dense
 from zerogap.errors import InputError
 from zerogap.fitted import Fitted
 from zerogap.formats.agreement import require_same, trial_rows
-from zerogap.formats.onnx_graph import Graph, Tensor
+from zerogap.formats.onnx_graph import OPSET, Graph, Tensor
 from zerogap.kernels.functions import FAR_FROM_ORIGIN
 from zerogap.kernels.specs import DOT, SQUARED_DISTANCE, Base, Operands, takes_negatives
 from zerogap.model import Affine, KernelExpansion
@@ -32,11 +32,12 @@ if TYPE_CHECKING:
     from zerogap.inference.estimates import Estimates
     from zerogap.tables.encoding import Column, Encoding
 
-_OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 2}, 8  # Old enough for any maintained runtime.
+_OPSETS, _IR_VERSION = {"": OPSET, "ai.onnx.ml": 2}, 8
 _MOST_NUMBERS = 250_000_000  # An ONNX file must stay below 2 GiB.
 _ROWS_CHECKED = 8  # ONNX's reference implementation is slow.
 _ROWS = "rows"  # The name of the inputs' free dimension.
-_BOTH_SIGNS = np.array([-1.0, 1.0])  # From one decision value to a score for each of two classes.
+BOTH_SIGNS = np.array([-1.0, 1.0])  # From one decision value to a score for each of two classes.
+NOVELTY_LABELS = np.array([-1, 1])
 
 
 def to_onnx(fitted: Fitted) -> bytes:
@@ -47,24 +48,24 @@ def to_onnx(fitted: Fitted) -> bytes:
         raise InputError("This model knows only one class, so there is nothing to export.")
     if encoding is None:
         X = graph.input("X", float, (_ROWS, core.n_features))
-        missing = (X * 0.0).summed()
+        missing = unusable(X)
     else:
         X, missing = _encoded(graph, encoding)
-    if (inference := _leaves_rows_open(fitted)) is not None:
-        missing = missing + _undetermined(inference, X)
-    form = core.decision_form()
-    if isinstance(form, KernelExpansion) and not takes_negatives(form.kernel.name):
-        missing = missing + (-X > 0.0).then("Where", np.nan, 0.0).summed()
-    decisions = _decisions(form, X, core.n_features)
-    _Outputs(fitted, missing).add(decisions)
+    answers = answers_of(fitted, X, missing)
+    _add_outputs(graph, fitted, answers)
     opsets = [helper.make_opsetid(*opset) for opset in _OPSETS.items()]
     proto = helper.make_model(
         graph.finished(), producer_name="zerogap", ir_version=_IR_VERSION, opset_imports=opsets
     )
     if core.classes is not None:
         helper.set_model_props(proto, {"classes": json.dumps(core.classes.tolist(), default=str)})
-    _require_agreement(proto, fitted, decisions)
+    _require_agreement(proto, fitted, answers.decisions)
     return bytes(proto.SerializeToString())
+
+
+def unusable(X: Tensor) -> Tensor:
+    """A column that is NaN in a row that holds NaN or infinity, and else zero."""
+    return (X * 0.0).summed()
 
 
 def _encoded(graph: Graph, encoding: "Encoding") -> tuple[Tensor, Tensor]:
@@ -84,7 +85,7 @@ def _encoded(graph: Graph, encoding: "Encoding") -> tuple[Tensor, Tensor]:
 
 def _number(graph: Graph, column: "Column", imputes: bool) -> tuple[Tensor, Tensor]:
     about = "Days since 1970-01-01." if column.kind == "date" else ""
-    values = graph.input(column.name, float, [_ROWS], about).then("Unsqueeze", [1])
+    values = graph.input(column.name, float, [_ROWS], about).along("Unsqueeze", 1)
     flags = []
     if imputes:
         is_missing = values.then("IsNaN")
@@ -101,7 +102,7 @@ def _indicators(graph: Graph, column: "Column", imputes: bool) -> tuple[Tensor, 
     levels = (*column.levels, "") if column.flagged else column.levels
     numbers = np.arange(len(levels))
     about = f"One of {json.dumps(levels, ensure_ascii=False)}."
-    texts = graph.input(column.name, object, [_ROWS], about).then("Unsqueeze", [1])
+    texts = graph.input(column.name, object, [_ROWS], about).along("Unsqueeze", 1)
     unknown = column.unknown_code if imputes else -1
     table = {"keys_strings": levels, "values_int64s": numbers.tolist(), "default_int64": unknown}
     codes = texts.then("LabelEncoder", domain="ai.onnx.ml", **table)
@@ -165,11 +166,11 @@ def _kernel_values(form: KernelExpansion, X: Tensor) -> Tensor:
 
 def _sum_over_features(base: Base, X: Tensor, vectors: Floats) -> Tensor:
     """A loop, since all the terms at once would take rows × vectors × features numbers."""
-    body, shape = Graph(X.graph), (None, len(vectors))
+    body, shape = X.graph.subgraph(), (None, len(vectors))
     so_far = body.input(None, float, shape)
     x, z = body.input(None, float, (None, 1)), body.input(None, float, shape[1:])
     body.output(None, so_far + base.term(body, x, z), float, shape)
-    columns = X.then("Transpose").then("Unsqueeze", [2])
+    columns = X.then("Transpose").along("Unsqueeze", 2)
     zeros = X.take([0]) * np.zeros(len(vectors))
     return zeros.then("Scan", columns, vectors.T, body=body.finished(), num_scan_inputs=2)
 
@@ -181,7 +182,7 @@ class _Classification(NamedTuple):
 
 
 def _one_vs_rest(decisions: Tensor, n_classes: int, logistic: bool) -> _Classification:
-    ranking = decisions * _BOTH_SIGNS if n_classes == 2 else decisions
+    ranking = decisions * BOTH_SIGNS if n_classes == 2 else decisions
     probabilities = _normalised(_logistic(ranking)) if logistic else None
     return _Classification(decisions, ranking, probabilities)
 
@@ -204,7 +205,7 @@ def _one_vs_one(model: KernelModel, decisions: Tensor) -> _Classification:
 def _calibrated(calibration: Calibration, decisions: Tensor, n_classes: int) -> Tensor:
     against = decisions * calibration.slope + calibration.offset
     if n_classes == 2:
-        return _logistic(against * _BOTH_SIGNS)
+        return _logistic(against * BOTH_SIGNS)
     return _coupled(_logistic(-against), n_classes)
 
 
@@ -218,7 +219,7 @@ def _normalised(shares: Tensor) -> Tensor:
 
 def _coupled(pairwise: Tensor, n_classes: int) -> Tensor:
     """Pairwise coupling as in `svm.calibration`, by Gauss-Jordan steps: ONNX has no solver."""
-    pairwise = pairwise.then("Clip", LEAST_PAIR_PROBABILITY, 1 - LEAST_PAIR_PROBABILITY)
+    pairwise = pairwise.then("Max", LEAST_PAIR_PROBABILITY).then("Min", 1 - LEAST_PAIR_PROBABILITY)
     earlier, later = np.triu_indices(n_classes, 1)
     places = np.zeros((n_classes, n_classes), int)
     places[earlier, later] = places[later, earlier] = np.arange(len(earlier))
@@ -234,57 +235,75 @@ def _coupled(pairwise: Tensor, n_classes: int) -> Tensor:
     return _normalised(system.take(n_classes, axis=2).then("Max", np.finfo(float).tiny))
 
 
-class _Outputs:
+class Answers(NamedTuple):
+    """What a model says of each row, as matrices. Each is yet to have `missing` added."""
+
+    missing: Tensor  # A column that is NaN in a row that cannot be predicted, and else zero.
+    decisions: Tensor
+    scores: Tensor  # `decision_function`, or a regression's predictions.
+    ranking: Tensor | None = None  # A column for each label; the first largest wins.
+    probabilities: Tensor | None = None
+
+    def chosen(self, labels: Array, spare: object = None) -> Tensor:
+        """A vector of labels. A row that cannot be used gets `spare`, or makes the run fail."""
+        assert self.ranking is not None
+        best = self.ranking.then("ArgMax", axis=1)
+        winners = (self.missing > -1.0).then("Where", best, len(labels)).take(0)
+        table = labels if spare is None else np.append(labels, np.array(spare, labels.dtype))
+        return best.graph.node("Gather", table, winners, name="a row holds NaN or infinity")
+
+
+def answers_of(fitted: Fitted, X: Tensor, missing: Tensor) -> Answers:
+    """From the core model's features, in float64."""
+    core, file = fitted.core, fitted.libsvm
+    if (inference := _leaves_rows_open(fitted)) is not None:
+        missing = missing + _undetermined(inference, X)
+    form = core.decision_form()
+    if isinstance(form, KernelExpansion) and not takes_negatives(form.kernel.name):
+        missing = missing + (-X > 0.0).then("Where", np.nan, 0.0).summed()
+    decisions = _decisions(form, X, core.n_features)
+    if fitted.spec.task == "novelty_detection":
+        return Answers(missing, decisions, decisions, decisions * BOTH_SIGNS)
+    if core.classes is None:
+        return Answers(missing, decisions, decisions)
+    if isinstance(core, KernelModel):
+        return Answers(missing, decisions, *_one_vs_one(core, decisions))
+    logistic = file is not None and file.logistic
+    return Answers(missing, decisions, *_one_vs_rest(decisions, len(core.classes), logistic))
+
+
+def _add_outputs(graph: Graph, fitted: Fitted, answers: Answers) -> None:
     """A row that cannot be used gets NaN, or empty text. Where labels are integers or booleans
     and there is no table whose lines must be kept, it makes the run fail."""
 
-    def __init__(self, fitted: Fitted, missing: Tensor) -> None:
-        self._fitted, self._graph, self._missing = fitted, missing.graph, missing
-
-    def add(self, decisions: Tensor) -> None:
-        core = self._fitted.core
-        if core.classes is not None:
-            self._classify(core.classes, decisions)
-        elif self._fitted.spec.task == "novelty_detection":
-            self._label(np.array([-1, 1]), decisions * _BOTH_SIGNS)
-            self._numbers("scores", decisions, None)
-        else:  # One target gives a vector or a column, as y was.
-            _, *width = core.predict(trial_rows(core)[:1]).shape
-            self._numbers("prediction", decisions, width[0] if width else None)
-
-    def _classify(self, classes: Array, decisions: Tensor) -> None:
-        core, file = self._fitted.core, self._fitted.libsvm
-        if isinstance(core, KernelModel):
-            scores, ranking, probabilities = _one_vs_one(core, decisions)
-        else:
-            logistic = file is not None and file.logistic
-            scores, ranking, probabilities = _one_vs_rest(decisions, len(classes), logistic)
-        if file is None or file.labels is None:
-            self._label(classes, ranking)
-        else:  # The file's order settles ties: for the first of many labels, or the last of two.
-            order = file.order[::-1] if len(classes) == 2 else file.order
-            self._label(classes[order], ranking.take(order))
-        self._numbers("scores", scores, len(classes) if len(classes) > 2 else None)
-        if probabilities is not None:
-            self._numbers("probabilities", probabilities, len(classes))
-
-    def _numbers(self, name: str, values: Tensor, width: int | None) -> None:
-        values = values + self._missing
+    def add_numbers(name: str, values: Tensor, width: int | None) -> None:
+        values = values + answers.missing
         if width is None:
-            self._graph.output(name, values.take(0), float, [_ROWS])
+            graph.output(name, values.take(0), float, [_ROWS])
         else:
-            self._graph.output(name, values, float, [_ROWS, width])
+            graph.output(name, values, float, [_ROWS, width])
 
-    def _label(self, classes: Array, ranking: Tensor) -> None:
-        labels = np.array(classes.tolist())
-        if labels.dtype.kind not in "biuf":
-            labels = np.array([*map(str, classes), ""], object)
-        elif labels.dtype.kind == "f" or self._fitted.encoding is not None:
-            labels = np.append(labels, np.nan)
-        is_complete = self._missing > -1.0
-        winners = is_complete.then("Where", ranking.then("ArgMax", axis=1), len(classes)).take(0)
-        chosen = self._graph.node("Gather", labels, winners, name="a row holds NaN or infinity")
-        self._graph.output("prediction", chosen, labels.dtype, [_ROWS])
+    core, file = fitted.core, fitted.libsvm
+    if answers.ranking is None:  # One target gives a vector or a column, as y was.
+        _, *width = core.predict(trial_rows(core)[:1]).shape
+        add_numbers("prediction", answers.scores, width[0] if width else None)
+        return
+    classes = NOVELTY_LABELS if core.classes is None else core.classes
+    if core.classes is not None and file is not None and file.labels is not None:
+        # The file's order settles ties: for the first of many labels, or the last of two.
+        order = file.order[::-1] if len(classes) == 2 else file.order
+        classes, answers = classes[order], answers._replace(ranking=answers.ranking.take(order))
+    labels = np.array(classes.tolist())
+    if labels.dtype.kind not in "biuf":
+        labels = np.array([*map(str, classes)], object)
+        graph.output("prediction", answers.chosen(labels, ""), object, [_ROWS])
+    elif labels.dtype.kind == "f" or fitted.encoding is not None:
+        graph.output("prediction", answers.chosen(labels.astype(float), np.nan), float, [_ROWS])
+    else:
+        graph.output("prediction", answers.chosen(labels), labels.dtype, [_ROWS])
+    add_numbers("scores", answers.scores, len(classes) if len(classes) > 2 else None)
+    if answers.probabilities is not None:
+        add_numbers("probabilities", answers.probabilities, len(classes))
 
 
 def _require_agreement(proto: onnx.ModelProto, fitted: Fitted, decisions: Tensor) -> None:

@@ -1,6 +1,6 @@
 """ONNX graphs, written as Python arithmetic."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, TypeAlias
@@ -12,6 +12,9 @@ from onnx import GraphProto, ValueInfoProto, helper, numpy_helper
 from zerogap.arrays import Array, Floats
 
 Shape: TypeAlias = Sequence[int | str | None]
+
+OPSET = 17  # Old enough for any maintained runtime.
+_AXES_AS_INPUTS = 13  # Before this opset they were attributes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +64,14 @@ class Tensor:
 
     def summed(self, axis: int = 1) -> "Tensor":
         """The axis stays, with length one."""
-        return self.then("ReduceSum", [axis])
+        return self.along("ReduceSum", axis)
 
-    def cast(self, kind: type = np.float64) -> "Tensor":
+    def along(self, operator: str, axis: int) -> "Tensor":
+        if self.graph.opset < _AXES_AS_INPUTS:
+            return self.then(operator, axes=[axis])
+        return self.then(operator, [axis])
+
+    def cast(self, kind: DTypeLike = np.float64) -> "Tensor":
         return self.then("Cast", to=_element(kind))
 
     def beside(self, *others: "Tensor", axis: int = 1) -> "Tensor":
@@ -76,9 +84,12 @@ Operand: TypeAlias = Tensor | Array | float
 class Graph:
     """A graph being built. As the `Operations` of a kernel's formula, it adds that formula."""
 
-    def __init__(self, outer: "Graph | None" = None) -> None:
-        self._numbers: Iterator[int] = outer._numbers if outer else count()
+    def __init__(self, prefix: str = "zerogap", opset: int = OPSET) -> None:
+        self.opset, self._prefix, self._numbers = opset, prefix, count()
         self._proto = GraphProto(name=self._fresh_name())
+
+    def subgraph(self) -> "Graph":
+        return Graph(self._fresh_name(), self.opset)
 
     def input(self, name: str | None, kind: DTypeLike, shape: Shape, about: str = "") -> Tensor:
         tensor = Tensor(self, name or self._fresh_name())
@@ -127,7 +138,7 @@ class Graph:
         return self._proto
 
     def _fresh_name(self) -> str:
-        return f"zerogap/{next(self._numbers)}"
+        return f"{self._prefix}/{next(self._numbers)}"
 
 
 def _element(kind: DTypeLike) -> int:
