@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+# No test may reach the network. These are read when MLflow is imported, here or in a child.
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true")
+
 
 @pytest.fixture(scope="session")
 def data_dir():

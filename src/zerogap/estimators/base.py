@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from operator import add
+from operator import add, call
 from typing import Any, Generic, Self, SupportsIndex, TypeVar
 
 import numpy as np
@@ -22,7 +22,7 @@ from zerogap.data.products import dense
 from zerogap.data.validation import as_array, as_labels, as_weights, is_dask, is_sparse
 from zerogap.errors import InputError
 from zerogap.fitted import Fitted, NamedColumns
-from zerogap.formats.zg import SavedEstimator, schema
+from zerogap.formats.zg import SavedEstimator, require_sound, schema
 from zerogap.formats.zg.archive import VERSION, require_known
 from zerogap.formats.zg.fields import OneOf
 from zerogap.model import CoreModel
@@ -33,6 +33,8 @@ Model = TypeVar("Model", bound=CoreModel)
 Seed = int | np.random.RandomState | None
 
 _RECORDS = OneOf(*schema.CORE.records.values(), *schema.CERTIFICATE.records.values())
+_VERSION_KEY = "_zerogap_format"  # In a state whose records are dictionaries.
+_THE_MODELS = "the model's"  # There, in place of a second copy of its certificate.
 
 
 class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
@@ -194,11 +196,18 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
             case (constructor, arguments, dict() as state, *rest):
                 if type(self) is self._public_class():
                     constructor, arguments = zerogap._unpickle, (VERSION, type(self).__name__)
-                return constructor, arguments, state | _records_of(state), *rest
+                return constructor, arguments, _with_records(_as_data(state), _Call), *rest
         return reduced  # A subclass has a form of its own.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With the records as dictionaries, so that skops has no class to trust but this one."""
+        return _as_data(super().__getstate__())
 
     def __setstate__(self, state: Any) -> None:
         """Parameters and attributes that are newer than the pickle take their defaults."""
+        if _VERSION_KEY in state:  # Not from a pickle, and so perhaps from a stranger.
+            state = _with_records(state, call)
+            require_sound(state["_model"])
         defaults = vars(self._public_class()())
         if "_model" in state:
             defaults["solver_"] = ""
@@ -207,7 +216,7 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     def __copy__(self) -> Self:
         """`copy` would otherwise take the state of `__reduce_ex__`, records and all."""
         twin = object.__new__(type(self))
-        twin.__setstate__(self.__getstate__())
+        twin.__setstate__(_with_records(self.__getstate__(), call))
         return twin
 
 
@@ -221,22 +230,31 @@ class _Call:
         return self._call
 
 
-def _records_of(state: dict[str, Any]) -> dict[str, Any]:
-    """What a pickle holds in place of the two attributes that are objects of ours."""
-    if "_model" not in state:
-        return {}
+def _as_data(state: dict[str, Any]) -> dict[str, Any]:
+    """The state, with dictionaries in place of the two attributes that are objects of ours."""
+    if "_model" not in state or _VERSION_KEY in state:
+        return state
     model, certificate = state["_model"], state.get("certificate_")
-    records = {"_model": _as_record(model)}
+    data = {_VERSION_KEY: VERSION, "_model": _RECORDS.to_plain(model)}
     if certificate is not None and certificate is model.certificate:
-        records["certificate_"] = _Call(getattr, records["_model"], "certificate")
+        data["certificate_"] = _THE_MODELS
     elif certificate is not None:  # Edited coefficients leave the model without one.
-        records["certificate_"] = _as_record(certificate)
-    return records
+        data["certificate_"] = _RECORDS.to_plain(certificate)
+    return state | data
 
 
-def _as_record(value: object) -> object:
-    plain = _RECORDS.to_plain(value)
-    return value if plain is value else _Call(zerogap._unpickle, VERSION, plain)
+def _with_records(state: Any, run: Callable[..., Any]) -> Any:
+    """The reverse, by calls that are `run` now or when a pickle is loaded."""
+    if not (isinstance(state, dict) and _VERSION_KEY in state):
+        return state
+    state = state.copy()
+    version = state.pop(_VERSION_KEY)
+    for name in "_model", "certificate_":
+        if isinstance(state.get(name), dict):
+            state[name] = run(zerogap._unpickle, version, state[name])
+    if isinstance(state.get("certificate_"), str):
+        state["certificate_"] = run(getattr, state["_model"], "certificate")
+    return state
 
 
 def unpickle(version: int, stored: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from zerogap.errors import InputError
 from zerogap.formats import libsvm
 from zerogap.formats.zg.archive import Archive, Damaged, read_archive, write_archive
-from zerogap.formats.zg.schema import MODEL
+from zerogap.formats.zg.schema import CORE, MODEL
 from zerogap.formats.zg.schema import SavedEstimator as SavedEstimator
 
 # What building a class, an array or a number raises when it is given the wrong thing.
@@ -34,6 +34,19 @@ def load_model(path: str | os.PathLike[str]) -> Any:
         return _built(*read_archive(content, name))
     except Damaged as error:
         raise InputError(f"The model file {name} is damaged or cannot be used: {error}.") from None
+
+
+def require_sound(core: Any) -> None:
+    """Give a core model that came by another way the checks of one that is read from a file."""
+    archive = Archive({})
+    try:
+        stored = CORE.write(core, archive)
+    except InputError:  # It holds an object, such as a kernel, that its reader chose to trust.
+        return
+    try:
+        CORE.read(stored, archive)
+    except (Damaged, *_BAD_VALUE_ERRORS) as error:
+        raise InputError(f"The model is damaged: {str(error).rstrip('.')}.") from None
 
 
 def _built(manifest: dict[str, Any], archive: Archive) -> Any:
