@@ -37,6 +37,7 @@ COMMANDS = {
     "explain": Command("explain:explain", "Derive a model step by step, as text or as a page."),
     "compare": Command("compare:compare", "Set least-squares models side by side, for a paper."),
     "export": Command("export:export", "Write a model as ONNX, or for LIBSVM."),
+    "compile": Command("compile:compile_ahead", "Compile now, so that no later run waits for it."),
     "example": Command("example:example", "Write one of the bundled tables to a file."),
     "svm-train": Command("libsvm.programs:svm_train", "LIBSVM's svm-train.", True),
     "svm-predict": Command("libsvm.programs:svm_predict", "LIBSVM's svm-predict.", True),

@@ -6,12 +6,13 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import config, event
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core import caching, config, event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
@@ -36,7 +37,7 @@ def _source_digest() -> str:
 _SOURCE_DIGEST = _source_digest()  # Now, since an upgrade may come while this process runs.
 
 
-class _CacheFiles(IndexDataCacheFile):  # type: ignore[misc]
+class _CacheFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
     """One function's files. A damaged one counts as absent, and is written anew."""
 
     def save(self, key: Any, code: Any) -> None:
@@ -58,37 +59,76 @@ class _CacheFiles(IndexDataCacheFile):  # type: ignore[misc]
         return {}
 
 
-class _PromptCache(FunctionCache):  # type: ignore[misc]
-    """Numba's disk cache, less the 0.3 s in which it readies a compiler that a hit never uses."""
+@dataclass
+class CacheUse:
+    """What this process has asked of the disk cache."""
+
+    compiled: int = 0
+    folders: set[str] = field(default_factory=set)  # Where that code now lies.
+    failure: OSError | None = None  # Why some could not be stored.
+
+
+CACHE_USE = CacheUse()
+
+
+class _Unwritable(caching.InTreeCacheLocator):  # type: ignore[misc]
+    """Where no folder can be written, Numba would not read one either."""
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> "_Unwritable | None":
+        return cls(function, file) if Path(file).exists() else None
+
+
+class _CacheImpl(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (*caching.CompileResultCacheImpl._locator_classes, _Unwritable)
+
+
+class _PromptCache(caching.FunctionCache):  # type: ignore[misc]
+    """Numba's disk cache, less the 0.3 s in which it readies a compiler that a hit never uses.
+
+    It also reads folders that cannot be written, as those of a container's image often cannot.
+    """
+
+    _impl_class = _CacheImpl
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
-        name = f"{self._impl.filename_base}.{_SOURCE_DIGEST}"
-        self._cache_file = _CacheFiles(self.cache_path, name, stamp)
+        self._cache_file = self._files_in(self.cache_path)
+
+    def _files_in(self, folder: str) -> _CacheFiles:
+        # The digest is also the stamp. Numba's own was once the source's time, which images reset.
+        return _CacheFiles(folder, f"{self._impl.filename_base}.{_SOURCE_DIGEST}", _SOURCE_DIGEST)
+
+    def _folders(self) -> Iterator[str]:
+        """The one that is written, and then those that were passed over for being read-only."""
+        yield self.cache_path
+        places = [caching.InTreeCacheLocator, caching.UserWideCacheLocator]
+        for place in [caching.UserProvidedCacheLocator, *places] if config.CACHE_DIR else places:
+            if type(self._impl.locator) is place:
+                return
+            yield place(self._py_func, self._py_func.__code__.co_filename).get_cache_path()
 
     def save_overload(self, signature: Any, code: Any) -> None:
-        with suppress(OSError):  # A full disk, say: the next process compiles again.
+        CACHE_USE.compiled += 1
+        try:
             super().save_overload(signature, code)
+            CACHE_USE.folders.add(self.cache_path)
             if self._py_func.__module__.startswith("zerogap."):  # Then all in its folder is ours.
                 for path in Path(self.cache_path).glob("*.nb[ic]*"):
                     if _SOURCE_DIGEST not in path.name:
                         path.unlink(missing_ok=True)
+        except OSError as error:  # A full disk, say: the next process compiles again.
+            CACHE_USE.failure = error.with_traceback(None)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
-        return super().load_overload(signature, _Readied(context))
-
-
-class _Readied:
-    def __init__(self, context: Any) -> None:
-        self._context = context
-
-    def refresh(self) -> None:
-        pass
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
+        reader = copy(self)
+        for folder in self._folders():
+            reader._cache_file = self._files_in(folder)
+            if (code := reader._load_overload(signature, context)) is not None:
+                CACHE_USE.folders.add(folder)
+                return code
+        return None
 
 
 @contextmanager
@@ -111,7 +151,7 @@ def _compile(function: Function, **options: object) -> Function:
         dispatcher.compile = _jit_enabled()(dispatcher.compile)
     else:
         dispatcher = numba.njit(**options)(function)
-    with suppress(RuntimeError):  # Neither the install nor the user's cache folder can be written.
+    with suppress(RuntimeError):  # It has no source file.
         dispatcher._cache = _PromptCache(function)
     return cast(Function, dispatcher)
 
