@@ -71,6 +71,8 @@ def test_least_squares_has_scikit_learns_coefficients(run, options, drop, peer):
     facts = run(f"{line} --drop-missing --json -o m.zg").json
     X, y = encoded(drop=drop), PENGUINS.bill_depth_mm.dropna()
     peer.fit(X, y)
+    if hasattr(peer, "alpha_"):  # In scikit-learn 1.6, RidgeCV loses digits here.
+        peer = linear_model.Ridge(peer.alpha_).fit(X, y)
     assert list(facts["coefficients"].values()) == pytest.approx(peer.coef_, rel=1e-6)
     assert facts["training_score"]["r2"] == pytest.approx(peer.score(X, y))
     predicted = run("predict m.zg penguins.csv").table["prediction"].drop_nulls()
