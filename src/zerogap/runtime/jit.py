@@ -69,9 +69,11 @@ class CacheUse:
 
 
 CACHE_USE = CacheUse()
+# NUMBA_CACHE_DIR, the package and the user's cache folder. Releases differ in the classes' names.
+_CHOSEN, _IN_PACKAGE, _PER_USER, *_ = caching.CompileResultCacheImpl._locator_classes
 
 
-class _Unwritable(caching.InTreeCacheLocator):  # type: ignore[misc]
+class _Unwritable(_IN_PACKAGE):  # type: ignore[misc, valid-type]
     """Where no folder can be written, Numba would not read one either."""
 
     @classmethod
@@ -102,8 +104,8 @@ class _PromptCache(caching.FunctionCache):  # type: ignore[misc]
     def _folders(self) -> Iterator[str]:
         """The one that is written, and then those that were passed over for being read-only."""
         yield self.cache_path
-        places = [caching.InTreeCacheLocator, caching.UserWideCacheLocator]
-        for place in [caching.UserProvidedCacheLocator, *places] if config.CACHE_DIR else places:
+        places = [_IN_PACKAGE, _PER_USER]
+        for place in [_CHOSEN, *places] if config.CACHE_DIR else places:
             if type(self._impl.locator) is place:
                 return
             yield place(self._py_func, self._py_func.__code__.co_filename).get_cache_path()
