@@ -35,7 +35,6 @@ _CLASSIFIER_OPTIONS = {
     "nocl": [True, False],
     "output_class_labels": [False, True],
 }
-_ONE_COLUMN = [None, 1]
 
 
 def register(estimator: type) -> None:
@@ -89,7 +88,7 @@ def _parse(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> A
     scope.add_options(id(model), {"zipmap": False})
     outputs = _parse_sklearn_classifier(scope, model, inputs)
     if is_linear and len(model.classes_) == 2 and not options["raw_scores"]:
-        outputs[1].type.shape = _ONE_COLUMN  # Not within ensembles, which read a second one.
+        outputs[1].type.shape = [None, 1]  # Not within ensembles, which read a second one.
     return outputs
 
 
@@ -107,7 +106,7 @@ def _set_types(operator: Any) -> None:
     if is_classifier(model):
         is_text = _labels(scope, model).dtype == object
         operator.outputs[0].type = (StringTensorType if is_text else Int64TensorType)([n_rows])
-        is_single = numbers.type is not None and numbers.type.shape == _ONE_COLUMN
+        is_single = numbers.type is not None and list(numbers.type.shape or ())[1:] == [1]
         if not (is_single or _gives_pairs(scope, model)):
             width = len(model.classes_)
     elif is_outlier_detector(model):

@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from skl2onnx import to_onnx
+from skl2onnx.common.data_types import DoubleTensorType
 from sklearn import ensemble, linear_model, multiclass, svm
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
@@ -171,6 +172,13 @@ def test_ensembles(rows, model, n_classes):
     assert_array_equal(labels.ravel(), model.predict(X))
     if hasattr(model, "predict_proba"):
         assert_allclose(numbers, model.predict_proba(X), atol=1e-5)
+
+
+def test_a_search_with_a_fixed_number_of_rows(rows):
+    X, y = rows[0], rows[2] > 0.8
+    model = GridSearchCV(zg.LinearSVC(), {"C": [1, 10]}, cv=2).fit(X, y)
+    outputs = served(model, X, initial_types=[("X", DoubleTensorType(X.shape))])
+    assert_same(outputs["probabilities"], model.decision_function(X))
 
 
 def test_a_frame_goes_straight_to_an_estimator():
