@@ -25,6 +25,7 @@ NARROW = 1024  # Sparse rows of up to this many columns give each a fixed band i
 _PRODUCT_COSTS = ((160, 1.4), (400, 2.1), (NARROW, 2.8), (np.inf, 4.0))
 _SPARSE_ROW_COST = 4  # Rows of uneven lengths mislead the branch predictor.
 _DISTANCE_COST = 2  # How much less sparse rows gain where the base is no product.
+_CLEAR_GAIN = 0.8  # Of the dense cost: compressing takes time, and sparse rows pack more slowly.
 _ALWAYS_DENSE = 50_000  # Entries.
 _SAMPLED_ROWS = 63
 _ENTRIES_PER_THREAD = 500_000
@@ -81,7 +82,8 @@ class RowLayout:
                 origin = _median(sample)
             if not centred:  # Products lose digits to a shift, so only sparseness justifies one.
                 origin[(sample == origin).mean(0) < 0.5] = 0
-            if sparse_cost(np.count_nonzero(sample != origin) / len(sample), width) < dense_cost:
+            entries = np.count_nonzero(sample != origin) / len(sample)
+            if sparse_cost(entries, width) < _CLEAR_GAIN * dense_cost:
                 shifted = origin.nonzero()[0]
                 return cls(origin[shifted], base, np.arange(width), shifted)
         return cls(middle(X) if centred else np.zeros(width), base)
@@ -177,6 +179,16 @@ class RowLayout:
             len(self.kept),
             *self._lengths(norms, along, dtype),
         )
+
+
+def gathered(points: Points, rows: Indices) -> Points:
+    """Some sparse rows, copied together."""
+    starts = np.zeros(len(rows) + 1, np.intp)
+    np.cumsum(points.starts[rows + 1] - points.starts[rows], out=starts[1:])
+    entries = np.arange(starts[-1]) + (points.starts[rows] - starts[:-1]).repeat(np.diff(starts))
+    offsets = points.offsets[rows] if len(points.offsets) else points.offsets
+    values, columns = points.values[entries], points.columns[entries]
+    return Points(values, starts, columns, points.width, points.norms[rows], offsets)
 
 
 def _require_no_negatives(X: Matrix) -> None:

@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike
 
 from zerogap.arrays import Array, Floats, Indices
 from zerogap.kernels import specs
-from zerogap.kernels.packing import NARROW, Points, sparse_cost
+from zerogap.kernels.packing import NARROW, Points, gathered, sparse_cost
 from zerogap.runtime.jit import allocation_free, inlined
 from zerogap.runtime.simd import (
     SQUARE,
@@ -55,6 +55,7 @@ _DOT, _SQUARED_DISTANCE = specs.DOT.code, specs.SQUARED_DISTANCE.code
 _L1_DISTANCE, _CHI2_DISTANCE = specs.L1_DISTANCE.code, specs.CHI2_DISTANCE.code
 # Costs are counted in float32 multiplications of the dense tile; some 140 take a nanosecond.
 _OUTER_COST, _COST_PER_THREAD = 14, 8e6
+_WORTH_GATHERING = 400  # Targets. Sparse sources that lie together stream a quarter faster.
 _LARGEST_SCRATCH = 1 << 22  # Entries. Larger buffers are not kept after their use.
 _NORMS, _OFFSETS, _ZEROS, _FEATURES = range(4)  # Bands of a panel.
 _NOTHING = np.empty(0, np.intp)
@@ -92,9 +93,10 @@ class Workspace(NamedTuple):
 
     panel: Array  # Its first bands are `_NORMS`, `_OFFSETS` and `_ZEROS`; features follow.
     tile: Array  # A band for each source.
-    offsets_of_sources: Array  # The `_offset` of each in the tile.
+    source_offsets: Array
     starts: Indices  # Where each target starts in its values.
     places: Array  # Sparse points: each column's band in the panel, counted from `_ZEROS`.
+    is_packed: bool  # Whether `panel` already holds all the targets, as `pack_all` leaves them.
 
 
 class Terms(NamedTuple):
@@ -225,11 +227,18 @@ def _expansion(kernel: CompiledKernel) -> tuple[float, float]:
 
 
 @inlined
-def _offset(points: Points, row: int, rate: float) -> float:
-    """What a row adds to each of its entries in a tile of products."""
-    if len(points.offsets):
-        return float(peek(points.offsets, row))
-    return float(peek(points.norms, row)) * rate if rate else 0.0
+def _source_offsets(
+    points: Points, rows: Indices, first: int, count: int, rate: float, out: Array
+) -> None:
+    """What each source adds to its entries in a tile of products."""
+    for j in range(count):
+        row = peek(rows, first + j)
+        if len(points.offsets):
+            out[j] = peek(points.offsets, row)
+        else:
+            out[j] = peek(points.norms, row) * out.dtype.type(rate) if rate else out.dtype.type(0)
+    for j in range(count, count + -count % 6):
+        out[j] = 0
 
 
 @inlined
@@ -249,7 +258,7 @@ def _six_products(
     a, b = peek(rows, first), peek(rows, min(first + 1, last))
     c, d = peek(rows, min(first + 2, last)), peek(rows, min(first + 3, last))
     e, f = peek(rows, min(first + 4, last)), peek(rows, min(first + 5, last))
-    factor = _expansion(kernel)[0]
+    factor, rate = _expansion(kernel)
     for lane in range(0, used, lanes(panel)):
         sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = broadcast(0, panel)
         for k in range(skip, min(skip + STRETCH, width)):
@@ -260,8 +269,8 @@ def _six_products(
             sum_d += feature * peek(values, d * width + k)
             sum_e += feature * peek(values, e * width + k)
             sum_f += feature * peek(values, f * width + k)
-        xx = load(panel, _OFFSETS * band + lane)
-        zz = space.offsets_of_sources
+        xx = load(panel, lane) * rate if rate else broadcast(0, panel)
+        zz = space.source_offsets
         _deposit(tile, at, lane, sum_a, factor, xx, zz, skip)
         _deposit(tile, at + 1, lane, sum_b, factor, xx, zz, skip)
         _deposit(tile, at + 2, lane, sum_c, factor, xx, zz, skip)
@@ -325,14 +334,16 @@ def _fill_bases(
     count, is_sparse = min(TILE, len(rows) - first), len(points.starts) > 0
     factor, rate = _expansion(kernel)
     if kernel.by_products:
-        for j in range(count + -count % 6):
-            row = peek(rows, first + min(j, count - 1))
-            space.offsets_of_sources[j] = _offset(points, row, rate)
+        _source_offsets(points, rows, first, count, rate, space.source_offsets)
     if is_sparse and kernel.by_products:
+        xx = zero_band(panel)
+        if len(points.offsets):
+            xx = load_like(panel, _OFFSETS * band, xx)
+        elif rate:
+            xx = load_like(panel, _NORMS * band, xx) * rate
         for j in range(count):
             products = _sparse_products(points, peek(rows, first + j), space.places, panel, 0)
-            both = load_like(panel, _OFFSETS * band, products) + peek(space.offsets_of_sources, j)
-            store(tile, j * band, products * factor + both)
+            store(tile, j * band, products * factor + (xx + peek(space.source_offsets, j)))
     elif kernel.by_products:
         for skip in range(0, points.width, STRETCH):
             for j in range(0, count, 6):
@@ -412,21 +423,21 @@ def sweep(
         used = min(band, len(target_rows) - start)
         if used <= 0:
             break
-        if len(targets.starts):
+        own = space
+        if space.is_packed:
+            own = Workspace(space.panel[start * (_FEATURES + targets.width) :], *space[1:])
+        elif len(targets.starts):
             n_placed = _place_columns(targets, target_rows, start, space.places, True)
             _pack_sparse(targets, target_rows, start, space.places, n_placed, space.panel, 0)
         else:
             for lane in range(0, used, strip):
                 _pack_dense(targets, target_rows, start + lane, space.starts, space.panel, lane)
-        for lane in range(band):
-            row = peek(target_rows, start + min(lane, used - 1))
-            space.panel[_OFFSETS * band + lane] = _offset(targets, row, _expansion(kernel)[1])
         for at in range(n_sums * band):
             sums[at] = 0
         for first in range(0, len(source_rows), TILE):
             count = min(TILE, len(source_rows) - first)
-            _fill_bases(kernel, sources, source_rows, first, space, used)
-            _apply_outer(kernel, sources, source_rows, first, space, used)
+            _fill_bases(kernel, sources, source_rows, first, own, used)
+            _apply_outer(kernel, sources, source_rows, first, own, used)
             if n_sums and used == band:
                 _add_tile(tile, count, terms, first, sums, 0, zero_band(tile))
             elif n_sums:
@@ -574,6 +585,7 @@ def workspace(targets: Selection) -> Workspace:
         np.empty(TILE, dtype),
         np.empty(band, np.intp),
         places,
+        is_packed=False,
     )
 
 
@@ -587,12 +599,14 @@ def _run(
     threads: int,
 ) -> None:
     next_panel = np.zeros(1, np.intp)
+    is_scattered = len(sources.rows) < len(sources.points.norms)
+    if len(sources.points.starts) and is_scattered and len(targets.rows) > _WORTH_GATHERING:
+        sources = Selection.all_of(gathered(*sources))
 
     def work(_: int) -> None:
         sums = scratch("sums", totals.shape[1] * band_length(values.dtype), np.float64)
-        sweep(
-            kernel, *sources, *targets, terms, totals, values, workspace(targets), sums, next_panel
-        )
+        space = workspace(targets)
+        sweep(kernel, *sources, *targets, terms, totals, values, space, sums, next_panel)
 
     cost = len(sources.rows) * len(targets.rows) * entry_cost(sources.points)
     threads = max(1, min(threads, int(cost / _COST_PER_THREAD)))
