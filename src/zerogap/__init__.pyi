@@ -34,6 +34,8 @@ from zerogap.inference.comparison import compare as compare
 from zerogap.inference.ols import ols as ols
 from zerogap.inference.quantile import quantile as quantile
 from zerogap.least_squares.objective import LeastSquares as LeastSquares
+from zerogap.patch.hooks import patch_sklearn as patch_sklearn
+from zerogap.patch.hooks import unpatch_sklearn as unpatch_sklearn
 
 __version__: str
 

@@ -2,7 +2,9 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 
 from zerogap.text import printable
@@ -84,8 +86,23 @@ def _combined_with(other: type[Warning]) -> type[Warning]:
     return type("ConvergenceWarning", (ConvergenceWarning, other), members)
 
 
+_is_refusing = ContextVar("is_refusing", default=False)
+
+
+@contextmanager
+def refusing_unproved() -> Iterator[None]:
+    """Make an unproved fit an error in this thread alone, as a warning filter cannot."""
+    token = _is_refusing.set(True)
+    try:
+        yield
+    finally:
+        _is_refusing.reset(token)
+
+
 def warn_unproved(message: str) -> None:
     """Warn in a way that filters for scikit-learn's own ConvergenceWarning catch too."""
+    if _is_refusing.get():
+        raise InputError(message)
     theirs = sys.modules.get("sklearn.exceptions")
     category = _combined_with(theirs.ConvergenceWarning) if theirs else ConvergenceWarning
     warnings.warn(message, category, stacklevel=4)
