@@ -64,7 +64,7 @@ def _couple(pairwise: Floats, n_classes: int) -> Floats:
     system = 1 - beats * beats.transpose(0, 2, 1)
     diagonal = np.arange(n_classes)
     system[:, diagonal, diagonal] += (beats**2).sum(1)
-    shares = np.linalg.solve(system, np.ones(n_classes)).clip(np.finfo(float).tiny)
+    shares = np.linalg.solve(system, np.ones((1, n_classes, 1)))[..., 0].clip(np.finfo(float).tiny)
     probabilities: Floats = shares / shares.sum(1, keepdims=True)
     return probabilities
 
