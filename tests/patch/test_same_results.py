@@ -58,7 +58,7 @@ def rows(model, variant):
         case "wide":
             features, y = X[:4], y[:4]
         case "wide and exact":
-            features = MANY.reshape(40, -1)
+            features = new = MANY.reshape(40, -1)
             y = features[:, :2] @ [3, 1]
         case "even":
             features, y = X[:300], y[:300]

@@ -103,7 +103,7 @@ def ridge(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> object:
 
 
 def ridge_cv(original: Function, estimator: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """With folds, scikit-learn searches a grid of `Ridge`, which is patched, and refits the best."""
+    """With folds, scikit-learn searches over `Ridge`, which is patched, and refits the best."""
     fit = _leave_one_out if estimator.cv is None else fit_around_solver
     return fit(original, estimator, *args, **kwargs)
 
@@ -170,7 +170,12 @@ def elastic_net(
     ours = zg.ElasticNet(tol=_LASSO_GAP, **chosen).fit(X, y, weights)
     decline_if(not _is_unique(ours, X, y, weights), _MANY_LASSOS)
     _draw_seeds(estimator.random_state, y[0].size)
-    estimator.n_iter_, estimator.dual_gap_ = np.maximum(ours.n_iter_, 1).tolist(), ours.dual_gap_
+    return _set_descent(estimator, ours, X, y)
+
+
+def _set_descent(estimator: Any, ours: Any, X: Matrix, y: Floats) -> object:
+    estimator.n_iter_ = np.maximum(ours.n_iter_, 1).tolist()
+    estimator.dual_gap_ = np.array(ours.dual_gap_, X.dtype)[()]
     return _set_plane(estimator, ours, X, y)
 
 
@@ -216,8 +221,7 @@ def _search_alphas(
         final.set_params(precompute=estimator.precompute is True)
         wholly(partial(final.fit, X, y, weights))
         log_once(f"{type(estimator).__name__}'s last fit ran on scikit-learn's: {_MANY_LASSOS}")
-    estimator.n_iter_, estimator.dual_gap_ = max(final.n_iter_, 1), final.dual_gap_
-    return _set_plane(estimator, final, X, y)
+    return _set_descent(estimator, final, X, y)
 
 
 def _alphas(alphas: Any, n_alphas: Any, positive: bool) -> Any:
