@@ -91,6 +91,18 @@ def test_values_and_sums(name, dtype, guarded):
         assert_close(values[:, : B.shape[0]], expected, dtype)
         sums = tiles.kernel_sums(compiled, sources, targets, tiles.single_sum(guarded(weights)), 1)
         assert_close(sums[:, 0], weights @ expected, dtype)
+        both, among = (
+            np.c_[weights, weights**2],
+            pairwise_kernels(A, A, name, filter_params=True, **PARAMETERS),
+        )
+        assert_close(tiles.symmetric_sums(compiled, sources, both, 1), among @ both, dtype)
+
+
+def test_threads_share_a_symmetric_sum():
+    X, kernel = rows_of((1500, 20, 1), 0), Kernel("rbf", 0.05)
+    own = tiles.Selection.all_of(kernel.layout(X).points(X, float))
+    sums = tiles.symmetric_sums(kernel.compiled(own.points), own, X[:, :3], threads=3)
+    assert_close(sums, pairwise_kernels(X, X, "rbf", gamma=0.05) @ X[:, :3], float)
 
 
 @numba.njit

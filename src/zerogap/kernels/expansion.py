@@ -1,7 +1,6 @@
 """Kernel sums and values between some fixed vectors and any other rows."""
 
 from collections.abc import Iterator
-from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -21,13 +20,12 @@ from zerogap.kernels.tiles import (
     scratch,
     several_sums,
     single_sum,
+    symmetric_sums,
     whole_strips,
 )
-from zerogap.runtime.simd import aligned_empty
-from zerogap.runtime.threads import parallel_map, single_threaded_blas
 
 _MOST_FUSED_SUMS = 12  # Beyond so many, a matrix product with the values is quicker.
-_SIDE = 352  # Of a block of values: whole strips, that stay in a core's own cache.
+_MOST_SYMMETRIC_SUMS = 64  # The same, where the fused sums need only half of the values.
 _VALUES_AT_ONCE = 1 << 22
 _CACHED_VALUES = 1 << 19  # Few enough to be read again from the shared cache.
 
@@ -84,25 +82,10 @@ class Expansion:
         return finite(np.vstack([self.values(part, threads) @ coefficients for part in parts]))
 
     def own_sums(self, coefficients: Floats, threads: int) -> Floats:
-        """K(vectors, vectors)·coefficients. Each block above the diagonal serves its mirror too."""
-
-        def share(first: int) -> Floats:
-            sums, room = np.zeros(coefficients.shape), aligned_empty((_SIDE**2,), np.float64)
-            for row, column in corners[first::threads]:
-                down, across = slice(row, row + _SIDE), slice(column, column + _SIDE)
-                sources, targets = some(self.own, down), some(self.own, across)
-                height, width = len(sources.rows), whole_strips(len(targets.rows), np.float64)
-                out = room[: height * width].reshape(height, width)
-                block = kernel_values(self._compiled, sources, targets, 1, out)
-                block = block[:, : len(targets.rows)]
-                sums[down] += block @ coefficients[across]
-                if row != column:
-                    sums[across] += block.T @ coefficients[down]
-            return sums
-
-        corners = list(combinations_with_replacement(range(0, self.size, _SIDE), 2))
-        with single_threaded_blas():
-            return finite(np.sum(parallel_map(share, range(threads), threads), axis=0))
+        """K(vectors, vectors)·coefficients."""
+        if coefficients.shape[1] > _MOST_SYMMETRIC_SUMS:
+            return self.sums(coefficients, self.own, threads)
+        return finite(symmetric_sums(self._compiled, self.own, coefficients, threads))
 
 
 def some(rows: Selection, at: Indices | slice) -> Selection:

@@ -43,6 +43,7 @@ from zerogap.runtime.simd import (
     where_greater,
     zero_band,
 )
+from zerogap.runtime.simd import total as lane_total
 from zerogap.runtime.threads import parallel_map
 
 TILE = 48  # Sources per tile: a multiple of the six in registers.
@@ -56,6 +57,7 @@ _L1_DISTANCE, _CHI2_DISTANCE = specs.L1_DISTANCE.code, specs.CHI2_DISTANCE.code
 # Costs are counted in float32 multiplications of the dense tile; some 140 take a nanosecond.
 _OUTER_COST, _COST_PER_THREAD = 14, 8e6
 _WORTH_GATHERING = 400  # Targets. Sparse sources that lie together stream a quarter faster.
+_BANDS_PER_PAUSE = 8  # Between chances for Ctrl-C.
 _LARGEST_SCRATCH = 1 << 22  # Entries. Larger buffers are not kept after their use.
 _NORMS, _OFFSETS, _ZEROS, _FEATURES = range(4)  # Bands of a panel.
 _NOTHING = np.empty(0, np.intp)
@@ -220,6 +222,17 @@ def _pack_sparse(
 
 
 @inlined
+def _pack_panel(points: Points, rows: Indices, first: int, space: Workspace, used: int) -> None:
+    """Pack at least `used` lanes. After a sparse panel, `_place_columns` must take it back."""
+    if len(points.starts):
+        n_placed = _place_columns(points, rows, first, space.places, True)
+        _pack_sparse(points, rows, first, space.places, n_placed, space.panel, 0)
+    else:
+        for lane in range(0, used, lanes(space.panel)):
+            _pack_dense(points, rows, first + lane, space.starts, space.panel, lane)
+
+
+@inlined
 def _expansion(kernel: CompiledKernel) -> tuple[float, float]:
     """What multiplies x·z, and ‖x‖² + ‖z‖², in a tile of products. The RBF's holds exponents."""
     rate = kernel.scale * _LOG2_E
@@ -377,18 +390,25 @@ def _apply_outer(
 
 
 @inlined
-def _add_tile(
+def _add_weighted(
+    tile: Array, count: int, coefficients: Floats, sums: Floats, lane: int, zero: Strip
+) -> None:
+    """Add the tile's sum over its sources, for as many targets as `zero` has lanes."""
+    for start in range(0, count, _RUN):
+        partial = zero
+        for j in range(start, min(start + _RUN, count)):
+            partial += load_like(tile, j * band_lanes(tile) + lane, zero) * peek(coefficients, j)
+        add_to(sums, lane, partial)
+
+
+@inlined
+def _add_terms(
     tile: Array, count: int, terms: Terms, first: int, sums: Floats, lane: int, zero: Strip
 ) -> None:
-    """For as many targets as `zero` has lanes, from `lane` on. Each sum has a band of `sums`."""
+    """The same for any terms. Each sum has a band of `sums`."""
     band = band_lanes(tile)
     if len(terms.starts) == 0:
-        for start in range(0, count, _RUN):
-            partial = zero
-            for j in range(start, min(start + _RUN, count)):
-                values = load_like(tile, j * band + lane, zero)
-                partial += values * peek(terms.coefficients, first + j)
-            add_to(sums, lane, partial)
+        _add_weighted(tile, count, terms.coefficients[first:], sums, lane, zero)
         return
     for j in range(count):
         values = load_like(tile, j * band + lane, zero)
@@ -426,12 +446,8 @@ def sweep(
         own = space
         if space.is_packed:
             own = Workspace(space.panel[start * (_FEATURES + targets.width) :], *space[1:])
-        elif len(targets.starts):
-            n_placed = _place_columns(targets, target_rows, start, space.places, True)
-            _pack_sparse(targets, target_rows, start, space.places, n_placed, space.panel, 0)
         else:
-            for lane in range(0, used, strip):
-                _pack_dense(targets, target_rows, start + lane, space.starts, space.panel, lane)
+            _pack_panel(targets, target_rows, start, space, used)
         for at in range(n_sums * band):
             sums[at] = 0
         for first in range(0, len(source_rows), TILE):
@@ -439,10 +455,10 @@ def sweep(
             _fill_bases(kernel, sources, source_rows, first, own, used)
             _apply_outer(kernel, sources, source_rows, first, own, used)
             if n_sums and used == band:
-                _add_tile(tile, count, terms, first, sums, 0, zero_band(tile))
+                _add_terms(tile, count, terms, first, sums, 0, zero_band(tile))
             elif n_sums:
                 for lane in range(0, used, strip):
-                    _add_tile(tile, count, terms, first, sums, lane, broadcast(0, tile))
+                    _add_terms(tile, count, terms, first, sums, lane, broadcast(0, tile))
             if len(values):
                 for j in range(count):
                     at = (first + j) * values.shape[1] + start
@@ -453,6 +469,41 @@ def sweep(
                 totals[start + lane, which] += peek(sums, which * band + lane)
         if len(targets.starts):
             _place_columns(targets, target_rows, start, space.places, False)
+
+
+@allocation_free
+def _sweep_triangle(
+    kernel: CompiledKernel,
+    points: Points,
+    rows: Indices,
+    starts: Indices,
+    coefficients: Array,
+    totals: Floats,
+    space: Workspace,
+) -> None:
+    """Visit K(rows, rows) down to its diagonal, in the bands of columns that begin at `starts`.
+
+    `coefficients` and `totals` are sums by rows, padded with zeros to whole bands. What lies above
+    a band's own square is added for its mirror image too.
+    """
+    tile, band, zero = space.tile, band_lanes(space.tile), zero_band(space.tile)
+    for start in starts:
+        _pack_panel(points, rows, start, space, band)
+        sources = rows[: start + band]
+        for first in range(0, len(sources), TILE):
+            count = min(TILE, len(sources) - first)
+            _fill_bases(kernel, points, sources, first, space, band)
+            _apply_outer(kernel, points, sources, first, space, band)
+            for which in range(len(totals)):
+                weights, sums = coefficients[which], totals[which]
+                _add_weighted(tile, count, weights[first:], sums[start:], 0, zero)
+                of_targets = load_like(weights, start, zero)
+                for j in range(min(count, start - first)):
+                    sums[np.uintp(first + j)] += lane_total(
+                        load_like(tile, j * band, zero) * of_targets
+                    )
+        if len(points.starts):
+            _place_columns(points, rows, start, space.places, False)
 
 
 def panels_size(count: int, width: int, dtype: DTypeLike) -> int:
@@ -557,6 +608,25 @@ def kernel_sums(
     return totals
 
 
+def symmetric_sums(
+    kernel: CompiledKernel, own: Selection, coefficients: Floats, threads: int
+) -> Floats:
+    """K(own, own)·coefficients, for a matrix of coefficients, from half of the kernel values."""
+    dtype, size = own.points.values.dtype, len(own.rows)
+    starts = np.arange(0, size, band := band_length(dtype))
+    padded = np.zeros((coefficients.shape[1], len(starts) * band), dtype)
+    padded[:, :size] = coefficients.T
+
+    def share(first: int) -> Floats:
+        totals, space, mine = np.zeros(padded.shape), workspace(own), starts[first::threads].copy()
+        for at in range(0, len(mine), _BANDS_PER_PAUSE):
+            _sweep_triangle(kernel, *own, mine[at : at + _BANDS_PER_PAUSE], padded, totals, space)
+        return totals[:, :size].T
+
+    threads = _threads_for(size * size / 2 * entry_cost(own.points), threads)
+    return np.sum(parallel_map(share, range(threads), threads), axis=0)  # type: ignore[no-any-return]
+
+
 def kernel_values(
     kernel: CompiledKernel,
     sources: Selection,
@@ -589,6 +659,10 @@ def workspace(targets: Selection) -> Workspace:
     )
 
 
+def _threads_for(cost: float, most: int) -> int:
+    return max(1, min(most, int(cost / _COST_PER_THREAD)))
+
+
 def _run(
     kernel: CompiledKernel,
     sources: Selection,
@@ -609,5 +683,5 @@ def _run(
         sweep(kernel, *sources, *targets, terms, totals, values, space, sums, next_panel)
 
     cost = len(sources.rows) * len(targets.rows) * entry_cost(sources.points)
-    threads = max(1, min(threads, int(cost / _COST_PER_THREAD)))
+    threads = _threads_for(cost, threads)
     parallel_map(work, range(threads), threads)
