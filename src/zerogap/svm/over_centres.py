@@ -30,7 +30,7 @@ from zerogap.svm.span_newton import Budget, Function
 from zerogap.svm.span_passes import Bounds, Loss, Solved, SpanProblem
 from zerogap.svm.subproblems import ClassCensus, Training, resolve_class_weights
 
-_SMALL_GAP = 1e-7  # What a small problem is solved to, since that costs little.
+_SMALL_GAP, _SMALL_STEPS = 1e-7, 150  # What a small problem is solved to, if that costs little.
 _FOLDS = 3
 
 
@@ -101,9 +101,8 @@ class Examples:
 
     def problem(self, pair: tuple[int, int], rows: Block | Dataset, span: Span) -> SpanProblem:
         n_rows, tol = int(self.counts[sorted(set(pair))].sum()), self.settings.tol
-        aim = min(tol, _SMALL_GAP) if n_rows <= SMALL_PRIMAL_ROWS else tol
         threads = thread_count(self.settings.n_jobs)
-        return SpanProblem(self.as_dataset(rows), span, self.loss(pair), n_rows, aim, threads)
+        return SpanProblem(self.as_dataset(rows), span, self.loss(pair), n_rows, tol, threads)
 
     def start(self, size: int) -> Function:
         """A constant, with a δ that most rows' misses are within."""
@@ -237,10 +236,16 @@ def _solve(
     start: Function,
     control: Control,
 ) -> Solved:
-    most_steps = examples.settings.max_iter
+    most_steps, problem = examples.settings.max_iter, examples.problem(pair, rows, span)
     budget = Budget(math.inf if most_steps < 0 else most_steps, control)
     with single_threaded_blas():
-        return examples.problem(pair, rows, span).solve(start, budget)
+        if problem.n_rows <= SMALL_PRIMAL_ROWS and problem.aim > _SMALL_GAP:
+            trial = Budget(min(budget.most_steps, _SMALL_STEPS), control)
+            solved = replace(problem, aim=_SMALL_GAP).solve(start, trial)
+            budget.steps = trial.steps
+            if solved.bounds.gap <= problem.aim or budget.is_spent:
+                return solved
+        return problem.solve(start, budget)
 
 
 def _sigmoid(

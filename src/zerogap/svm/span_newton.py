@@ -40,7 +40,8 @@ _SMOOTHING_SHARE, _GRADIENT_SHARE = 0.5, 0.1  # Of the gap that is allowed in th
 _USEFUL_SMOOTHING, _USEFUL_GAIN = 0.1, 0.02
 _MOST_DOUBT = 0.3  # Of the objective: a larger gain only shows how poor the start was.
 _MOST_STEPS = 1000
-_ROUNDING, _PATIENCE = 1e-15, 4  # So many steps that gain this share of the objective end a solve.
+# So many steps end a solve, if each gains this share of the gap allowed and leaves the gradient.
+_PATIENCE, _IDLE_GAIN = 5, 1e-6
 _VALUES_PER_THREAD = 1 << 20
 _FLAT = 1e-6  # The curvature assumed of an intercept that has none, as a share of one row's.
 _PROBES = 6
@@ -108,6 +109,12 @@ class Whole(NamedTuple):
 
     descent: Floats  # Minus the loss's gradient, by (b, w).
     hinge: float
+
+
+class Goal(NamedTuple):
+    gap: float
+    is_sample: bool  # Whether the rows stand for others.
+    floor: float  # An objective that is low enough.
 
 
 class Progress(NamedTuple):
@@ -187,10 +194,8 @@ class HeldRows:
         linear[0] = np.clip(linear[0], -reach[COST_ABOVE - 1], reach[COST_BELOW - 1])
         return linear
 
-    def minimise(
-        self, f: Function, whole: Whole | None, aim: float, is_sample: bool, budget: Budget
-    ) -> Progress:
-        """From `f`, which the rows' residuals are of, towards a relative gap of `aim`."""
+    def minimise(self, f: Function, whole: Whole | None, goal: Goal, budget: Budget) -> Progress:
+        """From `f`, which the rows' residuals are of."""
         span, table, residuals, epsilon = self._span, self._table, self._residuals, self._epsilon
         rows = Derivatives.at(residuals, table, epsilon, f.width)
         w = np.append(0.0, span.root @ f.coefficients)
@@ -198,6 +203,7 @@ class HeldRows:
         linear = self._linear_term(whole, pull)
         others = 0.0 if whole is None else whole.hinge - rows.hinge
         flat, gained, at_width, idle = _FLAT * float(table[:, COSTS].max()), 0.0, 0, 0
+        least = math.inf
         for taken in range(_MOST_STEPS):
             beta, corner = rows.of_rows[BETA], rows.of_rows[CURVATURE] > 0
             costs = np.where(residuals > 0, table[:, COST_ABOVE], table[:, COST_BELOW]) * corner
@@ -207,23 +213,25 @@ class HeldRows:
             descent, primal = pull + linear - w, w @ w / 2 + max(rows.hinge + others, 0)
             step = f.width * solve(descent)
             change = np.append(step[0], span.root @ step[1:])
-            gain, allowed = descent @ change / 2, aim * primal
-            doubt = min(gained, _MOST_DOUBT * primal) if is_sample else 0.0
+            gain, allowed = descent @ change / 2, goal.gap * primal
+            doubt = min(gained, _MOST_DOUBT * primal) if goal.is_sample else 0.0
             most_smoothing = max(_SMOOTHING_SHARE * allowed, _USEFUL_SMOOTHING * doubt)
             unbalanced = abs(descent[0]) * (span.longest * np.linalg.norm(w) + f.width)
             excess = (descent[1:] @ descent[1:] + (descent[0] * span.longest) ** 2) / 2 + unbalanced
             is_settled = excess <= _GRADIENT_SHARE * allowed or (
                 doubt > allowed and gain < _USEFUL_GAIN * doubt
             )
-            is_done = taken and is_settled and rows.smoothing <= most_smoothing
-            if is_done or idle > _PATIENCE or budget.is_spent:
+            is_done = taken and (
+                primal < goal.floor or (is_settled and rows.smoothing <= most_smoothing)
+            )
+            if is_done or idle >= _PATIENCE or budget.is_spent:
                 break
             at_width += 1
             slope = -2 * gain
             if rows.smoothing > most_smoothing and gain < _CLOSE * rows.smoothing:
                 # The step at the new δ, if the same rows stay in the corner.
                 ratio = max(_FASTEST_SHRINKING, 0.9 * math.sqrt(most_smoothing / rows.smoothing))
-                f, at_width = f._replace(width=ratio * f.width), 0
+                f, at_width, least = f._replace(width=ratio * f.width), 0, math.inf
                 descent += self._pull(beta * corner * (1 / ratio - 1))
                 step = f.width * span.solver(gram, f.width, flat)(descent)
                 change = np.append(step[0], span.root @ step[1:])
@@ -235,7 +243,8 @@ class HeldRows:
                 along, change[1:] @ change[1:], slope - along[0, 1], LONGEST_STEP
             )
             gained -= size * slope / 2
-            idle = idle + 1 if not -size * slope > _ROUNDING * primal else 0
+            is_idle = not (-size * slope > _IDLE_GAIN * allowed or excess < least / 2)
+            idle, least = (idle + 1) * is_idle, min(least, excess)
             f, residuals = f.moved(size * step), residuals - size * rates
             w[1:] += size * change[1:]
             others -= size * linear @ change

@@ -16,7 +16,7 @@ in float32 may steer, but a gap counts only from one in float64.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -44,6 +44,7 @@ from zerogap.svm.span_newton import (
     Budget,
     Derivatives,
     Function,
+    Goal,
     HeldRows,
     Progress,
     Rows,
@@ -65,6 +66,10 @@ _LEAST_FLOAT32_VALUES = 1 << 22  # Fewer take no time in float64.
 _FLOAT32_NOISE = 0.02 / float(np.finfo(np.float32).eps)  # The largest ‖c‖/δ that float32 resolves.
 _MOST_PASSES, _PATIENCE = 100, 4  # The latter counts passes in a row that gain nothing.
 _PROOF_STEPS = 50
+# A cost beyond the first multiple of the objective is lowered to the second. No row that has one
+# then misses its margin by more than half of the last share of δ.
+_HARD_COST, _LOWERED_COST, _STRETCH = 1000, 30, 1 / 15
+_RESOLVED_OBJECTIVE = 1e10  # Times K(z, z). Beyond it, rounding blurs the margins.
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,7 @@ class Loss:
     costs: tuple[float, float]  # C, times the weights of the pair's classes.
     epsilon: float = 0.0
     pair: tuple[Any, Any] | None = None  # The labels of the positive and the negative class.
+    most_cost: float = math.inf  # Of a row.
 
     def parts(self, block: Block) -> Iterator[tuple[Matrix, Floats]]:
         """The rows that have a cost, with their loss table."""
@@ -86,6 +92,7 @@ class Loss:
                 table[:, TARGET] = 2.0 * is_positive - 1
                 above, below = above * is_positive, below * is_negative
             table[:, COST_ABOVE], table[:, COST_BELOW] = above, below
+            table[:, COSTS] = np.minimum(table[:, COSTS], self.most_cost)
             at = np.flatnonzero(above + below)
             if len(at) == len(table):
                 yield part.X, table
@@ -321,6 +328,16 @@ class SpanProblem:
         probes[0] = math.sqrt(f.width / max(self.loss.costs))
         return Outlook(size, seed, step, probes, math.sqrt(f.width * max(self.loss.costs)))
 
+    def _floor(self, draw: Draw) -> float:
+        """Below this objective, the classes are as good as separated."""
+        return draw.table[:, COSTS].max(initial=0) / _HARD_COST if self.loss.pair else 0.0
+
+    def _lowered(self, primal: float) -> "SpanProblem":
+        """No optimal multiplier of a classifier exceeds the objective. So costs far above it can be
+        lowered without moving the optimum, and rounding errors in the margins then weigh less."""
+        loss = replace(self.loss, most_cost=_LOWERED_COST * primal)
+        return replace(self, loss=loss, aim=self.aim / 2)
+
     def proof(self, f: Function, control: Control) -> Bounds:
         """A kernel of huge values magnifies the rounding of each multiplier in the corner. Then
         the rows nearest to it take those of their own problem, which are as feasible."""
@@ -328,11 +345,13 @@ class SpanProblem:
         sums, draw, bounds, whole, *_ = self._survey(f, self._blind(f, size, None), None)
         if bounds.gap <= self.aim or not len(draw.table):
             return bounds
+        if bounds.primal < self._floor(draw):
+            lowered = self._lowered(bounds.primal).proof(_stretched(f, -1), control)
+            return bounds._replace(dual=max(bounds.dual, lowered.dual))
         held, epsilon = self._held(draw.rows(1.0), None), self.loss.epsilon
         before = Derivatives.at(draw.residuals, draw.table, epsilon, f.width).of_rows[BETA]
-        after = held.minimise(
-            f, whole, self.aim / 2, False, Budget(_PROOF_STEPS, control)
-        ).multipliers
+        goal, budget = Goal(self.aim / 2, False, 0), Budget(_PROOF_STEPS, control)
+        after = held.minimise(f, whole, goal, budget).multipliers
         changes = by_sign(after) - by_sign(before)
         gains = changes @ (draw.table[:, TARGET] - f.intercept)
         sums = sums._replace(
@@ -345,6 +364,9 @@ class SpanProblem:
         better = self._bounds(f, sums)._replace(violation=float(misses.max(initial=f.width)))
         return better if better.dual > bounds.dual else bounds
 
+    def _goal(self, draw: Draw) -> Goal:
+        return Goal(self.aim, draw.threshold > 0, self._floor(draw))
+
     def _begin(self, f: Function, rough: Expansion | None, budget: Budget) -> Progress:
         """On rows drawn by their cost alone."""
         size = self._rows_to_hold()
@@ -353,7 +375,7 @@ class SpanProblem:
         draw = self.data.reduce(partial(_by_cost, self.loss, f.intercept, size), Draw.joined)
         # Their full share of the cost would overfit so few rows.
         rows = draw.rows(draw.counts * math.sqrt(len(draw.table) / self.n_rows))
-        return self._held(rows, rough).minimise(f, None, self.aim, draw.threshold > 0, budget)
+        return self._held(rows, rough).minimise(f, None, self._goal(draw), budget)
 
     def _after(self, progress: Progress, start: Function, size: int, seed: int) -> Outlook:
         reach = _NEXT_STEP * math.sqrt(2 * max(progress.gain, 0) / max(self.span.rank, 1))
@@ -382,10 +404,26 @@ class SpanProblem:
             f, (found, _) = start, self._steered(start, outlook, rough)
         draw = found.draw
         held = self._held(draw.rows(draw.counts), rough)
-        progress = held.minimise(f, found.whole, self.aim, draw.threshold > 0, budget)
+        progress = held.minimise(f, found.whole, self._goal(draw), budget)
         return progress.function, self._after(progress, start, size, 1 + (outlook.seed or 0))
 
+    def _restored(self, lowered: Solved, control: Control) -> Solved:
+        """The solution at this problem's costs."""
+        if self.loss.most_cost < math.inf:
+            return lowered
+        f = _stretched(lowered.function, 1)
+        return lowered._replace(function=f, bounds=self.proof(f, control))
+
     def solve(self, f: Function, budget: Budget) -> Solved:
+        """Where the penalty would drown in rounding, it tries lower costs first."""
+        resolved = _RESOLVED_OBJECTIVE / self.span.longest**2
+        if self.loss.pair and _HARD_COST * resolved < max(self.loss.costs):
+            lowered = self._lowered(resolved)._iterate(f, budget)
+            if lowered.bounds.primal <= resolved:
+                return self._restored(lowered, budget.control)
+        return self._iterate(f, budget)
+
+    def _iterate(self, f: Function, budget: Budget) -> Solved:
         """From `f`, until the gap is within the aim, the budget is spent or nothing is gained."""
         aim, control, size = self.aim, budget.control, self._rows_to_hold()
         rough = self.span.rough if self.n_rows * self.span.rank >= _LEAST_FLOAT32_VALUES else None
@@ -401,6 +439,9 @@ class SpanProblem:
             may_prove = is_last or outlook.size >= self.n_rows or _expected(excesses) < aim
             found, steering = self._steered(f, outlook, None if may_prove else rough)
             bounds = found.bounds
+            if bounds.gap > aim and not is_last and bounds.primal < self._floor(found.draw):
+                lowered = self._lowered(bounds.primal)
+                return self._restored(lowered._iterate(f._replace(width=1.0), budget), control)
             is_better = bounds.primal < (1 - aim) * lowest
             is_better = is_better or found.excess < min(excesses, default=math.inf) / 2
             idle, lowest = 0 if is_better else idle + 1, min(lowest, bounds.primal)
@@ -419,6 +460,12 @@ class SpanProblem:
         if budget.is_spent:
             stop = "iteration_limit" if budget.steps >= budget.most_steps else "time_limit"
         return Solved(*min(proved, key=lambda one: (one[1].gap, one[1].primal)), stop, budget.steps)
+
+
+def _stretched(f: Function, power: int) -> Function:
+    """Just enough that rows whose cost was lowered clear their margins."""
+    factor = (1 + _STRETCH * f.width) ** power
+    return Function(factor * f.coefficients, factor * f.intercept, f.width)
 
 
 def _expected(excesses: list[float]) -> float:
