@@ -10,10 +10,12 @@ import numpy as np
 import onnxruntime
 import pytest
 from scipy import sparse
+from scipy.optimize import linprog
 from sklearn import linear_model, svm
 from sklearn.base import clone
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import check_estimator
 
 import zerogap as zg
@@ -88,6 +90,54 @@ def test_the_bounds_of_svr_hold_libsvms_optimum(epsilon, monkeypatch):
     best = loss(peer.predict(mapped)) + (peer.coef_**2).sum() / 2
     own = loss(model.predict(X) - 1e6) + c @ rbf_kernel(model.support_vectors_, gamma=GAMMA) @ c / 2
     assert found.primal == pytest.approx(own) and found.dual <= best <= own <= best * (1 + 1e-3)
+
+
+@pytest.mark.parametrize("share", [0.5, 0.003])
+def test_a_few_passes_over_sorted_rows_reach_libsvms_optimum(share, monkeypatch):
+    monkeypatch.setattr(span_passes, "_LEAST_FIRST_ROWS", 0)
+    monkeypatch.setattr(span_passes, "_LEAST_DRAWN_ROWS", 0)
+    monkeypatch.setattr(span_passes, "_LEAST_FLOAT32_VALUES", 0)
+    one_pass, in_float32 = span_passes._pass, []
+
+    def counted(expansions, *rest):
+        in_float32.append(expansions[1] is not None)
+        return one_pass(expansions, *rest)
+
+    monkeypatch.setattr(span_passes, "_pass", counted)
+    X, y, _ = problem(6000)
+    X, y = X[y.argsort()], np.where(np.arange(6000) < share * 6000, -1, 1)
+    model = clone(MODELS["svc"]).set_params(n_jobs=1).fit(X, y)
+    assert in_float32[0] and not in_float32[-1] and len(in_float32) <= 12
+    mapped, found = features(X, model.support_vectors_), model.certificate_
+    peer = svm.SVC(kernel="linear", tol=1e-6).fit(mapped, y)
+    best = (1 - y * peer.decision_function(mapped)).clip(0).sum() + (peer.coef_**2).sum() / 2
+    assert found.ok and found.dual <= best <= found.primal * (1 + 1e-6)
+    assert zg.verify(model, X[::-1], y[::-1]).primal == pytest.approx(found.primal, rel=1e-12)
+
+
+def test_an_unscaled_cubic_kernel_is_proved():
+    X, y, _ = problem(1000)
+    X, y = X * [1, 10, 100] + [0, 50, 300], np.where(y > 0, 1, -1)
+    model = zg.SVC(kernel="poly", gamma=0.01, coef0=1, n_centers=40).fit(X, y)
+    # Its span is all cubics, and the penalty is next to nothing, so a linear programme bounds it.
+    cubics = PolynomialFeatures(3).fit_transform((X - X.mean(0)) / X.std(0))
+    misses = sparse.hstack([-y[:, None] * cubics, -sparse.eye(1000)])
+    costs, limits = np.repeat([0, 1], [20, 1000]), [(None, None)] * 20 + [(0, None)] * 1000
+    least = linprog(costs, misses, -np.ones(1000), bounds=limits).fun
+    assert least <= model.certificate_.primal <= 1.02 * least
+    assert model.certificate_.ok and zg.verify(model, X[::-1], y[::-1]).ok
+
+
+@pytest.mark.parametrize("C", [1e6, 1e12, 1e16])
+def test_separated_classes_at_a_huge_cost_have_the_widest_margin(C):
+    X, _, _ = problem(1500)
+    X = X[np.abs(X[:, 0]) > 0.3]
+    y = X[:, 0] > 0
+    model = clone(MODELS["svc"]).set_params(C=C).fit(X, y)
+    mapped, found = features(X, model.support_vectors_), model.certificate_
+    best = (svm.SVC(kernel="linear", C=1e6, tol=1e-8).fit(mapped, y).coef_ ** 2).sum() / 2
+    assert found.ok and found.dual <= best * (1 + 1e-4) and best <= found.primal * (1 + 1e-4)
+    assert zg.verify(model, X[::-1], y[::-1]).ok
 
 
 @pytest.mark.parametrize("fit_intercept", [False, True])

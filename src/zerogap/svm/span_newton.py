@@ -32,12 +32,13 @@ from zerogap.svm.linear.smoothed_loss import (
 )
 
 _HESSIAN_ROWS, _LEAST_HESSIAN_ROWS = 4, 4000  # For each centre, and in all.
+_LEAST_CHANCE = 1 / 16  # Of a row in the corner, which the Hessian draws by its leverage.
 _HESSIAN_GROWTH = 1.15  # With each step at one δ, so that a slow solve ends with all the rows.
 _CLOSE = 0.5  # δ shrinks once a Newton step would gain less than this share of the smoothing's gap.
 _FASTEST_SHRINKING = 0.3
 _SMOOTHING_SHARE, _GRADIENT_SHARE = 0.5, 0.1  # Of the gap that is allowed in the end.
 # Rows that stand for others mislead by some share of what they gain. No more is asked of them.
-_USEFUL_SMOOTHING, _USEFUL_GAIN = 0.1, 0.02
+_USEFUL_SMOOTHING, _USEFUL_GAIN = 0.3, 0.02
 _MOST_DOUBT = 0.3  # Of the objective: a larger gain only shows how poor the start was.
 _MOST_STEPS = 1000
 # So many steps end a solve, if each gains this share of the gap allowed and leaves the gradient.
@@ -128,7 +129,13 @@ class HeldRows:
     """Their kernel values, which may be in float32: errors are then a share of each step."""
 
     def __init__(
-        self, span: Span, expansion: Expansion, rows: Rows, epsilon: float, threads: int
+        self,
+        span: Span,
+        expansion: Expansion,
+        rows: Rows,
+        epsilon: float,
+        probes: Floats | None,
+        threads: int,
     ) -> None:
         self._span, self._epsilon = span, epsilon
         self._table, self._residuals = rows.table, rows.residuals
@@ -136,6 +143,10 @@ class HeldRows:
         self._threads = max(1, min(threads, self._values.size // _VALUES_PER_THREAD))
         self._shares = shares(len(self._table), self._threads)
         self._draws = np.random.default_rng(0).random(len(self._table))
+        self._variances = np.ones(len(self._table))
+        if probes is not None:
+            changes = self._values @ probes[1:].astype(self._values.dtype) + probes[0]
+            self._variances = np.square(changes).sum(1) + 1e-100
         self._gram: Gram | None = None
         self._in_gram = np.zeros(len(self._table))
 
@@ -164,8 +175,12 @@ class HeldRows:
 
     def _hessian(self, corner: Floats, width: float, wanted: float) -> Gram:
         """Brings the Gram matrix to the costs in `corner`, of about `wanted` of those rows."""
-        every = 2 ** max(0, math.floor(math.log2(max(np.count_nonzero(corner), 1) / wanted)))
-        factors = np.where(self._draws * every < 1, corner * every, 0)
+        leverages, chances = corner * self._variances, np.ones(len(corner))
+        if np.count_nonzero(corner) > 2 * wanted:
+            # The scale moves in octaves, so that most steps change few rows' factors.
+            scale = 2.0 ** math.floor(math.log2(leverages.sum() / wanted))
+            chances = np.clip(leverages / scale, _LEAST_CHANCE, 1)
+        factors = np.where(self._draws < chances, corner / chances, 0)
         whitening, size = self._span.whitening(factors.sum() / width), self._values.shape[1]
         changes = factors - self._in_gram
         if (

@@ -54,11 +54,11 @@ from zerogap.svm.span_newton import (
 )
 
 # Rows to draw, for each centre and at least: at first by their cost, and then by their importance.
-_FIRST_ROWS, _LEAST_FIRST_ROWS = 6, 4000
-_DRAWN_ROWS, _LEAST_DRAWN_ROWS = 24, 12_000
+_FIRST_ROWS, _LEAST_FIRST_ROWS = 10, 4000
+_DRAWN_ROWS, _LEAST_DRAWN_ROWS = 40, 12_000
 _MOST_HELD = 1 << 26  # Numbers about drawn rows, unless that is under half the rows wanted.
 _ROW_OVERHEAD = 32  # Numbers that a solve keeps for each row.
-_NEXT_STEP = 0.25  # The expected length of a step, against the one before.
+_NEXT_STEP = 0.35  # The expected length of a step, against the one before.
 _USUAL_RATE = 0.02  # What a late pass leaves of the gradient's part in the gap.
 _SHORT_STEP = 0.5  # After a step that is cut to this share, twice the rows are drawn where it ends.
 _SHORTEST_STEP = 1e-3
@@ -308,9 +308,9 @@ class SpanProblem:
         dual = float(sums.gains @ scales - implied @ implied / 2)
         return Bounds(norm**2 / 2 + float(sums.hinge), max(dual, 0.0), norm, f.width)
 
-    def _held(self, rows: Rows, rough: Expansion | None) -> HeldRows:
+    def _held(self, rows: Rows, rough: Expansion | None, probes: Floats | None = None) -> HeldRows:
         expansion = rough if rough and fits_float32(rows.X) else self.span.expansion
-        return HeldRows(self.span, expansion, rows, self.loss.epsilon, self.threads)
+        return HeldRows(self.span, expansion, rows, self.loss.epsilon, probes, self.threads)
 
     def _rows_to_hold(self, wanted: int = 0) -> int:
         """All of them, if they are few more than wanted."""
@@ -403,7 +403,7 @@ class SpanProblem:
             )
             f, (found, _) = start, self._steered(start, outlook, rough)
         draw = found.draw
-        held = self._held(draw.rows(draw.counts), rough)
+        held = self._held(draw.rows(draw.counts), rough, outlook.probes)
         progress = held.minimise(f, found.whole, self._goal(draw), budget)
         return progress.function, self._after(progress, start, size, 1 + (outlook.seed or 0))
 
