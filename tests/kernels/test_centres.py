@@ -5,17 +5,16 @@ import pickle
 import tracemalloc
 from itertools import combinations
 
+import clarabel
 import dask.array as da
 import numpy as np
 import onnxruntime
 import pytest
 from scipy import sparse
-from scipy.optimize import linprog
 from sklearn import linear_model, svm
 from sklearn.base import clone
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, KFold
-from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import check_estimator
 
 import zerogap as zg
@@ -116,15 +115,25 @@ def test_a_few_passes_over_sorted_rows_reach_libsvms_optimum(share, monkeypatch)
 
 
 def test_an_unscaled_cubic_kernel_is_proved():
+    def cubes(X):
+        rows = np.c_[X / 10, np.ones(len(X))]
+        return np.einsum("ni,nj,nk->nijk", rows, rows, rows).reshape(len(X), -1)
+
     X, y, _ = problem(1000)
     X, y = X * [1, 10, 100] + [0, 50, 300], np.where(y > 0, 1, -1)
     model = zg.SVC(kernel="poly", gamma=0.01, coef0=1, n_centers=40).fit(X, y)
-    # Its span is all cubics, and the penalty is next to nothing, so a linear programme bounds it.
-    cubics = PolynomialFeatures(3).fit_transform((X - X.mean(0)) / X.std(0))
-    misses = sparse.hstack([-y[:, None] * cubics, -sparse.eye(1000)])
-    costs, limits = np.repeat([0, 1], [20, 1000]), [(None, None)] * 20 + [(0, None)] * 1000
-    least = linprog(costs, misses, -np.ones(1000), bounds=limits).fun
-    assert least <= model.certificate_.primal <= 1.02 * least
+    mapped = cubes(X) @ np.linalg.qr(cubes(model.support_vectors_).T)[0]
+    scales, found = np.abs(mapped).max(0), model.certificate_
+    margins = y[:, None] * np.c_[mapped / scales, np.ones(1000)]
+    peer = clarabel.DefaultSolver(
+        sparse.diags_array(np.r_[scales**-2, np.zeros(1001)], format="csc"),
+        np.r_[np.zeros(margins.shape[1]), np.ones(1000)],
+        -sparse.block_array([[margins, sparse.eye(1000)], [None, sparse.eye(1000)]], format="csc"),
+        np.repeat([-1.0, 0.0], 1000),
+        [clarabel.NonnegativeConeT(2000)],
+        clarabel.DefaultSettings(),
+    ).solve()
+    assert found.dual <= peer.obj_val * (1 + 1e-6) and peer.obj_val <= found.primal * (1 + 1e-6)
     assert model.certificate_.ok and zg.verify(model, X[::-1], y[::-1]).ok
 
 
