@@ -83,6 +83,21 @@ def test_a_large_fit_does_not_hold_the_matrix():
     assert np.abs(residuals).max() < 1e-6
 
 
+@pytest.mark.parametrize("route", ["cg"], indirect=True)
+@pytest.mark.parametrize(
+    ("alpha", "scale", "weight", "tol"),
+    [(5, 1, 1, 1e-11), (1e-3, 1, 1, 1e-6), (1, 1e25, 1, 1e-6), (1e60, 1, 1e60, 1e-6)],
+)
+def test_float32_steps_cost_no_accuracy(route, alpha, scale, weight, tol):
+    X, y, _ = problem(600, 1)
+    model = zg.KernelRidge(alpha, kernel="rbf", gamma=0.3 / scale**2, tol=tol)
+    model.fit(X * scale, y, np.full(len(y), weight))
+    K = rbf_kernel(X, gamma=0.3)
+    expected = K @ np.linalg.solve(K + alpha / weight * np.eye(len(y)), y)
+    assert model.solver_ == route and model.certificate_.ok
+    np.testing.assert_allclose(model.predict(X * scale), expected, rtol=0, atol=tol)
+
+
 def test_verify_takes_the_rows_in_any_order_and_finds_edits():
     X, y, weights = problem(60)
     X[30:] = X[:30]

@@ -2,7 +2,8 @@
 
 A small system is factored. A large one takes conjugate gradients on kernel sums, which never form
 K, preconditioned by a low-rank factor as in Díaz, Epperly, Frangella, Tropp and Webber (2023),
-"Robust, randomized preconditioning for kernel ridge regression".
+"Robust, randomized preconditioning for kernel ridge regression". Where alpha dwarfs its rounding
+errors they run in float32, within iterative refinement against float64 residuals.
 
 Half the squared residual of the system is exactly the duality gap.
 """
@@ -10,11 +11,14 @@ Half the squared residual of the system is exactly the duality gap.
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from zerogap.arrays import Floats, Indices, Matrix
+from zerogap.centres import fits_float32
 from zerogap.data.products import dense
 from zerogap.errors import InputError
 from zerogap.kernel_ridge.model import KernelRidgeSettings
@@ -31,7 +35,9 @@ _LARGEST_MATRIX, _LARGEST_FACTOR = 4e9, 2e9  # Bytes.
 # The iteration goes this far below `tol`, which bounds a mean, so that single rows are within it.
 _AIM = 1 / 20
 MOST_STEPS = 2000
-_RANK_FLOOR = 1e-12
+_RANK_FLOOR = {8: 1e-12, 4: 1e-5}  # By the bytes of a number.
+_FLOAT32_SHARE = 0.04  # Of alpha: the most that rounding to float32 may disturb the matrix.
+_FIRST_GOAL = 1e-3  # The residual to which float32 is trusted before its error is measured.
 _LEAST_SHIFT = 1e-11  # Of the trace. With less, Woodbury's identity cancels to noise.
 # Costs are in floating-point operations of a matrix product.
 _FEWEST_STEPS = 12  # A factorisation that costs fewer steps than this is never beaten.
@@ -47,15 +53,38 @@ class Solved(NamedTuple):
 class KernelSystem:
     """The matrix SKS."""
 
-    def __init__(self, kernel: Kernel, X: Matrix, weights: Floats, n_jobs: int | None) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        X: Matrix,
+        weights: Floats,
+        n_jobs: int | None,
+        dtype: DTypeLike = np.float64,
+    ) -> None:
         self.kernel, self.roots, self.size = kernel, np.sqrt(weights)[:, None], len(weights)
-        self._X, self._threads = X, thread_count(n_jobs)
+        self.dtype, self._X, self._threads = np.dtype(dtype), X, thread_count(n_jobs)
         self._is_weighted = bool((weights != 1).any())
         if kernel.is_given:
             self._given = given_values(kernel, X, X)
             checked_asymmetry(self._given)
         else:
-            self._expansion = Expansion(kernel, X)
+            self._expansion = Expansion(kernel, X, dtype)
+
+    @cached_property
+    def _in_float32(self) -> "KernelSystem":
+        return KernelSystem(self.kernel, self._X, self.roots[:, 0] ** 2, self._threads, np.float32)
+
+    def coarsest(self, allowance: float) -> "KernelSystem":
+        """This system in float32, if rounding moves its entries by under `allowance` on average."""
+        if self.kernel.is_given or not self.kernel.spec.base.is_distance:
+            return self
+        errors = np.finfo(np.float32).eps * self._expansion.rounding() * self.diagonal()
+        is_safe = errors.mean() < allowance and fits_float32(self._X) and fits_float32(self.roots)
+        return self._in_float32 if is_safe else self
+
+    def times(self, columns: Floats, alpha: float) -> Floats:
+        """(SKS + αI)·columns."""
+        return self.roots * self.sums(self.roots * columns) + alpha * columns
 
     def sums(self, coefficients: Floats) -> Floats:
         """K·coefficients."""
@@ -127,13 +156,19 @@ def solve(
             )
         return _factored(system, right, alpha)
     fits = needed <= min(_LARGEST_MATRIX, available_memory() / 2)
-    budget = system.size**3 / 3 / system.product_cost if fits else math.inf
+    # Errors add up in a factor, but partly cancel in a product.
+    for_factor = system.coarsest(_FLOAT32_SHARE * alpha / system.size)
+    for_products = system.coarsest(_FLOAT32_SHARE * alpha / math.sqrt(system.size))
+    step_cost = for_products.product_cost
+    budget = system.size**3 / 3 / step_cost if fits else math.inf
     if budget > _FEWEST_STEPS and (
-        precondition := _preconditioner(system, alpha, budget, settings)
+        precondition := _preconditioner(for_factor, alpha, step_cost, budget, settings)
     ):
         limit = int(min(budget, settings.max_iter or MOST_STEPS))
-        solved, is_done = _iterated(system, right / sizes, alpha, precondition, limit, settings.tol)
-        if is_done or not fits or limit == settings.max_iter:
+        solved, residual = _refined(
+            system, for_products, right / sizes, alpha, precondition, limit, _AIM * settings.tol
+        )
+        if residual <= settings.tol or not fits or limit == settings.max_iter:
             return solved._replace(solution=solved.solution * sizes)
     return _factored(system, right, alpha)
 
@@ -155,31 +190,72 @@ def _factored(system: KernelSystem, right: Floats, alpha: float) -> Solved:
 
 
 def _preconditioner(
-    system: KernelSystem, alpha: float, budget: float, settings: KernelRidgeSettings
+    system: KernelSystem,
+    alpha: float,
+    step_cost: float,
+    budget: float,
+    settings: KernelRidgeSettings,
 ) -> Callable[[Floats], Floats] | None:
     """(FᵀF + αI)⁻¹, or None if the iteration would take more than `budget` steps even so."""
+    size = system.dtype.itemsize
 
     def steps_for(trace: float) -> float:
         return 2 + 0.55 * math.sqrt(trace / alpha)  # Fitted to measured runs.
 
     def is_enough(rank: int, trace: float) -> bool:
-        spent, steps = 2.5 * system.size * rank**2 / system.product_cost, steps_for(trace)
+        spent, steps = 2.5 * system.size * rank**2 * (size / 8) / step_cost, steps_for(trace)
         is_hopeless = spent > _TRIAL_SHARE * budget and steps > 1.5 * budget
         return spent > 0.6 * steps or is_hopeless
 
     diagonal, room = system.diagonal(), min(_LARGEST_FACTOR, available_memory() / 2)
-    most = min(system.size // 3, int(room / (8 * system.size)))
+    most = min(system.size // 3, int(room / (size * system.size)))
     _, factor, remainder = randomly_pivoted_cholesky(
-        system.rows, diagonal, most, _RANK_FLOOR, settings.random_state, is_enough
+        system.rows,
+        diagonal,
+        most,
+        _RANK_FLOOR[size],
+        settings.random_state,
+        is_enough,
+        system.dtype,
     )
     if steps_for(remainder.sum()) > 0.8 * budget:
         return None
     if len(factor) == 0:
         return np.copy
-    inner = factor @ factor.T
+    inner = (factor @ factor.T).astype(np.float64)
     shift = max(alpha, _LEAST_SHIFT * diagonal.sum())
     solve_inner = cholesky.regularised_solver(inner, inner.diagonal() + shift)
-    return lambda columns: columns - factor.T @ solve_inner(factor @ columns)
+
+    def precondition(columns: Floats) -> Floats:
+        inside = solve_inner(factor @ columns.astype(factor.dtype))
+        return columns - factor.T @ inside.astype(factor.dtype)
+
+    return precondition
+
+
+def _refined(
+    system: KernelSystem,
+    coarse: KernelSystem,
+    right: Floats,
+    alpha: float,
+    precondition: Callable[[Floats], Floats],
+    limit: int,
+    aim: float,
+) -> tuple[Solved, float]:
+    """Iterative refinement, with corrections from the `coarse` system. Also gives the residual."""
+    solution, residual, steps = np.zeros_like(right), right, 0
+    error = math.inf  # Of a product in `coarse`, for a vector of unit length.
+    while (before := _longest(residual)) > aim and steps < limit:
+        goal = aim if coarse is system or steps else max(aim, _FIRST_GOAL)
+        found, left = _iterated(coarse, residual, alpha, precondition, limit - steps, goal)
+        solution, steps = solution + found.solution, steps + found.steps
+        if coarse is system or (goal == aim and error * _longest(found.solution) < aim):
+            return Solved(solution, "cg", steps), _longest(left)
+        residual = right - system.times(solution, alpha)
+        error = _longest(residual - left) / (_longest(found.solution) or 1)
+        if _longest(residual) > before / 100:
+            coarse = system
+    return Solved(solution, "cg", steps), before
 
 
 def _iterated(
@@ -188,22 +264,26 @@ def _iterated(
     alpha: float,
     precondition: Callable[[Floats], Floats],
     limit: int,
-    tol: float,
-) -> tuple[Solved, bool]:
-    """The columns share one matrix, so they converge together as one long vector."""
-    worst = math.inf
-
-    def times(vector: Floats) -> Floats:
-        columns = vector.reshape(right.shape)
-        return np.ravel(system.roots * system.sums(system.roots * columns) + alpha * columns)
+    goal: float,
+) -> tuple[Solved, Floats]:
+    """The solution and its residual. The columns share a matrix, so they converge as one vector."""
+    left = right
 
     def watched(residual: Floats) -> Floats:
-        nonlocal worst
-        columns = residual.reshape(right.shape)
-        worst = float(np.linalg.norm(columns, axis=0).max())
-        return precondition(columns).ravel()
+        nonlocal left
+        left = residual.reshape(right.shape)
+        return precondition(left).ravel()
 
     found = conjugate_gradients(
-        times, right.ravel(), watched, limit, 0.0, is_interrupted=lambda: worst <= _AIM * tol
+        lambda vector: system.times(vector.reshape(right.shape), alpha).ravel(),
+        right.ravel(),
+        watched,
+        limit,
+        0.0,
+        is_interrupted=lambda: _longest(left) <= goal,
     )
-    return Solved(found.solution.reshape(right.shape), "cg", found.steps), worst <= tol
+    return Solved(found.solution.reshape(right.shape), "cg", found.steps), left
+
+
+def _longest(columns: Floats) -> float:
+    return float(np.linalg.norm(columns, axis=0).max())

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from zerogap.arrays import Floats, Indices
 from zerogap.linalg.cholesky import pivoted_factor
@@ -30,11 +31,12 @@ def randomly_pivoted_cholesky(
     floor: float,
     seed: int,
     is_enough: Callable[[int, float], bool] = lambda rank, trace: False,
+    dtype: DTypeLike = np.float64,
 ) -> LowRank:
     """Stop at rank `most`, once `is_enough` of the rank and the remainder's trace, or once the
     remainder is everywhere below `floor` times the diagonal."""
     rng, remainder = np.random.default_rng(seed), diagonal.copy()
-    factor, pivots, rank = np.empty((most, len(diagonal))), np.empty(most, np.intp), 0
+    factor, pivots, rank = np.empty((most, len(diagonal)), dtype), np.empty(most, np.intp), 0
     while rank < most and remainder.any() and not is_enough(rank, float(remainder.sum())):
         left = np.flatnonzero(remainder)
         # The first to ring of exponential clocks are a weighted sample without replacement.
@@ -49,7 +51,7 @@ def randomly_pivoted_cholesky(
         order, triangle = pivoted_factor(among, _LEAST_SHARE * among.diagonal().max())
         kept = order[: len(triangle)]
         new = factor[rank : rank + len(kept)]
-        np.matmul(np.linalg.inv(triangle).T, rows[kept], out=new)
+        np.matmul(np.linalg.inv(triangle).T.astype(dtype), rows[kept], out=new)
         pivots[rank : rank + len(kept)], rank = drawn[kept], rank + len(kept)
         remainder -= np.einsum("ij,ij->j", new, new)
         remainder[drawn[kept]] = 0
