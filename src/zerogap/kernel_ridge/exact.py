@@ -30,6 +30,7 @@ from zerogap.linalg.low_rank import randomly_pivoted_cholesky
 from zerogap.runtime.limits import available_memory
 from zerogap.runtime.threads import thread_count
 
+_ALL = slice(None)
 _ALWAYS_FACTORED = 400  # Rows.
 _LARGEST_MATRIX, _LARGEST_FACTOR = 4e9, 2e9  # Bytes.
 # The iteration goes this far below `tol`, which bounds a mean, so that single rows are within it.
@@ -64,6 +65,7 @@ class KernelSystem:
         self.kernel, self.roots, self.size = kernel, np.sqrt(weights)[:, None], len(weights)
         self.dtype, self._X, self._threads = np.dtype(dtype), X, thread_count(n_jobs)
         self._is_weighted = bool((weights != 1).any())
+        self.lower_triangle: Floats | None = None  # What a factorisation has left of the matrix.
         if kernel.is_given:
             self._given = given_values(kernel, X, X)
             checked_asymmetry(self._given)
@@ -82,18 +84,20 @@ class KernelSystem:
         is_safe = errors.mean() < allowance and fits_float32(self._X) and fits_float32(self.roots)
         return self._in_float32 if is_safe else self
 
-    def times(self, columns: Floats, alpha: float) -> Floats:
+    def times(self, columns: Floats, alpha: float = 0.0) -> Floats:
         """(SKS + αI)·columns."""
-        return self.roots * self.sums(self.roots * columns) + alpha * columns
+        if self.lower_triangle is None:
+            return self.roots * self._sums(self.roots * columns) + alpha * columns
+        from scipy.linalg.blas import dsymm
 
-    def sums(self, coefficients: Floats) -> Floats:
+        return np.asarray(dsymm(1.0, self.lower_triangle.T, columns) + alpha * columns)
+
+    def _sums(self, coefficients: Floats) -> Floats:
         """K·coefficients."""
         if self.kernel.is_given:
             return self._given @ coefficients
         if self.kernel.is_linear:
             return np.asarray(self._X @ (self._X.T @ coefficients))
-        if self.size <= _ALWAYS_FACTORED:
-            return self._expansion.sums(coefficients, self._expansion.own)
         return self._expansion.own_sums(coefficients, self._threads)
 
     @property
@@ -113,6 +117,8 @@ class KernelSystem:
             values = self._given[at].copy()
         elif self.kernel.is_linear:
             values = dense(self._X[at] @ self._X.T)
+        elif at is _ALL:
+            values = self._expansion.own_values(self._threads)
         else:
             values = self._expansion.values(some(self._expansion.own, at), self._threads)
         if self._is_weighted:
@@ -120,24 +126,9 @@ class KernelSystem:
             values *= self.roots.T
         return values
 
-    def shifted(self, alpha: float) -> Floats:
-        """SKS + αI, whole."""
-        matrix = self.rows(slice(None))
-        if matrix.base is not None and not matrix.flags.c_contiguous:
-            matrix = _packed(matrix)
-        matrix.ravel()[:: self.size + 1] += alpha
-        return matrix
-
-
-def _packed(padded: Floats) -> Floats:
-    """The same matrix without the gaps between its rows, in the same memory."""
-    size = len(padded)
-    if size <= _ALWAYS_FACTORED:
-        return padded.copy()
-    packed = np.lib.stride_tricks.as_strided(padded, strides=(8 * size, 8))
-    for start in range(0, size, 16):
-        packed[start : start + 16] = padded[start : start + 16].copy()
-    return packed
+    def whole(self) -> Floats:
+        self.lower_triangle = None  # So that there is one matrix at a time.
+        return np.ascontiguousarray(self.rows(_ALL))
 
 
 def solve(
@@ -176,17 +167,24 @@ def solve(
 def _factored(system: KernelSystem, right: Floats, alpha: float) -> Solved:
     from scipy.linalg import LinAlgError, cho_solve, lstsq
 
-    matrix = system.shifted(alpha)
+    matrix = system.whole()
+    diagonal = matrix.diagonal().copy()
+    np.fill_diagonal(matrix, diagonal + alpha)
     least = system.size * cholesky.EPSILON * matrix.diagonal()  # A smaller pivot is only rounding.
     triangle = cholesky.factor_in_place(matrix)
     if triangle is not None and (triangle.diagonal() ** 2 > least).all():
-        return Solved(cho_solve((triangle.T, True), right, check_finite=False), "cholesky")
+        solution = cho_solve((triangle.T, True), right, check_finite=False)
+        np.fill_diagonal(matrix, diagonal)
+        system.lower_triangle = matrix
+        return Solved(solution, "cholesky")
     del matrix, triangle
+    matrix = system.whole()
+    np.fill_diagonal(matrix, diagonal + alpha)
     if alpha > 0 and system.kernel.may_be_indefinite:
         with suppress(LinAlgError):
-            return Solved(np.asarray(np.linalg.solve(system.shifted(alpha), right), float), "lu")
+            return Solved(np.asarray(np.linalg.solve(matrix, right), float), "lu")
     cutoff = system.size * cholesky.EPSILON
-    return Solved(lstsq(system.shifted(alpha), right, cutoff, overwrite_a=True)[0], "svd")
+    return Solved(lstsq(matrix, right, cutoff, overwrite_a=True)[0], "svd")
 
 
 def _preconditioner(

@@ -164,12 +164,11 @@ def _errors(model: KernelRidgeModel, system: exact.KernelSystem, block: Block) -
     c, roots = model.coefficients, system.roots
     if c[roots[:, 0] == 0].any():
         return np.full(c.shape[1], np.inf)
-    penalties = model.settings.alphas(c.shape[1]) * c
-    residuals = roots * (block.y.reshape(c.shape) - model.intercept - system.sums(c))
-    residuals -= penalties / np.where(roots > 0, roots, 1)
+    alphas, u = model.settings.alphas(c.shape[1]), c / np.where(roots > 0, roots, 1)
+    residuals = roots * (block.y.reshape(c.shape) - model.intercept) - system.times(u) - alphas * u
     squares = np.square(residuals).sum(0)
     if model.settings.fit_intercept:
-        squares += penalties.sum(0) ** 2 / np.square(roots).sum()
+        squares += (alphas * c.sum(0)) ** 2 / np.square(roots).sum()
     return np.asarray(np.sqrt(squares))
 
 

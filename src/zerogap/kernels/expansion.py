@@ -26,6 +26,7 @@ from zerogap.kernels.tiles import (
 
 _MOST_FUSED_SUMS = 12  # Beyond so many, a matrix product with the values is quicker.
 _MOST_SYMMETRIC_SUMS = 64  # The same, where the fused sums need only half of the values.
+_MIRRORED_ROWS = 96  # Whole tiles and whole strips.
 _VALUES_AT_ONCE = 1 << 22
 _CACHED_VALUES = 1 << 19  # Few enough to be read again from the shared cache.
 
@@ -80,6 +81,17 @@ class Expansion:
         step = 1 + _VALUES_AT_ONCE // self.size
         parts = (some(rows, slice(at, at + step)) for at in range(0, len(rows.rows), step))
         return finite(np.vstack([self.values(part, threads) @ coefficients for part in parts]))
+
+    def own_values(self, threads: int) -> Array:
+        """K(vectors, vectors), from the values on and above its diagonal."""
+        matrix = np.empty((self.size, self.size), self.dtype)
+        step = _MIRRORED_ROWS * max(1, min(4, self.size // (8 * _MIRRORED_ROWS)))
+        for start in range(0, self.size, step):
+            down, across = slice(start, start + step), slice(start, None)
+            rows, columns = some(self.own, down), some(self.own, across)
+            block = kernel_values(self._compiled, rows, columns, threads)[:, : self.size - start]
+            matrix[across, down], matrix[down, across] = block.T, block
+        return matrix
 
     def own_sums(self, coefficients: Floats, threads: int) -> Floats:
         """K(vectors, vectors)·coefficients."""
