@@ -155,6 +155,6 @@ def _copy(graph: GraphProto, container: Any) -> None:
         container.add_node(node.op_type, inputs, outputs, name=node.name, **attributes)
 
 
-for _name in zerogap.__all__:
+for _name in zerogap.__all__:  # type: ignore[attr-defined]
     if isinstance(_class := getattr(zerogap, _name), type) and issubclass(_class, Estimator):
         register(_class)

@@ -92,5 +92,12 @@ def test_another_process_serves_every_kind(estimators, rows, python, tmp_path):
             ):
                 assert (model.predict(X) == predictions).all(), name
             print(name)
+
+        mlflow.set_tracking_uri("mlruns")
+        mlflow.sklearn.autolog(log_models=False)
+        with mlflow.start_run() as run:
+            mlflow.sklearn.load_model("pipeline").set_params(svc__C=7).fit(X, X[:, 0] > 0.5)
+        logged = mlflow.get_run(run.info.run_id).data
+        assert logged.params["svc__C"] == "7" and logged.metrics["training_accuracy_score"] > 0.9
     """
-    assert python("-c", code).split() == list(models)
+    assert python("-c", code, MLFLOW_ALLOW_FILE_STORE="true").split() == list(models)
