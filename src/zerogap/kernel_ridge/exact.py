@@ -147,14 +147,15 @@ def solve(
             )
         return _factored(system, right, alpha)
     fits = needed <= min(_LARGEST_MATRIX, available_memory() / 2)
+    factoring = system.size**3 / 3 if fits else math.inf
+    if factoring < _FEWEST_STEPS * system.product_cost / 2:  # Even at float32's cost.
+        return _factored(system, right, alpha)
     # Errors add up in a factor, but partly cancel in a product.
     for_factor = system.coarsest(_FLOAT32_SHARE * alpha / system.size)
     for_products = system.coarsest(_FLOAT32_SHARE * alpha / math.sqrt(system.size))
     step_cost = for_products.product_cost
-    budget = system.size**3 / 3 / step_cost if fits else math.inf
-    if budget > _FEWEST_STEPS and (
-        precondition := _preconditioner(for_factor, alpha, step_cost, budget, settings)
-    ):
+    budget = factoring / step_cost
+    if precondition := _preconditioner(for_factor, alpha, step_cost, budget, settings):
         limit = int(min(budget, settings.max_iter or MOST_STEPS))
         solved, residual = _refined(
             system, for_products, right / sizes, alpha, precondition, limit, _AIM * settings.tol

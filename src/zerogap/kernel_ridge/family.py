@@ -96,7 +96,7 @@ def _whole(rows: Block | Dataset) -> Block:
     """A copy in float64. An exact model holds every row, wherever they lay."""
     blocks = [rows] if isinstance(rows, Block) else rows.reduce(_listed, add)
     X, y, weights = map(stacked, zip(*((b.X, b.y, weights_of(b)) for b in blocks), strict=True))
-    X = X.astype(np.float64) if is_sparse(X) else np.ascontiguousarray(X, np.float64)
+    X = X.astype(np.float64, copy=False) if is_sparse(X) else np.ascontiguousarray(X, np.float64)
     return Block(X, y, weights)
 
 
