@@ -77,6 +77,7 @@ def test_a_weak_l1_penalty_does_not_zigzag(intercept):
 def test_an_l1_penalty_keeps_thousands_of_sparse_columns():
     random = np.random.default_rng(0)
     X = sparse.random_array((2600, 8000), density=0.003, random_state=random, format="csr")
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)  # For LIBLINEAR.
     y, settings = case("squared_hinge", X @ random.normal(size=8000), penalty="l1")
     model, theirs = (
         fit(X, y, None, settings),

@@ -31,7 +31,12 @@ from zerogap.inference.result import Inference, ratio
 from zerogap.inference.summary import Summary, coefficient_columns, dependence_note, listed
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.quantiles.family import fit_block
-from zerogap.quantiles.model import QuantileModel, QuantileSettings, pinball_losses
+from zerogap.quantiles.model import (
+    QuantileModel,
+    QuantileSettings,
+    pinball_losses,
+    weighted_quantile,
+)
 from zerogap.text import printable
 
 COV_TYPES = {
@@ -251,5 +256,5 @@ def _overall_test(squares: Inference, fitted: Block, covariance: Covariance) -> 
 
 
 def _null_loss(y: Floats, weights: Floats, q: float, has_constant: bool) -> float:
-    level = np.quantile(y, q, weights=weights, method="inverted_cdf") if has_constant else 0.0
+    level = weighted_quantile(y, weights, q) if has_constant else 0.0
     return float(weights @ pinball_losses(y - level, q))

@@ -88,5 +88,12 @@ class QuantileModel:
         return residuals
 
 
+def weighted_quantile(values: Floats, weights: Floats, quantile: float) -> float:
+    """The least value that has this share of the weight at or below it: the best constant."""
+    order = values.argsort()
+    below = weights[order].cumsum()
+    return float(values[order[below.searchsorted(quantile * below[-1])]])
+
+
 def pinball_losses(residuals: Floats, quantile: float) -> Floats:
     return np.maximum(quantile * residuals, (quantile - 1) * residuals)

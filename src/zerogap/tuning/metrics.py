@@ -15,7 +15,7 @@ import numpy as np
 
 from zerogap.arrays import Floats, Indices
 from zerogap.model import CoreModel
-from zerogap.quantiles.model import pinball_losses
+from zerogap.quantiles.model import pinball_losses, weighted_quantile
 from zerogap.registry import MODELS
 
 LEVEL = 0.95
@@ -143,7 +143,7 @@ class Regression:
     @property
     def of_the_quantile(self) -> "Regression":
         """With every row predicted by that quantile of them all."""
-        level = np.quantile(self.actual, self._level, weights=self.weights, method="inverted_cdf")
+        level = weighted_quantile(self.actual, self.weights, self._level)
         return replace(self, predicted=np.full(len(self.actual), level))
 
     @property
