@@ -2,8 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PENGUINS := src/zerogap/datasets/penguins.csv
+# The slowest first, so that both cores stay busy.
+PLATFORMS ?= aarch64 floors newest windows avx2 wheel git
 
-.PHONY: demo test lint docs bench gpu
+.PHONY: demo test test-platforms lint docs bench gpu
 
 demo: .venv/installed-report
 	@mkdir -p build
@@ -15,6 +17,16 @@ demo: .venv/installed-report
 
 test: .venv/installed-test
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+
+test-platforms: build/platforms/uv/bin/uv
+	@$(MAKE) --jobs 2 --keep-going --output-sync --no-print-directory $(PLATFORMS:%=platform-%)
+
+platform-%:
+	tests/platforms/run $* $(PYTEST_ARGS)
+
+build/platforms/uv/bin/uv:
+	$(PYTHON) -m venv build/platforms/uv
+	build/platforms/uv/bin/python -m pip install --quiet uv==0.14.0
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .
