@@ -98,6 +98,18 @@ def test_values_and_sums(name, dtype, guarded):
         assert_close(tiles.symmetric_sums(compiled, sources, both, 1), among @ both, dtype)
 
 
+@pytest.mark.parametrize("name", ["rbf", "laplacian"])
+def test_a_few_wide_sources(name, guarded):
+    kernel, X = Kernel(name, 0.01), rows_of((150, 3000, 0.01), 0).tolil()
+    X[0] = 1  # With this source, the columns outnumber the panel's bands.
+    X, others = X.tocsr(), np.arange(1, 150)
+    points = selection(kernel.layout(X), X, np.float64, guarded).points
+    for few in np.array([7, 3, 9]), np.array([0, 5]):
+        sides = tiles.Selection(points, few), tiles.Selection(points, others)
+        values = tiles.kernel_values(kernel.compiled(points), *sides, threads=1)[:, : len(others)]
+        assert_close(values, pairwise_kernels(X[few], X[others], name, gamma=0.01), float)
+
+
 def test_threads_share_a_symmetric_sum():
     X, kernel = rows_of((1500, 20, 1), 0), Kernel("rbf", 0.05)
     own = tiles.Selection.all_of(kernel.layout(X).points(X, float))

@@ -180,7 +180,7 @@ def _pack_dense(
 @inlined
 def _place_columns(points: Points, rows: Indices, first: int, places: Array, on: bool) -> int:
     """Give the next band of the panel to each column that a band of wide rows uses, or take
-    them all back. Returns the number of bands that hold features."""
+    them all back. Returns the number of bands that then hold features."""
     if points.width <= NARROW:
         return points.width
     used = 0
@@ -194,6 +194,18 @@ def _place_columns(points: Points, rows: Indices, first: int, places: Array, on:
             else:
                 places[column] = 0
     return used
+
+
+@inlined
+def _place_few_sources(points: Points, rows: Indices, space: Workspace) -> int:
+    """Place the columns of a few wide sources, once for all panels. Else return zero."""
+    band = band_lanes(space.panel)
+    if len(points.starts) == 0 or points.width <= NARROW or len(rows) > band:
+        return 0
+    n_placed = _place_columns(points, rows, 0, space.places, True)
+    if (_FEATURES + n_placed) * band <= len(space.panel):
+        return n_placed
+    return _place_columns(points, rows, 0, space.places, False)
 
 
 @inlined
@@ -311,13 +323,29 @@ def _dense_base(base: int, points: Points, row: int, panel: Array, at: int, zero
 
 
 @inlined
-def _sparse_products(points: Points, row: int, places: Array, panel: Array, at: int) -> Strip:
-    """From one sparse row to the band of targets whose panel starts at `at`."""
-    total = zero_band(panel)
+def _sparse_products(
+    points: Points, row: int, places: Array, panel: Array, at: int, zero: Strip
+) -> Strip:
+    """From one sparse row to as many targets as `zero` has lanes, from `panel[at]` on."""
+    total = zero
     for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
         feature = load_like(panel, at + _place_of(points, entry, places, panel), total)
         total += feature * peek(points.values, entry)
     return total
+
+
+@inlined
+def _fill_sparse_products(
+    kernel: CompiledKernel, points: Points, rows: Indices, count: int, space: Workspace, zero: Strip
+) -> None:
+    (factor, rate), band, xx = _expansion(kernel), band_lanes(space.tile), zero
+    if len(points.offsets):
+        xx = load_like(space.panel, _OFFSETS * band, zero)
+    elif rate:
+        xx = load_like(space.panel, _NORMS * band, zero) * rate
+    for j in range(count):
+        products = _sparse_products(points, peek(rows, j), space.places, space.panel, 0, zero)
+        store(space.tile, j * band, products * factor + (xx + peek(space.source_offsets, j)))
 
 
 @inlined
@@ -345,18 +373,12 @@ def _fill_bases(
     """The next tile's bases or, if the kernel goes by them, its products."""
     panel, tile, band = space.panel, space.tile, band_lanes(space.tile)
     count, is_sparse = min(TILE, len(rows) - first), len(points.starts) > 0
-    factor, rate = _expansion(kernel)
     if kernel.by_products:
-        _source_offsets(points, rows, first, count, rate, space.source_offsets)
-    if is_sparse and kernel.by_products:
-        xx = zero_band(panel)
-        if len(points.offsets):
-            xx = load_like(panel, _OFFSETS * band, xx)
-        elif rate:
-            xx = load_like(panel, _NORMS * band, xx) * rate
-        for j in range(count):
-            products = _sparse_products(points, peek(rows, first + j), space.places, panel, 0)
-            store(tile, j * band, products * factor + (xx + peek(space.source_offsets, j)))
+        _source_offsets(points, rows, first, count, _expansion(kernel)[1], space.source_offsets)
+    if is_sparse and kernel.by_products and used <= lanes(tile):
+        _fill_sparse_products(kernel, points, rows[first:], count, space, broadcast(0, tile))
+    elif is_sparse and kernel.by_products:
+        _fill_sparse_products(kernel, points, rows[first:], count, space, zero_band(tile))
     elif kernel.by_products:
         for skip in range(0, points.width, STRETCH):
             for j in range(0, count, 6):
@@ -438,6 +460,7 @@ def sweep(
     """
     tile, n_sums = space.tile, totals.shape[1]
     strip, band = lanes(tile), band_lanes(tile)
+    n_placed = _place_few_sources(sources, source_rows, space)
     for _ in range(len(target_rows)):
         start = fetch_and_increment(next_panel) * band
         used = min(band, len(target_rows) - start)
@@ -446,6 +469,8 @@ def sweep(
         own = space
         if space.is_packed:
             own = Workspace(space.panel[start * (_FEATURES + targets.width) :], *space[1:])
+        elif n_placed:  # The targets' other columns land in `_ZEROS`, which no source then reads.
+            _pack_sparse(targets, target_rows, start, space.places, n_placed, space.panel, 0)
         else:
             _pack_panel(targets, target_rows, start, space, used)
         for at in range(n_sums * band):
@@ -467,8 +492,10 @@ def sweep(
         for lane in range(used):
             for which in range(n_sums):
                 totals[start + lane, which] += peek(sums, which * band + lane)
-        if len(targets.starts):
+        if len(targets.starts) and not n_placed:
             _place_columns(targets, target_rows, start, space.places, False)
+    if n_placed:
+        _place_columns(sources, source_rows, 0, space.places, False)
 
 
 @allocation_free
@@ -529,14 +556,14 @@ def fill_row(
 ) -> None:
     """`values[slot]` = the kernel from one row to all of `pack_all`'s."""
     band, padded, is_sparse = band_lanes(panels), values.shape[1], len(points.starts) > 0
-    zz = broadcast(peek(points.norms, row), panels)
+    zz, zero = broadcast(peek(points.norms, row), panels), zero_band(panels)
     for first in range(0, padded, band):
         at = first * (_FEATURES + points.width)
         spare = at + _ZEROS * band  # No column of narrow rows is placed there.
         if not is_sparse:
-            store(panels, spare, _dense_base(kernel.base, points, row, panels, at, zero_band(zz)))
+            store(panels, spare, _dense_base(kernel.base, points, row, panels, at, zero))
         elif kernel.by_products:
-            store(panels, spare, _sparse_products(points, row, _FIXED_PLACES, panels, at))
+            store(panels, spare, _sparse_products(points, row, _FIXED_PLACES, panels, at, zero))
         for lane in range(0, min(band, padded - first), lanes(panels)):
             t, xx = load(panels, spare + lane), load(panels, at + lane)
             if is_sparse and not kernel.by_products:
