@@ -55,6 +55,8 @@ def rows(model, variant):
             features, new = np.hstack([X, X[:, :1]]), np.hstack([NEW, NEW[:, :1]])
         case "small units":
             features = X * [1e-14, 1, 1, 1, 1]
+        case "large units":
+            features = X * [1000, 1, 1, 1, 1]
         case "wide":
             features, y = X[:4], y[:4]
         case "wide and exact":
@@ -153,11 +155,14 @@ DECLINED = cases(
     (svm.SVC(kernel="sigmoid"), "plain", "indefinite"),
     (svm.SVC(max_iter=20), "plain", "max_iter"),
     (svm.SVC(tol=0.1), "plain", "tol"),
+    (svm.SVC(gamma=1e-9), "binary", "less than tol"),
+    (svm.NuSVC(nu=0.1, gamma=0.1), "binary", "narrow"),
     (svm.SVR(), "zero weights", "weight"),
-    (svm.SVC(C=1e-4, class_weight="balanced"), "binary", "range of intercepts"),
+    (svm.SVC(C=0.01, class_weight="balanced"), "binary", "range of intercepts"),
     (svm.OneClassSVM(), "few", "few rows"),
     (svm.OneClassSVM(nu=0.1, gamma=2), "plain", "on the boundary"),
     (svm.LinearSVC(multi_class="crammer_singer"), "plain", "crammer_singer"),
+    (svm.LinearSVC(), "large units", "unscaled"),
     (svm.LinearSVC(max_iter=2), "plain", "max_iter"),
     (svm.LinearSVC(penalty="l1"), "copies", "many optima"),
     (lm.LinearRegression(), "sparse", "sparse"),
@@ -193,6 +198,14 @@ def test_the_rest_is_scikit_learns_own_with_one_line(model, variant, reason, cap
     assert type(model).__name__ in line and reason in line
     assert not hasattr(fitted, "certificate_")
     assert_same(found, expected, 1e-11)
+
+
+def test_a_model_that_float32_kernel_values_would_change_is_libsvms(caplog):
+    model = svm.SVC(C=1e6, gamma=1e-6)
+    expected = model.fit(X, Y > 3).dual_coef_
+    zg.patch_sklearn()
+    np.testing.assert_array_equal(model.fit(X, Y > 3).dual_coef_, expected)
+    assert "float32" in caplog.text
 
 
 def test_a_search_among_many_optima_ends_at_scikit_learns(caplog):

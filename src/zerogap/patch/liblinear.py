@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.utils.extmath import row_norms
 
 from zerogap.arrays import Array, Floats, Matrix
 from zerogap.patch.outcome import Function, decline_if, ours_or_theirs, record
@@ -22,7 +23,10 @@ _LOGISTIC = (0, 6, 7)
 _DEFAULT_TOL, _DEFAULT_MAX_ITER = 1e-4, 1000
 # LIBLINEAR's tol bounds a gradient, and ours a gap. At these, decision values are about as near the
 # optimum's as LIBLINEAR's default leaves them, to 1e-3.
-_SQUARED_GAP, _HINGE_GAP = 1e-6, 1e-4
+_GAP, _WIDE_HINGE_GAP = 1e-6, 1e-4
+_WIDE = 200  # Features, beyond which the hinge's last digits are dear.
+# LIBLINEAR stops far from the optimum where a column's root mean square dwarfs the intercept's.
+_UNSCALED = 30
 
 
 def train(original: Function, X: Matrix, y: Floats, sparse: bool, solver: int, *rest: Any) -> Any:
@@ -54,7 +58,10 @@ def _train(
     decline_if(max_iter < _DEFAULT_MAX_ITER, "max_iter counts LIBLINEAR's steps")
     decline_if(tol > _DEFAULT_TOL, "so large a tol leaves the result to LIBLINEAR's steps")
     decline_if(not (weights > 0).all(), "a weight is not positive")
+    is_unscaled = row_norms(X.T, squared=True).max() > _UNSCALED**2 * len(y)
+    decline_if(is_unscaled, "on unscaled features, LIBLINEAR stops short of the optimum")
     kind, loss, penalty = _PROBLEMS[solver]
+    gap = _GAP if "squared" in loss or X.shape[1] <= _WIDE else _WIDE_HINGE_GAP
     if penalty == "l1":
         is_unique = are_independent(X, centred=bias > 0)
         decline_if(not is_unique, "with dependent columns, an L1 penalty may have many optima")
@@ -67,7 +74,7 @@ def _train(
         class_weight=dict(enumerate(class_weight.tolist())) or None,
         fit_intercept=bias > 0,
         intercept_scaling=bias if bias > 0 else None,
-        tol=(_SQUARED_GAP if "squared" in loss else _HINGE_GAP) * max(tol / _DEFAULT_TOL, 0.01),
+        tol=gap * max(tol / _DEFAULT_TOL, 0.01),
     )
     model: Any = family.fit(X, y.astype(np.intp) if settings.classifies else y, weights, settings)
     record(model.certificate)

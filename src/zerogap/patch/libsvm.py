@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import expit
+from sklearn.utils.extmath import row_norms
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.products import dense
@@ -23,12 +24,13 @@ from zerogap.patch.outcome import Function, decline_if, with_fallback
 from zerogap.svm import family
 from zerogap.svm.formulations import largest_nu
 from zerogap.svm.models import KernelModel
-from zerogap.svm.multiclass import votes
+from zerogap.svm.multiclass import pair_sums, votes
 from zerogap.svm.settings import FormulationName, SvmSettings
 
 # By LIBSVM's numbers.
 _FORMULATIONS: tuple[FormulationName, ...] = ("svc", "nu_svc", "one_class", "svr", "nu_svr")
 _DEFAULT_TOL = 1e-3
+_VISIBLE = 1e-2  # An error in the decision values, as a share of their size.
 # Rounding decides the side of each row on a one-class boundary. Among fewer rows than this, those
 # are a large share, and LIBSVM is quick.
 _LEAST_ONE_CLASS_ROWS = 1000
@@ -89,7 +91,8 @@ def _settings(svm: Any, formulation: FormulationName, kernel: str) -> SvmSetting
 
 def _solve(X: Matrix, y: Array, weights: Floats, settings: SvmSettings) -> KernelModel:
     if settings.formulation == "nu_svc":
-        decline_if(settings.nu >= largest_nu(np.bincount(y, weights)), "nu is at its limit")
+        totals = np.asarray(np.bincount(y, weights), float)
+        decline_if(settings.nu >= largest_nu(totals), "nu is at its limit")
     if settings.formulation == "one_class":
         decline_if(
             len(y) < _LEAST_ONE_CLASS_ROWS, "with few rows, its rounding decides many labels"
@@ -97,6 +100,7 @@ def _solve(X: Matrix, y: Array, weights: Floats, settings: SvmSettings) -> Kerne
     model = family.fit(X, y, weights, settings)
     assert isinstance(model, KernelModel)
     decline_if(len(model.support) == 0, "there is no support vector")
+    _require_resolved(model, y, weights)
     if settings.formulation == "svc" and np.ptp(weights) > 0:
         # Sums of unequal bounds are rounded, which leaves LIBSVM at either end of the range.
         bounds = settings.C * weights[model.support]
@@ -104,6 +108,30 @@ def _solve(X: Matrix, y: Array, weights: Floats, settings: SvmSettings) -> Kerne
             is_free = _are_free(model.coefficients_of(pair), bounds)
             decline_if(not is_free.any(), "a whole range of intercepts is optimal")
     return model
+
+
+def _require_resolved(model: KernelModel, y: Array, weights: Floats) -> None:
+    """Decline a problem on which LIBSVM would end visibly far from this optimum."""
+    settings, kernel, sizes = model.settings, model.kernel, np.abs(model.dual_coef)
+    # It keeps the kernel's values in float32, and their errors add up at random.
+    diagonal = 1.0
+    if kernel.name != "rbf":
+        squares = row_norms(model.support_vectors, squared=True)
+        is_linear = kernel.is_linear
+        diagonal = (
+            squares if is_linear else (kernel.gamma * squares + kernel.coef0) ** kernel.degree
+        )
+    noise = np.finfo(np.float32).eps / 4 * np.linalg.norm(sizes * diagonal, axis=1).max()
+    unit = y.std() if settings.regresses else 1.0 if settings.classifies else sizes.sum()
+    decline_if(noise > _VISIBLE * unit, "its float32 kernel values change the result")
+    if settings.formulation == "nu_svc":  # It divides f by the margin once it has met tol.
+        error = settings.tol * (sizes / weights[model.support]).max()
+        decline_if(error > _VISIBLE, "the margin is so narrow that its tol changes the result")
+    if settings.formulation == "svc" and model.margins is not None:
+        # ‖w‖² = Σαyf, so this is the mean of yf over each pair's support vectors.
+        totals = pair_sums(np.ones((1, sizes.shape[1])), sizes, model.n_support)
+        is_flat = (2 / model.margins) ** 2 < settings.tol * totals
+        decline_if(is_flat.any(), "the decision function varies by less than tol")
 
 
 def _are_free(coefficients: Floats, bounds: Floats) -> Array:

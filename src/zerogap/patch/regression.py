@@ -69,7 +69,7 @@ def linear_regression(estimator: Any, X: Any, y: Any, sample_weight: Any = None)
     decline_if(sparse.issparse(X), f"on sparse rows, {_ROUGH}")
     X, y, weights = _validated(estimator, X, y, sample_weight)
     ours = zg.LinearRegression(**_chosen(estimator, "fit_intercept", "positive")).fit(X, y, weights)
-    singular = getattr(ours, "singular_", ())
+    singular: Any = getattr(ours, "singular_", ())
     decline_if(len(singular) != min(X.shape), "singular_ would need a factorisation of X")
     rank = ours.rank_
     # Releases cut the singular values off at one or the other of these.
@@ -135,11 +135,10 @@ def _require_optimum(tol: float, max_iter: int | None, precompute: Any, verbose:
 
 
 def _lasso_rows(estimator: Any, X: Any, y: Any, weights: Any, **checks: Any) -> tuple[Any, ...]:
-    rows = _validated(estimator, X, y, weights, accept_large_sparse=False, **checks)
     decline_if(estimator.path not in (enet_path, lasso_path), "a subclass has its own path")
     verbose = getattr(estimator, "verbose", False)
     _require_optimum(estimator.tol, estimator.max_iter, estimator.precompute, verbose)
-    return rows
+    return _validated(estimator, X, y, weights, accept_large_sparse=False, **checks)
 
 
 def _draw_seeds(random_state: Any, count: int) -> None:
@@ -265,8 +264,16 @@ def _path(
     y = check_array(y, ensure_2d=False, dtype=float)
     decline_if(y.ndim > 1, "a path of several targets is the multi-task lasso")
     alphas = _alphas(alphas, n_alphas, positive)
-    chosen = {"l1_ratio": l1_ratio, "eps": eps, "positive": positive, "tol": _LASSO_GAP}
-    alphas, coefs, gaps, sweeps = zg.enet_path(X, y, alphas=alphas, return_n_iter=True, **chosen)
+    alphas, coefs, gaps, sweeps = zg.enet_path(
+        X,
+        y,
+        l1_ratio=l1_ratio,
+        eps=eps,
+        alphas=alphas,
+        positive=positive,
+        tol=_LASSO_GAP,
+        return_n_iter=True,
+    )
     if l1_ratio == 1:
         # A column's copy is at the threshold whenever the column is, so the last fit shows it.
         last = coefs[:, -1]
