@@ -19,7 +19,7 @@ X = RANDOM.normal(size=(1200, 5))
 AMOUNTS = X @ [1.0, -2.0, 0.5, 0.0, 3.0] + 4 + RANDOM.normal(size=len(X))
 LABELS = np.where(X[:, 0] * X[:, 1] + 0.3 * RANDOM.normal(size=len(X)) > 0, 1, -1)
 DESIGN = np.column_stack([np.ones(len(X)), X])
-COEFFICIENTS, (SQUARES,), *_ = np.linalg.lstsq(DESIGN, AMOUNTS)
+COEFFICIENTS, (SQUARES,), *_ = np.linalg.lstsq(DESIGN, AMOUNTS, rcond=None)
 
 
 @pytest.fixture(scope="module")
