@@ -52,6 +52,21 @@ def test_a_wild_row_keeps_its_distances(name, metric):
     np.testing.assert_allclose(Kernel(name, gamma=0.01)(X, X[:5]), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("spacing", [1, 10, 10**7])
+def test_sparse_rows_with_a_filled_column_meet_columns_that_they_lack(spacing):
+    rng = np.random.default_rng(0)
+    A, B = (rng.random((n, 200)) * (rng.random((n, 200)) < 0.03) for n in (300, 30))
+    A[:, 5], B[:, 5], A[:, [0, 50, 199]] = 1e4 + rng.random(300), 1e4, 0
+
+    def spaced(X):
+        rows, columns = X.nonzero()
+        entries = X[rows, columns], (rows, columns * spacing)
+        return sparse.csr_array(entries, shape=(len(X), 200 * spacing))
+
+    expected = np.exp(-cdist(A, B, "sqeuclidean"))
+    np.testing.assert_allclose(Kernel("rbf")(spaced(A), spaced(B)), expected, rtol=1e-13)
+
+
 def test_threads_compress_alike():
     X = table(9000)
     layout, rows = Kernel("poly").layout(X), np.arange(len(X))[::-1].copy()

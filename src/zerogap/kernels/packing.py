@@ -27,6 +27,7 @@ _SPARSE_ROW_COST = 4  # Rows of uneven lengths mislead the branch predictor.
 _DISTANCE_COST = 2  # How much less sparse rows gain where the base is no product.
 _CLEAR_GAIN = 0.8  # Of the dense cost: compressing takes time, and sparse rows pack more slowly.
 _ALWAYS_DENSE = 50_000  # Entries.
+_TABLE_PER_COLUMN = 64  # Entries of a look-up table. Columns further apart are found by bisection.
 _SAMPLED_ROWS = 63
 _ENTRIES_PER_THREAD = 500_000
 _NO_STARTS = np.empty(0, np.intp)
@@ -76,7 +77,7 @@ class RowLayout:
                 kept, counts = _column_counts(X)
                 # Shifting a column that is mostly filled at most doubles its entries.
                 shifted = kept[counts > n_rows / 2] if centred else kept[:0]
-                return cls(_median(_sample(_columns(X, shifted))), base, kept, shifted)
+                return cls(_sparse_medians(X, shifted), base, kept, shifted)
             sample, origin = _sample(X), np.zeros(width)
             if centred or (may_shift_products and base is DOT):
                 origin = _median(sample)
@@ -167,18 +168,30 @@ class RowLayout:
             starts = np.arange(n_rows + 1) * len(self.shifted)
             entries = np.tile(self.origin, n_rows), np.tile(self.shifted, n_rows), starts
             rows = rows - csr_array(entries, shape=rows.shape)
-        # A column outside the layout adds to a row's length, but never to a product.
-        owners = np.repeat(np.arange(n_rows), np.diff(rows.indptr))
-        norms = np.bincount(owners, np.abs(rows.data) ** self.base.power, n_rows)
-        rows = _columns(rows, self.kept)
-        along = rows @ self._whole_origin if self._has_offsets else norms[:0]
-        return Points(
-            rows.data.astype(dtype),
-            rows.indptr.astype(np.intp),
-            rows.indices.astype(np.int32),
-            len(self.kept),
-            *self._lengths(norms, along, dtype),
+        numbers, size = self._numbers_of(rows.indices), rows.nnz
+        values, columns = np.empty(size, dtype), np.empty(size, np.int32)
+        starts, norms = rows.indptr.astype(np.intp), np.empty(n_rows)
+        size = _renumber(
+            frozen(rows.data), numbers, self.base.power, starts, values, columns, norms
         )
+        along = rows @ self._whole_origin if self._has_offsets else norms[:0]
+        lengths = self._lengths(norms, along, dtype)
+        return Points(values[:size], starts, columns[:size], len(self.kept), *lengths)
+
+    def _numbers_of(self, columns: Array) -> Array:
+        """Each column's place in `kept`, or -1."""
+        assert self.kept is not None
+        if len(self.kept) == 0 or self.kept[-1] < _TABLE_PER_COLUMN * len(self.kept):
+            return self._table.take(columns, mode="clip")
+        numbers = self.kept.searchsorted(columns)
+        return np.where(self.kept.take(numbers, mode="clip") == columns, numbers, -1).astype("i4")
+
+    @cached_property
+    def _table(self) -> Array:
+        assert self.kept is not None
+        table = np.full(self.kept.max(initial=0) + 2, -1, np.int32)
+        table[self.kept] = np.arange(len(self.kept))
+        return table
 
 
 def gathered(points: Points, rows: Indices) -> Points:
@@ -248,28 +261,49 @@ def _compress(
             along[i] = product
 
 
-def _is_hypersparse(X: Matrix) -> bool:
-    """Whether an array with one entry per column would outweigh the sparse matrix itself."""
-    return bool(X.shape[1] > max(X.nnz, 1 << 16))
+@fastmath
+def _renumber(
+    data: Floats,
+    numbers: Array,
+    power: int,
+    starts: Indices,
+    values: Array,
+    columns: Array,
+    norms: Floats,
+) -> int:
+    """Keep the entries whose columns have numbers, and update `starts`. Returns their count."""
+    at = first = 0
+    for i in range(len(norms)):
+        norm = 0.0
+        for entry in range(first, starts[i + 1]):
+            # A column outside the layout adds to a row's length, but never to a product.
+            value, number = data[np.uintp(entry)], numbers[np.uintp(entry)]
+            norm += value * value if power == 2 else abs(value)
+            values[np.uintp(at)], columns[np.uintp(at)] = value, number
+            at += number >= 0
+        norms[i], first, starts[i + 1] = norm, starts[i + 1], at
+    return at
 
 
 def _column_counts(X: Matrix) -> tuple[Indices, Indices]:
-    if _is_hypersparse(X):
+    if X.shape[1] > 4 * X.nnz:  # An entry for each column would outweigh the matrix itself.
         return np.unique(X.indices, return_counts=True)
     counts = np.bincount(X.indices, minlength=X.shape[1])
-    return np.flatnonzero(counts), counts[counts > 0]
+    kept = np.flatnonzero(counts > 0)
+    return kept, counts[kept]
 
 
-def _columns(X: Matrix, wanted: Indices) -> Matrix:
-    """`X[:, wanted]` for sorted columns, at no cost in the width of X."""
-    if len(wanted) == X.shape[1]:
-        return X
-    if not _is_hypersparse(X):
-        return X[:, wanted]
-    found = np.isin(X.indices, wanted)
-    starts = np.concatenate([[0], np.cumsum(found)])[X.indptr]
-    entries = X.data[found], np.searchsorted(wanted, X.indices[found]), starts
-    return type(X)(entries, shape=(X.shape[0], len(wanted)))
+def _sparse_medians(X: Matrix, wanted: Indices) -> Floats:
+    """Of some sorted columns, at no cost in the width of X."""
+    if len(wanted) == 0:
+        return np.empty(0)
+    rows = X[:: 1 + X.shape[0] // _SAMPLED_ROWS]
+    places = wanted.searchsorted(rows.indices)
+    found = wanted.take(places, mode="clip") == rows.indices
+    owners = np.arange(rows.shape[0]).repeat(np.diff(rows.indptr))
+    sample = np.zeros((rows.shape[0], len(wanted)))
+    sample[owners[found], places[found]] = rows.data[found]
+    return _median(np.sort(sample, axis=0))
 
 
 def _sample(X: Matrix) -> Array:
