@@ -30,8 +30,8 @@ from zerogap.linalg.low_rank import randomly_pivoted_cholesky
 from zerogap.runtime.limits import available_memory
 
 _CANDIDATES_PER_CENTRE, _LEAST_CANDIDATES = 4, 300
-# Shares of K(z, z) that a row must add to the span: to be chosen, and to count among the chosen.
-_CHOICE_FLOOR, _SPAN_FLOOR = 1e-9, 1e-13
+# Shares of K(z, z) that a row must add to the span: to be chosen, to stay, and to have a feature.
+_CHOICE_FLOOR, _KEPT_FLOOR, _SPAN_FLOOR = 1e-9, 1e-11, 1e-13
 _SQUARE_MATRICES = 20  # A fit holds about so many of the centres' size at once.
 _ROWS_AT_ONCE, _VALUES_AT_ONCE = 8192, 1 << 20
 _GRAM_ERROR = 0.01  # The rounding allowed in a Gram matrix, beside the penalty's identity.
@@ -154,7 +154,18 @@ class Sample:
             _CHOICE_FLOOR,
             seed,
         ).pivots
+        # A later pivot can leave an earlier one spanned to rounding, where no proof would cover it.
+        if len(pivots):
+            chosen = Expansion(kernel, candidates.X[pivots])
+            order, triangle, _ = _scaled_factor(chosen.values(chosen.own), _KEPT_FLOOR)
+            pivots = pivots[np.sort(order[: len(triangle)])]
         return candidates.at(pivots if len(pivots) else np.arange(1))
+
+
+def _scaled_factor(among: Floats, floor: float) -> tuple[Indices, Floats, Floats]:
+    """The `pivoted_factor` of a kernel matrix with a unit diagonal, and the rows' true lengths."""
+    lengths = np.sqrt(np.where(among.diagonal() > 0, among.diagonal(), 1))
+    return *pivoted_factor(among / lengths / lengths[:, None], floor), lengths
 
 
 class Span:
@@ -166,8 +177,7 @@ class Span:
         self.expansion = Expansion(kernel, centres)
         self.row_size = 1 + int(centres.size) // max(centres.shape[0], 1)  # In stored entries.
         self._among = among = self.expansion.values(self.expansion.own)
-        lengths = np.sqrt(np.where(among.diagonal() > 0, among.diagonal(), 1))
-        order, triangle = pivoted_factor(among / lengths / lengths[:, None], _SPAN_FLOOR)
+        order, triangle, lengths = _scaled_factor(among, _SPAN_FLOOR)
         self.rank, self.longest = len(triangle), float(lengths.max())
         kept, others = order[: self.rank], order[self.rank :]
         triangle = triangle * lengths[kept]
