@@ -1,8 +1,8 @@
 """Certificates: what a fit proves about its own optimality."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
 
 from zerogap.language import tr, trn
 
@@ -135,6 +135,17 @@ def with_levels(
     return replace(both, status="stalled", reason="the effects leave residuals within their levels")
 
 
+class _DeferredParts:
+    """The default of `SvmCertificate.parts`: none, or those that `with_parts_from` has promised."""
+
+    def __get__(self, certificate: object, owner: type) -> tuple["SvmCertificate", ...]:
+        own = {} if certificate is None else vars(certificate)
+        if make := own.get("_make_parts"):
+            own["parts"] = make()
+            own.pop("_make_parts", None)
+        return own.get("parts", ())  # type: ignore[no-any-return]
+
+
 @dataclass(frozen=True, kw_only=True)
 class SvmCertificate(Certificate):
     """By weak duality, the optimal objective lies between `dual` and `primal`.
@@ -180,7 +191,20 @@ class SvmCertificate(Certificate):
     convex: bool = True
     n_centers: int | None = None
     name: str = ""
-    parts: tuple["SvmCertificate", ...] = ()
+    parts: tuple["SvmCertificate", ...] = _DeferredParts()  # type: ignore[assignment]
+
+    def with_parts_from(self, make: Callable[[], tuple["SvmCertificate", ...]]) -> "SvmCertificate":
+        """A copy that makes its parts on first use: that takes longer than solving small pairs.
+
+        :meta private:
+        """
+        deferred = object.__new__(type(self))
+        vars(deferred).update(vars(self), _make_parts=make)
+        del vars(deferred)["parts"]
+        return deferred
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def worst_of(cls, parts: Sequence["SvmCertificate"]) -> "SvmCertificate":

@@ -16,15 +16,17 @@ pytestmark = MUST_CONVERGE
     ("estimator", "shape", "expected"),
     [
         (zg.SVC(), (200, 4, 5), "batched_smo"),
-        (zg.SVC(), (200, 4, 4), "smo"),
+        (zg.SVC(), (200, 4, 2), "smo"),
+        (zg.SVC(probability=True), (300, 4, 2), "batched_smo"),
         (zg.SVC(max_iter=10**6), (200, 4, 5), "smo"),
-        (zg.NuSVC(), (300, 4, 5), "smo"),
+        (zg.NuSVC(), (300, 4, 5), "batched_smo"),
         (zg.SVC(kernel="linear"), (routes.LONGEST_LINEAR_SMO + 1, 4), "primal_newton"),
         (zg.SVC(kernel="linear", C=0.1), (routes.LONGEST_LINEAR_SMO, 4), "smo"),
         (zg.SVC(kernel="linear", C=1e6), (100, 4), "primal_newton"),
         (zg.SVC(kernel=rbf_kernel), (100, 4), "smo_given"),
         (zg.SVC(), (routes.FEW_ROWS, 150), "smo"),
-        (zg.SVC(), (1200, 150), "smo_cached+decomposition"),
+        (zg.SVC(), (1200, 150), "batched_smo"),
+        (zg.SVC(cache_size=1), (1600, 150), "smo_cached+decomposition"),
         (zg.SVC(), (2500, 4), "smo+decomposition"),
         (zg.SVC(C=1e6), (700, 3), "smo+decomposition+dense_qp"),
         (zg.SVC(C=np.inf), (20, 30), "smo+hard_margin"),
@@ -70,18 +72,27 @@ def test_the_batch_alone_solves_every_pair(kernel, force_route):
     assert kkt_violation(model, X, y) <= model.tol
 
 
-def test_a_pair_that_the_batch_leaves_unsolved_shows_in_the_route():
+def test_a_batch_solves_slow_pairs_exactly():
     X, y = blobs(400, 2, classes=5, apart=0.1)
     model = zg.SVC(C=1e6).fit(X, y)
-    assert "smo" in model.solver_.split("+")
+    assert model.solver_ == "batched_smo+dense_qp"
     assert kkt_violation(model, X, y) <= model.tol
+
+
+def test_a_pair_that_does_not_suit_the_batch_shows_in_the_route():
+    X, y = blobs(400, 2, classes=4)
+    X, y = np.delete(X, np.flatnonzero(y == 0)[:90], 0), np.delete(y, np.flatnonzero(y == 0)[:90])
+    with pytest.warns(UserWarning, match="takes its largest nu"):
+        model = zg.NuSVC(nu=0.5).fit(X, y)
+    assert model.solver_.startswith("batched_smo+smo")
+    assert zg.verify(model, X, y).ok
 
 
 def test_the_manual_lists_the_routes_in_order_with_their_thresholds(documented_routes):
     rows = documented_routes("Kernel SVMs")
     assert list(rows) == [*(route.name for route in routes.ROUTES), *routes.STAGES]
     thresholds = {
-        "batched_smo": [routes.LEAST_BATCHED_PAIRS, routes.DEAREST_BATCHED_PAIR],
+        "batched_smo": [routes.LONGEST_BATCHED, routes.FEW_ROWS, routes.DEAR_ENTRY],
         "primal_newton": [routes.WIDEST_PRIMAL, routes.LONGEST_LINEAR_SMO, routes.UNSCALED],
         "smo_cached": [routes.FEW_ROWS, routes.WORTH_CACHING],
     }

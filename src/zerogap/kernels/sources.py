@@ -354,7 +354,7 @@ def _gather(matrix: Array, rows: Indices, columns: Indices, out: Array, places: 
 
 
 @allocation_free
-def _combine(
+def add_combination(
     matrix: Array, rows: Indices, weights: Floats, start: int, stop: int, out: Floats
 ) -> None:
     """out[start:stop] += weights · matrix[rows, start:stop]"""
@@ -382,7 +382,7 @@ def _combination(
     stride = 64 * (1 + len(span) // (64 * threads))
 
     def combine(start: int) -> None:
-        _combine(matrix, rows, weights, start, min(start + stride, span.stop), out)
+        add_combination(matrix, rows, weights, start, min(start + stride, span.stop), out)
 
     parallel_map(combine, span[::stride], threads)
     return out

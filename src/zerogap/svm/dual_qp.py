@@ -60,13 +60,13 @@ def restore_sums(beta: Floats, problem: DualProblem) -> Floats:
     """`beta`, moved within the box to the problem's sums: by its free variables if they can."""
     for group in problem.groups:
         parts = beta[group], problem.start[group], problem.lower[group], problem.upper[group]
-        if _restore_sum(*parts):
-            _restore_sum(*parts)  # A move that cancels most of β leaves its own rounding behind.
+        if restore_sum(*parts):
+            restore_sum(*parts)  # A move that cancels most of β leaves its own rounding behind.
     return beta
 
 
 @allocation_free
-def _restore_sum(beta: Floats, start: Floats, lower: Floats, upper: Floats) -> bool:
+def restore_sum(beta: Floats, start: Floats, lower: Floats, upper: Floats) -> bool:
     """Whether the sum was off."""
     lacking = compensation = size = room = 0.0
     for k in range(len(beta)):

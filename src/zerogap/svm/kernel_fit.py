@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,19 +18,17 @@ from zerogap.runtime.threads import parallel_map, taking_turns, thread_count
 from zerogap.svm.calibration import Calibration, fit_sigmoid
 from zerogap.svm.certify import verify_expansion
 from zerogap.svm.dual_qp import Assessment
-from zerogap.svm.formulations import CSvc, formulation_of, soft_margin
+from zerogap.svm.formulations import CSvc, EpsilonSvr, Formulation, NuSvc, formulation_of
 from zerogap.svm.hard_margin import solve_hard_margin, solve_hard_tube, sufficient_c
 from zerogap.svm.models import KernelModel
-from zerogap.svm.multiclass import folded_lines, pair_sums
-from zerogap.svm.routes import BATCHED, PrimalSolver, SharedKernel, Solver, solver_name
+from zerogap.svm.multiclass import pair_numbers, pair_sums
+from zerogap.svm.routes import PrimalSolver, SharedKernel, Solver, solver_name
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.smo.block import solve_batch
-from zerogap.svm.solution import WIDEST_GAP, solve
-from zerogap.svm.subproblems import Subproblem, Subproblems, Training
+from zerogap.svm.solution import solve
+from zerogap.svm.subproblems import Subproblem, Subproblems, Training, pair_name
 
 _WORTH_ALL_THREADS = 3000  # Rows of one sub-problem.
 _WORTH_A_THREAD = 300  # Rows; smaller sub-problems spend their time waiting for the interpreter.
-_ROWS_PER_BATCH = 30_000  # Of small pairs: between batches, threads balance and Ctrl-C is heard.
 _SAFETY = 100  # Estimates of rounding error hold for a typical row, and the worst one decides.
 
 _FOLDS = 3  # For the sigmoids, as in Platt's paper.
@@ -43,19 +41,47 @@ _LEAST_CANDIDATES, _CANDIDATES_PER_SUPPORT_VECTOR = 2000, 8
 
 
 class SubproblemFit(NamedTuple):
-    """What is kept of one solved sub-problem."""
+    """What is kept of a sub-problem that was solved alone, besides its coefficients."""
 
-    rows: Indices  # Its support vectors.
-    coefficients: Floats
     intercept: float  # About the shared kernel's origin.
     margin: float
     iterations: int
     certificate: SvmCertificate
-    stages: tuple[str, ...] = (BATCHED,)
-    plane: Floats | None = None  # Where the solver knows w better than the coefficients tell it.
-    sigmoid: tuple[float, float] | None = None
-    rounding: float = 0.0  # Of the certificate's violation.
-    error_gain: float = 1.0  # The violation that a unit of error in f makes.
+    stages: tuple[str, ...]
+    plane: Floats | None  # Where the solver knows w better than the coefficients tell it.
+    rounding: float  # Of the certificate's violation.
+    error_gain: float  # The violation that a unit of error in f makes.
+
+
+class _BatchedFits(NamedTuple):
+    """The sub-problems that a batch has solved to the tolerance."""
+
+    numbers: Indices
+    found: Assessment  # Of arrays.
+    formulation: Formulation
+    convex: bool
+    labels: list[Any]
+
+    def part(self, at: int) -> SvmCertificate:
+        found = Assessment._make(np.array(self.found)[:, at].tolist())
+        return self.formulation.certify(
+            pair_name(self.labels, self.numbers[at]), found, self.convex
+        )
+
+    def parts(self) -> tuple[SvmCertificate, ...]:
+        names = (pair_name(self.labels, number) for number in self.numbers.tolist())
+        each = map(Assessment._make, np.array(self.found).T.tolist())
+        return tuple(map(partial(self.formulation.certify, convex=self.convex), names, each))
+
+    def worst(self) -> SvmCertificate:
+        """`SvmCertificate.worst_of` the parts, without making them all."""
+        if len(self.numbers) == 1:
+            return self.part(0)
+        dual, gap, violation, *_, rho = self.found
+        gaps = gap / np.maximum(np.maximum(abs(dual), abs(dual + gap)), np.finfo(float).tiny)
+        violations = violation / np.minimum(rho, 1) if self.formulation.is_normalised else violation
+        extremes = [self.part(int(np.argmax(figures))) for figures in (gaps, violations)]
+        return SvmCertificate.worst_of(extremes).with_parts_from(self.parts)
 
 
 class KernelFit:
@@ -78,69 +104,79 @@ class KernelFit:
         self._shared = SharedKernel(training.X, kernel, settings, control)
         self._formulation, self._convex = formulation_of(settings), not kernel.may_be_indefinite
         self._aim = SMALL_DUAL_VIOLATION if training.X.shape[0] <= SMALL_DUAL_ROWS else math.inf
-        is_usable = earlier is not None and len(earlier.intercept) == len(self._parts)
-        self._earlier = earlier if is_usable else None
+        count = len(self._parts)
+        self._table = self._parts.blank_table()  # Each coefficient: first a guess, then the answer.
+        if earlier is not None and len(earlier.intercept) == count:
+            places = np.full(max(training.X.shape[0], earlier.support.max(initial=0) + 1), -1)
+            places[self._parts.rows] = np.arange(len(self._parts.rows))
+            places = places[earlier.support]
+            self._table[:, places[places >= 0]] = earlier.dual_coef[:, places >= 0]
+        self._intercept, self._margins = np.empty(count), np.empty(count)
+        self._iterations, self._sigmoids = np.zeros(count, np.intp), np.empty((2, count))
+        self._stages: set[str] = set()
+        self._batched: _BatchedFits | None = None
 
     def model(self) -> KernelModel:
-        numbers = range(len(self._parts))
-        self._control.expect(len(numbers))
-        batched = self._in_batches()
-        fits = batched | self._one_by_one([n for n in numbers if n not in batched], self._fit)
-        if self._calibrator and batched:
-            fits |= self._one_by_one(list(batched), partial(self._calibrated, batched))
-        in_order = [fits[number] for number in numbers]
-        model = self._assembled(in_order)
-        return model if self._nus else self._certified_as_stored(model, in_order)
+        self._control.expect(len(self._parts))
+        alone = self._one_by_one(self._in_a_batch())
+        for number, fit in alone.items():
+            self._intercept[number], self._margins[number] = fit.intercept, fit.margin
+            self._iterations[number] += fit.iterations
+            self._stages.update(fit.stages)
+        model = self._assembled(alone)
+        return model if self._nus else self._certified_as_stored(model, list(alone.values()))
 
-    def _in_batches(self) -> dict[int, SubproblemFit]:
-        """The small pairs of a C-SVC, solved many in one compiled call."""
-        settings, sizes = self._settings, self._parts.sizes
-        is_plain = isinstance(self._formulation, CSvc) and settings.max_iter < 0
-        if not is_plain or self._earlier or len(sizes) == 1:
-            return {}
-        suited = {size for size in set(sizes) if self._shared.is_batched(size, len(sizes))}
-        small = np.array([number for number, size in enumerate(sizes) if size in suited], np.intp)
-        count = math.ceil(np.take(sizes, small).sum() / _ROWS_PER_BATCH)
-        batches = [small[first::count] for first in range(count)]
-        threads = thread_count(settings.n_jobs) if count > 1 else 1
-        fits: dict[int, SubproblemFit] = {}
-        for solved in parallel_map(self._fit_batch, batches, threads):
-            fits |= solved
-        return fits
+    def _suits_batch(self) -> bool:
+        if type(self._formulation) is NuSvc:  # Each chunk's, and each fold's, sums are its own.
+            is_plain = not (self._nus or self._calibrator or self._table.any())
+        else:
+            is_plain = type(self._formulation) in (CSvc, EpsilonSvr)
+        return is_plain and self._settings.max_iter < 0
 
-    def _fit_batch(self, numbers: Indices) -> dict[int, SubproblemFit]:
-        """Those of these pairs that reach the tolerance."""
-        if self._control.out_of_time():
-            return {}
-        matrix, tol = self._shared.matrix, self._settings.tol
-        joined, edges = self._parts.joined(numbers)
-        problem, aim = soft_margin(joined.y, self._settings.C * joined.costs), min(tol, self._aim)
-        fields, steps = solve_batch(matrix, joined.members, problem, edges, 0.99 * aim)
+    def _in_a_batch(self) -> list[int]:
+        """Solve what suits that. Returns the other sub-problems, which may now have a guess."""
+        settings, parts, formulation = self._settings, self._parts, self._formulation
+        if not self._suits_batch() or len(numbers := self._shared.batched(parts.sizes)) == 0:
+            return list(range(len(parts)))
+        from zerogap.svm.batches import Batch
 
-        found, beta = Assessment(*fields.T), problem.start
-        rounding = 1e-15 * np.add.reduceat(np.abs(beta), edges[:-1]) * matrix.typical_rounding
-        is_solved = (found.violation <= aim) & (found.violation + rounding <= tol)
-        is_solved &= found.gap <= WIDEST_GAP * tol * found.dual
-        used = beta.nonzero()[0]
-        rows, coefficients = joined.members[used], beta[used]
-        cuts, fits = used.searchsorted(edges).tolist(), {}
-        pairs = zip(numbers.tolist(), fields.tolist(), steps.tolist(), strict=True)
-        for at, (number, own_fields, own_steps) in enumerate(pairs):
-            if is_solved[at]:
-                own, span = Assessment._make(own_fields), slice(cuts[at], cuts[at + 1])
-                proof = self._formulation.certify(self._parts.name(number), own, self._convex)
-                fits[number] = SubproblemFit(
-                    rows[span], coefficients[span], own.intercept, own.margin, own_steps, proof
-                )
-        if not self._calibrator:
-            self._control.finish_part(len(fits))
-        return fits
+        C = 1.0 if formulation.is_normalised else float(settings.C)
+        batch = Batch(self._shared, parts, self._table[None], np.array([C]))
+        if self._calibrator:
+            batch.hold_out(self._calibrator.folds, _FOLDS, self._calibrator.tol)
+        tol = min(self._aim, formulation.tolerance(self._training.y[parts.rows], parts.costs))
+        solved, found = batch.proved(numbers, tol)
+        self._iterations += batch.solutions.steps
+        if len(solved) == 0:
+            return list(range(len(parts)))
 
-    def _one_by_one(
-        self, numbers: list[int], fit: Callable[[int, int, float], SubproblemFit]
-    ) -> dict[int, SubproblemFit]:
+        self._stages |= batch.route
+        self._intercept[solved] = found.intercept
+        with np.errstate(divide="ignore"):
+            self._margins[solved] = 2 / np.sqrt(np.maximum(found.squared_norm, 0))
+        self._batched = _BatchedFits(solved, found, formulation, self._convex, parts.labels)
+        if formulation.is_normalised:
+            scales = np.ones(len(parts))
+            scales[solved] = 1 / found.rho
+            self._table *= (
+                scales[pair_numbers(len(parts.labels))].repeat(np.diff(parts.starts), 0).T
+            )
+            self._intercept[solved] /= found.rho
+            self._margins[solved] *= found.rho
+        if self._calibrator:
+            for number in solved.tolist():
+                decisions = parts.read(batch.solutions.decisions, number)
+                self._sigmoids[:, number] = self._calibrator.fitted(parts[number], decisions)
+        self._control.finish_part(len(solved))
+        is_left = np.ones(len(parts), bool)
+        is_left[solved] = False
+        return list(is_left.nonzero()[0].tolist())
+
+    def _one_by_one(self, numbers: list[int]) -> dict[int, SubproblemFit]:
         """Those that outweigh the rest take all threads in turn; the others take one each."""
-        sizes = self._parts.sizes
+        if not numbers:
+            return {}
+        sizes, fit = self._parts.sizes.tolist(), self._fit
         threads = thread_count(self._settings.n_jobs) if max(sizes) > _WORTH_A_THREAD else 1
         if len(numbers) == 1:
             return {numbers[0]: fit(numbers[0], threads, 1.0)}
@@ -167,7 +203,9 @@ class KernelFit:
             formulation = CSvc(replace(settings, C=C, tol=settings.tol / 2))
             part = part._replace(costs=np.ones(len(part.y)))
         solver = self._shared.solver(part.members, threads, cache_share)
-        guess = self._guess(number, part.members)
+        guess: Floats | None = self._parts.read(self._table, number)
+        if not 0 < np.abs(guess).sum() < math.inf:
+            guess = None
         if not formulation.settings.is_hard:
             solved = solve(formulation, part, solver, guess, self._aim)
         elif settings.classifies:
@@ -177,10 +215,9 @@ class KernelFit:
         stages = solver.stages
         if settings.is_hard:
             stages += ("hard_margin" if settings.classifies else "hard_tube",)
-        used, scale = solved.coefficients.nonzero()[0], solved.scale
+        scale = solved.scale
+        self._parts.write(self._table, number, solved.coefficients * scale)
         fit = SubproblemFit(
-            rows=part.members[used],
-            coefficients=solved.coefficients[used] * scale,
             intercept=solved.found.intercept * scale,
             margin=solved.found.margin / scale,
             iterations=solved.iterations,
@@ -191,43 +228,21 @@ class KernelFit:
             error_gain=formulation.error_gain(scale),
         )
         if self._calibrator:
-            fit = fit._replace(sigmoid=self._calibrator.sigmoid(part, solver, solved.coefficients))
+            self._sigmoids[:, number] = self._calibrator.sigmoid(part, solver, solved.coefficients)
         self._control.finish_part()
         return fit
 
-    def _guess(self, number: int, members: Indices) -> Floats | None:
-        if self._earlier is None:
-            return None
-        by_row = np.zeros(max(self._training.X.shape[0], self._earlier.support.max(initial=0) + 1))
-        by_row[self._earlier.support] = self._earlier.coefficients_of(number)
-        return by_row[members]
-
-    def _calibrated(
-        self, fits: dict[int, SubproblemFit], number: int, threads: int, cache_share: float
-    ) -> SubproblemFit:
-        """A batched pair's fit as it is, with a sigmoid from folds that start at its solution."""
-        assert self._calibrator is not None
-        fit, part = fits[number], self._parts[number]
-        order, start = part.members.argsort(), np.zeros(len(part.y))
-        start[order[part.members.searchsorted(fit.rows, sorter=order)]] = fit.coefficients
-        solver = self._shared.solver(part.members, threads, cache_share)
-        sigmoid = self._calibrator.sigmoid(part, solver, start)
-        self._control.finish_part()
-        return fit._replace(sigmoid=sigmoid)
-
-    def _assembled(self, fits: list[SubproblemFit]) -> KernelModel:
+    def _assembled(self, alone: dict[int, SubproblemFit]) -> KernelModel:
         training, shared, kernel = self._training, self._shared, self._shared.kernel
-        support, n_support, dual_coef = _libsvm_layout(fits, self._parts, training.X.shape[0])
-        intercept, planes, calibration = np.array([fit.intercept for fit in fits]), None, None
+        support, n_support, dual_coef = self._parts.support_of(self._table)
+        intercept, planes = self._intercept, None
         if kernel.is_linear:
             planes = np.array(pair_sums(shared.X[support].T, dual_coef, n_support).T, order="C")
-            for number, fit in enumerate(fits):
+            for number, fit in alone.items():
                 if fit.plane is not None:
                     planes[number] = fit.plane
             if shared.origin is not None:
                 intercept -= planes @ shared.origin
-        if self._calibrator:
-            calibration = Calibration(*np.array([fit.sigmoid for fit in fits]).T.copy())
         vectors = np.empty((len(support), 0)) if kernel.is_precomputed else training.X[support]
         if not is_exact(vectors):
             vectors = vectors.astype(np.float64, copy=False)
@@ -242,19 +257,34 @@ class KernelFit:
             n_support=n_support,
             dual_coef=dual_coef,
             intercept=intercept,
-            margins=np.array([fit.margin for fit in fits]),
-            iterations=np.array([fit.iterations for fit in fits]),
-            certificate=SvmCertificate.worst_of([fit.certificate for fit in fits]),
-            solver=solver_name(stage for fit in fits for stage in fit.stages),
+            margins=self._margins,
+            iterations=self._iterations,
+            certificate=self._certificate(alone),
+            solver=solver_name(self._stages),
             planes=planes,
-            calibration=calibration,
+            calibration=Calibration(*self._sigmoids) if self._calibrator else None,
         )
+
+    def _certificate(self, alone: dict[int, SubproblemFit]) -> SvmCertificate:
+        parts = {number: fit.certificate for number, fit in alone.items()}
+        if self._batched is not None:
+            if not alone:
+                return self._batched.worst()
+            parts.update(zip(self._batched.numbers.tolist(), self._batched.parts(), strict=True))
+        return SvmCertificate.worst_of([parts[number] for number in range(len(parts))])
 
     def _certified_as_stored(self, model: KernelModel, fits: list[SubproblemFit]) -> KernelModel:
         """Where rounding could overturn the solvers' verdict, either way, `verify` gives it."""
-        doubt = self._shared.discrepancy(model) * max([fit.error_gain for fit in fits])
-        doubt = _SAFETY * (doubt + max([fit.rounding for fit in fits]))
-        own, tol = [fit.certificate for fit in fits], self._settings.tol
+        gain = max([fit.error_gain for fit in fits], default=1.0)
+        if self._batched is not None:
+            gain = max(gain, float(np.max(self._batched.found.rho)))
+        rounding = max([fit.rounding for fit in fits], default=0.0)
+        doubt = _SAFETY * (self._shared.discrepancy(model) * gain + rounding)
+        assert model.certificate is not None
+        tol = self._settings.tol
+        if model.certificate.ok and tol - model.certificate.kkt_violation > doubt:
+            return model
+        own = model.certificate.subproblems
         if all(part.status != "stalled" and abs(tol - part.kkt_violation) > doubt for part in own):
             return model
         parts = []
@@ -264,31 +294,6 @@ class KernelFit:
             else:  # Only the solver knows why it stopped short.
                 parts.append(replace(new, status=old.status, reason=old.reason or new.reason))
         return replace(model, certificate=SvmCertificate.worst_of(parts))
-
-
-def _libsvm_layout(
-    fits: list[SubproblemFit], parts: Subproblems, n_rows: int
-) -> tuple[Indices, Indices, Floats]:
-    """The support vectors by class, their counts, and `dual_coef`."""
-    if len(fits) == 1:  # Its rows are in that order already, the positive ones first.
-        rows, values = fits[0].rows, fits[0].coefficients
-        n_support = [len(rows)]
-        if len(parts.rows_by_class) == 2:
-            n_positive = int(np.count_nonzero(values > 0))
-            n_support = [n_positive, len(rows) - n_positive]
-        return rows, np.array(n_support), values[None]
-    rows = np.concatenate([fit.rows for fit in fits])
-    values = np.concatenate([fit.coefficients for fit in fits])
-    used = np.zeros(n_rows, bool)
-    used[rows] = True
-    by_class = [members[used[members]] for members in parts.rows_by_class]
-    support = np.concatenate(by_class)
-    columns = np.empty(n_rows, np.intp)
-    columns[support] = np.arange(len(support))
-    earlier, later = parts.pair_table.repeat([len(fit.rows) for fit in fits], axis=0).T
-    dual_coef = np.zeros((len(by_class) - 1, len(support)))
-    dual_coef[np.where(values > 0, *folded_lines(earlier, later)), columns[rows]] = values
-    return support, np.array([len(members) for members in by_class]), dual_coef
 
 
 class _Calibrator:
@@ -302,20 +307,20 @@ class _Calibrator:
         if training.classes is None:
             raise InputError("probability=True needs a classifier.")
         is_tight = settings.tol < SvmSettings.tol
-        tol = settings.tol if is_tight else max(settings.tol, _FOLD_TOLERANCE)
-        self._formulation = formulation_of(replace(settings, tol=tol))
+        self.tol = settings.tol if is_tight else max(settings.tol, _FOLD_TOLERANCE)
+        self._formulation = formulation_of(replace(settings, tol=self.tol))
         self._solve = solve_hard_margin if settings.is_hard else solve
-        self._weights, self._folds = training.weights, np.zeros(len(training.y), np.int8)
+        self._weights, self.folds = training.weights, np.zeros(len(training.y), np.int8)
         random = np.random.default_rng(settings.random_state)
         for rows in parts.rows_by_class:
             if len(rows) == 1:  # Without its only row a class would vanish from the fold.
-                self._folds[rows] = _NEVER_HELD_OUT
+                self.folds[rows] = _NEVER_HELD_OUT
             else:
-                self._folds[rows] = random.permutation(len(rows)) % _FOLDS
+                self.folds[rows] = random.permutation(len(rows)) % _FOLDS
 
     def sigmoid(self, part: Subproblem, solver: Solver, whole: Floats) -> tuple[float, float]:
         """`whole` are the coefficients that solve the pair with all its rows."""
-        folds, decisions = self._folds[part.members], np.empty(len(part.y))
+        folds, decisions = self.folds[part.members], np.empty(len(part.y))
         costs = _costs_near_margin(part, whole, solver)
         for fold in range(_FOLDS):
             kept, branch = folds != fold, solver.branch()
@@ -323,6 +328,9 @@ class _Calibrator:
             solved = self._solve(self._formulation, without, branch, whole)
             predicted = ~kept | (folds == _NEVER_HELD_OUT)
             decisions = np.where(predicted, solved.decisions(branch.products), decisions)
+        return self.fitted(part, decisions)
+
+    def fitted(self, part: Subproblem, decisions: Floats) -> tuple[float, float]:
         return fit_sigmoid(decisions, part.y > 0, self._weights[part.members])
 
 

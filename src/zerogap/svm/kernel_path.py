@@ -5,9 +5,8 @@ next, and one sweep over the held-out rows predicts them at every C. The models 
 they carry no certificate.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,31 +15,26 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.dataset import Block
 from zerogap.kernels import tiles
 from zerogap.kernels.functions import Kernel
-from zerogap.kernels.sources import (
-    ComputedSource,
-    KernelData,
-    KernelMatrix,
-    blank_block,
-    cache_bytes,
-    fetch,
-)
+from zerogap.kernels.sources import cache_bytes, fetch
 from zerogap.kernels.specs import parameters_of
 from zerogap.kernels.tiles import Selection, entry_cost, kernel_values
 from zerogap.registry import Fold
-from zerogap.runtime.threads import thread_count
-from zerogap.svm.formulations import coefficients_of, formulation_of
+from zerogap.runtime.threads import parallel_map, single_threaded_blas, thread_count
+from zerogap.svm.batches import Batch
+from zerogap.svm.formulations import formulation_of
 from zerogap.svm.models import Finish, KernelModel
-from zerogap.svm.multiclass import folded_lines, pair_numbers
+from zerogap.svm.multiclass import pair_numbers, pair_sums
 from zerogap.svm.routes import SharedKernel
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.smo.block import SCALING_SHARE, solve_path
+from zerogap.svm.smo.batch import SCALING_SHARE
 from zerogap.svm.solution import solve
-from zerogap.svm.subproblems import Subproblem, Subproblems, Training
+from zerogap.svm.subproblems import Subproblems, Training
 
-_WORTH_STORING = 300  # The multiplications in one distance; below, computing beats fetching.
-# The most variables whose whole kernel matrix goes to `solve_path`, in each precision.
-_LARGEST_WHOLE = {np.float32: 1500, np.float64: 600}
-_MOST_SUMS = 256  # For one held-out row at once; more would crowd its kernel values out of cache.
+_WORTH_STORING = 60  # The multiplications in one distance; below, computing beats fetching.
+_ENTRIES_AT_ONCE = 1 << 17  # Of the distances: they stay in a core's own cache.
+# Decisions that one sweep makes: for each held-out row, lest they crowd its kernel values out of
+# the cache, and in all.
+_MOST_SUMS, _MOST_DECISIONS = 2048, 1 << 23
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +44,7 @@ class Distances:
     matrix: Array  # In float32, with each class's rows together, as the solvers read them.
     norms: Array  # Squared lengths, which set the rounding error.
     places: Indices  # Of the rows at hand, in both arrays.
+    held_out: Indices  # The places of those to predict.
 
     @classmethod
     def if_worthwhile(cls, rows: Block, settings: SvmSettings) -> "Distances | None":
@@ -65,33 +60,31 @@ class Distances:
                 return None
             everyone = Selection.all_of(points)
             matrix = kernel_values(Kernel("linear").compiled(points), everyone, everyone, threads)
-            for at, products in enumerate(matrix[:, : len(order)]):
-                products[:] = np.maximum(points.norms + points.norms[at] - 2 * products, 0)
-                products[at] = 0
-        return cls(matrix, points.norms, order.argsort())
 
-    def among(self, rows: Indices) -> "Distances":
-        return replace(self, places=self.places[rows])
+        def from_products(start: int) -> None:
+            block = matrix[start : start + step, : len(order)]
+            with np.errstate(all="ignore"):
+                block *= -2
+                block += points.norms
+                block += points.norms[start : start + step, None]
+                np.maximum(block, 0, out=block)
 
+        step = 1 + _ENTRIES_AT_ONCE // len(order)
+        parallel_map(from_products, range(0, len(order), step), threads)
+        np.fill_diagonal(matrix, 0)
+        return cls(matrix, points.norms, order.argsort(), order[:0])
 
-class RbfFromDistances(KernelMatrix):
-    """The RBF kernel's matrix, whose float32 values come from stored distances."""
+    def among(self, training: Indices, held_out: Indices) -> "Distances":
+        return replace(self, places=self.places[training], held_out=self.places[held_out])
 
-    def __init__(self, distances: Distances, data: KernelData, kernel: Kernel, dtype: Any) -> None:
-        super().__init__(data, kernel, dtype)
-        self._distances = distances
-        # Wild held-out rows may have dragged the origin away, and so cost these rows digits.
-        own_norms = data.points(np.float32).norms
-        self._is_precise = distances.norms[distances.places].mean() <= 2 * own_norms.mean()
-
-    def fill(self, rows: Indices, columns: Indices, out: Array, threads: int) -> Array:
-        if out.dtype != np.float32 or not self._is_precise:
-            return super().fill(rows, columns, out, threads)
-        out[:, len(columns) :] = 0
-        matrix, places = self._distances.matrix, self._distances.places
-        fetch(matrix, places[rows], places[columns], out, np.arange(len(rows)), threads)
-        np.exp(np.multiply(out, -self.kernel.gamma, out=out), out=out)
-        return out
+    def serve(self, shared: SharedKernel) -> bool:
+        """Whether they are as precise as the kernel's own values. Wild held-out rows may have
+        dragged the origin away, and so cost the others digits."""
+        own_norms = shared.matrix.data.points(np.float32).norms
+        is_near = self.norms[self.places].mean() <= 2 * own_norms.mean()
+        return bool(
+            is_near and shared.matrix.compiled.by_products and np.isfinite(self.norms).all()
+        )
 
 
 def suits(settings: SvmSettings) -> bool:
@@ -120,99 +113,95 @@ class KernelPath:
         self._training, self._path, self._fold = training, path, fold
         self._Cs, self._threads = np.array([s.C for s in path], float), thread_count(path[0].n_jobs)
         kernel = Kernel.of(path[0], training.X, training.weights)
-        matrix_type: Callable[..., KernelMatrix] = KernelMatrix
-        if fold.distances is not None:
-            matrix_type = partial(RbfFromDistances, fold.distances)
-        self._shared = SharedKernel(training.X, kernel, path[0], fold.control, matrix_type)
+        self._shared = SharedKernel(training.X, kernel, path[0], fold.control)
         self._parts = Subproblems(training, path[0])
-        self._rows = np.concatenate(self._parts.rows_by_class)
-        self._starts = np.cumsum([0, *map(len, self._parts.rows_by_class)])
-        self._suits_float32 = ComputedSource(self._shared.matrix, self._rows).suits_float32
+        self._dual_coefs = self._parts.blank_table(len(path))
         self._proved = np.ones(len(path), bool)
 
     def models(self) -> Iterator[tuple[KernelModel, bool]]:
         """Each model, and whether it reached the tolerance."""
-        training, (dual_coefs, intercepts) = self._training, self._solutions()
-        held_out = self._fold.held_out
-        at_once = intercepts.size <= _MOST_SUMS and self._path[0].device == "cpu"
-        sums = self._sums(held_out, dual_coefs) if at_once else None
-        for at, settings in enumerate(self._path):
-            used = np.flatnonzero(dual_coefs[at].any(0))
+        training, parts, path = self._training, self._parts, self._path
+        batch, distances = (
+            Batch(self._shared, parts, self._dual_coefs, self._Cs),
+            self._fold.distances,
+        )
+        if has_distances := distances is not None and distances.serve(self._shared):
+            batch.distances = distances.matrix, distances.places
+        tol = formulation_of(path[0]).tolerance(training.y[parts.rows], parts.costs)
+        intercepts = batch.intercepts(self._shared.batched(parts.sizes, 1 + len(path)), tol)
+        unfinished = np.flatnonzero(batch.solutions.reached < len(path)).tolist()
+        for number in unfinished:
+            self._finish(number, int(batch.solutions.reached[number]), intercepts[:, number])
+
+        held_out, sums = self._fold.held_out, None
+        is_few = intercepts.size <= min(_MOST_SUMS, _MOST_DECISIONS / max(held_out.shape[0], 1))
+        if is_few and has_distances and not (unfinished or batch.used_float64):
+            sums = self._sums_from(distances)
+        elif is_few and path[0].device == "cpu":
+            sums = self._sums(held_out)
+        for at, settings in enumerate(path):
+            support, n_support, dual_coef = parts.support_of(self._dual_coefs[at])
             model = _WithHeldOutDecisions(
                 settings=settings,
                 n_features=training.X.shape[1],
                 classes=training.classes,
                 class_weights=training.class_weights,
                 kernel=self._shared.kernel,
-                support=self._rows[used],
-                support_vectors=training.X[self._rows[used]].astype(np.float64, copy=False),
-                n_support=np.diff(used.searchsorted(self._starts)),
-                dual_coef=dual_coefs[at][:, used],
+                support=support,
+                support_vectors=training.X[support].astype(np.float64, copy=False),
+                n_support=n_support,
+                dual_coef=dual_coef,
                 intercept=intercepts[at],
                 held_out=held_out,
                 decisions=None if sums is None else sums[:, at] + intercepts[at],
             )
             yield model, self._proved[at]
 
-    def _sums(self, X: Matrix, dual_coefs: Floats) -> Floats:
+    def _sums(self, X: Matrix) -> Floats:
         """Σ coefficient·K, by row of X, value of C and sub-problem."""
         matrix, shape = self._shared.matrix, (len(self._Cs), len(self._parts))
-        used = np.flatnonzero(dual_coefs.any((0, 1)))
-        pairs = pair_numbers(len(self._starts) - 1).repeat(np.diff(self._starts), axis=0)[used]
+        support, n_support, dual_coefs = self._parts.support_of(np.concatenate(self._dual_coefs))
+        pairs = pair_numbers(len(n_support)).repeat(n_support, axis=0)
         places = np.hstack([pairs + at * shape[1] for at in range(shape[0])])
-        terms = tiles.several_sums(np.concatenate(dual_coefs)[:, used].T, places)
-        sources = matrix.data.select(self._rows[used], np.float64)
+        terms = tiles.several_sums(dual_coefs.T, places)
+        sources = matrix.data.select(support, np.float64)
         targets = tiles.Selection.all_of(matrix.data.layout.points(X, np.float64))
         n_sums = shape[0] * shape[1]
         sums = tiles.kernel_sums(matrix.compiled, sources, targets, terms, self._threads, n_sums)
         return sums.reshape(-1, *shape)
 
-    def _solutions(self) -> tuple[Floats, Floats]:
-        """For each C, every row's coefficients in LIBSVM's layout, and the intercepts."""
-        starts = self._starts.tolist()
-        dual_coefs = np.zeros((len(self._Cs), max(len(starts) - 2, 1), starts[-1]))
-        intercepts = np.empty((len(self._Cs), len(self._parts)))
-        for number, (earlier, later) in enumerate(self._parts.pairs):
-            self._fold.control.checkpoint()
-            solutions, intercepts[:, number] = self._solve(self._parts[number])
-            count, lines = starts[earlier + 1] - starts[earlier], folded_lines(earlier, later)
-            dual_coefs[:, lines[0], starts[earlier] : starts[earlier + 1]] = solutions[:, :count]
-            if later > earlier:
-                dual_coefs[:, lines[1], starts[later] : starts[later + 1]] = solutions[:, count:]
-        return dual_coefs, intercepts
+    def _sums_from(self, distances: Distances) -> Floats:
+        """The same from the stored distances, which were precise enough for the solves."""
+        support, n_support, dual_coefs = self._parts.support_of(np.concatenate(self._dual_coefs))
+        by_C, columns = np.split(dual_coefs, len(self._Cs)), distances.places[support]
+        sums = np.empty((len(distances.held_out), len(self._Cs), len(self._parts)))
+        step = 1 + 8 * _ENTRIES_AT_ONCE // (1 + len(support))
+        with single_threaded_blas():
+            for start in range(0, len(sums), step):
+                rows = distances.held_out[start : start + step]
+                values = np.empty((len(rows), len(columns)), np.float32)
+                fetch(distances.matrix, rows, columns, values, np.arange(len(rows)), self._threads)
+                values *= -self._shared.kernel.gamma
+                values = np.exp(values, out=values).astype(np.float64)
+                for at, dual_coef in enumerate(by_C):
+                    sums[start : start + step, at] = pair_sums(values, dual_coef, n_support)
+        return sums
 
-    def _solve(self, part: Subproblem) -> tuple[Floats, Floats]:
-        """The coefficients and the intercept at each C."""
-        at_once = self._solve_at_once(part)
-        if len(at_once[0]) == len(self._Cs):
-            return at_once
+    def _finish(self, number: int, first: int, intercepts: Floats) -> None:
+        """Solve a sub-problem alone, from the first C that the batch did not reach."""
+        part, Cs = self._parts[number], self._Cs
         solver = self._shared.solver(part.members, self._threads, 1.0)
-        found = list(zip(*at_once, strict=True))
-        for at in range(len(found), len(self._Cs)):
-            last = found[-1][0] if at else np.zeros(len(part.y))
-            bounded = np.abs(last) == self._Cs[at - 1] * part.costs
+        last = self._parts.read(self._dual_coefs[first - 1], number) if first else 0 * part.costs
+        for at in range(first, len(Cs)):
+            self._fold.control.checkpoint()
+            bounded = np.abs(last) == Cs[at - 1] * part.costs
             if at and not bounded.any() and self._proved[at - 1]:  # No larger C can matter.
-                found.append(found[-1])
-                continue
-            if bounded.sum() > SCALING_SHARE * np.count_nonzero(last):
-                grown = last * self._Cs[at] / self._Cs[at - 1]
-                last = np.where(bounded, np.sign(last) * self._Cs[at] * part.costs, grown)
-            solved = solve(formulation_of(self._path[at]), part, solver, last)
-            self._proved[at] &= solved.status == "optimal"
-            found.append((solved.coefficients, solved.found.intercept))
-        solutions, intercepts = map(np.array, zip(*found, strict=True))
-        return solutions, intercepts
-
-    def _solve_at_once(self, part: Subproblem) -> tuple[Floats, Floats]:
-        """The same for the first values of C, or all of them, if the problem is small."""
-        formulation = formulation_of(replace(self._path[0], C=1.0))
-        unit, matrix = formulation.build(part.y, part.costs), self._shared.matrix
-        betas, intercepts = np.empty((0, size := len(unit.rows))), np.empty(0)
-        tol = formulation.tolerance(part.y, part.costs)
-        rows = part.members[unit.rows]
-        for dtype, largest in _LARGEST_WHOLE.items():
-            is_precise = dtype is np.float64 or self._suits_float32
-            if len(betas) < len(self._Cs) and size <= largest and is_precise:
-                values = matrix.fill(rows, rows, blank_block(size, dtype, False), self._threads)
-                betas, intercepts = solve_path(values, matrix.typical_rounding, unit, self._Cs, tol)
-        return coefficients_of(betas.T, len(part.y)).T, intercepts
+                intercepts[at] = intercepts[at - 1]
+            else:
+                if bounded.sum() > SCALING_SHARE * np.count_nonzero(last):
+                    grown = last * Cs[at] / Cs[at - 1]
+                    last = np.where(bounded, np.sign(last) * Cs[at] * part.costs, grown)
+                solved = solve(formulation_of(self._path[at]), part, solver, last)
+                self._proved[at] &= solved.status == "optimal"
+                last, intercepts[at] = solved.coefficients, solved.found.intercept
+            self._parts.write(self._dual_coefs[at], number, last)

@@ -13,6 +13,12 @@ def class_pairs(n_classes: int) -> list[tuple[int, int]]:
     return list(combinations(range(n_classes), 2))
 
 
+@cache
+def pair_table(n_classes: int) -> Indices:
+    """`class_pairs` as an array. A model without classes has the one pair (0, 0)."""
+    return np.column_stack(np.triu_indices(n_classes, int(n_classes > 1)))
+
+
 def folded_lines(earlier: int | Indices, later: int | Indices) -> tuple[Indices, Indices]:
     """The rows of `dual_coef` that hold a pair's coefficients, for its earlier and later class.
 

@@ -11,8 +11,9 @@ from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from zerogap.arrays import Floats, Indices, Matrix
+from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.products import times
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
@@ -37,8 +38,13 @@ from zerogap.svm.settings import SvmSettings
 from zerogap.svm.smo.decomposition import SmoSolver
 from zerogap.svm.subproblems import linear_origin
 
-LEAST_BATCHED_PAIRS = 10  # Fewer would not repay the compiling.
-DEAREST_BATCHED_PAIR = 6e6  # The cost of its whole kernel matrix, in multiplications.
+# The cost of a whole kernel matrix, in multiplications: of one that a single thread may take, and
+# of one that outweighs the other problems, for which the other threads would wait.
+DEAREST_BATCHED_PROBLEM, DEAREST_LONE_PROBLEM = 5e9, 1e9
+_LONE_SHARE = 0.5  # Of all the problems' rows.
+LONGEST_BATCHED = 8000  # Rows; beyond, cheap kernel values are quicker recomputed than kept.
+DEAR_ENTRY = 60  # Multiplications in a kernel value.
+_ALWAYS_ROOM = 1 << 24  # Bytes, for each thread, whatever the size of the cache.
 WIDEST_PRIMAL = 2000  # Features; XᵀDX must be cheap to form and to factor.
 LONGEST_LINEAR_SMO = 512  # Rows; up to here SMO is the quicker for the linear kernel.
 UNSCALED = 1e5  # C‖x‖², beyond which the linear kernel's matrix has too few digits left.
@@ -115,16 +121,9 @@ class PrimalSolver:
 class SharedKernel:
     """One kernel on the training rows: what all the sub-problems of a fit share."""
 
-    def __init__(
-        self,
-        X: Matrix,
-        kernel: Kernel,
-        settings: SvmSettings,
-        control: Control,
-        matrix_type: Callable[..., KernelMatrix] = KernelMatrix,
-    ) -> None:
+    def __init__(self, X: Matrix, kernel: Kernel, settings: SvmSettings, control: Control) -> None:
         self.kernel, self.settings, self.control = kernel, settings, control
-        self.device, self._matrix_type = open_device(settings.device), matrix_type
+        self.device = open_device(settings.device)
         self.origin = linear_origin(X, settings)
         self.X = X if self.origin is None else X - self.origin
         if kernel.is_given:
@@ -145,7 +144,7 @@ class SharedKernel:
         is_small = self.X.shape[0] <= FEW_ROWS
         threads = 1 if is_small else thread_count(self.settings.n_jobs)
         data = KernelData(self.X, self.kernel, threads, must_be_dense=self.device is not None)
-        return self._matrix_type(data, self.kernel, np.float64 if is_small else np.float32)
+        return KernelMatrix(data, self.kernel, np.float64 if is_small else np.float32)
 
     @cached_property
     def matrix(self) -> KernelMatrix:
@@ -157,9 +156,28 @@ class SharedKernel:
         assert self.device is not None
         return DeviceKernelMatrix(self.matrix, self.device)
 
-    def is_batched(self, n_rows: int, n_pairs: int) -> bool:
-        """Whether one of so many plain soft-margin problems goes to `smo.block.solve_batch`."""
-        return next(applicable(ROUTES, Case(self, n_rows, n_pairs))).run is None
+    def batched(self, sizes: Indices, n_stages: int = 1) -> Indices:
+        """Which of these problems go to `batches.Batch`."""
+        if next(applicable(ROUTES, Case(self, int(sizes.min()), len(sizes) * n_stages))).run:
+            return sizes[:0]
+        suits = self.has_room(sizes, np.float32)
+        if self.kernel.is_linear:
+            suits &= sizes <= LONGEST_LINEAR_SMO
+        if n_stages == 1:
+            is_lone = sizes > _LONE_SHARE * sizes.sum()
+            dearest = np.where(is_lone, DEAREST_LONE_PROBLEM, DEAREST_BATCHED_PROBLEM)
+            suits &= sizes**2.0 * self.matrix.entry_cost <= dearest
+        if n_stages == 1 or self.matrix.entry_cost <= WORTH_CACHING:
+            suits &= sizes <= LONGEST_BATCHED
+        return suits.nonzero()[0]
+
+    def has_room(self, sizes: Indices, dtype: DTypeLike) -> Array:
+        """Whether each thread can keep a kernel matrix of each size, and a working set's."""
+        needed = 2.0 * np.dtype(dtype).itemsize * sizes**2
+        if needed.max(initial=0) <= _ALWAYS_ROOM:
+            return np.ones(len(sizes), bool)
+        room = cache_bytes(self.settings.cache_size) / thread_count(self.settings.n_jobs)
+        return needed <= max(room, _ALWAYS_ROOM)
 
     def solver(self, members: Indices, threads: int = 1, cache_share: float = 1.0) -> Solver:
         """The solver of these rows alone."""
@@ -187,13 +205,20 @@ class Case(NamedTuple):
 
     shared: SharedKernel
     n_rows: int
-    n_pairs: int = 0  # That could be batched with this one, itself included.
+    n_solves: int = 0  # That could be batched together: sub-problems times stages.
 
 
 def _suits_batch(case: Case) -> bool:
-    if case.n_pairs < LEAST_BATCHED_PAIRS:
+    if case.shared.kernel.is_linear and _suits_primal(case):
         return False
-    return case.n_rows**2 * case.shared.matrix.entry_cost <= DEAREST_BATCHED_PAIR
+    if case.n_solves > 1 or case.n_rows <= FEW_ROWS:
+        return case.n_solves > 1
+    settings = case.shared.settings  # Alone, only what makes SMO's rows dearer or more numerous.
+    return settings.regresses or settings.probability or case.shared.matrix.entry_cost > DEAR_ENTRY
+
+
+def _can_batch(case: Case) -> bool:
+    return case.n_solves > 0 and _has_formula(case) and case.shared.device is None
 
 
 def _suits_primal(case: Case) -> bool:
@@ -240,7 +265,7 @@ def _has_formula(case: Case) -> bool:
 
 BATCHED = "batched_smo"  # It has no solver of its own, and leaves what it fails on to the others.
 ROUTES: list[Route[Case, Callable[[SharedKernel, Indices, int, float], Solver] | None]] = [
-    Route(BATCHED, None, lambda case: case.n_pairs > 0 and _has_formula(case), _suits_batch),
+    Route(BATCHED, None, _can_batch, _suits_batch),
     Route("primal_newton", _primal, lambda case: case.shared.kernel.is_linear, _suits_primal),
     Route("smo_given", _given, lambda case: case.shared.kernel.is_given),
     Route("smo_device", _on_device, lambda case: case.shared.device is not None),

@@ -4,7 +4,7 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate, chain, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ from zerogap.kernels.functions import callable_rows
 from zerogap.kernels.packing import middle
 from zerogap.params import is_finite
 from zerogap.svm.formulations import NU_ROUNDING, largest_nu
-from zerogap.svm.multiclass import class_pairs
+from zerogap.svm.multiclass import class_pairs, folded_lines, pair_table
 from zerogap.svm.settings import SvmSettings
 
 
@@ -150,59 +150,93 @@ class Subproblem(NamedTuple):
     name: str = ""
 
 
+def pair_name(labels: list[Any], number: int) -> str:
+    """Of a sub-problem. Without labels there is one, which needs none."""
+    if not labels:
+        return ""
+    earlier, later = pair_table(len(labels))[number].tolist()
+    return f"{labels[earlier]} against {labels[later]}"
+
+
 class Subproblems:
     """Builds each on request, since all at once would repeat every row for every other class."""
 
     def __init__(self, training: Training, settings: SvmSettings) -> None:
-        self._training, self._costs = training, training.costs
-        present = training.weights.nonzero()[0]
-        if training.classes is None:
-            self.rows_by_class, self.pairs, self.sizes = [present], [(0, 0)], [len(present)]
-            return
-        self._labels = training.classes.tolist()
-        codes = training.y[present]
-        order, counts = present[codes.argsort(kind="stable")], np.bincount(codes).tolist()
-        self.rows_by_class = [order[a:b] for a, b in pairwise(accumulate(counts, initial=0))]
-        self.pairs = class_pairs(len(self._labels))
-        self.sizes = [counts[earlier] + counts[later] for earlier, later in self.pairs]
+        self._training, self.costs = training, training.costs
+        self.rows = training.weights.nonzero()[0]  # Those that are present, by class.
+        self.labels: list[Any] = []
+        counts = np.array([len(self.rows)])
+        if training.classes is not None:
+            self.labels, codes = training.classes.tolist(), training.y[self.rows]
+            self.rows, counts = self.rows[codes.argsort(kind="stable")], np.bincount(codes)
+        self.starts = np.zeros(len(counts) + 1, np.intp)  # Of the classes, in `rows`.
+        counts.cumsum(out=self.starts[1:])
+        self.rows_by_class = [self.rows[a:b] for a, b in pairwise(self.starts.tolist())]
+        self._table = pair_table(len(counts))
+        self.sizes = counts[self._table[:, 0]]
+        if training.classes is not None:
+            self.sizes += counts[self._table[:, 1]]
         if settings.formulation == "nu_svc":
             self._check_nu(settings.nu)
 
     def __len__(self) -> int:
-        return len(self.pairs)
+        return len(self._table)
 
     def __getitem__(self, number: int) -> Subproblem:
-        earlier, later = self.pairs[number]
+        earlier, later = self._table[number].tolist()
         members = self.rows_by_class[earlier]
         if self._training.classes is None:
-            return Subproblem(members, self._training.y[members], self._costs[members])
+            return Subproblem(members, self._training.y[members], self.costs[members])
         y = np.empty(self.sizes[number])
         y[: len(members)], y[len(members) :] = 1.0, -1.0
         members = np.concatenate([members, self.rows_by_class[later]])
-        return Subproblem(members, y, self._costs[members], self.name(number))
-
-    def name(self, number: int) -> str:
-        earlier, later = self.pairs[number]
-        return f"{self._labels[earlier]} against {self._labels[later]}"
+        name = pair_name(self.labels, number)
+        return Subproblem(members, y, self.costs[members], name)
 
     @cached_property
-    def pair_table(self) -> Indices:
-        return np.fromiter(chain.from_iterable(self.pairs), np.intp).reshape(-1, 2)
+    def pairs(self) -> list[tuple[int, int]]:
+        return class_pairs(len(self.rows_by_class)) or [(0, 0)]
 
-    def joined(self, numbers: Indices) -> tuple[Subproblem, Indices]:
-        """Several pairs one after another, and the edges between them."""
-        sides = [self.rows_by_class[label] for label in self.pair_table[numbers].ravel().tolist()]
-        counts, members = np.array(list(map(len, sides))), np.concatenate(sides)
-        y = np.tile([1.0, -1.0], len(numbers)).repeat(counts)
-        return Subproblem(members, y, self._costs[members]), np.append(0, counts.cumsum()[1::2])
+    @cached_property
+    def sides(self) -> Indices:
+        """For each sub-problem's two classes: the start and the stop in `rows`, and the line of
+        `dual_coef`. Without classes, both are all the rows."""
+        sides = np.empty((len(self), 2, 3), np.intp)
+        sides[..., 0], sides[..., 1] = self.starts[self._table], self.starts[self._table + 1]
+        sides[:, 0, 2], sides[:, 1, 2] = folded_lines(*self._table.T)
+        return sides
+
+    def blank_table(self, *leading: int) -> Floats:
+        """Zeros, with the lines of `dual_coef` and a column for each of `rows`."""
+        return np.zeros((*leading, max(len(self.starts) - 2, 1), len(self.rows)))
+
+    def support_of(self, table: Floats) -> tuple[Indices, Indices, Floats]:
+        """The support vectors by class, their counts, and `dual_coef`."""
+        used = (table[0] if len(table) == 1 else table.any(0)).nonzero()[0]
+        edges, dual_coef = used.searchsorted(self.starts), table.take(used, 1)
+        dual_coef += 0.0  # A negative zero would show in exported files.
+        return self.rows[used], edges[1:] - edges[:-1], dual_coef
+
+    def read(self, table: Floats, number: int) -> Floats:
+        """A sub-problem's values in such a table."""
+        if len(self) == 1:
+            return table[0].copy()
+        return np.concatenate([table[line, a:b] for a, b, line in self.sides[number].tolist()])
+
+    def write(self, table: Floats, number: int, values: Floats) -> None:
+        if len(self) == 1:
+            table[0] = values
+            return
+        (a, b, first), (c, d, second) = self.sides[number].tolist()
+        table[first, a:b], table[second, c:d] = values[: b - a], values[b - a :]
 
     def _check_nu(self, nu: float) -> None:
         """Refuse a ν that suits no pair of classes. A pair that it overshoots takes its largest."""
-        totals = np.array([self._costs[rows].sum() for rows in self.rows_by_class])
+        totals = np.array([self.costs[rows].sum() for rows in self.rows_by_class])
         largest = largest_nu(totals)
         if nu <= largest * NU_ROUNDING:
             return
-        rare, common = self._labels[totals.argmin()], self._labels[totals.argmax()]
+        rare, common = self.labels[totals.argmin()], self.labels[totals.argmax()]
         cause = (
             f"The specified nu is infeasible: class {rare!r} is too rare beside {common!r} for "
             f"nu={nu:g}. Choose a nu of at most {largest:.4g}."

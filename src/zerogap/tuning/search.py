@@ -56,7 +56,7 @@ class Validation:
 
     def __call__(self, task: FoldPath) -> list[Cell]:
         training, held_out = self._parts(task)
-        distances = self.distances and self.distances.among(self.splits[task.fold][0])
+        distances = self.distances and self.distances.among(*self.splits[task.fold])
         extra = self.score_arguments[task.fold] if self.score_arguments else {}
         try:
             fits = self.fit(Fold(training, held_out.X, self.control, distances), task.path)
