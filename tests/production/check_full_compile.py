@@ -46,6 +46,8 @@ with event.install_recorder("numba:compile") as compiles:
             zg.KernelRidge(kernel="cosine"), zg.KernelRidge(kernel="rbf", n_centers=50),
         ):
             model.fit(X, y, rng.integers(1, 4, len(y))).predict(X)
+    zg.SVC(kernel="precomputed").fit(digits @ digits.T / 1000, digit > 4)
+    zg.SVR().fit(rng.normal(size=(900, 700)), tall[:900, 0])
     zg.SVC(C=np.inf).fit(digits[:300], digit[:300] > 4)
     str(zg.explain(zg.SVC().fit(cancer, is_benign), cancer, is_benign))
     penguins = zg.datasets.penguins()
