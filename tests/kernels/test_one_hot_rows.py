@@ -44,12 +44,20 @@ def test_kernels_that_allow_no_shift_use_the_zeros(name):
     np.testing.assert_allclose(kernel(X, X[:50]), expected, rtol=0, atol=1e-14)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize(("name", "metric"), [("rbf", "sqeuclidean"), ("laplacian", "cityblock")])
-def test_a_wild_row_keeps_its_distances(name, metric):
+def test_a_wild_row_keeps_its_distances(name, metric, form):
     X = table(900)
     X[1:3, 0] = 1e10  # Rows that no sample holds.
     expected = np.exp(-0.01 * cdist(X, X[:5], metric))
-    np.testing.assert_allclose(Kernel(name, gamma=0.01)(X, X[:5]), expected, atol=1e-12)
+    np.testing.assert_allclose(Kernel(name, gamma=0.01)(form(X), X[:5]), expected, atol=1e-12)
+
+
+def test_short_rows_keep_their_products_beside_a_large_median():
+    X = table(900, standardised=False)
+    X[:, -1] *= 1e9
+    short = X[X[:, -1] == 0]
+    np.testing.assert_allclose(Kernel("poly")(X, short), (X @ short.T) ** 3, rtol=1e-13)
 
 
 @pytest.mark.parametrize("spacing", [1, 10, 10**7])

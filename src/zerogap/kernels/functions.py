@@ -34,6 +34,7 @@ from zerogap.runtime.threads import thread_count
 # Beyond this γ‖x‖², expanding ‖x - z‖² into products would cost float64 five of its digits.
 FAR_FROM_ORIGIN = 1e5
 _FARTHEST_SPARSE = 1e12  # Sparse rows have only that expansion, and here it leaves four digits.
+_LEAST_DENSIFIED_SHARE = 0.25  # Of entries filled. Sparser data would grow too much as dense rows.
 _MOST_DENSIFIED = 500_000_000  # Entries of sparse data that a device may be sent as dense rows.
 _FLOAT32_RANGE = 1e30  # Of squared lengths, with room for the sums that hold them.
 _NOT_FOR_FLOAT32 = 1e5  # Units of rounding error.
@@ -99,9 +100,13 @@ class Kernel:
         base = self.spec.base
         # A short row's angles would drown in the rounding of a longer origin.
         layout = RowLayout.around(X, base, must_be_dense, not self.spec.uses_norms)
-        if layout.kept is None or is_sparse(X) or not base.is_distance:
+        if layout.kept is None:
             return layout
-        if self.gamma * layout.farthest(X) <= FAR_FROM_ORIGIN:
+        if base is DOT:
+            is_near = self.scale * float(layout.origin @ layout.origin) <= FAR_FROM_ORIGIN
+            return layout if is_near else RowLayout.around(X, base, must_be_dense=False)
+        stays_sparse = is_sparse(X) and X.nnz < _LEAST_DENSIFIED_SHARE * X.shape[0] * X.shape[1]
+        if stays_sparse or self.gamma * layout.farthest(X) <= FAR_FROM_ORIGIN:
             return layout
         return RowLayout.around(X, base, must_be_dense=True)  # Only dense rows subtract first.
 

@@ -69,6 +69,7 @@ class RowLayout:
     def around(
         cls, X: Matrix, base: Base, must_be_dense: bool, may_shift_products: bool = False
     ) -> "RowLayout":
+        """The quicker storage for X. A base x·z keeps the origin at zero unless it may shift."""
         centred = base.is_shift_invariant
         n_rows, width = X.shape
         if not must_be_dense and n_rows * width > _ALWAYS_DENSE:
@@ -89,8 +90,10 @@ class RowLayout:
                 return cls(origin[shifted], base, np.arange(width), shifted)
         return cls(middle(X) if centred else np.zeros(width), base)
 
-    def farthest(self, X: Array) -> float:
-        """The largest distance of a dense row from the origin of a sparse layout."""
+    def farthest(self, X: Matrix) -> float:
+        """The largest base between a row and the origin of a sparse layout."""
+        if is_sparse(X):
+            return float(self.points(X, np.float64).norms.max())
         return float(self._census(frozen(X), np.arange(len(X)), 1)[1].max())
 
     def points(
