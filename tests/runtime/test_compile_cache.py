@@ -110,15 +110,16 @@ def test_numba_disable_jit_is_left_to_the_users_own_functions(run_python):
     code = """
         import numba, numpy as np, zerogap as zg
         from zerogap.runtime.jit import compiled
+        from zerogap.runtime.simd import load_short, total
 
         @compiled
         def never_cached(x):
-            return np.sort(x).sum() + np.abs(x).max()
+            return np.abs(x).max() + total(load_short(x, 0))
 
-        print(never_cached(np.arange(3.0)), len(never_cached.signatures))
+        print(never_cached(np.arange(4.0)), len(never_cached.signatures))
         X, y = [[0], [1], [3], [4]], [0, 0, 1, 1]
         print(zg.SVC().fit(X, y).predict(X), zg.LinearRegression().fit(X, y).coef_.round(9))
         print(type(numba.njit(lambda: 0)).__name__)
     """
     printed = run_python(code, NUMBA_DISABLE_JIT="1")
-    assert printed == ["5.0 1", "[0 0 1 1] [0.3]", "function"]
+    assert printed == ["9.0 1", "[0 0 1 1] [0.3]", "function"]
