@@ -179,8 +179,9 @@ def _kernel_models() -> None:
         problem.fit(zg.NuSVC(), problem.labels())
         problem.fit(zg.SVC(n_centers=8), problem.labels(3))
         problem.fit(zg.KernelRidge(kernel="rbf", n_centers=8))
-    wide = next(_problems(600, 1000))  # Its kernel rows are cached.
+    wide = next(_problems(600, 1000))
     wide.fit(zg.SVC(), wide.labels())
+    wide.fit(zg.SVC(max_iter=100_000), wide.labels())  # A limit leads to the cache of rows.
     X, y, _ = problem = next(_problems(900, 4))
     for values in _dense_forms(X @ X.T):
         _Problem(values, y, None).fit(zg.SVC(kernel="precomputed"), problem.labels(3))
