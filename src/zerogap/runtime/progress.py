@@ -51,10 +51,10 @@ class Control:
         if self._abandoned:
             raise _Abandoned
 
-    def out_of_time(self) -> bool:
-        """Solvers ask this at least several times a second."""
+    def out_of_time(self, needed: float = 0.0) -> bool:
+        """Solvers ask this at least several times a second, with any seconds needed to stop."""
         self.checkpoint()
-        return time.monotonic() > self._deadline
+        return time.monotonic() + needed > self._deadline
 
     def wants_report(self) -> bool:
         """Whether `report` is due: a solver need not compute its gap otherwise."""

@@ -46,6 +46,9 @@ _SCORE, _DIAGONAL, _UP, _LOW = range(4)
 _WORK_ROWS = 6
 # LIBSVM's τ, the least curvature along a pair, here as a share of the kernel's size.
 _TAU = 1e-12
+# Once SMO has begun to zigzag, steps go this far beyond the best point on their line, as in
+# successive over-relaxation. Any factor below 2 lowers the objective.
+_OVER_RELAXATION = 1.5
 _NO_CHANGE = np.empty(0)
 _BATCH_STEPS_PER_VARIABLE = 40  # A pair that needs more is left to the decomposition.
 # With more than this share of its support at a bound, a solution grows with C. Otherwise it stays.
@@ -213,7 +216,9 @@ def _smo(
         rows = row, _row(values, on_demand, j)
         curvature = max(work[_DIAGONAL, i] + work[_DIAGONAL, j] - 2.0 * values[rows[0], j], tau)
         room_i, room_j = upper[i] - beta[i], beta[j] - lower[j]
-        delta = min((work[_SCORE, i] - work[_SCORE, j]) / curvature, min(room_i, room_j))
+        relaxation = _OVER_RELAXATION if 2 * steps > size else 1.0
+        best = (work[_SCORE, i] - work[_SCORE, j]) / curvature
+        delta = min(relaxation * best, min(room_i, room_j))
         beta[i] = _snapped(beta[i] + delta, upper[i], delta, split == size)
         beta[j] = _snapped(beta[j] - delta, lower[j], delta, split == size)
         _mask(work, i, group, beta, lower, upper)

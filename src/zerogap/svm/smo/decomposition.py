@@ -1,36 +1,40 @@
 """Decomposition: select a working set, optimise it by SMO, and update the gradient.
 
 The scheme is that of Osuna, Freund and Girosi (1997, "An improved training algorithm for support
-vector machines"). A problem that fits one working set is solved in one call.
+vector machines"). A problem that fits one working set is solved in one call. In a large one, the
+first rounds draw their working sets from `shards` of the rows in turn.
 
-Kernel values are float32 while that can be trusted. Before a solve stops, the rows that lie within
-their rounding error of deciding the violation are recomputed in float64. Where SMO converges
-slowly, working sets that hold every free variable go to the dense QP solver.
+Kernel values are float32 while that can be trusted, and then float64 for the rows that may be in a
+violating pair. Before a solve stops, the rows that lie within their rounding error of deciding the
+violation are recomputed in float64. Where SMO converges slowly, the free variables take Newton
+steps, and if those do not help either, they go to the dense QP solver.
 """
 
 import copy
 import math
+import time
+from collections import deque
 from contextlib import nullcontext
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from zerogap.arrays import Floats, Indices
 from zerogap.certificate import Status
-from zerogap.kernels.sources import KernelSource
+from zerogap.kernels.sources import ComputedSource, KernelSource
 from zerogap.runtime.progress import Control
 from zerogap.runtime.threads import out_of_turn, single_threaded_blas
 from zerogap.svm.dual_qp import DualProblem, DualSolution, assess
 from zerogap.svm.formulations import coefficients_of
 from zerogap.svm.smo.block import optimise, step_cost
+from zerogap.svm.smo.newton import newton_cost, newton_step
+from zerogap.svm.smo.products import Precision, Products
 from zerogap.svm.smo.selection import ActiveVariables
+from zerogap.svm.smo.shards import Shards
 
 # Costs are in the units of a source's `entry_cost`.
-_COST_PER_PAUSE = 3e10  # About 0.2 s between chances for Ctrl-C.
 _ROUND_COST = 1e7  # The interpreter's share of a round.
-_UNIT_ROUNDOFF = {np.float32: 2.0**-24, np.float64: 2.0**-53}
-# Errors add up like a random walk; this many deviations cover the worst of a million rows.
-_DEVIATIONS = 3
 
 # Working sets double up to an eighth of the rows, or further if SMO labours, within these limits.
 _FIRST_SIZE, _LEAST_SIZE, _GREATEST_SIZE = 64, 256, 2048
@@ -38,9 +42,20 @@ _KEPT_SHARE = 0.5  # Of a working set: the last one's free variables, lest it un
 # SMO leaves a working set once its violation has fallen by this factor; by the second if it holds
 # every candidate.
 _REDUCTION, _FULL_REDUCTION = 0.2, 1e-3
-_STEPS_PER_VARIABLE = 10  # In one round.
-_UNSHRINK_AT = 10  # Times the tolerance, as in LIBSVM: shrunk variables are first restored there.
+# The most in one round, and in one that shrinking or a Newton step should soon follow; and those
+# from which SMO counts as slow.
+_STEPS_PER_VARIABLE, _BRIEF_STEPS, _SLOW_STEPS = 10, 3, 2
+# Each shrink costs a gradient reconstruction of its own, so at most this share may stay.
+_WORTHWHILE_SHRINK = 0.85
 _MOST_FAILED_CHECKS = 3  # In one precision.
+# Times the tolerance. Rows that may be further off would blur the objective, so they go to float64.
+_WORST_ERROR = 20
+
+_SHARD_ROWS, _FEWEST_SHARDS, _MOST_SHARDS = 3500, 3, 16
+_LEAST_MOVED = 100  # Rows in a round. Fewer would not repay the shards' extra rounds.
+# Shards take turns while more than the first share of the variables are candidates, and a turn of
+# them all adds the second share to their gain.
+_ABUNDANT, _LEAST_GAIN = 0.7, 0.002
 
 # Rounds without progress that are borne where rounding may explain the violation, and elsewhere.
 _PATIENCE_NEAR_ROUNDING, _PATIENCE = 5, 30
@@ -51,84 +66,11 @@ _DENSE_COST = 30  # Of a dense solve, per cubed variable.
 _LEAST_WAIT = 20 * _ROUND_COST  # For one.
 _DENSE_VIOLATORS = 512  # That join the free variables in its working set.
 _FIRST_DENSE_SIZE, _LAST_DENSE_SIZE = 1024, 4096  # The limit doubles after a poor gain.
+_MOST_NEWTON_VARIABLES = 4096
+_MOST_POSTPONEMENTS = 4  # Of a dense solve, by Newton steps.
+_FEW_FREE = 700  # A Newton step on so few costs no more than a round of SMO.
+_CANDIDATES_PER_FREE = 3  # With more, the free variables are not yet those of the optimum.
 _FACTORED_BY_BLAS = 200  # Variables. Its threads would fight ours, and ignore `n_jobs`.
-
-Precision = type[np.float32] | type[np.float64]
-
-
-class Products:
-    """Kβ for each row, which is the gradient less p, with an estimate of its rounding error."""
-
-    def __init__(
-        self, source: KernelSource, n_rows: int, control: Control, dtype: Precision
-    ) -> None:
-        self._source, self._control, self.dtype = source, control, dtype
-        self.coefficients = np.zeros(n_rows)  # β, summed by row
-        self.values = np.zeros(n_rows)
-        self.cost = 0.0  # Of all updates so far, in the source's units.
-        self._squared_changes = (
-            0.0  # The sum of all squared changes, which sets the rounding error.
-        )
-        self._exact_at = np.zeros(n_rows)  # That sum when each row was last recomputed.
-
-    def copy(self) -> "Products":
-        twin = copy.copy(self)
-        twin.coefficients, twin.values = self.coefficients.copy(), self.values.copy()
-        twin._exact_at = self._exact_at.copy()
-        return twin
-
-    def gradient(self, problem: DualProblem) -> Floats:
-        return self.values[problem.rows] + problem.linear
-
-    def move(self, rows: Indices, change: Floats, targets: Indices) -> None:
-        """Change some rows' coefficients. All but `targets` go stale."""
-        moved = change.nonzero()[0]
-        rows, change = rows[moved], change[moved]
-        self.coefficients[rows] += change
-        self._squared_changes += np.einsum("i,i", change, change)
-        self._add(rows, change, targets, self.dtype)
-
-    def adopt(self, coefficients: Floats, beta: Floats) -> None:
-        """Take coefficients whose products the caller has written to `values`."""
-        self.coefficients = coefficients
-        self._squared_changes += float(beta @ beta)
-
-    def reconstruct(self, targets: Indices, sources: Indices, earlier: Floats) -> None:
-        """Update rows that went stale when `sources` had the coefficients `earlier`."""
-        change = self.coefficients[sources] - earlier
-        moved = change.nonzero()[0]
-        self._add(sources[moved], change[moved], targets, self.dtype)
-
-    def recompute(self, rows: Indices) -> Floats:
-        """Redo some products from scratch in float64. Returns how far each was off."""
-        support, before = self.coefficients.nonzero()[0], self.values[rows]
-        self.values[rows] = 0
-        if self.dtype is np.float32:
-            self._exact_at[rows] = self._squared_changes
-        self._add(support, self.coefficients[support], rows, np.float64)
-        return np.abs(self.values[rows] - before)
-
-    def _add(self, sources: Indices, weights: Floats, targets: Indices, dtype: Precision) -> None:
-        if len(targets) == 0:
-            return
-        cost_of_one = len(targets) * self._source.entry_cost
-        self.cost += len(sources) * cost_of_one
-        stride = max(48, int(_COST_PER_PAUSE / cost_of_one))
-        places = slice(None) if len(targets) == len(self.values) else targets
-        for start in range(0, len(sources), stride):
-            self._control.checkpoint()
-            part = slice(start, start + stride)
-            self.values[places] += self._source.sums(sources[part], weights[part], targets, dtype)
-
-    def errors(self) -> Floats:
-        """How far each product may be off."""
-        walks = np.sqrt(self._squared_changes - self._exact_at) * _UNIT_ROUNDOFF[self.dtype]
-        walks += math.sqrt(self._squared_changes) * _UNIT_ROUNDOFF[np.float64]
-        return _DEVIATIONS * walks * self._source.rounding
-
-    def typical_error(self, dtype: Precision | None = None) -> float:
-        walk = math.sqrt(self._squared_changes) * _UNIT_ROUNDOFF[dtype or self.dtype]
-        return _DEVIATIONS * walk * self._source.typical_rounding
 
 
 class Stagnation:
@@ -153,21 +95,38 @@ class Stagnation:
         return self._idle > patience
 
 
-class DenseSchedule:
-    """When to leave SMO for a dense solve, and how large a one.
+class Schedule:
+    """When to leave SMO for a Newton step or a dense solve, and how large a one.
 
-    SMO runs until it has cost as much as a dense solve would, so neither can waste more than the
+    SMO runs until it has cost about as much as they would, so neither can waste much more than the
     other. Dense solves then go on for as long as they gain more for their cost.
     """
 
     def __init__(self, spent: float) -> None:
-        self._spent = spent  # By SMO, since the last dense solve.
+        self._spent = spent  # Since the last dense solve.
         self._rate = 0.0  # SMO's recent gain for its cost.
         self._limit, self._paid_off = _FIRST_DENSE_SIZE, False
+        self._newton_budget = 0.0  # Twice the cost of SMO's slow rounds, less Newton's steps'.
+        self._newton_price = 1  # A factor on their cost, which grows when they gain too little.
+        self._postponements = 0
 
-    def note_smo(self, gain: float, cost: float) -> None:
+    def note_smo(self, gain: float, cost: float, was_slow: bool) -> None:
         self._spent += cost
         self._rate += (gain / cost - self._rate) / 4
+        if was_slow:
+            self._newton_budget += 2 * cost
+
+    def note_newton(self, gain: float, cost: float, size: int) -> None:
+        self._spent += cost
+        if not gain > self._rate * cost:
+            self._newton_price *= 4
+        elif size > 2 * self._limit and self._postponements < _MOST_POSTPONEMENTS:
+            # It did what a dense solve of under half the free variables could not.
+            self._spent, self._postponements = 0.0, self._postponements + 1
+        self._newton_budget -= cost
+
+    def affords_newton(self, cost: float) -> bool:
+        return self._newton_budget > max(self._newton_price * cost, 2 * _LEAST_WAIT)
 
     def note_dense(self, gain: float, cost: float, size: int, held_all: bool) -> None:
         self._spent = 0.0
@@ -266,11 +225,17 @@ class _Decomposition:
         self.tol, self.steps, self.limit, self.used_dense_qp = tol, steps, limit, False
         self._active = ActiveVariables(problem, len(products.values))
         self._working_set, self._size = np.empty(0, np.intp), _FIRST_SIZE
-        self._goal, self._failed_checks = _UNSHRINK_AT * tol, 0
+        self._failed_checks = 0
         # Steps so far mean that one working set of everything has not sufficed.
         spent = steps * step_cost(len(beta)) + _LEAST_WAIT if steps else 0.0
-        self._schedule, self._stagnation = DenseSchedule(spent), Stagnation()
-        self._first = self._violation = self._active.scan(beta, products.values)
+        self._schedule, self._stagnation = Schedule(spent), Stagnation()
+        # Errors in a block of kernel values count only in proportion to that round's changes.
+        self._block_dtype, self._block_error = products.dtype, 0.0
+        self._is_slow = False  # Whether the last round was one in which SMO laboured.
+        # A cache or a device would gain nothing from them.
+        self._may_shard = type(self.source) is ComputedSource
+        self._n_moved = 0  # In the last round.
+        self._first = self._scan()
 
     def solve(self) -> Status:
         while (status := self._round()) is None:
@@ -283,8 +248,6 @@ class _Decomposition:
     def _round(self) -> Status | None:
         """Improve one working set. Returns a status once the solve is over."""
         if self._violation <= self._goal:
-            # Leave room for what the check in float64 may add.
-            self._goal = max(0.95 * self.tol - 2 * self.products.typical_error(), self.tol / 2)
             self._unshrink()
             self._stagnation = Stagnation()
             if self._violation <= self._goal:
@@ -294,28 +257,46 @@ class _Decomposition:
         if self.steps >= self.limit:
             return "iteration_limit"
         if self._is_lost_in_rounding():
-            return None if self._use_float64() else "stalled"
+            return None if self._raise_precision() else "stalled"
         self._report()
-        moved = self._dense_round() or self._smo_round()
-        return None if moved or self._use_float64() else "stalled"
+        moved = (
+            self._sharded_rounds()
+            or self._dense_round()
+            or self._newton_round()
+            or self._smo_round()
+        )
+        return None if moved or self._raise_precision() else "stalled"
+
+    @property
+    def _goal(self) -> float:
+        """It leaves room for what the check in float64 may add."""
+        return max(0.95 * self.tol - 2 * self.products.typical_error(), self.tol / 2)
 
     def _scan(self) -> float:
-        self._violation = self._active.scan(self.beta, self.products.values)
+        """The violation. Once in float64, rows that may be in a violating pair are made precise."""
+        products, active = self.products, self._active
+        self._violation = active.scan(self.beta, products.values)
+        if products.dtype is np.float64 and not products.is_precise[active.rows].all():
+            errors = products.errors()
+            needed = active.may_violate(errors) | (errors > _WORST_ERROR * self.tol)
+            rows = active.rows[(needed & ~products.is_precise)[active.rows]]
+            if len(rows):
+                products.recompute(rows)
+                self._violation = active.scan(self.beta, products.values)
         return self._violation
 
     def _unshrink(self) -> None:
         if self._active.is_shrunk:
             for stale in self._active.restore():
-                self.products.reconstruct(*stale)
+                self.products.reconstruct(stale)
             self._scan()
 
     def _finish(self) -> Status | None:
         if self._holds_in_float64():
             return "optimal"
         self._failed_checks += 1
-        return (
-            None if self._failed_checks < _MOST_FAILED_CHECKS or self._use_float64() else "stalled"
-        )
+        may_go_on = self._failed_checks < _MOST_FAILED_CHECKS or self._raise_precision()
+        return None if may_go_on else "stalled"
 
     def _holds_in_float64(self) -> bool:
         """Whether the tolerance holds once the rows that may decide it are redone in float64."""
@@ -327,20 +308,25 @@ class _Decomposition:
             products.recompute(self._active.rows)  # The estimate was wrong, so it clears no row.
         return self._scan() <= self.tol
 
-    def _use_float64(self) -> bool:
-        """Go on in float64. False if that is already so."""
-        if self.products.dtype is np.float64:
+    def _raise_precision(self) -> bool:
+        """Go on with the products in float64, or else the blocks too. False if both are so."""
+        if self._block_dtype is np.float64:
             return False
-        self.products.dtype, self._failed_checks, self._stagnation = np.float64, 0, Stagnation()
-        self._active.restore()
-        self.products.recompute(self._active.rows)
-        self._scan()
+        self._failed_checks, self._stagnation = 0, Stagnation()
+        if self.products.dtype is np.float64:
+            self._block_dtype = np.float64
+        else:
+            self.products.dtype = np.float64
+            self._scan()
         return True
 
     def _is_lost_in_rounding(self) -> bool:
         error = self.products.typical_error()
         if self.products.dtype is np.float32:
             return self._violation < error or self._stagnation.is_reached(self._violation, 0)
+        if self._block_dtype is np.float32:
+            error = self._block_error
+            return self._violation < 10 * error or self._stagnation.is_reached(self._violation, 0)
         return self._stagnation.is_reached(self._violation, error)
 
     def _report(self) -> None:
@@ -349,26 +335,82 @@ class _Decomposition:
             gap = assess(self.problem, self.beta, self.products.gradient(self.problem)).relative_gap
             self.control.report(min(max(done, 0), 1), gap, self._violation)
 
-    def _smo_round(self) -> bool:
-        dtype, shrinks = self.products.dtype, self.shrinking and self.source.favours_shrinking
-        coefficients = self.products.coefficients if shrinks else None
-        chosen = self._active.candidates(coefficients, self.source.largest_block(dtype, True))
-        reduction = _FULL_REDUCTION
-        if chosen is None:
-            kept = self._free_of_last_set()
-            chosen = self._active.working_set(kept, self._size - len(kept))
-            reduction = _REDUCTION
+    def _sharded_rounds(self) -> bool:
+        """While violators abound, draw the working sets from one shard of the rows at a time."""
+        active, products = self._active, self.products
+        count = min(len(active.rows) // _SHARD_ROWS, _MOST_SHARDS)
+        if not (self._may_shard and products.dtype is np.float32 and count >= _FEWEST_SHARDS):
+            return False
+        if self._n_moved < _LEAST_MOVED or active.n_candidates() <= _ABUNDANT * len(active):
+            return False
+        last_set = self._working_set, self._subproblem(self._working_set).linear
+        shards, gains = Shards(active, products, count, *last_set), []
+        times = deque([time.monotonic()], count)  # Ending takes about as long as the last turns.
+        while self.steps < self.limit and not self.control.out_of_time(times[-1] - times[0]):
+            gains.append(self._shard_round(shards))
+            times.append(time.monotonic())
+            are_few = shards.n_candidates() <= _ABUNDANT * len(active)
+            if are_few or sum(gains[-count:]) <= _LEAST_GAIN * sum(gains):
+                break
+        self._may_shard = self.shrinking and shards.n_candidates() <= _ABUNDANT * len(active)
+        shards.close(shrinks=self._may_shard)
+        return True
+
+    def _shard_round(self, shards: Shards) -> float:
+        """Returns the objective's fall."""
+        self._violation = shards.scan(self.beta)
+        self._report()
+        kept = self._free_of_last_set()
+        chosen = shards.current.working_set(kept, self._size - len(kept))
         part = self._subproblem(chosen)
-        beta, values = part.start.copy(), self.source.block(part.rows, dtype)
-        target = max(0.95 * self._goal, reduction * self._violation)
-        limit = min(self.limit - self.steps, _STEPS_PER_VARIABLE * len(chosen))
-        steps, _ = optimise(values, part, beta, -part.linear, target, limit)
-        self.steps += steps
+        part.linear[chosen.searchsorted(kept)] = shards.gradient(kept)
+        task = partial(self._optimised, part, self._partial_target(), _STEPS_PER_VARIABLE)
+        beta, gradient, _ = shards.prepare_next(part.rows, task)
+        self._move(chosen, part, beta, targets=chosen[:0])
+        shards.advance(chosen, gradient)
+        return float(np.einsum("i,i", part.start - beta, part.linear + gradient)) / 2
+
+    def _smo_round(self) -> bool:
+        active, n_candidates = self._active, self._active.n_candidates()
+        shrinks = self.shrinking and self.source.favours_shrinking
+        if shrinks and n_candidates <= _WORTHWHILE_SHRINK * len(active):
+            active.shrink(self.products.coefficients)
+        if n_candidates <= self.source.largest_block(self._block_dtype, True):
+            chosen = active.candidates()
+            target = max(0.9 * self._goal, _FULL_REDUCTION * self._violation)
+            is_brief = 2 * len(active.free()) < len(chosen)  # Shrinking will make steps cheaper.
+        else:
+            kept = self._free_of_last_set()
+            chosen = active.working_set(kept, self._size - len(kept))
+            target, is_brief = self._partial_target(), False
+        part = self._subproblem(chosen)
+        is_brief = is_brief or self._is_newton_affordable()
+        per_variable = _BRIEF_STEPS if is_brief else _STEPS_PER_VARIABLE
+        beta, _, steps = self._optimised(part, target, per_variable)
+        length = math.sqrt(np.square(beta - part.start).sum())
+        self._block_error = self.products.error_of(length, self._block_dtype)
         gain, cost = self._accept(chosen, part, beta)
-        self._schedule.note_smo(gain, cost + _ROUND_COST + steps * step_cost(len(chosen)))
-        if self._size < max(len(self.products.values) // 8, _LEAST_SIZE) or steps > 2 * len(chosen):
-            self._size = min(2 * self._size, _GREATEST_SIZE)
+        width = 2 if self._block_dtype is np.float64 else 1
+        cost += _ROUND_COST + width * steps * step_cost(len(chosen))
+        self._schedule.note_smo(gain, cost, self._is_slow)
         return steps > 0
+
+    def _partial_target(self) -> float:
+        """For a working set that lacks some violators, whose own violations its steps will move."""
+        return max(self._goal / 2, _REDUCTION * self._violation)
+
+    def _optimised(
+        self, part: DualProblem, target: float, steps_per_variable: int
+    ) -> tuple[Floats, Floats, int]:
+        """β and the gradient of a working set after SMO, and the steps that it took."""
+        beta, scores = part.start.copy(), -part.linear
+        block = self.source.block(part.rows, self._block_dtype)
+        limit = min(self.limit - self.steps, steps_per_variable * len(beta))
+        steps, _ = optimise(block, part, beta, scores, target, limit)
+        self.steps, self._is_slow = self.steps + steps, steps > _SLOW_STEPS * len(beta)
+        if self._size < max(len(self.products.values) // 8, _LEAST_SIZE) or self._is_slow:
+            self._size = min(2 * self._size, _GREATEST_SIZE)
+        return beta, -scores, steps
 
     def _free_of_last_set(self) -> Indices:
         chosen, beta = self._working_set, self.beta[self._working_set]
@@ -379,6 +421,31 @@ class _Decomposition:
         if len(variables) <= most:
             return variables
         return variables[(np.arange(most) * len(variables) // most + self.steps) % len(variables)]
+
+    def _is_newton_affordable(self) -> bool:
+        """Within budget, and worthwhile: it pays once few variables remain to be freed."""
+        if not (self.source.convex and self._schedule.affords_newton(0)):
+            return False
+        size = len(self._active.free())
+        return (
+            2 < size <= _MOST_NEWTON_VARIABLES
+            and self._schedule.affords_newton(newton_cost(size, self.source.entry_cost))
+            and (size < _FEW_FREE or self._active.n_candidates() < _CANDIDATES_PER_FREE * size)
+        )
+
+    def _newton_round(self) -> bool:
+        """If it is due, take a Newton step on the free variables."""
+        if not (self._is_slow and self._is_newton_affordable()):
+            return False
+        free = self._active.free()
+        cost = newton_cost(len(free), self.source.entry_cost)
+        part = self._subproblem(free)
+        beta = newton_step(self.source.matrix(part.rows), part, self._block_dtype)
+        self.steps = min(self.steps + len(free), self.limit)
+        gain, update_cost = self._accept(free, part, beta)
+        self._schedule.note_newton(gain, cost + update_cost, len(free))
+        self._is_slow = False
+        return gain > 0 or self._scan() <= self._goal
 
     def _dense_round(self) -> bool:
         """If it is due, solve exactly for the free variables and some violators."""
@@ -393,7 +460,8 @@ class _Decomposition:
         from zerogap.svm.dense_qp import solve_dense
 
         self.used_dense_qp = True
-        self._use_float64()
+        while self._raise_precision():
+            pass
         free = self._active.free()
         free = free if size == wanted else self._some_of(free, size - _DENSE_VIOLATORS)
         chosen = self._active.working_set(free, _DENSE_VIOLATORS)
@@ -419,13 +487,17 @@ class _Decomposition:
     def _accept(self, chosen: Indices, part: DualProblem, beta: Floats) -> tuple[float, float]:
         """Take the new values. Returns the objective's fall, and the cost of the update."""
         spent = self.products.cost
+        self._move(chosen, part, beta, self._active.rows)
+        products, linear = self.products.values[part.rows], self.problem.linear[chosen]
+        gain = float((part.start - beta) @ (part.linear + products + linear)) / 2
+        self._stagnation.note_gain(gain, float(np.abs(beta) @ (np.abs(products) + np.abs(linear))))
+        return gain, self.products.cost - spent
+
+    def _move(self, chosen: Indices, part: DualProblem, beta: Floats, targets: Indices) -> None:
         self._working_set, self.beta[chosen] = chosen, beta
         rows, change = part.rows, beta - part.start
         if len(self.beta) > len(self.products.values):  # A row can have two variables here.
             rows, places = np.unique(rows, return_inverse=True)
             change = np.bincount(places, change).astype(float, copy=False)
-        self.products.move(rows, change, self._active.rows)
-        products, linear = self.products.values[part.rows], self.problem.linear[chosen]
-        gain = float((part.start - beta) @ (part.linear + products + linear)) / 2
-        self._stagnation.note_gain(gain, float(np.abs(beta) @ (np.abs(products) + np.abs(linear))))
-        return gain, self.products.cost - spent
+        self._n_moved = np.count_nonzero(change)
+        self.products.move(rows, change, targets)

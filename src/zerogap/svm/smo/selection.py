@@ -8,28 +8,20 @@ A working set holds the maximal violating pair and a random sample of the other 
 very worst tend to lie together and to carry the same information.
 """
 
+import copy
 from functools import cache
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices
 from zerogap.runtime.jit import allocation_free
 from zerogap.svm.dual_qp import DualProblem
+from zerogap.svm.smo.products import StaleRows
 
-# Each shrink costs a gradient reconstruction of its own, so it must set aside at least this share.
-_WORTHWHILE_SHRINK = 0.15
 _SAMPLING_POWER = 3  # A violator's chance to be selected grows as this power of its violation.
 _N_WEIGHTS = 1 << 14  # Random weights are reused with this period.
 _WEIGHT_STRIDE = 997  # A prime: each selection starts this much further along them.
-
-
-class StaleRows(NamedTuple):
-    """Rows set aside, when the rows that stayed (`sources`) had these coefficients."""
-
-    targets: Indices
-    sources: Indices
-    coefficients: Floats
 
 
 @allocation_free
@@ -151,23 +143,55 @@ class ActiveVariables:
     def free(self) -> Indices:
         return np.concatenate([g.variables[g.is_free()] for g in self._groups])
 
-    def candidates(self, coefficients: Floats | None, most: int) -> Indices | None:
-        """The variables that are free or in a violating pair, unless there are more than `most`.
+    def n_candidates(self) -> int:
+        return sum(np.count_nonzero(group.is_candidate()) for group in self._groups)
 
-        Given the rows' coefficients, it also sets the others aside if they are many.
-        """
-        masks = [group.is_candidate() for group in self._groups]
-        count = sum(map(np.count_nonzero, masks))
-        pairs = list(zip(self._groups, masks, strict=True))
-        few = np.concatenate([g.variables[mask] for g, mask in pairs]) if count <= most else None
-        if coefficients is not None and count <= (1 - _WORTHWHILE_SHRINK) * len(self):
-            needed = np.zeros(self._n_rows, bool)
-            for group, mask in pairs:
-                group.keep(mask)
-                needed[self._problem.rows[group.variables]] = True
-            leaving, self.rows = self.rows[~needed[self.rows]], needed.nonzero()[0]
-            self._stale.append(StaleRows(leaving, self.rows, coefficients[self.rows]))
-        return few
+    def candidates(self) -> Indices:
+        """The variables that are free or in a violating pair."""
+        return np.concatenate([g.variables[g.is_candidate()] for g in self._groups])
+
+    def keep_candidates(self) -> Indices:
+        """Drop the other variables. Returns the rows that are left without any."""
+        needed = np.zeros(self._n_rows, bool)
+        for group in self._groups:
+            group.keep(group.is_candidate())
+            needed[self._problem.rows[group.variables]] = True
+        stays = needed[self.rows]
+        leaving, self.rows = self.rows[~stays], self.rows[stays]
+        return leaving
+
+    def shrink(self, coefficients: Floats) -> None:
+        """Set aside all but the candidates, given the rows' coefficients."""
+        leaving = self.keep_candidates()
+        self._stale.append(StaleRows(leaving, self.rows, coefficients[self.rows]))
+
+    def split(self, count: int) -> list[Self]:
+        """Deal the rows into so many shards."""
+        owners = np.empty(self._n_rows, np.int8)
+        owners[self.rows] = np.arange(len(self.rows)) % count
+        owned = [(g.variables, owners[self._problem.rows[g.variables]]) for g in self._groups]
+        shards = [copy.copy(self) for _ in range(count)]
+        for number, shard in enumerate(shards):
+            shard.rows = self.rows[number::count].copy()
+            shard._groups = [_Group(variables[by == number]) for variables, by in owned]
+        return shards
+
+    def share_extremes(self, shards: list[Self]) -> None:
+        """Widen each shard's m and M to their medians, lest one with few violators keep none."""
+        for groups in zip(*(shard._groups for shard in shards), strict=True):
+            up = sorted(group.top_up for group in groups)[len(groups) // 2]
+            low = sorted(group.top_low for group in groups)[len(groups) // 2]
+            for group in groups:
+                group.top_up, group.top_low = max(group.top_up, up), max(group.top_low, low)
+
+    def merge(self, shards: list[Self], set_aside: list[StaleRows]) -> None:
+        """Keep what the shards have kept."""
+        self.rows = np.sort(np.concatenate([shard.rows for shard in shards]))
+        self._groups = [
+            _Group(np.sort(np.concatenate([group.variables for group in groups])))
+            for groups in zip(*(shard._groups for shard in shards), strict=True)
+        ]
+        self._stale += set_aside
 
     def working_set(self, kept: Indices, wanted: int) -> Indices:
         """`kept`, the maximal violating pairs, and about `wanted` other violators, sorted."""
@@ -184,6 +208,15 @@ class ActiveVariables:
                     taken[group.variables[scores.argmax()]] = True
                     _sample(group.variables, scores, level, weights, best, taken, picks)
         return taken[:-1].nonzero()[0]
+
+    def may_violate(self, errors: Floats) -> Array:
+        """Which rows could be in a violating pair, were their products off by up to `errors`."""
+        found = np.zeros(self._n_rows, bool)
+        for group in self._groups:
+            rows = self._problem.rows[group.variables]
+            worst = np.maximum(group.up_scores + group.top_low, group.low_scores + group.top_up)
+            found[rows[(worst + errors[rows] >= 0) | group.is_free()]] = True
+        return found
 
     def doubtful_rows(self, errors: Floats) -> Indices:
         """The rows that could set the violation, were their products off by up to `errors`."""

@@ -1,0 +1,154 @@
+"""Kβ for each row, which is the gradient less p, with an estimate of its rounding error.
+
+Updates are made in float32 where the kernel allows it. A row can be made *precise*: it is then
+recomputed in float64, and updated in float64 from there on.
+"""
+
+import copy
+import math
+from collections.abc import Callable
+from functools import partial
+from operator import call
+from typing import NamedTuple, Self, TypeVar, cast
+
+import numpy as np
+
+from zerogap.arrays import Floats, Indices
+from zerogap.kernels.sources import KernelSource
+from zerogap.runtime.progress import Control
+from zerogap.runtime.threads import parallel_map
+from zerogap.svm.dual_qp import DualProblem
+
+Precision = type[np.float32] | type[np.float64]
+Result = TypeVar("Result")
+
+_COST_PER_PAUSE = 3e10  # In units of `entry_cost`: about 0.2 s between chances for Ctrl-C.
+_COST_PER_TASK = 1.5e8  # Small enough that threads finish together.
+_ROWS_PER_STRIDE = 64  # Targets that the tiles take at once.
+_UNIT_ROUNDOFF = {np.float32: 2.0**-24, np.float64: 2.0**-53}
+# Errors add up like a random walk; this many deviations cover the worst of a million rows.
+_DEVIATIONS = 3
+
+
+class StaleRows(NamedTuple):
+    """Rows whose products date from when `sources`, all that can change, had these coefficients."""
+
+    targets: Indices
+    sources: Indices
+    coefficients: Floats
+
+
+class Products:
+    def __init__(
+        self, source: KernelSource, n_rows: int, control: Control, dtype: Precision
+    ) -> None:
+        self._source, self._control = source, control
+        self.dtype = dtype  # Of the rows that may decide the violation.
+        self.coefficients = np.zeros(n_rows)  # β, summed by row
+        self.values = np.zeros(n_rows)
+        self.is_precise = np.full(n_rows, dtype is np.float64)
+        self.cost = 0.0  # Of all updates so far, in the source's units.
+        self._squared_changes = 0.0  # Their sum so far, which sets the rounding error.
+        self._exact_at = np.zeros(n_rows)  # That sum when each row was last recomputed.
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.coefficients, twin.values = self.coefficients.copy(), self.values.copy()
+        twin.is_precise, twin._exact_at = self.is_precise.copy(), self._exact_at.copy()
+        return twin
+
+    def gradient(self, problem: DualProblem) -> Floats:
+        return self.values[problem.rows] + problem.linear
+
+    def move(self, rows: Indices, change: Floats, targets: Indices) -> None:
+        """Change some rows' coefficients. All but `targets` go stale."""
+        moved = change.nonzero()[0]
+        rows, change = rows[moved], change[moved]
+        self.coefficients[rows] += change
+        self._squared_changes += np.einsum("i,i", change, change)
+        self._update(rows, change, targets)
+
+    def adopt(self, coefficients: Floats, beta: Floats) -> None:
+        """Take coefficients whose products the caller has written to `values`."""
+        self.coefficients = coefficients
+        self._squared_changes += float(beta @ beta)
+
+    def reconstruct(self, stale: StaleRows) -> None:
+        """Bring stale rows, and their record, up to date."""
+        self._update(*self._take_changes(stale, busy=stale.sources[:0]), stale.targets)
+
+    def reconstruct_during(
+        self, task: Callable[[], Result], stale: StaleRows, busy: Indices
+    ) -> Result:
+        """Run `task`, while other threads reconstruct in float32 for all sources but `busy`."""
+        sources, weights = self._take_changes(stale, busy)
+        if len(sources) == 0:
+            return task()
+        unthreaded = copy.copy(self._source)
+        unthreaded.threads = 1
+
+        def add(targets: Indices) -> None:
+            self._control.checkpoint()
+            self.values[targets] += unthreaded.sums(sources, weights, targets, np.float32)
+
+        cost_of_one = len(sources) * self._source.entry_cost
+        self.cost += len(stale.targets) * cost_of_one
+        stride = _ROWS_PER_STRIDE * math.ceil(_COST_PER_TASK / (_ROWS_PER_STRIDE * cost_of_one))
+        starts = range(0, len(stale.targets), stride)
+        tasks = [task, *(partial(add, stale.targets[at : at + stride]) for at in starts)]
+        return cast(Result, parallel_map(call, tasks, self._source.threads)[0])
+
+    def _take_changes(self, stale: StaleRows, busy: Indices) -> tuple[Indices, Floats]:
+        """The sources not in `busy` that differ from the record, and by how much. It is updated."""
+        is_busy, now = np.zeros(len(self.values), bool), self.coefficients
+        if len(stale.sources) < len(now):
+            now = now.take(stale.sources)
+        is_busy[busy] = True
+        moved = (now != stale.coefficients).nonzero()[0]
+        moved = moved[~is_busy[stale.sources[moved]]]
+        change, stale.coefficients[moved] = now[moved] - stale.coefficients[moved], now[moved]
+        return stale.sources[moved], change
+
+    def recompute(self, rows: Indices) -> Floats:
+        """Redo some products from scratch in float64. Returns how far each was off."""
+        support, before = self.coefficients.nonzero()[0], self.values[rows]
+        self.values[rows], self._exact_at[rows] = 0, self._squared_changes
+        if self.dtype is np.float64:
+            self.is_precise[rows] = True
+        self._add(support, self.coefficients[support], rows, np.float64)
+        return np.abs(self.values[rows] - before)
+
+    def _update(self, sources: Indices, weights: Floats, targets: Indices) -> None:
+        if self.dtype is np.float64:
+            is_precise = self.is_precise[targets]
+            self._add(sources, weights, targets[is_precise], np.float64)
+            targets = targets[~is_precise]
+        self._add(sources, weights, targets, np.float32)
+
+    def _add(self, sources: Indices, weights: Floats, targets: Indices, dtype: Precision) -> None:
+        if len(targets) == 0:
+            return
+        cost_of_one = len(targets) * self._source.entry_cost
+        self.cost += len(sources) * cost_of_one
+        stride = max(48, int(_COST_PER_PAUSE / cost_of_one))
+        places = slice(None) if len(targets) == len(self.values) else targets
+        for start in range(0, len(sources), stride):
+            self._control.checkpoint()
+            part = slice(start, start + stride)
+            self.values[places] += self._source.sums(sources[part], weights[part], targets, dtype)
+
+    def errors(self) -> Floats:
+        """How far each product may be off."""
+        walks = np.sqrt(self._squared_changes - self._exact_at) * _UNIT_ROUNDOFF[np.float32]
+        walks[self.is_precise] = 0
+        # A running sum also rounds at its own size, which terms of one sign make large.
+        running = np.abs(self.coefficients).sum() * math.sqrt(np.count_nonzero(self.coefficients))
+        walks += (math.sqrt(self._squared_changes) + running) * _UNIT_ROUNDOFF[np.float64]
+        return _DEVIATIONS * walks * self._source.rounding
+
+    def typical_error(self, dtype: Precision | None = None) -> float:
+        return self.error_of(math.sqrt(self._squared_changes), dtype or self.dtype)
+
+    def error_of(self, length: float, dtype: Precision) -> float:
+        """In a typical row, from changes of this Euclidean length."""
+        return _DEVIATIONS * length * _UNIT_ROUNDOFF[dtype] * self._source.typical_rounding
