@@ -39,8 +39,7 @@ from zerogap.svm.dual_qp import (
     restore_sum,
     score_extremes,
 )
-from zerogap.svm.smo.block import _WORK_ROWS as WORK_ROWS
-from zerogap.svm.smo.block import _smo
+from zerogap.svm.smo.block import WORK_ROWS, smo_steps
 
 DONE, PAUSED, NEEDS_DENSE_QP = range(3)
 # What is redone in float64 after a first stage in float32: nothing, the rows that may set the
@@ -517,7 +516,7 @@ def _choose(room: Room, rarer: int, multiplier: float, violation: float, n_free:
 def _optimise(room: Room, block: Array, split: int, target: float) -> int:
     """Improve the working set by SMO, and return the steps."""
     count, padded = block.shape
-    steps, _ = _smo(
+    steps, _ = smo_steps(
         block, None, room.own_lower[:count], room.own_upper[:count], split,
         room.own_beta[:count], room.own_scores[:count], room.own_beta[:0],
         target, _STEPS_PER_VARIABLE * count + _SPARE_STEPS,

@@ -1,33 +1,17 @@
-"""Sequential minimal optimisation of one working set, and its compiled drivers.
+"""Sequential minimal optimisation of one working set.
 
 The pair (i, j) is selected by second-order information (Fan, Chen and Lin, 2005, "Working set
 selection using second order information for training support vector machines"), as in LIBSVM: i has
 the greatest score in I_up, and j in I_low gains the most with it. `dual_qp` defines these terms.
 The scans have no branches: a variable outside I_up or I_low has an infinity added to its score.
-
-`optimise` serves the decomposition. `solve_batch` and `solve_path` each solve many small problems
-in one call; one by one, those would spend their time in the interpreter, and so on one core.
 """
 
 import numpy as np
 
-from zerogap.arrays import Array, Floats, Indices
-from zerogap.kernels.packing import Points
-from zerogap.kernels.sources import KernelBlock, KernelMatrix, OnDemand
-from zerogap.kernels.tiles import (
-    NO_TERMS,
-    CompiledKernel,
-    Selection,
-    Terms,
-    Workspace,
-    fill_diagonal,
-    fill_row,
-    scratch,
-    sweep,
-    whole_strips,
-    workspace,
-)
-from zerogap.runtime.jit import allocation_free, compiled, inlined
+from zerogap.arrays import Array, Floats
+from zerogap.kernels.sources import KernelBlock, OnDemand
+from zerogap.kernels.tiles import fill_diagonal, fill_row, scratch
+from zerogap.runtime.jit import allocation_free, inlined
 from zerogap.runtime.simd import (
     Strip,
     broadcast,
@@ -39,21 +23,17 @@ from zerogap.runtime.simd import (
     store,
     where_greater,
 )
-from zerogap.svm.dual_qp import Assessment, DualProblem, assessment_fields, score_extremes
+from zerogap.svm.dual_qp import DualProblem
 
 # Rows of the work array. Each group has its own masks of I_up and I_low, two rows apart.
 _SCORE, _DIAGONAL, _UP, _LOW = range(4)
-_WORK_ROWS = 6
+WORK_ROWS = 6
 # LIBSVM's τ, the least curvature along a pair, here as a share of the kernel's size.
 _TAU = 1e-12
 # Once SMO has begun to zigzag, steps go this far beyond the best point on their line, as in
 # successive over-relaxation. Any factor below 2 lowers the objective.
 _OVER_RELAXATION = 1.5
 _NO_CHANGE = np.empty(0)
-_BATCH_STEPS_PER_VARIABLE = 40  # A pair that needs more is left to the decomposition.
-# With more than this share of its support at a bound, a solution grows with C. Otherwise it stays.
-SCALING_SHARE = 0.5
-_MOST_EFFORT = 6e8  # On one C, in the units of `step_cost`. Shrinking would do better beyond it.
 
 
 def step_cost(size: int) -> float:
@@ -77,12 +57,14 @@ def optimise(
     """
     values, on_demand = block
     box = problem.lower, problem.upper, problem.split
-    return _smo(values, on_demand, *box, beta, scores, pending, target, limit, _work_for(values))
+    return smo_steps(
+        values, on_demand, *box, beta, scores, pending, target, limit, _work_for(values)
+    )
 
 
 def _work_for(values: Array) -> Array:
     padded = values.shape[1]
-    return scratch("smo", _WORK_ROWS * padded, values.dtype).reshape(_WORK_ROWS, padded)
+    return scratch("smo", WORK_ROWS * padded, values.dtype).reshape(WORK_ROWS, padded)
 
 
 @inlined
@@ -160,7 +142,7 @@ def _row(values: Array, on_demand: OnDemand | None, k: int) -> int:
 
 
 @allocation_free
-def _smo(
+def smo_steps(
     values: Array,
     on_demand: OnDemand | None,
     lower: Floats,
@@ -249,139 +231,3 @@ def _origin(
         if beta[k] < upper[k]:
             top = max(top, scores[k])
     return top if top > -np.inf else 0.0
-
-
-def solve_batch(
-    matrix: KernelMatrix, members: Indices, joined: DualProblem, edges: Indices, target: float
-) -> tuple[Floats, Indices]:
-    """Solve, in `joined.start`, the one-group problems that lie between `edges`, in float64.
-
-    Returns a row of `Assessment` fields for each, and their steps.
-    """
-    points, widest = matrix.data.points(np.float64), whole_strips(np.diff(edges).max(), float)
-    memory = scratch("pairs", (widest + _WORK_ROWS + 1) * widest, np.float64)
-    fields = np.empty((len(edges) - 1, len(Assessment._fields)))
-    steps, tickets = np.empty(len(fields), np.intp), np.empty(1, np.intp)
-    kernel = matrix.compiled, points, members, workspace(Selection(points, members)), NO_TERMS
-    _batch(*kernel, joined, edges, target, memory, tickets, fields, steps)
-    return fields, steps
-
-
-@compiled
-def _batch(
-    kernel: CompiledKernel,
-    points: Points,
-    members: Indices,
-    space: Workspace,
-    no_terms: Terms,
-    joined: DualProblem,
-    edges: Indices,
-    target: float,
-    memory: Array,
-    tickets: Indices,
-    fields: Floats,
-    steps: Indices,
-) -> None:
-    empty, no_sums = memory[:0], fields[:0, :0].copy()
-    for pair in range(len(edges) - 1):
-        span = slice(edges[pair], edges[pair + 1])
-        rows, linear, beta = members[span], joined.linear[span], joined.start[span]
-        lower, upper, size = joined.lower[span], joined.upper[span], len(rows)
-        padded, height = size + -size % lanes(memory), size + _WORK_ROWS + 1
-        table = memory[: height * padded].reshape(height, padded)
-        values, work, scores = table[:size], table[size:-1], table[-1, :size]
-        tickets[0] = 0
-        sweep(kernel, points, rows, points, rows, no_terms, no_sums, values, space, empty, tickets)
-        for k in range(size):
-            scores[k] = -linear[k]
-        limit = _BATCH_STEPS_PER_VARIABLE * size
-        steps[pair], _ = _smo(
-            values, None, lower, upper, size, beta, scores, empty, target, limit, work
-        )
-        gradient = scores
-        for k in range(size):
-            gradient[k] = -scores[k]
-        problem = DualProblem(rows, linear, lower, upper, size, beta)
-        found = assessment_fields(problem, beta, gradient, np.nan, np.nan)
-        for k in range(len(found)):
-            fields[pair, k] = found[k]
-
-
-def solve_path(
-    values: Array, rounding: float, unit: DualProblem, Cs: Floats, tol: float
-) -> tuple[Floats, Floats]:
-    """β and the intercept at as many of `Cs` as plain SMO, in the values' precision, can solve.
-
-    Each C starts from the last one's solution, scaled or not (DeCoste and Wagstaff, 2000, "Alpha
-    seeding for support vector machines"). `unit` is the problem at C = 1, and each value may carry
-    `rounding` units of error.
-    """
-    size, work = len(values), _work_for(values)
-    betas, intercepts = np.empty((len(Cs), size)), np.empty(len(Cs))
-    # Each score is off by a random walk of these errors, in steps as long as the coefficients.
-    largest_norm = tol / (2 * rounding * float(np.finfo(values.dtype).eps))
-    limits = int(_MOST_EFFORT / step_cost(size)), largest_norm
-    solved = _path(values, unit, Cs, tol, *limits, betas, intercepts, np.zeros((5, size)), work)
-    return betas[:solved], intercepts[:solved]
-
-
-@inlined
-def _is_bounded(problem: DualProblem, k: int) -> bool:
-    beta = problem.start[k]
-    return bool(beta != 0 and (beta == problem.lower[k] or beta == problem.upper[k]))
-
-
-@inlined
-def _move_to(problem: DualProblem, unit: DualProblem, C: float, growth: float) -> None:
-    beta, lower, upper = problem.start, problem.lower, problem.upper
-    for k in range(len(beta)):
-        stays_bounded = growth > 1 and _is_bounded(problem, k)  # Exactly, whatever the rounding.
-        lower[k], upper[k] = C * unit.lower[k], C * unit.upper[k]
-        if stays_bounded:
-            beta[k] = lower[k] + upper[k]
-        else:
-            beta[k] = min(max(growth * beta[k], lower[k]), upper[k])
-
-
-@inlined
-def _recompute_scores(values: Array, problem: DualProblem, scores: Floats) -> None:
-    for k in range(len(scores)):
-        scores[k] = -problem.linear[k]
-    for row, beta in enumerate(problem.start):
-        if beta != 0:
-            for k in range(len(scores)):
-                scores[k] -= beta * values[row, k]
-
-
-@allocation_free
-def _path(
-    values: Array,
-    unit: DualProblem,
-    Cs: Floats,
-    tol: float,
-    most_steps: int,
-    largest_norm: float,
-    betas: Floats,
-    intercepts: Floats,
-    state: Floats,
-    work: Array,
-) -> int:
-    lower, upper, beta, gradient, scores = state[0], state[1], state[2], state[3], state[4]
-    problem, growth = DualProblem(unit.rows, unit.linear, lower, upper, unit.split, beta), 0.0
-    for at, C in enumerate(Cs):
-        _move_to(problem, unit, C, growth)
-        if growth != 1:  # Scaling the scores would scale their rounding errors too.
-            _recompute_scores(values, problem, scores)
-        _, violation = _smo(
-            values, None, lower, upper, unit.split, beta, scores, beta[:0], tol, most_steps, work
-        )
-        bounded, support, squares = 0, 0, 0.0
-        for k in range(len(beta)):
-            betas[at, k], gradient[k] = beta[k], -scores[k]
-            bounded, support = bounded + _is_bounded(problem, k), support + (beta[k] != 0)
-            squares += beta[k] * beta[k]
-        if not (violation <= tol and squares <= largest_norm * largest_norm):
-            return at
-        intercepts[at] = score_extremes(problem, beta, gradient, 0, len(beta))[2]
-        growth = Cs[min(at + 1, len(Cs) - 1)] / C if bounded > SCALING_SHARE * support else 1.0
-    return len(Cs)

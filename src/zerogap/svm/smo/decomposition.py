@@ -499,5 +499,5 @@ class _Decomposition:
         if len(self.beta) > len(self.products.values):  # A row can have two variables here.
             rows, places = np.unique(rows, return_inverse=True)
             change = np.bincount(places, change).astype(float, copy=False)
-        self._n_moved = np.count_nonzero(change)
+        self._n_moved = int(np.count_nonzero(change))
         self.products.move(rows, change, targets)

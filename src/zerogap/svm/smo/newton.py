@@ -48,7 +48,7 @@ def _inverse_root(matrix: Floats, part: DualProblem, dtype: Precision) -> Array:
     # SciPy is slow to import, and most fits never come here.
     from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
-    shifted = matrix.astype(dtype)
+    shifted: Array = matrix.astype(dtype)
     shifted.flat[:: len(shifted) + 1] += _RIDGE[dtype] * matrix.diagonal().mean()
     potrf, trtri = get_lapack_funcs(("potrf", "trtri"), (shifted,))
     lower, failed = potrf(shifted.T, lower=True, overwrite_a=True)
@@ -64,7 +64,8 @@ def _inverse_root(matrix: Floats, part: DualProblem, dtype: Precision) -> Array:
 
 def _within_box(root: Array, scores: Floats, part: DualProblem) -> Floats:
     """The end of the step. Variables that meet a bound equal it exactly."""
-    beta = unbounded = part.start + root @ (scores.astype(root.dtype) @ root)
+    unbounded: Floats = part.start + root @ (scores.astype(root.dtype) @ root)
+    beta = unbounded
     sides = np.zeros(len(beta))  # 1 for a variable fixed at its upper bound, and -1 at its lower.
     released = np.empty(0, np.intp)
     for _ in range(_MOST_PIVOTS):

@@ -8,7 +8,6 @@ import copy
 import math
 from collections.abc import Callable
 from functools import partial
-from operator import call
 from typing import NamedTuple, Self, TypeVar, cast
 
 import numpy as np
@@ -95,8 +94,11 @@ class Products:
         self.cost += len(stale.targets) * cost_of_one
         stride = _ROWS_PER_STRIDE * math.ceil(_COST_PER_TASK / (_ROWS_PER_STRIDE * cost_of_one))
         starts = range(0, len(stale.targets), stride)
-        tasks = [task, *(partial(add, stale.targets[at : at + stride]) for at in starts)]
-        return cast(Result, parallel_map(call, tasks, self._source.threads)[0])
+        tasks: list[Callable[[], object]] = [
+            task,
+            *(partial(add, stale.targets[at : at + stride]) for at in starts),
+        ]
+        return cast(Result, parallel_map(lambda run: run(), tasks, self._source.threads)[0])
 
     def _take_changes(self, stale: StaleRows, busy: Indices) -> tuple[Indices, Floats]:
         """The sources not in `busy` that differ from the record, and by how much. It is updated."""

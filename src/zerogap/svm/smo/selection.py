@@ -144,7 +144,7 @@ class ActiveVariables:
         return np.concatenate([g.variables[g.is_free()] for g in self._groups])
 
     def n_candidates(self) -> int:
-        return sum(np.count_nonzero(group.is_candidate()) for group in self._groups)
+        return sum(int(np.count_nonzero(group.is_candidate())) for group in self._groups)
 
     def candidates(self) -> Indices:
         """The variables that are free or in a violating pair."""
