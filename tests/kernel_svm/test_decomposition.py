@@ -11,6 +11,8 @@ import zerogap as zg
 from benchmarks.kkt import kkt_violation
 from tests.kernel_svm.problems import KERNEL_ESTIMATORS, MUST_CONVERGE, blobs, data_for
 from zerogap.kernels.sources import ComputedSource
+from zerogap.runtime import progress
+from zerogap.svm import routes
 from zerogap.svm.dual_qp import DualProblem
 from zerogap.svm.smo import decomposition, products
 from zerogap.svm.smo.newton import newton_step
@@ -20,8 +22,9 @@ pytestmark = MUST_CONVERGE
 
 
 @pytest.fixture
-def shard_turns(monkeypatch):
+def shard_turns(monkeypatch, force_route):
     """Makes a few thousand rows enough for shards, and lists their turns."""
+    force_route(routes.ROUTES, "smo")
     turns, advance = [], Shards.advance
     monkeypatch.setattr(decomposition, "_SHARD_ROWS", 1000)
     monkeypatch.setattr(decomposition, "_LEAST_MOVED", 2)
@@ -53,9 +56,10 @@ def test_a_fit_that_stops_among_the_shards_tells_its_true_state(shard_turns):
 
 def test_shards_that_lack_a_class(shard_turns, monkeypatch):
     monkeypatch.setattr(decomposition, "_LEAST_MOVED", 0)
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_REPORTS", 0)
     X, y = blobs(5000)
     y[np.flatnonzero(y)[3:]] = 0
-    model = zg.SVC(C=100).fit(X, y)
+    model = zg.SVC(C=100, verbose=True).fit(X, y)
     assert shard_turns
     assert kkt_violation(model, X, y) <= model.tol
 

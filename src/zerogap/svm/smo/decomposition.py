@@ -232,8 +232,10 @@ class _Decomposition:
         # Errors in a block of kernel values count only in proportion to that round's changes.
         self._block_dtype, self._block_error = products.dtype, 0.0
         self._is_slow = False  # Whether the last round was one in which SMO laboured.
-        # A cache or a device would gain nothing from them.
-        self._may_shard = type(self.source) is ComputedSource
+        # Whether updates are worth putting off, and making while SMO runs: not if they are read
+        # from a cache, or made on a device.
+        is_long = len(products.values) >= _FEWEST_SHARDS * _SHARD_ROWS
+        self._defers = self._may_shard = is_long and type(self.source) is ComputedSource
         self._n_moved = 0  # In the last round.
         self._first = self._scan()
 
@@ -331,7 +333,9 @@ class _Decomposition:
 
     def _report(self) -> None:
         if self.control.wants_report():
-            done = math.log(self._first / self._violation) / math.log(2 + self._first / self.tol)
+            done = math.log(self._first / max(self._violation, self._goal)) / math.log(
+                2 + self._first / self.tol
+            )
             gap = assess(self.problem, self.beta, self.products.gradient(self.problem)).relative_gap
             self.control.report(min(max(done, 0), 1), gap, self._violation)
 
@@ -354,6 +358,8 @@ class _Decomposition:
                 break
         self._may_shard = self.shrinking and shards.n_candidates() <= _ABUNDANT * len(active)
         shards.close(shrinks=self._may_shard)
+        self._scan()
+        self._working_set = np.intersect1d(self._working_set, active.free())  # None set aside.
         return True
 
     def _shard_round(self, shards: Shards) -> float:
@@ -386,7 +392,13 @@ class _Decomposition:
         part = self._subproblem(chosen)
         is_brief = is_brief or self._is_newton_affordable()
         per_variable = _BRIEF_STEPS if is_brief else _STEPS_PER_VARIABLE
-        beta, _, steps = self._optimised(part, target, per_variable)
+        task = partial(self._optimised, part, target, per_variable)
+        if self._defers and active.is_shrunk and self.products.dtype is np.float32:
+            beta, _, steps = self.products.reconstruct_during(
+                task, active.next_stale(), active.rows
+            )
+        else:
+            beta, _, steps = task()
         length = math.sqrt(np.square(beta - part.start).sum())
         self._block_error = self.products.error_of(length, self._block_dtype)
         gain, cost = self._accept(chosen, part, beta)

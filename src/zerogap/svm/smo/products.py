@@ -121,11 +121,11 @@ class Products:
         return np.abs(self.values[rows] - before)
 
     def _update(self, sources: Indices, weights: Floats, targets: Indices) -> None:
-        if self.dtype is np.float64:
-            is_precise = self.is_precise[targets]
+        if self.dtype is np.float32 or (is_precise := self.is_precise[targets]).all():
+            self._add(sources, weights, targets, self.dtype)
+        else:
             self._add(sources, weights, targets[is_precise], np.float64)
-            targets = targets[~is_precise]
-        self._add(sources, weights, targets, np.float32)
+            self._add(sources, weights, targets[~is_precise], np.float32)
 
     def _add(self, sources: Indices, weights: Floats, targets: Indices, dtype: Precision) -> None:
         if len(targets) == 0:

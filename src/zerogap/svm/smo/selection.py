@@ -129,6 +129,11 @@ class ActiveVariables:
     def is_shrunk(self) -> bool:
         return bool(self._stale)
 
+    def next_stale(self) -> StaleRows:
+        """Each lot of rows that were set aside, in turn."""
+        self._stale.append(self._stale.pop(0))
+        return self._stale[-1]
+
     def restore(self) -> list[StaleRows]:
         """Bring every variable back. The caller reconstructs the stale rows' products."""
         self._groups = [_Group(np.arange(span.start, span.stop)) for span in self._problem.groups]
