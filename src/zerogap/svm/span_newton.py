@@ -209,6 +209,12 @@ class HeldRows:
         linear[0] = np.clip(linear[0], -reach[COST_ABOVE - 1], reach[COST_BELOW - 1])
         return linear
 
+    def _excess(self, descent: Floats, w: Floats, width: float) -> float:
+        """About the part of the duality gap that the gradient leaves, in w and in b."""
+        longest, by_b = self._span.longest, abs(descent[0])
+        squares = descent[1:] @ descent[1:] + (by_b * longest) ** 2
+        return float(squares / 2 + by_b * (longest * np.linalg.norm(w) + width))
+
     def minimise(self, f: Function, whole: Whole | None, goal: Goal, budget: Budget) -> Progress:
         """From `f`, which the rows' residuals are of."""
         span, table, residuals, epsilon = self._span, self._table, self._residuals, self._epsilon
@@ -231,8 +237,7 @@ class HeldRows:
             gain, allowed = descent @ change / 2, goal.gap * primal
             doubt = min(gained, _MOST_DOUBT * primal) if goal.is_sample else 0.0
             most_smoothing = max(_SMOOTHING_SHARE * allowed, _USEFUL_SMOOTHING * doubt)
-            unbalanced = abs(descent[0]) * (span.longest * np.linalg.norm(w) + f.width)
-            excess = (descent[1:] @ descent[1:] + (descent[0] * span.longest) ** 2) / 2 + unbalanced
+            excess = self._excess(descent, w, f.width)
             is_settled = excess <= _GRADIENT_SHARE * allowed or (
                 doubt > allowed and gain < _USEFUL_GAIN * doubt
             )
@@ -252,7 +257,7 @@ class HeldRows:
                 change = np.append(step[0], span.root @ step[1:])
             rates = self._times(step)
             along = breakpoints(residuals, rates, table, epsilon, f.width)
-            if not at_width:
+            if not at_width:  # Otherwise the gradient's own slope, which has the same rounding.
                 slope = (w - linear) @ change + along[0, 1]
             size, _ = smoothed_loss.first_root(
                 along, change[1:] @ change[1:], slope - along[0, 1], LONGEST_STEP

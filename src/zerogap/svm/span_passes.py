@@ -374,7 +374,8 @@ class SpanProblem:
             size = min(size, max(_FIRST_ROWS * self.span.rank, _LEAST_FIRST_ROWS))
         draw = self.data.reduce(partial(_by_cost, self.loss, f.intercept, size), Draw.joined)
         # Their full share of the cost would overfit so few rows.
-        rows = draw.rows(draw.counts * math.sqrt(len(draw.table) / self.n_rows))
+        share = math.sqrt(size / self.n_rows) if draw.threshold else 1.0
+        rows = draw.rows(share * draw.counts)
         return self._held(rows, rough).minimise(f, None, self._goal(draw), budget)
 
     def _after(self, progress: Progress, start: Function, size: int, seed: int) -> Outlook:
@@ -433,7 +434,7 @@ class SpanProblem:
             outlook = self._after(progress, f, size, 1)
         proved: list[tuple[Function, Bounds]] = []
         excesses: list[float] = []
-        lowest, idle = math.inf, 0
+        lowest, least, idle = math.inf, math.inf, 0
         for passes in count(1):
             is_last = budget.is_spent or passes >= _MOST_PASSES
             may_prove = is_last or outlook.size >= self.n_rows or _expected(excesses) < aim
@@ -442,9 +443,9 @@ class SpanProblem:
             if bounds.gap > aim and not is_last and bounds.primal < self._floor(found.draw):
                 lowered = self._lowered(bounds.primal)
                 return self._restored(lowered._iterate(f._replace(width=1.0), budget), control)
-            is_better = bounds.primal < (1 - aim) * lowest
-            is_better = is_better or found.excess < min(excesses, default=math.inf) / 2
-            idle, lowest = 0 if is_better else idle + 1, min(lowest, bounds.primal)
+            idle += 1
+            if bounds.primal < (1 - aim) * lowest or found.excess < least / 2:
+                idle, lowest, least = 0, min(lowest, bounds.primal), min(least, found.excess)
             excesses.append(found.excess)
             # Unless the draw misled the step, only rounding errors can have.
             is_stuck = idle > 0 and (found.share >= _SHORT_STEP or not found.draw.threshold)
@@ -456,6 +457,8 @@ class SpanProblem:
                 break
             control.report(math.log(bounds.gap) / math.log(min(aim, 0.5)), bounds.gap)
             f, outlook = self._advance(f, outlook, found, rough, budget)
+            if is_stuck:
+                outlook = outlook._replace(size=self._rows_to_hold(2 * outlook.size))
         stop: Status = "stalled"
         if budget.is_spent:
             stop = "iteration_limit" if budget.steps >= budget.most_steps else "time_limit"
