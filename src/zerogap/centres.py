@@ -229,7 +229,7 @@ class Span:
 
 def fits_float32(X: Matrix) -> bool:
     """Whether squared distances stay well inside its range."""
-    return X.size > 0 and 1 / _FLOAT32_RANGE < max(X.max(), -X.min()) < _FLOAT32_RANGE
+    return bool(X.size and 1 / _FLOAT32_RANGE < max(X.max(), -X.min()) < _FLOAT32_RANGE)
 
 
 class Gram:

@@ -5,6 +5,7 @@ ones their true residual, for iterative refinement and for the duality gap.
 """
 
 from functools import partial
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -68,7 +69,8 @@ def descent(
     intercept: Floats,
     settings: KernelRidgeSettings,
 ) -> Descent:
-    sums = dataset.reduce(partial(_residual_sums, span.expansion, coefficients, intercept), np.add)
+    one_pass = partial(_residual_sums, span.expansion, coefficients, intercept)
+    sums: Floats = dataset.reduce(one_pass, add)
     return _descent(sums, span, coefficients, settings)
 
 

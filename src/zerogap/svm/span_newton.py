@@ -260,14 +260,14 @@ class HeldRows:
             if not at_width:  # Otherwise the gradient's own slope, which has the same rounding.
                 slope = (w - linear) @ change + along[0, 1]
             size, _ = smoothed_loss.first_root(
-                along, change[1:] @ change[1:], slope - along[0, 1], LONGEST_STEP
+                along, float(change[1:] @ change[1:]), slope - along[0, 1], LONGEST_STEP
             )
             gained -= size * slope / 2
             is_idle = not (-size * slope > _IDLE_GAIN * allowed or excess < least / 2)
             idle, least = (idle + 1) * is_idle, min(least, excess)
             f, residuals = f.moved(size * step), residuals - size * rates
             w[1:] += size * change[1:]
-            others -= size * linear @ change
+            others -= size * float(linear @ change)
             rows = Derivatives.at(residuals, table, epsilon, f.width)
             pull += self._pull(rows.of_rows[BETA] - beta)
             budget.steps += 1

@@ -295,7 +295,8 @@ class SpanProblem:
         bounds, pull = self._bounds(f, sums), sums.products.sum(0) @ span.inverse
         w, change = span.root @ f.coefficients, span.root @ outlook.step[1:]
         excess = float(np.square(pull - w).sum()) / 2 / (bounds.primal or 1)
-        share = first_root(sums.breakpoints, change @ change, (w - change) @ change, 1.0)[0]
+        curvature, slope = float(change @ change), float((w - change) @ change)
+        share = first_root(sums.breakpoints, curvature, slope, 1.0)[0]
         whole = Whole(np.append(sums.totals.sum(), pull), sums.hinge)
         return Survey(sums, draw, bounds, whole, excess, min(share, 1) if outlook.step.any() else 1)
 
