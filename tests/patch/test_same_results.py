@@ -75,6 +75,9 @@ def outcome(model, variant):
         found = {name: getattr(model, name)(new) for name in METHODS if hasattr(model, name)}
     found |= {"warnings": {warning.category for warning in caught}, "draw": np.random.rand()}
     found |= vars(model)
+    found.pop("_store_cv_results", None)  # A variable of the fit in scikit-learn 1.6.
+    if isinstance(model, lm.RidgeCV):  # A float or NumPy's float64, by scikit-learn's release.
+        found["alpha_"] = np.asarray(model.alpha_)
     if not is_classifier(model) and "_n_support" in found:  # LIBSVM may not set the second.
         found["_n_support"] = found["_n_support"][:1]
     return model, found
@@ -136,7 +139,7 @@ SOLVED = cases(
     (lm.LinearRegression(fit_intercept=False), "plain, targets, dependent", 1e-7),
     (lm.LinearRegression(positive=True), "plain, targets", 1e-10),
     (lm.Ridge(), "plain, weights, frame, column, targets, dependent, wide", 1e-10),
-    (lm.Ridge([1, 30], solver="svd", fit_intercept=False), "targets", 1e-10),
+    (lm.Ridge(np.array([1, 30]), solver="svd", fit_intercept=False), "targets", 1e-10),
     (lm.RidgeCV(store_cv_results=True), "plain, weights, column, targets, sparse, wide", 1e-8),
     (lm.RidgeCV(alpha_per_target=True, scoring="r2"), "targets", 1e-8),
     (lm.RidgeCV(cv=3), "plain, weights, frame", 1e-10),

@@ -114,6 +114,7 @@ def _leave_one_out(
 ) -> object:
     is_routed = estimator.scoring is not None or get_config()["enable_metadata_routing"]
     decline_if(params or (is_routed and sample_weight is not None), "metadata goes to a scorer")
+    decline_if(getattr(estimator, "store_cv_values", None) is True, "store_cv_values is deprecated")
     decline_if(callable(estimator.scoring), "scoring is a function")
     X, y, weights = _validated(estimator, X, y, sample_weight)
     decline_if(weights is not None and not weights.all(), "a weight is zero")
