@@ -17,7 +17,7 @@ pytestmark = MUST_CONVERGE
     [
         (zg.SVC(), (200, 4, 5), "batched_smo"),
         (zg.SVC(), (200, 4, 2), "smo"),
-        (zg.SVC(probability=True), (300, 4, 2), "batched_smo"),
+        (zg.SVC(probability=True), (300, 4, 3), "batched_smo"),
         (zg.SVC(max_iter=10**6), (200, 4, 5), "smo"),
         (zg.NuSVC(), (300, 4, 5), "batched_smo"),
         (zg.SVC(kernel="linear"), (routes.LONGEST_LINEAR_SMO + 1, 4), "primal_newton"),

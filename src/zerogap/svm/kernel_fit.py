@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -38,6 +38,8 @@ _NEVER_HELD_OUT = -1
 _FOLD_TOLERANCE = 0.05
 # A fold finds its support vectors among this many rows nearest the whole pair's margin.
 _LEAST_CANDIDATES, _CANDIDATES_PER_SUPPORT_VECTOR = 2000, 8
+
+_Result = TypeVar("_Result")
 
 
 class SubproblemFit(NamedTuple):
@@ -118,7 +120,7 @@ class KernelFit:
 
     def model(self) -> KernelModel:
         self._control.expect(len(self._parts))
-        alone = self._one_by_one(self._in_a_batch())
+        alone = self._one_by_one(self._in_a_batch(), self._fit)
         for number, fit in alone.items():
             self._intercept[number], self._margins[number] = fit.intercept, fit.margin
             self._iterations[number] += fit.iterations
@@ -127,8 +129,8 @@ class KernelFit:
         return model if self._nus else self._certified_as_stored(model, list(alone.values()))
 
     def _suits_batch(self) -> bool:
-        if type(self._formulation) is NuSvc:  # Each chunk's, and each fold's, sums are its own.
-            is_plain = not (self._nus or self._calibrator or self._table.any())
+        if type(self._formulation) is NuSvc:  # A chunk's sums, and a guess's, are their own.
+            is_plain = not (self._nus or self._table.any())
         else:
             is_plain = type(self._formulation) in (CSvc, EpsilonSvr)
         return is_plain and self._settings.max_iter < 0
@@ -142,7 +144,7 @@ class KernelFit:
 
         C = 1.0 if formulation.is_normalised else float(settings.C)
         batch = Batch(self._shared, parts, self._table[None], np.array([C]))
-        if self._calibrator:
+        if self._calibrator and not formulation.is_normalised:
             batch.hold_out(self._calibrator.folds, _FOLDS, self._calibrator.tol)
         tol = min(self._aim, formulation.tolerance(self._training.y[parts.rows], parts.costs))
         solved, found = batch.proved(numbers, tol)
@@ -164,19 +166,31 @@ class KernelFit:
             self._intercept[solved] /= found.rho
             self._margins[solved] *= found.rho
         if self._calibrator:
-            for number in solved.tolist():
+            has_folds = batch.solutions.reached[solved] > _FOLDS
+            for number in solved[has_folds].tolist():
                 decisions = parts.read(batch.solutions.decisions, number)
                 self._sigmoids[:, number] = self._calibrator.fitted(parts[number], decisions)
+            self._one_by_one(solved[~has_folds].tolist(), self._calibrate)
         self._control.finish_part(len(solved))
         is_left = np.ones(len(parts), bool)
         is_left[solved] = False
         return list(is_left.nonzero()[0].tolist())
 
-    def _one_by_one(self, numbers: list[int]) -> dict[int, SubproblemFit]:
+    def _calibrate(self, number: int, threads: int, cache_share: float) -> None:
+        """The sigmoid of a pair that a batch has solved without its folds."""
+        assert self._calibrator is not None
+        part, whole = self._parts[number], self._parts.read(self._table, number)
+        solver = self._shared.solver(part.members, threads, cache_share)
+        solved = solve(self._formulation, part, solver, whole)  # For the solver's products.
+        self._sigmoids[:, number] = self._calibrator.sigmoid(part, solver, solved.coefficients)
+
+    def _one_by_one(
+        self, numbers: list[int], fit: Callable[[int, int, float], _Result]
+    ) -> dict[int, _Result]:
         """Those that outweigh the rest take all threads in turn; the others take one each."""
         if not numbers:
             return {}
-        sizes, fit = self._parts.sizes.tolist(), self._fit
+        sizes = self._parts.sizes.tolist()
         threads = thread_count(self._settings.n_jobs) if max(sizes) > _WORTH_A_THREAD else 1
         if len(numbers) == 1:
             return {numbers[0]: fit(numbers[0], threads, 1.0)}
@@ -189,7 +203,7 @@ class KernelFit:
             left -= sizes[number]
             fits[number] = fit(number, threads, 1.0)
         waiting.reverse()
-        alone: Callable[[int], SubproblemFit] = taking_turns(lambda n: fit(n, 1, 1 / threads))
+        alone: Callable[[int], _Result] = taking_turns(lambda n: fit(n, 1, 1 / threads))
         return fits | dict(zip(waiting, parallel_map(alone, waiting, threads), strict=True))
 
     def _fit(self, number: int, threads: int, cache_share: float) -> SubproblemFit:
@@ -203,9 +217,8 @@ class KernelFit:
             formulation = CSvc(replace(settings, C=C, tol=settings.tol / 2))
             part = part._replace(costs=np.ones(len(part.y)))
         solver = self._shared.solver(part.members, threads, cache_share)
-        guess: Floats | None = self._parts.read(self._table, number)
-        if not 0 < np.abs(guess).sum() < math.inf:
-            guess = None
+        start = self._parts.read(self._table, number)
+        guess = start if 0 < np.abs(start).sum() < math.inf else None
         if not formulation.settings.is_hard:
             solved = solve(formulation, part, solver, guess, self._aim)
         elif settings.classifies:

@@ -214,7 +214,7 @@ def _suits_batch(case: Case) -> bool:
     if case.n_solves > 1 or case.n_rows <= FEW_ROWS:
         return case.n_solves > 1
     settings = case.shared.settings  # Alone, only what makes SMO's rows dearer or more numerous.
-    return settings.regresses or settings.probability or case.shared.matrix.entry_cost > DEAR_ENTRY
+    return settings.regresses or case.shared.matrix.entry_cost > DEAR_ENTRY
 
 
 def _can_batch(case: Case) -> bool:

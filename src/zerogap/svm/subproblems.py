@@ -212,7 +212,7 @@ class Subproblems:
 
     def support_of(self, table: Floats) -> tuple[Indices, Indices, Floats]:
         """The support vectors by class, their counts, and `dual_coef`."""
-        used = (table[0] if len(table) == 1 else table.any(0)).nonzero()[0]
+        used = np.flatnonzero(table if len(table) == 1 else table.any(0))
         edges, dual_coef = used.searchsorted(self.starts), table.take(used, 1)
         dual_coef += 0.0  # A negative zero would show in exported files.
         return self.rows[used], edges[1:] - edges[:-1], dual_coef
@@ -220,7 +220,7 @@ class Subproblems:
     def read(self, table: Floats, number: int) -> Floats:
         """A sub-problem's values in such a table."""
         if len(self) == 1:
-            return table[0].copy()
+            return table.flatten()
         return np.concatenate([table[line, a:b] for a, b, line in self.sides[number].tolist()])
 
     def write(self, table: Floats, number: int, values: Floats) -> None:
