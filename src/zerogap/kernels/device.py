@@ -113,7 +113,7 @@ class DeviceSource(ComputedSource):
         rows, precision, on_device = self._targets
         is_new = rows is not targets or precision != dtype  # They change only with shrinking.
         # One upload holds all three, since float64 has room for the numbers of rows.
-        parts = weights, self.members[sources], self.members[targets] if is_new else []
+        parts = weights, self.members[sources], self.members[targets if is_new else targets[:0]]
         with device.in_use():
             points, sent = self._resident.points(dtype), device.put(np.concatenate(parts))
             if is_new:
