@@ -18,6 +18,7 @@ from zerogap.data import products
 from zerogap.kernels import specs, tiles
 from zerogap.kernels.functions import Kernel
 from zerogap.kernels.packing import Points, RowLayout
+from zerogap.kernels.panels import pack_all, panels_size
 from zerogap.runtime import simd
 from zerogap.runtime.simd import exp2, lanes, load, magnitude, square_root, store
 
@@ -131,9 +132,9 @@ def test_rows_and_the_diagonal_on_demand(name, guarded):
         X, padded = rows_of(shape, 0), tiles.whole_strips(shape[0], dtype)
         layout = RowLayout.around(X, kernel.spec.base, must_be_dense=False)
         points, rows = selection(layout, X, dtype, guarded)
-        panels = guarded(np.empty(tiles.panels_size(len(rows), points.width, dtype), dtype))
+        panels = guarded(np.empty(panels_size(len(rows), points.width, dtype), dtype))
         values = guarded(np.empty((len(rows) + 1, padded), dtype))
-        tiles.pack_all(points, rows, guarded(np.empty(simd.strip_length(dtype), np.intp)), panels)
+        pack_all(points, rows, guarded(np.empty(simd.strip_length(dtype), np.intp)), panels)
         fill_on_demand(kernel.compiled(points), points, panels, values)
         expected = pairwise_kernels(X, X, name, filter_params=True, **PARAMETERS)
         assert_close(values[:, : len(rows)], np.vstack([expected, expected.diagonal()]), dtype)

@@ -17,6 +17,7 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.errors import InputError
 from zerogap.kernels.functions import Kernel
 from zerogap.kernels.packing import NARROW, Points
+from zerogap.kernels.panels import pack_all, panels_size
 from zerogap.kernels.specs import Operands
 from zerogap.kernels.tiles import (
     CompiledKernel,
@@ -24,8 +25,6 @@ from zerogap.kernels.tiles import (
     entry_cost,
     kernel_sums,
     kernel_values,
-    pack_all,
-    panels_size,
     scratch,
     single_sum,
     whole_strips,

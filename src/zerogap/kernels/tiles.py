@@ -20,9 +20,22 @@ from numpy.typing import DTypeLike
 from zerogap.arrays import Array, Floats, Indices
 from zerogap.kernels import specs
 from zerogap.kernels.packing import NARROW, Points, gathered, sparse_cost
+from zerogap.kernels.panels import (
+    FEATURES,
+    FIXED_PLACES,
+    NORMS,
+    OFFSETS,
+    ZEROS,
+    Workspace,
+    pack_panel,
+    pack_sparse,
+    panels_size,
+    place_columns,
+    place_few_sources,
+    place_of,
+)
 from zerogap.runtime.jit import allocation_free, inlined
 from zerogap.runtime.simd import (
-    SQUARE,
     Strip,
     add_to,
     aligned_empty,
@@ -39,7 +52,6 @@ from zerogap.runtime.simd import (
     square_root,
     store,
     strip_length,
-    transpose_square,
     where_greater,
     zero_band,
 )
@@ -59,9 +71,7 @@ _OUTER_COST, _COST_PER_THREAD = 14, 8e6
 _WORTH_GATHERING = 400  # Targets. Sparse sources that lie together stream a quarter faster.
 _BANDS_PER_PAUSE = 8  # Between chances for Ctrl-C.
 _LARGEST_SCRATCH = 1 << 22  # Entries. Larger buffers are not kept after their use.
-_NORMS, _OFFSETS, _ZEROS, _FEATURES = range(4)  # Bands of a panel.
 _NOTHING = np.empty(0, np.intp)
-_FIXED_PLACES = np.arange(1, NARROW + 1, dtype=np.int32)
 
 _scratch = threading.local()
 
@@ -88,17 +98,6 @@ class Selection(NamedTuple):
     @classmethod
     def all_of(cls, points: Points) -> "Selection":
         return cls(points, np.arange(len(points.norms)))
-
-
-class Workspace(NamedTuple):
-    """One thread's scratch memory."""
-
-    panel: Array  # Its first bands are `_NORMS`, `_OFFSETS` and `_ZEROS`; features follow.
-    tile: Array  # A band for each source.
-    source_offsets: Array
-    starts: Indices  # Where each target starts in its values.
-    places: Array  # Sparse points: each column's band in the panel, counted from `_ZEROS`.
-    is_packed: bool  # Whether `panel` already holds all the targets, as `pack_all` leaves them.
 
 
 class Terms(NamedTuple):
@@ -156,95 +155,6 @@ def add_term(base: int, total: Strip, x: Strip, z: Strip) -> Strip:
 
 
 @inlined
-def _pack_dense(
-    points: Points, rows: Indices, first: int, starts: Indices, panel: Array, at: int
-) -> None:
-    """Transpose a strip of rows into `panel[at:]`; the last row fills any spare lanes."""
-    width, strip, band = points.width, lanes(panel), band_lanes(panel)
-    for lane in range(strip):
-        row = rows[min(first + lane, len(rows) - 1)]
-        starts[lane] = row * width
-        panel[at + lane] = points.norms[row]
-    at += _FEATURES * band
-    if width < SQUARE:
-        for k in range(width):
-            for lane in range(strip):
-                panel[at + k * band + lane] = peek(points.values, peek(starts, lane) + k)
-        return
-    for lane in range(0, strip, SQUARE):
-        for start in range(0, width, SQUARE):
-            k = min(start, width - SQUARE)
-            transpose_square(points.values, starts, lane, k, panel, at + k * band + lane)
-
-
-@inlined
-def _place_columns(points: Points, rows: Indices, first: int, places: Array, on: bool) -> int:
-    """Give the next band of the panel to each column that a band of wide rows uses, or take
-    them all back. Returns the number of bands that then hold features."""
-    if points.width <= NARROW:
-        return points.width
-    used = 0
-    for position in range(first, min(first + band_lanes(points.values), len(rows))):
-        row = peek(rows, position)
-        for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
-            column = np.uintp(peek(points.columns, entry))
-            if on:  # Whether a column is new is too random for a branch.
-                used += places[column] == 0
-                places[column] = places[column] or used
-            else:
-                places[column] = 0
-    return used
-
-
-@inlined
-def _place_few_sources(points: Points, rows: Indices, space: Workspace) -> int:
-    """Place the columns of a few wide sources, once for all panels. Else return zero."""
-    band = band_lanes(space.panel)
-    if len(points.starts) == 0 or points.width <= NARROW or len(rows) > band:
-        return 0
-    n_placed = _place_columns(points, rows, 0, space.places, True)
-    if (_FEATURES + n_placed) * band <= len(space.panel):
-        return n_placed
-    return _place_columns(points, rows, 0, space.places, False)
-
-
-@inlined
-def _place_of(points: Points, entry: int, places: Array, panel: Array) -> int:
-    """Where in a panel the band of an entry's column is."""
-    column = peek(points.columns, entry)
-    place = _FEATURES + column if points.width <= NARROW else _ZEROS + peek(places, column)
-    return int(place * band_lanes(panel))
-
-
-@inlined
-def _pack_sparse(
-    points: Points, rows: Indices, first: int, places: Array, n_placed: int, panel: Array, at: int
-) -> None:
-    band = band_lanes(panel)
-    for place in range(_FEATURES + n_placed):
-        store(panel, at + place * band, zero_band(panel))
-    for lane in range(min(band, len(rows) - first)):
-        row = peek(rows, first + lane)
-        panel[at + lane] = peek(points.norms, row)
-        if len(points.offsets):
-            panel[at + _OFFSETS * band + lane] = peek(points.offsets, row)
-        for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
-            place = at + _place_of(points, entry, places, panel)
-            panel[np.uintp(place + lane)] = peek(points.values, entry)
-
-
-@inlined
-def _pack_panel(points: Points, rows: Indices, first: int, space: Workspace, used: int) -> None:
-    """Pack at least `used` lanes. After a sparse panel, `_place_columns` must take it back."""
-    if len(points.starts):
-        n_placed = _place_columns(points, rows, first, space.places, True)
-        _pack_sparse(points, rows, first, space.places, n_placed, space.panel, 0)
-    else:
-        for lane in range(0, used, lanes(space.panel)):
-            _pack_dense(points, rows, first + lane, space.starts, space.panel, lane)
-
-
-@inlined
 def _expansion(kernel: CompiledKernel) -> tuple[float, float]:
     """What multiplies x·z, and ‖x‖² + ‖z‖², in a tile of products. The RBF's holds exponents."""
     rate = kernel.scale * _LOG2_E
@@ -287,14 +197,14 @@ def _six_products(
     for lane in range(0, used, lanes(panel)):
         sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = broadcast(0, panel)
         for k in range(skip, min(skip + STRETCH, width)):
-            feature = load(panel, (_FEATURES + k) * band + lane)
+            feature = load(panel, (FEATURES + k) * band + lane)
             sum_a += feature * peek(values, a * width + k)
             sum_b += feature * peek(values, b * width + k)
             sum_c += feature * peek(values, c * width + k)
             sum_d += feature * peek(values, d * width + k)
             sum_e += feature * peek(values, e * width + k)
             sum_f += feature * peek(values, f * width + k)
-        xx = load(panel, lane) * rate if rate else broadcast(0, panel)
+        xx = load(panel, NORMS * band + lane) * rate if rate else broadcast(0, panel)
         zz = space.source_offsets
         _deposit(tile, at, lane, sum_a, factor, xx, zz, skip)
         _deposit(tile, at + 1, lane, sum_b, factor, xx, zz, skip)
@@ -317,7 +227,7 @@ def _dense_base(base: int, points: Points, row: int, panel: Array, at: int, zero
     """From one dense row to as many targets as `zero` has lanes, from `panel[at]` on."""
     band, start, total = band_lanes(panel), row * points.width, zero
     for k in range(points.width):
-        feature = load_like(panel, at + (_FEATURES + k) * band, zero)
+        feature = load_like(panel, at + (FEATURES + k) * band, zero)
         total = add_term(base, total, feature, broadcast(peek(points.values, start + k), zero))
     return total
 
@@ -329,7 +239,7 @@ def _sparse_products(
     """From one sparse row to as many targets as `zero` has lanes, from `panel[at]` on."""
     total = zero
     for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
-        feature = load_like(panel, at + _place_of(points, entry, places, panel), total)
+        feature = load_like(panel, at + place_of(points, entry, places, panel), total)
         total += feature * peek(points.values, entry)
     return total
 
@@ -340,9 +250,9 @@ def _fill_sparse_products(
 ) -> None:
     (factor, rate), band, xx = _expansion(kernel), band_lanes(space.tile), zero
     if len(points.offsets):
-        xx = load_like(space.panel, _OFFSETS * band, zero)
+        xx = load_like(space.panel, OFFSETS * band, zero)
     elif rate:
-        xx = load_like(space.panel, _NORMS * band, zero) * rate
+        xx = load_like(space.panel, NORMS * band, zero) * rate
     for j in range(count):
         products = _sparse_products(points, peek(rows, j), space.places, space.panel, 0, zero)
         store(space.tile, j * band, products * factor + (xx + peek(space.source_offsets, j)))
@@ -356,7 +266,7 @@ def _sparse_distances(
     zero = broadcast(0, panel)
     total = load(panel, at) + peek(points.norms, row)
     for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
-        x = load(panel, at + _place_of(points, entry, places, panel))
+        x = load(panel, at + place_of(points, entry, places, panel))
         z = broadcast(peek(points.values, entry), zero)
         total += (
             add_term(base, zero, x, z)
@@ -405,7 +315,7 @@ def _apply_outer(
             for at in range(lane, count * band, band):
                 store(tile, at, exp2(min(load(tile, at), _NEARLY_ZERO)))
         else:
-            xx = load(space.panel, lane)
+            xx = load(space.panel, NORMS * band + lane)
             for j in range(count):
                 at, zz = j * band + lane, broadcast(peek(points.norms, peek(rows, first + j)), xx)
                 store(tile, at, outer(kernel, load(tile, at), xx, zz))
@@ -460,7 +370,7 @@ def sweep(
     """
     tile, n_sums = space.tile, totals.shape[1]
     strip, band = lanes(tile), band_lanes(tile)
-    n_placed = _place_few_sources(sources, source_rows, space)
+    n_placed = place_few_sources(sources, source_rows, space)
     for _ in range(len(target_rows)):
         start = fetch_and_increment(next_panel) * band
         used = min(band, len(target_rows) - start)
@@ -468,11 +378,11 @@ def sweep(
             break
         own = space
         if space.is_packed:
-            own = Workspace(space.panel[start * (_FEATURES + targets.width) :], *space[1:])
-        elif n_placed:  # The targets' other columns land in `_ZEROS`, which no source then reads.
-            _pack_sparse(targets, target_rows, start, space.places, n_placed, space.panel, 0)
+            own = Workspace(space.panel[start * (FEATURES + targets.width) :], *space[1:])
+        elif n_placed:  # The targets' other columns land in `ZEROS`, which no source then reads.
+            pack_sparse(targets, target_rows, start, space.places, n_placed, space.panel, 0)
         else:
-            _pack_panel(targets, target_rows, start, space, used)
+            pack_panel(targets, target_rows, start, space, used)
         for at in range(n_sums * band):
             sums[at] = 0
         for first in range(0, len(source_rows), TILE):
@@ -493,9 +403,9 @@ def sweep(
             for which in range(n_sums):
                 totals[start + lane, which] += peek(sums, which * band + lane)
         if len(targets.starts) and not n_placed:
-            _place_columns(targets, target_rows, start, space.places, False)
+            place_columns(targets, target_rows, start, space.places, False)
     if n_placed:
-        _place_columns(sources, source_rows, 0, space.places, False)
+        place_columns(sources, source_rows, 0, space.places, False)
 
 
 @allocation_free
@@ -515,7 +425,7 @@ def _sweep_triangle(
     """
     tile, band, zero = space.tile, band_lanes(space.tile), zero_band(space.tile)
     for start in starts:
-        _pack_panel(points, rows, start, space, band)
+        pack_panel(points, rows, start, space, band)
         sources = rows[: start + band]
         for first in range(0, len(sources), TILE):
             count = min(TILE, len(sources) - first)
@@ -530,24 +440,7 @@ def _sweep_triangle(
                         load_like(tile, j * band, zero) * of_targets
                     )
         if len(points.starts):
-            _place_columns(points, rows, start, space.places, False)
-
-
-def panels_size(count: int, width: int, dtype: DTypeLike) -> int:
-    """The entries of the panels of so many rows."""
-    return (count + -count % band_length(dtype)) * (_FEATURES + width)
-
-
-@allocation_free
-def pack_all(points: Points, rows: Indices, starts: Indices, panels: Array) -> None:
-    """One panel after another, for all of these rows. Sparse ones must be `NARROW`."""
-    for first in range(0, len(rows), band_lanes(panels)):
-        at = first * (_FEATURES + points.width)
-        if len(points.starts):
-            _pack_sparse(points, rows, first, _FIXED_PLACES, points.width, panels, at)
-        else:
-            for lane in range(0, band_lanes(panels), lanes(panels)):
-                _pack_dense(points, rows, first + lane, starts, panels, at + lane)
+            place_columns(points, rows, start, space.places, False)
 
 
 @inlined
@@ -558,18 +451,18 @@ def fill_row(
     band, padded, is_sparse = band_lanes(panels), values.shape[1], len(points.starts) > 0
     zz, zero = broadcast(peek(points.norms, row), panels), zero_band(panels)
     for first in range(0, padded, band):
-        at = first * (_FEATURES + points.width)
-        spare = at + _ZEROS * band  # No column of narrow rows is placed there.
+        at = first * (FEATURES + points.width)
+        spare = at + ZEROS * band  # No column of narrow rows is placed there.
         if not is_sparse:
             store(panels, spare, _dense_base(kernel.base, points, row, panels, at, zero))
         elif kernel.by_products:
-            store(panels, spare, _sparse_products(points, row, _FIXED_PLACES, panels, at, zero))
+            store(panels, spare, _sparse_products(points, row, FIXED_PLACES, panels, at, zero))
         for lane in range(0, min(band, padded - first), lanes(panels)):
             t, xx = load(panels, spare + lane), load(panels, at + lane)
             if is_sparse and not kernel.by_products:
-                t = _sparse_distances(kernel.base, points, row, _FIXED_PLACES, panels, at + lane)
+                t = _sparse_distances(kernel.base, points, row, FIXED_PLACES, panels, at + lane)
             elif len(points.offsets):
-                t += load(panels, at + _OFFSETS * band + lane) + peek(points.offsets, row)
+                t += load(panels, at + OFFSETS * band + lane) + peek(points.offsets, row)
             elif is_sparse and kernel.base == _SQUARED_DISTANCE:
                 t = max(t * -2 + (xx + zz), 0)
             store(values, slot * padded + first + lane, outer(kernel, t, xx, zz))
@@ -582,7 +475,7 @@ def fill_diagonal(
     """`values[slot]` = the kernel of each of `pack_all`'s rows with itself."""
     for first in range(0, values.shape[1], lanes(panels)):
         lane = first % band_lanes(panels)
-        norms = load(panels, (first - lane) * (_FEATURES + points.width) + lane)
+        norms = load(panels, (first - lane) * (FEATURES + points.width) + lane)
         t = norms if kernel.base == _DOT else broadcast(0, norms)
         store(values, slot * values.shape[1] + first, outer(kernel, t, norms, norms))
 
@@ -671,7 +564,7 @@ def kernel_values(
 
 def workspace(targets: Selection) -> Workspace:
     points, rows = targets
-    dtype, features, places = points.values.dtype, points.width, _FIXED_PLACES
+    dtype, features, places = points.values.dtype, points.width, FIXED_PLACES
     band = band_length(dtype)
     if len(points.starts) and features > NARROW:  # A panel holds only the columns that it uses.
         longest = (points.starts[rows + 1] - points.starts[rows]).max(initial=0)

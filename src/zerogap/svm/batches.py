@@ -6,7 +6,8 @@ import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices
 from zerogap.kernels.packing import NARROW
-from zerogap.kernels.tiles import NO_TERMS, Selection, panels_size, scratch, whole_strips, workspace
+from zerogap.kernels.panels import panels_size
+from zerogap.kernels.tiles import NO_TERMS, Selection, scratch, whole_strips, workspace
 from zerogap.runtime.simd import band_length
 from zerogap.runtime.threads import parallel_map, single_threaded_blas, thread_count
 from zerogap.svm.dual_qp import Assessment, DualProblem
