@@ -61,22 +61,27 @@ def _pack_dense(
 
 
 @inlined
-def place_columns(points: Points, rows: Indices, first: int, places: Array, on: bool) -> int:
-    """Give the next band of the panel to each column that a band of wide rows uses, or take
-    them all back. Returns the number of bands that then hold features."""
+def _place_columns(points: Points, rows: Indices, places: Array) -> int:
+    """Give the next band of the panel to each column that some wide rows use. Returns the number
+    of bands that then hold features."""
     if points.width <= NARROW:
         return points.width
     used = 0
-    for position in range(first, min(first + band_lanes(points.values), len(rows))):
-        row = peek(rows, position)
+    for row in rows:
         for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
             column = np.uintp(peek(points.columns, entry))
-            if on:  # Whether a column is new is too random for a branch.
-                used += places[column] == 0
-                places[column] = places[column] or used
-            else:
-                places[column] = 0
+            used += places[column] == 0  # Whether a column is new is too random for a branch.
+            places[column] = places[column] or used
     return used
+
+
+@inlined
+def release_columns(points: Points, rows: Indices, places: Array) -> None:
+    """Take back the places that these rows were given, if they are sparse and wide."""
+    if len(points.starts) and points.width > NARROW:
+        for row in rows:
+            for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
+                places[np.uintp(peek(points.columns, entry))] = 0
 
 
 @inlined
@@ -85,10 +90,11 @@ def place_few_sources(points: Points, rows: Indices, space: Workspace) -> int:
     band = band_lanes(space.panel)
     if len(points.starts) == 0 or points.width <= NARROW or len(rows) > band:
         return 0
-    n_placed = place_columns(points, rows, 0, space.places, True)
+    n_placed = _place_columns(points, rows, space.places)
     if (FEATURES + n_placed) * band <= len(space.panel):
         return n_placed
-    return place_columns(points, rows, 0, space.places, False)
+    release_columns(points, rows, space.places)
+    return 0
 
 
 @inlined
@@ -118,9 +124,9 @@ def pack_sparse(
 
 @inlined
 def pack_panel(points: Points, rows: Indices, first: int, space: Workspace, used: int) -> None:
-    """Pack at least `used` lanes. After a sparse panel, `place_columns` must take it back."""
+    """Pack at least `used` lanes. `release_columns` must follow its use."""
     if len(points.starts):
-        n_placed = place_columns(points, rows, first, space.places, True)
+        n_placed = _place_columns(points, rows[first : first + used], space.places)
         pack_sparse(points, rows, first, space.places, n_placed, space.panel, 0)
     else:
         for lane in range(0, used, lanes(space.panel)):

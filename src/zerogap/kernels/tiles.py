@@ -30,9 +30,9 @@ from zerogap.kernels.panels import (
     pack_panel,
     pack_sparse,
     panels_size,
-    place_columns,
     place_few_sources,
     place_of,
+    release_columns,
 )
 from zerogap.runtime.jit import allocation_free, inlined
 from zerogap.runtime.simd import (
@@ -66,7 +66,8 @@ _LARGEST_EXPONENT = 80  # For `exp2`. Well before it, tanh has rounded to 1.
 _NEARLY_ZERO = 1e-20  # As a bound it takes one instruction, where LLVM gives zero two.
 _DOT, _SQUARED_DISTANCE = specs.DOT.code, specs.SQUARED_DISTANCE.code
 _L1_DISTANCE, _CHI2_DISTANCE = specs.L1_DISTANCE.code, specs.CHI2_DISTANCE.code
-# Costs are counted in float32 multiplications of the dense tile; some 140 take a nanosecond.
+# Costs are counted in float32 multiplications of the dense tile; a nanosecond holds some 140 with
+# AVX-512, and 45 with AVX2.
 _OUTER_COST, _COST_PER_THREAD = 14, 8e6
 _WORTH_GATHERING = 400  # Targets. Sparse sources that lie together stream a quarter faster.
 _BANDS_PER_PAUSE = 8  # Between chances for Ctrl-C.
@@ -264,7 +265,7 @@ def _sparse_distances(
 ) -> Strip:
     """Both rows' distances from the origin, corrected in the columns that the source fills."""
     zero = broadcast(0, panel)
-    total = load(panel, at) + peek(points.norms, row)
+    total = load(panel, at + NORMS * band_lanes(panel)) + peek(points.norms, row)
     for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
         x = load(panel, at + place_of(points, entry, places, panel))
         z = broadcast(peek(points.values, entry), zero)
@@ -402,10 +403,10 @@ def sweep(
         for lane in range(used):
             for which in range(n_sums):
                 totals[start + lane, which] += peek(sums, which * band + lane)
-        if len(targets.starts) and not n_placed:
-            place_columns(targets, target_rows, start, space.places, False)
+        if not n_placed:
+            release_columns(targets, target_rows[start : start + used], space.places)
     if n_placed:
-        place_columns(sources, source_rows, 0, space.places, False)
+        release_columns(sources, source_rows, space.places)
 
 
 @allocation_free
@@ -436,11 +437,9 @@ def _sweep_triangle(
                 _add_weighted(tile, count, weights[first:], sums[start:], 0, zero)
                 of_targets = load_like(weights, start, zero)
                 for j in range(min(count, start - first)):
-                    sums[np.uintp(first + j)] += lane_total(
-                        load_like(tile, j * band, zero) * of_targets
-                    )
-        if len(points.starts):
-            place_columns(points, rows, start, space.places, False)
+                    mirrored = lane_total(load_like(tile, j * band, zero) * of_targets)
+                    sums[np.uintp(first + j)] += mirrored
+        release_columns(points, rows[start : start + band], space.places)
 
 
 @inlined
@@ -458,7 +457,7 @@ def fill_row(
         elif kernel.by_products:
             store(panels, spare, _sparse_products(points, row, FIXED_PLACES, panels, at, zero))
         for lane in range(0, min(band, padded - first), lanes(panels)):
-            t, xx = load(panels, spare + lane), load(panels, at + lane)
+            t, xx = load(panels, spare + lane), load(panels, at + NORMS * band + lane)
             if is_sparse and not kernel.by_products:
                 t = _sparse_distances(kernel.base, points, row, FIXED_PLACES, panels, at + lane)
             elif len(points.offsets):
