@@ -248,7 +248,9 @@ class HeldRows:
                 break
             at_width += 1
             slope = -2 * gain
-            if rows.smoothing > most_smoothing and gain < _CLOSE * rows.smoothing:
+            # At a huge cost, misses far below δ make nearly all the objective until they are gone.
+            is_close = gain < _CLOSE * min(rows.smoothing, (primal - rows.smoothing) / 2)
+            if rows.smoothing > most_smoothing and is_close:
                 # The step at the new δ, if the same rows stay in the corner.
                 ratio = max(_FASTEST_SHRINKING, 0.9 * math.sqrt(most_smoothing / rows.smoothing))
                 f, at_width, least = f._replace(width=ratio * f.width), 0, math.inf
