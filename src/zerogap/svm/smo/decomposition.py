@@ -69,7 +69,7 @@ _FIRST_DENSE_SIZE, _LAST_DENSE_SIZE = 1024, 4096  # The limit doubles after a po
 _MOST_NEWTON_VARIABLES = 4096
 _MOST_POSTPONEMENTS = 4  # Of a dense solve, by Newton steps.
 _FEW_FREE = 700  # A Newton step on so few costs no more than a round of SMO.
-_CANDIDATES_PER_FREE = 3  # With more, the free variables are not yet those of the optimum.
+_CANDIDATES_PER_FREE = 2  # With more, the free variables are not yet those of the optimum.
 _FACTORED_BY_BLAS = 200  # Variables. Its threads would fight ours, and ignore `n_jobs`.
 
 
@@ -104,7 +104,7 @@ class Schedule:
 
     def __init__(self, spent: float) -> None:
         self._spent = spent  # Since the last dense solve.
-        self._rate = 0.0  # SMO's recent gain for its cost.
+        self._rate = self._last_rate = 0.0  # SMO's gain for its cost: of late, and last round.
         self._limit, self._paid_off = _FIRST_DENSE_SIZE, False
         self._newton_budget = 0.0  # Twice the cost of SMO's slow rounds, less Newton's steps'.
         self._newton_price = 1  # A factor on their cost, which grows when they gain too little.
@@ -112,14 +112,15 @@ class Schedule:
 
     def note_smo(self, gain: float, cost: float, was_slow: bool) -> None:
         self._spent += cost
-        self._rate += (gain / cost - self._rate) / 4
+        self._last_rate = gain / cost
+        self._rate += (self._last_rate - self._rate) / 4
         if was_slow:
             self._newton_budget += 2 * cost
 
     def note_newton(self, gain: float, cost: float, size: int) -> None:
         self._spent += cost
-        if not gain > self._rate * cost:
-            self._newton_price *= 4
+        if not gain > self._last_rate * cost / 2:
+            self._newton_price *= 3
         elif size > 2 * self._limit and self._postponements < _MOST_POSTPONEMENTS:
             # It did what a dense solve of under half the free variables could not.
             self._spent, self._postponements = 0.0, self._postponements + 1
@@ -371,20 +372,25 @@ class _Decomposition:
         part = self._subproblem(chosen)
         part.linear[chosen.searchsorted(kept)] = shards.gradient(kept)
         task = partial(self._optimised, part, self._partial_target(), _STEPS_PER_VARIABLE)
-        beta, gradient, _ = shards.prepare_next(part.rows, task)
+        spent = self.products.cost
+        beta, gradient, steps = shards.prepare_next(part.rows, task)
         self._move(chosen, part, beta, targets=chosen[:0])
         shards.advance(chosen, gradient)
-        return float(np.einsum("i,i", part.start - beta, part.linear + gradient)) / 2
+        gain = float(np.einsum("i,i", part.start - beta, part.linear + gradient)) / 2
+        self._note_smo(gain, self.products.cost - spent, steps)
+        return gain
 
     def _smo_round(self) -> bool:
         active, n_candidates = self._active, self._active.n_candidates()
         shrinks = self.shrinking and self.source.favours_shrinking
         if shrinks and n_candidates <= _WORTHWHILE_SHRINK * len(active):
             active.shrink(self.products.coefficients)
-        if n_candidates <= self.source.largest_block(self._block_dtype, True):
+        # Each step costs in proportion to the set, so a very large one must be mostly free.
+        most, n_free = self.source.largest_block(self._block_dtype, True), len(active.free())
+        if n_candidates <= min(most, max(_GREATEST_SIZE, 2 * n_free)):
             chosen = active.candidates()
             target = max(0.9 * self._goal, _FULL_REDUCTION * self._violation)
-            is_brief = 2 * len(active.free()) < len(chosen)  # Shrinking will make steps cheaper.
+            is_brief = 2 * n_free < len(chosen)  # Shrinking will make steps cheaper.
         else:
             kept = self._free_of_last_set()
             chosen = active.working_set(kept, self._size - len(kept))
@@ -401,11 +407,13 @@ class _Decomposition:
             beta, _, steps = task()
         length = math.sqrt(np.square(beta - part.start).sum())
         self._block_error = self.products.error_of(length, self._block_dtype)
-        gain, cost = self._accept(chosen, part, beta)
-        width = 2 if self._block_dtype is np.float64 else 1
-        cost += _ROUND_COST + width * steps * step_cost(len(chosen))
-        self._schedule.note_smo(gain, cost, self._is_slow)
+        self._note_smo(*self._accept(chosen, part, beta), steps)
         return steps > 0
+
+    def _note_smo(self, gain: float, update_cost: float, steps: int) -> None:
+        width = 2 if self._block_dtype is np.float64 else 1
+        cost = update_cost + _ROUND_COST + width * steps * step_cost(len(self._working_set))
+        self._schedule.note_smo(gain, cost, self._is_slow)
 
     def _partial_target(self) -> float:
         """For a working set that lacks some violators, whose own violations its steps will move."""
@@ -449,6 +457,9 @@ class _Decomposition:
         """If it is due, take a Newton step on the free variables."""
         if not (self._is_slow and self._is_newton_affordable()):
             return False
+        is_coarse = self.products.dtype is np.float32
+        if is_coarse and self.products.typical_error() > max(self._goal, self._violation / 10):
+            self._raise_precision()  # The step would mostly fit the rounding errors.
         free = self._active.free()
         cost = newton_cost(len(free), self.source.entry_cost)
         part = self._subproblem(free)

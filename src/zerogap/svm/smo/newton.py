@@ -16,7 +16,8 @@ from zerogap.svm.smo.products import Precision
 
 # The proximal term's weight, relative to the diagonal: enough for a factor in each precision.
 _RIDGE = {np.float32: 1e-5, np.float64: 1e-12}
-_MOST_PIVOTS = 8
+# After the first few pivots no variable is released, so that the rest end within the box.
+_RELEASING_PIVOTS, _MOST_PIVOTS = 5, 15
 
 
 def newton_cost(size: int, entry_cost: float) -> float:
@@ -68,7 +69,7 @@ def _within_box(root: Array, scores: Floats, part: DualProblem) -> Floats:
     beta = unbounded
     sides = np.zeros(len(beta))  # 1 for a variable fixed at its upper bound, and -1 at its lower.
     released = np.empty(0, np.intp)
-    for _ in range(_MOST_PIVOTS):
+    for pivot in range(_MOST_PIVOTS):
         entering = np.sign(beta - np.clip(beta, part.lower, part.upper))
         if not (entering.any() or len(released)):
             break
@@ -79,5 +80,6 @@ def _within_box(root: Array, scores: Floats, part: DualProblem) -> Floats:
         rows = root[fixed]
         multipliers = np.linalg.solve((rows @ rows.T).astype(float), unbounded[fixed] - bounds)
         beta = unbounded - root @ (multipliers.astype(root.dtype) @ rows)
-        beta[fixed], released = bounds, fixed[multipliers * sides[fixed] < 0]
+        beta[fixed] = bounds
+        released = fixed[multipliers * sides[fixed] < 0] if pivot < _RELEASING_PIVOTS else fixed[:0]
     return beta
