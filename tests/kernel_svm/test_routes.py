@@ -94,7 +94,12 @@ def test_the_manual_lists_the_routes_in_order_with_their_thresholds(documented_r
     thresholds = {
         "batched_smo": [routes.LONGEST_BATCHED, routes.FEW_ROWS, routes.DEAR_ENTRY],
         "primal_newton": [routes.WIDEST_PRIMAL, routes.LONGEST_LINEAR_SMO, routes.UNSCALED],
-        "smo_cached": [routes.FEW_ROWS, routes.WORTH_CACHING],
+        "smo_cached": [
+            routes.FEW_ROWS,
+            routes.WORTH_CACHING,
+            routes.ROWS_PER_MULTIPLICATION,
+            routes.ALWAYS_WORTH_CACHING,
+        ],
     }
     for name, values in thresholds.items():
         assert all(f" {value:,.0f} " in rows[name] for value in values), name

@@ -60,9 +60,11 @@ def guarded(request, monkeypatch):
 def rows_of(shape, seed):
     n_rows, width, density = shape
     if density < 1:
-        return sparse.random_array(
+        X = sparse.random_array(
             (n_rows, width), density=density, random_state=np.random.default_rng(seed), format="csr"
         )
+        # Some releases of SciPy make 64-bit indices, which scikit-learn's Laplacian refuses.
+        return sparse.csr_array((X.data, X.indices.astype("i4"), X.indptr.astype("i4")), X.shape)
     return np.random.default_rng(seed).normal(size=(n_rows, width))
 
 

@@ -316,7 +316,7 @@ def _sample(X: Matrix) -> Array:
 
 def _median(sample: Array) -> Floats:
     """Of each column: a value that it holds, and the commonest if that fills over half of it."""
-    return sample[len(sample) // 2].astype(np.float64)
+    return np.array(sample[len(sample) // 2], np.float64)
 
 
 def middle(X: Matrix) -> Floats:

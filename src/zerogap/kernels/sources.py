@@ -262,7 +262,7 @@ class CachedSource(ComputedSource):
         capacity = min(len(members), int(room // (4 * width)))
         self._rows = aligned_empty((capacity, width), np.float32)  # Pages cost only once written.
         self._slots = np.full(len(members), -1)
-        self._used = 0
+        self._used, self._block = 0, np.empty(0, np.float32)
 
     @property
     def favours_shrinking(self) -> bool:  # type: ignore[override]
@@ -276,7 +276,7 @@ class CachedSource(ComputedSource):
     def block(self, rows: Indices, dtype: DTypeLike) -> KernelBlock:
         if dtype != np.float32:
             return super().block(rows, dtype)
-        values, slots = blank_block(len(rows), dtype), self._slots[rows]
+        values, slots = self._blank_block(len(rows)), self._slots[rows]
         known, new = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
         fetch(self._rows, slots[known], rows, values, known, self.threads)
         if len(new):
@@ -297,6 +297,18 @@ class CachedSource(ComputedSource):
         if not known.all():
             sums += super().sums(sources[~known], weights[~known], targets, dtype)
         return sums
+
+    def _blank_block(self, size: int) -> Array:
+        """Late blocks outgrow a thread's scratch memory, and fresh pages for each would be dear."""
+        if size <= _LARGEST_BLOCK:
+            return blank_block(size, np.float32)
+        padded = whole_strips(size, np.float32)
+        if len(self._block) < size * padded:
+            side = max(padded, min(self._rows.shape[1], LARGEST_LATE_BLOCK))
+            self._block = aligned_empty((side * side,), np.float32)
+        values = self._block[: size * padded].reshape(size, padded)
+        values[:, size:] = 0
+        return values
 
     def _store(self, rows: Indices) -> None:
         if len(rows) == 0:

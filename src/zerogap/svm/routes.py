@@ -49,6 +49,8 @@ WIDEST_PRIMAL = 2000  # Features; XᵀDX must be cheap to form and to factor.
 LONGEST_LINEAR_SMO = 512  # Rows; up to here SMO is the quicker for the linear kernel.
 UNSCALED = 1e5  # C‖x‖², beyond which the linear kernel's matrix has too few digits left.
 WORTH_CACHING = 100  # A kernel value of more multiplications is quicker fetched than recomputed.
+# In a larger problem kept rows lie in slow memory, and recomputing gains more from shrinking.
+ROWS_PER_MULTIPLICATION, ALWAYS_WORTH_CACHING = 60, 350
 FEW_ROWS = 256  # So few are solved in float64, as one working set.
 _ROUNDING = 1e-15  # A few units of float64.
 
@@ -231,7 +233,10 @@ def _suits_primal(case: Case) -> bool:
 
 
 def _suits_cache(case: Case) -> bool:
-    return case.n_rows > FEW_ROWS and case.shared.matrix.entry_cost > WORTH_CACHING
+    least_cost = min(
+        max(WORTH_CACHING, case.n_rows / ROWS_PER_MULTIPLICATION), ALWAYS_WORTH_CACHING
+    )
+    return case.n_rows > FEW_ROWS and case.shared.matrix.entry_cost > least_cost
 
 
 def _primal(shared: SharedKernel, members: Indices, threads: int, cache_share: float) -> Solver:
