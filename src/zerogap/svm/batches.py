@@ -1,7 +1,5 @@
 """A model's sub-problems as `smo.batch` takes them, with its threads and its precisions."""
 
-from contextlib import nullcontext
-
 import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices
@@ -9,12 +7,13 @@ from zerogap.kernels.packing import NARROW
 from zerogap.kernels.panels import panels_size
 from zerogap.kernels.tiles import NO_TERMS, Selection, scratch, whole_strips, workspace
 from zerogap.runtime.simd import band_length
-from zerogap.runtime.threads import parallel_map, single_threaded_blas, thread_count
+from zerogap.runtime.threads import parallel_map, thread_count
 from zerogap.svm.dual_qp import Assessment, DualProblem
 from zerogap.svm.multiclass import pair_table
-from zerogap.svm.routes import BATCHED, SharedKernel
+from zerogap.svm.routes import BATCHED, LARGEST_WORKING_SET, SharedKernel
 from zerogap.svm.smo import batch
 from zerogap.svm.smo.batch import Problems, Room, Solutions, Stages, Values
+from zerogap.svm.smo.block import WORK_ROWS
 from zerogap.svm.solution import WIDEST_GAP
 from zerogap.svm.subproblems import Subproblems
 
@@ -29,10 +28,8 @@ _FEWEST_IN_FLOAT32, _FINEST_IN_FLOAT32 = 64, 1e-6
 _DEAREST_FULL_PROOF = 3e8  # The cost of a whole kernel matrix, in multiplications.
 _REFINEMENT = 100  # Of the tolerance, for a problem whose gap is too wide.
 _SHORT_OF_LARGEST_NU = 1 - 1e-9  # At its largest ν, a pair's intercept needs a rule of its own.
-_LARGEST_WORKING_SET = 4096
 _LARGEST_PANELS = 1 << 22  # Entries, of a problem's rows packed once for all its rounds.
 _ROWS_PER_THREAD = 500  # Of all the problems together; fewer do not repay waking one.
-_FACTORED_BY_BLAS = 200  # Variables. Its threads would fight ours.
 
 
 class Batch:
@@ -98,7 +95,7 @@ class Batch:
                     holds &= found.violation < self._problems.margin_tolerance * found.rho
                 numbers = ((reached > 0) & ~holds).nonzero()[0]
                 reached[numbers] = 0
-        solved = (reached == len(self._stages.Cs)).nonzero()[0]
+        solved = reached.nonzero()[0]
         return solved, Assessment(*self.solutions.fields[0, solved].T)
 
     def intercepts(self, numbers: Indices, tol: float) -> Floats:
@@ -148,7 +145,7 @@ class Batch:
                 if status == batch.NEEDS_DENSE_QP:
                     self._dense_round(room)
                 if shared.control.wants_report():
-                    shared.control.report(np.count_nonzero(self.solutions.reached))
+                    shared.control.report(int(np.count_nonzero(self.solutions.reached)))
 
         parallel_map(work, range(threads), threads)
 
@@ -170,18 +167,16 @@ class Batch:
         if room.kept.dtype == np.float32 or self._shared.kernel.may_be_indefinite:
             now["is_abandoned"] = True
             return
-        from zerogap.svm.dense_qp import solve_dense
+        from zerogap.svm.dense_qp import solve_working_set
 
         self.route.add("dense_qp")
         count, n_rows = int(now["chosen"]), int(now["n_rows"])
         chosen, padded = room.chosen[:count], whole_strips(n_rows, np.float64)
         rows, start = room.row_of[chosen], room.own_beta[:count].copy()
         matrix = room.kept[: n_rows * padded].reshape(n_rows, padded)[room.slots[rows, None], rows]
-        linear = -room.own_scores[:count] - np.einsum("ij,j", matrix, start)
         box = room.own_lower[:count], room.own_upper[:count]
-        local = DualProblem(np.arange(count), linear, *box, int(now["split"]), start)
-        with single_threaded_blas() if count > _FACTORED_BY_BLAS else nullcontext():
-            room.beta[chosen] = solve_dense(matrix, local, self._shared.control).beta
+        part = DualProblem(rows, -room.own_scores[:count], *box, int(now["split"]), start)
+        room.beta[chosen] = solve_working_set(matrix, part, self._shared.control)
         now["steps"] += count**2 // 16 + 1  # As many as would cost the same.
         now["is_abandoned"] = np.array_equal(room.beta[chosen], start)
 
@@ -196,7 +191,7 @@ def _unused(values: Values) -> Values:
 
 def _room(n_rows: int, variables_per_row: int, dtype: Precision) -> Room:
     length = whole_strips(variables_per_row * n_rows + 1, np.float32) + band_length(np.float64)
-    widest = whole_strips(min(variables_per_row * n_rows, _LARGEST_WORKING_SET), dtype)
+    widest = whole_strips(min(variables_per_row * n_rows, LARGEST_WORKING_SET), dtype)
     whole_numbers, progress = np.empty((10, length), np.intp), np.zeros(1, batch.PROGRESS)
     progress["number"] = -1
     return Room._make(
@@ -206,7 +201,7 @@ def _room(n_rows: int, variables_per_row: int, dtype: Precision) -> Room:
             whole_numbers[6:],
             scratch("kept", n_rows * whole_strips(n_rows, dtype), dtype),
             scratch("gathered", widest * widest, dtype),
-            scratch("smo", batch.WORK_ROWS * widest, dtype),
+            scratch("smo", WORK_ROWS * widest, dtype),
             np.empty(1, np.intp),
             progress,
         )

@@ -24,7 +24,7 @@ from zerogap.svm.batches import Batch
 from zerogap.svm.formulations import formulation_of
 from zerogap.svm.models import Finish, KernelModel
 from zerogap.svm.multiclass import pair_numbers, pair_sums
-from zerogap.svm.routes import SharedKernel
+from zerogap.svm.routes import LONGEST_BATCHED, WORTH_CACHING, SharedKernel
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.smo.batch import SCALING_SHARE
 from zerogap.svm.solution import solve
@@ -54,9 +54,10 @@ class Distances:
         if not (fits and settings.kernel == "rbf" and settings.device == "cpu"):
             return None
         order, threads = rows.y.argsort(kind="stable"), thread_count(settings.n_jobs)
+        is_short = len(order) <= LONGEST_BATCHED  # Only a batch reads them.
         with np.errstate(all="ignore"):  # What overflows here fails the test of the norms below.
             points = Kernel("rbf").layout(rows.X).points(rows.X, np.float32, order, threads)
-            if entry_cost(points) < _WORTH_STORING:
+            if entry_cost(points) < (_WORTH_STORING if is_short else WORTH_CACHING):
                 return None
             everyone = Selection.all_of(points)
             matrix = kernel_values(Kernel("linear").compiled(points), everyone, everyone, threads)

@@ -42,6 +42,8 @@ from zerogap.svm.subproblems import linear_origin
 # of one that outweighs the other problems, for which the other threads would wait.
 DEAREST_BATCHED_PROBLEM, DEAREST_LONE_PROBLEM = 5e9, 1e9
 _LONE_SHARE = 0.5  # Of all the problems' rows.
+LONGEST_LONE = 3000  # Rows of such a problem.
+LARGEST_WORKING_SET = 4096  # Of a batch.
 LONGEST_BATCHED = 8000  # Rows; beyond, cheap kernel values are quicker recomputed than kept.
 DEAR_ENTRY = 60  # Multiplications in a kernel value.
 _ALWAYS_ROOM = 1 << 24  # Bytes, for each thread, whatever the size of the cache.
@@ -169,13 +171,16 @@ class SharedKernel:
             is_lone = sizes > _LONE_SHARE * sizes.sum()
             dearest = np.where(is_lone, DEAREST_LONE_PROBLEM, DEAREST_BATCHED_PROBLEM)
             suits &= sizes**2.0 * self.matrix.entry_cost <= dearest
+            suits &= ~is_lone | (sizes <= LONGEST_LONE)
         if n_stages == 1 or self.matrix.entry_cost <= WORTH_CACHING:
             suits &= sizes <= LONGEST_BATCHED
         return suits.nonzero()[0]
 
     def has_room(self, sizes: Indices, dtype: DTypeLike) -> Array:
         """Whether each thread can keep a kernel matrix of each size, and a working set's."""
-        needed = 2.0 * np.dtype(dtype).itemsize * sizes**2
+        needed = np.dtype(dtype).itemsize * (
+            sizes**2.0 + np.minimum(sizes, LARGEST_WORKING_SET) ** 2
+        )
         if needed.max(initial=0) <= _ALWAYS_ROOM:
             return np.ones(len(sizes), bool)
         room = cache_bytes(self.settings.cache_size) / thread_count(self.settings.n_jobs)

@@ -4,20 +4,24 @@ Active-set steps come first. Once they have cost as much as an interior-point so
 finds the optimal face, and they resume from there.
 """
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from zerogap.arrays import Floats
 from zerogap.certificate import Status
 from zerogap.runtime.progress import Control
+from zerogap.runtime.threads import single_threaded_blas
 from zerogap.svm.dense_qp.active_set import ActiveSet
 from zerogap.svm.dense_qp.interior_point import near_optimum
 from zerogap.svm.dual_qp import DualProblem, DualSolution
 
-__all__ = ["solve_dense"]
+__all__ = ["solve_dense", "solve_working_set"]
 
 
 # Work is counted in the multiplications of active-set steps, some billions a second.
 _WORK_BETWEEN_CHECKS = 3e8
+_FACTORED_BY_BLAS = 200  # Variables. Its threads would fight ours, and ignore `n_jobs`.
 _LAST_RESORT = 10  # Steps that cost this many interior-point solves are going round in circles.
 
 
@@ -37,6 +41,14 @@ def solve_dense(K: Floats, problem: DualProblem, control: Control) -> DualSoluti
     best = finished if finished.status == "optimal" or rise < 0 else direct
     iterations += direct.iterations + finished.iterations
     return DualSolution(best.beta, best.gradient, iterations, finished.status)
+
+
+def solve_working_set(K: Floats, part: DualProblem, control: Control) -> Floats:
+    """The optimal β of a working set. K is by variable, and `linear` the gradient at its start."""
+    linear = part.linear - np.einsum("ij,j", K, part.start)
+    local = part._replace(rows=np.arange(len(K)), linear=linear)
+    with single_threaded_blas() if len(K) > _FACTORED_BY_BLAS else nullcontext():
+        return solve_dense(K, local, control).beta
 
 
 def _interior_point_work(size: int) -> float:
