@@ -184,7 +184,7 @@ class SharedKernel:
         if needed.max(initial=0) <= _ALWAYS_ROOM:
             return np.ones(len(sizes), bool)
         room = cache_bytes(self.settings.cache_size) / thread_count(self.settings.n_jobs)
-        return needed <= max(room, _ALWAYS_ROOM)
+        return np.asarray(needed <= max(room, _ALWAYS_ROOM))
 
     def solver(self, members: Indices, threads: int = 1, cache_share: float = 1.0) -> Solver:
         """The solver of these rows alone."""

@@ -14,7 +14,6 @@ import copy
 import math
 import time
 from collections import deque
-from contextlib import nullcontext
 from functools import partial
 from typing import Self
 
@@ -24,7 +23,7 @@ from zerogap.arrays import Floats, Indices
 from zerogap.certificate import Status
 from zerogap.kernels.sources import ComputedSource, KernelSource
 from zerogap.runtime.progress import Control
-from zerogap.runtime.threads import out_of_turn, single_threaded_blas
+from zerogap.runtime.threads import out_of_turn
 from zerogap.svm.dual_qp import DualProblem, DualSolution, assess
 from zerogap.svm.formulations import coefficients_of
 from zerogap.svm.smo.block import optimise, step_cost
@@ -70,7 +69,6 @@ _MOST_NEWTON_VARIABLES = 4096
 _MOST_POSTPONEMENTS = 4  # Of a dense solve, by Newton steps.
 _FEW_FREE = 700  # A Newton step on so few costs no more than a round of SMO.
 _CANDIDATES_PER_FREE = 2  # With more, the free variables are not yet those of the optimum.
-_FACTORED_BY_BLAS = 200  # Variables. Its threads would fight ours, and ignore `n_jobs`.
 
 
 class Stagnation:
@@ -480,7 +478,7 @@ class _Decomposition:
         )
         if not (size := self._schedule.size_due(wanted, switch_cost)):
             return False
-        from zerogap.svm.dense_qp import solve_dense
+        from zerogap.svm.dense_qp import solve_working_set
 
         self.used_dense_qp = True
         while self._raise_precision():
@@ -489,11 +487,7 @@ class _Decomposition:
         free = free if size == wanted else self._some_of(free, size - _DENSE_VIOLATORS)
         chosen = self._active.working_set(free, _DENSE_VIOLATORS)
         part = self._subproblem(chosen)
-        matrix = self.source.matrix(part.rows)
-        linear = part.linear - np.einsum("ij,j", matrix, part.start)
-        local = part._replace(rows=np.arange(len(chosen)), linear=linear)
-        with single_threaded_blas() if len(chosen) > _FACTORED_BY_BLAS else nullcontext():
-            beta = solve_dense(matrix, local, self.control).beta
+        beta = solve_working_set(self.source.matrix(part.rows), part, self.control)
         of_like_cost = len(chosen) ** 2 // 16 + 1  # In SMO steps.
         self.steps = min(self.steps + of_like_cost, self.limit)
         self._schedule.note_dense(*self._accept(chosen, part, beta), size, size == wanted)
