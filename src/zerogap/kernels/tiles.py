@@ -34,7 +34,6 @@ from zerogap.kernels.panels import (
     place_of,
     release_columns,
 )
-from zerogap.kernels.panels import pack_all as pack_all
 from zerogap.runtime.jit import allocation_free, inlined
 from zerogap.runtime.simd import (
     Strip,
