@@ -41,7 +41,7 @@ def test_the_estimator_contract(name):
 @pytest.mark.parametrize("stored", [np.asarray, sparse.csc_matrix])
 def test_the_answers_of_scikit_learn(shape, fit_intercept, targets, stored):
     X, y, weights = problem(shape, targets)
-    alphas = [0.1, 1, 10] if targets == (3,) else 2
+    alphas = np.array([0.1, 1, 10]) if targets == (3,) else 2
     for name, arguments, attributes in [
         ("LinearRegression", {}, ["rank_"]),
         ("Ridge", {"alpha": alphas}, []),
@@ -184,16 +184,39 @@ def test_positive_ridge_on_more_features_than_could_be_factored():
 @intercepts
 @pytest.mark.parametrize(
     "options",
-    [{}, {"scoring": "neg_mean_absolute_error"}, {"alpha_per_target": True}, {"cv": 3}],
+    [{}, {"scoring": "neg_mean_absolute_error"}, {"alpha_per_target": True}],
     ids=str,
 )
 def test_ridge_cv_chooses_as_scikit_learn_does(shape, fit_intercept, options):
     X, y, weights = problem(shape, (2,))
-    stores = "cv" not in options
-    options = options | {"fit_intercept": fit_intercept, "store_cv_results": stores}
+    options = options | {"fit_intercept": fit_intercept, "store_cv_results": True}
     ours = zg.RidgeCV([0.01, 3, 100], **options).fit(X, y, weights)
     theirs = linear_model.RidgeCV([0.01, 3, 100], **options).fit(X, y, weights)
-    assert_same(ours, theirs, "alpha_", "best_score_", *["cv_results_"] * stores, tolerance=1e-7)
+    assert_same(ours, theirs, "alpha_", "best_score_", "cv_results_", tolerance=1e-7)
+
+
+@shapes
+@intercepts
+def test_ridge_cv_on_folds_takes_the_best_weighted_score(shape, fit_intercept):
+    """The search is spelt out, since scikit-learn 1.6's own leaves its scores unweighted."""
+    X, y, weights = problem(shape, (2,))
+
+    def peer(alpha, rows):
+        ridge = linear_model.Ridge(alpha, fit_intercept=fit_intercept)
+        return ridge.fit(X[rows], y[rows], weights[rows])
+
+    rows = np.arange(len(X))
+    folds = np.array_split(rows, 3)
+    scores = {
+        alpha: np.mean(
+            [peer(alpha, np.delete(rows, f)).score(X[f], y[f], weights[f]) for f in folds]
+        )
+        for alpha in (0.01, 3, 100)
+    }
+    ours = zg.RidgeCV(list(scores), fit_intercept=fit_intercept, cv=3).fit(X, y, weights)
+    assert ours.alpha_ == max(scores, key=scores.get)
+    assert_allclose(ours.best_score_, max(scores.values()), 1e-7, 1e-7)
+    assert_same(ours, peer(ours.alpha_, rows), tolerance=1e-7)
 
 
 @pytest.mark.parametrize("shape", [(15, 4), (8, 12)], ids=str)
