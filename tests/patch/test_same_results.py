@@ -38,13 +38,19 @@ def rows(model, variant):
         case "weights":
             weights = np.resize(WEIGHTS, len(y))
         case "zero weights":
-            weights = WEIGHTS * (np.arange(len(y)) % 7 > 0)
+            weights = np.resize(WEIGHTS, len(y)) * (np.arange(len(y)) % 7 > 0)
+        case "copies where weighted":
+            weights = WEIGHTS * (np.arange(len(y)) > 9)
+            features = np.column_stack([X, X[:, 0] + (weights == 0)])
+            new = np.hstack([NEW, NEW[:, 1:2]])
         case "sparse":
             features, new = (sparse.csr_matrix(part * (part > -1)) for part in (features, new))
         case "frame":
             features, new = (pd.DataFrame(part, columns=list("abcde")) for part in (features, new))
         case "float32":
             features, new, y = (part.astype(np.float32) for part in (features, new, y))
+        case "float32 features":
+            features, new = X.astype(np.float32), NEW.astype(np.float32)
         case "column":
             y = y[:, None]
         case "targets":
@@ -76,8 +82,6 @@ def outcome(model, variant):
     found |= {"warnings": {warning.category for warning in caught}, "draw": np.random.rand()}
     found |= vars(model)
     found.pop("_store_cv_results", None)  # A variable of the fit in scikit-learn 1.6.
-    if isinstance(model, lm.RidgeCV):  # A float or NumPy's float64, by scikit-learn's release.
-        found["alpha_"] = np.asarray(model.alpha_)
     if not is_classifier(model) and "_n_support" in found:  # LIBSVM may not set the second.
         found["_n_support"] = found["_n_support"][:1]
     return model, found
@@ -122,16 +126,17 @@ SOLVED = cases(
     (svm.SVC(kernel="poly", coef0=1, decision_function_shape="ovo", **TIGHT), "plain", 2e-3),
     (svm.SVC(kernel="linear", **TIGHT), "binary, sparse", 1e-3),
     (svm.SVC(probability=True, **TIGHT), "plain, binary, weights, sparse", 1e-4),
+    (svm.SVC(probability=True, **TIGHT), "zero weights", 1e-4),
     (svm.SVC(probability=True, class_weight="balanced", random_state=3, **TIGHT), "plain", 1e-4),
     (svm.NuSVC(class_weight={"a": 5}, probability=True, **TIGHT), "plain, weights", 1e-4),
-    (svm.SVR(**TIGHT), "plain, weights, sparse, float32", 1e-4),
+    (svm.SVR(**TIGHT), "plain, weights, zero weights, sparse, float32", 1e-4),
     (svm.NuSVR(**TIGHT), "plain, weights", 1e-4),
-    (svm.OneClassSVM(nu=0.1, **TIGHT), "plain, weights, sparse", 1e-4),
-    (svm.LinearSVC(**LONG), "plain, binary, weights, sparse, frame", 1e-4),
+    (svm.OneClassSVM(nu=0.1, **TIGHT), "plain, weights, zero weights, sparse", 1e-4),
+    (svm.LinearSVC(**LONG), "plain, binary, weights, zero weights, sparse, frame", 1e-4),
     (svm.LinearSVC(class_weight="balanced", intercept_scaling=0.1, **LONG), "plain, weights", 1e-4),
     (svm.LinearSVC(loss="hinge", fit_intercept=False, **LONG), "plain", 1e-4),
     (svm.LinearSVC(penalty="l1", C=0.1, tol=1e-7, max_iter=10**5), "plain", 1e-4),
-    (svm.LinearSVR(epsilon=0.2, **LONG), "plain, weights", 1e-4),
+    (svm.LinearSVR(epsilon=0.2, **LONG), "plain, weights, zero weights", 1e-4),
     (svm.LinearSVR(loss="squared_epsilon_insensitive", **LONG), "plain, weights", 1e-4),
     (lm.LinearRegression(), "plain, weights, zero weights, frame, column, targets", 1e-10),
     (lm.LinearRegression(), "dependent, wide", 1e-7),
@@ -142,16 +147,19 @@ SOLVED = cases(
     (lm.Ridge(np.array([1, 30]), solver="svd", fit_intercept=False), "targets", 1e-10),
     (lm.RidgeCV(store_cv_results=True), "plain, weights, column, targets, sparse, wide", 1e-8),
     (lm.RidgeCV(alpha_per_target=True, scoring="r2"), "targets", 1e-8),
+    (lm.RidgeCV([1, 10, 100], scoring="r2"), "plain", 1e-8),
     (lm.RidgeCV(cv=3), "plain, weights, frame", 1e-10),
     (lm.Lasso(0.1, **LONG), "plain, weights, frame, column, targets, sparse", 1e-6),
     (lm.Lasso(0.1), "float32", 1e-3),
     (lm.ElasticNet(0.1, positive=True, selection="random", **LONG), "plain, copies", 1e-6),
     (lm.LassoCV(**LONG), "plain, weights, frame, column, sparse", 1e-6),
+    (lm.LassoCV(alphas=[0.1, 1], cv=2), "float32, float32 features", 1e-3),
     (lm.LassoCV(alphas=[0.1, 1, 0.01], cv=KFold(3, shuffle=True), **LONG), "plain", 1e-6),
     (lm.ElasticNetCV(l1_ratio=[0.2, 1], **LONG), "plain, weights", 1e-6),
     (lm.QuantileRegressor(quantile=0.8, alpha=0.02), "plain, weights, sparse, frame", 1e-8),
     (lm.QuantileRegressor(), "plain", 1e-8),
     (KernelRidge(), "plain, column, sparse", 1e-7),
+    (KernelRidge(kernel="rbf"), "float32, float32 features", 1e-4),
     (KernelRidge(kernel="rbf", alpha=0.1), "plain, weights, targets, frame", 1e-7),
 )
 DECLINED = cases(
@@ -160,7 +168,6 @@ DECLINED = cases(
     (svm.SVC(tol=0.1), "plain", "tol"),
     (svm.SVC(gamma=1e-9), "binary", "less than tol"),
     (svm.NuSVC(nu=0.1, gamma=0.1), "binary", "narrow"),
-    (svm.SVR(), "zero weights", "weight"),
     (svm.SVC(C=0.01, class_weight="balanced"), "binary", "range of intercepts"),
     (svm.OneClassSVM(), "few", "few rows"),
     (svm.OneClassSVM(nu=0.1, gamma=2), "plain", "on the boundary"),
@@ -172,7 +179,7 @@ DECLINED = cases(
     (lm.LinearRegression(), "small units", "singular values"),
     (lm.Ridge(solver="sag"), "plain", "'sag'"),
     (lm.Ridge(positive=True), "plain", "positive"),
-    (lm.Lasso(0.1), "copies", "many optima"),
+    (lm.Lasso(0.1), "copies, copies where weighted", "many optima"),
     (lm.Lasso(0.0), "plain", "alpha is 0"),
     (lm.LassoCV(tol=0.01), "plain", "tol"),
     (lm.LassoCV(), "wide and exact", "chooses alpha"),
@@ -209,6 +216,14 @@ def test_a_model_that_float32_kernel_values_would_change_is_libsvms(caplog):
     zg.patch_sklearn()
     np.testing.assert_array_equal(model.fit(X, Y > 3).dual_coef_, expected)
     assert "float32" in caplog.text
+
+
+def test_a_class_whose_rows_have_no_weight_is_libsvms(caplog):
+    labels = np.digitize(Y, [1, 4])
+    expected = svm.SVC().fit(X, labels, labels != 1).dual_coef_
+    zg.patch_sklearn()
+    np.testing.assert_array_equal(svm.SVC().fit(X, labels, labels != 1).dual_coef_, expected)
+    assert "no weight" in caplog.text
 
 
 def test_a_search_among_many_optima_ends_at_scikit_learns(caplog):

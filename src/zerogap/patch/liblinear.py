@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.extmath import row_norms
 
 from zerogap.arrays import Array, Floats, Matrix
-from zerogap.patch.outcome import Function, decline_if, ours_or_theirs, record
+from zerogap.patch.outcome import Function, decline_if, ours_or_theirs, record, weighted_rows
 
 # By LIBLINEAR's numbers: the formulation, the loss and the penalty.
 _PROBLEMS = {
@@ -19,7 +19,7 @@ _PROBLEMS = {
     12: ("linear_svr", "squared_epsilon_insensitive", "l2"),
     13: ("linear_svr", "epsilon_insensitive", "l2"),
 }
-_LOGISTIC = (0, 6, 7)
+_LOGISTIC, _REGRESSION = (0, 6, 7), (11, 12, 13)
 _DEFAULT_TOL, _DEFAULT_MAX_ITER = 1e-4, 1000
 # LIBLINEAR's tol bounds a gradient, and ours a gap. At these, decision values are about as near the
 # optimum's as LIBLINEAR's default leaves them, to 1e-3.
@@ -33,7 +33,7 @@ def train(original: Function, X: Matrix, y: Floats, sparse: bool, solver: int, *
     theirs = partial(original, X, y, sparse, solver, *rest)
     if solver in _LOGISTIC:
         return theirs()
-    name = "LinearSVR" if solver > max(_LOGISTIC) else "LinearSVC"
+    name = "LinearSVR" if solver in _REGRESSION else "LinearSVC"
     return ours_or_theirs(name, lambda: _train(X, y, solver, *rest), theirs)
 
 
@@ -57,10 +57,10 @@ def _train(
     decline_if(solver not in _PROBLEMS, "multi_class='crammer_singer' is another problem")
     decline_if(max_iter < _DEFAULT_MAX_ITER, "max_iter counts LIBLINEAR's steps")
     decline_if(tol > _DEFAULT_TOL, "so large a tol leaves the result to LIBLINEAR's steps")
-    decline_if(not (weights > 0).all(), "a weight is not positive")
+    kind, loss, penalty = _PROBLEMS[solver]
+    X, y, weights = weighted_rows(X, y, weights, kind == "linear_svc")
     is_unscaled = row_norms(X.T, squared=True).max() > _UNSCALED**2 * len(y)
     decline_if(is_unscaled, "on unscaled features, LIBLINEAR stops short of the optimum")
-    kind, loss, penalty = _PROBLEMS[solver]
     gap = _GAP if "squared" in loss or X.shape[1] <= _WIDE else _WIDE_HINGE_GAP
     if penalty == "l1":
         is_unique = are_independent(X, centred=bias > 0)

@@ -20,8 +20,10 @@ from zerogap.errors import InputError
 from zerogap.estimators.base import sparse_like_sklearn
 from zerogap.kernels.functions import Kernel
 from zerogap.kernels.specs import is_indefinite
-from zerogap.patch.outcome import Function, decline_if, with_fallback
+from zerogap.patch.outcome import Function, decline_if, weighted_rows, with_fallback
+from zerogap.registry import MODELS
 from zerogap.svm import family
+from zerogap.svm.calibration import LEAST_PAIR_PROBABILITY
 from zerogap.svm.formulations import largest_nu
 from zerogap.svm.models import KernelModel
 from zerogap.svm.multiclass import pair_sums, votes
@@ -36,7 +38,7 @@ _VISIBLE = 1e-2  # An error in the decision values, as a share of their size.
 _LEAST_ONE_CLASS_ROWS = 1000
 _MOST_ON_BOUNDARY = 0.05
 _LEAST_KERNEL_VALUES = 20_000  # LIBSVM computes fewer sooner than we lay out the support vectors.
-_FOLDS, _LEAST_PROBABILITY = 5, 1e-7  # LIBSVM's.
+_FOLDS = 5  # LIBSVM's.
 
 
 @with_fallback
@@ -51,11 +53,12 @@ def fit(
 ) -> object:
     settings = _settings(svm, _FORMULATIONS[solver_type], kernel)
     weights = sample_weight if len(sample_weight) else np.ones(len(y))
+    X, y, weights = weighted_rows(X, y, weights, settings.classifies)
     if settings.classifies:
         y = y.astype(np.intp)
     if settings.formulation == "svc":  # LIBSVM's ν-SVC ignores the class weights.
+        decline_if(not (svm.class_weight_ > 0).all(), "a class has no weight")
         weights = weights * svm.class_weight_[y]
-    decline_if(not (weights > 0).all(), "a weight is not positive")
     model = _solve(X, y, weights, settings)
     if settings.formulation == "one_class":
         model = _through_boundary_rows(model, X, weights)
@@ -83,8 +86,7 @@ def _settings(svm: Any, formulation: FormulationName, kernel: str) -> SvmSetting
     decline_if(svm.tol > _DEFAULT_TOL, "so large a tol leaves the result to LIBSVM's steps")
     decline_if(svm.verbose, "verbose prints LIBSVM's progress")
     decline_if(np.isinf(svm.C), "C is infinite")
-    own = {"svc": "C", "nu_svc": "nu", "one_class": "nu", "svr": "C epsilon", "nu_svr": "C nu"}
-    names = "degree", "coef0", "tol", *own[formulation].split()
+    names = "degree", "coef0", "tol", *MODELS[formulation].parameters & {"C", "nu", "epsilon"}
     chosen = {name: getattr(svm, name) for name in names}
     return SvmSettings(formulation, kernel=kernel, gamma=svm._gamma, **chosen)
 
@@ -237,7 +239,7 @@ def predict(original: Function, svm: Any, X: Matrix) -> Any:
 def predict_proba(original: Function, svm: Any, X: Matrix) -> Any:
     def finish(decisions: Floats) -> Floats:
         pairwise = expit(-(svm._probA * decisions + svm._probB))
-        pairwise = pairwise.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        pairwise = pairwise.clip(LEAST_PAIR_PROBABILITY, 1 - LEAST_PAIR_PROBABILITY)
         return _coupled(pairwise, len(svm._n_support))
 
     return _from_decisions(original, svm, X, finish)

@@ -27,6 +27,16 @@ def decline_if(condition: object, reason: str) -> None:
         raise Declined(reason)
 
 
+def weighted_rows(X: Any, y: Any, weights: Any, are_labels: bool) -> tuple[Any, Any, Any]:
+    """Without the rows of weight zero, which LIBSVM and LIBLINEAR drop before they number any."""
+    decline_if(not (weights >= 0).all(), "a weight is negative")
+    if weights.all():
+        return X, y, weights
+    (kept,) = weights.nonzero()
+    decline_if(are_labels and set(y[kept]) != set(y), "a class has no weight")
+    return X[kept], y[kept], weights[kept]
+
+
 def log_once(message: str) -> None:
     if message not in logged:
         logged.add(message)
@@ -42,13 +52,14 @@ def ours_or_theirs(name: str, ours: Callable[[], Any], theirs: Callable[[], Any]
             return ours()
     except (ValueError, TypeError) as error:
         reason = " ".join(str(error).split())
-    result = wholly(theirs)  # Bad input gets its own error, with nothing chained or logged.
+    # Outside the handler, so that bad input gets its own error, with nothing chained or logged.
+    result = without_our_solvers(theirs)
     log_once(f"{name} ran on scikit-learn's solver: {reason}")
     _latest_record.set(None)
     return result
 
 
-def wholly(theirs: Callable[[], Any]) -> Any:
+def without_our_solvers(theirs: Callable[[], Any]) -> Any:
     """Call scikit-learn's code, and leave it the fits that it makes on the way too."""
     token = _has_declined.set(True)
     try:

@@ -1,13 +1,13 @@
 """scikit-learn's regressors, fitted by their namesakes. They still predict by their own code."""
 
-from functools import partial
+from functools import cache, partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
-from sklearn.linear_model import ElasticNet, enet_path, lasso_path
+from sklearn.linear_model import ElasticNet, RidgeCV, enet_path, lasso_path
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import validate_data
@@ -20,8 +20,8 @@ from zerogap.patch.outcome import (
     fit_around_solver,
     log_once,
     ours_or_theirs,
-    wholly,
     with_fallback,
+    without_our_solvers,
 )
 from zerogap.patch.uniqueness import lasso_is_unique, quantile_is_unique
 
@@ -32,13 +32,17 @@ _RESOLVED_ERROR = 100  # Times the gap at which coordinate descent stops.
 _KERNEL_RIDGE_RESIDUAL = 1e-9  # scikit-learn's solver is direct.
 _KERNELS = ("linear", "poly", "polynomial", "rbf", "laplacian", "chi2", "cosine")
 _ROUGH = "its iterative solver stops short of the optimum"
+_MANY_PLANES = "dependent columns leave the coefficients to its rounding"
 _MANY_LASSOS = "with dependent columns, the lasso may have many optima"
 
 
 def _validated(
     estimator: Any, X: Any, y: Any, weights: Any, **checks: Any
 ) -> tuple[Matrix, Floats, Floats | None]:
-    """As in scikit-learn's `fit`, which sets the number of features and their names."""
+    """As in scikit-learn's `fit`, which sets the number of features and their names.
+
+    y comes in the type of scikit-learn's residuals: float32 only if X is too.
+    """
     decline_if(get_config()["array_api_dispatch"], "array_api_dispatch is on")
     estimator._validate_params()
     checks = {"accept_sparse": ["csr", "csc"], "multi_output": True, "dtype": _FLOATS} | checks
@@ -48,7 +52,7 @@ def _validated(
         weights = np.asarray(weights, float)
         decline_if(weights.shape != y.shape[:1], "sample_weight is not one number for each row")
         decline_if(not (weights >= 0).all(), "a weight is negative")
-    return X, y.astype(float, copy=False), weights
+    return X, y.astype(np.result_type(X.dtype, y.dtype), copy=False), weights
 
 
 def _chosen(estimator: Any, *names: str) -> dict[str, Any]:
@@ -80,7 +84,7 @@ def linear_regression(estimator: Any, X: Any, y: Any, sample_weight: Any = None)
     )
     if rank != X.shape[1]:
         is_vague = estimator.positive or X.dtype == np.float32 or getattr(estimator, "tol", 1) == 0
-        decline_if(is_vague, "dependent columns leave the coefficients to its rounding")
+        decline_if(is_vague, _MANY_PLANES)
     if not estimator.positive:
         estimator.rank_, estimator.singular_ = rank, np.array(singular, X.dtype)
     return _set_plane(estimator, ours, X, y)
@@ -94,10 +98,7 @@ def ridge(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> object:
     decline_if(solver not in ("cholesky", "svd"), f"with solver={solver!r}, {_ROUGH}")
     X, y, weights = _validated(estimator, X, y, sample_weight)
     ours = zg.Ridge(estimator.alpha, fit_intercept=estimator.fit_intercept).fit(X, y, weights)
-    decline_if(
-        not np.all(estimator.alpha) and ours.certificate_.rank != X.shape[1],
-        "dependent columns leave the coefficients to its rounding",
-    )
+    decline_if(not np.all(estimator.alpha) and ours.certificate_.rank != X.shape[1], _MANY_PLANES)
     estimator.n_iter_, estimator.solver_ = None, solver
     return _set_plane(estimator, ours, X, y)
 
@@ -121,11 +122,22 @@ def _leave_one_out(
     decline_if(len(y) < 3, "there are too few rows to leave one out")
     names = "alphas", "fit_intercept", "scoring", "store_cv_results", "alpha_per_target"
     ours = zg.RidgeCV(**_chosen(estimator, *names)).fit(X, y, weights)
-    estimator.alpha_ = ours.alpha_ if np.ndim(ours.alpha_) else float(ours.alpha_)
-    estimator.best_score_ = ours.best_score_
+    estimator.alpha_, estimator.best_score_ = ours.alpha_, ours.best_score_
+    if not np.ndim(ours.alpha_):
+        estimator.alpha_ = _type_of_alpha(np.asarray(estimator.alphas).dtype)(ours.alpha_)
+        if estimator.scoring is not None:
+            estimator.best_score_ = float(ours.best_score_)
     if estimator.store_cv_results:
         estimator.cv_results_ = ours.cv_results_.astype(X.dtype)
     return _set_plane(estimator, ours, X, y)
+
+
+@cache
+def _type_of_alpha(grid: np.dtype[Any]) -> type:
+    """Some releases give a float, and others an item of the grid, which may be an integer."""
+    search = RidgeCV(np.ones(1, grid))
+    without_our_solvers(partial(search.fit, np.eye(3), np.arange(3.0)))
+    return type(search.alpha_)
 
 
 def _require_optimum(tol: float, max_iter: int | None, precompute: Any, verbose: Any) -> None:
@@ -209,7 +221,7 @@ def _search_alphas(
         decline_if(is_unresolved, "the errors are so small that its tol chooses alpha")
     _draw_seeds(estimator.random_state, search.mse_path_.size)
     estimator.alpha_, estimator.alphas_ = np.float64(search.alpha_), search.alphas_
-    estimator.mse_path_ = search.mse_path_
+    estimator.mse_path_ = search.mse_path_.astype(y.dtype)
     if hasattr(estimator, "l1_ratio"):
         estimator.l1_ratio_ = np.float64(search.l1_ratio_)
     final: Any = search
@@ -219,7 +231,7 @@ def _search_alphas(
         shared = "fit_intercept", "positive", "tol", "max_iter", "selection", "random_state"
         final = ElasticNet(search.alpha_, l1_ratio=1.0, **_chosen(estimator, *shared))
         final.set_params(precompute=estimator.precompute is True)
-        wholly(partial(final.fit, X, y, weights))
+        without_our_solvers(partial(final.fit, X, y, weights))
         log_once(f"{type(estimator).__name__}'s last fit ran on scikit-learn's: {_MANY_LASSOS}")
     return _set_descent(estimator, final, X, y)
 
@@ -318,5 +330,5 @@ def kernel_ridge(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> o
     decline_if(weights is not None and not weights.all(), "a weight is zero")
     chosen = _chosen(estimator, "alpha", "kernel", "gamma", "degree", "coef0")
     ours = zg.KernelRidge(tol=_KERNEL_RIDGE_RESIDUAL, **chosen).fit(X, y, weights)
-    estimator.dual_coef_, estimator.X_fit_ = ours.dual_coef_.astype(X.dtype).reshape(y.shape), X
+    estimator.dual_coef_, estimator.X_fit_ = ours.dual_coef_.astype(y.dtype).reshape(y.shape), X
     return ours.certificate_

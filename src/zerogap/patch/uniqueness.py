@@ -35,7 +35,7 @@ def lasso_is_unique(
     """It is if the columns at the threshold are independent (Tibshirani, 2013)."""
     correlations = np.abs(X.T @ (weights * residuals)) / weights.sum()
     columns = np.flatnonzero((coef != 0) | (correlations > alpha * (1 - _NEAR_BOUND)))
-    return are_independent(X[:, columns], centred)
+    return are_independent(X[:, columns][np.flatnonzero(weights)], centred)
 
 
 def quantile_is_unique(
