@@ -154,24 +154,65 @@ def test_a_searched_pipeline_of_a_table(search):
     [
         CalibratedClassifierCV(zg.SVC(), cv=2),
         CalibratedClassifierCV(zg.LinearSVC(), cv=2),
-        multiclass.OneVsRestClassifier(zg.LinearSVC()),
-        multiclass.OneVsRestClassifier(zg.SVC()),
+        multiclass.OneVsOneClassifier(zg.LinearSVC()),
+        multiclass.OneVsRestClassifier(linear_model.LogisticRegression()),
+        multiclass.OneVsRestClassifier(CalibratedClassifierCV(zg.SVC(), cv=2)),
+        ensemble.BaggingClassifier(zg.SVC(probability=True), 2, random_state=0),
         ensemble.StackingClassifier(
             [(k, zg.SVC(kernel=k, probability=True)) for k in KERNELS], cv=2
         ),
     ],
-    ids=["calibrated", "calibrated-linear", "rest-linear", "rest", "stacking"],
+    ids=[
+        "calibrated",
+        "calibrated-linear",
+        "pairs",
+        "not-ours",
+        "rest-calibrated",
+        "bagging",
+        "stacking",
+    ],
 )
 def test_ensembles(rows, model, n_classes):
     X, y = rows[0], np.digitize(rows[2], [0.7, 1.0][: n_classes - 1])
     model.fit(X, y)
-    # Without this, skl2onnx takes the scores within a OneVsRestClassifier for probabilities.
-    raw = {} if hasattr(model, "predict_proba") else {"raw_scores": True}
-    options = {id(model): PLAIN | raw}
-    labels, numbers = served(model, X.astype(np.float32), options=options).values()
+    labels, numbers = served(model, X.astype(np.float32), options={id(model): PLAIN}).values()
     assert_array_equal(labels.ravel(), model.predict(X))
     if hasattr(model, "predict_proba"):
         assert_allclose(numbers, model.predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:Label .* is present in all")
+@pytest.mark.parametrize("member", [zg.LinearSVC(), zg.SVC(probability=True)], ids=repr)
+@pytest.mark.parametrize("task", ["binary", "multiclass", "multilabel", "constant first"])
+def test_one_vs_rest_goes_by_the_scores(rows, member, task):
+    X, labels, y = rows
+    tags = y[:, None] > [0.6, 1, -9]
+    targets = {"binary": y > 1, "multiclass": labels}
+    targets |= {"multilabel": tags, "constant first": tags[:, ::-1]}
+    model = multiclass.OneVsRestClassifier(member).fit(X, targets[task])
+    new = np.random.default_rng(1).random((500, 4), np.float32)
+    found, numbers = served(model, new, options={id(model): PLAIN}).values()
+    assert_array_equal(found, model.predict(new))
+    method = model.predict_proba if hasattr(member, "predict_proba") else model.decision_function
+    expected = method(new)
+    assert_allclose(numbers, expected if expected.ndim == 2 else np.c_[-expected, expected], 1e-6)
+    if not model.multilabel_:
+        assert_array_equal(served(model, new)["output_label"], found)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ensemble.AdaBoostClassifier(zg.LinearSVC(C=100), n_estimators=2, random_state=0),
+        ensemble.BaggingClassifier(zg.SVC(), 2, random_state=0),
+        multiclass.OneVsRestClassifier(make_pipeline(StandardScaler(), zg.SVC())),
+    ],
+    ids=["boosting", "bagging", "pipelines"],
+)
+def test_ensembles_that_skl2onnx_would_get_wrong_are_refused(rows, model):
+    X, _, y = rows
+    with pytest.raises(zg.InputError, match=type(model).__name__):
+        to_onnx(model.fit(X, y > 0.8), X.astype(np.float32))
 
 
 def test_a_search_with_a_fixed_number_of_rows(rows):
