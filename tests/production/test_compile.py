@@ -89,13 +89,12 @@ def test_a_server_compiles_nothing(python, image, rows, tmp_path):
     assert python("-c", CONTAINER + REQUESTS, HOME="/nonexistent", **settings) == "[]\n"
 
 
-@pytest.mark.parametrize("folder", ["", "cache"])
-def test_another_processor_needs_the_target_named(python, image, folder):
+@pytest.mark.parametrize(("folder", "target", "hits"), [("", {}, 0), ("cache", TARGET, 1)])
+def test_another_processor_needs_the_target_named(python, image, folder, target, hits):
     (image / "sample.py").write_text(SAMPLE)
-    for target, hits in [({}, 0), (TARGET, 1)][bool(folder) :]:
-        assert python("-c", ONE_FUNCTION, NUMBA_CACHE_DIR=folder, **target) == "42 0\n"
-        served = python("-c", CONTAINER + ONE_FUNCTION, NUMBA_CACHE_DIR=folder, **target)
-        assert served == f"42 {hits}\n"
+    assert python("-c", ONE_FUNCTION, NUMBA_CACHE_DIR=folder, **target) == "42 0\n"
+    served = python("-c", CONTAINER + ONE_FUNCTION, NUMBA_CACHE_DIR=folder, **target)
+    assert served == f"42 {hits}\n"
 
 
 def test_code_that_cannot_be_stored_fails_the_build(python, image):

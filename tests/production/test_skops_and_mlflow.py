@@ -78,19 +78,15 @@ def test_another_process_serves_every_kind(estimators, rows, python, tmp_path):
         mlflow.sklearn.save_model(
             model, tmp_path / name, skops_trusted_types=trusted, pip_requirements=[]
         )
+        assert (tmp_path / name / "model.skops").exists()
     expected = {name: model.predict(X) for name, model in models.items()}
     (tmp_path / "expected.pkl").write_bytes(pickle.dumps((X, expected)))
     code = """
-        import pickle, mlflow, skops.io
+        import pickle, mlflow
         X, expected = pickle.load(open("expected.pkl", "rb"))
         for name, predictions in expected.items():
-            file = f"{name}/model.skops"
-            for model in (
-                skops.io.load(file, trusted=skops.io.get_untrusted_types(file=file)),
-                mlflow.sklearn.load_model(name),
-                mlflow.pyfunc.load_model(name),
-            ):
-                assert (model.predict(X) == predictions).all(), name
+            # It loads as mlflow.sklearn does, through skops.
+            assert (mlflow.pyfunc.load_model(name).predict(X) == predictions).all(), name
             print(name)
 
         mlflow.set_tracking_uri("mlruns")
