@@ -109,8 +109,19 @@ def _spam():
 
 
 @_cached
-def _mlbench(name):
-    return _classified(_debian_table("mlbench", name), "Class")
+def _mlbench(name, column="Class"):
+    return _classified(_debian_table("mlbench", name), column)
+
+
+@_cached
+def _with_classes(package, name, column):
+    return _classified(_r_table(package, name).astype({column: "category"}), column)
+
+
+@_cached
+def _with_amounts(package, name, column):
+    table = _r_table(package, name)
+    return _prepared(table.drop(columns=column), np.log(table[column]))
 
 
 @_cached
@@ -118,18 +129,6 @@ def _flights(*more_columns):
     table = flights_table().dropna(subset="arr_delay")
     features = table[[*_FLIGHT_FEATURES, *more_columns]]
     return _prepared(features, (table["arr_delay"] > 0).astype(int))
-
-
-@_cached
-def _ames():
-    table = _r_table("modeldata", "ames")
-    return _prepared(table.drop(columns="Sale_Price"), np.log(table["Sale_Price"]))
-
-
-@_cached
-def _diamonds():
-    table = _r_table("ggplot2", "diamonds")
-    return _prepared(table.drop(columns="price"), np.log(table["price"]))
 
 
 @_cached
@@ -181,11 +180,16 @@ _TASKS = {
     "flights": (_flights, 30_000, None),
     "flights-whole": (_flights, 327_346, None),
     "flights-destinations": (partial(_flights, "dest"), 30_000, None),
-    "diamonds": (_diamonds, 30_000, None),
-    "ames": (_ames, 2_930, None),
+    "diamonds": (partial(_with_amounts, "ggplot2", "diamonds", "price"), 30_000, None),
+    "ames": (partial(_with_amounts, "modeldata", "ames", "Sale_Price"), 2_930, None),
     "vehicle": (partial(_mlbench, "Vehicle"), 846, None),
     "vowel": (partial(_mlbench, "Vowel"), 990, None),
     "dna-whole": (partial(_mlbench, "DNA"), 3_186, None),
+    "satellite": (partial(_mlbench, "Satellite", "classes"), 6_435, None),
+    "churn": (partial(_with_classes, "modeldata", "mlc_churn", "churn"), 5_000, None),
+    "jobs": (partial(_with_classes, "modeldata", "hpc_data", "class"), 4_331, None),
+    "caravan": (partial(_with_classes, "ISLR", "Caravan", "Purchase"), 5_822, None),
+    "wages": (partial(_with_amounts, "AER", "CPS1988", "wage"), 28_155, None),
     "spam": (_spam, 4_601, None),
     "a9a": (partial(_libsvm, "a9a"), 32_561, None),
     "a9a-dense": (_a9a_dense, 32_561, None),

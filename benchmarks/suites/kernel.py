@@ -221,6 +221,20 @@ Text columns are one-hot, and all columns but fashion's are standardised.
         compare=_agreement,
     ),
     Table(
+        "kernel-untuned",
+        "Kernel SVM fits to other tables",
+        """
+The same race at default parameters, on five tables that were chosen before they were timed and have
+had no part in tuning zerogap: mlbench's Satellite (6,435 rows, 6 classes), modeldata's mlc_churn
+(5,000) and hpc_data (4,331, 4 classes), ISLR's Caravan (5,822), and AER's CPS1988 (28,155, SVR of
+the log wage).
+""",
+        {name: Task(name) for name in ("satellite", "churn", "jobs", "caravan")}
+        | {"wages": Task("wages", "SVR")},
+        each(_fit),
+        compare=_agreement,
+    ),
+    Table(
         "kernel-predict",
         "Kernel SVM predictions",
         "The models above, on the last 5,000 rows of each source, or all of a smaller one.",
