@@ -218,6 +218,16 @@ class Subject:
             )
         return int(found[0])
 
+    def which_target(self, target: str) -> Iterator[str]:
+        """A paragraph on choosing among the targets, if there are several."""
+        if len(self.targets) > 1:
+            yield tr(
+                "Each of the {count:,} targets is a problem of its own, and this is {target}'s. "
+                "For another, give its number from 0 as part= or --part.",
+                count=len(self.targets),
+                target=target,
+            )
+
     def summary(self) -> str:
         """What data this is, and how its rows are counted."""
         n_rows, width = len(self.rows), len(self.features)

@@ -51,16 +51,8 @@ def report(subject: Subject, part: int | None, at: ArrayLike | None) -> Document
         tr("Coefficients at zero"): len(fit.dropped),
         tr("Relative duality gap"): number(certificate.gap, 2),
     }
-    opening: list[Block] = [Facts(facts), subject.summary()]
-    if len(subject.targets) > 1:
-        opening.append(
-            tr(
-                "Each of the {count:,} targets is a problem of its own, and this is {target}'s. "
-                "For another, give its number from 0 as part= or --part.",
-                count=len(subject.targets),
-                target=subject.targets[fit.target],
-            )
-        )
+    target = subject.targets[fit.target]
+    opening: list[Block] = [Facts(facts), subject.summary(), *subject.which_target(target)]
     results = {
         tr("The features that were kept"): fit.coefficients(),
         tr("Why a coefficient is exactly zero"): fit.zeros(),

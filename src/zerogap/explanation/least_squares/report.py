@@ -48,16 +48,7 @@ def report(subject: Subject, part: int | None, at: ArrayLike | None) -> Document
         facts[tr("Rank")] = certificate.rank
     if certificate.condition_number is not None:
         facts[tr("Condition number")] = number(certificate.condition_number, 3)
-    opening: list[Block] = [Facts(facts), subject.summary()]
-    if len(subject.targets) > 1:
-        opening.append(
-            tr(
-                "Each of the {count:,} targets is a problem of its own, and this is {target}'s. "
-                "For another, give its number from 0 as part= or --part.",
-                count=len(subject.targets),
-                target=problem.target,
-            )
-        )
+    opening: list[Block] = [Facts(facts), subject.summary(), *subject.which_target(problem.target)]
     obstacle = _why_no_inference(problem, certificate.ok)
     picture = Figure(partial(figures.fit, problem=problem), figures.fit_caption(problem))
     sections = [
