@@ -110,6 +110,30 @@ def test_verify_takes_the_rows_in_any_order_and_finds_edits():
     assert not zg.verify(model, X, y, weights).ok
 
 
+@pytest.mark.parametrize("alpha", [1.0, [0.01, 1.0, 100.0]])
+def test_verify_tells_equal_rows_apart_by_any_target(alpha):
+    rng = np.random.default_rng(0)
+    X, order = rng.integers(0, 3, (90, 2)), rng.permutation(90)
+    y = np.eye(3)[rng.integers(0, 3, 90)] * [1e6, 1, 1e-6]
+    model = zg.KernelRidge(alpha, kernel="rbf").fit(X, y)
+    assert zg.verify(model, X[order], y[order]).ok
+    assert not zg.verify(model, X, y[order]).ok
+
+
+def test_sparse_rows_without_entries_give_the_mean():
+    X, y = sparse.csr_array((600, 100)), np.arange(600.0)
+    assert zg.KernelRidge(fit_intercept=True).fit(X, y).predict(X[:1]) == pytest.approx(y.mean())
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("n_centers", [None, 20])
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+def test_targets_that_cannot_be_squared_are_refused(unit, n_centers):
+    X, y, _ = problem(60)
+    with pytest.raises(zg.InputError, match="scale the target"):
+        zg.KernelRidge(kernel="rbf", n_centers=n_centers).fit(X, y * [1, unit])
+
+
 def test_a_fit_that_is_cut_short_says_so(monkeypatch):
     monkeypatch.setattr(exact, "_LARGEST_MATRIX", 0)
     X, y, _ = problem(600)
@@ -119,7 +143,13 @@ def test_a_fit_that_is_cut_short_says_so(monkeypatch):
 
 @pytest.mark.parametrize(
     "wrong",
-    [{"alpha": -1}, {"alpha": [1, 2, 3]}, {"kernel": "rfb"}, {"tol": 0}, {"fit_intercept": "no"}],
+    [
+        *({"alpha": alpha} for alpha in (-1, [1, 2, 3])),
+        {"kernel": "rfb"},
+        {"tol": 0},
+        {"fit_intercept": "no"},
+        {"n_centers": True},
+    ],
 )
 def test_a_bad_setting_is_named(wrong):
     with pytest.raises(zg.InputError, match=next(iter(wrong))):

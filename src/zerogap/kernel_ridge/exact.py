@@ -105,7 +105,7 @@ class KernelSystem:
         if self.kernel.is_given:
             return 20.0 * self.size**2  # It waits on memory.
         if self.kernel.is_linear:
-            return 40.0 * float(self._X.size)
+            return 40.0 * float(self._X.size + self.size)
         return 0.6 * self.size**2 * self._expansion.entry_cost
 
     def diagonal(self) -> Floats:

@@ -20,6 +20,7 @@ from zerogap.kernel_ridge.model import KernelRidgeModel, KernelRidgeSettings
 from zerogap.kernels.functions import Kernel
 from zerogap.registry import Fits, Fold
 
+_LARGEST_SIZE = 1e140
 _REMEDIES = {
     "iteration_limit": "Raise max_iter or alpha.",
     "stalled": "Rounding error forbids more: scale the features, or raise alpha or tol.",
@@ -56,7 +57,7 @@ def verify(model: KernelRidgeModel, X: Any, y: Any, weights: Any = None) -> Kern
     rows, settings = _rows(X, y, weights), model.settings
     dataset = _as_dataset(rows, settings)
     require_width(np.empty((1, dataset.n_features)), model.n_features)
-    targets = dataset.reduce(Targets.of, Targets.merge)
+    targets = _squarable(dataset.reduce(Targets.of, Targets.merge))
     if len(targets.sizes) != len(model.intercept):
         raise InputError(
             f"The model has {len(model.intercept)} target(s), but y has {len(targets.sizes)}."
@@ -67,7 +68,7 @@ def verify(model: KernelRidgeModel, X: Any, y: Any, weights: Any = None) -> Kern
         span, function = Span(model.kernel, model.vectors), (model.coefficients, model.intercept)
         errors = over_centres.descent(dataset, span, *function, settings).error
         return _certificate(model, (errors / targets.sizes).max())
-    block = _in_order_of(model, _whole(rows))
+    block = _in_order_of(model, _whole(rows), targets.sizes)
     if block is None:
         return _certificate(model, np.inf, "the model's vectors are not the rows of this data")
     system = exact.KernelSystem(model.kernel, block.X, weights_of(block), settings.n_jobs)
@@ -86,6 +87,13 @@ def _rows(X: Any, y: Any, weights: Any) -> Block | Dataset:
 
 def _as_dataset(rows: Block | Dataset, settings: KernelRidgeSettings) -> Dataset:
     return InMemory(rows, settings.n_jobs) if isinstance(rows, Block) else rows
+
+
+def _squarable(targets: Targets) -> Targets:
+    """The certificate sums squared residuals, so they must neither overflow nor vanish."""
+    if not all(1 / _LARGEST_SIZE < size < _LARGEST_SIZE for size in targets.sizes):
+        raise InputError("The values of y are too large or too small to square: scale the target.")
+    return targets
 
 
 def _listed(block: Block) -> list[Block]:
@@ -107,7 +115,7 @@ def _fit(rows: Block | Dataset, settings: KernelRidgeSettings) -> KernelRidgeMod
     sample = Sample.of(dataset, settings.n_centers, seed)
     kernel = sample.kernel(settings, dataset.n_features)
     centres = sample.centres(kernel, settings.n_centers, seed)
-    targets = dataset.reduce(Targets.of, Targets.merge)
+    targets = _squarable(dataset.reduce(Targets.of, Targets.merge))
     coefficients, intercept, errors, steps = over_centres.solve(
         dataset, Span(kernel, centres.X), targets, settings
     )
@@ -126,7 +134,7 @@ def _fit(rows: Block | Dataset, settings: KernelRidgeSettings) -> KernelRidgeMod
 
 
 def _fit_exactly(block: Block, settings: KernelRidgeSettings) -> KernelRidgeModel:
-    weights, targets = weights_of(block), Targets.of(block)
+    weights, targets = weights_of(block), _squarable(Targets.of(block))
     kernel, y = Kernel.of(settings, block.X, weights), block.y.reshape(len(weights), -1)
     system = exact.KernelSystem(kernel, block.X, weights, settings.n_jobs)
     alphas, roots = settings.alphas(y.shape[1]), system.roots
@@ -172,20 +180,21 @@ def _errors(model: KernelRidgeModel, system: exact.KernelSystem, block: Block) -
     return np.asarray(np.sqrt(squares))
 
 
-def _in_order_of(model: KernelRidgeModel, block: Block) -> Block | None:
+def _in_order_of(model: KernelRidgeModel, block: Block, sizes: Floats) -> Block | None:
     """The rows in the order of the model's vectors, if they are the same rows."""
     X, vectors, weights = block.X, model.vectors, weights_of(block)
     if X.shape[0] != vectors.shape[0]:
         return None
     if model.kernel.is_precomputed or _are_equal(X, vectors):
         return block
-    # Among equal rows, an optimum's coefficients are weight·(y - f(x))/α.
-    first = (
-        block.y.reshape(len(weights), -1)[:, 0] - model.predict(X).reshape(len(weights), -1)[:, 0]
-    )
+    # Among equal rows, an optimum's coefficients are weight·(y - f(x))/α. Any one target may tie
+    # there, so they are ranked by a mixture of all, in shares that no simple data would cancel.
+    c, alphas = model.coefficients, model.settings.alphas(len(sizes))
+    shares = np.exp(np.sin(np.arange(len(sizes)))) / sizes
+    residuals = block.y.reshape(c.shape) - model.predict(X).reshape(c.shape)
     order = np.empty(len(weights), np.intp)
-    own = np.lexsort((model.coefficients[:, 0], row_hashes(vectors, 0)))
-    order[own] = np.lexsort((weights * first, row_hashes(X, 0)))
+    own = np.lexsort((c @ (alphas * shares), row_hashes(vectors, 0)))
+    order[own] = np.lexsort((weights * (residuals @ shares), row_hashes(X, 0)))
     return (
         Block(X[order], block.y[order], weights[order]) if _are_equal(X[order], vectors) else None
     )

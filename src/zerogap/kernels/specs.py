@@ -270,7 +270,8 @@ def check_kernel_settings(settings: KernelSettings) -> None:
 
 
 def check_n_centers(n_centers: object, settings: KernelSettings) -> None:
-    require("n_centers", n_centers, is_whole(n_centers, 1), "a whole number, at least 1, or None")
+    is_count = is_whole(n_centers, 1) and n_centers is not True  # That would be one centre.
+    require("n_centers", n_centers, is_count, "a whole number, at least 1, or None")
     if spec_of(settings.kernel) is None or is_indefinite(settings.kernel, settings.coef0):
         raise InputError(
             "n_centers needs a built-in kernel that is positive semi-definite: not sigmoid, poly "
