@@ -7,132 +7,242 @@ bring in a row for each column, so any θ can be the start.
 Ties among the rows could make it cycle: `routes` perturbs the targets so that there are none.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from zerogap.arrays import Floats, Indices
-from zerogap.data.products import dense
+from zerogap.data.validation import is_sparse
 from zerogap.quantiles.programme import DEPENDENT, NO_ROW, Budget, Programme, Vertex, column_masses
+from zerogap.runtime.jit import compiled, fastmath
 
 _ROUNDING = 1e-14  # Of the sum of its terms' sizes: what a multiplier may leave its bounds by.
 _LEAST_PIVOT = 1e-11  # Of the edge's largest coordinate.
 _STEPS_PER_FACTORISATION = 50
 _MOST_STEPS_PER_COLUMN = 500  # Tens of times what is usual.
-_FIRST_SORTED = 256  # A step seldom passes more rows than this.
+_WORK_PER_CALL = 20_000_000  # Multiplications between looks at the clock.
+_NO_INDICES = np.empty(0, np.intp)
+
+
+class _Rows(NamedTuple):
+    """The programme. Z is in CSR form, or dense and flat if `starts` is empty."""
+
+    values: Floats
+    columns: Indices
+    starts: Indices
+    lower: Floats
+    upper: Floats
+    widths: Floats
+
+
+class _Basis(NamedTuple):
+    rows: Indices
+    residuals: Floats
+    sides: Floats  # The residuals' signs, and zero for the rows of the basis.
+    # Each row of `edges` moves the fit off one row of the basis, and leaves it on the others.
+    edges: Floats
+    gram_edges: Floats
+    descent: Floats
 
 
 def simplex(programme: Programme, start: Floats, budget: Budget) -> Vertex:
-    state = _Basis(programme, start)
-    for place in range(programme.n_columns):
-        state.bring_in(place)
-    stale = 0
-    state.factor()
-    for _ in range(_MOST_STEPS_PER_COLUMN * programme.n_columns):
-        if budget.exhausted():
+    Z, widths, size = programme.Z, programme.widths, programme.n_columns
+    if is_sparse(Z):
+        matrix = Z.data, Z.indices.astype(np.intp), Z.indptr.astype(np.intp)
+    else:
+        matrix = Z.ravel(), _NO_INDICES, _NO_INDICES
+    rows = _Rows(*matrix, programme.lower, programme.upper, widths)
+    masses, gram = column_masses(Z, widths), programme.gram(widths)
+    residuals = programme.residuals(start)
+    sides = np.where(residuals > 0, 1.0, -1.0)
+    descent = _fixed_multipliers(programme, sides) @ Z
+    basis = _Basis(np.full(size, NO_ROW), residuals, sides, np.eye(size), gram.copy(), descent)
+    per_call = 1 + _WORK_PER_CALL // (Z.size + 4 * size**2)
+    for first in range(0, size, per_call):
+        _bring_in(rows, basis, masses, first, min(first + per_call, size))
+    stale, period = 0, max(_STEPS_PER_FACTORISATION, size)
+    errors = _factor(programme, basis, gram) * masses
+    last = min(budget.iterations + _MOST_STEPS_PER_COLUMN * size, budget.max_iter)
+    while budget.iterations < last and not budget.exhausted():
+        wanted = int(min(per_call, period - stale, last - budget.iterations))
+        taken = _improve(rows, basis, errors, wanted)
+        stale, budget.iterations = stale + taken, budget.iterations + taken
+        if not stale:
             break
-        moved = state.improve()
-        if not (moved or stale):
-            break
-        stale, budget.iterations = stale + 1, budget.iterations + moved
-        if not moved or stale >= max(_STEPS_PER_FACTORISATION, programme.n_columns):
-            state.factor()
-            stale = 0
-    return state.vertex()
+        if taken < wanted or stale == period:
+            errors, stale = _factor(programme, basis, gram) * masses, 0
+    multipliers, has_row = _fixed_multipliers(programme, sides), basis.rows != NO_ROW
+    basic = np.linalg.solve(programme.basis_matrix(basis.rows).T, -(multipliers @ Z))
+    multipliers[basis.rows[has_row]] = basic[has_row]
+    return Vertex(programme.through(basis.rows), multipliers, basis.rows)
 
 
-class _Basis:
-    def __init__(self, programme: Programme, start: Floats) -> None:
-        self.programme, self.widths, size = programme, programme.widths, programme.n_columns
-        self.rows = np.full(size, NO_ROW)
-        self.residuals = programme.residuals(start)
-        self.sides = np.where(self.residuals > 0, 1.0, -1.0)  # Zero for the rows of the basis.
-        self.lower, self.upper = np.full(size, -np.inf), np.full(size, np.inf)  # Of those rows.
-        self.masses = column_masses(programme.Z, self.widths)
-        self.gram = programme.gram(self.widths)
-        # Each row of `edges` moves the fit off one row of the basis, and leaves it on the others.
-        self.edges: Floats = np.eye(size)
-        self.gram_edges = self.gram.copy()
-        self.descent = self._fixed_multipliers() @ programme.Z
+def _fixed_multipliers(programme: Programme, sides: Floats) -> Floats:
+    return np.where(sides > 0, programme.upper, -sides * programme.lower)
 
-    def factor(self) -> None:
-        """Start afresh from the basis, without the rounding errors that the updates gathered."""
-        programme = self.programme
-        self.edges[:] = np.linalg.inv(programme.basis_matrix(self.rows)).T
-        self.gram_edges = self.edges @ self.gram
-        multipliers = self._fixed_multipliers()
-        self.descent = multipliers @ programme.Z
-        # At an extreme quantile the multipliers are far smaller than their bounds are apart.
-        self.errors = _ROUNDING * np.abs(multipliers).sum() / self.widths.sum() * self.masses
 
-    def bring_in(self, place: int) -> None:
-        """Give this column a row, unless it depends on those before it."""
-        edge = self.edges[place]
-        moves, fall = self.programme.Z @ edge, edge @ self.descent
-        if self.widths @ np.abs(moves) > DEPENDENT * (np.abs(edge) @ self.masses):
-            self._step(place, moves if fall > 0 else -moves, abs(fall))
+def _factor(programme: Programme, basis: _Basis, gram: Floats) -> float:
+    """Start afresh, without the updates' errors. Returns the descent's, for each unit of mass."""
+    basis.edges[:] = np.linalg.inv(programme.basis_matrix(basis.rows)).T
+    np.matmul(basis.edges, gram, out=basis.gram_edges)
+    multipliers = _fixed_multipliers(programme, basis.sides)
+    basis.descent[:] = multipliers @ programme.Z
+    # At an extreme quantile the multipliers are far smaller than their bounds are apart.
+    return float(_ROUNDING * np.abs(multipliers).sum() / programme.widths.sum())
 
-    def improve(self) -> bool:
-        """Follow the steepest edge. False if none descends."""
-        multipliers = -(self.edges @ self.descent)
-        rounding = np.abs(self.edges) @ self.errors
-        falls = np.maximum(self.lower - multipliers, multipliers - self.upper) - rounding
-        lengths = np.sqrt(np.abs(np.einsum("ij,ij->i", self.edges, self.gram_edges))) + rounding
-        place = int(np.argmax(np.where(falls > 0, falls / lengths, -1.0)))
-        if not falls[place] > 0:
-            return False
-        sign = 1.0 if multipliers[place] < self.lower[place] else -1.0
-        return self._step(place, self.programme.Z @ (sign * self.edges[place]), falls[place])
 
-    def vertex(self) -> Vertex:
-        programme, multipliers = self.programme, self._fixed_multipliers()
-        has_row = self.rows != NO_ROW
-        basic = np.linalg.solve(programme.basis_matrix(self.rows).T, -(multipliers @ programme.Z))
-        multipliers[self.rows[has_row]] = basic[has_row]
-        return Vertex(programme.through(self.rows), multipliers, self.rows)
+@fastmath
+def _products(matrix: Floats, vector: Floats, sign: float) -> Floats:
+    """sign·matrix·vector, for a flat matrix."""
+    size = np.uintp(len(vector))
+    products = np.empty(len(matrix) // len(vector))
+    for row in range(len(products)):
+        total, start = 0.0, np.uintp(row) * size
+        for column in range(size):
+            total += matrix[start + column] * vector[column]
+        products[row] = sign * total
+    return products
 
-    def _fixed_multipliers(self) -> Floats:
-        return np.where(self.sides > 0, self.programme.upper, -self.sides * self.programme.lower)
 
-    def _step(self, place: int, moves: Floats, fall: float) -> bool:
-        """Move the fitted values along `moves`, until the objective stops falling."""
-        programme, leaving = self.programme, self.rows[place]
-        met = self._rows_met(moves, fall, _LEAST_PIVOT * np.abs(self.edges[place]).max())
-        if not len(met):
-            return False
-        passed, entering = met[:-1], met[-1]
-        self.residuals -= max(self.residuals[entering] / moves[entering], 0.0) * moves
-        self.residuals[entering] = 0.0
+@compiled
+def _moves(rows: _Rows, edge: Floats, sign: float) -> Floats:
+    """sign·Z·edge."""
+    values, columns, starts = rows.values, rows.columns, rows.starts
+    if len(starts) == 0:
+        return _products(values, edge, sign)
+    moves = np.zeros(len(starts) - 1)
+    for row in range(len(moves)):
+        for at in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            moves[row] += sign * values[at] * edge[np.uintp(columns[at])]
+    return moves
 
-        rows, changes = programme.Z[met], -self.sides[met] * self.widths[met]
-        bounds = programme.upper if self.sides[entering] > 0 else programme.lower
-        changes[-1] = -bounds[entering]
-        self.descent += changes @ rows
-        self.sides[passed] *= -1
-        self.sides[entering] = 0.0
-        if leaving != NO_ROW:
-            self.sides[leaving] = -np.sign(moves[leaving])
-            bounds = programme.upper if self.sides[leaving] > 0 else programme.lower
-            self.descent += bounds[leaving] * dense(programme.Z[leaving : leaving + 1])[0]
 
-        pivots = self.edges @ dense(rows[-1:])[0]
-        for matrix in (self.edges, self.gram_edges):
-            own = matrix[place] / pivots[place]
-            matrix -= pivots[:, None] * own
-            matrix[place] = own
-        self.rows[place] = entering
-        self.lower[place], self.upper[place] = programme.lower[entering], programme.upper[entering]
-        return True
+@compiled
+def _add_row(rows: _Rows, row: int, factor: float, total: Floats) -> None:
+    if len(rows.starts) == 0:
+        values = rows.values[row * len(total) :]
+        for column in range(len(total)):
+            total[column] += factor * values[column]
+    else:
+        for at in range(rows.starts[row], rows.starts[row + 1]):
+            total[rows.columns[at]] += factor * rows.values[at]
 
-    def _rows_met(self, moves: Floats, fall: float, least_move: float) -> Indices:
-        """In order, up to the one at which the slope turns: a weighted quantile of distances."""
-        ahead = np.flatnonzero(self.sides * moves > least_move)
-        distances, count = self.residuals[ahead] / moves[ahead], _FIRST_SORTED
-        while True:
-            if 2 * count < len(ahead):
-                nearest = distances.argpartition(count)[:count]
-                met = ahead[nearest[distances[nearest].argsort()]]
-            else:
-                met = ahead[distances.argsort()]
-            last = (self.widths[met] * np.abs(moves[met])).cumsum().searchsorted(fall)
-            if last < len(met) or len(met) == len(ahead):
-                return met[: last + 1]
-            count *= 8
+
+@fastmath
+def _sums(edge: Floats, signed: Floats, sizes: Floats) -> tuple[float, float]:
+    """edge·signed, and |edge|·sizes."""
+    first = second = 0.0
+    for column in range(len(edge)):
+        first += edge[column] * signed[column]
+        second += abs(edge[column]) * sizes[column]
+    return first, second
+
+
+@compiled
+def _bring_in(rows: _Rows, basis: _Basis, masses: Floats, first: int, stop: int) -> None:
+    """Give each of these columns a row, unless it depends on those before it."""
+    for place in range(first, stop):
+        fall, mass = _sums(basis.edges[place], basis.descent, masses)
+        moves = _moves(rows, basis.edges[place], 1.0 if fall > 0 else -1.0)
+        if _sums(moves, rows.widths, rows.widths)[1] > DEPENDENT * mass:
+            _step(rows, basis, place, moves, abs(fall))
+
+
+@compiled
+def _improve(rows: _Rows, basis: _Basis, errors: Floats, most: int) -> int:
+    """Follow the steepest edge, up to `most` times or until none descends. Returns how often."""
+    for taken in range(most):
+        best, steepest, best_fall, sign = -1, -1.0, 0.0, 0.0
+        for place in range(len(basis.rows)):
+            row = basis.rows[place]
+            if row == NO_ROW:
+                continue
+            edge = basis.edges[place]
+            slope, rounding = _sums(edge, basis.descent, errors)
+            fall = max(rows.lower[row] + slope, -slope - rows.upper[row]) - rounding
+            if fall > 0:
+                length = abs(_sums(edge, basis.gram_edges[place], errors)[0]) ** 0.5 + rounding
+                if fall / length > steepest:
+                    best, steepest, best_fall = place, fall / length, fall
+                    sign = 1.0 if -slope < rows.lower[row] else -1.0
+        if best < 0:
+            return taken
+        if not _step(rows, basis, best, _moves(rows, basis.edges[best], sign), best_fall):
+            return taken
+    return most
+
+
+@compiled
+def _step(rows: _Rows, basis: _Basis, place: int, moves: Floats, fall: float) -> bool:
+    """Move the fitted values along `moves`, until the objective stops falling."""
+    sides, residuals, size = basis.sides, basis.residuals, len(basis.rows)
+    largest = 0.0
+    for entry in basis.edges[place]:
+        largest = max(largest, abs(entry))
+    met = _rows_met(rows.widths, basis, moves, fall, _LEAST_PIVOT * largest)
+    if len(met) == 0:
+        return False
+    entering, leaving = met[-1], basis.rows[place]
+    length = max(residuals[entering] / moves[entering], 0.0)
+    for row in range(len(moves)):
+        residuals[row] -= length * moves[row]
+    for row in met[:-1]:
+        _add_row(rows, row, -sides[row] * rows.widths[row], basis.descent)
+        sides[row] = -sides[row]
+    bounds = rows.upper if sides[entering] > 0 else rows.lower
+    _add_row(rows, entering, -bounds[entering], basis.descent)
+    residuals[entering] = sides[entering] = 0.0
+    if leaving != NO_ROW:
+        sides[leaving] = -np.sign(moves[leaving])
+        bounds = rows.upper if sides[leaving] > 0 else rows.lower
+        _add_row(rows, leaving, bounds[leaving], basis.descent)
+
+    new_row = np.zeros(size)
+    _add_row(rows, entering, 1.0, new_row)
+    pivots = _products(basis.edges.ravel(), new_row, 1.0)
+    for matrix in (basis.edges, basis.gram_edges):
+        for column in range(size):
+            matrix[place, column] /= pivots[place]
+            new_row[column] = matrix[place, column]
+        for other in range(size):
+            pivot = pivots[other]
+            if other != place and pivot != 0:
+                for column in range(size):
+                    matrix[other, column] -= pivot * new_row[column]
+    basis.rows[place] = entering
+    return True
+
+
+@compiled
+def _rows_met(
+    widths: Floats, basis: _Basis, moves: Floats, fall: float, least_move: float
+) -> Indices:
+    """The rows that are passed, and last the one at which the slope turns.
+
+    That is a weighted quantile of their distances, which Hoare's selection finds without sorting.
+    """
+    ahead, distances, count = np.empty(len(moves), np.intp), np.empty(len(moves)), 0
+    for row in range(len(moves)):
+        ahead[count], distances[row] = row, basis.residuals[row] / moves[row]
+        count += basis.sides[row] * moves[row] > least_move
+    start, stop = 0, count
+    while stop - start > 1:
+        middle, cut, passed = (start + stop) // 2, start, 0.0
+        pivot = ahead[middle]
+        ahead[middle] = ahead[stop - 1]
+        for at in range(start, stop - 1):
+            row = ahead[at]
+            is_nearer = distances[row] < distances[pivot]
+            ahead[at], ahead[cut] = ahead[cut], row
+            passed += is_nearer * widths[row] * abs(moves[row])
+            cut += is_nearer
+        ahead[stop - 1] = ahead[cut]
+        ahead[cut] = pivot
+        through = passed + widths[pivot] * abs(moves[pivot])
+        if cut > start and passed >= fall:
+            stop = cut
+        elif through >= fall:
+            stop, start = cut + 1, cut
+        else:
+            start, fall = cut + 1, fall - through
+    return ahead[:stop]
