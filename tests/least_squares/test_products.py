@@ -19,7 +19,11 @@ storages = pytest.mark.parametrize("storage", STORAGES)
 
 
 @storages
-@pytest.mark.parametrize("shape", [(1, 1), (500, 3), (500, 31), (300, 32), (2000, 70)], ids=str)
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 1), (500, 3), (241, 12), (500, 13), (500, 31), (300, 32), (2000, 70), (30, 1300)],
+    ids=str,
+)
 def test_products_are_those_of_the_shifted_matrix(storage, shape):
     random = np.random.default_rng(0)
     X = STORAGES[storage](random.normal(size=shape) + np.arange(shape[1]))
@@ -27,6 +31,7 @@ def test_products_are_those_of_the_shifted_matrix(storage, shape):
     shift = products.typical_shift(X, weights)
     Z = np.column_stack([np.ones(shape[0]), products.dense(X) - shift, extra])
     assert_allclose(products.gram(X, weights, shift, extra), Z.T * weights @ Z, atol=1e-9)
+    assert_allclose(products.gram(X, None, shift, extra), Z.T @ Z, atol=1e-9)
     assert_allclose(products.times(X, shift, shift), Z[:, 1:-2] @ shift, atol=1e-9)
     assert_allclose(products.transposed_times(X, extra, shift), Z[:, 1:-2].T @ extra, atol=1e-9)
 

@@ -6,8 +6,9 @@ arithmetic. A shifted sparse column becomes full, so take shifts from `typical_s
 
 The dense Gram matrix is a packed symmetric rank-k update (Goto and van de Geijn, 2008, "Anatomy of
 high-performance matrix multiplication"). Rows of √D·Z are packed, a cache-sized panel at a time, as
-(strip, row, lane). The panel is then multiplied by itself in tiles of four columns by one strip,
-which stay in registers.
+(strip, row, lane). The panel is then multiplied by itself in tiles of four or six columns by one
+strip, which stay in registers. A narrow table would be mostly padding, so its lanes run along the
+rows instead.
 """
 
 import math
@@ -21,23 +22,30 @@ from zerogap.data.validation import is_sparse
 from zerogap.runtime.device import Device, on_host, open_device
 from zerogap.runtime.jit import compiled, inlined
 from zerogap.runtime.simd import (
+    SHORT,
+    Strip,
     add_to,
     aligned_empty,
     broadcast,
     lanes,
     load,
     load_doubles,
+    load_short,
     peek,
     prefetch,
     store,
     strip_length,
+    total,
 )
 from zerogap.runtime.threads import parallel_map, thread_count
 
 _PANEL_ROWS = 120  # One strip of the panel then stays in a 32 KB first-level cache.
 _LANES = strip_length(np.float64)
+_NARROW = 15  # Columns of Z, in whole tiles of three.
 _ENTRIES_PER_CHUNK = 1 << 16  # Half a megabyte, which a second-level cache holds.
+_FEW_ENTRIES = 4096  # Shifting so few costs less than asking whether it is needed.
 _ENTRIES_PER_THREAD = 200_000  # Below this, waking a thread for each product does not pay.
+_BAND_SQUARE, _MOST_BANDS = 1_500_000, 6  # The lower half of so many entries takes 6 MB.
 _SORTED_RUN = 512  # Rows, which must stay in cache while they are visited out of order.
 _SAMPLED_ROWS = 64  # A shift need only be near the mean.
 _FULL = 0.9  # An emptier column's mean is at most three times its spread, which does no harm.
@@ -51,8 +59,9 @@ def strided(matrix: Array) -> Strided:
     row_step, column_step = matrix.strides
     if row_step < 0 or column_step < 0 or not matrix.flags.aligned:
         return strided(np.array(matrix, order="C"))
-    size = matrix.itemsize
-    return frozen(matrix[0, :1]), row_step // size, column_step // size, matrix.shape[1]
+    size, first = matrix.itemsize, matrix[0, :1]
+    first.setflags(write=False)
+    return first, row_step // size, column_step // size, matrix.shape[1]
 
 
 def compressed(matrix: Matrix) -> tuple[Array, Array, Array]:
@@ -110,6 +119,8 @@ def _shifted_chunks(X: Matrix, shift: Floats | None) -> Iterator[tuple[slice, Ma
 
 def times(X: Matrix, v: Floats, shift: Floats | None = None) -> Floats:
     """(X - shift)·v, for a vector or a matrix v."""
+    if isinstance(X, np.ndarray) and X.size <= _FEW_ENTRIES:
+        return (X if shift is None else X - shift) @ v
     parts = [rows @ v for _, rows in _shifted_chunks(X, shift)]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
@@ -147,6 +158,10 @@ def gram(
     if accelerator := open_device(device):
         with accelerator.in_use():
             return _gram_on(accelerator, X, extra, weights, centre[:width])
+    if width <= _NARROW:
+        out = np.empty((width, width))
+        _narrow_gram(strided(X), strided(extra), n_rows, weights, centre, out)
+        return out
     memory = aligned_empty((_PANEL_ROWS + padded, padded), np.float64)
     memory.fill(0)
     panel, out = memory[:_PANEL_ROWS].reshape(-1, _PANEL_ROWS, _LANES), memory[_PANEL_ROWS:]
@@ -156,14 +171,14 @@ def gram(
 
 def _gram_on(device: Device, X: Array, extra: Floats, weights: Floats, centre: Floats) -> Floats:
     xp, width = device.xp, len(centre)
-    origin, total = device.put(centre), xp.zeros((width, width), device=device.place)
+    origin, square = device.put(centre), xp.zeros((width, width), device=device.place)
     for span in spans(len(X), width, least=device.tile_entries() // width):
         rows = np.flatnonzero(weights[span]) if len(weights) else slice(None)
         features = xp.astype(device.put(X[span][rows]), xp.float64, copy=False)
         ones = xp.ones((features.shape[0], 1), device=device.place)
         Z = xp.concat([ones, features, device.put(extra[span][rows])], axis=1) - origin
-        total += Z.T @ (Z * device.put(weights[span][rows, None]) if len(weights) else Z)
-    return np.array(on_host(total))
+        square += Z.T @ (Z * device.put(weights[span][rows, None]) if len(weights) else Z)
+    return np.array(on_host(square))
 
 
 @inlined
@@ -193,16 +208,49 @@ def _pack_strips(X: Strided, rows: Indices, roots: Floats, shift: Floats, panel:
 
 
 @inlined
+def _place(panel: Floats, column: int) -> int:
+    lane = column % lanes(panel)
+    return (column - lane) * _PANEL_ROWS + lane  # type: ignore[no-any-return]
+
+
+@inlined
+def _multiply_six(panel: Floats, count: int, start: int, column: int, out: Floats) -> None:
+    """The columns go in pairs, which never straddle two strips."""
+    size, step, right = lanes(panel), out.shape[1], start * _PANEL_ROWS
+    a, b, c = _place(panel, column), _place(panel, column + 2), _place(panel, column + 4)
+    first = second = third = fourth = fifth = sixth = broadcast(0, panel)
+    for row in range(count):
+        at = row * size
+        strip = load(panel, right + at)
+        first += strip * peek(panel, a + at)
+        second += strip * peek(panel, a + at + 1)
+        third += strip * peek(panel, b + at)
+        fourth += strip * peek(panel, b + at + 1)
+        fifth += strip * peek(panel, c + at)
+        sixth += strip * peek(panel, c + at + 1)
+    add_to(out, column * step + start, first)
+    add_to(out, (column + 1) * step + start, second)
+    add_to(out, (column + 2) * step + start, third)
+    add_to(out, (column + 3) * step + start, fourth)
+    add_to(out, (column + 4) * step + start, fifth)
+    add_to(out, (column + 5) * step + start, sixth)
+
+
+@inlined
 def _multiply(panel: Floats, count: int, width: int, out: Floats, X: Strided, ahead: int) -> None:
-    """Meanwhile, each tile fetches four columns' worth of the panel that starts at row `ahead`."""
+    """Meanwhile, the first strip's tiles fetch the panel that starts at row `ahead`."""
     origin, row_step, column_step, n_features = X
     size, step = lanes(panel), out.shape[1]
     run = column_step if row_step == 1 else _PANEL_ROWS
     for start in range(0, width, size):
         right = start * _PANEL_ROWS
-        for column in range(start, width, 4):
-            left = (column - column % size) * _PANEL_ROWS + column % size
-            coming = ahead * row_step
+        rest = start + (width - start) // 12 * 12 if start else 0
+        for column in range(start, rest, 6):
+            for line in range(6):
+                prefetch(out, (column + line) * step + start)
+            _multiply_six(panel, count, start, column, out)
+        for column in range(rest, width, 4):
+            left, coming = _place(panel, column), ahead * row_step
             if start == 0 and column < n_features:
                 coming += column * run
             first = second = third = fourth = broadcast(0, panel)
@@ -228,6 +276,103 @@ def _mirror(out: Floats, width: int) -> None:
                 out[column, row] = out[row, column]
 
 
+@inlined
+def _next_rows(
+    row: int, n_rows: int, weights: Floats, rows: Indices, roots: Floats
+) -> tuple[int, int]:
+    """List a panel's rows, and their weights' roots. Returns the row after them, and the count."""
+    if len(weights) == 0:
+        count = min(_PANEL_ROWS, n_rows - row)
+        for at in range(count):
+            rows[at], roots[at] = row + at, 1.0
+        return row + count, count
+    count = 0
+    while row < n_rows and count < _PANEL_ROWS:
+        rows[count], roots[count] = row, weights[row]
+        if weights[row] != 0:
+            count += 1
+        row += 1
+    for at in range(count):
+        roots[at] = math.sqrt(roots[at])
+    return row, count
+
+
+@inlined
+def _pack_narrow(
+    source: Strided, first: int, rows: Indices, shift: Floats, panel: Floats, is_run: bool
+) -> None:
+    """The source's columns become the panel's rows, from `first` on."""
+    origin, row_step, column_step, width = source
+    for column in range(width):
+        target, centre = panel[first + column], shift[first + column]
+        if is_run:
+            top = rows[0] * row_step + column * column_step
+            for at in range(len(rows)):
+                target[at] = peek(origin, top + at * row_step) - centre
+        else:
+            for at in range(len(rows)):
+                target[at] = peek(origin, rows[at] * row_step + column * column_step) - centre
+
+
+@inlined
+def _load_three(panel: Floats, at: int) -> tuple[Strip, Strip, Strip]:
+    second, third = at + _PANEL_ROWS, at + 2 * _PANEL_ROWS
+    return load_short(panel, at), load_short(panel, second), load_short(panel, third)
+
+
+@inlined
+def _add_three(sums: Floats, at: int, first: Strip, second: Strip, third: Strip) -> None:
+    add_to(sums, at, first)
+    add_to(sums, at + SHORT, second)
+    add_to(sums, at + 2 * SHORT, third)
+
+
+@compiled
+def _narrow_gram(
+    X: Strided, extra: Strided, n_rows: int, weights: Floats, shift: Floats, out: Floats
+) -> None:
+    """Tiles of three columns by three, each of which also fetches a share of the next panel."""
+    origin, row_step, column_step, n_features = X
+    width, line = len(out), 8
+    rows, roots = np.empty(_PANEL_ROWS, np.intp), np.empty(_PANEL_ROWS)
+    panel, sums = np.zeros((_NARROW, _PANEL_ROWS)), np.zeros((_NARROW, _NARROW, SHORT))
+    zero, row = load_short(sums, 0), 0
+    while row < n_rows:
+        row, count = _next_rows(row, n_rows, weights, rows, roots)
+        if count == 0:
+            break
+        is_run = rows[count - 1] - rows[0] < count
+        _pack_narrow(X, 1, rows[:count], shift, panel, is_run)
+        _pack_narrow(extra, 1 + n_features, rows[:count], shift, panel, is_run)
+        for at in range(count):
+            panel[0, at] = roots[at]
+        for column in range(1, width if len(weights) else 0):
+            for at in range(count):
+                panel[column, at] *= roots[at]
+        if count < _PANEL_ROWS:
+            panel[:, count:] = 0.0
+        run, fetched = column_step if row_step == 1 else _PANEL_ROWS, 0
+        for left in range(0, width, 3):
+            for right in range(0, left + 1, 3):
+                coming = row * row_step + (fetched * run if fetched < n_features else 0)
+                fetched += 2
+                ax = ay = az = bx = by = bz = cx = cy = cz = zero
+                for at in range(0, count, SHORT):
+                    prefetch(origin, coming + (at // SHORT & 1) * run + at // line * line)
+                    a, b, c = _load_three(panel, left * _PANEL_ROWS + at)
+                    x, y, z = _load_three(panel, right * _PANEL_ROWS + at)
+                    ax, ay, az = ax + a * x, ay + a * y, az + a * z
+                    bx, by, bz = bx + b * x, by + b * y, bz + b * z
+                    cx, cy, cz = cx + c * x, cy + c * y, cz + c * z
+                _add_three(sums, (left * _NARROW + right) * SHORT, ax, ay, az)
+                _add_three(sums, ((left + 1) * _NARROW + right) * SHORT, bx, by, bz)
+                _add_three(sums, ((left + 2) * _NARROW + right) * SHORT, cx, cy, cz)
+    for left in range(width):
+        for right in range(left + 1):
+            entry = total(load_short(sums, (left * _NARROW + right) * SHORT))
+            out[left, right] = out[right, left] = entry
+
+
 @compiled
 def _dense_gram(
     X: Strided,
@@ -244,17 +389,9 @@ def _dense_gram(
     rows, roots = np.empty(_PANEL_ROWS, np.intp), np.empty(_PANEL_ROWS)
     row = 0
     while row < n_rows:
-        count = 0
-        while row < n_rows and count < _PANEL_ROWS:
-            weight = weights[row] if len(weights) else 1.0
-            rows[count], roots[count] = row, weight
-            if weight != 0:
-                count += 1
-            row += 1
+        row, count = _next_rows(row, n_rows, weights, rows, roots)
         if count == 0:
             break
-        for at in range(count):
-            roots[at] = math.sqrt(roots[at])
         slack = min(rows[0], n_rows - 1 - rows[count - 1]) * row_step
         if column_step == 1 and slack >= lanes(panel):
             _pack_strips(X, rows[:count], roots, shift, panel)
@@ -271,26 +408,38 @@ def _dense_gram(
 def _sparse_gram(
     data: Array, columns: Array, starts: Array, extra: Floats, weights: Floats, out: Floats
 ) -> None:
-    """For canonical CSR rows, already shifted. `extra` is flat, row after row."""
-    n_rows = len(starts) - 1
-    n_extra, width = len(extra) // n_rows, len(out)
-    places, values = np.empty(width, np.uintp), np.empty(width)
-    places[0], values[0] = 0, 1.0
-    for row in range(n_rows):
-        weight = weights[row] if len(weights) else 1.0
-        if weight == 0:
-            continue
-        count = 1
-        for at in range(starts[row], starts[row + 1]):
-            places[count], values[count] = 1 + columns[at], data[at]
-            count += 1
-        for at in range(n_extra):
-            places[count], values[count] = width - n_extra + at, extra[row * n_extra + at]
-            count += 1
-        for later in range(count):
-            target, scaled = out[places[later]], weight * values[later]
-            for at in range(later + 1):
-                target[peek(places, at)] += scaled * peek(values, at)
+    """For canonical CSR rows, already shifted. `extra` is flat, row after row.
+
+    Each pass over the rows fills a band of the lower triangle that is small enough to stay cached.
+    """
+    n_rows, width, one = len(starts) - 1, len(out), np.uintp(1)
+    n_extra, n_bands = len(extra) // n_rows, min(1 + width**2 // _BAND_SQUARE, _MOST_BANDS)
+    for band in range(n_bands):
+        low = int(width * math.sqrt(band / n_bands))
+        high = int(width * math.sqrt((band + 1) / n_bands))
+        for row in range(n_rows):
+            weight = weights[row] if len(weights) else 1.0
+            if weight == 0:
+                continue
+            start, stop = np.uintp(starts[row]), np.uintp(starts[row + 1])
+            for later in range(start, stop):
+                if columns[later] >= high:
+                    break
+                if columns[later] >= low:
+                    place, scaled = one + np.uintp(columns[later]), weight * data[later]
+                    out[place, 0] += scaled
+                    for at in range(start, later + one):
+                        out[place, one + np.uintp(columns[at])] += scaled * data[at]
+            if band > 0:
+                continue
+            out[0, 0] += weight
+            for which in range(n_extra):
+                last, scaled = width - n_extra + which, weight * extra[row * n_extra + which]
+                out[last, 0] += scaled
+                for at in range(start, stop):
+                    out[np.uintp(last), one + np.uintp(columns[at])] += scaled * data[at]
+                for other in range(which + 1):
+                    out[last, width - n_extra + other] += scaled * extra[row * n_extra + other]
     _mirror(out, width)
 
 

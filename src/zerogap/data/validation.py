@@ -15,6 +15,8 @@ _FEW_ENTRIES = 4096  # Up to here, testing each entry is quicker than testing th
 
 
 def is_sparse(X: object) -> bool:
+    if isinstance(X, np.ndarray):
+        return False
     # Importing scipy.sparse is slow, and whoever holds a sparse matrix has already done it.
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(X))
