@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,7 +11,7 @@ from scipy.optimize import nnls
 
 import zerogap as zg
 from zerogap.data.dataset import Block
-from zerogap.least_squares import routes
+from zerogap.least_squares import direct, routes
 from zerogap.least_squares.routes import ROUTES, Problem
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.routes import applicable
@@ -53,7 +54,7 @@ def test_each_route_finds_the_optimum_alone(force_route, name, shape):
         ((100, 5), False, {"solver": "normal"}, "normal"),
         ((10, 65), False, {"solver": "qr"}, "qr"),
         ((100, 5), False, {"solver": "cg"}, "cg"),
-        ((10, 65), False, {"positive": True}, "qr"),
+        ((10, 65), False, {"positive": True}, "dual qr"),
         ((10, 65), False, {"positive": True, "alpha": 1}, "active_set qr"),
         ((3000, 2000), True, {}, "normal qr"),
         ((3000, 2001), True, {}, "cg normal qr"),
@@ -85,3 +86,76 @@ def test_the_manual_lists_the_routes_and_their_thresholds(documented_routes):
     assert f"and more than {routes._ALWAYS_FACTORED}." in manual
     assert f"{routes._MAX_SPARSE_RIDGE:,} of each under a penalty" in manual
     assert f"more than {routes.MAX_FACTORED:,} features" in manual
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("flaw", ["none", "copy", "near copy", "empty", "exact", "offset"])
+def test_sparse_fits_skip_cholesky_only_at_a_good_condition(monkeypatch, flaw, fit_intercept):
+    monkeypatch.setattr(routes, "_MIN_SPARSE_ITERATED", 0)
+    monkeypatch.setattr(direct, "_COLUMNS_PER_CG_STEP", 1)
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2000, 60)) * (random.random((2000, 60)) < 0.1) * np.geomspace(1, 99, 60)
+    X[:, 0] = {
+        "copy": X[:, 1],
+        "near copy": X[:, 1] + 1e-4 * X[:, 0],
+        "empty": 0,
+        "offset": X[:, 0] + 1000,
+    }.get(flaw, X[:, 0])
+    y = X @ (1 / np.geomspace(1, 99, 60)) + (flaw != "exact") * random.normal(size=2000)
+    weights = random.uniform(0.5, 2, 2000)
+    expected = zg.LinearRegression(fit_intercept=fit_intercept, solver="qr").fit(X, y, weights)
+    if flaw == "none":
+        monkeypatch.delattr(routes, "by_cholesky")
+    model = zg.LinearRegression(fit_intercept=fit_intercept).fit(sparse.csr_array(X), y, weights)
+    assert zg.verify(model, X, y, weights).ok
+    assert model.rank_ == 60 - (flaw in ("copy", "empty"))
+    assert_allclose(model.model_.theta, expected.model_.theta, rtol=1e-10, atol=1e-11)
+    assert_allclose(model.inference().bse, expected.inference().bse, rtol=1e-6)
+    found, known = (fit.certificate_.condition_number for fit in (model, expected))
+    assert found == pytest.approx(known, rel=0.1)
+
+
+@pytest.mark.parametrize("unit", [1e6, 1e9])
+def test_wide_data_in_unlike_units_get_the_shortest_solution(unit):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(12, 70)), random.normal(size=12)
+    X[:, -4:] *= unit
+    model = zg.LinearRegression().fit(X, y)
+    with mpmath.workdps(50):
+        centring = mpmath.eye(12)[:11, :] - mpmath.ones(11, 12) / 12
+        A, b = centring * mpmath.matrix(X.tolist()), centring * mpmath.matrix(y.tolist())
+        expected = np.array((A.T * mpmath.lu_solve(A * A.T, b)).tolist(), float).ravel()
+    assert (model.solver_, model.rank_) == ("dual", 11)
+    assert_allclose(model.coef_, expected, rtol=1e-11)
+    assert_allclose(model.singular_[:11], np.linalg.svd(X - X.mean(0))[1][:11], rtol=1e-5)
+    X[1] = X[0]
+    assert zg.LinearRegression().fit(X, y).rank_ == 10
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("common", [0, 3], ids=["exact fit", "correlated"])
+def test_wide_positive_fits_reach_the_least_loss(storage, common):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(30, 600)) + common * random.normal(size=(30, 3)) @ random.random(
+        (3, 600)
+    )
+    Y, weights = random.normal(size=(30, 2)), random.uniform(0.5, 2, 30)
+    model = zg.LinearRegression(positive=True).fit(storage(X), Y, weights)
+    assert (model.solver_, model.rank_) == ("dual", 29)
+    assert model.coef_.min() == 0
+    assert zg.verify(model, X, Y, weights).ok
+    for y, coef in zip(Y.T, model.coef_, strict=True):
+        A, b = augmented(X, y, weights, 0.0)
+        assert_allclose(A @ coef, A @ nnls(A, b)[0], atol=1e-10)
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1, 1e100])
+def test_wide_leave_one_out_errors_are_those_of_refitting(unit):
+    random = np.random.default_rng(0)
+    X, y, alphas = random.normal(size=(9, 70)), random.normal(size=9), np.array([0.1, 50])
+    model = zg.RidgeCV(alphas * unit**2, store_cv_results=True).fit(X * unit, y)
+    for row, which in np.ndindex(9, 2):
+        rest, targets = np.delete(X, row, 0), np.delete(y, row)
+        coef = np.linalg.lstsq(*augmented(rest, targets, np.ones(8), alphas[which]))[0]
+        error = y[row] - targets.mean() - (X[row] - rest.mean(0)) @ coef
+        assert model.cv_results_[row, which] == pytest.approx(error**2, rel=1e-9)

@@ -7,11 +7,13 @@ neither the shift nor the factor's errors limit the answer: each pass over the r
 is left by the basis's `error`.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from zerogap.arrays import Floats
 from zerogap.certificate import Status
@@ -28,6 +30,7 @@ from zerogap.least_squares.factor import (
     targets_of,
 )
 from zerogap.least_squares.model import LeastSquaresModel, model_of
+from zerogap.least_squares.nonnegative import nonnegative_solution
 from zerogap.least_squares.rank import (
     Basis,
     Dependence,
@@ -38,7 +41,9 @@ from zerogap.least_squares.rank import (
     rounding_residuals,
 )
 from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.linalg.cg import conjugate_gradients, ritz_values
 from zerogap.runtime.jit import compiled
+from zerogap.runtime.threads import single_threaded_blas
 
 # The most error that a Cholesky solve may have.
 _CHOLESKY_ERROR = 1e-6  # For standard errors to print right.
@@ -52,7 +57,9 @@ _MAX_PASSES = 30  # Each at least halves the error, and most gain six digits.
 _NEGLIGIBLE = 1e-18  # Below rounding, so that small coefficients get their digits too.
 _SMALL_STEP = 1e-13  # The last step must be this small, as it is what the certificate reports.
 _ZERO_RESIDUAL = 1e-24  # Residuals this small are an exact fit.
-_NNLS_STEPS_PER_COLUMN = 30  # Ten times SciPy's default.
+_COLUMNS_PER_CG_STEP = 80  # So many steps cost a fraction of a Cholesky factor.
+# A random vector is this nearly orthogonal to a given null vector less than once in ten million.
+_PROBE_REDUCTION = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +107,9 @@ class Factorisation:
 
 def factorise(dataset: Dataset, settings: LeastSquaresSettings) -> Factorisation:
     """By Cholesky if the settings and the condition allow it, and otherwise by QR."""
-    if settings.solver not in ("qr", "svd") and (found := by_cholesky(dataset, settings)):
+    if settings.solver not in ("qr", "svd") and (
+        found := by_cholesky(dataset, gram_factor(dataset, settings.device), settings)
+    ):
         return found
     return by_qr(dataset, settings)
 
@@ -121,9 +130,10 @@ def factorisation_of(factor: Factor, settings: LeastSquaresSettings) -> Factoris
     return Factorisation(factor, basis, dependence_of(basis) if len(basis.dependent) else None)
 
 
-def by_cholesky(dataset: Dataset, settings: LeastSquaresSettings) -> Factorisation | None:
+def by_cholesky(
+    dataset: Dataset, factor: Factor, settings: LeastSquaresSettings
+) -> Factorisation | None:
     """None if the Gram matrix is out of range, or too ill-conditioned to be trusted."""
-    factor = gram_factor(dataset, settings.device)
     if not factor.in_range:
         return None
     basis = basis_of(factor, settings.fit_intercept, settings.penalty)
@@ -191,6 +201,66 @@ def solve(
     return factorisation.model(theta[:, :end], distance, settings, residual_squares=squares)
 
 
+def solve_without_cholesky(
+    factor: Factor, settings: LeastSquaresSettings
+) -> LeastSquaresModel | None:
+    """Conjugate gradients on the Gram matrix, for one target and no penalty.
+
+    A first run, on a random vector, converges only at full rank, and estimates the condition. None
+    unless that is so good that Cholesky's answer would need no refinement either.
+    """
+    first = 1 - settings.fit_intercept
+    about = factor.about(np.zeros_like(factor.shift)) if first else factor
+    square, norms, shift = about.matrix, about.norms, about.shift
+    means = np.zeros(len(square)) if first else square[0] / square[0, 0]
+    spreads = (square.diagonal() - square[0] * means)[1:-1]
+    if not (factor.in_range and (spreads > 0).all()):
+        return None
+    limit, units = factor.n_features // _COLUMNS_PER_CG_STEP, np.pad(spreads**-0.5, 1)
+
+    def centred_times(vector: Floats) -> Floats:
+        image: Floats = blas.dsymv(1.0, square.T, vector)
+        return image - means * float(image[0])
+
+    def times(vector: Floats) -> Floats:
+        return np.asarray(units * centred_times(units * vector))
+
+    history: list[tuple[float, float]] = []
+    with single_threaded_blas():
+        noise = np.pad(np.random.default_rng(0).normal(size=len(spreads)), 1)
+        probe = conjugate_gradients(
+            times, noise, np.copy, limit, _PROBE_REDUCTION**2, history=history
+        )
+        if probe.steps == limit or probe.flat_direction is not None:
+            return None
+        least, most = ritz_values(history)[[0, -1]]
+        if not EPSILON * most * (units * norms).max() ** 2 < _UNREFINED_ACCURACY * least:
+            return None
+        right = units * (square[-1] - means * square[-1, 0])
+        found = conjugate_gradients(times, right, np.copy, 3 * limit, EPSILON**2)
+        row = units * found.solution
+        row[-1] = -1
+        gradient = centred_times(row)
+    squares, condition = row @ gradient, math.sqrt(most / least)
+    row[0] = 0.0 if first else -(means @ row)
+    if squares <= _CANCELLATION * (np.square(row * norms).sum() + norms[-1] ** 2):
+        return None
+    if found.steps == 3 * limit or _offsets_hide_dependence(shift[:-1], norms, condition):
+        return None
+    distance = np.linalg.norm(units * gradient) / least**0.5 + EPSILON * condition * squares**0.5
+    row[0] -= row[1:] @ shift
+    theta, distances = row[None, :-1], np.array([distance])
+    return model_of(
+        theta,
+        factor.one_target,
+        settings=settings,
+        certificate=certify(theta, distances, norms, shift, settings, len(spreads), condition),
+        solver="normal",
+        factor=factor,
+        residual_squares=np.array([squares]),
+    )
+
+
 def _with_singular_values(basis: Basis, coordinates: Floats) -> Floats:
     scale = lengths(basis.triangle)
     left, values, right = np.linalg.svd(basis.triangle / scale)
@@ -202,12 +272,7 @@ def _with_singular_values(basis: Basis, coordinates: Floats) -> Floats:
 def _solve_positive(
     factorisation: Factorisation, settings: LeastSquaresSettings
 ) -> LeastSquaresModel:
-    """The active-set method of Lawson and Hanson (1974), "Solving Least Squares Problems".
-
-    It works on the rows of R that do not involve the intercept.
-    """
-    from scipy.optimize import nnls
-
+    """On the rows of R that do not involve the intercept."""
     basis, end = factorisation.basis, 1 + factorisation.factor.n_features
     root = basis.root()
     centred = root[int(basis.has_intercept) :]
@@ -217,7 +282,7 @@ def _solve_positive(
     shifted = -np.eye(len(basis.targets), len(scale), end)
     for row, target in zip(shifted, basis.targets, strict=True):
         if basis.rank:
-            shares = nnls(unit[:, 1:end], unit[:, target], maxiter=_NNLS_STEPS_PER_COLUMN * end)[0]
+            shares = nonnegative_solution(unit[:, 1:end], unit[:, target])
             row[1:end] = shares * scale[target] / scale[1:end]
         row[0] = -(root[0] @ row) / root[0, 0] if basis.has_intercept else 0.0
     gradient, squares = basis.gradient_and_squares(shifted, settings.penalty)

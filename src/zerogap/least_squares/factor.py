@@ -68,9 +68,8 @@ class Factor:
         move = np.append(0, self.shift - shift)
         if not move.any():
             return self
-        matrix = self.matrix + np.outer(self.matrix[:, 0], move)
-        if not self.is_root:
-            matrix += np.outer(move, matrix[0])
+        matrix = self.matrix.copy()
+        _move_origin(matrix, move, self.is_root)
         return replace(self, matrix=matrix, shift=shift)
 
     def as_root(self) -> "Factor":
@@ -97,6 +96,18 @@ class Factor:
             log_weights=self.log_weights + other.log_weights,
             relative_error=max(self.relative_error, other.relative_error),
         )
+
+
+@compiled
+def _move_origin(matrix: Floats, move: Floats, is_root: bool) -> None:
+    """Add `move` times the ones to Z's columns. The first row goes first, as the others need it."""
+    for row in range(len(matrix)):
+        first = matrix[row, 0]
+        for column in range(len(move)):
+            matrix[row, column] += first * move[column]
+        if row > 0 and not is_root:
+            for column in range(len(move)):
+                matrix[row, column] += move[row] * matrix[0, column]
 
 
 @compiled

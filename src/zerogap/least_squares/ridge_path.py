@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import eigvalsh_tridiagonal, lapack
 
 from zerogap.arrays import Floats
 from zerogap.data.dataset import Block, Dataset, InMemory
@@ -23,12 +23,15 @@ from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.routes import require_factorable
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.least_squares.wide import CentredData, solve_dual
+from zerogap.runtime.jit import compiled
+from zerogap.runtime.threads import single_threaded_blas
 
 _SQUARABLE_CONDITION = 1e3  # A condition number that can be squared and still leave ten digits.
 _GRADED_NORMS = (
     1e4  # With columns so unlike in length, only Jacobi's SVD gets the small values right.
 )
 _MAX_ROW_GRAM_CONDITION = 1e8  # Of AAᵀ + α: beyond it, its eigenvalues have too few digits.
+_LAPACK_BLOCK = 32  # Columns of workspace, without which LAPACK takes its unblocked ways.
 
 
 class LeaveOneOut(NamedTuple):
@@ -156,22 +159,67 @@ def _merge(left: LeaveOneOut, right: LeaveOneOut) -> LeaveOneOut:
     )
 
 
+def _tridiagonal(square: Floats) -> tuple[Floats, Floats, Floats]:
+    """T's two diagonals and Qᵀ, where square = QTQᵀ: half the work of finding its eigenvectors."""
+    work = _LAPACK_BLOCK * len(square)
+    reflectors, main, beside, scales, _ = lapack.dsytrd(square.T, lower=True, lwork=work)
+    axes = np.eye(len(square))
+    axes[1:, 1:] = lapack.dorgqr(reflectors[1:, :-1], scales, work)[0].T
+    return main, beside, axes
+
+
+@compiled
+def _tridiagonal_inverses(
+    main: Floats, beside: Floats, axes: Floats, rights: Floats, alphas: Floats
+) -> tuple[Floats, Floats]:
+    """The diagonal of Q(T + α)⁻¹Qᵀ, and (T + α)⁻¹·rights, each with a last axis for α.
+
+    With T + α = LDLᵀ, the first is the sum of the squared rows of L⁻¹Qᵀ, each over its pivot.
+    """
+    size, n_targets = rights.shape
+    diagonal, solutions = np.zeros((len(alphas), size)), np.empty((size, n_targets, len(alphas)))
+    multipliers, row = np.zeros(size), np.zeros(size)
+    for which, alpha in enumerate(alphas):
+        pivot, right = main[0] + alpha, np.zeros(n_targets)
+        for step in range(size):
+            if step > 0:
+                multipliers[step] = beside[step - 1] / pivot
+                pivot = main[step] + alpha - multipliers[step] * beside[step - 1]
+            multiplier, inverse = multipliers[step], 1 / pivot
+            for at in range(size):
+                row[at] = axes[step, at] - multiplier * row[at]
+                diagonal[which, at] += row[at] * row[at] * inverse
+            for target in range(n_targets):
+                right[target] = rights[step, target] - multiplier * right[target]
+                solutions[step, target, which] = right[target] * inverse
+        for step in range(size - 1, 0, -1):
+            for target in range(n_targets):
+                later = multipliers[step] * solutions[step, target, which]
+                solutions[step - 1, target, which] -= later
+    return diagonal.T, solutions
+
+
 def _from_row_gram(block: Block, alphas: Floats, settings: LeastSquaresSettings) -> LeaveOneOut:
     """With G = (AAᵀ + α)⁻¹, less the intercept's part, the error of row i is (Gb)ᵢ/Gᵢᵢ."""
     data = CentredData(block, settings.fit_intercept)
     square, null_vector = data.row_gram()
-    values, vectors = np.linalg.eigh(square)
-    if not values[-1] < _MAX_ROW_GRAM_CONDITION * (values[0] + alphas.min()):
-        stack = np.vstack([data.transposed_times(np.eye(len(square))).T, null_vector])
-        _, roots, vectors = _jacobi_svd(stack)
-        values = roots**2
-    inverses = 1 / (values[:, None] + alphas)
-    diagonal = np.square(vectors) @ inverses
+    with single_threaded_blas():  # SciPy's threads would compete with NumPy's.
+        main, beside, axes = _tridiagonal(square)
+        unit = main.max() or 1.0  # Bisection squares the entries.
+        least, most = (
+            unit * eigvalsh_tridiagonal(main / unit, beside / unit, "i", (end, end), False)[0]
+            for end in (0, len(main) - 1)
+        )
+    if not most < _MAX_ROW_GRAM_CONDITION * (least + alphas.min()):
+        _, roots, vectors = _jacobi_svd(data.transposed(null_vector[None]))
+        main, beside, axes = roots**2, np.zeros_like(beside), np.ascontiguousarray(vectors.T)
+    rights = np.ascontiguousarray(axes @ data.targets.T)
+    diagonal, solutions = _tridiagonal_inverses(main, beside, axes, rights, np.array(alphas, float))
     if data.has_intercept:
         diagonal -= np.outer(
             (data.root_weights / data.norms[0]) ** 2, 1 / (null_vector @ null_vector + alphas)
         )
-    duals = np.tensordot(vectors, (data.targets @ vectors).T[:, :, None] * inverses[:, None], 1)
+    duals = np.tensordot(axes.T, solutions, 1)
     scaled = duals / diagonal[:, None]
     errors = np.zeros((len(block.y), *scaled.shape[1:]))
     counted = slice(None) if block.weights is None else block.weights > 0

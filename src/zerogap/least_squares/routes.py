@@ -22,8 +22,9 @@ from zerogap.least_squares.direct import (
     factorisation_of,
     factorise,
     solve,
+    solve_without_cholesky,
 )
-from zerogap.least_squares.factor import root_factor, targets_of
+from zerogap.least_squares.factor import gram_factor, root_factor, targets_of
 from zerogap.least_squares.iterative import fit_cg, fit_descent, fit_newton
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import ITERATIVE_SOLVERS, LeastSquaresSettings
@@ -35,6 +36,7 @@ MAX_FACTORED = 20_000  # Features. The factor and its copies then take 10 GB.
 _ALWAYS_FACTORED = 64  # So few features are factored even when there are fewer rows.
 _MAX_SPARSE_FACTORED = 2000  # Beyond this, a dense factor dwarfs a sparse matrix.
 _MAX_SPARSE_RIDGE = 1000  # The same with a penalty, when no standard errors can want the factor.
+_MIN_SPARSE_ITERATED = 1200  # From here, Cholesky costs more than all the rest of a sparse fit.
 _MAX_AS_FALLBACK = 8000  # After a cheaper route has failed, a factor may take a few gigabytes.
 _CG_STEPS_BEFORE_FALLBACK = 2000  # Where there is a factor to fall back on.
 
@@ -85,6 +87,20 @@ def _prefers_factor(problem: Problem) -> bool:
     return not is_fallback or problem.factor_is_affordable
 
 
+def _prefers_cg_on_gram(problem: Problem) -> bool:
+    if problem.n_features < _MIN_SPARSE_ITERATED or problem.is_ridge or problem.is_large_sparse:
+        return False
+    is_plain = problem.solver == "auto" and _is_unconstrained(problem)
+    return is_plain and problem.block.y.size == problem.n_rows and is_sparse(problem.block.X)
+
+
+def _allows_dual(problem: Problem) -> bool:
+    if not problem.settings.positive:
+        return True
+    entries = problem.n_rows * problem.n_features  # They are all held, even of a sparse X.
+    return not problem.is_ridge and entries <= _MAX_AS_FALLBACK**2
+
+
 def _is_unconstrained(problem: Problem) -> bool:
     return not problem.settings.positive
 
@@ -111,8 +127,16 @@ def _fit_cg(problem: Problem) -> LeastSquaresModel:
 
 def _fit_normal(problem: Problem) -> LeastSquaresModel | None:
     _require_few(problem.n_features)
-    dataset, settings = InMemory(problem.block, problem.settings.n_jobs), problem.settings
-    factorisation = by_cholesky(dataset, settings)
+    block, settings = problem.block, problem.settings
+    # Threads would each fill a square of their own, which costs more than their rows do.
+    is_mostly_square = is_sparse(block.X) and problem.n_features**2 > block.X.nnz
+    dataset = InMemory(block, 1 if is_mostly_square else settings.n_jobs)
+    factor = gram_factor(dataset, settings.device)
+    if _prefers_cg_on_gram(problem):
+        model = solve_without_cholesky(factor, settings)
+        if model is not None and model.certificate.ok:
+            return model
+    factorisation = by_cholesky(dataset, factor, settings)
     return None if factorisation is None else solve(dataset, factorisation, settings)
 
 
@@ -137,7 +161,7 @@ ROUTES: list[Route[Problem, Callable[[Problem], LeastSquaresModel | None]]] = [
         _prefers_active_set,
     ),
     Route("cg", _fit_cg, _is_unconstrained, lambda p: p.solver == "cg" or p.is_large_sparse),
-    Route("dual", lambda p: fit_dual(p.block, p.settings), _is_unconstrained, _prefers_dual),
+    Route("dual", lambda p: fit_dual(p.block, p.settings), _allows_dual, _prefers_dual),
     Route("cg", _fit_cg, _is_unconstrained, _prefers_cg_after_dual),
     Route(
         "normal",

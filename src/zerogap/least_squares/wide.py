@@ -22,13 +22,17 @@ from zerogap.least_squares.certify import (
     certify,
     coordinate_distances,
 )
-from zerogap.least_squares.factor import lengths, targets_of, triangle_of
+from zerogap.least_squares.factor import TINY, lengths, targets_of, triangle_of
 from zerogap.least_squares.model import LeastSquaresModel, model_of
+from zerogap.least_squares.nonnegative import nonnegative_solution
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.linalg import cholesky
+from zerogap.runtime.threads import single_threaded_blas
 
 _CHOLESKY_CONDITION = 1e5  # Each step of iterative refinement then gains six digits or more.
+_QR_CONDITION = 1e9  # The same for a triangle from QR.
 _REFINED_CONDITIONS = 10, 1e3  # One such step for each of these that the condition exceeds.
+_MAX_COPIED = 64_000_000  # Entries of a dense copy of A.
 _MAX_NEWTON_STEPS = 200  # A few usually settle which coefficients are positive.
 _STEP_LENGTHS = 0.5 ** np.arange(50)  # Of the backtracking line search.
 
@@ -73,7 +77,7 @@ class CentredData:
 
     def transposed_times(self, values: Floats) -> Floats:
         """Aᵀ·u, likewise."""
-        product: Floats = (self._columns @ (self._project(values) * self.root_weights).T).T
+        product: Floats = (self._columns @ (self.project(values) * self.root_weights).T).T
         return product
 
     def gram_times(self, slopes: Floats) -> Floats:
@@ -85,11 +89,11 @@ class CentredData:
 
     def row_gram_times(self, values: Floats) -> Floats:
         """AAᵀ·u."""
-        return self._project(
-            self._row_gram(self._project(values) * self.root_weights) * self.root_weights
+        return self.project(
+            self._row_gram(self.project(values) * self.root_weights) * self.root_weights
         )
 
-    def _project(self, values: Floats) -> Floats:
+    def project(self, values: Floats) -> Floats:
         """Taking √w out of u is the same as centring X, and is cheaper."""
         if not self.has_intercept:
             return values
@@ -120,6 +124,15 @@ class CentredData:
         square *= self.root_weights
         square *= self.root_weights[:, None]
         return square, self.root_weights * math.sqrt(null_weight)
+
+    def transposed(self, below: Floats) -> Floats:
+        """Aᵀ itself in Fortran order, above further rows."""
+        stack = np.empty((self.n_rows, self.n_features + len(below)))
+        matrix, stack[:, self.n_features :] = stack[:, : self.n_features], below.T
+        np.subtract(dense(self.rows), self.mean, out=matrix)
+        if self._weights is not None:
+            matrix *= self.root_weights[:, None]
+        return stack.T
 
     def theta(self, slopes: Floats) -> Floats:
         """Each row of slopes, with its best intercept in front."""
@@ -167,7 +180,10 @@ class CentredData:
 
 
 def fit_dual(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel | None:
-    """slopes = Aᵀ(AAᵀ + α)⁻¹b. None if, without a penalty, the rows are nearly dependent."""
+    """slopes = Aᵀ(AAᵀ + α)⁻¹b. None if, without a penalty, the rows are nearly dependent.
+
+    Non-negative slopes, which take no penalty here, need AAᵀ only for the rank.
+    """
     with np.errstate(all="ignore"):  # Data too extreme to square fail the test of the condition.
         data = CentredData(block, settings.fit_intercept)
         square, null_vector = data.row_gram()
@@ -182,30 +198,69 @@ def solve_dual(
     square.ravel()[:: len(square) + 1] += alpha
     triangle, condition = _cholesky(square)
     if not condition < _CHOLESKY_CONDITION:
-        if not alpha:
+        if not (alpha or _has_independent_rows(data)):
             return None
-        axes = np.eye(len(square))
-        stack = np.vstack([data.transposed_times(axes).T, null_vector, math.sqrt(alpha) * axes])
-        triangle = triangle_of(stack)
+        below = np.vstack([null_vector, math.sqrt(alpha) * np.eye(len(square))])
+        with single_threaded_blas():  # SciPy's threads would compete with NumPy's.
+            triangle = triangle_of(data.transposed(below))
         condition = cholesky.conditioning(triangle, 0)[0]
+        if not (alpha or condition < _QR_CONDITION):
+            return None
+    if settings.positive:
+        slopes = _nonnegative_slopes(data)
+    else:
+        slopes = _shortest_slopes(data, triangle, condition, alpha)
+    model = data.model(slopes, settings, "stalled", solver="dual")
+    rank = data.n_features if alpha else data.n_rows - data.has_intercept
+    certificate = replace(model.certificate, rank=rank, condition_number=condition)
+    if alpha:
+        return replace(model, certificate=certificate)
+    if condition < _CHOLESKY_CONDITION:
+        squares = np.linalg.eigvalsh(square - np.outer(null_vector, null_vector))[::-1]
+        values = np.sqrt(squares.clip(0))
+    else:
+        values = np.linalg.svd(data.project(triangle), compute_uv=False)
+    return replace(
+        model,
+        certificate=certificate,
+        singular_values=values,
+        unidentified=np.arange(1 - data.has_intercept, 1 + data.n_features),
+    )
+
+
+def _has_independent_rows(data: CentredData) -> bool:
+    """Judged on columns with equal rounding errors, so that their units do not matter."""
+    if data.n_rows * data.n_features > _MAX_COPIED:
+        return False
+    with np.errstate(all="ignore"):
+        sizes = np.sqrt(data.squares) + data.norms[0] * np.abs(data.shift[: data.n_features])
+        columns = data.transposed(np.empty((0, data.n_rows)))
+        columns /= np.where(sizes > 0, sizes, 1.0)[:, None]
+        square = columns.T @ columns
+        if data.has_intercept:
+            unit = data.root_weights / data.norms[0]
+            square += square.diagonal().mean() * np.outer(unit, unit)
+    return _cholesky(square)[1] < _CHOLESKY_CONDITION
+
+
+def _shortest_slopes(data: CentredData, triangle: Floats, condition: float, alpha: float) -> Floats:
     duals = cholesky.solve_factored(triangle, data.targets.T).T
     slopes = data.transposed_times(duals)
     for _ in range(np.searchsorted(_REFINED_CONDITIONS, condition)):
         residuals = data.targets - data.times(slopes) - alpha * duals
         step = cholesky.solve_factored(triangle, residuals.T).T
         duals, slopes = duals + step, slopes + data.transposed_times(step)
-    model = data.model(slopes, settings, "stalled", solver="dual")
-    rank = data.n_features if alpha else data.n_rows - data.has_intercept
-    certificate = replace(model.certificate, rank=rank, condition_number=condition)
-    if alpha:
-        return replace(model, certificate=certificate)
-    squares = np.linalg.eigvalsh(square - np.outer(null_vector, null_vector))[::-1]
-    return replace(
-        model,
-        certificate=certificate,
-        singular_values=np.sqrt(squares.clip(0)),
-        unidentified=np.arange(1 - data.has_intercept, 1 + data.n_features),
-    )
+    return slopes
+
+
+def _nonnegative_slopes(data: CentredData) -> Floats:
+    columns = data.transposed(np.empty((0, data.n_rows)))
+    scale = lengths(columns.T)
+    scale[scale == 0] = 1
+    columns /= scale[:, None]
+    sizes = np.maximum(data.norms[1 + data.n_features :, None], TINY)
+    shares = [nonnegative_solution(columns.T, target) for target in data.targets / sizes]
+    return np.array(shares) * sizes / scale
 
 
 def _cholesky(square: Floats) -> tuple[Floats, float]:

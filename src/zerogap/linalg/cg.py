@@ -26,10 +26,12 @@ def conjugate_gradients(
     reduction: float,
     floor: float = 0.0,
     is_interrupted: Callable[[], bool] = lambda: False,
+    history: list[tuple[float, float]] | None = None,
 ) -> CgResult:
     """Start from zero, and stop once rᵀM⁻¹r is below `floor` or has shrunk by `reduction`.
 
-    `times` applies A, and `precondition` applies M⁻¹ and returns a new array.
+    `times` applies A, and `precondition` applies M⁻¹ and returns a new array. Each step adds its
+    length to `history`, with the factor by which rᵀM⁻¹r shrank.
     """
     solution, residual = np.zeros_like(right), right.copy()
     direction = precondition(residual)
@@ -45,5 +47,15 @@ def conjugate_gradients(
         residual -= square / curvature * image
         scaled, previous = precondition(residual), square
         square = float(residual @ scaled)
+        if history is not None:
+            history.append((previous / float(curvature), square / previous))
         direction = scaled + square / previous * direction
     return CgResult(solution, max_steps)
+
+
+def ritz_values(history: list[tuple[float, float]]) -> Floats:
+    """Estimates of the eigenvalues of M⁻¹A, rising: those of the steps' Lanczos matrix."""
+    lengths, ratios = np.array(history).T
+    diagonal = 1 / lengths + np.append(0, ratios / lengths)[:-1]
+    below = (np.sqrt(ratios) / lengths)[:-1]
+    return np.linalg.eigvalsh(np.diag(diagonal) + np.diag(below, -1))
