@@ -8,6 +8,8 @@ from benchmarks.tables import Listing, Table, Trial
 STATSMODELS = "statsmodels"
 _SHAPES = [(2_000_000, 20), (500_000, 100), (50_000, 1_000)]
 _WARM_UP_ROWS = 2_000
+_AS_ACCURATE = "scikit-learn, as accurate"
+_MATCHING_TOL = {"LinearRegression": 1e-13, "Ridge": 1e-10}
 _FLIGHTS = "arr_delay ~ dep_delay + distance + air_time + carrier + origin + C(month)"
 
 
@@ -88,8 +90,35 @@ def _sparse(library, task):
         random = np.random.default_rng(0)
         X = sparse.random_array((100_000, columns), density=10 / columns, format="csr", rng=random)
         y = X @ random.normal(size=columns) + random.normal(size=X.shape[0])
-    fit = partial(estimator(library, name).fit, X, y)
-    return Trial(fit, answer=lambda fitted: fitted.coef_, warm_up=fit)
+    if library == _AS_ACCURATE:
+        model = estimator(SKLEARN, name, tol=_MATCHING_TOL[name])
+    else:
+        model = estimator(library, name)
+    return Trial(partial(model.fit, X, y), answer=lambda fitted: fitted.coef_)
+
+
+def _awkward(library, task):
+    import numpy as np
+
+    from benchmarks import data
+
+    name, shape, kind = task
+    X, y, _ = data.gaussian(*shape)
+    parameters = {"positive": True} if kind == "positive" else {}
+    if kind == "float32":
+        X, y = X.astype(np.float32), y.astype(np.float32)
+    elif kind == "unlike units":
+        X[:, :5] *= 1e7
+        if library == _AS_ACCURATE:
+            parameters = {"solver": "svd"} if name == "Ridge" else {"tol": 1e-13}
+    model = estimator(OURS if library == OURS else SKLEARN, name, **parameters)
+
+    def fit():
+        is_widened = library == _AS_ACCURATE and kind == "float32"
+        return model.fit(X.astype(float), y.astype(float)) if is_widened else model.fit(X, y)
+
+    # Many sets of positive coefficients fit wide data equally well.
+    return Trial(fit, answer=lambda found: found.predict(X) if kind == "positive" else found.coef_)
 
 
 def _agreement(heading, peer):
@@ -100,6 +129,11 @@ def _agreement(heading, peer):
         return {heading: f"{abs(ours - theirs).max() / abs(theirs).max():.0e}"}
 
     return compare
+
+
+def _both_agreements(task, results):
+    by_default = _agreement("Difference", SKLEARN)(task, results)
+    return by_default | _agreement("Difference, as accurate", _AS_ACCURATE)(task, results)
 
 
 def _peer_params(library, problem):
@@ -173,7 +207,7 @@ TABLES = [
         "Least squares: fit",
         "Gaussian data in C or Fortran order. The last column is the largest difference from "
         "LAPACK's coefficients (scikit-learn's), relative to the largest coefficient.",
-        {_name(200, 5, "C"): (200, 5, "C")}
+        {_name(200, 5, "C"): (200, 5, "C"), _name(5_000_000, 7, "C"): (5_000_000, 7, "C")}
         | {_name(*shape, order): (*shape, order) for shape in _SHAPES for order in "CF"},
         each(_fit),
         compare=_agreement("From LAPACK", SKLEARN),
@@ -210,15 +244,35 @@ TABLES = [
         "sparse-least-squares",
         "Least squares: sparse data",
         "Random matrices with ten entries a row, and Reuters R8. At its defaults scikit-learn "
-        "stops early: the difference is its error.",
+        "stops early, and the difference is its error. To be as accurate it gets a `tol` of "
+        "1e-13, or 1e-10 for `Ridge`.",
         {
             _name(100_000, columns, name): (name, columns)
             for name in ("LinearRegression", "Ridge")
             for columns in (1_900, 5_000)
         }
         | {"Reuters R8, Ridge": ("Ridge", None)},
-        each(_sparse, (OURS, SKLEARN)),
-        compare=_agreement("Difference", SKLEARN),
+        each(_sparse, (OURS, SKLEARN, _AS_ACCURATE)),
+        against=[_AS_ACCURATE],
+        compare=_both_agreements,
+    ),
+    Table(
+        "awkward-least-squares",
+        "Least squares: wide and float32 data",
+        "Gaussian data; in unlike units, five columns are 1e7 times as long. To be as accurate, "
+        "scikit-learn then needs `solver='svd'` or a small `tol`, and float32 cast to float64.",
+        {
+            _name(*shape, name, kind): (name, shape, kind)
+            for name, shape, kind in [
+                ("LinearRegression", (300, 3_000), "positive"),
+                ("LinearRegression", (300, 3_000), "unlike units"),
+                ("Ridge", (300, 3_000), "unlike units"),
+                ("Ridge", (3_000, 1_500), "float32"),
+            ]
+        },
+        each(_awkward, (OURS, SKLEARN, _AS_ACCURATE)),
+        against=[_AS_ACCURATE],
+        compare=_both_agreements,
     ),
     Listing(
         "nist",
