@@ -45,6 +45,12 @@ class Points(NamedTuple):
     # Sparse rows that were shifted although the base is x·z: x·z is their product plus the offset
     # of each, m·(x - m/2) for the origin m. Otherwise empty.
     offsets: Array
+    # If positive, the bits of `values` are 16-bit multiples of this, several to each of `width`.
+    step: float = 0.0
+
+    @classmethod
+    def dense(cls, rows: Array, norms: Array) -> "Points":
+        return cls(rows.reshape(-1), _NO_STARTS, _NO_COLUMNS, rows.shape[1], norms, norms[:0])
 
 
 def sparse_cost(entries: float, width: int) -> float:
@@ -79,7 +85,7 @@ class RowLayout:
                 # Shifting a column that is mostly filled at most doubles its entries.
                 shifted = kept[counts > n_rows / 2] if centred else kept[:0]
                 return cls(_sparse_medians(X, shifted), base, kept, shifted)
-            sample, origin = _sample(X), np.zeros(width)
+            sample, origin = sorted_sample(X), np.zeros(width)
             if centred or (may_shift_products and base is DOT):
                 origin = _median(sample)
             if not centred:  # Products lose digits to a shift, so only sparseness justifies one.
@@ -117,7 +123,7 @@ class RowLayout:
             shares(len(rows), threads),
             threads,
         )
-        return Points(values.reshape(-1), _NO_STARTS, _NO_COLUMNS, X.shape[1], norms, norms[:0])
+        return Points.dense(values, norms)
 
     @cached_property
     def _whole_origin(self) -> Floats:
@@ -309,7 +315,7 @@ def _sparse_medians(X: Matrix, wanted: Indices) -> Floats:
     return _median(np.sort(sample, axis=0))
 
 
-def _sample(X: Matrix) -> Array:
+def sorted_sample(X: Matrix) -> Array:
     """Some rows, with each column sorted."""
     return np.sort(dense(X[:: 1 + X.shape[0] // _SAMPLED_ROWS]), axis=0)
 
@@ -323,6 +329,6 @@ def middle(X: Matrix) -> Floats:
     """The mean of a sample of rows, less each column's extremes: wild rows do not drag it away."""
     if X.shape[0] == 0:
         return np.zeros(X.shape[1])
-    sample = _sample(X)
+    sample = sorted_sample(X)
     trimmed = sample[len(sample) // 10 : len(sample) - len(sample) // 10]
     return trimmed.sum(0, np.float64) / len(trimmed)  # type: ignore[no-any-return]

@@ -14,8 +14,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
+from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
 from zerogap.kernels.functions import Kernel
+from zerogap.kernels.lattice import lattice_points
 from zerogap.kernels.packing import NARROW, Points
 from zerogap.kernels.panels import pack_all, panels_size
 from zerogap.kernels.specs import Operands
@@ -32,7 +34,7 @@ from zerogap.kernels.tiles import (
 from zerogap.runtime.jit import allocation_free
 from zerogap.runtime.limits import available_memory
 from zerogap.runtime.simd import add_to, aligned_empty, broadcast, lanes, load, peek, prefetch
-from zerogap.runtime.threads import parallel_map
+from zerogap.runtime.threads import parallel_map, shares
 
 # Rows computed one at a time stream all their partners, which must then fit a core's own cache.
 _ON_DEMAND_BYTES = 600_000
@@ -139,9 +141,18 @@ class KernelData:
     """The training rows, converted on first use and shared by all sub-problems."""
 
     def __init__(self, X: Matrix, kernel: Kernel, threads: int, must_be_dense: bool) -> None:
-        self.X, self._threads = X, threads
+        self.X, self._threads, self._is_for_device = X, threads, must_be_dense
         self.layout = kernel.layout(X, must_be_dense)
         self._points: dict[DTypeLike, Points] = {}
+
+    def prefer_lattice(self, kernel: Kernel) -> None:
+        """Let `lattice_points` stand for the rows, if the tiles can take them."""
+        base, is_dense = self.layout.base, self.layout.kept is None and not is_sparse(self.X)
+        if is_dense and base.power == 2 and not (self._is_for_device or kernel.spec.uses_norms):
+            origin = self.layout.origin
+            points = lattice_points(self.X, origin, base.is_shift_invariant, self._threads)
+            if points and kernel.compiled(points[np.float32]).by_products:
+                self._points = points
 
     def points(self, dtype: DTypeLike) -> Points:
         if dtype not in self._points:
@@ -171,6 +182,8 @@ class KernelMatrix:
     """The kernel matrix of the training rows, which is never formed whole."""
 
     def __init__(self, data: KernelData, kernel: Kernel, dtype: DTypeLike) -> None:
+        if dtype is np.float32:
+            data.prefer_lattice(kernel)
         points = data.points(dtype)
         if not np.isfinite(points.norms.max()):
             points = data.points(np.float64)
@@ -285,6 +298,7 @@ class CachedSource(ComputedSource):
             _mirror(
                 values, self.kernel_matrix.fill(fresh, fresh, among_new, self.threads), known, new
             )
+        values[:, len(rows) :] = 0  # Only now, so that the threads have shared the page faults.
         return KernelBlock(values)
 
     def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: DTypeLike) -> Floats:
@@ -301,14 +315,12 @@ class CachedSource(ComputedSource):
     def _blank_block(self, size: int) -> Array:
         """Late blocks outgrow a thread's scratch memory, and fresh pages for each would be dear."""
         if size <= _LARGEST_BLOCK:
-            return blank_block(size, np.float32)
+            return blank_block(size, np.float32, padded_with_zeros=False)
         padded = whole_strips(size, np.float32)
         if len(self._block) < size * padded:
             side = max(padded, min(self._rows.shape[1], LARGEST_LATE_BLOCK))
             self._block = aligned_empty((side * side,), np.float32)
-        values = self._block[: size * padded].reshape(size, padded)
-        values[:, size:] = 0
-        return values
+        return self._block[: size * padded].reshape(size, padded)
 
     def _store(self, rows: Indices) -> None:
         if len(rows) == 0:
@@ -405,10 +417,10 @@ def fetch(
     """out[places] = matrix[rows][:, columns]"""
     threads = threads if len(rows) * len(columns) > _ENTRIES_PER_THREAD / 8 else 1
 
-    def share(first: int) -> None:
-        _gather(matrix, rows[first::threads].copy(), columns, out, places[first::threads].copy())
+    def share(at: slice) -> None:
+        _gather(matrix, rows[at].copy(), columns, out, places[at].copy())
 
-    parallel_map(share, range(threads), threads)
+    parallel_map(share, shares(len(rows), threads), threads)
 
 
 @allocation_free

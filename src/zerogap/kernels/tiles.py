@@ -37,6 +37,7 @@ from zerogap.kernels.panels import (
 from zerogap.runtime.jit import allocation_free, inlined
 from zerogap.runtime.simd import (
     Strip,
+    add_pair_products,
     add_to,
     aligned_empty,
     band_lanes,
@@ -44,6 +45,7 @@ from zerogap.runtime.simd import (
     broadcast,
     exp2,
     fetch_and_increment,
+    from_integers,
     lanes,
     load,
     load_like,
@@ -178,6 +180,12 @@ def _source_offsets(
 
 
 @inlined
+def _add_product(sums: Strip, feature: Strip, values: Array, at: int, in_pairs: bool) -> Strip:
+    entry = broadcast(peek(values, at), feature)
+    return add_pair_products(sums, feature, entry) if in_pairs else sums + feature * entry
+
+
+@inlined
 def _six_products(
     kernel: CompiledKernel,
     points: Points,
@@ -187,6 +195,7 @@ def _six_products(
     at: int,
     used: int,
     skip: int,
+    in_pairs: bool,
 ) -> None:
     """Six rows' products over a stretch of features; those after the first stretch are added."""
     values, width, last = points.values, points.width, len(rows) - 1
@@ -195,16 +204,20 @@ def _six_products(
     c, d = peek(rows, min(first + 2, last)), peek(rows, min(first + 3, last))
     e, f = peek(rows, min(first + 4, last)), peek(rows, min(first + 5, last))
     factor, rate = _expansion(kernel)
+    factor *= points.step**2 if in_pairs else 1.0
     for lane in range(0, used, lanes(panel)):
         sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = broadcast(0, panel)
-        for k in range(skip, min(skip + STRETCH, width)):
+        for k in range(skip, width if in_pairs else min(skip + STRETCH, width)):
             feature = load(panel, (FEATURES + k) * band + lane)
-            sum_a += feature * peek(values, a * width + k)
-            sum_b += feature * peek(values, b * width + k)
-            sum_c += feature * peek(values, c * width + k)
-            sum_d += feature * peek(values, d * width + k)
-            sum_e += feature * peek(values, e * width + k)
-            sum_f += feature * peek(values, f * width + k)
+            sum_a = _add_product(sum_a, feature, values, a * width + k, in_pairs)
+            sum_b = _add_product(sum_b, feature, values, b * width + k, in_pairs)
+            sum_c = _add_product(sum_c, feature, values, c * width + k, in_pairs)
+            sum_d = _add_product(sum_d, feature, values, d * width + k, in_pairs)
+            sum_e = _add_product(sum_e, feature, values, e * width + k, in_pairs)
+            sum_f = _add_product(sum_f, feature, values, f * width + k, in_pairs)
+        if in_pairs:
+            sum_a, sum_b, sum_c = from_integers(sum_a), from_integers(sum_b), from_integers(sum_c)
+            sum_d, sum_e, sum_f = from_integers(sum_d), from_integers(sum_e), from_integers(sum_f)
         xx = load(panel, NORMS * band + lane) * rate if rate else broadcast(0, panel)
         zz = space.source_offsets
         _deposit(tile, at, lane, sum_a, factor, xx, zz, skip)
@@ -231,6 +244,16 @@ def _dense_base(base: int, points: Points, row: int, panel: Array, at: int, zero
         feature = load_like(panel, at + (FEATURES + k) * band, zero)
         total = add_term(base, total, feature, broadcast(peek(points.values, start + k), zero))
     return total
+
+
+@inlined
+def _lattice_products(points: Points, row: int, panel: Array, at: int) -> Strip:
+    """From one row of `lattice_points` to the band of targets at `panel[at]`."""
+    sums = zero_band(panel)
+    for k in range(points.width):
+        feature = load_like(panel, at + (FEATURES + k) * band_lanes(panel), sums)
+        sums = _add_product(sums, feature, points.values, row * points.width + k, True)
+    return from_integers(sums) * points.step**2
 
 
 @inlined
@@ -290,10 +313,13 @@ def _fill_bases(
         _fill_sparse_products(kernel, points, rows[first:], count, space, broadcast(0, tile))
     elif is_sparse and kernel.by_products:
         _fill_sparse_products(kernel, points, rows[first:], count, space, zero_band(tile))
+    elif points.step:  # Sums of integers are exact at any length.
+        for j in range(0, count, 6):
+            _six_products(kernel, points, rows, first + j, space, j, used, 0, True)
     elif kernel.by_products:
         for skip in range(0, points.width, STRETCH):
             for j in range(0, count, 6):
-                _six_products(kernel, points, rows, first + j, space, j, used, skip)
+                _six_products(kernel, points, rows, first + j, space, j, used, skip, False)
     else:
         for j in range(count):
             row = peek(rows, first + j)
@@ -452,7 +478,9 @@ def fill_row(
     for first in range(0, padded, band):
         at = first * (FEATURES + points.width)
         spare = at + ZEROS * band  # No column of narrow rows is placed there.
-        if not is_sparse:
+        if points.step:
+            store(panels, spare, _lattice_products(points, row, panels, at))
+        elif not is_sparse:
             store(panels, spare, _dense_base(kernel.base, points, row, panels, at, zero))
         elif kernel.by_products:
             store(panels, spare, _sparse_products(points, row, FIXED_PLACES, panels, at, zero))
@@ -462,7 +490,7 @@ def fill_row(
                 t = _sparse_distances(kernel.base, points, row, FIXED_PLACES, panels, at + lane)
             elif len(points.offsets):
                 t += load(panels, at + OFFSETS * band + lane) + peek(points.offsets, row)
-            elif is_sparse and kernel.base == _SQUARED_DISTANCE:
+            elif (is_sparse or points.step > 0) and kernel.base == _SQUARED_DISTANCE:
                 t = max(t * -2 + (xx + zz), 0)
             store(values, slot * padded + first + lane, outer(kernel, t, xx, zz))
 

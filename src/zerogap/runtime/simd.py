@@ -26,6 +26,7 @@ _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 # Four of AVX-512's 32 registers, two of AVX2's 16 or four of NEON's 32.
 STRIP_BYTES = 256 if "+avx512f" in _FEATURES else 64
 BAND_BYTES = 256  # Four of AVX-512's registers, eight of AVX2's or sixteen of NEON's.
+MULTIPLIES_PAIRS = "+avx2" in _FEATURES  # Whether `add_pair_products` outruns float32.
 SHORT = 4  # The lanes of `load_short`, on every processor.
 SQUARE = 8  # The side of the square that `transpose_square` moves.
 # For each precision, q's coefficients in 2^r = 1 + r·q(r) on [-1/2, 1/2], so that 2^0 is exactly 1.
@@ -297,6 +298,59 @@ def where_greater(typing: Any, left: Any, right: Any, chosen: Any, otherwise: An
         return builder.select(builder.fcmp_ordered(">", a, b), yes, no)
 
     return left(left, right, chosen, otherwise), build
+
+
+def _neighbour_sums(builder: Any, integers: Any) -> Any:
+    halves = (_picks(range(first, integers.type.count, 2)) for first in range(2))
+    return builder.add(*(builder.shuffle_vector(integers, integers, half) for half in halves))
+
+
+def _pair_products(builder: Any, left: Any, right: Any) -> Any:
+    """Of two vectors of 16-bit integers: the 32-bit sums of neighbouring products."""
+    count = left.type.count
+    sums = ir.VectorType(ir.IntType(32), count // 2)
+    if not MULTIPLIES_PAIRS:
+        wide = ir.VectorType(ir.IntType(32), count)
+        products = builder.mul(builder.sext(left, wide), builder.sext(right, wide))
+        return _neighbour_sums(builder, products)
+    if count > (32 if "+avx512bw" in _FEATURES else 16):
+        parts = [
+            _pair_products(builder, *(builder.shuffle_vector(v, v, half) for v in (left, right)))
+            for half in (_picks(range(count // 2)), _picks(range(count // 2, count)))
+        ]
+        return builder.shuffle_vector(*parts, _picks(range(count // 2)))
+    name = "llvm.x86.avx512.pmaddw.d.512" if count == 32 else "llvm.x86.avx2.pmadd.wd"
+    signature = ir.FunctionType(sums, [left.type, right.type])
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    return builder.call(function, [left, right])
+
+
+@_instruction
+def add_pair_products(typing: Any, sums: Any, left: Any, right: Any) -> Any:
+    """Read the bits of `sums` as 32-bit integers, and add to each the dot product of the two
+    16-bit integers that `left` and `right` have in its place. `from_integers` gives the result."""
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        shorts = ir.VectorType(ir.IntType(16), sums.length * sums.dtype.bitwidth // 16)
+        products = _pair_products(builder, *(builder.bitcast(v, shorts) for v in arguments[1:]))
+        added = builder.add(builder.bitcast(arguments[0], products.type), products)
+        return builder.bitcast(added, sums.vector)
+
+    return sums(sums, sums, sums), build
+
+
+@_instruction
+def from_integers(typing: Any, strip: Any) -> Any:
+    """The 32-bit integer whose bits each lane holds. A float64 lane gives the sum of its two."""
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        count = strip.length * strip.dtype.bitwidth // 32
+        integers = builder.bitcast(arguments[0], ir.VectorType(ir.IntType(32), count))
+        if count > strip.length:
+            integers = _neighbour_sums(builder, integers)
+        return builder.sitofp(integers, strip.vector)
+
+    return strip(strip), build
 
 
 @_instruction

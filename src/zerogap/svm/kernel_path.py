@@ -165,8 +165,9 @@ class KernelPath:
         pairs = pair_numbers(len(n_support)).repeat(n_support, axis=0)
         places = np.hstack([pairs + at * shape[1] for at in range(shape[0])])
         terms = tiles.several_sums(dual_coefs.T, places)
-        sources = matrix.data.select(support, np.float64)
-        targets = tiles.Selection.all_of(matrix.data.layout.points(X, np.float64))
+        layout = matrix.data.layout  # Its own points may be on a lattice that X is not.
+        sources = Selection.all_of(layout.points(matrix.data.X, np.float64, support))
+        targets = Selection.all_of(layout.points(X, np.float64))
         n_sums = shape[0] * shape[1]
         sums = tiles.kernel_sums(matrix.compiled, sources, targets, terms, self._threads, n_sums)
         return sums.reshape(-1, *shape)

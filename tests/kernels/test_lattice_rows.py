@@ -1,0 +1,79 @@
+"""Wide rows of whole multiples of one step, as pixels are, are multiplied as integers."""
+
+import numpy as np
+import pytest
+from pytest import approx
+from sklearn import svm
+from sklearn.metrics.pairwise import pairwise_kernels
+
+import zerogap as zg
+from zerogap.kernels import lattice
+from zerogap.kernels.functions import Kernel
+from zerogap.kernels.sources import KernelData, KernelMatrix
+from zerogap.kernels.tiles import whole_strips
+
+BOTH = {np.float32, np.float64}
+
+
+@pytest.fixture(autouse=True)
+def on_any_processor(monkeypatch):
+    monkeypatch.setattr(lattice, "MULTIPLIES_PAIRS", True)
+
+
+def pixels(rows=1000, width=131, classes=2):
+    rng, y = np.random.default_rng(0), np.arange(rows) % classes
+    means = rng.uniform(100, 125, (classes, width))
+    return np.clip(np.rint(means[y] + 50 * rng.normal(size=(rows, width))), 0, 255), y
+
+
+def precisions(X):
+    return set(lattice.lattice_points(X, X.mean(0, np.float64), may_shift=True, threads=2))
+
+
+def test_a_lattice_serves_only_the_precisions_to_which_every_row_is_on_it():
+    X, _ = pixels()
+    assert precisions(X) == precisions(X / 255) == precisions(X / 127.5 - 1) == BOTH
+    assert precisions(X + np.arange(X.shape[1]) / 8) == BOTH
+    assert precisions((X / 255).astype(np.float32)) == {np.float32}
+    assert precisions(X / X.std(0)) == precisions(np.ones_like(X)) == set()
+    for change, expected in (1e-9, {np.float32}), (0.5, set()), (2.0**16, set()), (1e300, set()):
+        changed = X.copy()
+        changed[-1, -1] += change  # No sample of the rows holds the last.
+        assert precisions(changed) == expected
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["rbf", "poly", "linear"])
+def test_kernel_values_up_to_the_longest_rows(name, dtype):
+    X, _ = pixels()
+    X[-1], X[-2], X[-3, 0], X[-4, -1] = 2800, -2700, 32_000, -32_000
+    X /= 256  # So that the expected products are exact too.
+    kernel = Kernel(name, gamma=1e-4)
+    matrix = KernelMatrix(KernelData(X, kernel, 2, must_be_dense=False), kernel, np.float32)
+    assert matrix.data.points(dtype).step == 1 / 256
+    rows, out = np.arange(len(X)), np.empty((77, whole_strips(len(X), dtype)), dtype)
+    found = matrix.fill(rows[-77:], rows, out, 2)[:, : len(X)]
+    options = {"gamma": 1e-4, "coef0": 0, "degree": 3}
+    expected = pairwise_kernels(X[-77:], X, name, filter_params=True, **options)
+    np.testing.assert_allclose(found, expected, rtol=100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("name", "shape", "options"),
+    [
+        ("SVC", (1200, 131, 3), {"C": 10}),
+        ("SVC", (3200, 260, 2), {}),
+        ("SVC", (2100, 50, 2), {"kernel": "poly"}),
+        ("SVR", (1000, 131, 3), {}),
+        ("OneClassSVM", (1000, 131, 2), {"nu": 0.1}),
+    ],
+)
+def test_fits_agree_with_libsvm(name, shape, options, dtype):
+    X, y = pixels(*shape)
+    X = (X / 255).astype(dtype)
+    ours = getattr(zg, name)(tol=1e-5, **options).fit(X, y)
+    theirs = getattr(svm, name)(tol=1e-5, **options).fit(X, y)
+    method, new = "predict" if name == "SVR" else "decision_function", X[:100] + 0.001
+    assert getattr(ours, method)(new) == approx(getattr(theirs, method)(new), abs=1e-3)
+    assert zg.verify(ours, X, y).ok
