@@ -53,6 +53,16 @@ def test_a_wild_row_keeps_its_distances(name, metric, form):
     np.testing.assert_allclose(Kernel(name, gamma=0.01)(form(X), X[:5]), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("unit", [1e5, 1e8])
+def test_an_unscaled_column_beside_sparse_indicators_costs_no_digits(unit):
+    X = table(900, standardised=False)
+    X[:, 0] += unit * (np.arange(900) % 9)
+    K = np.exp(-0.5 * cdist(X, X, "sqeuclidean"))
+    expected = K @ np.linalg.solve(K + 0.01 * np.eye(900), X[:, 1])
+    model = zg.KernelRidge(0.01, kernel="rbf", gamma=0.5).fit(sparse.csr_array(X), X[:, 1])
+    np.testing.assert_allclose(model.predict(sparse.csr_array(X)), expected, rtol=0, atol=1e-7)
+
+
 def test_short_rows_keep_their_products_beside_a_large_median():
     X = table(900, standardised=False)
     X[:, -1] *= 1e9

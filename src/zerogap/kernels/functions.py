@@ -12,7 +12,7 @@ from zerogap.arrays import Array, Floats, Matrix
 from zerogap.data.products import dense, frozen
 from zerogap.data.validation import as_matrix, is_sparse, require_finite
 from zerogap.errors import InputError
-from zerogap.kernels.packing import Points, RowLayout
+from zerogap.kernels.packing import NARROW, Points, RowLayout
 from zerogap.kernels.specs import (
     CHI2_DISTANCE,
     DOT,
@@ -35,6 +35,8 @@ from zerogap.runtime.threads import thread_count
 FAR_FROM_ORIGIN = 1e5
 _FARTHEST_SPARSE = 1e12  # Sparse rows have only that expansion, and here it leaves four digits.
 _LEAST_DENSIFIED_SHARE = 0.25  # Of entries filled. Sparser data would grow too much as dense rows.
+# Unless it is narrow and has at most so many entries, and the expansion would cost eight digits.
+_CHEAPLY_DENSIFIED, _TOO_FAR_FOR_SPARSE = 50_000_000, 1e8
 _MOST_DENSIFIED = 500_000_000  # Entries of sparse data that a device may be sent as dense rows.
 _FLOAT32_RANGE = 1e30  # Of squared lengths, with room for the sums that hold them.
 _NOT_FOR_FLOAT32 = 1e5  # Units of rounding error.
@@ -105,8 +107,12 @@ class Kernel:
         if base is DOT:
             is_near = self.scale * float(layout.origin @ layout.origin) <= FAR_FROM_ORIGIN
             return layout if is_near else RowLayout.around(X, base, must_be_dense=False)
-        stays_sparse = is_sparse(X) and X.nnz < _LEAST_DENSIFIED_SHARE * X.shape[0] * X.shape[1]
-        if stays_sparse or self.gamma * layout.farthest(X) <= FAR_FROM_ORIGIN:
+        entries, allowed = X.shape[0] * X.shape[1], FAR_FROM_ORIGIN
+        if is_sparse(X) and X.nnz < _LEAST_DENSIFIED_SHARE * entries:
+            if X.shape[1] > NARROW or entries > _CHEAPLY_DENSIFIED:
+                return layout
+            allowed = _TOO_FAR_FOR_SPARSE
+        if self.gamma * layout.farthest(X) <= allowed:
             return layout
         return RowLayout.around(X, base, must_be_dense=True)  # Only dense rows subtract first.
 
