@@ -36,6 +36,7 @@ class Control:
         self._deadline = math.inf if max_time is None else self._started + max_time
         self._on_progress = on_progress
         self._abandoned = False
+        self.ran_out_of_time = False  # Whether a solver has been told so.
         self._parts = 1
         self._finished: list[None] = []  # Appending is atomic; adding to an int is not.
 
@@ -54,7 +55,9 @@ class Control:
     def out_of_time(self, needed: float = 0.0) -> bool:
         """Solvers ask this at least several times a second, with any seconds needed to stop."""
         self.checkpoint()
-        return time.monotonic() + needed > self._deadline
+        if is_late := time.monotonic() + needed > self._deadline:
+            self.ran_out_of_time = True
+        return is_late
 
     def wants_report(self) -> bool:
         """Whether `report` is due: a solver need not compute its gap otherwise."""

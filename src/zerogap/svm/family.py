@@ -56,7 +56,7 @@ def fit(
     training = prepare(X, y, weights, settings)
     with control.running():
         model = _fit_in_memory(training, settings, control, warm_start)
-    _warn_unless_proved(model)
+    _warn_unless_proved(model, control)
     return model
 
 
@@ -104,7 +104,7 @@ def fit_dataset(
             from zerogap.svm.out_of_core import fit_by_chunking
 
             model = fit_by_chunking(dataset, settings, control, _if_exact(warm_start))
-    _warn_unless_proved(model)
+    _warn_unless_proved(model, control)
     return model
 
 
@@ -118,11 +118,16 @@ def _if_exact(model: CoreModel | None) -> KernelModel | None:
     return model if isinstance(model, KernelModel) and model.widths is None else None
 
 
-def _warn_unless_proved(model: SvmModel) -> None:
+def _warn_unless_proved(model: SvmModel, control: Control) -> None:
     certificate = model.certificate
     if certificate is not None and not certificate.ok:
         remedy = "" if certificate.reason else _REMEDIES[certificate.status]
         warn_unproved(f"{certificate} {remedy}".strip())
+    elif model.settings.probability and control.ran_out_of_time:
+        warn_unproved(
+            "The model is optimal, but the time ran out in the folds that calibrate its "
+            "probabilities, which may be far off. Raise max_time."
+        )
 
 
 def fit_path(fold: Fold, path: Sequence[SvmSettings]) -> Fits:
