@@ -260,7 +260,8 @@ TABLES = [
         "awkward-least-squares",
         "Least squares: wide and float32 data",
         "Gaussian data; in unlike units, five columns are 1e7 times as long. To be as accurate, "
-        "scikit-learn then needs `solver='svd'` or a small `tol`, and float32 cast to float64.",
+        "scikit-learn then needs `solver='svd'` or a small `tol`, and float32 cast to float64. "
+        "At its defaults it is quicker than that, and at times than zerogap, but loses digits.",
         {
             _name(*shape, name, kind): (name, shape, kind)
             for name, shape, kind in [
@@ -270,9 +271,8 @@ TABLES = [
                 ("Ridge", (3_000, 1_500), "float32"),
             ]
         },
-        each(_awkward, (OURS, SKLEARN, _AS_ACCURATE)),
-        against=[_AS_ACCURATE],
-        compare=_both_agreements,
+        each(_awkward, (OURS, _AS_ACCURATE)),
+        compare=_agreement("Difference", _AS_ACCURATE),
     ),
     Listing(
         "nist",
