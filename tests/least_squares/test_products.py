@@ -46,3 +46,12 @@ def test_doubled_products_have_thirty_digits(storage):
     expected = exact(weights[:, 0]) * residuals @ (Z[:, :4] - exact([0, *shift]))
     found = exact(double_double.residual_products(X, Y, weights[:, 0], theta, shift)).sum(axis=0)
     assert np.abs(found[0, :4] - expected).max() < 1e-27
+
+
+@pytest.mark.parametrize("density", [0.05, 0.6], ids=["short rows", "long rows"])
+def test_the_gram_operator_multiplies_by_the_gram_matrix(density):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1300, 50)) * (random.random((1300, 50)) < density)
+    weights, v = random.random(1300), random.normal(size=50)
+    found = products.gram_operator(csr_array(X), weights, 1)(v)
+    assert_allclose(found, X.T * weights @ X @ v, atol=1e-10)

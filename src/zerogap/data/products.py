@@ -45,8 +45,9 @@ _NARROW = 15  # Columns of Z, in whole tiles of three.
 _ENTRIES_PER_CHUNK = 1 << 16  # Half a megabyte, which a second-level cache holds.
 _FEW_ENTRIES = 4096  # Shifting so few costs less than asking whether it is needed.
 _ENTRIES_PER_THREAD = 200_000  # Below this, waking a thread for each product does not pay.
-_BAND_SQUARE, _MOST_BANDS = 1_500_000, 6  # The lower half of so many entries takes 6 MB.
+_BAND_SQUARE, _MOST_BANDS = 1_050_000, 6  # The lower half of so many entries takes 4 MB.
 _SORTED_RUN = 512  # Rows, which must stay in cache while they are visited out of order.
+_SHORT_ROW = 16  # Entries, which two cache lines hold.
 _SAMPLED_ROWS = 64  # A shift need only be near the mean.
 _FULL = 0.9  # An emptier column's mean is at most three times its spread, which does no harm.
 
@@ -412,7 +413,7 @@ def _sparse_gram(
 
     Each pass over the rows fills a band of the lower triangle that is small enough to stay cached.
     """
-    n_rows, width, one = len(starts) - 1, len(out), np.uintp(1)
+    n_rows, width, one, flat = len(starts) - 1, len(out), np.uintp(1), out.ravel()
     n_extra, n_bands = len(extra) // n_rows, min(1 + width**2 // _BAND_SQUARE, _MOST_BANDS)
     for band in range(n_bands):
         low = int(width * math.sqrt(band / n_bands))
@@ -421,25 +422,32 @@ def _sparse_gram(
             weight = weights[row] if len(weights) else 1.0
             if weight == 0:
                 continue
-            start, stop = np.uintp(starts[row]), np.uintp(starts[row + 1])
-            for later in range(start, stop):
+            start = np.uintp(starts[row])
+            for later in range(start, np.uintp(starts[row + 1])):
                 if columns[later] >= high:
                     break
                 if columns[later] >= low:
-                    place, scaled = one + np.uintp(columns[later]), weight * data[later]
-                    out[place, 0] += scaled
+                    first, scaled = np.uintp((1 + columns[later]) * width + 1), weight * data[later]
                     for at in range(start, later + one):
-                        out[place, one + np.uintp(columns[at])] += scaled * data[at]
-            if band > 0:
-                continue
-            out[0, 0] += weight
-            for which in range(n_extra):
-                last, scaled = width - n_extra + which, weight * extra[row * n_extra + which]
-                out[last, 0] += scaled
-                for at in range(start, stop):
-                    out[np.uintp(last), one + np.uintp(columns[at])] += scaled * data[at]
-                for other in range(which + 1):
-                    out[last, width - n_extra + other] += scaled * extra[row * n_extra + other]
+                        flat[first + np.uintp(columns[at])] += scaled * data[at]
+    sums = np.zeros(width)  # The column of ones, whose entries would each take a cache line.
+    for row in range(n_rows):
+        weight = weights[row] if len(weights) else 1.0
+        if weight == 0:
+            continue
+        start, stop = np.uintp(starts[row]), np.uintp(starts[row + 1])
+        sums[0] += weight
+        for at in range(start, stop):
+            sums[one + np.uintp(columns[at])] += weight * data[at]
+        for which in range(n_extra):
+            last, scaled = width - n_extra + which, weight * extra[row * n_extra + which]
+            sums[last] += scaled
+            for at in range(start, stop):
+                flat[np.uintp(last * width + 1 + columns[at])] += scaled * data[at]
+            for other in range(which + 1):
+                out[last, width - n_extra + other] += scaled * extra[row * n_extra + other]
+    for column in range(width):
+        out[column, 0] = sums[column]
     _mirror(out, width)
 
 
@@ -505,7 +513,12 @@ def gram_operator(
 
 
 def _by_length(starts: Array) -> Array:
-    """The rows, each run of them sorted, so that the processor can foresee where they end."""
+    """The rows, each run of them sorted, so that the processor can foresee where they end.
+
+    Long rows stay in order, which lets it foresee what to fetch instead.
+    """
+    if starts[-1] > _SHORT_ROW * len(starts):
+        return np.arange(len(starts) - 1)
     lengths = np.diff(starts).clip(max=255).astype(np.uint8)
     runs = np.pad(lengths, (0, -len(lengths) % _SORTED_RUN)).reshape(-1, _SORTED_RUN)
     order = runs.argsort(kind="stable") + np.arange(0, runs.size, _SORTED_RUN)[:, None]
@@ -518,8 +531,15 @@ def _sparse_gram_times(
 ) -> Floats:
     """Each row is used twice while it is in cache. Unsigned indices spare a test for negatives."""
     out = np.zeros(len(v))
+    if len(order) == 0:
+        return out
+    ahead = np.intp(starts[order[:_SORTED_RUN].max() + 1])
     for row in order:
         start, stop, product = np.uintp(starts[row]), np.uintp(starts[row + 1]), 0.0
+        prefetch(data, ahead)  # The next run, in the order of memory.
+        prefetch(data, ahead + _SHORT_ROW // 2)
+        prefetch(columns, ahead)
+        ahead += starts[row + 1] - starts[row]
         for at in range(start, stop):
             product += data[at] * v[np.uintp(columns[at])]
         if len(weights):
