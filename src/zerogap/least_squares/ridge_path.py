@@ -123,12 +123,12 @@ def _svd(root: Floats, condition: float) -> tuple[Floats, Floats, Floats]:
     return left, values, right.T
 
 
-def _jacobi_svd(tall: Floats) -> tuple[Floats, Floats, Floats]:
+def _jacobi_svd(tall: Floats, with_left: bool = True) -> tuple[Floats, Floats, Floats]:
     """U, σ and V, each σ to its own last digits however the rows or columns are scaled.
 
     Drmač and Veselić (2008), "New fast and accurate Jacobi SVD algorithm".
     """
-    values, left, right, work, _, _ = lapack.dgejsv(tall, joba=2)
+    values, left, right, work, _, _ = lapack.dgejsv(tall, joba=2, jobu=0 if with_left else 3)
     return left, values * (work[0] / work[1]), right
 
 
@@ -211,7 +211,7 @@ def _from_row_gram(block: Block, alphas: Floats, settings: LeastSquaresSettings)
             for end in (0, len(main) - 1)
         )
     if not most < _MAX_ROW_GRAM_CONDITION * (least + alphas.min()):
-        _, roots, vectors = _jacobi_svd(data.transposed(null_vector[None]))
+        _, roots, vectors = _jacobi_svd(data.transposed(null_vector[None]), with_left=False)
         main, beside, axes = roots**2, np.zeros_like(beside), np.ascontiguousarray(vectors.T)
     rights = np.ascontiguousarray(axes @ data.targets.T)
     diagonal, solutions = _tridiagonal_inverses(main, beside, axes, rights, np.array(alphas, float))
