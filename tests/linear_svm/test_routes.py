@@ -1,5 +1,8 @@
 """Each route of the linear SVMs, alone and as chosen, so that no fallback hides a broken one."""
 
+from dataclasses import replace
+from itertools import product
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -14,6 +17,8 @@ from tests.linear_svm.problems import (
     assert_optimal,
     awkward,
     case,
+    objective,
+    optimum,
     words_in_unlike_units,
 )
 from zerogap.runtime.progress import Control
@@ -32,14 +37,14 @@ from zerogap.svm.subproblems import prepare
 pytestmark = MUST_CONVERGE
 UNSQUARED, SQUARED = LOSSES[::2], LOSSES[1::2]
 SOLVES = {
-    "dense_qp": ("l2", LOSSES),
-    "compiled_newton": ("l2", SQUARED),
-    "dual_cd": ("l2", LOSSES),
-    "multipliers": ("l2", UNSQUARED),
-    "newton": ("l2", LOSSES),
-    "newton_cg": ("l2", LOSSES),
-    "proximal_newton": ("l1", LOSSES),
-    "interior_point": ("l1", SQUARED),
+    "dense_qp": (["l2"], LOSSES),
+    "compiled_newton": (["l2"], SQUARED),
+    "dual_cd": (["l2", "l1"], LOSSES),
+    "multipliers": (["l2"], UNSQUARED),
+    "newton": (["l2"], LOSSES),
+    "newton_cg": (["l2"], LOSSES),
+    "proximal_newton": (["l1"], LOSSES),
+    "interior_point": (["l1"], SQUARED),
 }
 
 
@@ -53,12 +58,13 @@ def words(n_rows, n_features, per_row=8, decades=0):
 
 @pytest.mark.parametrize("intercept", INTERCEPTS)
 @pytest.mark.parametrize(
-    ("name", "loss"), [(name, loss) for name, (_, losses) in SOLVES.items() for loss in losses]
+    ("name", "penalty", "loss"),
+    [(name, *solved) for name, kinds in SOLVES.items() for solved in product(*kinds)],
 )
-def test_each_route_alone_reaches_clarabels_optimum(name, loss, intercept, force_route):
+def test_each_route_alone_reaches_clarabels_optimum(name, penalty, loss, intercept, force_route):
     force_route(ROUTES, name)
     X, score = words(120, 300)
-    y, settings = case(loss, score, penalty=SOLVES[name][0], tol=1e-7, **intercept)
+    y, settings = case(loss, score, penalty=penalty, tol=1e-7, **intercept)
     assert assert_optimal(X, y, np.arange(120.0) % 3, settings, 1e-6).solver == name
 
 
@@ -72,9 +78,10 @@ def test_each_route_alone_reaches_clarabels_optimum(name, loss, intercept, force
         ("compiled_newton", lambda: awkward(1, 10_000, 9), {}),
         ("newton", lambda: awkward(1, 10_001, 9), {}),
         ("dual_cd", lambda: words(1000, 600), {}),
+        ("dual_cd", lambda: words(1000, 600), {"penalty": "l1"}),
         ("newton", lambda: words(1000, 255), {}),
-        ("multipliers", lambda: words(2600, 4200, 3, 1), {"loss": "hinge", "C": 30}),
-        ("newton_cg", lambda: words(2600, 4200), {"C": 1000, "tol": 1e-8}),
+        ("multipliers", lambda: words(2600, 4200, 3, 1), {"loss": "hinge", "C": 30, "max_iter": 200}),
+        ("newton_cg", lambda: words(2600, 4200), {"C": 1000, "tol": 1e-8, "max_iter": 150}),
         ("dense_qp", lambda: words_in_unlike_units(400, 4500), {"loss": "hinge"}),
         ("proximal_newton", lambda: awkward(1, 1000, 5), {"penalty": "l1"}),
         ("interior_point", lambda: words_in_unlike_units(250, 1500), {"penalty": "l1"}),
@@ -83,6 +90,36 @@ def test_each_route_alone_reaches_clarabels_optimum(name, loss, intercept, force
 def test_a_problem_takes_the_route_that_was_made_for_it(name, data, chosen):
     X, score, *_ = data()
     assert zg.LinearSVC(**chosen).fit(X, score > np.median(score)).solver_ == name
+
+
+@pytest.mark.parametrize(("penalty", "C"), [("l1", 100), ("l1", 1e4), ("l2", 300)])
+def test_coordinate_descent_proves_a_weak_penalty_on_words(penalty, C):
+    X, score = words(800, 1500)
+    y, settings = case("squared_hinge", score, penalty=penalty, C=C)
+    assert assert_optimal(X, y, np.ones(800), settings, 1e-4).solver == "dual_cd"
+
+
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+@pytest.mark.parametrize("loss", LOSSES[:2])
+def test_coordinate_descent_goes_on_from_a_model_for_other_costs(penalty, loss):
+    X, score = words(800, 1500)
+    y, settings = case(loss, score, penalty=penalty, C=2)
+    best = optimum(settings, X, y, np.ones(800))
+    for labels, C in (y, 1.0), (y, 4.0), (-y, 2.0), (np.r_[-y[:20], y[20:]], 2.0):
+        earlier = fit(X, labels, None, replace(settings, C=C))
+        model = fit(X, y, None, settings, warm_start=earlier)
+        assert objective(model, X, y, np.ones(800)) == approx(best, rel=1e-4)
+
+
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_empty_columns_get_no_weight_and_change_no_other(penalty):
+    X, score = words(300, 400)
+    y, settings = case("squared_hinge", score, penalty=penalty)
+    hashed = sparse.csr_array((X.data, 7 + 100 * X.indices, X.indptr), (300, 40_000))
+    model = assert_optimal(hashed, y, np.ones(300), settings, 1e-8)
+    assert model.planes[0, 7:40_000:100] == approx(fit(X, y, None, settings).planes[0], abs=1e-5)
+    assert np.count_nonzero(model.planes) == np.count_nonzero(model.planes[0, 7::100])
+    assert fit(hashed, y, None, settings, warm_start=model).solver == "warm_start"
 
 
 def test_a_warm_start_that_is_already_proved_is_named():

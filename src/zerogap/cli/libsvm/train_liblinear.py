@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -20,7 +21,9 @@ from zerogap.formats.libsvm.liblinear_file import (
     solver_settings,
 )
 from zerogap.formats.libsvm.model import LibsvmModel, file_order
+from zerogap.runtime.threads import parallel_map, thread_count
 from zerogap.svm.family import fit
+from zerogap.svm.linear.primal import LARGE
 from zerogap.svm.models import LinearModel, SvmModel
 from zerogap.svm.settings import SvmSettings
 
@@ -33,6 +36,8 @@ _N_EPSILONS = 20
 _NEGLIGIBLE_GAIN = 0.1  # The share of the zero model's loss that the first C may save at most.
 # A path ends when doubling C has moved the weights by less than this share, so many times running.
 _SETTLED, _SETTLED_STEPS = 1e-3, 3
+
+_Split = tuple[LibsvmData, LibsvmData]  # The rows to train on, and those held out.
 
 
 def train(options: SimpleNamespace, data_path: str, model_path: str | None = None) -> None:
@@ -182,17 +187,23 @@ def _least_useful_cost(data: LibsvmData, settings: SvmSettings) -> float:
     return float(min(cost, _LARGEST_C[settings.formulation]) if cost > 0 else 1.0)
 
 
-def _path(
-    splits: list[tuple[LibsvmData, LibsvmData]], settings: SvmSettings
-) -> Iterator[tuple[SvmSettings, Floats]]:
+def _validate(
+    settings: SvmSettings, job: tuple[_Split, SvmModel | None]
+) -> tuple[LibsvmModel, Floats]:
+    (rest, fold), start = job
+    model = _fit(rest, settings, start)
+    return model, model.predict(fold)
+
+
+def _path(splits: list[_Split], settings: SvmSettings) -> Iterator[tuple[SvmSettings, Floats]]:
     """`settings` with C doubled and doubled again, each with its held-out predictions by fold."""
     starts: list[SvmModel | None] = [None] * len(splits)
-    before, n_settled = np.zeros(1), 0
+    before, n_settled, cores = np.zeros(1), 0, thread_count()
+    at_once = min(cores, len(splits)) if splits[0][0].X.size >= LARGE else 1
     while True:
-        models = [
-            _fit(rest, settings, start) for (rest, _), start in zip(splits, starts, strict=True)
-        ]
-        parts = [model.predict(fold) for model, (_, fold) in zip(models, splits, strict=True)]
+        each = replace(settings, n_jobs=max(1, cores // at_once))
+        jobs = list(zip(splits, starts, strict=True))
+        models, parts = zip(*parallel_map(partial(_validate, each), jobs, at_once), strict=True)
         yield settings, np.concatenate(parts)
         starts = [model.model_ for model in models]
         weights = np.vstack([model.model_.planes for model in models])

@@ -24,6 +24,7 @@ from zerogap.certificate import Status
 from zerogap.data import products
 from zerogap.data.dataset import Block, Dataset, InMemory
 from zerogap.data.validation import is_sparse
+from zerogap.runtime.jit import compiled
 from zerogap.runtime.progress import Control
 from zerogap.runtime.threads import single_threaded_blas
 from zerogap.svm.linear import smoothed_loss
@@ -120,9 +121,14 @@ class RowModel:
 
     def transposed_times(self, X: Matrix, beta: Floats, beta_sum: float) -> Floats:
         """Zᵀβ."""
-        sums = np.empty(1 + X.shape[1])
+        sums = np.zeros(1 + X.shape[1])
         sums[0] = self.unit * beta_sum
-        sums[1:] = beta @ X if self._is_plain(X) else products.transposed_times(X, beta, self.shift)
+        if self._is_plain(X):
+            sums[1:] = beta @ X
+        elif self.shift is None and is_sparse(X):
+            _add_sparse_rows(*products.compressed(X), beta, sums[1:])
+        else:
+            sums[1:] = products.transposed_times(X, beta, self.shift)
         return sums
 
     def residuals(self, block: Block, theta: Floats) -> Floats:
@@ -194,6 +200,18 @@ class RowModel:
         width, unit = math.inf if self.squared else delta, delta * _DISTANCE_UNIT
         smoothed_loss.bin_distances(residuals, table, self.epsilon, width, unit, bins, counts)
         return bins, counts
+
+
+@compiled
+def _add_sparse_rows(
+    values: Array, columns: Array, starts: Array, beta: Floats, out: Floats
+) -> None:
+    """Unlike SciPy's product it skips the rows without a multiplier, which are often most."""
+    for row in range(len(beta)):
+        factor = beta[row]
+        if factor != 0:
+            for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+                out[np.uintp(columns[entry])] += factor * values[entry]
 
 
 @dataclass(frozen=True, eq=False)

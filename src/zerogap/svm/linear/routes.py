@@ -21,7 +21,7 @@ from zerogap.routes import SMALL_PRIMAL_GAP, SMALL_PRIMAL_ROWS, Route, applicabl
 from zerogap.runtime.progress import Control
 from zerogap.runtime.threads import parallel_map, thread_count
 from zerogap.svm.linear import newton
-from zerogap.svm.linear.certify import candidate_of, certify
+from zerogap.svm.linear.certify import candidate_of, certify, multipliers_of
 from zerogap.svm.linear.dual_cd import dual_coordinate_descent
 from zerogap.svm.linear.l1_interior_point import interior_point
 from zerogap.svm.linear.polish import MOST_POLISHED_ROWS, polish
@@ -37,10 +37,13 @@ COMPILED_WORK = 1_000_000  # Rows × coordinates², beyond which passes in tiles
 WIDE_FEATURES = 256  # With fewer, Newton's steps are always cheaper than coordinate descent.
 FACTORED_COORDINATES = 4096  # A Hessian of more takes seconds to factor.
 _ROWS_PER_FEATURE = 4  # Dense rows that are more numerous than this slow coordinate descent.
-_FEWEST_SWEEPS, _MOST_SWEEPS = 20, 300  # Fewer cannot converge; more mean that it will not.
+_L1_ROWS_PER_FEATURE = 8  # Likewise for sparse rows under an L1 penalty.
+_FEATURES_PER_ROW = 4  # With more, the Hessian of sparse rows is not worth factoring.
+_FEWEST_SWEEPS, _MOST_SWEEPS = 20, 500  # Fewer cannot converge; more mean that it will not.
 _TRIAL_STEPS, _ROWS_PER_TRIAL_STEP = 20, 30  # They cost about as much as factoring the rows would.
 _DENSE_QP_ITERATIONS = 50  # A lower max_iter asks for less work than a dense solve may be.
 
+_COLUMNS_PER_ENTRY = 0.5  # With more, sparse rows are worth searching for empty columns.
 _STEPS_FOR_LAST_DIGITS = 50  # What a small problem may spend once it has met `tol`.
 _RESCALABLE_VIOLATION = 1e-4  # A KKT violation that scaling θ up may cure.
 _WARM_GAP = 0.5  # A θ with a smaller gap than this is worth a smaller δ.
@@ -100,6 +103,13 @@ class _Fit:
         elif not 0 < delta < math.inf:  # Else it is Newton's own, stopped early.
             return self.cold
         return Iterate(theta, max(min(delta, self.cold.delta), self.primal.true_delta))
+
+    def resumed_pair(self) -> tuple[Floats, Floats]:
+        """The θ and β where a dual method should start. Zero multipliers bound nothing."""
+        if self._best is None or not self._best.certificate.dual > 0:
+            return self.cold.theta, np.zeros(self.primal.n_rows)
+        candidate, primal = self._best.candidate, self.primal
+        return candidate.at.theta, multipliers_of(primal.model, candidate, primal.rows)[1]
 
     def _candidates(self) -> Iterator[tuple[str, Candidate]]:
         for route in applicable(ROUTES, self):
@@ -161,7 +171,9 @@ def _dual_cd(fit: _Fit) -> Iterator[Candidate]:
     if not fit.budget.exhausted():
         sweeps = min(_sweeps_like_newton(fit.primal), _MOST_SWEEPS, fit.budget.max_iter / 2)
         seed = fit.problem.settings.random_state
-        yield from dual_coordinate_descent(fit.primal, fit.cold, fit.budget, sweeps, seed)
+        yield from dual_coordinate_descent(
+            fit.primal, *fit.resumed_pair(), fit.budget, sweeps, seed
+        )
 
 
 def _multipliers(fit: _Fit) -> Iterator[Candidate]:
@@ -205,9 +217,15 @@ def _is_small(fit: _Fit) -> bool:
 
 def _is_wide(fit: _Fit) -> bool:
     primal, n_features = fit.primal, fit.primal.data.n_features
-    if n_features < WIDE_FEATURES or _is_tiny(fit):
+    if n_features < WIDE_FEATURES:
         return False
-    suits = is_sparse(primal.rows.X) or primal.n_rows < _ROWS_PER_FEATURE * n_features
+    tallness, has_sparse_rows = primal.n_rows / n_features, is_sparse(primal.rows.X)
+    if not primal.l1:
+        suits = not _is_tiny(fit) and (has_sparse_rows or tallness < _ROWS_PER_FEATURE)
+    elif has_sparse_rows:
+        suits = tallness < _L1_ROWS_PER_FEATURE
+    else:
+        suits = tallness < 1 and primal.n_rows > SMALL_PRIMAL_ROWS
     return suits and _sweeps_like_newton(primal) >= _FEWEST_SWEEPS
 
 
@@ -217,7 +235,10 @@ def _sweeps_like_newton(primal: Primal) -> float:
 
 
 def _is_very_wide(fit: _Fit) -> bool:
-    return not hessian_is_small(fit.primal)
+    primal = fit.primal
+    is_short = _FEATURES_PER_ROW * primal.n_rows < primal.data.n_features
+    has_sparse_rows = primal.in_memory and is_sparse(primal.rows.X)
+    return not hessian_is_small(primal) or (is_short and has_sparse_rows)
 
 
 def _has_few_rows(fit: _Fit) -> bool:
@@ -269,7 +290,7 @@ ROUTES: list[_Route] = [
         can_solve=lambda fit: _is_l2_in_memory(fit) and fit.primal.model.squared,
         is_preferred=_is_small,
     ),
-    Route("dual_cd", _dual_cd, can_solve=_is_l2_in_memory, is_preferred=_is_wide),
+    Route("dual_cd", _dual_cd, can_solve=lambda fit: fit.primal.in_memory, is_preferred=_is_wide),
     # On few rows: some inexact steps, and if those crawl, a method that factors the rows.
     _on_trial(_MULTIPLIERS),
     _on_trial(_NEWTON_CG),
@@ -287,7 +308,7 @@ ROUTES: list[_Route] = [
         "newton",
         partial(_newton, factored=True),
         can_solve=lambda fit: not fit.primal.l1,
-        is_preferred=lambda fit: hessian_is_small(fit.primal),
+        is_preferred=lambda fit: not _is_very_wide(fit),
     ),
     _NEWTON_CG,
     _PROXIMAL_NEWTON,
@@ -297,7 +318,20 @@ ROUTES: list[_Route] = [
 def fit_linear(
     training: Training, settings: SvmSettings, control: Control, warm_start: LinearModel | None
 ) -> LinearModel:
-    return _fit(LinearProblem.in_memory(training, settings), control, warm_start)
+    X = training.X
+    if not (is_sparse(X) and X.shape[1] > _COLUMNS_PER_ENTRY * X.nnz):
+        return _fit(LinearProblem.in_memory(training, settings), control, warm_start)
+    # An empty column's weight is zero. Hashed features, or a few rows' words, leave most empty.
+    is_used = np.zeros(X.shape[1], bool)
+    is_used[X.indices] = is_used[0] = True
+    used = is_used.nonzero()[0]
+    if warm_start is not None and warm_start.n_features == X.shape[1]:
+        warm_start = replace(warm_start, n_features=len(used), planes=warm_start.planes[:, used])
+    problem = LinearProblem.in_memory(replace(training, X=X[:, used]), settings)
+    model = _fit(problem, control, warm_start)
+    planes = np.zeros((len(model.planes), X.shape[1]))
+    planes[:, used] = model.planes
+    return replace(model, n_features=X.shape[1], planes=planes)
 
 
 def fit_linear_dataset(
