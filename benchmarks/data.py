@@ -16,6 +16,7 @@ import numpy as np
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "zerogap-benchmarks"
 HELD_OUT_ROWS = 5_000
+_SHORT_TEXT_WORDS = 30
 
 _FASHION = Path("/usr/share/datasets/fashion-mnist")
 _R_LIBRARY = Path("/usr/lib/R/site-library")
@@ -160,12 +161,48 @@ def _dna():
 
 @_cached
 def _r8():
-    from sklearn.feature_extraction.text import TfidfVectorizer
+    texts, labels = _r8_texts()
+    return _tfidf(texts, longest=2), labels
 
+
+@_cached
+def _r8_short():
+    pieces = [
+        (" ".join(words[first : first + _SHORT_TEXT_WORDS]), label)
+        for text, label in zip(*_r8_texts(), strict=True)
+        for words in [text.split()]
+        for first in range(0, len(words), _SHORT_TEXT_WORDS)
+    ]
+    texts, labels = zip(*pieces, strict=True)
+    return _tfidf(texts), np.array(labels)
+
+
+def _r8_texts():
     lines = reference_file("libsvm/r8-train-all-terms.txt").read_text().splitlines()
     labels, texts = zip(*(line.split("\t") for line in lines), strict=True)
-    X = TfidfVectorizer(ngram_range=(1, 2)).fit_transform(texts).sorted_indices()
-    return X, np.unique(labels, return_inverse=True)[1]
+    return texts, np.unique(labels, return_inverse=True)[1]
+
+
+def _tfidf(texts, longest=1):
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    return TfidfVectorizer(ngram_range=(1, longest)).fit_transform(texts).sorted_indices()
+
+
+@_cached
+def _tweets(target):
+    table = _r_table("dslabs", "trump_tweets").sample(frac=1, random_state=0)
+    targets = {
+        "device": table["source"].eq("Twitter for Android").astype(int),
+        "retweets": np.log1p(table["retweet_count"]),
+    }
+    return _tfidf(table["text"]), targets[target].to_numpy()
+
+
+@_cached
+def _titles():
+    table = _r_table("ggplot2movies", "movies")
+    return _tfidf(table["title"].astype(str)), table["Comedy"].to_numpy()
 
 
 # name: (source, rows by default, the classes that a binary task counts as positive)
@@ -197,6 +234,13 @@ _TASKS = {
     "svmguide1": (_svmguide1, 3_089, None),  # Scaled to [-1, 1].
     "dna": (_dna, 2_000, None),
     "r8": (_r8, 5_485, None),  # The tf-idf of words and pairs of words.
+    "r8-binary": (_r8, 5_485, (2,)),
+    "r8-short": (_r8_short, 21_936, None),
+    "r8-short-binary": (_r8_short, 21_936, (2,)),
+    "tweets": (partial(_tweets, "device"), 20_761, None),
+    "tweets-few": (partial(_tweets, "device"), 2_000, None),
+    "retweets": (partial(_tweets, "retweets"), 20_761, None),
+    "titles": (_titles, 58_788, None),
 }
 
 

@@ -1,4 +1,4 @@
-"""LinearSVC against scikit-learn's, Snap ML and multi-core LIBLINEAR."""
+"""Linear SVMs against scikit-learn's, Snap ML and multi-core LIBLINEAR."""
 
 import os
 from dataclasses import dataclass
@@ -10,6 +10,19 @@ from benchmarks.tables import Table, Trial, scratch
 _ROWS = {"fashion-binary": 20_000}
 _DATA = ["spam", "shuttle-binary", "flights-whole", "fashion-binary", "r8"]
 _BOUND_TOLERANCE = 1e-6
+_TEXT_BOUND_TOLERANCE = 1e-5
+_TEXT_TASKS = [
+    ("r8-short", "squared_hinge", "l2", 1),
+    ("r8-short-binary", "hinge", "l2", 1),
+    ("tweets", "squared_hinge", "l2", 1),
+    ("titles", "squared_hinge", "l2", 1),
+    ("retweets", "epsilon_insensitive", "l2", 1),
+    ("r8-binary", "squared_hinge", "l1", 1),
+    ("r8-binary", "squared_hinge", "l1", 100),
+    ("tweets", "squared_hinge", "l1", 1),
+    ("tweets-few", "squared_hinge", "l1", 100),
+    ("titles", "squared_hinge", "l1", 1),
+]
 _LIBLINEAR_SOLVERS = {"hinge": 3, "squared_hinge": 2}  # 2 is primal, and 1 its dual.
 
 
@@ -17,6 +30,15 @@ _LIBLINEAR_SOLVERS = {"hinge": 3, "squared_hinge": 2}  # 2 is primal, and 1 its 
 class Task:
     data: str
     loss: str
+    penalty: str = "l2"
+    C: float = 1.0
+    bound_tolerance: float = _BOUND_TOLERANCE
+
+    def model(self, library, **chosen):
+        if "hinge" in self.loss:
+            chosen["penalty"] = self.penalty
+        name = "LinearSVC" if "hinge" in self.loss else "LinearSVR"
+        return estimator(library, name, loss=self.loss, C=self.C, **chosen)
 
     def load(self):
         from benchmarks import data
@@ -27,11 +49,16 @@ class Task:
         """Of each class against the rest, or of the later class if there are two."""
         import numpy as np
 
-        classes = np.unique(y)
-        signs = np.where(y[:, None] == classes[-len(planes) :], 1.0, -1.0)
-        misses = (1 - signs * (X @ planes.T + intercepts)).clip(0)
-        losses = misses if self.loss == "hinge" else misses**2
-        return losses.sum(0) + ((planes**2).sum(1) + penalised * intercepts**2) / 2
+        scores = X @ planes.T + intercepts
+        if "hinge" in self.loss:
+            signs = np.where(y[:, None] == np.unique(y)[-len(planes) :], 1.0, -1.0)
+            misses = (1 - signs * scores).clip(0)
+        else:
+            misses = np.abs(y[:, None] - scores)
+        losses = misses**2 if self.loss.startswith("squared") else misses
+        weights = np.column_stack([planes, penalised * intercepts])
+        penalties = np.abs(weights) if self.penalty == "l1" else weights**2 / 2
+        return self.C * losses.sum(0) + penalties.sum(1)
 
     def lower_bounds(self, X, y, penalised):
         """Dual objectives, which no model can go below."""
@@ -39,13 +66,13 @@ class Task:
 
         kept = scratch() / f"{self} {penalised}.npy"
         if not kept.exists():
-            chosen = {"intercept_scaling": 1 if penalised else None, "tol": _BOUND_TOLERANCE}
-            model = estimator(OURS, "LinearSVC", loss=self.loss, max_iter=-1, **chosen).fit(X, y)
+            chosen = {"intercept_scaling": 1 if penalised else None, "tol": self.bound_tolerance}
+            model = self.model(OURS, max_iter=-1, **chosen).fit(X, y)
             np.save(kept, [part.dual for part in model.certificate_])
         return np.load(kept)
 
     def judge(self, X, y, planes, intercepts, penalised=True):
-        reached = self.objectives(X, y, planes, intercepts, penalised)
+        reached = self.objectives(X, y, planes.reshape(-1, X.shape[1]), intercepts, penalised)
         excess = (reached / self.lower_bounds(X, y, penalised) - 1).max()
         return {"Above the optimum": f"{max(excess, 0):.1e}"}
 
@@ -56,7 +83,7 @@ def _threads():
 
 def _estimator(library, task):
     X, y = task.load()
-    model = estimator(library, "LinearSVC", loss=task.loss)
+    model = task.model(library)
     return Trial(
         lambda: model.fit(X, y),
         lambda fitted: task.judge(X, y, fitted.coef_, fitted.intercept_, library != OURS),
@@ -128,5 +155,26 @@ clock starts.
         },
         against=[SKLEARN],
         limit=400,
-    )
+    ),
+    Table(
+        "linear-text",
+        "Linear SVMs on text",
+        f"""
+`LinearSVC`, and `LinearSVR` for the retweets, on tf-idf at each library's default tolerance. Each
+is judged on its own objective as above, over a bound found with `tol={_TEXT_BOUND_TOLERANCE:g}`.
+
+- r8-binary: 5,485 × 200,932, words and pairs, the largest class against the rest
+- r8-short: 21,936 × 19,956, R8 cut into texts of 30 words, 8 classes or likewise two
+- tweets: 20,761 × 25,111, by whether they came from Android; tweets-few has 2,000 of them
+- retweets: the same texts, and the logarithm of their retweets
+- titles: 58,788 × 38,352, the titles of films, by whether they are comedies
+""",
+        {
+            f"{data}, {loss}, {penalty}, C = {C}": Task(
+                data, loss, penalty, C, _TEXT_BOUND_TOLERANCE
+            )
+            for data, loss, penalty, C in _TEXT_TASKS
+        },
+        {OURS: partial(_estimator, OURS), SKLEARN: partial(_estimator, SKLEARN)},
+    ),
 ]

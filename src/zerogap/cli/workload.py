@@ -162,6 +162,7 @@ def _linear_svms() -> None:
         problem.fit(zg.SVC(kernel="linear"), problem.labels())
     for problem in _many_columns():
         problem.fit(zg.LinearSVC(penalty="l1", C=10, tol=0.1), problem.labels())
+        problem.fit(zg.LinearSVC(C=100), problem.labels())
 
 
 def _kernel_models() -> None:

@@ -38,7 +38,6 @@ WIDE_FEATURES = 256  # With fewer, Newton's steps are always cheaper than coordi
 FACTORED_COORDINATES = 4096  # A Hessian of more takes seconds to factor.
 _ROWS_PER_FEATURE = 4  # Dense rows that are more numerous than this slow coordinate descent.
 _L1_ROWS_PER_FEATURE = 8  # Likewise for sparse rows under an L1 penalty.
-_FEATURES_PER_ROW = 4  # With more, the Hessian of sparse rows is not worth factoring.
 _FEWEST_SWEEPS, _MOST_SWEEPS = 20, 500  # Fewer cannot converge; more mean that it will not.
 _TRIAL_STEPS, _ROWS_PER_TRIAL_STEP = 20, 30  # They cost about as much as factoring the rows would.
 _DENSE_QP_ITERATIONS = 50  # A lower max_iter asks for less work than a dense solve may be.
@@ -235,10 +234,7 @@ def _sweeps_like_newton(primal: Primal) -> float:
 
 
 def _is_very_wide(fit: _Fit) -> bool:
-    primal = fit.primal
-    is_short = _FEATURES_PER_ROW * primal.n_rows < primal.data.n_features
-    has_sparse_rows = primal.in_memory and is_sparse(primal.rows.X)
-    return not hessian_is_small(primal) or (is_short and has_sparse_rows)
+    return not hessian_is_small(fit.primal)
 
 
 def _has_few_rows(fit: _Fit) -> bool:
@@ -308,7 +304,7 @@ ROUTES: list[_Route] = [
         "newton",
         partial(_newton, factored=True),
         can_solve=lambda fit: not fit.primal.l1,
-        is_preferred=lambda fit: not _is_very_wide(fit),
+        is_preferred=lambda fit: hessian_is_small(fit.primal),
     ),
     _NEWTON_CG,
     _PROXIMAL_NEWTON,
@@ -319,11 +315,12 @@ def fit_linear(
     training: Training, settings: SvmSettings, control: Control, warm_start: LinearModel | None
 ) -> LinearModel:
     X = training.X
-    if not (is_sparse(X) and X.shape[1] > _COLUMNS_PER_ENTRY * X.nnz):
+    if not (is_sparse(X) and X.shape[1] > _COLUMNS_PER_ENTRY * X.nnz + 2 * FACTORED_COORDINATES):
         return _fit(LinearProblem.in_memory(training, settings), control, warm_start)
     # An empty column's weight is zero. Hashed features, or a few rows' words, leave most empty.
     is_used = np.zeros(X.shape[1], bool)
-    is_used[X.indices] = is_used[0] = True
+    # Enough stay that a Hessian of words, which is slow to factor, still counts as too large.
+    is_used[X.indices] = is_used[:FACTORED_COORDINATES] = True
     used = is_used.nonzero()[0]
     if warm_start is not None and warm_start.n_features == X.shape[1]:
         warm_start = replace(warm_start, n_features=len(used), planes=warm_start.planes[:, used])
