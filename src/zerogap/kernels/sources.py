@@ -33,7 +33,16 @@ from zerogap.kernels.tiles import (
 )
 from zerogap.runtime.jit import allocation_free
 from zerogap.runtime.limits import available_memory
-from zerogap.runtime.simd import add_to, aligned_empty, broadcast, lanes, load, peek, prefetch
+from zerogap.runtime.simd import (
+    add_to,
+    aligned_empty,
+    broadcast,
+    lanes,
+    load,
+    peek,
+    prefetch,
+    strip_length,
+)
 from zerogap.runtime.threads import parallel_map, shares
 
 # Rows computed one at a time stream all their partners, which must then fit a core's own cache.
@@ -49,6 +58,7 @@ _MOST_FLOAT32_ROUNDING = 1e5
 _LARGEST_VALUE = 1e150  # Of a kernel: the solvers square it.
 _ALWAYS_CONVERTED = 1 << 20  # Entries of X, so few that a second copy does not matter.
 _ROWS_AT_ONCE = 8  # As many streams as a processor prefetches well.
+_FLOATS_PER_LINE = 16  # Of the processor's cache.
 _ENTRIES_PER_THREAD = 400_000  # Fewer do not repay waking a thread.
 _SHARE_OF_FREE_MEMORY = 0.25  # The default size of the kernel cache.
 
@@ -264,7 +274,8 @@ class CachedSource(ComputedSource):
     """Keeps the float32 row of each variable that moves, until its room runs out.
 
     Nothing is evicted: once the room is gone, further rows are computed as they are needed, and
-    shrinking keeps that cheap.
+    shrinking keeps that cheap. The columns of the kept rows come first, in the same order, so a new
+    row copies that part from the others by symmetry.
     """
 
     def __init__(
@@ -273,8 +284,11 @@ class CachedSource(ComputedSource):
         super().__init__(kernel_matrix, members, threads)
         width = whole_strips(len(members), np.float32)
         capacity = min(len(members), int(room // (4 * width)))
-        self._rows = aligned_empty((capacity, width), np.float32)  # Pages cost only once written.
-        self._slots = np.full(len(members), -1)
+        # Pages cost only once written. The spare row lets a view begin within a row.
+        self._memory = aligned_empty(((capacity + 1) * width,), np.float32)
+        self._rows = self._memory[: capacity * width].reshape(capacity, width)
+        self._order = np.arange(len(members))  # The variable of each column.
+        self._places = self._order.copy()  # The column of each variable, and its row if it is kept.
         self._used, self._block = 0, np.empty(0, np.float32)
 
     @property
@@ -289,14 +303,18 @@ class CachedSource(ComputedSource):
     def block(self, rows: Indices, dtype: DTypeLike) -> KernelBlock:
         if dtype != np.float32:
             return super().block(rows, dtype)
-        values, slots = self._blank_block(len(rows)), self._slots[rows]
-        known, new = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
-        fetch(self._rows, slots[known], rows, values, known, self.threads)
+        values, places = self._blank_block(len(rows)), self._places[rows]
+        known, new = np.flatnonzero(places < self._used), np.flatnonzero(places >= self._used)
+        fetch(self._rows, places[known], places, values, known, self.threads)
         if len(new):
             fresh = self.members[rows[new]]
             among_new = aligned_empty((len(new), whole_strips(len(new), dtype)), dtype)
-            _mirror(
-                values, self.kernel_matrix.fill(fresh, fresh, among_new, self.threads), known, new
+            self.kernel_matrix.fill(fresh, fresh, among_new, self.threads)
+            threads = _threads_to_copy(len(new) * len(rows), self.threads)
+            parallel_map(
+                lambda at: _mirror(values, among_new[at], known, new, new[at]),
+                shares(len(new), threads),
+                threads,
             )
         values[:, len(rows) :] = 0  # Only now, so that the threads have shared the page faults.
         return KernelBlock(values)
@@ -304,10 +322,11 @@ class CachedSource(ComputedSource):
     def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: DTypeLike) -> Floats:
         if dtype != np.float32:
             return super().sums(sources, weights, targets, dtype)
-        self._store(sources[self._slots[sources] < 0][: len(self._rows) - self._used])
-        slots = self._slots[sources]
-        known, span = slots >= 0, range(self._rows.shape[1])
-        sums = _combination(self._rows, slots[known], weights[known], span, self.threads)[targets]
+        self._store(sources[self._places[sources] >= self._used][: len(self._rows) - self._used])
+        places = self._places[sources]
+        known, span = places < self._used, range(len(self.members))
+        sums = _combination(self._rows, places[known], weights[known], span, self.threads)
+        sums = sums[self._places[targets]]
         if not known.all():
             sums += super().sums(sources[~known], weights[~known], targets, dtype)
         return sums
@@ -325,13 +344,27 @@ class CachedSource(ComputedSource):
     def _store(self, rows: Indices) -> None:
         if len(rows) == 0:
             return
-        first, self._used = self._used, self._used + len(rows)
-        out, kernel = self._rows[first : self._used], self.kernel_matrix.kernel
-        self.kernel_matrix.fill(self.members[rows], self.members, out, self.threads)
+        first, stop, width = self._used, self._used + len(rows), self._rows.shape[1]
+        order, places, kernel = self._order, self._places[rows], self.kernel_matrix.kernel
+        slots = np.arange(first, stop)
+        far, near = np.sort(places[places >= stop]), np.setdiff1d(slots, places, assume_unique=True)
+        order[near], order[far] = order[far], order[near]
+        self._places[order[near]], self._places[order[far]] = near, far
+
+        start = first - first % strip_length(np.float32)
+        out = self._memory[first * width + start : stop * width + start].reshape(-1, width)
+        sources, targets = self.members[order[first:stop]], self.members[order[start:]]
+        self.kernel_matrix.fill(sources, targets, out, self.threads)
+        threads = _threads_to_copy(first * len(rows), self.threads)
+        parallel_map(
+            lambda at: _swap_and_mirror(self._rows, at.start, at.stop, near, far, first, stop),
+            shares(first, threads),
+            threads,
+        )
         if kernel.spec.base.is_distance:  # K(x, x) is known, and its long sum errs the most.
             at_zero = Operands(kernel.offset, kernel.degree)
-            out[np.arange(len(rows)), rows] = kernel.spec.outer(np, at_zero)
-        self._slots[rows] = np.arange(first, self._used)
+            self._rows[slots, slots] = kernel.spec.outer(np, at_zero)
+        self._used = stop
 
 
 class PrecomputedSource(KernelSource):
@@ -411,11 +444,15 @@ def _combination(
     return out
 
 
+def _threads_to_copy(scattered_entries: int, most: int) -> int:
+    return most if scattered_entries > _ENTRIES_PER_THREAD / 8 else 1
+
+
 def fetch(
     matrix: Array, rows: Indices, columns: Indices, out: Array, places: Indices, threads: int
 ) -> None:
     """out[places] = matrix[rows][:, columns]"""
-    threads = threads if len(rows) * len(columns) > _ENTRIES_PER_THREAD / 8 else 1
+    threads = _threads_to_copy(len(rows) * len(columns), threads)
 
     def share(at: slice) -> None:
         _gather(matrix, rows[at].copy(), columns, out, places[at].copy())
@@ -424,12 +461,34 @@ def fetch(
 
 
 @allocation_free
-def _mirror(values: Array, among_new: Array, known: Indices, new: Indices) -> None:
-    """Fill the new rows of a symmetric block whose known rows are there."""
-    for i in range(len(new)):
+def _mirror(values: Array, among_new: Array, known: Indices, new: Indices, rows: Indices) -> None:
+    """Fill some of the new rows of a symmetric block whose known rows are there."""
+    for i in range(len(rows)):
         for j in range(len(new)):
-            values[new[i], new[j]] = among_new[i, j]
+            values[np.uintp(rows[i]), np.uintp(new[j])] = among_new[i, j]
     for first in range(0, len(known), _ROWS_AT_ONCE):
-        for row in new:
+        for row in rows:
             for j in range(first, min(first + _ROWS_AT_ONCE, len(known))):
-                values[row, known[j]] = values[known[j], row]
+                other = np.uintp(peek(known, j))
+                values[np.uintp(row), other] = values[other, np.uintp(row)]
+
+
+@allocation_free
+def _swap_and_mirror(
+    matrix: Array, start: int, stop: int, near: Indices, far: Indices, first: int, last: int
+) -> None:
+    """Swap columns `near` and `far` of rows start:stop. Then copy their columns first:last across
+    the diagonal."""
+    width = matrix.shape[1]
+    for top in range(start, stop, _FLOATS_PER_LINE):
+        bottom = min(top + _FLOATS_PER_LINE, stop)
+        for i in range(top, bottom):
+            row = matrix[i]
+            for k in range(len(near)):
+                a, b = np.uintp(near[k]), np.uintp(far[k])
+                prefetch(matrix, (i + 1) * width + far[k])
+                row[a], row[b] = row[b], row[a]
+        for j in range(first, last):
+            prefetch(matrix, min(j + _ROWS_AT_ONCE, last - 1) * width + bottom - 1)
+            for i in range(top, bottom):
+                matrix[np.uintp(j), np.uintp(i)] = peek(matrix, i * width + j)
