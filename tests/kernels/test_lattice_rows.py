@@ -5,6 +5,7 @@ import pytest
 from pytest import approx
 from sklearn import svm
 from sklearn.metrics.pairwise import pairwise_kernels
+from sklearn.model_selection import GridSearchCV
 
 import zerogap as zg
 from zerogap.kernels import lattice
@@ -77,3 +78,14 @@ def test_fits_agree_with_libsvm(name, shape, options, dtype):
     method, new = "predict" if name == "SVR" else "decision_function", X[:100] + 0.001
     assert getattr(ours, method)(new) == approx(getattr(theirs, method)(new), abs=1e-3)
     assert zg.verify(ours, X, y).ok
+
+
+@pytest.mark.parametrize("cache_size", [None, 1])
+def test_a_search_scores_held_out_rows_as_libsvm_does(cache_size):
+    X, y = pixels(1600)
+    X, y = X / 255, np.where(np.arange(len(y)) % 7 == 0, 1 - y, y)
+    X[0] += 0.001 * (cache_size or 0)  # Then only the folds without that row are on the lattice.
+    ours = zg.SVCCV(Cs=[1, 10], gammas=[0.1], cv=3, scoring="roc_auc", cache_size=cache_size)
+    theirs = GridSearchCV(svm.SVC(gamma=0.1), {"C": [1, 10]}, cv=3, scoring="roc_auc", refit=False)
+    scores = (search.fit(X, y).cv_results_["mean_test_score"] for search in (ours, theirs))
+    assert next(scores) == approx(next(scores), abs=1e-3)

@@ -19,6 +19,7 @@ from zerogap.runtime.threads import parallel_map, shares
 
 # Less does not repay looking for a step: in features, and in entries.
 _LEAST_WIDTH, _LEAST_SIZE = 48, 100_000
+_SAMPLED_COLUMNS = 32
 # A row's length in steps. Its entries then fit 16 bits, and any partial product 32.
 _LONGEST = 2.0**15 - 1
 _SLACK = 4  # Epsilons of a precision, times a row's length: as much as its products would lose.
@@ -34,11 +35,11 @@ def lattice_points(
     n_rows, width = X.shape
     if not MULTIPLIES_PAIRS or width < _LEAST_WIDTH or X.size < _LEAST_SIZE:
         return {}
-    sample = sorted_sample(X).astype(np.float64)
+    sample = sorted_sample(X[:, :: 1 + width // _SAMPLED_COLUMNS]).astype(np.float64)
     if not _FINEST_STEP < (step := _step_of(sample)) < 1 / _FINEST_STEP:
         return {}
     if may_shift:
-        origin = sample[0] + step * np.rint((origin - sample[0]) / step)
+        origin = X[0] + step * np.rint((origin - X[0]) / step)
     X, norms = frozen(X), np.empty(n_rows)
     counts = np.empty((n_rows, width + -width % 4), np.int16)
     counts[:, width:] = 0

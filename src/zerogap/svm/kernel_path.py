@@ -15,7 +15,7 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.dataset import Block
 from zerogap.kernels import tiles
 from zerogap.kernels.functions import Kernel
-from zerogap.kernels.sources import cache_bytes, fetch
+from zerogap.kernels.sources import KernelData, cache_bytes, fetch
 from zerogap.kernels.specs import parameters_of
 from zerogap.kernels.tiles import Selection, entry_cost, kernel_values
 from zerogap.registry import Fold
@@ -56,24 +56,26 @@ class Distances:
         order, threads = rows.y.argsort(kind="stable"), thread_count(settings.n_jobs)
         is_short = len(order) <= LONGEST_BATCHED  # Only a batch reads them.
         with np.errstate(all="ignore"):  # What overflows here fails the test of the norms below.
-            points = Kernel("rbf").layout(rows.X).points(rows.X, np.float32, order, threads)
+            data = KernelData(rows.X, Kernel("rbf"), threads, must_be_dense=False)
+            data.prefer_lattice(Kernel("linear"))
+            points = data.points(np.float32)
             if entry_cost(points) < (_WORTH_STORING if is_short else WORTH_CACHING):
                 return None
-            everyone = Selection.all_of(points)
+            everyone, norms = Selection(points, order), points.norms[order]
             matrix = kernel_values(Kernel("linear").compiled(points), everyone, everyone, threads)
 
         def from_products(start: int) -> None:
             block = matrix[start : start + step, : len(order)]
             with np.errstate(all="ignore"):
                 block *= -2
-                block += points.norms
-                block += points.norms[start : start + step, None]
+                block += norms
+                block += norms[start : start + step, None]
                 np.maximum(block, 0, out=block)
 
         step = 1 + _ENTRIES_AT_ONCE // len(order)
         parallel_map(from_products, range(0, len(order), step), threads)
         np.fill_diagonal(matrix, 0)
-        return cls(matrix, points.norms, order.argsort(), order[:0])
+        return cls(matrix, norms, order.argsort(), order[:0])
 
     def among(self, training: Indices, held_out: Indices) -> "Distances":
         return replace(self, places=self.places[training], held_out=self.places[held_out])
