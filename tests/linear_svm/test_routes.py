@@ -38,7 +38,7 @@ pytestmark = MUST_CONVERGE
 UNSQUARED, SQUARED = LOSSES[::2], LOSSES[1::2]
 SOLVES = {
     "dense_qp": (["l2"], LOSSES),
-    "compiled_newton": (["l2"], SQUARED),
+    "compiled_newton": (["l2", "l1"], SQUARED),
     "dual_cd": (["l2", "l1"], LOSSES),
     "multipliers": (["l2"], UNSQUARED),
     "newton": (["l2"], LOSSES),
@@ -83,7 +83,8 @@ def test_each_route_alone_reaches_clarabels_optimum(name, penalty, loss, interce
         ("multipliers", lambda: words(2600, 4200, 3, 1), {"loss": "hinge", "C": 30, "max_iter": 200}),
         ("newton_cg", lambda: words(2600, 4200), {"C": 1000, "tol": 1e-8, "max_iter": 150}),
         ("dense_qp", lambda: words_in_unlike_units(400, 4500), {"loss": "hinge"}),
-        ("proximal_newton", lambda: awkward(1, 1000, 5), {"penalty": "l1"}),
+        ("compiled_newton", lambda: awkward(1, 1000, 5), {"penalty": "l1"}),
+        ("proximal_newton", lambda: awkward(1, 1000, 40), {"penalty": "l1"}),
         ("interior_point", lambda: words_in_unlike_units(250, 1500), {"penalty": "l1"}),
     ],
 )

@@ -70,7 +70,7 @@ def minimise(
     )
     active, work = active or empty_active_set(width), np.zeros((7, width))
     work[0] = start
-    _follow_path(quadratic, penalty, alphas, gap, max_sweeps, active, work, found)
+    follow_path(quadratic, penalty, alphas, gap, max_sweeps, active, work, found)
     return found
 
 
@@ -205,7 +205,7 @@ def _cost_of_step(weights: Floats, active: ActiveSet) -> tuple[float, float]:
 
 
 @fastmath
-def _follow_path(
+def follow_path(
     quadratic: Quadratic,
     unit: Penalty,
     alphas: Floats,

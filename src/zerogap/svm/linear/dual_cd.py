@@ -34,7 +34,7 @@ _AHEAD = 4  # A row is fetched this many rows before its turn.
 _MOST_STEP_CHANGE = 3.0  # The factor by which σ may change at once.
 
 # An L2 penalty.
-_RHO_PER_SQUARED_NORM = 0.01  # A free intercept's σ, as a share of the mean ‖x‖².
+_RHO_PER_SQUARED_NORM = 0.05  # A free intercept's σ, as a share of the mean ‖x‖².
 _SWEEPS_BETWEEN_UNSHRINKS = 20  # Rows set aside are looked at again at least this often.
 _BALANCE_SPACING = 0.25  # Of the sweeps so far. Over a few, β's oscillation would drive σ to zero.
 _GAP_SHARE = 0.7  # Of the target: a sweep's gap is only an estimate, since w moves during it.
@@ -116,6 +116,7 @@ def _descend_l2(
     centre, earlier_weights, earlier_beta = np.zeros(len(weights)), weights.copy(), beta.copy()
     step, n_active, violation, objective, count = 1.0, n_rows, math.inf, 0.0, 0
     next_balance: float = _SWEEPS_BETWEEN_BALANCES
+    is_refused = False  # Once a candidate is, only a full sweep's estimate earns another.
     while budget.iterations < last_iteration and not budget.exhausted():
         is_full_sweep, last_step, count = n_active == n_rows, step, count + 1
         budget.iterations += max(n_active / n_rows, 1 / _SWEEPS_BETWEEN_UNSHRINKS)
@@ -136,8 +137,11 @@ def _descend_l2(
             rho *= step / last_step
             intercept += rho * beta_sum
         budget.report(gap / (objective + gap or 1))
+        if is_free and beta_sum:  # About what the proof loses by scaling Σβ to zero.
+            gap += objective * (2 * beta_sum / (float(np.abs(beta).sum()) or 1)) ** 2
         close = gap <= _GAP_SHARE * budget.target_gap * objective
-        if close:
+        if close and (is_full_sweep or not is_refused):
+            is_refused = True
             yield _candidate(np.append(intercept / (unit or 1), weights), beta)
         if close or count % _SWEEPS_BETWEEN_UNSHRINKS == 0:
             n_active = n_rows

@@ -28,11 +28,11 @@ from zerogap.svm.linear.primal import (
 FEW_COLUMNS = 64  # So many zeros may always join the working set at once.
 MOST_SOLVED = 1200  # Coordinates; with more, the exact solver takes tenths of a second.
 _MANY_COLUMNS = 300  # With more, the Hessian of sparse rows is not worth forming.
-_DENSE_SWEEPS = 300
+DENSE_SWEEPS = 300
 _ENTRIES_SWEPT, _FEWEST_SWEEPS = 20_000_000, 20  # Of sparse columns: a few hundredths of a second.
 _SWEEP_TOL = 1e-5  # Sweeps end when one gains this share of what all have gained.
 _LATE = 1e-5  # While an inexact step gains more of the objective than this, it will do.
-_DAMPING, _FLAT_CURVATURE = 1e-12, 1e-4  # The second stands in for none, beside a penalty of 1.
+_DAMPING, FLAT_CURVATURE = 1e-12, 1e-4  # The second stands in for none, beside a penalty of 1.
 _KKT_TOL = 1e-7  # Beside a penalty of 1.
 
 
@@ -115,10 +115,10 @@ def _step(
     """What minimises ½ΔᵀHΔ + gradient·Δ + the penalty of weights + Δ, by the lasso's solver."""
     damped, diagonal = np.array(hessian, order="C"), hessian.diagonal()
     # Where every row's loss is linear, only this bounds the step.
-    np.fill_diagonal(damped, np.where(diagonal > 0, diagonal * (1 + _DAMPING), _FLAT_CURVATURE))
+    np.fill_diagonal(damped, np.where(diagonal > 0, diagonal * (1 + _DAMPING), FLAT_CURVATURE))
     quadratic = Quadratic(damped, damped @ weights - gradient, float(objective))
     # It is no sum of squares, so it has no gap to stop on, and runs until it gains nothing.
-    sweeps = _DENSE_SWEEPS if len(weights) <= MOST_SOLVED else _FEWEST_SWEEPS
+    sweeps = DENSE_SWEEPS if len(weights) <= MOST_SOLVED else _FEWEST_SWEEPS
     (found,) = minimise(quadratic, penalty, np.ones(1), weights, -1.0, sweeps).weights
     exact = _with_signs(hessian, gradient, weights, penalty.l1, np.sign(found))
     return found - weights if exact is None else exact

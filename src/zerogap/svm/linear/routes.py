@@ -211,7 +211,8 @@ def _is_tiny(fit: _Fit) -> bool:
 
 
 def _is_small(fit: _Fit) -> bool:
-    return fit.primal.n_rows * len(fit.primal.penalised) ** 2 <= COMPILED_WORK and not _is_tiny(fit)
+    is_cheap = fit.primal.n_rows * len(fit.primal.penalised) ** 2 <= COMPILED_WORK
+    return is_cheap and (fit.primal.l1 or not _is_tiny(fit))
 
 
 def _is_wide(fit: _Fit) -> bool:
@@ -283,7 +284,7 @@ ROUTES: list[_Route] = [
     Route(
         "compiled_newton",
         _compiled_newton,
-        can_solve=lambda fit: _is_l2_in_memory(fit) and fit.primal.model.squared,
+        can_solve=lambda fit: fit.primal.in_memory and fit.primal.model.squared,
         is_preferred=_is_small,
     ),
     Route("dual_cd", _dual_cd, can_solve=lambda fit: fit.primal.in_memory, is_preferred=_is_wide),
