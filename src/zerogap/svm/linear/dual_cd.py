@@ -438,7 +438,8 @@ def _sweeps_l1(
                 j = places[entry]
                 weight = columns[j, _STEP] * _soft_threshold(columns[j, _ARGUMENT], 1.0)
                 score += values[entry] * weight
-            residual, swept = losses.table[i, TARGET] - score, swept + 1 + np.intp(last - first)
+            residual = losses.table[i, TARGET] - score
+            swept += 1 + np.intp(last - first)  # type: ignore[assignment]
             beta[i] = _best_multiplier(losses, i, residual, old, curvatures[i])
             change = beta[i] - old
             if change != 0:

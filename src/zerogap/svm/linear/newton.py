@@ -417,7 +417,7 @@ def _proximal_loop(
     breakpoints, work = np.empty((1 + smoothed_loss.BINS, 2)), np.zeros((7, size))
     active = ActiveSet(np.empty((size, size)), np.empty(size, np.intp), np.zeros(1, np.intp))
     found = Solutions(np.empty((1, size)), np.empty(1), np.empty(1), np.empty(1, np.intp))
-    packed, squared = np.empty((size, n_rows)), size > 0
+    packed, squared = np.empty((size, n_rows)), size > 0  # No constant, as above.
     penalty = Penalty(penalised, np.zeros(size), not squared)
     for count in range(most):
         _times(Zt, theta, residuals)
@@ -433,7 +433,7 @@ def _proximal_loop(
             for k in range(size):
                 linear[j] += hessian[j, k] * theta[k]
         active.size[0], quadratic = 0, Quadratic(hessian, linear, loss)
-        sweeps = np.intp(proximal_newton.DENSE_SWEEPS)
+        sweeps = proximal_newton.DENSE_SWEEPS * squared  # Likewise.
         follow_path(quadratic, penalty, np.ones(1), -1.0, sweeps, active, work, found)
         breakpoints[:] = value = 0.0
         for j in range(size):
