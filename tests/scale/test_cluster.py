@@ -204,6 +204,18 @@ def test_the_clients_memory_does_not_grow_with_the_rows(estimator):
     assert peak(640_000) < small + 3e6  # The rows grew by 48 MB, and y alone by 5.
 
 
+def test_later_rounds_are_shared_evenly(client):
+    from distributed import get_worker
+
+    from zerogap.data.dask import Partitioned
+
+    workers = list(client.nthreads())
+    rows = Partitioned(client.scatter(list(range(4)), workers=workers[:1], hash=False), 1)
+    for _ in range(2):
+        places = rows.reduce(lambda block: [get_worker().address], list.__add__)
+    assert set(places) == set(workers)
+
+
 def test_tuning_runs_on_the_workers():
     def process_id(estimator, X, y):
         return os.getpid()

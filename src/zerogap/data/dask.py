@@ -18,7 +18,7 @@ from uuid import uuid4
 import numpy as np
 from dask.array.core import Array as DaskArray
 from dask.array.dispatch import concatenate_lookup
-from dask.base import collections_to_expr, compute, get_scheduler, optimize, persist
+from dask.base import annotate, collections_to_expr, compute, get_scheduler, optimize, persist
 from dask.delayed import Delayed, delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
@@ -63,15 +63,50 @@ class Partitioned:
     def __init__(self, blocks: Sequence[Any], n_features: int) -> None:
         """`blocks` are futures or delayed values, in row order."""
         self._blocks, self.n_features = blocks, n_features
+        self._is_first_round = True
+        self._workers: list[str] = []  # Each block's.
 
     def reduce(
         self, summarise: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
     ) -> Summary:
-        level = list(map(_shared(summarise), self._blocks))
+        level = self._summaries(_shared(summarise))
         merge_all = _shared(partial(reduce, merge))
         while len(level) > 1:
             level = [merge_all(level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
         return level[0].compute(optimize_graph=False)  # type: ignore[no-any-return]
+
+    def _summaries(self, summarise: Callable[[Any], Any]) -> list[Any]:
+        """Left to itself, Dask copies blocks to whichever worker is idle and then drops one of the
+        copies, so that a few rounds can leave one worker with all of them."""
+        is_first, self._is_first_round = self._is_first_round, False
+        if not (is_first or self._workers) and (client := active_client()):
+            self._workers = _evenly_placed(client, self._blocks)
+        if not self._workers:
+            return list(map(summarise, self._blocks))
+        summaries = []
+        for block, worker in zip(self._blocks, self._workers, strict=True):
+            with annotate(workers=[worker], allow_other_workers=True):
+                summaries.append(summarise(block))
+        return summaries
+
+
+def _evenly_placed(client: Any, blocks: Sequence[Any]) -> list[str]:
+    """A worker for each block: one that holds it, unless that has its share by threads already."""
+    from distributed import futures_of
+
+    threads, holders = client.nthreads(), client.who_has(futures_of(list(blocks)))
+    if len(threads) < 2:
+        return []
+    share = len(blocks) / sum(threads.values())
+    room = {worker: share * count for worker, count in threads.items()}
+    placed = {}
+    for may_move in False, True:
+        for key in (block.key for block in blocks if block.key not in placed):
+            choices = room if may_move else [w for w in holders.get(key, ()) if room.get(w, 0) > 0]
+            if choices:
+                placed[key] = worker = max(choices, key=room.__getitem__)
+                room[worker] -= 1
+    return [placed[block.key] for block in blocks]
 
 
 def _shared(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -169,24 +169,22 @@ class _ClusterRows:
         self.n_features = (
             examples.X.shape[1] if isinstance(examples, Encoded) else examples.n_features
         )
-        self._futures = self._scatter()
+        self._scattered = self._scatter()
 
-    def _scatter(self) -> list[Any]:
-        from zerogap.data.dask import active_client
+    def _scatter(self) -> Dataset:
+        from zerogap.data.dask import Partitioned, active_client
 
         client, futures, examples = active_client(), [], self._examples
         for block in [examples.as_block()] if isinstance(examples, Encoded) else examples.blocks():
             parts = shares(len(block.y), min(len(block.y), sum(client.nthreads().values()) or 1))
             futures += client.scatter([block.rows(at.start, at.stop) for at in parts], hash=False)
-        return futures
+        return Partitioned(futures, self.n_features)
 
     def reduce(
         self, summarise: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
     ) -> Summary:
-        from zerogap.data.dask import Partitioned
-
         try:
-            return Partitioned(self._futures, self.n_features).reduce(summarise, merge)
+            return self._scattered.reduce(summarise, merge)
         except CancelledError:  # A worker was lost, and its rows with it.
-            self._futures = self._scatter()
-            return Partitioned(self._futures, self.n_features).reduce(summarise, merge)
+            self._scattered = self._scatter()
+            return self._scattered.reduce(summarise, merge)
