@@ -57,7 +57,7 @@ def _result(trial, is_ours):
     if trial.warm_up:
         trial.warm_up()
     best, outcome, megabytes = _first_run(trial)
-    if best < SLOW_SECONDS or is_ours:  # Our first run may have compiled.
+    if not trial.is_long and (best < SLOW_SECONDS or is_ours):  # Our first run may have compiled.
         deadline = time.perf_counter() + REPEAT_FOR_SECONDS
         while time.perf_counter() < deadline:
             best = min(best, _timed(trial.run)[0])

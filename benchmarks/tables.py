@@ -22,6 +22,7 @@ class Trial:
     judge: Callable[[Any], Cells] = lambda result: {}
     answer: Callable[[Any], Any] = lambda result: None
     warm_up: Callable[[], Any] | None = None  # Without one, the first run is the warm-up.
+    is_long: bool = False  # Whether one run will do, as `warm_up` has compiled all that it needs.
     is_command: bool = False  # Whether `run` starts a program, whose memory is what counts.
     process: int | str = "self"  # The id of a running program that does the work of `run`.
 

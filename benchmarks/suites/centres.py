@@ -74,27 +74,32 @@ def _over_centres(library, rows):
         features = Nystroem(gamma=_GAMMA, n_components=_CENTRES, random_state=0)
         model = make_pipeline(features, LinearSVC(loss="hinge", random_state=0))
     X, y, held_out = _flights(rows)
+    if rows > _FLIGHTS:
+        return _long_trial(model, X, y, held_out)
     return _trial(model, X, y, judge=_accuracy(held_out))
 
 
+def _long_trial(model, X, y, held_out):
+    import zerogap
+
+    def warm_up():  # On enough rows to take every path of the whole fit.
+        step = len(y) // 60_000
+        zerogap.SVC(gamma=_GAMMA, n_centers=100).fit(X[::step], y[::step])
+
+    return Trial(lambda: model.fit(X, y), _accuracy(held_out), warm_up=warm_up, is_long=True)
+
+
 def _on_workers(count):
-    def contestant(task):
+    def contestant(rows):
         import dask.array as da
 
         import zerogap
         from benchmarks.cluster import local_client
 
         client = _clusters.enter_context(local_client(count))
-        X, y, held_out = _flights(_FLIGHTS)
-        X, y = client.persist(
-            [da.from_array(X, (_FLIGHTS // 4, -1)), da.from_array(y, _FLIGHTS // 4)]
-        )
-        model = zerogap.SVC(gamma=_GAMMA, n_centers=_CENTRES)
-        return Trial(
-            lambda: model.fit(X, y),
-            _accuracy(held_out),
-            warm_up=lambda: zerogap.SVC(n_centers=10).fit(X[::100], y[::100]),
-        )
+        X, y, held_out = _flights(rows)
+        X, y = client.persist([da.from_array(X, (rows // 4, -1)), da.from_array(y, rows // 4)])
+        return _long_trial(zerogap.SVC(gamma=_GAMMA, n_centers=_CENTRES), X, y, held_out)
 
     return contestant
 
@@ -151,7 +156,8 @@ rows, as a share of the target's standard deviation.
         "An SVC over 1,000 centres",
         """
 Flights, gamma = 1/25 and C = 1, against scikit-learn's `Nystroem` and `LinearSVC(loss="hinge")`.
-Accuracy is on 27,346 other flights. The ten million rows are the 300,000, repeated with noise.
+Accuracy is on 27,346 other flights. The ten million rows are the 300,000, repeated with noise, and
+are fitted once.
 """,
         {"300,000 rows": _FLIGHTS, "10,000,000 rows": 10_000_000},
         each(_over_centres, (OURS, SKLEARN)),
@@ -160,8 +166,11 @@ Accuracy is on 27,346 other flights. The ten million rows are the 300,000, repea
     Table(
         "centres-dask",
         "Centres on Dask",
-        "The same 300,000 rows in four partitions, on workers of one thread each.",
-        ["flights"],
+        """
+The same fit in four partitions, on workers of one thread each, run once. The client takes the
+Newton steps between the passes, and in both columns it has all the cores for them.
+""",
+        {"300,000 rows": _FLIGHTS, "1,200,000 rows": 4 * _FLIGHTS},
         {"zerogap, two workers": _on_workers(2), "zerogap, one worker": _on_workers(1)},
     ),
     Table(
