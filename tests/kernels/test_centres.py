@@ -227,7 +227,8 @@ def test_a_file_is_streamed(name, rows, tmp_path, capsys, monkeypatch):
 
 def test_memory_does_not_follow_rows_times_centres():
     X, y, _ = problem(50_000, 2)
-    model = zg.SVC(n_centers=200, n_jobs=1).fit(X[:300], y[:300])
+    # Enough rows to load the float32 code too, which would count as memory.
+    model = zg.SVC(n_centers=200, n_jobs=1).fit(X[:25_000], y[:25_000])
     tracemalloc.start()
     model.fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]

@@ -67,11 +67,11 @@ class Expansion:
         for start in range(0, len(rows.rows), step):
             part = some(rows, at := slice(start, start + step))
             out = scratch("expansion", len(part.rows) * width, self.dtype).reshape(-1, width)
-            yield at, kernel_values(self._compiled, part, self.own, 1, out)[:, : self.size]
+            yield at, self.values(part, 1, out)
 
-    def values(self, rows: Selection, threads: int = 1) -> Array:
-        """K(rows, vectors)."""
-        return kernel_values(self._compiled, rows, self.own, threads)[:, : self.size]
+    def values(self, rows: Selection, threads: int = 1, out: Array | None = None) -> Array:
+        """K(rows, vectors). The rows of `out` are padded to whole strips."""
+        return kernel_values(self._compiled, rows, self.own, threads, out)[:, : self.size]
 
     def sums(self, coefficients: Floats, rows: Selection, threads: int = 1) -> Floats:
         """K(rows, vectors)·coefficients, for a matrix of coefficients."""

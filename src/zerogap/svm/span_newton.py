@@ -5,7 +5,8 @@ lies outside its tube. The loss is Huber-smoothed over a width δ that shrinks, 
 describes, and each δ takes Newton steps with an exact line search (Chapelle, 2007, "Training a
 support vector machine in the primal").
 
-Where the rows are only some of the data, a linear term stands for the others.
+Where the rows are only some of the data, a linear term stands for the others. The Hessian is then
+an estimate anyway, so it is kept for several steps and draws, to precondition conjugate gradients.
 """
 
 import math
@@ -15,9 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zerogap.arrays import Floats, Matrix
+from zerogap.arrays import Array, Floats, Matrix
 from zerogap.centres import Gram, Span
-from zerogap.kernels.expansion import Expansion, finite
+from zerogap.kernels.expansion import finite
+from zerogap.runtime.jit import fastmath
 from zerogap.runtime.progress import Control
 from zerogap.runtime.threads import parallel_map, shares
 from zerogap.svm.linear import smoothed_loss
@@ -34,6 +36,7 @@ from zerogap.svm.linear.smoothed_loss import (
 _HESSIAN_ROWS, _LEAST_HESSIAN_ROWS = 4, 4000  # For each centre, and in all.
 _LEAST_CHANCE = 1 / 16  # Of a row in the corner, which the Hessian draws by its leverage.
 _HESSIAN_GROWTH = 1.15  # With each step at one δ, so that a slow solve ends with all the rows.
+_PRODUCT_COST = 20  # Of a kernel value in a step, against one entry of a row's term in the Hessian.
 _CLOSE = 0.5  # δ shrinks once a Newton step would gain less than this share of the smoothing's gap.
 _FASTEST_SHRINKING = 0.3
 _SMOOTHING_SHARE, _GRADIENT_SHARE = 0.5, 0.1  # Of the gap that is allowed in the end.
@@ -118,20 +121,63 @@ class Goal(NamedTuple):
     floor: float  # An objective that is low enough.
 
 
+class Inverse(NamedTuple):
+    """Of a Hessian."""
+
+    solve: Callable[[Floats], Floats]  # As `Span.solver` gives it.
+    width: float
+
+    def times(self, descent: Floats) -> Floats:
+        return self.width * self.solve(descent)
+
+
+class Direction(NamedTuple):
+    step: Floats  # In (b, c).
+    change: Floats  # The same in (b, w).
+    descent: Floats  # Minus the gradient that it answers.
+    gain: float  # That the Hessian promises.
+
+    def conjugate_to(self, last: "Direction | None") -> "Direction":
+        """By Polak and Ribière's rule, which makes up for a Hessian that is old."""
+        if last is None or not last.gain > 0:
+            return self
+        share = (self.gain - self.change @ last.descent / 2) / last.gain
+        if not share > 0 or self.descent @ last.change * share < -self.gain:
+            return self
+        step, change = self.step + share * last.step, self.change + share * last.change
+        return self._replace(step=step, change=change)
+
+
 class Progress(NamedTuple):
     function: Function
     multipliers: Floats
     gain: float  # About how far the objective fell.
     probes: Floats  # Random steps in (b, c), whose covariance is the Hessian's inverse.
+    inverse: Inverse
+
+
+@fastmath
+def _sparse_product(factors: Array, values: Array) -> Array:
+    """factors·values, without reading the rows whose factor is zero."""
+    total, used = np.zeros(values.shape[1], values.dtype), np.flatnonzero(factors)
+    for at in range(0, len(used) - 3, 4):  # Several rows at once keep the memory busy.
+        i, j, k, m = used[at], used[at + 1], used[at + 2], used[at + 3]
+        a, b, c, d = factors[i], factors[j], factors[k], factors[m]
+        for z in range(len(total)):
+            total[z] += a * values[i, z] + b * values[j, z] + c * values[k, z] + d * values[m, z]
+    for i in used[len(used) // 4 * 4 :]:
+        for z in range(len(total)):
+            total[z] += factors[i] * values[i, z]
+    return total
 
 
 class HeldRows:
-    """Their kernel values, which may be in float32: errors are then a share of each step."""
+    """Their kernel `values` are padded, and may be float32: errors are then a share of a step."""
 
     def __init__(
         self,
         span: Span,
-        expansion: Expansion,
+        values: Array,
         rows: Rows,
         epsilon: float,
         probes: Floats | None,
@@ -139,7 +185,8 @@ class HeldRows:
     ) -> None:
         self._span, self._epsilon = span, epsilon
         self._table, self._residuals = rows.table, rows.residuals
-        self._values = expansion.values(expansion.rows(rows.X), threads)
+        self._padded = values
+        self._values = values[:, : span.expansion.size]
         self._threads = max(1, min(threads, self._values.size // _VALUES_PER_THREAD))
         self._shares = shares(len(self._table), self._threads)
         self._draws = np.random.default_rng(0).random(len(self._table))
@@ -161,26 +208,33 @@ class HeldRows:
     def products(self, multipliers: Floats) -> Floats:
         """Σ multiplier·K(centres, x), for one or more rows of multipliers."""
         factors = multipliers.astype(self._values.dtype)
-        if factors.ndim == 1 and len(used := np.flatnonzero(factors)) < len(factors) / 8:
-            return finite((factors[used] @ self._values[used]).astype(np.float64))
+        product = _sparse_product if factors.ndim == 1 else np.matmul
         parts = parallel_map(
-            lambda at: factors[..., at] @ self._values[at], self._shares, self._threads
+            lambda at: product(factors[..., at], self._padded[at]), self._shares, self._threads
         )
-        return finite(np.sum(parts, 0, np.float64))
+        return finite(np.sum(parts, 0, np.float64)[..., : self._values.shape[1]])
 
     def _pull(self, multipliers: Floats) -> Floats:
         """Σ multiplier·(1, features)."""
         by_w = self.products(multipliers) @ self._span.inverse
         return np.concatenate([multipliers.sum(-1, keepdims=True), by_w], -1)
 
-    def _hessian(self, corner: Floats, width: float, wanted: float) -> Gram:
-        """Brings the Gram matrix to the costs in `corner`, of about `wanted` of those rows."""
+    def _factors(self, corner: Floats, wanted: float) -> Floats:
+        """For the Gram matrix: the costs in `corner`, of about `wanted` of those rows."""
         leverages, chances = corner * self._variances, np.ones(len(corner))
         if np.count_nonzero(corner) > 2 * wanted:
             # The scale moves in octaves, so that most steps change few rows' factors.
             scale = 2.0 ** math.floor(math.log2(leverages.sum() / wanted))
             chances = np.clip(leverages / scale, _LEAST_CHANCE, 1)
-        factors = np.where(self._draws < chances, corner / chances, 0)
+        return np.where(self._draws < chances, corner / chances, 0)
+
+    def _hessian_cost(self, factors: Floats) -> float:
+        """Of bringing it to these factors and factorising it, in steps that do neither."""
+        rows = min(np.count_nonzero(factors - self._in_gram), np.count_nonzero(factors))
+        size = self._values.shape[1]
+        return float((rows + size / 2) * size / (_PRODUCT_COST * len(factors)))
+
+    def _hessian(self, factors: Floats, width: float) -> Gram:
         whitening, size = self._span.whitening(factors.sum() / width), self._values.shape[1]
         changes = factors - self._in_gram
         if (
@@ -215,8 +269,20 @@ class HeldRows:
         squares = descent[1:] @ descent[1:] + (by_b * longest) ** 2
         return float(squares / 2 + by_b * (longest * np.linalg.norm(w) + width))
 
-    def minimise(self, f: Function, whole: Whole | None, goal: Goal, budget: Budget) -> Progress:
-        """From `f`, which the rows' residuals are of."""
+    def _direction(self, inverse: Inverse, descent: Floats) -> Direction:
+        step = inverse.times(descent)
+        change = np.append(step[0], self._span.root @ step[1:])
+        return Direction(step, change, descent, float(descent @ change) / 2)
+
+    def minimise(
+        self,
+        f: Function,
+        whole: Whole | None,
+        goal: Goal,
+        budget: Budget,
+        earlier: Progress | None = None,
+    ) -> Progress:
+        """From `f`, which the rows' residuals are of. `earlier` is the solve on the last draw."""
         span, table, residuals, epsilon = self._span, self._table, self._residuals, self._epsilon
         rows = Derivatives.at(residuals, table, epsilon, f.width)
         w = np.append(0.0, span.root @ f.coefficients)
@@ -224,17 +290,20 @@ class HeldRows:
         linear = self._linear_term(whole, pull)
         others = 0.0 if whole is None else whole.hinge - rows.hinge
         flat, gained, at_width, idle = _FLAT * float(table[:, COSTS].max()), 0.0, 0, 0
-        least = math.inf
+        inverse, last = earlier.inverse if earlier else None, None
+        least, age = math.inf, 0
         for taken in range(_MOST_STEPS):
             beta, corner = rows.of_rows[BETA], rows.of_rows[CURVATURE] > 0
             costs = np.where(residuals > 0, table[:, COST_ABOVE], table[:, COST_BELOW]) * corner
             wanted = max(_HESSIAN_ROWS * span.rank, _LEAST_HESSIAN_ROWS)
-            gram = self._hessian(costs, f.width, wanted * _HESSIAN_GROWTH**at_width)
-            solve = span.solver(gram, f.width, flat)
+            factors, age = self._factors(costs, wanted * _HESSIAN_GROWTH**at_width), age + 1
+            # A Hessian is renewed once the steps without a new one have cost as much.
+            if inverse is None or idle or not goal.is_sample or age >= self._hessian_cost(factors):
+                gram, age = self._hessian(factors, f.width), 0
+                inverse = Inverse(span.solver(gram, f.width, flat), f.width)
             descent, primal = pull + linear - w, w @ w / 2 + max(rows.hinge + others, 0)
-            step = f.width * solve(descent)
-            change = np.append(step[0], span.root @ step[1:])
-            gain, allowed = descent @ change / 2, goal.gap * primal
+            direction = self._direction(inverse, descent)
+            gain, allowed = direction.gain, goal.gap * primal
             doubt = min(gained, _MOST_DOUBT * primal) if goal.is_sample else 0.0
             most_smoothing = max(_SMOOTHING_SHARE * allowed, _USEFUL_SMOOTHING * doubt)
             excess = self._excess(descent, w, f.width)
@@ -246,21 +315,27 @@ class HeldRows:
             )
             if is_done or idle >= _PATIENCE or budget.is_spent:
                 break
-            at_width += 1
-            slope = -2 * gain
+            at_width += age == 0
             # At a huge cost, misses far below δ make nearly all the objective until they are gone.
             is_close = gain < _CLOSE * min(rows.smoothing, (primal - rows.smoothing) / 2)
-            if rows.smoothing > most_smoothing and is_close:
-                # The step at the new δ, if the same rows stay in the corner.
+            if is_narrowed := rows.smoothing > most_smoothing and is_close:
                 ratio = max(_FASTEST_SHRINKING, 0.9 * math.sqrt(most_smoothing / rows.smoothing))
-                f, at_width, least = f._replace(width=ratio * f.width), 0, math.inf
+                f, at_width, least, last = f._replace(width=ratio * f.width), 0, math.inf, None
+                if age:  # The corner loses rows as δ shrinks, which leaves the Hessian much alike.
+                    rows = Derivatives.at(residuals, table, epsilon, f.width)
+                    pull += self._pull(rows.of_rows[BETA] - beta)
+                    continue
+                # The step at the new δ, if the same rows stay in the corner.
                 descent += self._pull(beta * corner * (1 / ratio - 1))
-                step = f.width * span.solver(gram, f.width, flat)(descent)
-                change = np.append(step[0], span.root @ step[1:])
+                narrow = Inverse(span.solver(gram, f.width, flat), f.width)
+                direction = self._direction(narrow, descent)
+            else:
+                last = direction = direction.conjugate_to(last if age else None)
+            step, change = direction.step, direction.change
             rates = self._times(step)
             along = breakpoints(residuals, rates, table, epsilon, f.width)
-            if not at_width:  # Otherwise the gradient's own slope, which has the same rounding.
-                slope = (w - linear) @ change + along[0, 1]
+            # At the same δ it is the gradient's own slope, which has the same rounding.
+            slope = (w - linear) @ change + along[0, 1] if is_narrowed else -descent @ change
             size, _ = smoothed_loss.first_root(
                 along, float(change[1:] @ change[1:]), slope - along[0, 1], LONGEST_STEP
             )
@@ -273,12 +348,14 @@ class HeldRows:
             rows = Derivatives.at(residuals, table, epsilon, f.width)
             pull += self._pull(rows.of_rows[BETA] - beta)
             budget.steps += 1
-        return Progress(f, rows.of_rows[BETA], gained, self._probes(solve, f.width))
+        assert inverse is not None
+        probes = earlier.probes if earlier and self._gram is None else self._probes(inverse)
+        return Progress(f, rows.of_rows[BETA], gained, probes, inverse)
 
-    def _probes(self, solve: Callable[[Floats], Floats], width: float) -> Floats:
-        rng = np.random.default_rng(0)
+    def _probes(self, inverse: Inverse) -> Floats:
+        rng, width = np.random.default_rng(0), inverse.width
         pulls = self._pull(
             np.sqrt(self._in_gram / width) * rng.normal(size=(_PROBES, len(self._table)))
         )
         pulls[:, 1:] += rng.normal(size=(_PROBES, self._span.rank))
-        return width * solve(pulls.T) / math.sqrt(_PROBES)
+        return inverse.times(pulls.T) / math.sqrt(_PROBES)

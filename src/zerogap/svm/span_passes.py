@@ -16,21 +16,23 @@ in float32 may steer, but a gap counts only from one in float64.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zerogap.arrays import Floats, Matrix
+from zerogap.arrays import Array, Floats, Matrix
 from zerogap.centres import Span, chunks, fits_float32, summed, uniforms, weights_of
 from zerogap.certificate import Status, relative_gap
 from zerogap.data.dataset import Block, Dataset
 from zerogap.data.products import stacked
 from zerogap.kernels.expansion import Expansion, finite
+from zerogap.kernels.tiles import whole_strips
 from zerogap.runtime.jit import fastmath
 from zerogap.runtime.progress import Control
+from zerogap.runtime.simd import aligned_empty
 from zerogap.svm.linear.smoothed_loss import (
     BETA,
     COST_ABOVE,
@@ -55,8 +57,12 @@ from zerogap.svm.span_newton import (
 
 # Rows to draw, for each centre and at least: at first by their cost, and then by their importance.
 _FIRST_ROWS, _LEAST_FIRST_ROWS = 10, 4000
-_DRAWN_ROWS, _LEAST_DRAWN_ROWS = 40, 12_000
-_MOST_HELD = 1 << 26  # Numbers about drawn rows, unless that is under half the rows wanted.
+_DRAWN_ROWS, _LEAST_DRAWN_ROWS = 24, 12_000
+# Past so many rows for each centre a pass costs much more than a solve, and draws get up to twice
+# as large to save passes.
+_MANY_ROWS = 300
+_MOST_HELD = 1 << 26  # Numbers about drawn rows, unless they are fewer than usual.
+_RECYCLED_BYTES = 1 << 25  # Up to this size, malloc reuses what was freed.
 _ROW_OVERHEAD = 32  # Numbers that a solve keeps for each row.
 _NEXT_STEP = 0.35  # The expected length of a step, against the one before.
 _USUAL_RATE = 0.02  # What a late pass leaves of the gradient's part in the gap.
@@ -279,6 +285,25 @@ class Survey(NamedTuple):
     share: float  # How much of the last step was worth taking.
 
 
+class _Store:
+    """Memory for one draw's kernel values after another. Fresh pages cost as much as the values."""
+
+    def __init__(self) -> None:
+        self._bytes: Array = np.empty(0, np.uint8)
+
+    def filled(self, expansion: Expansion, X: Matrix, threads: int) -> Array:
+        shape = X.shape[0], whole_strips(expansion.size, expansion.dtype)
+        size = math.prod(shape) * np.dtype(expansion.dtype).itemsize
+        if len(self._bytes) < size:
+            self._bytes = np.empty(0, np.uint8)  # First, so that two are never held.
+        memory = self._bytes if len(self._bytes) else aligned_empty((size,), np.uint8)
+        if size > _RECYCLED_BYTES:
+            self._bytes = memory
+        out = memory[:size].view(expansion.dtype).reshape(shape)
+        expansion.values(expansion.rows(X), threads, out)
+        return out
+
+
 @dataclass(frozen=True, eq=False)
 class SpanProblem:
     data: Dataset
@@ -287,6 +312,7 @@ class SpanProblem:
     n_rows: int  # That have a cost.
     aim: float  # The relative gap.
     threads: int
+    _store: _Store = field(default_factory=_Store)
 
     def _survey(self, f: Function, outlook: Outlook, rough: Expansion | None) -> Survey:
         span = self.span
@@ -311,16 +337,17 @@ class SpanProblem:
 
     def _held(self, rows: Rows, rough: Expansion | None, probes: Floats | None = None) -> HeldRows:
         expansion = rough if rough and fits_float32(rows.X) else self.span.expansion
-        return HeldRows(self.span, expansion, rows, self.loss.epsilon, probes, self.threads)
+        values = self._store.filled(expansion, rows.X, self.threads)
+        return HeldRows(self.span, values, rows, self.loss.epsilon, probes, self.threads)
 
     def _rows_to_hold(self, wanted: int = 0) -> int:
         """All of them, if they are few more than wanted."""
         span = self.span
-        usual = max(_DRAWN_ROWS * span.rank, _LEAST_DRAWN_ROWS)
-        wanted = max(wanted, usual)
+        growth = np.clip((self.n_rows / (_MANY_ROWS * max(span.rank, 1))) ** 0.25, 1, 2)
+        wanted = max(wanted, int(growth * _DRAWN_ROWS * span.rank), _LEAST_DRAWN_ROWS)
         # A row's features take twice the bytes of its kernel values, and are copied.
         most = _MOST_HELD // (span.expansion.size + 4 * span.row_size + _ROW_OVERHEAD)
-        most = max(most, _DRAWN_ROWS * span.rank // 2, 1)
+        most = max(most, _DRAWN_ROWS * span.rank, 1)
         return min(self.n_rows if self.n_rows < 2 * wanted else wanted, most)
 
     def _blind(self, f: Function, size: int, seed: int | None) -> Outlook:
@@ -394,8 +421,14 @@ class SpanProblem:
         return self._survey(f, outlook, None), None
 
     def _advance(
-        self, f: Function, outlook: Outlook, found: Survey, rough: Expansion | None, budget: Budget
-    ) -> tuple[Function, Outlook]:
+        self,
+        f: Function,
+        outlook: Outlook,
+        found: Survey,
+        rough: Expansion | None,
+        budget: Budget,
+        earlier: Progress | None,
+    ) -> tuple[Progress, Outlook]:
         """One step, by solving the problem on the rows that were drawn."""
         start, size = f.moved((found.share - 1) * outlook.step), outlook.size
         if found.share < _SHORT_STEP and found.draw.threshold:
@@ -403,11 +436,11 @@ class SpanProblem:
             outlook = outlook._replace(
                 size=size, step=cut * outlook.step, reach=cut * outlook.reach
             )
-            f, (found, _) = start, self._steered(start, outlook, rough)
+            f, (found, _), earlier = start, self._steered(start, outlook, rough), None
         draw = found.draw
         held = self._held(draw.rows(draw.counts), rough, outlook.probes)
-        progress = held.minimise(f, found.whole, self._goal(draw), budget)
-        return progress.function, self._after(progress, start, size, 1 + (outlook.seed or 0))
+        progress = held.minimise(f, found.whole, self._goal(draw), budget, earlier)
+        return progress, self._after(progress, start, size, 1 + (outlook.seed or 0))
 
     def _restored(self, lowered: Solved, control: Control) -> Solved:
         """The solution at this problem's costs."""
@@ -429,7 +462,7 @@ class SpanProblem:
         """From `f`, until the gap is within the aim, the budget is spent or nothing is gained."""
         aim, control, size = self.aim, budget.control, self._rows_to_hold()
         rough = self.span.rough if self.n_rows * self.span.rank >= _LEAST_FLOAT32_VALUES else None
-        outlook = self._blind(f, size, 1)
+        outlook, progress = self._blind(f, size, 1), None
         if not f.coefficients.any():
             f = (progress := self._begin(f, rough, budget)).function
             outlook = self._after(progress, f, size, 1)
@@ -448,6 +481,8 @@ class SpanProblem:
             if bounds.primal < (1 - aim) * lowest or found.excess < least / 2:
                 idle, lowest, least = 0, min(lowest, bounds.primal), min(least, found.excess)
             excesses.append(found.excess)
+            if idle > 1:  # Float32's errors can cut steps short as a poor draw does.
+                rough = None
             # Unless the draw misled the step, only rounding errors can have.
             is_stuck = idle > 0 and (found.share >= _SHORT_STEP or not found.draw.threshold)
             if is_stuck and bounds.gap > aim and not is_last:
@@ -457,7 +492,9 @@ class SpanProblem:
             if is_last or bounds.gap <= aim or (is_stuck and idle > _PATIENCE):
                 break
             control.report(math.log(bounds.gap) / math.log(min(aim, 0.5)), bounds.gap)
-            f, outlook = self._advance(f, outlook, found, rough, budget)
+            earlier = None if is_stuck else progress
+            progress, outlook = self._advance(f, outlook, found, rough, budget, earlier)
+            f = progress.function
             if is_stuck:
                 outlook = outlook._replace(size=self._rows_to_hold(2 * outlook.size))
         stop: Status = "stalled"
