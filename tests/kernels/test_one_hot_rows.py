@@ -63,6 +63,17 @@ def test_an_unscaled_column_beside_sparse_indicators_costs_no_digits(unit):
     np.testing.assert_allclose(model.predict(sparse.csr_array(X)), expected, rtol=0, atol=1e-7)
 
 
+def test_kernel_ridge_is_not_called_optimal_where_wide_sparse_rows_lose_digits():
+    X = table(900, standardised=False)
+    X[:, 0] += 1e5 * (np.arange(900) % 9)
+    wide = sparse.hstack([sparse.csr_array(X), sparse.eye_array(900, 2000) / 100], format="csr")
+    with pytest.warns(UserWarning, match="scale the features"):
+        model = zg.KernelRidge(0.01, kernel="rbf", gamma=0.5).fit(wide, X[:, 1])
+    K = np.exp(-0.5 * cdist(wide.toarray(), wide.toarray(), "sqeuclidean"))
+    residual = (K + 0.01 * np.eye(900)) @ model.dual_coef_ - X[:, 1]
+    assert 1e-6 < residual.std() / X[:, 1].std() < 2 * model.certificate_.residual
+
+
 def test_short_rows_keep_their_products_beside_a_large_median():
     X = table(900, standardised=False)
     X[:, -1] *= 1e9

@@ -23,7 +23,7 @@ from zerogap.data.products import dense
 from zerogap.errors import InputError
 from zerogap.kernel_ridge.model import KernelRidgeSettings
 from zerogap.kernels.expansion import Expansion, given_values, some
-from zerogap.kernels.functions import Kernel, checked_asymmetry
+from zerogap.kernels.functions import FAR_FROM_ORIGIN, Kernel, checked_asymmetry
 from zerogap.linalg import cholesky
 from zerogap.linalg.cg import conjugate_gradients
 from zerogap.linalg.low_rank import randomly_pivoted_cholesky
@@ -83,6 +83,15 @@ class KernelSystem:
         errors = np.finfo(np.float32).eps * self._expansion.rounding() * self.diagonal()
         is_safe = errors.mean() < allowance and fits_float32(self._X) and fits_float32(self.roots)
         return self._in_float32 if is_safe else self
+
+    def cancellation(self, columns: Floats) -> Floats | float:
+        """Each row's error in `times`, where distances between wide sparse rows lose digits."""
+        if self.kernel.is_given or not self.kernel.spec.base.is_distance:
+            return 0.0
+        if not len(self._expansion.own.points.starts):
+            return 0.0
+        lost = np.maximum(self._expansion.rounding() - FAR_FROM_ORIGIN, 0)[:, None]
+        return np.asarray(cholesky.EPSILON * lost * self.roots**2 * np.abs(columns))
 
     def times(self, columns: Floats, alpha: float = 0.0) -> Floats:
         """(SKS + αI)·columns."""

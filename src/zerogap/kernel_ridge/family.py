@@ -174,7 +174,7 @@ def _errors(model: KernelRidgeModel, system: exact.KernelSystem, block: Block) -
         return np.full(c.shape[1], np.inf)
     alphas, u = model.settings.alphas(c.shape[1]), c / np.where(roots > 0, roots, 1)
     residuals = roots * (block.y.reshape(c.shape) - model.intercept) - system.times(u) - alphas * u
-    squares = np.square(residuals).sum(0)
+    squares = np.square(np.abs(residuals) + system.cancellation(u)).sum(0)
     if model.settings.fit_intercept:
         squares += (alphas * c.sum(0)) ** 2 / np.square(roots).sum()
     return np.asarray(np.sqrt(squares))
