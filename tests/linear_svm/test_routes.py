@@ -80,7 +80,11 @@ def test_each_route_alone_reaches_clarabels_optimum(name, penalty, loss, interce
         ("dual_cd", lambda: words(1000, 600), {}),
         ("dual_cd", lambda: words(1000, 600), {"penalty": "l1"}),
         ("newton", lambda: words(1000, 255), {}),
-        ("multipliers", lambda: words(2600, 4200, 3, 1), {"loss": "hinge", "C": 30, "max_iter": 200}),
+        (
+            "multipliers",
+            lambda: words(2600, 4200, 3, 1),
+            {"loss": "hinge", "C": 30, "max_iter": 200},
+        ),
         ("newton_cg", lambda: words(2600, 4200), {"C": 1000, "tol": 1e-8, "max_iter": 150}),
         ("dense_qp", lambda: words_in_unlike_units(400, 4500), {"loss": "hinge"}),
         ("compiled_newton", lambda: awkward(1, 1000, 5), {"penalty": "l1"}),
