@@ -136,7 +136,10 @@ def with_levels(
 
 
 class _DeferredParts:
-    """The default of `SvmCertificate.parts`: none, or those that `with_parts_from` has promised."""
+    """The default of `SvmCertificate.parts`: none, or those that `with_parts_from` has promised.
+
+    :meta private:
+    """
 
     def __get__(self, certificate: object, owner: type) -> tuple["SvmCertificate", ...]:
         own = {} if certificate is None else vars(certificate)
