@@ -212,7 +212,7 @@ class HeldRows:
         parts = parallel_map(
             lambda at: product(factors[..., at], self._padded[at]), self._shares, self._threads
         )
-        return finite(np.sum(parts, 0, np.float64)[..., : self._values.shape[1]])
+        return finite(np.array(parts, np.float64).sum(0)[..., : self._values.shape[1]])
 
     def _pull(self, multipliers: Floats) -> Floats:
         """Σ multiplier·(1, features)."""
