@@ -15,8 +15,10 @@ demo: .venv/installed-report
 	$(BIN)/zerogap predict build/species.zg $(PENGUINS) > build/predictions.csv
 	@head -n 4 build/predictions.csv
 
+# Many tests start a process, which needs the bytecode. Idle BLAS threads would spin on the other core.
 test: .venv/installed-test
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+	$(BIN)/python -m compileall -q src
+	OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 test-platforms: build/platforms/uv/bin/uv
 	@$(MAKE) --jobs 2 --keep-going --output-sync --no-print-directory $(PLATFORMS:%=platform-%)

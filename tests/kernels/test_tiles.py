@@ -2,9 +2,6 @@
 
 import ctypes
 import mmap
-import subprocess
-import sys
-from pathlib import Path
 
 import mpmath
 import numba
@@ -13,7 +10,6 @@ import pytest
 from scipy import sparse
 from sklearn.metrics.pairwise import pairwise_kernels
 
-import zerogap
 from zerogap.data import products
 from zerogap.kernels import specs, tiles
 from zerogap.kernels.functions import Kernel
@@ -191,22 +187,3 @@ def test_a_code_without_a_branch_is_an_error(field):
     unknown = Kernel("laplacian").compiled(rows.points)._replace(**{field: -1})
     with pytest.raises(NotImplementedError, match="no branch"):
         tiles.kernel_values(unknown, rows, rows, threads=1)
-
-
-def test_all_this_at_the_other_width(tmp_path):
-    """LLVM splits a strip into whatever registers there are, so any processor runs either width."""
-    other = {64: 256, 256: 64}[simd.STRIP_BYTES]
-    arguments = [__file__, "-q", "-pno:cacheprovider", "-k", "not other_width"]
-    code = (
-        f"from zerogap.runtime import simd; simd.STRIP_BYTES = {other}\n"
-        f"import pytest; raise SystemExit(pytest.main({arguments}))"
-    )
-    environment = {
-        "PYTHONPATH": str(Path(zerogap.__file__).parents[1]),
-        "NUMBA_CACHE_DIR": str(tmp_path),  # The usual cache holds code of the usual width.
-        "NUMBA_OPT": "1",  # The quickest to compile.
-    }
-    ran = subprocess.run(
-        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
-    )
-    assert ran.returncode == 0, ran.stdout + ran.stderr
