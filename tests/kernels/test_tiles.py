@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from zerogap.data import products
+from zerogap.data import gram
 from zerogap.kernels import specs, tiles
 from zerogap.kernels.functions import Kernel
 from zerogap.kernels.packing import Points, RowLayout
@@ -49,7 +49,7 @@ def guarded(request, monkeypatch):
 
     monkeypatch.setattr(tiles, "scratch", lambda name, size, dtype: empty(size, dtype))
     monkeypatch.setattr(tiles, "aligned_empty", empty)
-    monkeypatch.setattr(products, "aligned_empty", empty)
+    monkeypatch.setattr(gram, "aligned_empty", empty)
     return copy
 
 
@@ -142,7 +142,7 @@ def test_the_gram_matrix(guarded):
     for n_rows, width in (1, 1), (9, 7), (121, 31), (400, 1), (400, 32), (250, 65):
         X = guarded(rows_of((n_rows, width, 1), 0))
         weights, Z = np.arange(1.0, n_rows + 1) % 5, np.c_[np.ones(n_rows), X]
-        assert_close(products.gram(X, guarded(weights)), Z.T @ (Z * weights[:, None]), float)
+        assert_close(gram.gram(X, guarded(weights)), Z.T @ (Z * weights[:, None]), float)
 
 
 @numba.njit

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
 from zerogap.data import double_double, products
+from zerogap.data.gram import gram
 
 STORAGES = {
     "rows": np.asarray,
@@ -30,8 +31,8 @@ def test_products_are_those_of_the_shifted_matrix(storage, shape):
     extra, weights = random.normal(size=(shape[0], 2)), np.arange(1.0, 1 + shape[0]) % 3
     shift = products.typical_shift(X, weights)
     Z = np.column_stack([np.ones(shape[0]), products.dense(X) - shift, extra])
-    assert_allclose(products.gram(X, weights, shift, extra), Z.T * weights @ Z, atol=1e-9)
-    assert_allclose(products.gram(X, None, shift, extra), Z.T @ Z, atol=1e-9)
+    assert_allclose(gram(X, weights, shift, extra), Z.T * weights @ Z, atol=1e-9)
+    assert_allclose(gram(X, None, shift, extra), Z.T @ Z, atol=1e-9)
     assert_allclose(products.times(X, shift, shift), Z[:, 1:-2] @ shift, atol=1e-9)
     assert_allclose(products.transposed_times(X, extra, shift), Z[:, 1:-2].T @ extra, atol=1e-9)
 

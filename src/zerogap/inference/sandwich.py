@@ -26,8 +26,9 @@ from scipy.linalg import null_space
 
 from zerogap.arrays import Array, Floats
 from zerogap.data.dataset import Block, Dataset, InMemory
+from zerogap.data.gram import gram
 from zerogap.data.groups import NO_WEIGHTS, add_by_group, intersection
-from zerogap.data.products import dense, gram, shifted, spans
+from zerogap.data.products import dense, shifted, spans
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
 from zerogap.inference.hypotheses import ZERO_VARIANCE, Covariance

@@ -9,7 +9,8 @@ import numpy as np
 from zerogap.arrays import Floats, Indices
 from zerogap.certificate import ElasticNetCertificate
 from zerogap.data.dataset import Block, Dataset
-from zerogap.data.products import gram, shifted, spans, times, transposed_times
+from zerogap.data.gram import gram
+from zerogap.data.products import shifted, spans, times, transposed_times
 from zerogap.data.validation import is_sparse, require_finite, require_width
 from zerogap.errors import InputError
 from zerogap.lasso.certify import Point, certificate_of, gap_despite_rounding

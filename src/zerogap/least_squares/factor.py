@@ -16,7 +16,8 @@ from scipy.linalg import lapack, qr
 
 from zerogap.arrays import Floats, Indices
 from zerogap.data.dataset import Block, Dataset
-from zerogap.data.products import dense, gram, spans, typical_shift
+from zerogap.data.gram import gram
+from zerogap.data.products import dense, spans, typical_shift
 from zerogap.data.validation import require_finite
 from zerogap.runtime.jit import compiled
 from zerogap.runtime.threads import single_threaded_blas

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from zerogap.arrays import Array, Floats
 from zerogap.data.dataset import Block, InMemory
 from zerogap.data.distributed import collected
-from zerogap.data.products import dense, gram, times, transposed_times
+from zerogap.data.gram import gram
+from zerogap.data.products import dense, times, transposed_times
 from zerogap.data.validation import as_matrix, as_targets, as_weights
 from zerogap.errors import InputError
 from zerogap.least_squares.factor import root_factor

@@ -18,7 +18,8 @@ import numpy as np
 
 from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.certificate import Status
-from zerogap.data.products import dense, gram, shifted, spans
+from zerogap.data.gram import gram
+from zerogap.data.products import dense, shifted, spans
 from zerogap.data.validation import is_sparse
 
 DEPENDENT = 1e-11  # A combination of the columns is zero if it is this small beside its terms.

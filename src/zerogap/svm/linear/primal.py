@@ -23,6 +23,7 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.certificate import Status
 from zerogap.data import products
 from zerogap.data.dataset import Block, Dataset, InMemory
+from zerogap.data.gram import gram
 from zerogap.data.validation import is_sparse
 from zerogap.runtime.jit import compiled
 from zerogap.runtime.progress import Control
@@ -150,18 +151,17 @@ class RowModel:
         _, curvatures, excess = derivatives
         step = 1 + _GRAM_WORK // (1 + X.shape[1]) ** 2
         if len(curvatures) <= step:
-            gram = products.gram(X, curvatures, shift, excess[:, None], self.device)
+            square = gram(X, curvatures, shift, excess[:, None], self.device)
         else:
             runs = (slice(first, first + step) for first in range(0, len(curvatures), step))
             parts = (
-                products.gram(X[run], curvatures[run], shift, excess[run, None], self.device)
-                for run in runs
+                gram(X[run], curvatures[run], shift, excess[run, None], self.device) for run in runs
             )
-            gram = reduce(np.add, parts)
+            square = reduce(np.add, parts)
         if self.unit != 1:
-            gram[0] *= self.unit
-            gram[:, 0] *= self.unit
-        return gram
+            square[0] *= self.unit
+            square[:, 0] *= self.unit
+        return square
 
     def sums(self, at: Iterate, with_hessian: bool, with_distances: bool, block: Block) -> LossSums:
         residuals, hessian, counts = self.residuals(block, at.theta), _NO_SUM, _NO_SUM
