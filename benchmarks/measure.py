@@ -21,7 +21,8 @@ def measure(table, suite, task="", contestant=""):
     """A `Result`, a listing's rows, None for an absent contestant, or text on what went wrong."""
     output = scratch() / "result.pickle"
     command = [sys.executable, "-m", __name__, output, suite, table.name, task, contestant]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, process_group=0) as process:
+    env = None if isinstance(table, Listing) else os.environ | table.environment
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=env, process_group=0) as process:
         try:
             failed = process.wait(table.limit)
         except subprocess.TimeoutExpired:

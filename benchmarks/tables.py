@@ -47,6 +47,7 @@ class Table:
     against: Sequence[str] | None = None  # The peers that the speed-up counts; by default all.
     compare: Callable[[Any, Mapping[str, Result]], Cells] = lambda task, results: {}
     limit: float = 240  # The seconds that one contestant's process may take.
+    environment: Mapping[str, str] = field(default_factory=dict)  # Added for every contestant.
 
     def task(self, name):
         return self.tasks[name] if isinstance(self.tasks, Mapping) else name
