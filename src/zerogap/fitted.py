@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from zerogap.inference.panel import Panel
     from zerogap.svm.models import KernelModel
     from zerogap.tables.encoding import Encoding
-    from zerogap.tables.model import Recipe
+    from zerogap.tables.recipe import Recipe
     from zerogap.tuning.search import Search
 
 _SKLEARN_SVMS = {

@@ -21,7 +21,7 @@ from zerogap import InputError
 from zerogap.tables import csv as delimited
 from zerogap.tables import source
 from zerogap.tables.options import ReadOptions
-from zerogap.tables.table import LINE, Table
+from zerogap.tables.reader import LINE, TableReader
 
 X, Y = [1, 2, 3, 4, 5], [2.1, 3.9, 6.2, 9.1, 10.5]
 SLOPE = np.polyfit(X, Y, 1)[0]
@@ -35,7 +35,7 @@ def write(rows, name="t.csv", separator=",", encoding="utf-8"):
 
 
 def parsed(path="t.csv", **options):
-    table = Table(path, ReadOptions(**options))
+    table = TableReader(path, ReadOptions(**options))
     kinds = {name: table.kind(name) for name in table.first.header}
     return pl.concat(table.rows(kinds)).drop(LINE)
 
@@ -270,7 +270,7 @@ def test_rows_of_data_are_not_taken_for_totals():
         columns = [draws[trial % 2](n) for _ in range(width)]
         rows = [(f"r{at}", *row) for at, row in enumerate(zip(*columns, strict=True))]
         write([("name", *(f"c{at}" for at in range(width))), *rows])
-        assert len(Table("t.csv").first.lines) == n
+        assert len(TableReader("t.csv").first.lines) == n
     write([("name", "dose", "y"), *((f"r{at}", 2**at, at % 3 + 1) for at in range(16))])
     assert parsed().height == 16
 

@@ -110,7 +110,8 @@ UNSTORED = {
     "quantile_formula": {"rows"},
     "quantile_inference": {"n_clusters", "cluster_names", "df_params"},  # It is never clustered.
 }
-RECORDS = {r.type: r for r in vars(schema).values() if isinstance(r, Record)}
+MODULES = [module for name, module in sys.modules.items() if name.startswith(schema.__name__)]
+RECORDS = {r.type: r for m in MODULES for r in vars(m).values() if isinstance(r, Record)}
 
 
 @pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)

@@ -16,8 +16,8 @@ import xlsxwriter
 from zerogap import InputError
 from zerogap.tables import csv as delimited
 from zerogap.tables.options import Context, ReadOptions
+from zerogap.tables.reader import LINE, TableReader
 from zerogap.tables.source import Source
-from zerogap.tables.table import LINE, Table
 
 CLEAN = """town,mass,price,day
 Köln,3750,1234.5,2007-11-11
@@ -33,7 +33,7 @@ def read(tmp_path):
     def parsed(content, expected=("mass",), **options):
         path = tmp_path / "a [table].csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        table = Table(path, ReadOptions(**options), expected)
+        table = TableReader(path, ReadOptions(**options), expected)
         return pl.concat(table.rows({name: table.kind(name) for name in expected}))
 
     return parsed
@@ -151,7 +151,7 @@ def test_parquet_and_frames_give_the_clean_values(read):
     frame.write_parquet(buffer := io.BytesIO())
     assert read(buffer.getvalue(), KINDS).drop(LINE).rows() == VALUES
     for data in (frame, pd.read_csv(io.StringIO(CLEAN), parse_dates=["day"]), frame.to_dict()):
-        table = Table(data)
+        table = TableReader(data)
         assert {name: table.kind(name) for name in KINDS} == KINDS
         assert next(table.rows(KINDS)).drop(LINE).rows() == VALUES
 
@@ -280,7 +280,7 @@ def test_an_endless_line_is_refused(read, monkeypatch):
 def test_a_glob_reads_every_file_by_its_own_header(tmp_path):
     (tmp_path / "1.csv").write_text("a,b\n1,2\n")
     (tmp_path / "2.csv").write_text("B;A\n4;3\n")
-    rows = Table(tmp_path / "*.csv").rows({"a": "number", "b": "number"})
+    rows = TableReader(tmp_path / "*.csv").rows({"a": "number", "b": "number"})
     assert pl.concat(rows).drop(LINE).rows() == [(1, 2), (3, 4)]
 
 

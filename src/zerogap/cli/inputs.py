@@ -14,11 +14,12 @@ from zerogap.formats import zg
 from zerogap.model import Affine
 from zerogap.tables.batch import listing
 from zerogap.tables.encoding import Column, Encoding
-from zerogap.tables.infer import spelt
-from zerogap.tables.model import Encoded, TableModel
+from zerogap.tables.model import TableModel
 from zerogap.tables.options import ReadOptions
+from zerogap.tables.reader import TableReader
+from zerogap.tables.recipe import Encoded
+from zerogap.tables.selection import spelt
 from zerogap.tables.source import Source
-from zerogap.tables.table import Table
 
 if TYPE_CHECKING:
     from zerogap.formats.libsvm.data import LibsvmData
@@ -77,12 +78,12 @@ def with_settings(model: Any, **changes: Any) -> Any:
 
 def with_table(
     model: Any, source: Source, options: ReadOptions, every_row: bool = False
-) -> tuple[TableModel, Table]:
+) -> tuple[TableModel, TableReader]:
     """The table, and the model as one of it. Features without names are taken by position."""
     roles = [name for role in ("target", "weights") if (name := getattr(options, role, None))]
     if isinstance(model, TableModel):
         return model, model.table(source, options, every_row)
-    table = Table(source, options, roles, every_row=every_row)
+    table = TableReader(source, options, roles, every_row=every_row)
     taken = spelt(table, roles)
     names = [name for name in table.first.header if name not in taken]
     fitted = as_fitted(model)

@@ -15,14 +15,15 @@ from zerogap.errors import InputError
 from zerogap.explanation.document import counted
 from zerogap.fitted import Fitted, as_fitted, is_panel
 from zerogap.registry import LEAST_SQUARES, QUANTILE, SVM
-from zerogap.tables.batch import Batch
+from zerogap.tables.batch import CELLS_PER_BATCH, Batch, storable
 from zerogap.tables.caveats import Caveats
-from zerogap.tables.infer import spelt
-from zerogap.tables.model import Encoded, TableModel, TableRegression
+from zerogap.tables.model import TableModel, TableRegression
 from zerogap.tables.options import ReadOptions
 from zerogap.tables.profile import product_of
-from zerogap.tables.source import CELLS_PER_BATCH, Source
-from zerogap.tables.table import Table, storable
+from zerogap.tables.reader import TableReader
+from zerogap.tables.recipe import Encoded
+from zerogap.tables.selection import spelt
+from zerogap.tables.source import Source
 
 if TYPE_CHECKING:
     from zerogap.formats.libsvm.model import LibsvmModel
@@ -66,7 +67,7 @@ def _of_indexed(model: "LibsvmModel", source: Source, extras: Extras) -> Iterato
         yield pl.DataFrame([*kept, *results])
 
 
-def _of_table(model: TableModel, table: Table, extras: Extras) -> Iterator[pl.DataFrame]:
+def _of_table(model: TableModel, table: TableReader, extras: Extras) -> Iterator[pl.DataFrame]:
     copied = list(dict.fromkeys(spelt(table, extras.keep or ())))
     fitted, kinds, gaps = as_fitted(model), model.feature_kinds, _Gaps(model)
     inference = _inference(fitted, extras, model.weights)

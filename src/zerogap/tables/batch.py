@@ -11,6 +11,7 @@ import polars as pl
 from zerogap.arrays import Indices
 from zerogap.errors import InputError
 
+CELLS_PER_BATCH = 1 << 21
 _NAMES_SHOWN, _CHARACTERS_SHOWN = 12, 80  # In a message.
 _SAMPLE_ROWS = 2000  # Enough cells to tell what kind a column is.
 
@@ -133,3 +134,14 @@ def filled_rows(cells: pl.DataFrame) -> pl.Series:
     """Which rows hold anything but spaces."""
     words = pl.selectors.string().str.contains(r"\S").fill_null(False)
     return cells.select(pl.any_horizontal(words, pl.selectors.numeric().is_not_null())).to_series()
+
+
+def storable(cells: pl.Series) -> pl.Series:
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+        raise InputError(
+            f"Column {cells.name!r} holds {cells.dtype}, which cannot be a feature. "
+            "Leave it out with --exclude."
+        )
+    if cells.dtype in (pl.Duration, pl.Time):
+        return cells.cast(pl.Duration("ns")).dt.total_seconds(fractional=True)
+    return cells

@@ -13,7 +13,7 @@ import polars as pl
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.design_matrix import Entries, assemble, one_hot
 from zerogap.tables.cells import level_keys
-from zerogap.tables.table import Kind
+from zerogap.tables.kinds import Kind
 from zerogap.tables.text import Vocabulary
 
 # With this many features, and so many more for each column, a matrix is kept sparse.

@@ -18,7 +18,7 @@ from zerogap.formula.terms import mentioned as mentioned
 from zerogap.tables.batch import Batch
 from zerogap.tables.encoding import Column, Encoding
 from zerogap.tables.profile import Preprocessing, Profile
-from zerogap.tables.table import LINE
+from zerogap.tables.reader import LINE
 
 
 def columns_of(formula: str, batch: Batch, others: Sequence[str]) -> list[str]:

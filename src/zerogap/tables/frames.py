@@ -12,9 +12,8 @@ import numpy as np
 import polars as pl
 
 from zerogap.errors import InputError
-from zerogap.tables.batch import Batch, column_names
+from zerogap.tables.batch import CELLS_PER_BATCH, Batch, column_names
 
-CELLS_PER_BATCH = 1 << 21
 _BATCHES_PER_READ = 4  # Of Parquet, where each read decodes its first row group from the start.
 
 

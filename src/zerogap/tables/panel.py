@@ -17,9 +17,10 @@ from zerogap.runtime.forks import with_polars
 from zerogap.tables.cells import level_keys
 from zerogap.tables.encoding import Column, Encoding
 from zerogap.tables.formula import typed_values
-from zerogap.tables.model import Recipe
+from zerogap.tables.kinds import Kind
 from zerogap.tables.options import Conventions, ReadOptions
-from zerogap.tables.table import LINE, Kind, Table
+from zerogap.tables.reader import LINE, TableReader
+from zerogap.tables.recipe import Recipe
 
 if TYPE_CHECKING:
     from zerogap.inference.panel import Panel
@@ -48,7 +49,7 @@ class FrameReader:
 
     def table(
         self, data: Any, options: ReadOptions | None = None, every_row: bool = False
-    ) -> Table:
+    ) -> TableReader:
         recipe = Recipe(
             encoding=Encoding(self.columns),
             clusters=self.keys,

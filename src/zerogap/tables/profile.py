@@ -16,8 +16,8 @@ from zerogap.errors import InputError
 from zerogap.tables.batch import listing
 from zerogap.tables.cells import BLANKS, level_keys, tidy
 from zerogap.tables.encoding import Column, Encoding
-from zerogap.tables.kinds import case_matters
-from zerogap.tables.table import LINE, Kind
+from zerogap.tables.kinds import Kind, case_matters
+from zerogap.tables.reader import LINE
 from zerogap.tables.text import TermCounts
 
 MOST_LEVELS = 20_000  # Least squares needs 3 GB for the Gram matrix of so many indicators.

@@ -26,7 +26,6 @@ import polars as pl
 from zerogap.errors import InputError
 from zerogap.tables.batch import Batch, listing, names_found
 from zerogap.tables.csv import CHUNK_BYTES, read_delimited
-from zerogap.tables.frames import CELLS_PER_BATCH as CELLS_PER_BATCH
 from zerogap.tables.frames import READERS, parquet_batches, whole_batch
 from zerogap.tables.margins import without_margins
 from zerogap.tables.options import Context

@@ -11,13 +11,15 @@ import polars as pl
 from zerogap.cli.fit.options import Columns, Errors, Request
 from zerogap.errors import InputError
 from zerogap.tables.batch import listing
+from zerogap.tables.dataset import ParsedBatches
 from zerogap.tables.encoding import Column, Encoding
-from zerogap.tables.infer import FeatureSelection, select_features, spelt
-from zerogap.tables.model import ParsedBatches, Recipe
+from zerogap.tables.kinds import Kind
 from zerogap.tables.options import Conventions
 from zerogap.tables.profile import Preprocessing, Profile, Survey
+from zerogap.tables.reader import TableReader
+from zerogap.tables.recipe import Recipe
+from zerogap.tables.selection import FeatureSelection, choose_features, spelt
 from zerogap.tables.source import Source
-from zerogap.tables.table import Kind, Table
 
 MOST_CLASSES = 2000  # They make two million pairs.
 FEW_CLASSES = 20  # So few whole numbers may well be classes.
@@ -88,19 +90,19 @@ def read_table(source: Source, request: Request, budget: float) -> tuple[Roles, 
         from zerogap.tables.formula import mentioned
 
         expected += mentioned(columns.formula)
-    table = Table(source, options, expected)
+    table = TableReader(source, options, expected)
     _require_target(table, request)
     roles = _roles(table, request)
 
     def reread() -> Iterator[pl.DataFrame]:
-        return Table(source, options, expected).rows(roles.kinds)
+        return TableReader(source, options, expected).rows(roles.kinds)
 
     return roles, ParsedBatches(
         table.rows(roles.kinds), reread, budget if source.repeatable else np.inf
     )
 
 
-def _require_target(table: Table, request: Request) -> None:
+def _require_target(table: TableReader, request: Request) -> None:
     if (spec := request.spec) is not None and not spec.needs_targets:
         if request.columns.target:
             raise InputError(f"{spec.name} has no target. Leave that column out with --exclude.")
@@ -109,7 +111,7 @@ def _require_target(table: Table, request: Request) -> None:
         raise InputError(f"Name the column to predict with --target: one of {columns}.")
 
 
-def _roles(table: Table, request: Request) -> Roles:
+def _roles(table: TableReader, request: Request) -> Roles:
     columns = request.columns
     target, weights, repeats = (
         None if name is None else table.first.spelt(name)
@@ -118,7 +120,7 @@ def _roles(table: Table, request: Request) -> Roles:
     clusters = tuple(spelt(table, request.errors.cluster or ()))
     if target in spelt(table, columns.features or ()):
         raise InputError(f"The target {target!r} cannot also be one of the --features.")
-    selection = select_features(
+    selection = choose_features(
         table,
         [name for name in (target, weights, repeats, *clusters) if name],
         columns.features or (),
@@ -173,7 +175,7 @@ def _texts(request: Request) -> tuple[str, ...] | None:
 
 
 def _formula_selection(
-    table: Table, columns: Columns, usable: FeatureSelection
+    table: TableReader, columns: Columns, usable: FeatureSelection
 ) -> FeatureSelection:
     """Every column that the formula reads, on either side."""
     from zerogap.tables.formula import columns_of
@@ -188,7 +190,9 @@ def _formula_selection(
     )
 
 
-def _long_categories(table: Table, formula: str, others: list[str], text: list[str]) -> list[str]:
+def _long_categories(
+    table: TableReader, formula: str, others: list[str], text: list[str]
+) -> list[str]:
     """The columns of long ids that are in C(...). They are read as text, which rounds nothing."""
     from zerogap.formula.terms import parse
     from zerogap.tables.formula import mentioned
@@ -212,7 +216,7 @@ def _too_long(name: str, purpose: str) -> InputError:
     )
 
 
-def _target_kind(table: Table, target: str, request: Request) -> Kind:
+def _target_kind(table: TableReader, target: str, request: Request) -> Kind:
     if target in spelt(table, request.columns.categorical or ()):
         return "category"
     cells, asked = table.first[target], request.spec
@@ -226,7 +230,7 @@ def _target_kind(table: Table, target: str, request: Request) -> Kind:
     return "category" if may_be_classes and table.holds_long_integers(target) else "number"
 
 
-def _are_grades(table: Table, target: str) -> bool:
+def _are_grades(table: TableReader, target: str) -> bool:
     """A few values such as `3 stars`, which recur."""
     cells = table.first[target]
     return bool(table.unit(target)) and cells.n_unique() <= min(FEW_CLASSES, len(cells) // 3)

@@ -16,7 +16,8 @@ from zerogap.model import CoreModel
 from zerogap.registry import LEAST_SQUARES, QUANTILE, AlphaChooser, ModelSpec
 from zerogap.runtime.threads import shares
 from zerogap.tables.batch import listing
-from zerogap.tables.model import Encoded, TableDataset
+from zerogap.tables.dataset import TableDataset
+from zerogap.tables.recipe import Encoded
 
 if TYPE_CHECKING:
     from zerogap.inference.estimates import Estimates

@@ -30,8 +30,10 @@ from zerogap.runtime.limits import available_memory
 from zerogap.runtime.threads import in_background
 from zerogap.tables.batch import listing
 from zerogap.tables.cells import level_keys
-from zerogap.tables.model import Encoded, ParsedBatches, TableDataset, TableModel
+from zerogap.tables.dataset import ParsedBatches, TableDataset
+from zerogap.tables.model import TableModel
 from zerogap.tables.profile import Profile
+from zerogap.tables.recipe import Encoded
 from zerogap.tables.source import Source
 
 if TYPE_CHECKING:

@@ -16,7 +16,9 @@ from zerogap.model import Affine, KernelExpansion
 from zerogap.quantiles.model import pinball_losses
 from zerogap.registry import LEAST_SQUARES, QUANTILE, SVM
 from zerogap.tables.batch import listing
-from zerogap.tables.model import Encoded, TableDataset, TableModel
+from zerogap.tables.dataset import TableDataset
+from zerogap.tables.model import TableModel
+from zerogap.tables.recipe import Encoded
 from zerogap.text import printable
 from zerogap.tuning.scorers import SCORERS
 

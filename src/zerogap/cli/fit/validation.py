@@ -18,8 +18,8 @@ from zerogap.data.distributed import cluster_map
 from zerogap.errors import InputError
 from zerogap.kernels.specs import parameters_of
 from zerogap.registry import LASSO, QUANTILE, Fits, Fold, L1Penalised, ModelSpec
-from zerogap.tables.model import Encoded, Recipe
 from zerogap.tables.profile import Preprocessing, Profile, Survey
+from zerogap.tables.recipe import Encoded, Recipe
 from zerogap.tuning import folds, scorers
 from zerogap.tuning.folds import Splits, shuffled_splits
 from zerogap.tuning.grid import Axes, default_values

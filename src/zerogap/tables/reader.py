@@ -15,14 +15,12 @@ from zerogap.arrays import Array
 from zerogap.data.validation import EXACT_IN_FLOATS
 from zerogap.errors import InputError
 from zerogap.runtime.forks import require_polars
-from zerogap.tables.batch import Batch, sample_of
+from zerogap.tables.batch import Batch, sample_of, storable
 from zerogap.tables.cells import (
-    AMBIGUOUS,
     MISSING,
     MISSING_NUMBER,
     NUMBER,
     amounts,
-    evident_mark,
     read_numbers,
     tidy,
     without_missing,
@@ -36,9 +34,9 @@ from zerogap.tables.dates import (
     are_compact_dates,
     last_year_for,
 )
+from zerogap.tables.decimal_mark import decimal_mark
 from zerogap.tables.frames import frame_batch
-from zerogap.tables.kinds import PADDED, are_codes, has_few_grades, kind_of_texts, shared_unit
-from zerogap.tables.kinds import Kind as Kind
+from zerogap.tables.kinds import PADDED, Kind, are_codes, has_few_grades, kind_of_texts, shared_unit
 from zerogap.tables.options import (
     UNRECORDED,
     Context,
@@ -58,10 +56,9 @@ _CODES = {
     "Na": ("^.{0,2}$", "^[A-Z][a-z]$"),
 }
 _MONEY = r"^(\p{Sc}#|#\p{Sc})$"
-_CLEAR_FRACTION = r"^[+-]?(0?\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,}))$"
 
 
-class Table:
+class TableReader:
     """`data` is a path, a `Source` or a data frame. It can be read once.
 
     Kinds, units, the decimal mark and the order of dates are settled by the first batch that shows
@@ -216,7 +213,7 @@ class Table:
         numbers = [name for name in kinds if kinds[name] == "number"]
         batch = self._without_units(batch, numbers)
         if self._decimal is None:
-            self._decimal = _decimal_mark(batch, numbers, self._context.remembered)
+            self._decimal = decimal_mark(batch, numbers, self._context.remembered)
             if batch.separator or self._decimal == ",":  # A workbook's own numbers tell nothing.
                 self.conventions.decimal = self._decimal
         readers = {"number": self._numbers, "date": self._dates, "category": self._levels}
@@ -357,65 +354,9 @@ class Table:
         return rows.filter(unread)[0] if unread.any() else None
 
 
-def _decimal_mark(
-    batch: Batch, names: list[str], remembered: Conventions | None
-) -> DecimalMark | None:
-    """The mark that the numbers in use show, or else the other columns, or else the model's table.
-    None if it is moot."""
-    if not (used := [cells for name in names if (cells := batch[name]).dtype == pl.String]):
-        return None
-    known, separator = remembered.decimal if remembered else None, batch.separator
-    everything = [cells for cells in batch.cells if cells.dtype == pl.String]
-    commas = (cells.str.contains(",", literal=True).any() for cells in batch.other_texts)
-    if separator != ";" and not any(commas):
-        if not pl.concat(everything).str.contains(".", literal=True).any():
-            return None
-        if separator is None or remembered is UNRECORDED or (separator == "," and known != ","):
-            return "."
-        if any(cells.head(_GLANCE_ROWS).str.contains(_CLEAR_FRACTION).any() for cells in used):
-            return "."
-    if mark := _mark_of_columns(used):
-        return mark
-    # Where the comma is the decimal mark, it seldom separates the fields too.
-    usual = known or ("." if separator == "," else None)
-    mark = _mark_of_columns(everything) or usual
-    if mark and (separator != "," or mark in (".", usual)):
-        return mark
-    for cells in used:
-        ambiguous = tidy(cells).str.contains(AMBIGUOUS)
-        # A column of fractions has three decimals throughout, and one of thousands has not.
-        is_mixed = (
-            separator
-            and remembered is not UNRECORDED
-            and cells.str.contains(r"^\s*-?[0-9]+\s*$").any()
-        )
-        if separator not in (";", ",") and not is_mixed:
-            ambiguous &= cells.str.contains(",")
-        if ambiguous.any():
-            remedy = "is ambiguous. Name the decimal mark: --decimal '.' or --decimal ','"
-            raise batch.refusal(cells, ambiguous.arg_true()[0], remedy)
-    return "." if any(cells.str.contains(".", literal=True).any() for cells in used) else None
-
-
 def _shows_fractions(cells: pl.Series) -> bool:
     """At a glance, which spares most columns of amounts the search for codes."""
     return any(re.fullmatch(r"-?(0|[1-9]\d*)[.,]\d+", cell or "") for cell in cells.head(5))
-
-
-def _mark_of_columns(columns: list[pl.Series]) -> DecimalMark | None:
-    sample = pl.concat(map(sample_of, columns))
-    return evident_mark(sample) or evident_mark(pl.concat(columns))
-
-
-def storable(cells: pl.Series) -> pl.Series:
-    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
-        raise InputError(
-            f"Column {cells.name!r} holds {cells.dtype}, which cannot be a feature. "
-            "Leave it out with --exclude."
-        )
-    if cells.dtype in (pl.Duration, pl.Time):
-        return cells.cast(pl.Duration("ns")).dt.total_seconds(fractional=True)
-    return cells
 
 
 def _stored_kind(cells: pl.Series) -> Kind:

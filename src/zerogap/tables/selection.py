@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from zerogap.errors import InputError
 from zerogap.tables.batch import sample_of
 from zerogap.tables.identifiers import ID_NAME, identifies_rows, numbers_the_rows, rises_by_one
-from zerogap.tables.table import Kind, Table
+from zerogap.tables.kinds import Kind
+from zerogap.tables.reader import TableReader
 from zerogap.tables.text import is_free_text
 
 
@@ -18,15 +19,15 @@ class FeatureSelection:
     texts: list[str] = field(default_factory=list)  # Features of free text, read as categories are.
 
 
-def spelt(table: Table, names: Sequence[str]) -> list[str]:
+def spelt(table: TableReader, names: Sequence[str]) -> list[str]:
     """Columns as the table spells them. One entry may list several, with commas between."""
     batch = table.first
     listed = [part for name in names for part in ([name] if name in batch else name.split(","))]
     return [batch.spelt(name) for name in listed]
 
 
-def select_features(
-    table: Table,
+def choose_features(
+    table: TableReader,
     taken: Collection[str],
     features: Sequence[str] = (),
     exclude: Sequence[str] = (),
