@@ -24,10 +24,10 @@ from zerogap.errors import InputError
 from zerogap.kernels.expansion import Expansion, some
 from zerogap.kernels.functions import Kernel, entry_moments, scale_gamma
 from zerogap.kernels.specs import KernelSettings, parameters_of
-from zerogap.kernels.tiles import scratch
 from zerogap.linalg.cholesky import EPSILON, RIDGE, pivoted_factor, regularised_solver
 from zerogap.linalg.low_rank import randomly_pivoted_cholesky
 from zerogap.runtime.limits import available_memory
+from zerogap.runtime.simd import scratch
 
 _CANDIDATES_PER_CENTRE, _LEAST_CANDIDATES = 4, 300
 # Shares of K(z, z) that a row must add to the span: to be chosen, to stay, and to have a feature.

@@ -11,7 +11,7 @@ import zerogap as zg
 from zerogap.kernels import lattice
 from zerogap.kernels.functions import Kernel
 from zerogap.kernels.sources import KernelData, KernelMatrix
-from zerogap.kernels.tiles import whole_strips
+from zerogap.runtime.simd import whole_strips
 
 BOTH = {np.float32, np.float64}
 

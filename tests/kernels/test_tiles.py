@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from zerogap.data import gram
-from zerogap.kernels import specs, tiles
+from zerogap.kernels import microkernels, specs, tiles
 from zerogap.kernels.functions import Kernel
 from zerogap.kernels.packing import Points, RowLayout
 from zerogap.kernels.panels import pack_all, panels_size
@@ -119,15 +119,15 @@ def test_threads_share_a_symmetric_sum():
 @numba.njit
 def fill_on_demand(compiled, points, panels, values):
     for row in range(len(points.norms)):
-        tiles.fill_row(compiled, points, row, panels, values, row)
-    tiles.fill_diagonal(compiled, points, panels, values, len(points.norms))
+        microkernels.fill_row(compiled, points, row, panels, values, row)
+    microkernels.fill_diagonal(compiled, points, panels, values, len(points.norms))
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_rows_and_the_diagonal_on_demand(name, guarded):
     kernel, dtype = Kernel(name, **PARAMETERS), np.float32
     for shape in SHAPES + SPARSE_SHAPES[-1:]:
-        X, padded = rows_of(shape, 0), tiles.whole_strips(shape[0], dtype)
+        X, padded = rows_of(shape, 0), simd.whole_strips(shape[0], dtype)
         layout = RowLayout.around(X, kernel.spec.base, must_be_dense=False)
         points, rows = selection(layout, X, dtype, guarded)
         panels = guarded(np.empty(panels_size(len(rows), points.width, dtype), dtype))

@@ -17,12 +17,11 @@ from zerogap.kernels.tiles import (
     entry_cost,
     kernel_sums,
     kernel_values,
-    scratch,
     several_sums,
     single_sum,
     symmetric_sums,
-    whole_strips,
 )
+from zerogap.runtime.simd import scratch, whole_strips
 
 _MOST_FUSED_SUMS = 12  # Beyond so many, a matrix product with the values is quicker.
 _MOST_SYMMETRIC_SUMS = 64  # The same, where the fused sums need only half of the values.

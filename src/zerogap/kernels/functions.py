@@ -12,6 +12,7 @@ from zerogap.arrays import Array, Floats, Matrix
 from zerogap.data.products import dense, frozen
 from zerogap.data.validation import as_matrix, is_sparse, require_finite
 from zerogap.errors import InputError
+from zerogap.kernels.microkernels import STRETCH, CompiledKernel
 from zerogap.kernels.packing import NARROW, Points, RowLayout
 from zerogap.kernels.specs import (
     CHI2_DISTANCE,
@@ -26,7 +27,7 @@ from zerogap.kernels.specs import (
     parameters_of,
     spec_of,
 )
-from zerogap.kernels.tiles import STRETCH, CompiledKernel, Selection, kernel_values
+from zerogap.kernels.tiles import Selection, kernel_values
 from zerogap.runtime.device import on_host
 from zerogap.runtime.jit import fastmath
 from zerogap.runtime.threads import thread_count

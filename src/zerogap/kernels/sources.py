@@ -18,19 +18,11 @@ from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
 from zerogap.kernels.functions import Kernel
 from zerogap.kernels.lattice import lattice_points
+from zerogap.kernels.microkernels import CompiledKernel
 from zerogap.kernels.packing import NARROW, Points
 from zerogap.kernels.panels import pack_all, panels_size
 from zerogap.kernels.specs import Operands
-from zerogap.kernels.tiles import (
-    CompiledKernel,
-    Selection,
-    entry_cost,
-    kernel_sums,
-    kernel_values,
-    scratch,
-    single_sum,
-    whole_strips,
-)
+from zerogap.kernels.tiles import Selection, entry_cost, kernel_sums, kernel_values, single_sum
 from zerogap.runtime.jit import allocation_free
 from zerogap.runtime.limits import available_memory
 from zerogap.runtime.simd import (
@@ -41,7 +33,9 @@ from zerogap.runtime.simd import (
     load,
     peek,
     prefetch,
+    scratch,
     strip_length,
+    whole_strips,
 )
 from zerogap.runtime.threads import parallel_map, shares
 

@@ -6,8 +6,8 @@ Every kernel is an outer function of one number, u = scale·t + offset, where
     scale   is gamma, or 1 if it takes none, and negated for a distance;
     offset  is coef0, or 0 if it takes none.
 
-To add a kernel, give it a code and a row here, and a branch in `tiles.outer`. A new base takes a
-branch in `tiles.add_term`.
+To add a kernel, give it a code and a row here, and a branch in `microkernels.outer`. A new base
+takes a branch in `microkernels.add_term`.
 
 This module imports neither NumPy nor Numba, so that the command line's help can read it.
 """

@@ -10,6 +10,7 @@ Loads and stores address an array's memory by flat offset, and check no bounds.
 """
 
 import operator
+import threading
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -44,6 +45,9 @@ _EXP2_SERIES = {
         *(7.072585949269223e-09, 4.4549605981865186e-10),
     ),
 }
+_LARGEST_SCRATCH = 1 << 22  # Entries. Larger buffers are not kept after their use.
+
+_scratch = threading.local()
 
 
 def strip_length(dtype: Any) -> int:
@@ -61,6 +65,21 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Any:
         size *= extent
     memory = np.empty(size + 64, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % 64)
+
+
+def scratch(name: str, size: int, dtype: Any) -> Any:
+    """This thread's own buffer of that name. Fresh memory costs more than a small solve."""
+    key = f"{name}{np.dtype(dtype).char}"
+    buffer = getattr(_scratch, key, None)
+    if buffer is None or len(buffer) < size:
+        buffer = aligned_empty((size,), dtype)
+        if size <= _LARGEST_SCRATCH:
+            setattr(_scratch, key, buffer)
+    return buffer[:size]
+
+
+def whole_strips(count: int, dtype: Any) -> int:
+    return count + -count % strip_length(dtype)
 
 
 class _StripType(types.Type):  # type: ignore[misc]

@@ -5,8 +5,8 @@ import numpy as np
 from zerogap.arrays import Array, Floats, Indices
 from zerogap.kernels.packing import NARROW
 from zerogap.kernels.panels import panels_size
-from zerogap.kernels.tiles import NO_TERMS, Selection, scratch, whole_strips, workspace
-from zerogap.runtime.simd import band_length
+from zerogap.kernels.tiles import NO_TERMS, Selection, workspace
+from zerogap.runtime.simd import band_length, scratch, whole_strips
 from zerogap.runtime.threads import parallel_map, thread_count
 from zerogap.svm.dual_qp import Assessment, DualProblem
 from zerogap.svm.multiclass import pair_table

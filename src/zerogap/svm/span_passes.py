@@ -29,10 +29,9 @@ from zerogap.certificate import Status, relative_gap
 from zerogap.data.dataset import Block, Dataset
 from zerogap.data.products import stacked
 from zerogap.kernels.expansion import Expansion, finite
-from zerogap.kernels.tiles import whole_strips
 from zerogap.runtime.jit import fastmath
 from zerogap.runtime.progress import Control
-from zerogap.runtime.simd import aligned_empty
+from zerogap.runtime.simd import aligned_empty, whole_strips
 from zerogap.svm.linear.smoothed_loss import (
     BETA,
     COST_ABOVE,

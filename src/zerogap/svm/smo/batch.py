@@ -16,10 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices
+from zerogap.kernels.microkernels import CompiledKernel, outer
 from zerogap.kernels.packing import Points
 from zerogap.kernels.panels import Workspace, pack_all
 from zerogap.kernels.sources import add_combination
-from zerogap.kernels.tiles import CompiledKernel, Terms, outer, sweep
+from zerogap.kernels.tiles import Terms, sweep
 from zerogap.runtime.jit import allocation_free, inlined
 from zerogap.runtime.simd import (
     broadcast,

@@ -9,8 +9,8 @@ The scans have no branches: a variable outside I_up or I_low has an infinity add
 import numpy as np
 
 from zerogap.arrays import Array, Floats
+from zerogap.kernels.microkernels import fill_diagonal, fill_row
 from zerogap.kernels.sources import KernelBlock, OnDemand
-from zerogap.kernels.tiles import fill_diagonal, fill_row, scratch
 from zerogap.runtime.jit import allocation_free, inlined
 from zerogap.runtime.simd import (
     Strip,
@@ -19,6 +19,7 @@ from zerogap.runtime.simd import (
     lanes,
     largest,
     load,
+    scratch,
     smallest,
     store,
     where_greater,
