@@ -7,12 +7,11 @@ from importlib import import_module
 
 from zerogap.moved import MovedModules
 
-# The libraries that we load later need these, which cannot be imported once the main thread has
-# ended. Another thread, or an exit handler, may be the first to fit; but not in our own commands.
-if not any(re.fullmatch(r"(.*/)?zerogap[-a-z]*", word) for word in sys.orig_argv[1:3]):
-    with suppress(RuntimeError):
-        import_module("concurrent.futures.thread")
-        import_module("concurrent.futures.process")
+# The first fit may come in a late thread or an exit handler. The libraries that it loads need these
+# two modules, which cannot be imported once the main thread has ended.
+with suppress(RuntimeError):
+    import_module("concurrent.futures.thread")
+    import_module("concurrent.futures.process")
 
 sys.meta_path.append(MovedModules())
 
