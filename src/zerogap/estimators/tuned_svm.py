@@ -13,13 +13,8 @@ from zerogap.data.distributed import cluster_map, collected
 from zerogap.data.validation import as_labels
 from zerogap.errors import InputError
 from zerogap.estimators.base import Regressor, Seed
-from zerogap.estimators.kernel_svm import (
-    SVC,
-    SVR,
-    KernelClassifier,
-    KernelEstimator,
-    KernelParameter,
-)
+from zerogap.estimators.kernel_base import KernelClassifier, KernelEstimator, KernelParameter
+from zerogap.estimators.kernel_svm import SVC, SVR
 from zerogap.estimators.search import Metadata, Scoring, SearchMixin
 from zerogap.estimators.svm import ClassWeight, ProgressPrinter
 from zerogap.fitted import Fitted
