@@ -76,8 +76,9 @@ def verify(model: object, X: Any, y: Any = None, sample_weight: Any = None) -> C
 
     Returns
     -------
-    SvmCertificate or LeastSquaresCertificate
-        Its `ok` says whether the model is proved optimal. One that is not raises no error.
+    Certificate
+        Of the same class as the fit's. Its `ok` says whether the model is proved optimal: one that
+        is not raises no error.
 
     Examples
     --------
@@ -134,7 +135,7 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
 
 
 def _designs(model: object) -> "list[Design]":
-    """Those of a result of `ols`."""
+    """The designs of the model's formulas, if it has any."""
     if is_panel(model):
         return [model.design, *filter(None, [cast("Panel", model.panel).instruments])]
     features = as_fitted(model).features if isinstance(model, Wrapper) else None

@@ -30,6 +30,7 @@ Column: TypeAlias = tuple[str, Iterable[Cell]]
 
 
 ROWS_SHOWN, COLUMNS_SHOWN = 12, 6  # So many fit on a screen.
+COEFFICIENTS_SHOWN = 30  # More than other tables show, since this one is the result.
 _ROUNDING = 1e-13  # Relative to the terms of a sum, what rounding leaves of zero.
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -308,6 +309,11 @@ class Document:
     opening: Sequence[Block]
     sections: Sequence[Section]
     language: str = ENGLISH
+
+
+def results(*parts: tuple[str, Iterable[Block]]) -> list[Section]:
+    """Sections from their titles and blocks, without those that are empty."""
+    return [Section(title, found) for title, blocks in parts if (found := list(blocks))]
 
 
 def derivation(*steps: tuple[str, Iterable[Block]]) -> list[Section]:

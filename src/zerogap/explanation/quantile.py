@@ -12,6 +12,7 @@ from zerogap.data.dataset import Block as Rows
 from zerogap.explanation import sparsity
 from zerogap.explanation.arithmetic import amount, factor, product, total
 from zerogap.explanation.document import (
+    COEFFICIENTS_SHOWN,
     Block,
     Cell,
     Column,
@@ -20,13 +21,14 @@ from zerogap.explanation.document import (
     Facts,
     Figure,
     Formula,
-    Section,
     Table,
     derivation,
     most_important,
     number,
+    results,
     selection_note,
     sentences,
+    snap_scalar,
     snap_to_zero,
 )
 from zerogap.explanation.drawing import INK, ORANGE, POINTS_DRAWN, label_axes, sampled_rows, scatter
@@ -38,8 +40,6 @@ from zerogap.quantiles.model import QuantileModel, pinball_losses
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_COEFFICIENTS_LISTED = 30
-
 
 def report(subject: Subject, part: int | None, at: ArrayLike | None) -> Document:
     checked_part(part or 0, 1, "target")
@@ -50,14 +50,13 @@ def report(subject: Subject, part: int | None, at: ArrayLike | None) -> Document
         tr("Mean pinball loss"): fit.loss,
         tr("Relative duality gap"): number(fit.certificate.gap, 2),
     }
-    results = {
-        tr("The fitted quantile"): fit.coefficients(),
-        tr("The pinball loss"): fit.pinball(),
-        tr("Why about a share q of the rows lie below the fit"): fit.balance(),
-        tr("Why a coefficient is exactly zero"): fit.zeros(),
-        tr("The path of the coefficients"): fit.path(),
-    }
-    sections = [Section(title, found) for title, blocks in results.items() if (found := [*blocks])]
+    sections = results(
+        (tr("The fitted quantile"), fit.coefficients()),
+        (tr("The pinball loss"), fit.pinball()),
+        (tr("Why about a share q of the rows lie below the fit"), fit.balance()),
+        (tr("Why a coefficient is exactly zero"), fit.zeros()),
+        (tr("The path of the coefficients"), fit.path()),
+    )
     sections += derivation((tr("The objective and its lower bound"), fit.proof()))
     opening: list[Block] = [Facts(facts), subject.summary()]
     return Document(subject.title(), str(fit.certificate), fit.certificate.ok, opening, sections)
@@ -87,7 +86,7 @@ class _Fit:
         )
         yield Figure(self._draw_fit, self._fit_caption())
         first = int(model.settings.fit_intercept)
-        shown = most_important(np.abs(model.coef) * self._problem.masses, _COEFFICIENTS_LISTED)
+        shown = most_important(np.abs(model.coef) * self._problem.masses, COEFFICIENTS_SHOWN)
         places = np.append(np.zeros(first, int), shown + first)
         values = model.theta[1 - first :] if inference is None else inference.params
         columns: list[Column] = [
@@ -185,9 +184,7 @@ class _Fit:
     @staticmethod
     def _rate(cost: float, payers: float, saving: float, savers: float) -> Equation:
         written = total(product(cost, payers), f"−{factor(saving)}·{factor(savers)}")
-        return Equation(
-            "", written, amount(float(snap_to_zero(cost * payers - saving * savers, 1)))
-        )
+        return Equation("", written, amount(snap_scalar(cost * payers - saving * savers, 1)))
 
     def zeros(self) -> Iterator[Block]:
         dropped = np.flatnonzero(self._model.coef == 0)

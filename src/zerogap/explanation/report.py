@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 # By a model's family: the module whose `report(subject, part, at)` derives its fit.
 REPORTS = {
-    KERNEL_RIDGE: "zerogap.explanation.expansion",
-    LASSO: "zerogap.explanation.lasso.report",
+    KERNEL_RIDGE: "zerogap.explanation.kernel_ridge",
+    LASSO: "zerogap.explanation.lasso",
     LEAST_SQUARES: "zerogap.explanation.least_squares.report",
     QUANTILE: "zerogap.explanation.quantile",
     SVM: "zerogap.explanation.svm.report",
@@ -204,7 +204,8 @@ def explanation_of(
 ) -> Explanation:
     if at is not None and (row is not None or subject.spec.module != LEAST_SQUARES):
         raise InputError(
-            "'at' is a θ for deriving least squares: it fits neither an SVM nor 'row'."
+            "'at' is a θ for deriving least squares or ridge: it goes with no other model, and not "
+            "with 'row'."
         )
     with in_language(language):
         if row is None:

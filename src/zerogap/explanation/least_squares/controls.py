@@ -9,8 +9,8 @@ from zerogap.explanation.arithmetic import rounded
 from zerogap.explanation.controls import Axis, Panel, Range, View, dot_size
 from zerogap.explanation.document import Block, Control, Slider, sentences
 from zerogap.explanation.drawing import sampled_rows, short_name
+from zerogap.explanation.least_squares.contours import Quadratic, Valley, valley_of
 from zerogap.explanation.least_squares.problem import TargetProblem
-from zerogap.explanation.least_squares.slices import Quadratic, Valley, valley_of
 from zerogap.language import tr, trn
 
 _POINTS = 60  # More residuals would hide each other.

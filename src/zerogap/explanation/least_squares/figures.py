@@ -25,8 +25,8 @@ from zerogap.explanation.drawing import (
     segments,
     short_name,
 )
+from zerogap.explanation.least_squares.contours import valley_of
 from zerogap.explanation.least_squares.problem import TargetProblem
-from zerogap.explanation.least_squares.slices import valley_of
 from zerogap.language import tr
 from zerogap.least_squares.objective import Parabola
 

@@ -29,8 +29,8 @@ from zerogap.explanation.document import (
     snap_to_zero,
 )
 from zerogap.explanation.least_squares import figures
+from zerogap.explanation.least_squares.contours import valley_of
 from zerogap.explanation.least_squares.problem import DESCENT_STEPS, TargetProblem
-from zerogap.explanation.least_squares.slices import valley_of
 from zerogap.language import tr
 
 _STEPS_LISTED = (0, 1, 2, 3, 5, 10, DESCENT_STEPS)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from zerogap.errors import InputError
 from zerogap.explanation.document import (
+    COEFFICIENTS_SHOWN,
     COLUMNS_SHOWN,
     Block,
     Cell,
@@ -33,7 +34,6 @@ from zerogap.inference.summary import dependence_note, notes_on
 from zerogap.language import tr
 from zerogap.least_squares.verify import verify
 
-_COEFFICIENTS_LISTED = 30  # More than other tables show, since this one is the result.
 _FEWEST_PLOTTED = 10  # Fewer residuals show no pattern.
 
 
@@ -73,7 +73,7 @@ def _why_no_inference(problem: TargetProblem, is_optimal: bool) -> str:
 
 
 def _coefficients(problem: TargetProblem, obstacle: str) -> Iterator[Block]:
-    shown = problem.leading(_COEFFICIENTS_LISTED)
+    shown = problem.leading(COEFFICIENTS_SHOWN)
     which = selection_note(
         shown,
         len(problem.names),

@@ -198,7 +198,7 @@ class SvmDerivation:
     def _sum_of_support_vectors(self) -> Equation:
         worked, solution = self._worked, self._solution
         (written, hidden), columns, terms = worked.support, worked.columns, []
-        unwritten = worked.pull[columns]
+        unwritten = worked.dual_w[columns]
         for row in written:
             x, beta = worked.x(row)[columns], solution.beta[row]
             factors = [abs(beta), solution.y[row]] if self._settings.classifies else [beta]
@@ -206,14 +206,14 @@ class SvmDerivation:
             unwritten = unwritten - beta * x
         if len(hidden) or not terms:
             terms.append(f"[{entries(unwritten)}]")
-        return Equation(f"Σ{self._formulas.beta}xᵢ", total(*terms), entries(worked.pull[columns]))
+        return Equation(f"Σ{self._formulas.beta}xᵢ", total(*terms), entries(worked.dual_w[columns]))
 
     def _rebuilt_w(self, w: Floats) -> Table:
         solution, subject = self._solution, self._subject
         support, columns = np.flatnonzero(solution.beta), self._worked.columns
         shown = support[most_important(np.abs(solution.beta[support]), COLUMNS_SHOWN)]
         shares = solution.beta[shown, None] * subject.values(solution.members[shown], columns)
-        sums = self._worked.pull[columns]
+        sums = self._worked.dual_w[columns]
         size = np.abs(shares).max(initial=0)
         rows = np.column_stack([solution.beta[shown], shares]).tolist()
         rows = [[label, *row] for label, row in zip(self._labels(shown), rows, strict=True)]

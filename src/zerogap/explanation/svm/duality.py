@@ -203,7 +203,7 @@ class Duality:
             terms.append((sizes, np.abs(beta).sum()))
         if not formulas.is_l1:
             squared = (
-                solution.squared_norm if worked.w is None else float(worked.pull @ worked.pull)
+                solution.squared_norm if worked.w is None else float(worked.dual_w @ worked.dual_w)
             )
             if formulas.intercept_scale:
                 squared += (formulas.intercept_scale * beta.sum()) ** 2
@@ -216,9 +216,9 @@ class Duality:
         texts, values = zip(*terms, strict=True)
         yield tr("At the multipliers that the solver found, the dual's terms come to:")
         if worked.w is not None and not formulas.is_l1:
-            squares = total(*worked.square_terms(worked.pull))
+            squares = total(*worked.square_terms(worked.dual_w))
             yield Equation(
-                f"‖Σ{formulas.beta}xᵢ‖²", squares, amount(float(worked.pull @ worked.pull))
+                f"‖Σ{formulas.beta}xᵢ‖²", squares, amount(float(worked.dual_w @ worked.dual_w))
             )
         elif worked.w is None and not solution.is_sampled:
             sums = total(

@@ -107,14 +107,14 @@ class Worked:
         return snap_to_zero(values, np.abs(values).max())
 
     @cached_property
-    def pull(self) -> Floats:
+    def dual_w(self) -> Floats:
         """Σβᵢxᵢ, which is w at the optimum."""
         support, solution = np.flatnonzero(self.solution.beta), self.solution
         if len(support) == 0:
             return np.zeros(self._subject.X.shape[1])
         vectors = self._subject.X[solution.members[support]].astype(float)
-        pull = products.transposed_times(vectors, solution.beta[support])
-        return snap_to_zero(pull, np.abs(pull).max())
+        w = products.transposed_times(vectors, solution.beta[support])
+        return snap_to_zero(w, np.abs(w).max())
 
     def constraint_terms(self, row: int) -> Iterator[tuple[float, str]]:
         """yᵢ(w·xᵢ + b), as coefficients of the unknowns."""

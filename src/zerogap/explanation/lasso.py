@@ -4,6 +4,7 @@ changes with the penalty, and why no other coefficients do better."""
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,7 @@ from zerogap.data.dataset import InMemory
 from zerogap.explanation import sparsity
 from zerogap.explanation.arithmetic import amount, total
 from zerogap.explanation.document import (
+    COEFFICIENTS_SHOWN,
     Block,
     Cell,
     Column,
@@ -20,24 +22,26 @@ from zerogap.explanation.document import (
     Facts,
     Figure,
     Formula,
-    Section,
     Table,
     derivation,
     most_important,
     number,
+    results,
     selection_note,
 )
-from zerogap.explanation.lasso import figures
+from zerogap.explanation.drawing import BLUE, ORANGE
 from zerogap.explanation.subject import Subject, checked_part
 from zerogap.language import tr
 from zerogap.lasso import routes
-from zerogap.lasso.model import ElasticNetModel
+from zerogap.lasso.model import ElasticNetModel, ValidationCurve
 from zerogap.lasso.settings import AlphaSearch
 from zerogap.lasso.verify import Residual, verify
 from zerogap.least_squares.factor import targets_of
 from zerogap.least_squares.routes import checked_block
 
-_COEFFICIENTS_LISTED = 30
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _PATH_ALPHAS = 60
 _PATH_BELOW, _PATH_DEPTH = 0.1, 1e-4  # It goes this far below the fit's alpha, and no deeper.
 
@@ -53,13 +57,12 @@ def report(subject: Subject, part: int | None, at: ArrayLike | None) -> Document
     }
     target = subject.targets[fit.target]
     opening: list[Block] = [Facts(facts), subject.summary(), *subject.which_target(target)]
-    results = {
-        tr("The features that were kept"): fit.coefficients(),
-        tr("Why a coefficient is exactly zero"): fit.zeros(),
-        tr("The path of the coefficients"): fit.path(),
-        tr("Choosing α by cross-validation"): _validation(subject.model),
-    }
-    sections = [Section(title, found) for title, blocks in results.items() if (found := [*blocks])]
+    sections = results(
+        (tr("The features that were kept"), fit.coefficients()),
+        (tr("Why a coefficient is exactly zero"), fit.zeros()),
+        (tr("The path of the coefficients"), fit.path()),
+        (tr("Choosing α by cross-validation"), _validation(subject.model)),
+    )
     sections += derivation((tr("The objective and its lower bound"), fit.proof()))
     return Document(subject.title(), str(certificate), certificate.ok, opening, sections)
 
@@ -86,7 +89,7 @@ class _Fit:
         )
         if not len(self.kept):
             return
-        shown = self.kept[most_important(effects[self.kept], _COEFFICIENTS_LISTED)]
+        shown = self.kept[most_important(effects[self.kept], COEFFICIENTS_SHOWN)]
         yield tr(
             "A feature's correlation c is the mean of its values times the errors y − ŷ. It is the "
             "rate at which the loss falls as its coefficient rises. The L1 penalty charges the "
@@ -182,7 +185,7 @@ def _validation(model: ElasticNetModel) -> Iterator[Block]:
             ratio=number(search.l1_ratios[ratio]),
         )
     yield Figure(
-        partial(figures.validation, curve=curve, ratio=ratio, alpha=model.settings.alpha),
+        partial(_draw_validation, curve=curve, ratio=ratio, alpha=model.settings.alpha),
         tr(
             "The mean over the folds, with a band of one standard error. The level line is one "
             "standard error above the least, and the dashed line marks the α that was chosen."
@@ -200,3 +203,11 @@ def _validation(model: ElasticNetModel) -> Iterator[Block]:
     )
     if best == curve.errors.shape[1] - 1 and best > 0:
         yield tr("The least α that was tried did best, so a smaller one may do better still.")
+
+
+def _draw_validation(ax: "Axes", curve: ValidationCurve, ratio: int, alpha: float) -> None:
+    alphas, means, errors = curve.alphas[ratio], curve.means[ratio], curve.standard_errors[ratio]
+    ax.fill_between(alphas, means - errors, means + errors, color=BLUE, alpha=0.2, linewidth=0)
+    ax.plot(alphas, means, color=BLUE)
+    ax.axhline((means + errors)[means.argmin()], color=ORANGE, linewidth=0.8)
+    sparsity.along_alpha(ax, alpha, tr("held-out mean squared error"))

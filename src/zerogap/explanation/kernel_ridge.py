@@ -2,12 +2,12 @@
 Σcⱼ·K(zⱼ, x) + b that minimises a loss plus a penalty on its norm."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zerogap.arrays import Floats
+from zerogap.arrays import Floats, Indices
 from zerogap.certificate import SvmCertificate
 from zerogap.explanation.arithmetic import amount, total
 from zerogap.explanation.document import (
@@ -24,9 +24,10 @@ from zerogap.explanation.document import (
     most_important,
     number,
     selection_note,
+    sentences,
     superscript,
 )
-from zerogap.explanation.drawing import POINTS_DRAWN, label_axes, scatter
+from zerogap.explanation.drawing import POINTS_DRAWN, label_axes, sampled_rows, scatter
 from zerogap.explanation.subject import Subject, checked_part
 from zerogap.kernels.expansion import Expansion
 from zerogap.language import tr
@@ -71,6 +72,11 @@ class _Steps:
             facts[tr("Relative residual")] = number(self._certificate.residual, 2)
         return Facts(facts)
 
+    @property
+    def _own_certificate(self) -> SvmCertificate:
+        whole: SvmCertificate = self._certificate
+        return whole[self._output] if whole.parts else whole
+
     @cached_property
     def _observed_and_predicted(self) -> tuple[Floats, Floats]:
         both = np.asarray(self._subject.y, float), self._subject.model.predict(self._subject.X)
@@ -111,7 +117,15 @@ class _Steps:
             yield tr(
                 "On these rows, the root mean square error is {error}.", error=number(error, 4)
             )
-            yield Figure(self._draw, tr("Each row's target against its prediction."))
+            n_rows = len(self._weights)
+            rows = sampled_rows(n_rows, POINTS_DRAWN)
+            caption = sentences(
+                tr("Each row's target against its prediction."),
+                selection_note(
+                    rows, n_rows, tr("Showing a sample of {shown:,} of {total:,} rows.")
+                ),
+            )
+            yield Figure(partial(self._draw, rows=rows), caption)
 
     def _largest_coefficients(self) -> Iterator[Block]:
         subject, used = self._subject, np.flatnonzero(self._c)
@@ -128,9 +142,8 @@ class _Steps:
     def _squared_errors(self) -> float:
         return float(self._weights @ np.subtract(*self._observed_and_predicted) ** 2)
 
-    def _draw(self, ax: "Axes") -> None:
-        step = 1 + len(self._weights) // POINTS_DRAWN
-        observed, predicted = (values[::step] for values in self._observed_and_predicted)
+    def _draw(self, ax: "Axes", rows: Indices) -> None:
+        observed, predicted = (values[rows] for values in self._observed_and_predicted)
         scatter(ax, predicted, observed, len(observed))
         target = self._subject.targets[self._output]
         label_axes(ax, tr("predicted {target}", target=target), target)
@@ -155,7 +168,7 @@ class _Steps:
             classifies = self._subject.spec.classifies
             miss = "1 − yᵢf(xᵢ)" if classifies else "|yᵢ − f(xᵢ)| − ε"
             yield Formula(f"J = CΣsᵢmax(0, {miss})  + ½cᵀKc")
-            loss = self._certificate[self._output * bool(self._certificate.parts)].primal - penalty
+            loss = self._own_certificate.primal - penalty
         else:
             yield Formula("J = ½Σsᵢ(f(xᵢ) − yᵢ)²  + ½αcᵀKc")
             loss = self._squared_errors() / 2
@@ -165,7 +178,7 @@ class _Steps:
 
     def proof(self) -> Iterator[Block]:
         if self._is_svm:
-            own = self._certificate[self._output * bool(self._certificate.parts)]
+            own = self._own_certificate
             yield tr(
                 "The rows' losses give multipliers, whose dual objective is {dual}. No function of "
                 "these centres has a lower J than that, and this one's is {primal}.",
