@@ -36,7 +36,7 @@ _SQUARE_MATRICES = 20  # A fit holds about so many of the centres' size at once.
 _ROWS_AT_ONCE, _VALUES_AT_ONCE = 8192, 1 << 20
 _GRAM_ERROR = 0.01  # The rounding allowed in a Gram matrix, beside the penalty's identity.
 _EPSILON32, _FLOAT32_RANGE = float(np.finfo(np.float32).eps), 1e12
-_FEATURE_ERROR = 3e-3  # The rounding allowed in a feature of unit length, while it only steers.
+_FEATURE_ERROR = 3e-3  # The rounding allowed in a feature of unit length, while it proves nothing.
 
 
 def weights_of(block: Block) -> Floats:
@@ -189,11 +189,11 @@ class Span:
         self.root = root.T  # From c to w.
         # How much R⁻¹ magnifies a rounding error in K(Z, x).
         self._growth = float(np.linalg.norm(self.inverse * lengths[:, None]))
-        self.rough = None  # The same functions in float32, if their errors leave a step intact.
+        self.float32 = None  # The same functions in float32, if their errors leave a step intact.
         if kernel.spec.base.is_distance and fits_float32(centres):
             error = _EPSILON32 * self._growth * np.median(self.expansion.rounding())
             if error < _FEATURE_ERROR:
-                self.rough = Expansion(kernel, centres, np.float32)
+                self.float32 = Expansion(kernel, centres, np.float32)
 
     def whitening(self, curvature: float) -> Floats | None:
         """R⁻¹, if it must be applied to each row because a Gram matrix of kernel values would lose

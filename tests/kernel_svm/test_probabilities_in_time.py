@@ -7,7 +7,8 @@ import pytest
 
 import zerogap as zg
 from zerogap.runtime import progress
-from zerogap.svm import kernel_fit, over_centres
+from zerogap.svm import kernel_fit
+from zerogap.svm.over_centres import fit as over_centres
 
 
 @pytest.mark.parametrize(

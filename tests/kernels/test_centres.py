@@ -20,9 +20,10 @@ from sklearn.utils.estimator_checks import check_estimator
 import zerogap as zg
 from zerogap.cli import main
 from zerogap.cli.fit import defaults
-from zerogap.svm import span_newton, span_passes
+from zerogap.svm.over_centres import newton, passes, solver
 
 GAMMA = 0.5
+LEAST_SAMPLED_ROWS = "zerogap.svm.over_centres.problem._LEAST_SAMPLED_ROWS"
 MODELS = {
     "svc": zg.SVC(n_centers=30, gamma=GAMMA, break_ties=False),
     "svr": zg.SVR(n_centers=30, gamma=GAMMA),
@@ -76,8 +77,8 @@ def test_each_pair_is_libsvms_optimum_over_its_centres(n_classes):
 
 @pytest.mark.parametrize("epsilon", [0, 0.2])
 def test_the_bounds_of_svr_hold_libsvms_optimum(epsilon, monkeypatch):
-    monkeypatch.setattr(span_passes, "_LEAST_DRAWN_ROWS", 50)  # Few rows are held,
-    monkeypatch.setattr(span_newton, "_LEAST_HESSIAN_ROWS", 50)  # and the Hessian is sampled.
+    monkeypatch.setattr(LEAST_SAMPLED_ROWS, 50)  # Few rows are held,
+    monkeypatch.setattr(newton, "_LEAST_HESSIAN_ROWS", 50)  # and the Hessian is sampled.
     X, y, _ = problem(2000)
     model = clone(MODELS["svr"]).set_params(epsilon=epsilon).fit(X, y + 1e6)
     mapped, c, found = features(X, model.support_vectors_), model.dual_coef_[0], model.certificate_
@@ -93,16 +94,16 @@ def test_the_bounds_of_svr_hold_libsvms_optimum(epsilon, monkeypatch):
 
 @pytest.mark.parametrize("share", [0.5, 0.003])
 def test_a_few_passes_over_sorted_rows_reach_libsvms_optimum(share, monkeypatch):
-    monkeypatch.setattr(span_passes, "_LEAST_FIRST_ROWS", 0)
-    monkeypatch.setattr(span_passes, "_LEAST_DRAWN_ROWS", 0)
-    monkeypatch.setattr(span_passes, "_LEAST_FLOAT32_VALUES", 0)
-    one_pass, in_float32 = span_passes._pass, []
+    monkeypatch.setattr(solver, "_LEAST_FIRST_ROWS", 0)
+    monkeypatch.setattr(LEAST_SAMPLED_ROWS, 0)
+    monkeypatch.setattr(solver, "_LEAST_FLOAT32_VALUES", 0)
+    one_pass, in_float32 = passes.summarise, []
 
-    def counted(expansions, *rest):
-        in_float32.append(expansions[1] is not None)
-        return one_pass(expansions, *rest)
+    def counted(float64, float32, *rest):
+        in_float32.append(float32 is not None)
+        return one_pass(float64, float32, *rest)
 
-    monkeypatch.setattr(span_passes, "_pass", counted)
+    monkeypatch.setattr(passes, "summarise", counted)
     X, y, _ = problem(6000)
     X, y = X[y.argsort()], np.where(np.arange(6000) < share * 6000, -1, 1)
     model = clone(MODELS["svc"]).set_params(n_jobs=1).fit(X, y)

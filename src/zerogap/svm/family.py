@@ -77,7 +77,7 @@ def _fit_in_memory(
 def _over_centres(
     rows: Training | Dataset, settings: SvmSettings, control: Control, earlier: CoreModel | None
 ) -> KernelModel:
-    from zerogap.svm.over_centres import fit_over_centres
+    from zerogap.svm.over_centres.fit import fit_over_centres
 
     return fit_over_centres(rows, settings, control, _if_kind(earlier, KernelModel))
 
@@ -172,7 +172,7 @@ def verify(model: SvmModel, X: Any, y: Any, weights: Any = None) -> SvmCertifica
 
 
 def _verify_over_centres(model: KernelModel, rows: Training | Dataset) -> SvmCertificate:
-    from zerogap.svm.over_centres import verify_over_centres
+    from zerogap.svm.over_centres.fit import verify_over_centres
 
     return verify_over_centres(model, rows)
 

@@ -1,4 +1,4 @@
-"""SVC and SVR over the span of `n_centers` training rows, wherever the rows lie.
+"""Fitting and verifying a model over centres.
 
 The model has LIBSVM's layout, with the centres as its vectors. So of three or more classes, each
 pair's function is over the centres of its own two classes.
@@ -18,20 +18,23 @@ from zerogap.data.products import stacked
 from zerogap.errors import InputError
 from zerogap.kernels.functions import Kernel
 from zerogap.params import require
-from zerogap.routes import SMALL_PRIMAL_ROWS
 from zerogap.runtime.progress import Control
-from zerogap.runtime.threads import single_threaded_blas, thread_count
+from zerogap.runtime.threads import thread_count
 from zerogap.svm.calibration import Calibration, fit_sigmoid
 from zerogap.svm.certify import NOT_ITS_CLASSES, has_other_classes, refuted
 from zerogap.svm.models import KernelModel
 from zerogap.svm.multiclass import class_pairs, folded_lines, pair_sums
+from zerogap.svm.over_centres.loss import Iterate, Loss
+from zerogap.svm.over_centres.problem import Bounds, Problem
+from zerogap.svm.over_centres.solver import solve
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.span_newton import Budget, Function
-from zerogap.svm.span_passes import Bounds, Loss, Solved, SpanProblem
 from zerogap.svm.subproblems import ClassCensus, Training, resolve_class_weights
 
-_SMALL_GAP, _SMALL_STEPS = 1e-7, 150  # What a small problem is solved to, if that costs little.
-_FOLDS = 3
+_CALIBRATION_FOLDS = 3
+
+
+def _as_dataset(rows: Block | Dataset, settings: SvmSettings) -> Dataset:
+    return InMemory(rows, settings.n_jobs) if isinstance(rows, Block) else rows
 
 
 def _census(block: Block) -> ClassCensus:
@@ -44,7 +47,7 @@ def _count(block: Block) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class _Examples:
     """The rows, and what one pass learns of their targets."""
 
     source: Block | Dataset
@@ -56,9 +59,9 @@ class Examples:
     targets: Targets | None = None
 
     @classmethod
-    def of(cls, rows: Training | Dataset, settings: SvmSettings) -> "Examples":
+    def of(cls, rows: Training | Dataset, settings: SvmSettings) -> "_Examples":
         source = Block(rows.X, rows.y, rows.weights) if isinstance(rows, Training) else rows
-        data = InMemory(source, settings.n_jobs) if isinstance(source, Block) else source
+        data = _as_dataset(source, settings)
         if not settings.classifies:
             targets, count = data.reduce(Targets.of, Targets.merge), data.reduce(_count, np.add)
             return cls(source, settings, np.array([count]), targets=targets)
@@ -72,10 +75,7 @@ class Examples:
 
     @property
     def data(self) -> Dataset:
-        return self.as_dataset(self.source)
-
-    def as_dataset(self, rows: Block | Dataset) -> Dataset:
-        return InMemory(rows, self.settings.n_jobs) if isinstance(rows, Block) else rows
+        return _as_dataset(self.source, self.settings)
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
@@ -99,17 +99,17 @@ class Examples:
         at = np.flatnonzero(np.isin(block.y, pair))
         return Block(block.X[at], block.y[at], weights_of(block)[at])
 
-    def problem(self, pair: tuple[int, int], rows: Block | Dataset, span: Span) -> SpanProblem:
+    def problem(self, pair: tuple[int, int], rows: Block | Dataset, span: Span) -> Problem:
         n_rows, tol = int(self.counts[sorted(set(pair))].sum()), self.settings.tol
-        threads = thread_count(self.settings.n_jobs)
-        return SpanProblem(self.as_dataset(rows), span, self.loss(pair), n_rows, tol, threads)
+        data, threads = _as_dataset(rows, self.settings), thread_count(self.settings.n_jobs)
+        return Problem(data, span, self.loss(pair), n_rows, tol, threads)
 
-    def start(self, size: int) -> Function:
+    def start(self, size: int) -> Iterate:
         """A constant, with a δ that most rows' misses are within."""
         if self.targets is None:
-            return Function(np.zeros(size), 0.0, 2.0)
-        width = 2 * float(self.targets.sizes[0]) / math.sqrt(self.targets.weight)
-        return Function(np.zeros(size), float(self.targets.mean), width)
+            return Iterate(np.zeros(size), 0.0, 2.0)
+        delta = 2 * float(self.targets.sizes[0]) / math.sqrt(self.targets.weight)
+        return Iterate(np.zeros(size), float(self.targets.mean), delta)
 
 
 def _shares(n_centers: int, counts: Indices) -> list[int]:
@@ -124,7 +124,7 @@ def _shares(n_centers: int, counts: Indices) -> list[int]:
     return list(shares.tolist())
 
 
-def _centres(examples: Examples) -> tuple[Kernel, Candidates, Indices]:
+def _centres(examples: _Examples) -> tuple[Kernel, Candidates, Indices]:
     """The kernel, the centres grouped by class, and how many each class has."""
     settings, n_classes = examples.settings, len(examples.counts)
     count, seed = int(settings.n_centers or 0), settings.random_state
@@ -149,14 +149,14 @@ def _places(n_support: Indices, pair: tuple[int, int]) -> tuple[Indices, Indices
     return np.where(owners[vectors] == pair[0], *lines), vectors
 
 
-def _function(model: KernelModel, number: int, pair: tuple[int, int]) -> Function:
+def _function(model: KernelModel, number: int, pair: tuple[int, int]) -> Iterate:
     assert model.widths is not None
     coefficients = model.dual_coef[_places(model.n_support, pair)]
-    return Function(coefficients, float(model.intercept[number]), float(model.widths[number]))
+    return Iterate(coefficients, float(model.intercept[number]), float(model.widths[number]))
 
 
 def _certificate(
-    examples: Examples, pair: tuple[int, int], f: Function, bounds: Bounds, stop: Status
+    examples: _Examples, pair: tuple[int, int], f: Iterate, bounds: Bounds, stop: Status
 ) -> SvmCertificate:
     return SvmCertificate(
         status="optimal" if bounds.gap <= examples.settings.tol else stop,
@@ -176,7 +176,7 @@ def fit_over_centres(
 ) -> KernelModel:
     if settings.probability and not isinstance(rows, Training):
         raise InputError("probability=True needs all the rows in memory, to hold some of them out.")
-    examples = Examples.of(rows, settings)
+    examples = _Examples.of(rows, settings)
     kernel, centres, n_support = _centres(examples)
     is_warm = earlier is not None and _has_same_span(earlier, kernel, centres.X, n_support)
     dual_coef = np.zeros((max(len(n_support) - 1, 1), len(centres.rows)))
@@ -188,11 +188,11 @@ def fit_over_centres(
         start = examples.start(len(places[1]))
         if is_warm and earlier is not None:
             last = _function(earlier, number, pair)
-            # Another C moves the rows near the margin, and a narrow corner would catch none.
-            width = last.width if earlier.settings.C == settings.C else start.width / 8
-            start = last._replace(width=width)
-        fits.append(solved := _solve(examples, pair, own, span, start, control))
-        dual_coef[places] = solved.function.coefficients
+            # Another C moves the rows near the margin, and a small δ would leave none quadratic.
+            delta = last.delta if earlier.settings.C == settings.C else start.delta / 8
+            start = last._replace(delta=delta)
+        fits.append(solve(examples.problem(pair, own, span), start, settings.max_iter, control))
+        dual_coef[places] = fits[-1].function.coefficients
         if settings.probability and isinstance(own, Block):
             sigmoids.append(_sigmoid(examples, pair, own, span, control))
         control.finish_part()
@@ -218,7 +218,7 @@ def fit_over_centres(
         dual_coef=dual_coef,
         planes=planes,
         calibration=Calibration(*np.array(sigmoids).T.copy()) if sigmoids else None,
-        widths=np.array([fit.function.width for fit in fits]),
+        widths=np.array([fit.function.delta for fit in fits]),
     )
 
 
@@ -228,39 +228,18 @@ def _has_same_span(model: KernelModel, kernel: Kernel, X: Matrix, n_support: Ind
     return np.array_equal(model.n_support, n_support) and not (model.support_vectors != X).sum()
 
 
-def _solve(
-    examples: Examples,
-    pair: tuple[int, int],
-    rows: Block | Dataset,
-    span: Span,
-    start: Function,
-    control: Control,
-) -> Solved:
-    most_steps, problem = examples.settings.max_iter, examples.problem(pair, rows, span)
-    budget = Budget(math.inf if most_steps < 0 else most_steps, control)
-    with single_threaded_blas():
-        if problem.n_rows <= SMALL_PRIMAL_ROWS and problem.aim > _SMALL_GAP:
-            trial = Budget(min(budget.most_steps, _SMALL_STEPS), control)
-            solved = replace(problem, aim=_SMALL_GAP).solve(start, trial)
-            budget.steps = trial.steps
-            if solved.bounds.gap <= problem.aim or budget.is_spent:
-                return solved
-        return problem.solve(start, budget)
-
-
 def _sigmoid(
-    examples: Examples, pair: tuple[int, int], rows: Block, span: Span, control: Control
+    examples: _Examples, pair: tuple[int, int], rows: Block, span: Span, control: Control
 ) -> tuple[float, float]:
     """Platt's, on the decisions of fits that each hold out a third of both classes."""
     weights, rng = weights_of(rows), np.random.default_rng(examples.settings.random_state)
     folds, decisions = np.empty(len(weights), int), np.zeros(len(weights))
-    folds[np.lexsort((rng.random(len(folds)), rows.y, weights > 0))] = (
-        np.arange(len(folds)) % _FOLDS
-    )
+    order = np.lexsort((rng.random(len(folds)), rows.y, weights > 0))
+    folds[order] = np.arange(len(folds)) % _CALIBRATION_FOLDS
     for fold in np.unique(folds):
         out, start = np.flatnonzero(folds == fold), examples.start(span.expansion.size)
-        others = replace(rows, weights=weights * (folds != fold))
-        f = _solve(examples, pair, others, span, start, control).function
+        others = examples.problem(pair, replace(rows, weights=weights * (folds != fold)), span)
+        f = solve(others, start, examples.settings.max_iter, control).function
         sums = span.expansion.sums(f.coefficients[:, None], span.expansion.rows(rows.X[out]))
         decisions[out] = sums[:, 0] + f.intercept
     used = weights > 0
@@ -268,7 +247,7 @@ def _sigmoid(
 
 
 def verify_over_centres(model: KernelModel, rows: Training | Dataset) -> SvmCertificate:
-    examples, parts = Examples.of(rows, model.settings), []
+    examples, parts = _Examples.of(rows, model.settings), []
     if has_other_classes(model, examples.classes):
         return refuted(model, NOT_ITS_CLASSES)
     if model.planes is not None and not _are_its_planes(model, model.planes):
