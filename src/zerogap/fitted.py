@@ -129,7 +129,9 @@ class FormulaTerms(FeatureMap):
         X, y, weights = collected(X=given.X, y=given.y, sample_weight=given.weights)
         if y is not None:  # X is then the design matrix itself.
             return CoreRows(given.core, X, y, weights, None, self.names)
-        X, y, kept = self.result.design.rows(X, with_response=training)
+        if training:
+            return CoreRows(given.core, *self.result._training_rows(X, weights), self.names)
+        X, y, kept = self.result.design.rows(X)
         weights = None if weights is None else _kept(weights, kept)
         return CoreRows(given.core, X, y, weights, kept, self.names)
 

@@ -134,6 +134,24 @@ def test_a_fit_is_verified_from_its_frame(table):
     assert not zg.verify(fit, table, sample_weight=table.b).ok
 
 
+@pytest.mark.parametrize(
+    ("function", "named"),
+    [
+        (zg.ols, {"weights": "w"}),
+        (zg.ols, {"weights": "b", "freq_weights": "w"}),
+        (zg.ols, {"cluster": "w"}),
+        (zg.ols, {"cluster": "w^g"}),
+        (zg.quantile, {"weights": "w"}),
+        (zg.quantile, {"freq_weights": "w"}),
+    ],
+)
+def test_verify_reads_the_weights_and_clusters_that_the_fit_named(table, function, named):
+    gappy = table.assign(w=np.where(table.index > 4, 1 + table.index % 7, np.nan))
+    fit = function("y ~ a + g", gappy, **named)
+    assert zg.verify(fit, gappy).ok and zg.explain(fit, gappy).ok
+    assert not zg.verify(fit, gappy.assign(w=gappy.w.fillna(50))).ok
+
+
 @pytest.mark.parametrize("errors", [{"cov_type": "HC1"}, {"cov_type": "HC3"}, {"cluster": "many"}])
 @pytest.mark.parametrize("unit", [1e-200, 1e200])
 def test_robust_errors_whatever_the_units(table, errors, unit):

@@ -9,12 +9,14 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 from numpy.typing import ArrayLike
 
-from zerogap.arrays import Array, Floats
+from zerogap.arrays import Array, Floats, Matrix
 from zerogap.data.dataset import Block
 from zerogap.errors import InputError
 from zerogap.formula.design import Design
+from zerogap.formula.frames import Frame
 from zerogap.inference.estimates import Estimates
 from zerogap.inference.hypotheses import FTest, Hypothesis, TTest
+from zerogap.inference.observations import Observations, rows_of
 from zerogap.inference.summary import Summary
 
 _BUILTIN_TYPES = {kind.__name__: kind for kind in (bool, float, int, str)}  # As in k.astype(str).
@@ -36,6 +38,8 @@ class FormulaResult:
     inference: Estimates
     design: Design
     rows: tuple[Block, pd.Index] | None  # Those that were fitted, and their labels.
+    weights_column: str | None
+    repeats_column: str | None  # That of `freq_weights`.
 
     # What it reads from its `Estimates`, declared so that type checkers see it.
     names: tuple[str, ...]
@@ -77,6 +81,28 @@ class FormulaResult:
         if self.rows is None:
             raise InputError("This needs the fitted rows, which a model file does not hold.")
         return self.rows
+
+    def _training_rows(self, data: Any, weights: Any) -> tuple[Matrix, Array, Floats | None, Array]:
+        """X, y and the weights of the rows of a frame that the fit uses, and which those are.
+
+        Weights and clusters that were given by name are read from the frame, if it has them.
+        """
+        frame = Frame(data)
+
+        def present(*names: str | None) -> list[str | None]:
+            return [name if name in frame.names else None for name in names]
+
+        named = present(self.weights_column, self.repeats_column)
+        precisions, repeats = named if weights is None else (weights, None)
+        clusters = [
+            way
+            for way in self.inference.cluster_names
+            if way in frame.names or all(present(*map(str.strip, way.split("^"))))
+        ]
+        given = Observations(frame, precisions, repeats, clusters or None)
+        X, y, complete = self.design.rows(frame, with_response=True)
+        kept, usable = complete & given.usable, given.usable[complete]
+        return rows_of(X, usable), rows_of(y, usable), given.weights(kept)[0], kept
 
     @property
     def params(self) -> "pd.Series[float]":

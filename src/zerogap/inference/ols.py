@@ -155,6 +155,7 @@ def fit_formula(
     if inference.dependent_columns:
         warnings.warn(dependence_note(inference.dependent_columns), stacklevel=3)
     rows = block, rows_of(frame.index, kept)
+    source["repeats_column"] = given.repeats_column
     return OlsResult(inference, design, rows, given.weights_column, kept=kept, **source)
 
 
@@ -352,6 +353,7 @@ class OlsResult(_Forwarding, Postestimation):
     frame: Frame | None = None  # The data, whose other columns may serve as clusters later.
     time: str | None = None
     unit: str | None = None
+    repeats_column: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Of the data, a pickle keeps only the columns that the fit read."""

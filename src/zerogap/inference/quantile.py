@@ -87,7 +87,8 @@ def quantile(
     inference = replace(inference, n_dropped=len(frame) - len(block.y))
     if inference.dependent_columns:
         warnings.warn(dependence_note(inference.dependent_columns), stacklevel=2)
-    return QuantileResult(inference, design, (block, rows_of(frame.index, kept)))
+    rows = block, rows_of(frame.index, kept)
+    return QuantileResult(inference, design, rows, given.weights_column, given.repeats_column)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -134,6 +135,8 @@ class QuantileResult(FormulaResult):
     inference: QuantileInference
     design: Design
     rows: tuple[Block, pd.Index] | None = None
+    weights_column: str | None = None
+    repeats_column: str | None = None
 
     def _as_fitted(self) -> Fitted:
         return Fitted(self.model_, FormulaTerms(self), self.inference)
