@@ -7,6 +7,7 @@ from benchmarks.tables import Table, Trial
 
 _CENTRES, _GAMMA, _FLIGHTS = 1000, 1 / 25, 300_000
 _WARM_UP_ROWS = 1500
+_ONE_WORKER, _TWO_WORKERS = "zerogap, one worker", "zerogap, two workers"
 _clusters = ExitStack()  # They last as long as the contestant's process.
 
 
@@ -64,44 +65,51 @@ def _over_centres(library, rows):
     from sklearn.pipeline import make_pipeline
     from sklearn.svm import LinearSVC
 
-    import zerogap
-
-    if library == OURS:
-        model = zerogap.SVC(gamma=_GAMMA, n_centers=_CENTRES)
-    elif rows > _FLIGHTS:
+    if library != OURS and rows > _FLIGHTS:  # Its features would not fit in memory.
         return None
-    else:
-        features = Nystroem(gamma=_GAMMA, n_components=_CENTRES, random_state=0)
-        model = make_pipeline(features, LinearSVC(loss="hinge", random_state=0))
     X, y, held_out = _flights(rows)
-    if rows > _FLIGHTS:
-        return _long_trial(model, X, y, held_out)
+    if library == OURS:
+        return _trial_over_centres(X, y, held_out, is_long=rows > _FLIGHTS)
+    features = Nystroem(gamma=_GAMMA, n_components=_CENTRES, random_state=0)
+    model = make_pipeline(features, LinearSVC(loss="hinge", random_state=0))
     return _trial(model, X, y, judge=_accuracy(held_out))
 
 
-def _long_trial(model, X, y, held_out):
+def _trial_over_centres(X, y, held_out, is_long):
     import zerogap
 
-    def warm_up():  # On enough rows to take every path of the whole fit.
-        step = len(y) // 60_000
-        zerogap.SVC(gamma=_GAMMA, n_centers=100).fit(X[::step], y[::step])
+    model, step = zerogap.SVC(gamma=_GAMMA, n_centers=_CENTRES), len(y) // 30_000
 
-    return Trial(lambda: model.fit(X, y), _accuracy(held_out), warm_up=warm_up, is_long=True)
+    def warm_up():  # Enough rows and centres for every path of the whole fit, on every worker.
+        zerogap.SVC(gamma=_GAMMA, n_centers=300).fit(X[::step], y[::step])
+
+    return Trial(lambda: model.fit(X, y), _accuracy(held_out), warm_up=warm_up, is_long=is_long)
 
 
 def _on_workers(count):
     def contestant(rows):
         import dask.array as da
+        import numpy as np
 
-        import zerogap
         from benchmarks.cluster import local_client
 
         client = _clusters.enter_context(local_client(count))
+
+        def scattered(whole):
+            parts = np.split(whole, 4)
+            futures, shape = client.scatter(parts, hash=False), parts[0].shape
+            return da.concatenate([da.from_delayed(one, shape, whole.dtype) for one in futures])
+
         X, y, held_out = _flights(rows)
-        X, y = client.persist([da.from_array(X, (rows // 4, -1)), da.from_array(y, rows // 4)])
-        return _long_trial(zerogap.SVC(gamma=_GAMMA, n_centers=_CENTRES), X, y, held_out)
+        return _trial_over_centres(scattered(X), scattered(y), held_out, is_long=True)
 
     return contestant
+
+
+def _gain_from_two(task, results):
+    if len(results) < 2:
+        return {}
+    return {"Gain": f"{results[_ONE_WORKER].seconds / results[_TWO_WORKERS].seconds:.2f}×"}
 
 
 def _of_counts(library, kernel):
@@ -168,10 +176,12 @@ are fitted once.
         "Centres on Dask",
         """
 The same fit in four partitions, on workers of one thread each, run once. The client takes the
-Newton steps between the passes, and in both columns it has all the cores for them.
+Newton steps between the passes, and in both columns it has all the cores for them. The memory
+is the client's.
 """,
-        {"300,000 rows": _FLIGHTS, "1,200,000 rows": 4 * _FLIGHTS},
-        {"zerogap, two workers": _on_workers(2), "zerogap, one worker": _on_workers(1)},
+        {"300,000 rows": _FLIGHTS, "3,000,000 rows": 10 * _FLIGHTS},
+        {_TWO_WORKERS: _on_workers(2), _ONE_WORKER: _on_workers(1)},
+        compare=_gain_from_two,
     ),
     Table(
         "kernel-counts",

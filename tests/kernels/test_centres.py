@@ -20,6 +20,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import zerogap as zg
 from zerogap.cli import main
 from zerogap.cli.fit import defaults
+from zerogap.kernels.expansion import Expansion
 from zerogap.svm.over_centres import newton, passes, solver
 
 GAMMA = 0.5
@@ -92,18 +93,24 @@ def test_the_bounds_of_svr_hold_libsvms_optimum(epsilon, monkeypatch):
     assert found.primal == pytest.approx(own) and found.dual <= best <= own <= best * (1 + 1e-3)
 
 
-@pytest.mark.parametrize("share", [0.5, 0.003])
-def test_a_few_passes_over_sorted_rows_reach_libsvms_optimum(share, monkeypatch):
+@pytest.fixture
+def in_float32(monkeypatch):
+    """Few rows are solved as many would be. For each pass, whether it was in float32."""
     monkeypatch.setattr(solver, "_LEAST_FIRST_ROWS", 0)
     monkeypatch.setattr(LEAST_SAMPLED_ROWS, 0)
     monkeypatch.setattr(solver, "_LEAST_FLOAT32_VALUES", 0)
-    one_pass, in_float32 = passes.summarise, []
+    one_pass, found = passes.summarise, []
 
     def counted(float64, float32, *rest):
-        in_float32.append(float32 is not None)
+        found.append(float32 is not None)
         return one_pass(float64, float32, *rest)
 
     monkeypatch.setattr(passes, "summarise", counted)
+    return found
+
+
+@pytest.mark.parametrize("share", [0.5, 0.003])
+def test_a_few_passes_over_sorted_rows_reach_libsvms_optimum(share, in_float32):
     X, y, _ = problem(6000)
     X, y = X[y.argsort()], np.where(np.arange(6000) < share * 6000, -1, 1)
     model = clone(MODELS["svc"]).set_params(n_jobs=1).fit(X, y)
@@ -113,6 +120,19 @@ def test_a_few_passes_over_sorted_rows_reach_libsvms_optimum(share, monkeypatch)
     best = (1 - y * peer.decision_function(mapped)).clip(0).sum() + (peer.coef_**2).sum() / 2
     assert found.ok and found.dual <= best <= found.primal * (1 + 1e-6)
     assert zg.verify(model, X[::-1], y[::-1]).primal == pytest.approx(found.primal, rel=1e-12)
+
+
+def test_passes_leave_float32_once_its_errors_stall_them(in_float32, monkeypatch):
+    exact = Expansion.values
+
+    def with_large_errors(*arguments):
+        values = exact(*arguments)
+        return values.round(2, out=values) if values.dtype == np.float32 else values
+
+    monkeypatch.setattr(Expansion, "values", with_large_errors)
+    X, y, _ = problem(6000)
+    model = zg.SVR(C=1000, gamma=0.1, n_centers=30, n_jobs=1).fit(X, y)
+    assert model.certificate_.ok and in_float32[0] and len(in_float32) <= 25
 
 
 def test_an_unscaled_cubic_kernel_is_proved():

@@ -131,16 +131,16 @@ class SampleProblem:
 
     def estimate_variances(self, probes: Floats) -> None:
         """Of the rows' values, so that the Hessian draws rows by leverage and not by cost alone."""
-        changes = self._values @ probes[1:].astype(self._values.dtype) + probes[0]
-        self._variances = np.square(changes).sum(1) + 1e-100
+        self._variances = np.square(self._rates(probes)).sum(1) + 1e-100
 
     def _rates(self, step: Floats) -> Floats:
-        """How a step in (b, c) changes each row's value."""
+        """How a step in (b, c), or each column of several, changes each row's value."""
         coefficients = step[1:].astype(self._values.dtype)
         parts = parallel_map(
             lambda at: self._values[at] @ coefficients, self._shares, self._threads
         )
-        return np.concatenate(parts, dtype=np.float64) + float(step[0])
+        rates: Floats = np.concatenate(parts, dtype=np.float64) + step[0]
+        return rates
 
     def products(self, multipliers: Floats) -> Floats:
         """Σ multiplier·K(centres, x), for one or more rows of multipliers."""
