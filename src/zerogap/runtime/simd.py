@@ -29,6 +29,7 @@ STRIP_BYTES = 256 if "+avx512f" in _FEATURES else 64
 BAND_BYTES = 256  # Four of AVX-512's registers, eight of AVX2's or sixteen of NEON's.
 MULTIPLIES_PAIRS = "+avx2" in _FEATURES  # Whether `add_pair_products` outruns float32.
 SHORT = 4  # The lanes of `load_short`, on every processor.
+MOST_PLACES = 1 << 13  # That `keep_best` tells apart.
 SQUARE = 8  # The side of the square that `transpose_square` moves.
 # For each precision, q's coefficients in 2^r = 1 + r·q(r) on [-1/2, 1/2], so that 2^0 is exactly 1.
 # In float32 they fit the relative error at 64 Chebyshev nodes, by least squares. In float64 they
@@ -109,9 +110,12 @@ def _as_strip(context: Any, builder: Any, value: Any, given: Any, strip: _StripT
         return value
     if isinstance(given, _StripType):
         raise TypeError(f"{given} and {strip} cannot be combined")
-    lane = context.cast(builder, value, given, strip.dtype)
-    first = builder.insert_element(strip.vector(ir.Undefined), lane, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), strip.length)(None))
+    return _splat(builder, context.cast(builder, value, given, strip.dtype), strip.vector)
+
+
+def _splat(builder: Any, lane: Any, vector: Any) -> Any:
+    first = builder.insert_element(vector(ir.Undefined), lane, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
@@ -277,15 +281,18 @@ def _picks(positions: Any) -> Any:
     return ir.VectorType(ir.IntType(32), len(positions))(positions)
 
 
+def _reduced(builder: Any, value: Any, emit: Callable[[Any, Any, Any], Any]) -> Any:
+    while half := value.type.count // 2:
+        low = builder.shuffle_vector(value, value, _picks(range(half)))
+        high = builder.shuffle_vector(value, value, _picks(range(half, 2 * half)))
+        value = emit(builder, low, high)
+    return builder.extract_element(value, ir.IntType(32)(0))
+
+
 def _reduction(emit: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
     def typing(_: Any, strip: Any) -> Any:
         def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-            value, half = arguments[0], strip.length // 2
-            while half:
-                low = builder.shuffle_vector(value, value, _picks(range(half)))
-                high = builder.shuffle_vector(value, value, _picks(range(half, 2 * half)))
-                value, half = emit(builder, low, high), half // 2
-            return builder.extract_element(value, ir.IntType(32)(0))
+            return _reduced(builder, arguments[0], emit)
 
         return strip.dtype(strip), build
 
@@ -298,11 +305,40 @@ largest = _reduction(_extreme(">"))
 smallest = _reduction(_extreme("<"))
 
 
+def _larger_integer(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.icmp_signed(">", left, right), left, right)
+
+
 @_instruction
-def lane_numbers(typing: Any, like: Any) -> Any:
-    """0, 1, 2 … at the precision of `like`."""
-    strip = _StripType(like.dtype)
-    return strip(like), lambda *_: strip.vector([float(lane) for lane in range(strip.length)])
+def keep_best(typing: Any, best: Any, merits: Any, first: Any) -> Any:
+    """A step of an approximate argmax, which starts from zeros and ends in `place_of_best`.
+
+    Each lane's place, counted from `first`, replaces the last bits of its merit, so that one
+    maximum finds both. Positive floats have the order of their bits; negative ones never win.
+    """
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(best.dtype.bitwidth), best.length)
+        kept, new = (builder.bitcast(strip, vector) for strip in arguments[:2])
+        start = _splat(builder, builder.trunc(arguments[2], vector.element), vector)
+        places = builder.add(start, vector(list(range(best.length))))
+        new = builder.or_(builder.and_(new, vector([-MOST_PLACES] * best.length)), places)
+        return builder.bitcast(_larger_integer(builder, new, kept), best.vector)
+
+    return best(best, best, types.intp), build
+
+
+@_instruction
+def place_of_best(typing: Any, best: Any) -> Any:
+    """That of a merit within 0.1% of the largest, provided that this is positive."""
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        whole = ir.IntType(best.dtype.bitwidth)
+        bits = builder.bitcast(arguments[0], ir.VectorType(whole, best.length))
+        place = builder.and_(_reduced(builder, bits, _larger_integer), whole(MOST_PLACES - 1))
+        return builder.zext(place, cgutils.intp_t)
+
+    return types.intp(best), build
 
 
 @_instruction

@@ -13,16 +13,17 @@ from zerogap.kernels.microkernels import fill_diagonal, fill_row
 from zerogap.kernels.sources import KernelBlock, OnDemand
 from zerogap.runtime.jit import allocation_free, inlined
 from zerogap.runtime.simd import (
-    Strip,
+    MOST_PLACES,
     broadcast,
-    lane_numbers,
+    keep_best,
     lanes,
     largest,
     load,
+    peek,
+    place_of_best,
     scratch,
     smallest,
     store,
-    where_greater,
 )
 from zerogap.svm.dual_qp import DualProblem
 
@@ -32,8 +33,10 @@ WORK_ROWS = 6
 # LIBSVM's τ, the least curvature along a pair, here as a share of the kernel's size.
 _TAU = 1e-12
 # Once SMO has begun to zigzag, steps go this far beyond the best point on their line, as in
-# successive over-relaxation. Any factor below 2 lowers the objective.
-_OVER_RELAXATION = 1.5
+# successive over-relaxation. Any factor below 2 lowers the objective. It is reached gradually, over
+# so many steps: a problem that needs fewer is well conditioned, and overshooting slows it.
+_OVER_RELAXATION, _RELAXATION_STEPS = 1.5, 200
+_NEAR_TOP = 0.01  # Of the violation: how far below m the score of i may be.
 _NO_CHANGE = np.empty(0)
 
 
@@ -57,6 +60,7 @@ def optimise(
     Returns the steps taken and the violation left.
     """
     values, on_demand = block
+    assert len(beta) <= MOST_PLACES
     box = problem.lower, problem.upper, problem.split
     return smo_steps(
         values, on_demand, *box, beta, scores, pending, target, limit, _work_for(values)
@@ -70,13 +74,10 @@ def _work_for(values: Array) -> Array:
 
 @inlined
 def _mask(work: Array, k: int, group: int, beta: Floats, lower: Floats, upper: Floats) -> None:
-    work[_UP + 2 * group, k] = 0.0 if beta[k] < upper[k] else -np.inf
-    work[_LOW + 2 * group, k] = 0.0 if beta[k] > lower[k] else np.inf
-
-
-@inlined
-def _position_of(best: Strip, places: Strip, value: float) -> int:
-    return int(largest(where_greater(broadcast(value, best), best, -1, places)))
+    up, low = 0.0 if beta[k] < upper[k] else -np.inf, 0.0 if beta[k] > lower[k] else np.inf
+    # A needless store would hold up the next scan, which loads these in strips.
+    if (work[_UP + 2 * group, k] != up) | (work[_LOW + 2 * group, k] != low):
+        work[_UP + 2 * group, k], work[_LOW + 2 * group, k] = up, low
 
 
 @inlined
@@ -87,28 +88,29 @@ def _update_and_select_i(
     delta: float,
     group: int,
     span: tuple[int, int, int],
+    level: float,
 ) -> tuple[float, float, int]:
-    """Apply a step to the scores, and find the group's m, M and i.
+    """Apply a step to the scores, and find the group's m, M and i. `level` is a guess at M.
 
     The span is (start, the first place not yet updated, stop): two groups can share a strip.
     """
-    padded = work.shape[1]
+    padded, stride = work.shape[1], values.shape[1]
     up, low = (_UP + 2 * group) * padded, (_LOW + 2 * group) * padded
-    top, bottom, places = broadcast(-np.inf, work), broadcast(np.inf, work), broadcast(0, work)
-    here = lane_numbers(work) + span[0]
+    top, bottom, best = broadcast(-np.inf, work), broadcast(np.inf, work), broadcast(0, work)
     for k in range(span[0], span[2], lanes(work)):
         scores = load(work, k)
         if delta != 0 and k >= span[1]:
-            change = load(values, rows[1] * padded + k) - load(values, rows[0] * padded + k)
+            change = load(values, rows[1] * stride + k) - load(values, rows[0] * stride + k)
             scores += change * delta
             store(work, k, scores)
         in_up = scores + load(work, up + k)
-        places = where_greater(in_up, top, here, places)
-        top = max(in_up, top)
+        best, top = keep_best(best, in_up - level, k), max(in_up, top)
         bottom = min(scores + load(work, low + k), bottom)
-        here += lanes(work)
-    highest = largest(top)
-    return highest, smallest(bottom), _position_of(top, places, highest)
+    m, M, i = largest(top), smallest(bottom), place_of_best(best)
+    if m - (peek(work, i) + peek(work, up + i)) > _NEAR_TOP * (m - M) > 0:  # A poor guess.
+        for k in range(span[0], span[2]):
+            i = k if peek(work, k) + peek(work, up + k) == m else i
+    return m, M, i
 
 
 @inlined
@@ -116,17 +118,13 @@ def _select_j(
     work: Array, values: Array, i: int, row: int, group: int, start: int, stop: int, tau: float
 ) -> int:
     """The j in I_low whose step with i lowers the objective the most."""
-    padded = work.shape[1]
-    low, score, own = (_LOW + 2 * group) * padded, work[_SCORE, i], work[_DIAGONAL, i]
-    best, places, here = broadcast(-1, work), broadcast(0, work), lane_numbers(work) + start
+    padded, best = work.shape[1], broadcast(0, work)
+    low, score, own = (_LOW + 2 * group) * padded, peek(work, i), peek(work, padded + i)
     for k in range(start, stop, lanes(work)):
         slope = max(score - (load(work, k) + load(work, low + k)), 0)
-        curvature = load(values, row * padded + k) * -2 + (load(work, padded + k) + own)
-        gain = slope * slope / max(curvature, tau)
-        places = where_greater(gain, best, here, places)
-        best = max(gain, best)
-        here += lanes(work)
-    return _position_of(best, places, largest(best))
+        curvature = load(values, row * values.shape[1] + k) * -2 + (load(work, padded + k) + own)
+        best = keep_best(best, slope * slope / max(curvature, tau), k)
+    return int(place_of_best(best))
 
 
 @inlined
@@ -175,19 +173,20 @@ def smo_steps(
         tau = max(tau, _TAU * abs(work[_DIAGONAL, k]))
     for k in range(len(pending)):
         if pending[k] != 0:
-            row = _row(values, on_demand, k) * padded
+            row = _row(values, on_demand, k) * values.shape[1]
             for at in range(0, padded, strip):
                 store(work, at, load(values, row + at) * -pending[k] + load(work, at))
 
     first_stop = split + -split % strip
     spans = (0, 0, first_stop), (split - split % strip, first_stop, padded)
-    steps, delta, rows = 0, 0.0, (0, 0)
+    steps, delta, rows, levels = 0, 0.0, (0, 0), (0.0, 0.0)
     while True:
         violation, i, group = -np.inf, 0, 0
         for candidate in range(1 if split == size else 2):
             top, bottom, place = _update_and_select_i(
-                work, values, rows, delta, candidate, spans[candidate]
+                work, values, rows, delta, candidate, spans[candidate], levels[candidate]
             )
+            levels = (levels[0], bottom) if candidate else (bottom, levels[1])
             if top - bottom > violation:
                 violation, i, group = top - bottom, place, candidate
         if violation <= target or steps >= limit:
@@ -199,7 +198,8 @@ def smo_steps(
         rows = row, _row(values, on_demand, j)
         curvature = max(work[_DIAGONAL, i] + work[_DIAGONAL, j] - 2.0 * values[rows[0], j], tau)
         room_i, room_j = upper[i] - beta[i], beta[j] - lower[j]
-        relaxation = _OVER_RELAXATION if 2 * steps > size else 1.0
+        ramp = min(steps / _RELAXATION_STEPS, 1.0) if 2 * steps > size else 0.0
+        relaxation = 1 + (_OVER_RELAXATION - 1) * ramp
         best = (work[_SCORE, i] - work[_SCORE, j]) / curvature
         delta = min(relaxation * best, min(room_i, room_j))
         beta[i] = _snapped(beta[i] + delta, upper[i], delta, split == size)
