@@ -6,18 +6,16 @@ from zerogap.arrays import Array, Floats, Indices
 from zerogap.kernels.packing import NARROW
 from zerogap.kernels.panels import panels_size
 from zerogap.kernels.tiles import NO_TERMS, Selection, workspace
-from zerogap.runtime.simd import band_length, scratch, whole_strips
+from zerogap.runtime.simd import scratch, whole_strips
 from zerogap.runtime.threads import parallel_map, thread_count
 from zerogap.svm.dual_qp import Assessment, DualProblem
 from zerogap.svm.multiclass import pair_table
-from zerogap.svm.routes import BATCHED, LARGEST_WORKING_SET, SharedKernel
-from zerogap.svm.smo import batch
-from zerogap.svm.smo.batch import Problems, Room, Solutions, Stages, Values
-from zerogap.svm.smo.block import WORK_ROWS
+from zerogap.svm.routes import BATCHED, SharedKernel
+from zerogap.svm.smo.batch import rounds
+from zerogap.svm.smo.batch.state import NO_FOLD, Problems, Solutions, Stages, ThreadState, Values
+from zerogap.svm.smo.rounding import UNIT_ROUNDOFF, Precision
 from zerogap.svm.solution import WIDEST_GAP
 from zerogap.svm.subproblems import Subproblems
-
-Precision = type[np.float32] | type[np.float64]
 
 _NOTHING, _NO_FOLDS = np.empty(0), np.empty(0, np.int8)
 _NO_DISTANCES = np.empty((0, 0), np.float32), np.empty(0, np.intp)
@@ -42,7 +40,7 @@ class Batch:
         self, shared: SharedKernel, parts: Subproblems, dual_coefs: Floats, Cs: Floats
     ) -> None:
         self._shared, self._parts, self.route = shared, parts, {BATCHED}
-        self._stages = Stages(Cs, np.empty(len(Cs)), np.full(len(Cs), batch.NO_FOLD))
+        self._stages = Stages(Cs, np.empty(len(Cs)), np.full(len(Cs), NO_FOLD))
         fields = np.zeros((len(Cs), len(parts), len(Assessment._fields)))
         counts = np.zeros((2, len(parts)), np.intp)
         self.solutions = Solutions(dual_coefs, np.empty((0, 0)), fields, *counts)
@@ -68,7 +66,7 @@ class Batch:
     def hold_out(self, folds: Array, n_folds: int, tol: float) -> None:
         """After the one C, solve without each fold. A row of a negative fold is always kept."""
         self._problems = self._problems._replace(folds=folds[self._parts.rows])
-        Cs, held_out = self._stages.Cs.repeat(1 + n_folds), np.r_[batch.NO_FOLD, :n_folds]
+        Cs, held_out = self._stages.Cs.repeat(1 + n_folds), np.r_[NO_FOLD, :n_folds]
         self._stages = Stages(Cs, np.full(len(Cs), float(tol)), held_out)
         fields = self.solutions.fields.repeat(len(Cs), axis=0)
         decisions = self._parts.blank_table()
@@ -80,11 +78,11 @@ class Batch:
         is_cheap = (
             self._parts.sizes.max() ** 2 * self._shared.matrix.entry_cost <= _DEAREST_FULL_PROOF
         )
-        proof = batch.FULL_PROOF if is_cheap else batch.PROOF_OF_VIOLATION
+        proof = rounds.FULL_PROOF if is_cheap else rounds.PROOF_OF_VIOLATION
         if len(totals := self._problems.totals):
             lighter = self._class_costs[pair_table(len(self._class_costs))].min(1)
             numbers = numbers[(totals < _SHORT_OF_LARGEST_NU * lighter)[numbers]]
-            proof = batch.FULL_PROOF  # The other knows of one group only.
+            proof = rounds.FULL_PROOF  # The other knows of one group only.
         for finer in (1, _REFINEMENT):
             if len(numbers):
                 self._stages.tolerances[0] = tol / finer
@@ -102,7 +100,7 @@ class Batch:
         """Solve at every C, with no proof. By C and problem, as far as `solutions.reached` says."""
         self._stages.tolerances[:] = tol
         if len(numbers):
-            self._solve(numbers, batch.NO_PROOF)
+            self._solve(numbers, rounds.NO_PROOF)
         return np.array(Assessment(*self.solutions.fields.T).intercept).T
 
     def _solve(self, numbers: Indices, proof: int) -> None:
@@ -120,7 +118,7 @@ class Batch:
     def _suits_float32(self, n_rows: int, proof: int) -> bool:
         if self._stages.tolerances[0] < _FINEST_IN_FLOAT32:
             return False
-        if proof != batch.NO_PROOF and n_rows <= _FEWEST_IN_FLOAT32:
+        if proof != rounds.NO_PROOF and n_rows <= _FEWEST_IN_FLOAT32:
             return False
         is_in_range = _LEAST_ROUNDING < self._shared.matrix.worst_rounding < _MOST_ROUNDING
         return bool(is_in_range and self._largest < _LARGEST_IN_FLOAT32)
@@ -129,28 +127,28 @@ class Batch:
         shared, sizes, tickets = self._shared, self._parts.sizes[numbers], np.zeros(1, np.intp)
         threads = min(len(numbers), 1 + int(sizes.sum()) // _ROWS_PER_THREAD)
         threads = min(threads, thread_count(shared.settings.n_jobs)) if threads > 1 else 1
-        for precision in {dtype} if proof == batch.NO_PROOF else {dtype, np.float64}:
+        for precision in {dtype} if proof == rounds.NO_PROOF else {dtype, np.float64}:
             shared.matrix.data.points(precision)  # Before the threads could each make their own.
 
         def work(_: int) -> None:
             values = exact = self._values(dtype, int(sizes[0]))
             if dtype is np.float32:
-                exact = _unused(values) if proof == batch.NO_PROOF else self._values(np.float64)
-            room = _room(int(sizes[0]), 1 if shared.settings.classifies else 2, dtype)
+                exact = _unused(values) if proof == rounds.NO_PROOF else self._values(np.float64)
+            state = ThreadState.blank(int(sizes[0]), 1 if shared.settings.classifies else 2, dtype)
             job = self._problems, self._stages, self.solutions, values, exact, proof, numbers
             while not shared.control.out_of_time():
-                status = batch.advance(*job, tickets, room, NO_TERMS)
-                if status == batch.DONE:
+                status = rounds.advance(*job, tickets, state, NO_TERMS)
+                if status == rounds.DONE:
                     break
-                if status == batch.NEEDS_DENSE_QP:
-                    self._dense_round(room)
+                if status == rounds.NEEDS_DENSE_QP:
+                    self._dense_round(state)
                 if shared.control.wants_report():
                     shared.control.report(int(np.count_nonzero(self.solutions.reached)))
 
         parallel_map(work, range(threads), threads)
 
     def _values(self, dtype: Precision, n_packed: int = 0) -> Values:
-        matrix, unit = self._shared.matrix, 2.0 ** (-24 if dtype is np.float32 else -53)
+        matrix, unit = self._shared.matrix, UNIT_ROUNDOFF[dtype]
         points = matrix.data.points(dtype)
         distances = self.distances if dtype is np.float32 else _NO_DISTANCES
         space = workspace(Selection(points, self._parts.rows))
@@ -161,24 +159,25 @@ class Batch:
         rounding = unit * matrix.rounding, unit * matrix.typical_rounding
         return Values(matrix.compiled, points, space, *rounding, matrix.entry_cost, *distances)
 
-    def _dense_round(self, room: Room) -> None:
+    def _dense_round(self, state: ThreadState) -> None:
         """Solve the working set exactly, or abandon the problem if that cannot be done."""
-        now = room.progress[0]
-        if room.kept.dtype == np.float32 or self._shared.kernel.may_be_indefinite:
+        now = state.progress[0]
+        if state.cache.dtype == np.float32 or self._shared.kernel.may_be_indefinite:
             now["is_abandoned"] = True
             return
         from zerogap.svm.dense_qp import solve_working_set
 
         self.route.add("dense_qp")
         count, n_rows = int(now["chosen"]), int(now["n_rows"])
-        chosen, padded = room.chosen[:count], whole_strips(n_rows, np.float64)
-        rows, start = room.row_of[chosen], room.own_beta[:count].copy()
-        matrix = room.kept[: n_rows * padded].reshape(n_rows, padded)[room.slots[rows, None], rows]
-        box = room.own_lower[:count], room.own_upper[:count]
-        part = DualProblem(rows, -room.own_scores[:count], *box, int(now["split"]), start)
-        room.beta[chosen] = solve_working_set(matrix, part, self._shared.control)
+        chosen, padded = state.chosen[:count], whole_strips(n_rows, np.float64)
+        rows, start = state.row_of[chosen], state.own_beta[:count].copy()
+        cache = state.cache[: n_rows * padded].reshape(n_rows, padded)
+        matrix = cache[state.slots[rows, None], rows]
+        box = state.own_lower[:count], state.own_upper[:count]
+        part = DualProblem(rows, -state.own_scores[:count], *box, int(now["split"]), start)
+        state.beta[chosen] = solve_working_set(matrix, part, self._shared.control)
         now["steps"] += count**2 // 16 + 1  # As many as would cost the same.
-        now["is_abandoned"] = np.array_equal(room.beta[chosen], start)
+        now["is_abandoned"] = np.array_equal(state.beta[chosen], start)
 
 
 def _unused(values: Values) -> Values:
@@ -186,23 +185,4 @@ def _unused(values: Values) -> Values:
     return values._replace(
         points=values.points._replace(values=_NOTHING, norms=_NOTHING, offsets=_NOTHING),
         space=values.space._replace(panel=_NOTHING, tile=_NOTHING, source_offsets=_NOTHING),
-    )
-
-
-def _room(n_rows: int, variables_per_row: int, dtype: Precision) -> Room:
-    length = whole_strips(variables_per_row * n_rows + 1, np.float32) + band_length(np.float64)
-    widest = whole_strips(min(variables_per_row * n_rows, LARGEST_WORKING_SET), dtype)
-    whole_numbers, progress = np.empty((10, length), np.intp), np.zeros(1, batch.PROGRESS)
-    progress["number"] = -1
-    return Room._make(
-        (
-            *np.zeros((13, length)),
-            *whole_numbers[:6],
-            whole_numbers[6:],
-            scratch("kept", n_rows * whole_strips(n_rows, dtype), dtype),
-            scratch("gathered", widest * widest, dtype),
-            scratch("smo", WORK_ROWS * widest, dtype),
-            np.empty(1, np.intp),
-            progress,
-        )
     )

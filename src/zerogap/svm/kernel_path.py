@@ -1,4 +1,4 @@
-"""SVC or SVR at rising values of C, for little more than the price of the last.
+"""SVC or SVR at rising values of C, for little more than the cost of the last.
 
 Each sub-problem keeps its solver, with the kernel values and sums that it holds, from one C to the
 next, and one sweep over the held-out rows predicts them at every C. The models are for scoring:
@@ -26,7 +26,7 @@ from zerogap.svm.models import Finish, KernelModel
 from zerogap.svm.multiclass import pair_numbers, pair_sums
 from zerogap.svm.routes import LONGEST_BATCHED, WORTH_CACHING, SharedKernel
 from zerogap.svm.settings import SvmSettings
-from zerogap.svm.smo.batch import SCALING_SHARE
+from zerogap.svm.smo.batch.stages import SCALING_SHARE
 from zerogap.svm.solution import solve
 from zerogap.svm.subproblems import Subproblems, Training
 

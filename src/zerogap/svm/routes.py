@@ -35,6 +35,7 @@ from zerogap.runtime.threads import out_of_turn, thread_count
 from zerogap.svm.dual_qp import DualProblem, DualSolution
 from zerogap.svm.models import KernelModel
 from zerogap.svm.settings import SvmSettings
+from zerogap.svm.smo.batch.state import LARGEST_WORKING_SET
 from zerogap.svm.smo.decomposition import SmoSolver
 from zerogap.svm.subproblems import linear_origin
 
@@ -43,7 +44,6 @@ from zerogap.svm.subproblems import linear_origin
 DEAREST_BATCHED_PROBLEM, DEAREST_LONE_PROBLEM = 5e9, 1e9
 _LONE_SHARE = 0.5  # Of all the problems' rows.
 LONGEST_LONE = 3000  # Rows of such a problem.
-LARGEST_WORKING_SET = 4096  # Of a batch.
 LONGEST_BATCHED = 8000  # Rows; beyond, cheap kernel values are quicker recomputed than kept.
 DEAR_ENTRY = 60  # Multiplications in a kernel value.
 _ALWAYS_ROOM = 1 << 24  # Bytes, for each thread, whatever the size of the cache.

@@ -25,6 +25,7 @@ from zerogap.svm.formulations import (
     variables_of,
 )
 from zerogap.svm.routes import Solver
+from zerogap.svm.smo.rounding import UNIT_ROUNDOFF
 from zerogap.svm.subproblems import Subproblem
 
 # A large C turns a small violation into a wide gap. Beyond this multiple of `tol`, go on.
@@ -32,7 +33,6 @@ WIDEST_GAP = 30
 _MOST_REFINEMENTS = 8
 _FREE_STEPS = 50_000  # That going on may take, besides the formulation's `refinement_effort`.
 _FINEST_FOR_CLOSED_TUBE = 1e-9  # The tolerance at which a ν-SVR's tube counts as closed.
-_UNIT_ROUNDOFF = 2.0**-53
 
 Monitor = Callable[[Floats, Assessment], None]  # Sees each solve's β, and may raise.
 
@@ -53,7 +53,7 @@ class Solved(NamedTuple):
         """That of the violation: from the products, and from the size of what they are added to."""
         scale = max(self.scale, 1.0)
         sizes = abs(self.found.intercept) + abs(self.found.rho) + 1 / scale
-        return (solver.resolution + _UNIT_ROUNDOFF * sizes) * scale
+        return (solver.resolution + UNIT_ROUNDOFF[np.float64] * sizes) * scale
 
     def certificate(
         self, formulation: Formulation, part: Subproblem, solver: Solver, convex: bool

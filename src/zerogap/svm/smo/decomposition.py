@@ -28,7 +28,8 @@ from zerogap.svm.dual_qp import DualProblem, DualSolution, assess
 from zerogap.svm.formulations import coefficients_of
 from zerogap.svm.smo.block import optimise, step_cost
 from zerogap.svm.smo.newton import newton_cost, newton_step
-from zerogap.svm.smo.products import Precision, Products
+from zerogap.svm.smo.products import Products
+from zerogap.svm.smo.rounding import NEAR_ROUNDING, Precision
 from zerogap.svm.smo.selection import ActiveVariables
 from zerogap.svm.smo.shards import Shards
 
@@ -58,7 +59,6 @@ _ABUNDANT, _LEAST_GAIN = 0.7, 0.002
 
 # Rounds without progress that are borne where rounding may explain the violation, and elsewhere.
 _PATIENCE_NEAR_ROUNDING, _PATIENCE = 5, 30
-_NEAR_ROUNDING = 30  # Times the rounding error.
 _VISIBLE_GAIN = 1e-15  # Relative to the terms of the objective.
 
 _DENSE_COST = 30  # Of a dense solve, per cubed variable.
@@ -83,7 +83,7 @@ class Stagnation:
     def is_reached(self, violation: float, error: float) -> bool:
         """Call once a round. The violation need not fall in each, as long as the objective does."""
         self._rounds += 1
-        near_rounding = violation < _NEAR_ROUNDING * error
+        near_rounding = violation < NEAR_ROUNDING * error
         self._idle += 1
         if violation < 0.9 * self._best:
             self._best, self._idle = violation, 0
@@ -105,7 +105,7 @@ class Schedule:
         self._rate = self._last_rate = 0.0  # SMO's gain for its cost: of late, and last round.
         self._limit, self._paid_off = _FIRST_DENSE_SIZE, False
         self._newton_budget = 0.0  # Twice the cost of SMO's slow rounds, less Newton's steps'.
-        self._newton_price = 1  # A factor on their cost, which grows when they gain too little.
+        self._newton_penalty = 1  # A factor on their cost, which grows when they gain too little.
         self._postponements = 0
 
     def note_smo(self, gain: float, cost: float, was_slow: bool) -> None:
@@ -118,14 +118,14 @@ class Schedule:
     def note_newton(self, gain: float, cost: float, size: int) -> None:
         self._spent += cost
         if not gain > self._last_rate * cost / 2:
-            self._newton_price *= 3
+            self._newton_penalty *= 3
         elif size > 2 * self._limit and self._postponements < _MOST_POSTPONEMENTS:
             # It did what a dense solve of under half the free variables could not.
             self._spent, self._postponements = 0.0, self._postponements + 1
         self._newton_budget -= cost
 
     def affords_newton(self, cost: float) -> bool:
-        return self._newton_budget > max(self._newton_price * cost, 2 * _LEAST_WAIT)
+        return self._newton_budget > max(self._newton_penalty * cost, 2 * _LEAST_WAIT)
 
     def note_dense(self, gain: float, cost: float, size: int, held_all: bool) -> None:
         self._spent = 0.0

@@ -12,7 +12,7 @@ import numpy as np
 from zerogap.arrays import Array, Floats
 from zerogap.runtime.threads import single_threaded_blas
 from zerogap.svm.dual_qp import DualProblem, restore_sums
-from zerogap.svm.smo.products import Precision
+from zerogap.svm.smo.rounding import Precision
 
 # The proximal term's weight, relative to the diagonal: enough for a factor in each precision.
 _RIDGE = {np.float32: 1e-5, np.float64: 1e-12}

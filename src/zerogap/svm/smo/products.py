@@ -17,16 +17,13 @@ from zerogap.kernels.sources import KernelSource
 from zerogap.runtime.progress import Control
 from zerogap.runtime.threads import parallel_map
 from zerogap.svm.dual_qp import DualProblem
+from zerogap.svm.smo.rounding import DEVIATIONS, UNIT_ROUNDOFF, Precision
 
-Precision = type[np.float32] | type[np.float64]
 Result = TypeVar("Result")
 
 _COST_PER_PAUSE = 3e10  # In units of `entry_cost`: about 0.2 s between chances for Ctrl-C.
 _COST_PER_TASK = 1.5e8  # Small enough that threads finish together.
 _ROWS_PER_STRIDE = 64  # Targets that the tiles take at once.
-_UNIT_ROUNDOFF = {np.float32: 2.0**-24, np.float64: 2.0**-53}
-# Errors add up like a random walk; this many deviations cover the worst of a million rows.
-_DEVIATIONS = 3
 
 
 class StaleRows(NamedTuple):
@@ -141,16 +138,16 @@ class Products:
 
     def errors(self) -> Floats:
         """How far each product may be off."""
-        walks = np.sqrt(self._squared_changes - self._exact_at) * _UNIT_ROUNDOFF[np.float32]
+        walks = np.sqrt(self._squared_changes - self._exact_at) * UNIT_ROUNDOFF[np.float32]
         walks[self.is_precise] = 0
         # A running sum also rounds at its own size, which terms of one sign make large.
         running = np.abs(self.coefficients).sum() * math.sqrt(np.count_nonzero(self.coefficients))
-        walks += (math.sqrt(self._squared_changes) + running) * _UNIT_ROUNDOFF[np.float64]
-        return _DEVIATIONS * walks * self._source.rounding
+        walks += (math.sqrt(self._squared_changes) + running) * UNIT_ROUNDOFF[np.float64]
+        return DEVIATIONS * walks * self._source.rounding
 
     def typical_error(self, dtype: Precision | None = None) -> float:
         return self.error_of(math.sqrt(self._squared_changes), dtype or self.dtype)
 
     def error_of(self, length: float, dtype: Precision) -> float:
         """In a typical row, from changes of this Euclidean length."""
-        return _DEVIATIONS * length * _UNIT_ROUNDOFF[dtype] * self._source.typical_rounding
+        return DEVIATIONS * length * UNIT_ROUNDOFF[dtype] * self._source.typical_rounding

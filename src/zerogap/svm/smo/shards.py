@@ -1,8 +1,8 @@
-"""Partial pricing: while violators abound, each working set is drawn from one shard of the rows.
+"""Shards: while violators abound, each working set is drawn from one shard of the rows.
 
 The shards take turns, and each one's products are brought up to date only for its turn. A variable
 that has moved in several rounds since then, as the free ones do, costs it one kernel value a row
-instead of one for each round. And what a shard is owed can be computed while SMO runs.
+instead of one for each round. And a shard's pending update can be computed while SMO runs.
 """
 
 from collections.abc import Callable
