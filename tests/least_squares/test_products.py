@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from zerogap.data import double_double, products
 from zerogap.data.gram import gram
+from zerogap.data.gram_operator import gram_operator
 
 STORAGES = {
     "rows": np.asarray,
@@ -49,10 +50,15 @@ def test_doubled_products_have_thirty_digits(storage):
     assert np.abs(found[0, :4] - expected).max() < 1e-27
 
 
-@pytest.mark.parametrize("density", [0.05, 0.6], ids=["short rows", "long rows"])
-def test_the_gram_operator_multiplies_by_the_gram_matrix(density):
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("density", [0, 0.01, 0.6], ids=["empty", "short rows", "long rows"])
+@pytest.mark.parametrize("shape", [(1, 3), (1301, 50)])
+def test_the_gram_operator_multiplies_by_the_gram_matrix(monkeypatch, shape, density, transposed):
+    monkeypatch.setattr("zerogap.data.gram_operator._ENTRIES_PER_THREAD", 1)
     random = np.random.default_rng(0)
-    X = random.normal(size=(1300, 50)) * (random.random((1300, 50)) < density)
-    weights, v = random.random(1300), random.normal(size=50)
-    found = products.gram_operator(csr_array(X), weights, 1)(v)
-    assert_allclose(found, X.T * weights @ X @ v, atol=1e-10)
+    X = random.normal(size=shape) * (random.random(shape) < density)
+    scales = random.random(len(X))
+    A = X.T * scales if transposed else scales[:, None] * X
+    v = random.normal(size=A.shape[1])
+    for stored in X, csr_array(X):
+        assert_allclose(gram_operator(stored, scales, 3, transposed)(v), A.T @ (A @ v), atol=1e-10)

@@ -11,7 +11,7 @@ from scipy.optimize import nnls
 
 import zerogap as zg
 from zerogap.data.dataset import Block
-from zerogap.least_squares import direct, routes
+from zerogap.least_squares import gram_cg, nonnegative, routes
 from zerogap.least_squares.routes import ROUTES, Problem
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.routes import applicable
@@ -92,7 +92,7 @@ def test_the_manual_lists_the_routes_and_their_thresholds(documented_routes):
 @pytest.mark.parametrize("flaw", ["none", "copy", "near copy", "empty", "exact", "offset"])
 def test_sparse_fits_skip_cholesky_only_at_a_good_condition(monkeypatch, flaw, fit_intercept):
     monkeypatch.setattr(routes, "_MIN_SPARSE_ITERATED", 0)
-    monkeypatch.setattr(direct, "_COLUMNS_PER_CG_STEP", 1)
+    monkeypatch.setattr(gram_cg, "_COLUMNS_PER_STEP", 1)
     random = np.random.default_rng(0)
     X = random.normal(size=(2000, 60)) * (random.random((2000, 60)) < 0.1) * np.geomspace(1, 99, 60)
     X[:, 0] = {
@@ -149,13 +149,80 @@ def test_wide_positive_fits_reach_the_least_loss(storage, common):
         assert_allclose(A @ coef, A @ nnls(A, b)[0], atol=1e-10)
 
 
-@pytest.mark.parametrize("unit", [1e-100, 1, 1e100])
-def test_wide_leave_one_out_errors_are_those_of_refitting(unit):
+@pytest.mark.parametrize("shape", [(300, 140), (140, 400)], ids=["tall", "wide"])
+@pytest.mark.parametrize("kind", ["plain", "few", "none", "copies", "near copies"])
+def test_large_positive_fits_reach_the_least_loss(monkeypatch, shape, kind):
     random = np.random.default_rng(0)
-    X, y, alphas = random.normal(size=(9, 70)), random.normal(size=9), np.array([0.1, 50])
-    model = zg.RidgeCV(alphas * unit**2, store_cv_results=True).fit(X * unit, y)
-    for row, which in np.ndindex(9, 2):
-        rest, targets = np.delete(X, row, 0), np.delete(y, row)
-        coef = np.linalg.lstsq(*augmented(rest, targets, np.ones(8), alphas[which]))[0]
-        error = y[row] - targets.mean() - (X[row] - rest.mean(0)) @ coef
-        assert model.cv_results_[row, which] == pytest.approx(error**2, rel=1e-9)
+    X, y, weights = random.normal(size=shape), random.normal(size=shape[0]), np.ones(shape[0])
+    if kind in ("few", "none"):
+        X += 9 * (random.normal(size=len(y)) if kind == "few" else -y)[:, None]
+    elif kind != "plain":
+        X[:, 5:10] = X[:, :5] + (kind == "near copies") * 1e-8 * X[:, 5:10]
+        y = X[:, :10].sum(axis=1)
+    if kind in ("plain", "few"):
+        monkeypatch.delattr(nonnegative, "_by_orthogonal_steps")
+    model = zg.LinearRegression(positive=True).fit(X, y)
+    assert model.coef_.min() == 0
+    assert np.count_nonzero(model.coef_) <= model.rank_
+    A, b = augmented(X, y, weights, 0.0)
+    assert_allclose(A @ model.coef_, A @ nnls(A, b)[0], atol=1e-11)
+
+
+def refitted_errors(X, y, alpha):
+    """Each row's squared error under the fit to the others, to many digits."""
+    with mpmath.workdps(800):
+        rows, y, n = mpmath.matrix(X.tolist()), mpmath.matrix(y.tolist()), len(y)
+        kernel, errors = rows * rows.T, []
+        for row in range(n):
+            others = [other for other in range(n) if other != row]
+            system = [[kernel[i, j] + alpha * (i == j) for j in others] + [1] for i in others]
+            fit = mpmath.lu_solve([*system, [1] * (n - 1) + [0]], [y[i] for i in others] + [0])
+            errors.append(y[row] - mpmath.fdot([kernel[row, i] for i in others] + [1], fit))
+    return np.array(errors, float) ** 2
+
+
+@pytest.mark.parametrize("width", [4, 70], ids=["tall", "wide"])
+@pytest.mark.parametrize(
+    ("unit", "penalty", "scaled"),
+    [(1e-100, 1e-200, 70), (1, 1, 70), (1e100, 1e200, 70), (1e170, 1, 70)]
+    + [(unit, 1, 2) for unit in (1e6, 1e12, 1e170)],
+)
+def test_leave_one_out_errors_are_those_of_refitting(width, unit, penalty, scaled):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(9, width)), random.normal(size=9)
+    X[:, -scaled:] *= unit
+    alphas = np.array([0.1, 50]) * penalty
+    model = zg.RidgeCV(alphas, store_cv_results=True).fit(X, y)
+    assert model.certificate_.ok
+    for found, alpha in zip(model.cv_results_.T, alphas, strict=True):
+        assert_allclose(found, refitted_errors(X, y, alpha), rtol=1e-9)
+
+
+def nearly_dependent_sparse(shape):
+    random = np.random.default_rng(0)
+    X = random.normal(size=shape) * (random.random(shape) < 0.2)
+    X[:, 1] = X[:, 0] * (1 + 1e-4 * random.normal(size=len(X)))
+    return X, random.normal(size=len(X))
+
+
+@pytest.mark.parametrize("shape", [(200, 40), (40, 200)], ids=["tall", "wide"])
+@pytest.mark.parametrize("steps", [3, 12, None])
+def test_a_large_sparse_ridge_certificate_bounds_the_distance(force_route, shape, steps):
+    force_route(ROUTES, "cg")
+    X, y = nearly_dependent_sparse(shape)
+    settings = LeastSquaresSettings(alpha=0.1, max_iter=steps)
+    model = routes.fit_block(Block(sparse.csr_array(X), y), settings)
+    A, b = augmented(X, y, np.ones(len(y)), 0.1)
+    distance = np.linalg.norm(A @ (model.coef - np.linalg.lstsq(A, b)[0])) / np.linalg.norm(b)
+    assert distance <= model.certificate.gradient_norm * 1.001
+    assert model.certificate.ok == (steps is None)
+
+
+def test_verify_sees_large_sparse_coefficients_that_are_wrong_together(monkeypatch):
+    monkeypatch.setattr(routes, "_MAX_SPARSE_FACTORED", 2)
+    X, y = nearly_dependent_sparse((200, 40))
+    model = zg.LinearRegression().fit(sparse.csr_array(X), y)
+    assert zg.verify(model, sparse.csr_array(X), y).ok
+    change = np.linalg.svd(X - X.mean(axis=0))[2][-1] / 100
+    model.coef_, model.intercept_ = model.coef_ + change, model.intercept_ - X.mean(0) @ change
+    assert not zg.verify(model, sparse.csr_array(X), y).ok

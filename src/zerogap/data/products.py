@@ -1,11 +1,11 @@
-"""Xv, Xᵀv and XᵀDX·v in float64, whatever X's storage, so that solvers need no sparse twins.
+"""Xv and Xᵀv in float64, whatever X's storage, so that solvers need no sparse twins.
 
 Each can subtract a `shift` from every row on the way, which keeps large offsets from swamping the
-arithmetic. A shifted sparse column becomes full, so take shifts from `typical_shift`. Only
-`gram_operator` starts threads: elsewhere `Dataset.reduce` does that.
+arithmetic. A shifted sparse column becomes full, so take shifts from `typical_shift`. Threads are
+left to `Dataset.reduce`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -13,14 +13,9 @@ import numpy as np
 from zerogap.arrays import Array, Floats, Matrix
 from zerogap.data.validation import is_sparse
 from zerogap.runtime.jit import compiled
-from zerogap.runtime.simd import prefetch
-from zerogap.runtime.threads import parallel_map, thread_count
 
 _ENTRIES_PER_CHUNK = 1 << 16  # Half a megabyte, which a second-level cache holds.
 _FEW_ENTRIES = 4096  # Shifting so few costs less than asking whether it is needed.
-_ENTRIES_PER_THREAD = 200_000  # Below this, waking a thread for each product does not pay.
-_SORTED_RUN = 512  # Rows, which must stay in cache while they are visited out of order.
-_SHORT_ROW = 16  # Entries, which two cache lines hold.
 _SAMPLED_ROWS = 64  # A shift need only be near the mean.
 _FULL = 0.9  # An emptier column's mean is at most three times its spread, which does no harm.
 
@@ -145,58 +140,3 @@ def _dominant_means(sample: Floats, weights: Floats, shift: Floats) -> None:
         mean = first + linear / total
         if mean * mean >= square / total - (linear / total) ** 2:
             shift[column] = mean
-
-
-def gram_operator(
-    X: Matrix, weights: Floats | None, n_jobs: int | None
-) -> Callable[[Floats], Floats]:
-    """v ↦ XᵀDX·v without forming XᵀDX, for iterative solvers."""
-    if not is_sparse(X):
-        return lambda v: X.T @ (X @ v if weights is None else weights * (X @ v))
-    rows = X.tocsr()
-    arrays = *compressed(rows), UNWEIGHTED if weights is None else frozen(weights)
-    threads = min(thread_count(n_jobs), 1 + rows.nnz // _ENTRIES_PER_THREAD)
-    orders = np.array_split(_by_length(rows.indptr), threads)
-
-    def times(v: Floats) -> Floats:
-        parts = parallel_map(lambda order: _sparse_gram_times(*arrays, order, v), orders, threads)
-        return sum(parts[1:], parts[0])
-
-    return times
-
-
-def _by_length(starts: Array) -> Array:
-    """The rows, each run of them sorted, so that the processor can foresee where they end.
-
-    Long rows stay in order, which lets it foresee what to fetch instead.
-    """
-    if starts[-1] > _SHORT_ROW * len(starts):
-        return np.arange(len(starts) - 1)
-    lengths = np.diff(starts).clip(max=255).astype(np.uint8)
-    runs = np.pad(lengths, (0, -len(lengths) % _SORTED_RUN)).reshape(-1, _SORTED_RUN)
-    order = runs.argsort(kind="stable") + np.arange(0, runs.size, _SORTED_RUN)[:, None]
-    return order[order < len(lengths)]
-
-
-@compiled
-def _sparse_gram_times(
-    data: Floats, columns: Array, starts: Array, weights: Floats, order: Array, v: Floats
-) -> Floats:
-    """Each row is used twice while it is in cache. Unsigned indices spare a test for negatives."""
-    out = np.zeros(len(v))
-    if len(order) == 0:
-        return out
-    ahead = np.intp(starts[order[:_SORTED_RUN].max() + 1])
-    for row in order:
-        start, stop, product = np.uintp(starts[row]), np.uintp(starts[row + 1]), 0.0
-        prefetch(data, ahead)  # The next run, in the order of memory.
-        prefetch(data, ahead + _SHORT_ROW // 2)
-        prefetch(columns, ahead)
-        ahead += starts[row + 1] - starts[row]
-        for at in range(start, stop):
-            product += data[at] * v[np.uintp(columns[at])]
-        if len(weights):
-            product *= weights[row]
-        for at in range(start, stop):
-            out[np.uintp(columns[at])] += data[at] * product
-    return out

@@ -7,13 +7,11 @@ neither the shift nor the factor's errors limit the answer: each pass over the r
 is left by the basis's `error`.
 """
 
-import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import blas
 
 from zerogap.arrays import Floats
 from zerogap.certificate import Status
@@ -41,25 +39,20 @@ from zerogap.least_squares.rank import (
     rounding_residuals,
 )
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.linalg.cg import conjugate_gradients, ritz_values
 from zerogap.runtime.jit import compiled
-from zerogap.runtime.threads import single_threaded_blas
 
 # The most error that a Cholesky solve may have.
 _CHOLESKY_ERROR = 1e-6  # For standard errors to print right.
 _POSITIVE_ERROR = 1e-11  # For the non-negative fit, which is not refined.
 _REFINABLE_ERROR = 1e-3  # With solver="normal": for refinement to converge.
 
-_UNREFINED_ACCURACY = 1e-13  # A large fit that is expected to be this close saves the second pass.
+UNREFINED_ACCURACY = 1e-13  # A large fit that is expected to be this close saves the second pass.
 _CHEAP_PRODUCTS = 1 << 18  # A pass of so many double-double products takes under a millisecond.
-_CANCELLATION = 1e-6  # Below this share of the whole, a difference of squares has too few digits.
+CANCELLATION = 1e-6  # Below this share of the whole, a difference of squares has too few digits.
 _MAX_PASSES = 30  # Each at least halves the error, and most gain six digits.
 _NEGLIGIBLE = 1e-18  # Below rounding, so that small coefficients get their digits too.
 _SMALL_STEP = 1e-13  # The last step must be this small, as it is what the certificate reports.
 _ZERO_RESIDUAL = 1e-24  # Residuals this small are an exact fit.
-_COLUMNS_PER_CG_STEP = 80  # So many steps cost a fraction of a Cholesky factor.
-# A random vector is this nearly orthogonal to a given null vector less than once in ten million.
-_PROBE_REDUCTION = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +134,7 @@ def by_cholesky(
     if not basis.error <= (_POSITIVE_ERROR if settings.positive else limit):
         return None
     shift, norms = basis.factor.shift[: factor.n_features], basis.norms
-    if settings.solver != "normal" and _offsets_hide_dependence(shift, norms, basis.condition):
+    if settings.solver != "normal" and offsets_hide_dependence(shift, norms, basis.condition):
         return None
     if len(basis.dependent) == 0:
         return Factorisation(factor, basis, None)
@@ -150,7 +143,7 @@ def by_cholesky(
 
 
 @compiled
-def _offsets_hide_dependence(shift: Floats, norms: Floats, condition: float) -> bool:
+def offsets_hide_dependence(shift: Floats, norms: Floats, condition: float) -> bool:
     """Whether the rounding of some column's offset could be all that sets it apart."""
     for column in range(len(shift)):
         if 0 < norms[1 + column] < abs(shift[column]) * norms[0] * EPSILON * condition:
@@ -201,66 +194,6 @@ def solve(
     return factorisation.model(theta[:, :end], distance, settings, residual_squares=squares)
 
 
-def solve_without_cholesky(
-    factor: Factor, settings: LeastSquaresSettings
-) -> LeastSquaresModel | None:
-    """Conjugate gradients on the Gram matrix, for one target and no penalty.
-
-    A first run, on a random vector, converges only at full rank, and estimates the condition. None
-    unless that is so good that Cholesky's answer would need no refinement either.
-    """
-    first = 1 - settings.fit_intercept
-    about = factor.about(np.zeros_like(factor.shift)) if first else factor
-    square, norms, shift = about.matrix, about.norms, about.shift
-    means = np.zeros(len(square)) if first else square[0] / square[0, 0]
-    spreads = (square.diagonal() - square[0] * means)[1:-1]
-    if not (factor.in_range and (spreads > 0).all()):
-        return None
-    limit, units = factor.n_features // _COLUMNS_PER_CG_STEP, np.pad(spreads**-0.5, 1)
-
-    def centred_times(vector: Floats) -> Floats:
-        image: Floats = blas.dsymv(1.0, square.T, vector)
-        return image - means * float(image[0])
-
-    def times(vector: Floats) -> Floats:
-        return np.asarray(units * centred_times(units * vector))
-
-    history: list[tuple[float, float]] = []
-    with single_threaded_blas():
-        noise = np.pad(np.random.default_rng(0).normal(size=len(spreads)), 1)
-        probe = conjugate_gradients(
-            times, noise, np.copy, limit, _PROBE_REDUCTION**2, history=history
-        )
-        if probe.steps == limit or probe.flat_direction is not None:
-            return None
-        least, most = ritz_values(history)[[0, -1]]
-        if not EPSILON * most * (units * norms).max() ** 2 < _UNREFINED_ACCURACY * least:
-            return None
-        right = units * (square[-1] - means * square[-1, 0])
-        found = conjugate_gradients(times, right, np.copy, 3 * limit, EPSILON**2)
-        row = units * found.solution
-        row[-1] = -1
-        gradient = centred_times(row)
-    squares, condition = row @ gradient, math.sqrt(most / least)
-    row[0] = 0.0 if first else -(means @ row)
-    if squares <= _CANCELLATION * (np.square(row * norms).sum() + norms[-1] ** 2):
-        return None
-    if found.steps == 3 * limit or _offsets_hide_dependence(shift[:-1], norms, condition):
-        return None
-    distance = np.linalg.norm(units * gradient) / least**0.5 + EPSILON * condition * squares**0.5
-    row[0] -= row[1:] @ shift
-    theta, distances = row[None, :-1], np.array([distance])
-    return model_of(
-        theta,
-        factor.one_target,
-        settings=settings,
-        certificate=certify(theta, distances, norms, shift, settings, len(spreads), condition),
-        solver="normal",
-        factor=factor,
-        residual_squares=np.array([squares]),
-    )
-
-
 def _with_singular_values(basis: Basis, coordinates: Floats) -> Floats:
     scale = lengths(basis.triangle)
     left, values, right = np.linalg.svd(basis.triangle / scale)
@@ -282,7 +215,7 @@ def _solve_positive(
     shifted = -np.eye(len(basis.targets), len(scale), end)
     for row, target in zip(shifted, basis.targets, strict=True):
         if basis.rank:
-            shares = nonnegative_solution(unit[:, 1:end], unit[:, target])
+            shares = nonnegative_solution(unit[:, 1:end], unit[:, target], basis.rank)
             row[1:end] = shares * scale[target] / scale[1:end]
         row[0] = -(root[0] @ row) / root[0, 0] if basis.has_intercept else 0.0
     gradient, squares = basis.gradient_and_squares(shifted, settings.penalty)
@@ -379,7 +312,7 @@ def is_cheap(basis: Basis, n_vectors: int) -> bool:
 
 
 def _needs_refining(basis: Basis, shifted: Floats, alpha: float) -> bool:
-    if is_cheap(basis, len(shifted)) or basis.factor.is_root or basis.error > _UNREFINED_ACCURACY:
+    if is_cheap(basis, len(shifted)) or basis.factor.is_root or basis.error > UNREFINED_ACCURACY:
         return True
     total = np.square(shifted * basis.norms).sum(axis=1) + basis.norms[basis.targets] ** 2
-    return bool((basis.gradient_and_squares(shifted, alpha)[1] < _CANCELLATION * total).any())
+    return bool((basis.gradient_and_squares(shifted, alpha)[1] < CANCELLATION * total).any())

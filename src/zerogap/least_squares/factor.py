@@ -129,8 +129,13 @@ def lengths(matrix: Floats) -> Floats:
     if matrix.size < _FEW_ENTRIES:
         norms: Floats = np.hypot.reduce(matrix, axis=0, initial=0.0)
         return norms
-    scale = np.abs(matrix).max(axis=0, initial=TINY)
-    return np.asarray(scale * np.linalg.norm(matrix / scale, axis=0))
+    with np.errstate(all="ignore"):
+        squares = np.einsum("ij,ij->j", matrix, matrix)
+    norms = np.sqrt(squares)
+    if (extreme := ~((_SAFE_SQUARES[0] < squares) & (squares < _SAFE_SQUARES[1]))).any():
+        scale = np.abs(columns := matrix[:, extreme]).max(axis=0, initial=TINY)
+        norms[extreme] = scale * np.linalg.norm(columns / scale, axis=0)
+    return norms
 
 
 def targets_of(block: Block) -> Floats:

@@ -12,7 +12,7 @@ from functools import partial
 from operator import add
 
 import numpy as np
-from scipy.linalg import blas
+from scipy.linalg import blas, lapack
 
 from zerogap.arrays import Floats, Indices
 from zerogap.data.dataset import Block, Dataset
@@ -26,6 +26,7 @@ _QR_ROUNDINGS = 64  # Generous for Householder's method on a few thousand rows.
 _QR2_ERROR = 1e-11  # Cholesky QR2 corrects a factor until its solves are this accurate.
 _MIN_CHUNK_ROWS = 4096  # Slicing a sparse matrix more finely costs more than multiplying it.
 _STANDARD_ERRORS = 4  # A dependent column's coefficient within so many of zero is rounding.
+_LIKE_UNITS = 100  # The most that a dependent column may be a multiple of another in like units.
 _NONE = np.empty(0, np.intp)
 
 
@@ -101,7 +102,10 @@ class Basis:
 
     def inverse_root(self) -> Floats:
         """R⁻¹ over the shifted [1, X], with zeros for the columns outside the basis."""
-        return self.solve(np.eye(len(self.columns)))[:, : 1 + self.factor.n_features].T
+        inverse = np.zeros((1 + self.factor.n_features, len(self.columns)))
+        if len(self.columns):
+            inverse[self.columns] = lapack.dtrtri(self.triangle)[0]
+        return inverse
 
 
 @compiled
@@ -282,12 +286,10 @@ class Dependence:
         """Rows θ over [1, X] with the same fitted values and the least norm, intercept aside."""
         basic = theta[:, self.columns] + theta[:, self.dependent] @ self.coefficients.T
         involved = self.significant.any(axis=1) & (self.columns > 0)
-        count, sizes = int(involved.sum()), self.sizes[involved]
-        system = np.vstack([np.eye(count), self.significant[involved].T]) * sizes
-        shares = _least_norm(system, basic[:, involved] * sizes)
-        unshared = (
-            self.coefficients - self.significant * involved[:, None]
-        )  # It keeps the fitted values.
+        count = int(involved.sum())
+        shares = _least_norm(self.significant[involved], self.sizes[involved], basic[:, involved])
+        # This keeps the fitted values.
+        unshared = self.coefficients - self.significant * involved[:, None]
         minimum_norm = np.zeros_like(theta)
         minimum_norm[:, self.dependent] = shares[:, count:]
         basic[:, involved] = shares[:, :count]
@@ -295,10 +297,18 @@ class Dependence:
         return minimum_norm
 
 
-def _least_norm(system: Floats, rights: Floats) -> Floats:
-    """The shortest rows x with x·system = rights. Sorting and pivoting make units harmless."""
-    if system.size == 0:
-        return np.zeros((len(rights), len(system)))
+def _least_norm(coefficients: Floats, sizes: Floats, basic: Floats) -> Floats:
+    """For each row of `basic`, the shortest row (u, v) with u + coefficients·v equal to it."""
+    count, n_dependent = coefficients.shape
+    if count == 0:
+        return np.zeros((len(basic), n_dependent))
+    if n_dependent < count and np.abs(coefficients).max() < _LIKE_UNITS:
+        # Taking out the null space's part is then as accurate, and a far smaller problem.
+        null = pivoted_qr(np.vstack([coefficients, -np.eye(n_dependent)]))[0]
+        shares = -(basic @ null[:count]) @ null[count:].T
+        return np.hstack([basic - shares @ coefficients.T, shares])
+    # Sorting and pivoting make units harmless.
+    system, rights = np.vstack([np.eye(count), coefficients.T]) * sizes, basic * sizes
     order = np.argsort(-np.abs(system).max(axis=1), kind="stable")
     rotation, upper, pivots = pivoted_qr(system[order])
     rows = (rotation @ solve_upper(upper, rights[:, pivots].T, transposed=True)).T
@@ -334,8 +344,9 @@ def rounding_residuals(basis: Basis, coefficients: Floats) -> Floats:
 
 def dependence_within(basis: Basis, coefficients: Floats, tolerances: Floats) -> Dependence:
     """Less the coefficients that residuals as long as `tolerances` could account for."""
-    inverse = basis.unshift(basis.solve(np.eye(len(basis.columns))))
-    errors = np.outer(lengths(inverse[:, basis.columns]), tolerances)
+    inverse = basis.inverse_root()
+    inverse[0] -= basis.factor.shift[: basis.factor.n_features] @ inverse[1:]
+    errors = np.outer(lengths(inverse.T)[basis.columns], tolerances)
     significant = np.where(np.abs(coefficients) > _STANDARD_ERRORS * errors, coefficients, 0.0)
     return Dependence(
         basis.columns, basis.dependent, coefficients, significant, basis.norms[basis.columns]

@@ -5,6 +5,7 @@ X's singular vectors both are sums whose terms depend on α through 1/(σ² + α
 Lippert, 2007, "Notes on regularized least squares").
 """
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -17,20 +18,19 @@ from scipy.linalg import eigvalsh_tridiagonal, lapack
 from zerogap.arrays import Floats
 from zerogap.data.dataset import Block, Dataset, InMemory
 from zerogap.data.products import spans, times
+from zerogap.least_squares.centred import CentredData
 from zerogap.least_squares.direct import factorisation_of, factorise, solve
+from zerogap.least_squares.dual import RowGram, solve_dual
 from zerogap.least_squares.factor import lengths, targets_of
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.routes import require_factorable
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.least_squares.wide import CentredData, solve_dual
 from zerogap.runtime.jit import compiled
 from zerogap.runtime.threads import single_threaded_blas
 
 _SQUARABLE_CONDITION = 1e3  # A condition number that can be squared and still leave ten digits.
-_GRADED_NORMS = (
-    1e4  # With columns so unlike in length, only Jacobi's SVD gets the small values right.
-)
-_MAX_ROW_GRAM_CONDITION = 1e8  # Of AAᵀ + α: beyond it, its eigenvalues have too few digits.
+_GRADED_NORMS = 1e4  # With columns so unlike in length, only Jacobi's SVD gets small values right.
+_MAX_CONDITION = 1e8  # Of what is decomposed for wide data: beyond it, too few digits are left.
 _LAPACK_BLOCK = 32  # Columns of workspace, without which LAPACK takes its unblocked ways.
 
 
@@ -56,8 +56,8 @@ class BestAlpha(NamedTuple):
 class _Spectrum:
     shift: Floats
     means: Floats  # Of [X, Y] - shift.
-    vectors: Floats  # The right singular vectors, as columns.
-    inverses: Floats  # (vectors, alphas): 1/(σ² + α).
+    vectors: Floats  # The right singular vectors, as columns, each over √(σ² + the least α).
+    inverses: Floats  # (vectors, alphas): (σ² + the least α)/(σ² + α).
     slopes: Floats  # (vectors, targets · alphas): the coefficients in the vectors' basis.
     base_leverage: float  # The intercept's, for a weight of one.
 
@@ -97,8 +97,9 @@ def _from_factor(
     basis, factor = factorisation.basis, factorisation.factor
     root, end = basis.root()[int(basis.has_intercept) :], 1 + dataset.n_features
     left, values, vectors = _svd(root[:, 1:end], basis.condition)
-    inverses = 1 / (values[:, None] ** 2 + (alphas - alphas.min()))
-    slopes = (values[:, None] * (left.T @ root[:, end:]))[:, :, None] * inverses[:, None]
+    vectors, values = vectors / values, values[:, None]  # Squares could overflow.
+    inverses = values / (values + (alphas - alphas.min()) / values)
+    slopes = (left.T @ root[:, end:])[:, :, None] * inverses[:, None]
     sums = basis.factor.sums
     share = 1 / sums[0] if basis.has_intercept else 0.0
     slopes = slopes.reshape(len(values), len(basis.targets) * len(alphas))
@@ -111,14 +112,13 @@ def _from_factor(
 
 def _svd(root: Floats, condition: float) -> tuple[Floats, Floats, Floats]:
     norms = lengths(root)
-    if (
-        len(root) == root.shape[1] > 0
-        and condition * norms.max() < _SQUARABLE_CONDITION * norms.min()
-    ):
-        squares, right = np.linalg.eigh(root.T @ root)  # Several times as fast as an SVD.
-        return root @ right / np.sqrt(squares), np.sqrt(squares), right
-    if len(root) == root.shape[1] and norms.max() > _GRADED_NORMS * norms.min():
-        return _jacobi_svd(root)
+    if len(root) == root.shape[1] > 0:
+        if condition * norms.max() < _SQUARABLE_CONDITION * norms.min():
+            unit = root / norms.max()
+            squares, right = np.linalg.eigh(unit.T @ unit)  # Several times as fast as an SVD.
+            return unit @ right / np.sqrt(squares), np.sqrt(squares) * norms.max(), right
+        if norms.max() > _GRADED_NORMS * norms.min():
+            return _jacobi_svd(root)
     left, values, right = np.linalg.svd(root, full_matrices=False)
     return left, values, right.T
 
@@ -159,13 +159,43 @@ def _merge(left: LeaveOneOut, right: LeaveOneOut) -> LeaveOneOut:
     )
 
 
-def _tridiagonal(square: Floats) -> tuple[Floats, Floats, Floats]:
-    """T's two diagonals and Qᵀ, where square = QTQᵀ: half the work of finding its eigenvectors."""
-    work = _LAPACK_BLOCK * len(square)
-    reflectors, main, beside, scales, _ = lapack.dsytrd(square.T, lower=True, lwork=work)
-    axes = np.eye(len(square))
-    axes[1:, 1:] = lapack.dorgqr(reflectors[1:, :-1], scales, work)[0].T
-    return main, beside, axes
+class _Tridiagonal(NamedTuple):
+    """A matrix as unit²·QTQᵀ, with Q orthogonal and T tridiagonal."""
+
+    main: Floats
+    beside: Floats
+    axes: Floats  # Qᵀ.
+    unit: float = 1.0
+
+
+@single_threaded_blas()  # SciPy's threads would compete with NumPy's.
+def _by_reflections(gram: RowGram, alpha: float) -> _Tridiagonal | None:
+    """Half the work of finding eigenvectors. None if this least penalty leaves a poor condition."""
+    if not gram.is_finite:
+        return None
+    size = len(gram.square)
+    reflectors, main, beside, scales, _ = lapack.dsytrd(gram.square.T, True, _LAPACK_BLOCK * size)
+    top = main.max() or 1.0  # Bisection squares the entries.
+    least, most = (
+        top * eigvalsh_tridiagonal(main / top, beside / top, "i", (end, end), False)[0]
+        for end in (0, size - 1)
+    )
+    if not most / _MAX_CONDITION < least + alpha:
+        return None
+    axes = np.eye(size)
+    axes[1:, 1:] = lapack.dorgqr(reflectors[1:, :-1], scales, _LAPACK_BLOCK * size)[0].T
+    return _Tridiagonal(main, beside, axes)
+
+
+def _by_singular_values(gram: RowGram, alpha: float) -> _Tridiagonal:
+    """Of the root, so that nothing is squared but the singular values themselves."""
+    vectors, values, _ = np.linalg.svd(gram.root.T)
+    if not values[0] / _MAX_CONDITION < math.hypot(values[-1], math.sqrt(alpha)):
+        _, values, vectors = _jacobi_svd(gram.stack(), with_left=False)
+    unit = math.hypot(values.min(), math.sqrt(alpha))
+    with np.errstate(over="ignore"):  # An infinite value has the right inverse.
+        main = np.square(values / unit)
+    return _Tridiagonal(main, np.zeros(len(main) - 1), np.ascontiguousarray(vectors.T), unit)
 
 
 @compiled
@@ -201,32 +231,17 @@ def _tridiagonal_inverses(
 
 def _from_row_gram(block: Block, alphas: Floats, settings: LeastSquaresSettings) -> LeaveOneOut:
     """With G = (AAᵀ + α)⁻¹, less the intercept's part, the error of row i is (Gb)ᵢ/Gᵢᵢ."""
-    data = CentredData(block, settings.fit_intercept)
-    square, null_vector = data.row_gram()
-    with single_threaded_blas():  # SciPy's threads would compete with NumPy's.
-        main, beside, axes = _tridiagonal(square)
-        unit = main.max() or 1.0  # Bisection squares the entries.
-        least, most = (
-            unit * eigvalsh_tridiagonal(main / unit, beside / unit, "i", (end, end), False)[0]
-            for end in (0, len(main) - 1)
-        )
-    if not most < _MAX_ROW_GRAM_CONDITION * (least + alphas.min()):
-        _, roots, vectors = _jacobi_svd(data.transposed(null_vector[None]), with_left=False)
-        main, beside, axes = roots**2, np.zeros_like(beside), np.ascontiguousarray(vectors.T)
-    rights = np.ascontiguousarray(axes @ data.targets.T)
-    diagonal, solutions = _tridiagonal_inverses(main, beside, axes, rights, np.array(alphas, float))
-    if data.has_intercept:
-        diagonal -= np.outer(
-            (data.root_weights / data.norms[0]) ** 2, 1 / (null_vector @ null_vector + alphas)
-        )
+    data = CentredData(block, settings)
+    gram, least = RowGram(data), float(alphas.min())
+    main, beside, axes, unit = _by_reflections(gram, least) or _by_singular_values(gram, least)
+    rights, penalties = np.ascontiguousarray(axes @ data.targets.T), alphas / unit / unit
+    diagonal, solutions = _tridiagonal_inverses(main, beside, axes, rights, penalties)
+    null_value = gram.null_length / unit
+    diagonal -= np.outer(data.constant**2, 1 / (null_value * null_value + penalties))
     duals = np.tensordot(axes.T, solutions, 1)
     scaled = duals / diagonal[:, None]
     errors = np.zeros((len(block.y), *scaled.shape[1:]))
     counted = slice(None) if block.weights is None else block.weights > 0
     errors[counted] = scaled / data.root_weights[:, None, None]
-    return LeaveOneOut(
-        np.square(scaled).sum(axis=0),
-        len(block.y),
-        [errors],
-        partial(solve_dual, data, square, null_vector),
-    )
+    squares = np.square(scaled).sum(axis=0)
+    return LeaveOneOut(squares, len(block.y), [errors], partial(solve_dual, gram))

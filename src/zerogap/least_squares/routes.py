@@ -16,19 +16,20 @@ from zerogap.data.dataset import Block, Dataset, InMemory
 from zerogap.data.distributed import dataset_of
 from zerogap.data.validation import as_matrix, as_targets, as_weights, is_sparse, require_width
 from zerogap.errors import InputError, warn_unproved
+from zerogap.least_squares.cg import fit_cg
+from zerogap.least_squares.descent import fit_descent, fit_newton
 from zerogap.least_squares.direct import (
     by_cholesky,
     by_qr,
     factorisation_of,
     factorise,
     solve,
-    solve_without_cholesky,
 )
+from zerogap.least_squares.dual import Fit, fit_dual, fit_positive_ridge
 from zerogap.least_squares.factor import gram_factor, root_factor, targets_of
-from zerogap.least_squares.iterative import fit_cg, fit_descent, fit_newton
+from zerogap.least_squares.gram_cg import solve_without_cholesky
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import ITERATIVE_SOLVERS, LeastSquaresSettings
-from zerogap.least_squares.wide import Fit, fit_dual, fit_positive
 from zerogap.routes import Route, applicable
 
 DEFAULTS = LeastSquaresSettings()
@@ -36,7 +37,7 @@ MAX_FACTORED = 20_000  # Features. The factor and its copies then take 10 GB.
 _ALWAYS_FACTORED = 64  # So few features are factored even when there are fewer rows.
 _MAX_SPARSE_FACTORED = 2000  # Beyond this, a dense factor dwarfs a sparse matrix.
 _MAX_SPARSE_RIDGE = 1000  # The same with a penalty, when no standard errors can want the factor.
-_MIN_SPARSE_ITERATED = 1200  # From here, Cholesky costs more than all the rest of a sparse fit.
+_MIN_SPARSE_ITERATED = 700  # From here, Cholesky costs more than all the rest of a sparse fit.
 _MAX_AS_FALLBACK = 8000  # After a cheaper route has failed, a factor may take a few gigabytes.
 _CG_STEPS_BEFORE_FALLBACK = 2000  # Where there is a factor to fall back on.
 
@@ -88,7 +89,7 @@ def _prefers_factor(problem: Problem) -> bool:
 
 
 def _prefers_cg_on_gram(problem: Problem) -> bool:
-    if problem.n_features < _MIN_SPARSE_ITERATED or problem.is_ridge or problem.is_large_sparse:
+    if problem.n_features < _MIN_SPARSE_ITERATED or problem.is_large_sparse:
         return False
     is_plain = problem.solver == "auto" and _is_unconstrained(problem)
     return is_plain and problem.block.y.size == problem.n_rows and is_sparse(problem.block.X)
@@ -116,7 +117,7 @@ def _fit_newton(problem: Problem) -> LeastSquaresModel:
 
 
 def _fit_active_set(problem: Problem) -> LeastSquaresModel:
-    return _each_target(partial(fit_positive, fit=fit_block), problem)
+    return _each_target(partial(fit_positive_ridge, fit=fit_block), problem)
 
 
 def _fit_cg(problem: Problem) -> LeastSquaresModel:

@@ -11,11 +11,13 @@ from zerogap.data.dataset import Block, Dataset, InMemory
 from zerogap.data.distributed import dataset_of
 from zerogap.data.validation import require_width
 from zerogap.errors import InputError
+from zerogap.least_squares.centred import CentredData
 from zerogap.least_squares.certify import (
     candidate_distances,
     certify,
     coordinate_distances,
 )
+from zerogap.least_squares.cg import certify_cg
 from zerogap.least_squares.direct import (
     drop_rounding_of_constants,
     factorise,
@@ -23,11 +25,9 @@ from zerogap.least_squares.direct import (
     solve,
 )
 from zerogap.least_squares.factor import lengths, targets_of
-from zerogap.least_squares.iterative import certify_cg
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.routes import Problem, by_target, checked_block, fit_block
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.least_squares.wide import CentredData
 
 
 def verify(
@@ -57,24 +57,27 @@ def _verify_block(
 ) -> LeastSquaresCertificate:
     """With a factor wherever the fit could have had one."""
     problem = Problem(block, settings)
-    if settings.solver == "cg":
-        data = CentredData(block, settings.fit_intercept, settings.n_jobs)
-        return certify_cg(data, theta, settings)
-    if not (problem.is_wide or problem.is_large_sparse):
+    if not (settings.solver == "cg" or problem.is_wide or problem.is_large_sparse):
         return _verify_factored(theta, InMemory(block, settings.n_jobs), settings)
-    data = CentredData(block, settings.fit_intercept)
-    if problem.is_large_sparse:
-        return data.certify(theta, settings)[0]
-    fresh = fit_block(block, replace(settings, solver="auto", learning_rate=None, max_iter=None))
-    rank, condition = fresh.certificate.rank, fresh.certificate.condition_number
-    candidates = np.atleast_2d(fresh.coef)
-    return data.certify(theta, settings, candidates=candidates, rank=rank, condition=condition)[0]
+    data, alpha = CentredData(block, settings), settings.penalty
+    with np.errstate(all="ignore"):  # Coefficients may have been altered to anything.
+        at = data.point(theta, alpha)
+        if settings.solver == "cg":
+            return certify_cg(data, at, settings)
+        fresh = fit_block(block, _automatic(settings))
+        distances = data.distances_towards(at, np.atleast_2d(fresh.coef), alpha)
+        rank, condition = fresh.certificate.rank, fresh.certificate.condition_number
+        return replace(data.certify(at, settings, distances), rank=rank, condition_number=condition)
+
+
+def _automatic(settings: LeastSquaresSettings) -> LeastSquaresSettings:
+    return replace(settings, solver="auto", learning_rate=None, max_iter=None)
 
 
 def _verify_factored(
     theta: Floats, dataset: Dataset, settings: LeastSquaresSettings
 ) -> LeastSquaresCertificate:
-    automatic = replace(settings, solver="auto", learning_rate=None)
+    automatic = _automatic(settings)
     factorisation = factorise(dataset, automatic)
     basis = factorisation.basis
     if len(basis.targets) != len(theta):

@@ -1,0 +1,183 @@
+"""Solvers in the space of the rows, for more features than rows.
+
+The dual solution Aᵀ(AAᵀ + α)⁻¹b needs only a Cholesky factor of the small matrix AAᵀ. It lies in
+A's row space, so without a penalty it has the minimum norm.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from zerogap.arrays import Array, Floats
+from zerogap.data.dataset import Block
+from zerogap.data.products import dense
+from zerogap.least_squares.centred import CentredData
+from zerogap.least_squares.factor import TINY, lengths, triangle_of
+from zerogap.least_squares.model import LeastSquaresModel
+from zerogap.least_squares.nonnegative import nonnegative_solution
+from zerogap.least_squares.settings import LeastSquaresSettings
+from zerogap.linalg import cholesky
+from zerogap.runtime.threads import single_threaded_blas
+
+_CHOLESKY_CONDITION = 1e5  # Each step of iterative refinement then gains six digits or more.
+_QR_CONDITION = 1e9  # The same for a triangle from QR.
+_REFINED_CONDITIONS = 10, 1e3  # One such step for each of these that the condition exceeds.
+_MAX_COPIED = 64_000_000  # Entries of a dense copy of A.
+_MAX_NEWTON_STEPS = 200  # A few usually settle which coefficients are positive.
+_STEP_LENGTHS = 0.5 ** np.arange(50)  # Of the backtracking line search.
+
+Fit = Callable[[Block, LeastSquaresSettings], LeastSquaresModel]
+
+
+class RowGram:
+    """AAᵀ + ffᵀ, where f fills the null space that centring leaves.
+
+    As b is orthogonal to f, it changes no solution. Data too extreme to square have only the root.
+    """
+
+    def __init__(self, data: CentredData) -> None:
+        self.data, rows, roots = data, data.rows, data.root_weights
+        with np.errstate(all="ignore"):
+            mean_products = rows @ data.mean - data.mean @ data.mean / 2
+            square = self.square = dense(rows @ rows.T)
+            variance = abs(np.mean((square.diagonal() - 2 * mean_products) * roots**2))
+            square -= mean_products - variance * data.has_intercept / data.norms[0] ** 2
+            square -= mean_products[:, None]
+            square *= roots
+            square *= roots[:, None]
+        self.is_finite = math.isfinite(variance)
+        self.null_length = math.sqrt(variance) if self.is_finite else float(abs(rows).max())
+        self.null_vector = self.null_length * data.constant
+
+    def stack(self) -> Floats:
+        """Aᵀ above f, in Fortran order. The longest rows go first, so QR spares the short ones."""
+        columns = self.data.matrix(1)
+        columns[:, -1] = self.null_vector
+        order = np.argsort(-np.append(self.data.norms[1 : columns.shape[1]], self.null_length))
+        return columns.take(order, axis=1).T
+
+    @cached_property
+    def root(self) -> Floats:
+        """The triangle from QR, which has twice the digits of a Cholesky factor."""
+        with single_threaded_blas():  # SciPy's threads would compete with NumPy's.
+            return triangle_of(self.stack())
+
+
+def fit_dual(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel | None:
+    """slopes = Aᵀ(AAᵀ + α)⁻¹b. None if, without a penalty, the rows are nearly dependent.
+
+    Non-negative slopes, which take no penalty here, need AAᵀ only for the rank.
+    """
+    return solve_dual(RowGram(CentredData(block, settings)), settings)
+
+
+def solve_dual(gram: RowGram, settings: LeastSquaresSettings) -> LeastSquaresModel | None:
+    if not gram.is_finite:
+        return None
+    data, alpha, square = gram.data, settings.penalty, gram.square.copy()
+    square.ravel()[:: len(square) + 1] += alpha
+    triangle, condition = _cholesky(square)
+    if not condition < _CHOLESKY_CONDITION:
+        if not (alpha or _has_independent_rows(data)):
+            return None
+        triangle = gram.root
+        if alpha:
+            penalty_rows = math.sqrt(alpha) * np.eye(len(square))
+            with single_threaded_blas():
+                triangle = triangle_of(np.vstack([triangle, penalty_rows]))
+        condition = cholesky.conditioning(triangle, 0)[0]
+        if not (alpha or condition < _QR_CONDITION):
+            return None
+    rank = data.n_features if alpha else data.n_rows - data.has_intercept
+    if settings.positive:
+        slopes = _nonnegative_slopes(data, rank)
+    else:
+        slopes = _shortest_slopes(data, triangle, condition, alpha)
+    at = data.point(data.theta(slopes), alpha)
+    certificate = replace(data.certify(at, settings), rank=rank, condition_number=condition)
+    model = data.model(at, settings, certificate, solver="dual")
+    if alpha:
+        return model
+    if condition < _CHOLESKY_CONDITION:
+        square -= np.outer(gram.null_vector, gram.null_vector)
+        values = np.sqrt(np.linalg.eigvalsh(square)[::-1].clip(0))
+    else:
+        values = np.linalg.svd(data.project(triangle), compute_uv=False)
+    values[rank:] = 0  # What centring takes out.
+    unidentified = np.arange(1 - data.has_intercept, 1 + data.n_features)
+    return replace(model, singular_values=values, unidentified=unidentified)
+
+
+def _has_independent_rows(data: CentredData) -> bool:
+    """Judged on columns with equal rounding errors, so that their units do not matter."""
+    if data.n_rows * data.n_features > _MAX_COPIED:
+        return False
+    with np.errstate(all="ignore"):
+        sizes = np.sqrt(data.squares) + data.norms[0] * np.abs(data.shift[: data.n_features])
+        rows = data.matrix()
+        rows /= np.where(sizes > 0, sizes, 1.0)
+        square = rows @ rows.T
+        square += square.diagonal().mean() * np.outer(data.constant, data.constant)
+    return _cholesky(square)[1] < _CHOLESKY_CONDITION
+
+
+def _shortest_slopes(data: CentredData, triangle: Floats, condition: float, alpha: float) -> Floats:
+    duals = cholesky.solve_factored(triangle, data.targets.T).T
+    slopes = data.transposed_times(duals)
+    for _ in range(np.searchsorted(_REFINED_CONDITIONS, condition)):
+        residuals = data.targets - data.times(slopes) - alpha * duals
+        step = cholesky.solve_factored(triangle, residuals.T).T
+        duals, slopes = duals + step, slopes + data.transposed_times(step)
+    return slopes
+
+
+def _nonnegative_slopes(data: CentredData, rank: int) -> Floats:
+    matrix = data.matrix()
+    scale = lengths(matrix)
+    scale[scale == 0] = 1
+    matrix /= scale
+    sizes = np.maximum(data.target_norms[:, None], TINY)
+    shares = [nonnegative_solution(matrix, target, rank) for target in data.targets / sizes]
+    return np.array(shares) * sizes / scale
+
+
+def _cholesky(square: Floats) -> tuple[Floats, float]:
+    if (triangle := cholesky.factor_with_numpy(square)) is None:
+        return square, math.inf
+    return triangle, cholesky.conditioning(triangle, 0)[0]
+
+
+def fit_positive_ridge(block: Block, settings: LeastSquaresSettings, fit: Fit) -> LeastSquaresModel:
+    """Ridge regression of one target with coefficients ≥ 0, by semismooth Newton on the dual.
+
+    The slopes are max(0, Aᵀu) at the minimum of ½‖max(0, Aᵀu)‖² + ½α‖u‖² - bᵀu. A Newton step on it
+    is an ordinary ridge fit, by `fit`, to the columns that are positive now.
+    """
+    data, alpha = CentredData(block, settings), settings.penalty
+    (target,), unconstrained = data.targets, replace(settings, positive=False)
+
+    def newton_point(free: Array) -> Floats:
+        """u, then Aᵀu."""
+        slopes = np.zeros(data.n_features)
+        if free.any():
+            slopes[free] = fit(replace(block, X=block.X[:, free]), unconstrained).coef
+        duals = (target - data.times(slopes)) / alpha
+        return np.append(duals, np.where(free, slopes, data.transposed_times(duals)))
+
+    def objective(point: Floats) -> float:
+        duals, slopes = point[: data.n_rows], point[data.n_rows :].clip(0)
+        return float((slopes @ slopes + alpha * (duals @ duals)) / 2 - target @ duals)
+
+    point, free = np.zeros(data.n_rows + data.n_features), data.transposed_times(target) > 0
+    for _ in range(_MAX_NEWTON_STEPS):
+        newton, current = newton_point(free), objective(point)
+        trials = (point + length * (newton - point) for length in _STEP_LENGTHS)
+        lower = next((trial for trial in trials if objective(trial) < current), None)
+        if lower is None or np.array_equal(newton[data.n_rows :] > 0, free):
+            break
+        point, free = lower, lower[data.n_rows :] > 0
+    at = data.point(data.theta(newton[None, data.n_rows :].clip(0)), alpha)
+    return data.model(at, settings, data.certify(at, settings), solver="active_set")
