@@ -46,6 +46,24 @@ with event.install_recorder("numba:compile") as compiles:
             zg.KernelRidge(kernel="cosine"), zg.KernelRidge(kernel="rbf", n_centers=50),
         ):
             model.fit(X, y, rng.integers(1, 4, len(y))).predict(X)
+    for number in int, np.float32, np.int32:  # A parameter's type must not reach compiled code.
+        one, two, zero = number(1), number(2), number(0)
+        tol = np.float32(1e-3) if number is np.float32 else one
+        for X, y in (tall[:150], label[:150]), (tall[:3000], label[:3000]), (words, topic > 0):
+            for model in (
+                zg.SVC(C=two, gamma=one, coef0=one, kernel="poly", tol=tol, cache_size=number(200)),
+                zg.SVR(C=two, gamma=one, epsilon=zero, tol=tol, max_iter=np.int32(10**6)),
+                zg.SVR(C=two, epsilon=zero, tol=tol, n_centers=np.int32(20)),
+                zg.SVR(kernel="linear", epsilon=zero, tol=tol), zg.NuSVR(nu=one, tol=tol),
+                zg.LinearSVC(C=one, tol=tol, intercept_scaling=two, class_weight={0: two}),
+                zg.LinearSVC("l1", C=one, tol=tol, intercept_scaling=two, fit_intercept=np.True_),
+                zg.LinearSVR(C=one, epsilon=zero, tol=tol, random_state=np.int32(1)),
+                zg.Ridge(one, tol=tol), zg.KernelRidge(one, kernel="rbf", gamma=one),
+                zg.ElasticNet(one / np.float32(50), l1_ratio=one, tol=tol), zg.Lasso(one),
+                zg.QuantileRegressor(quantile=np.float32(0.5), alpha=one),
+            ):
+                model.fit(X, y * 1)
+    zg.SVC(n_centers=250).fit(np.vstack([tall, tall + 0.1]), np.tile(label, 2))
     zg.SVC(kernel="precomputed").fit(digits @ digits.T / 1000, digit > 4)
     zg.SVR().fit(rng.normal(size=(900, 700)), tall[:900, 0])
     zg.SVC(C=np.inf).fit(digits[:300], digit[:300] > 4)

@@ -183,6 +183,10 @@ def _kernel_models() -> None:
     wide = next(_problems(600, 1000))
     wide.fit(zg.SVC(), wide.labels())
     wide.fit(zg.SVC(max_iter=100_000), wide.labels())  # A limit leads to the cache of rows.
+    for counts in _dense_forms((10 * wide.X).round()):  # They are multiplied as integers.
+        _Problem(counts, wide.y, None).fit(zg.SVC(), wide.labels())
+    tall = next(_problems(22_000, 20))  # Enough for a fit over centres to use float32.
+    tall.fit(zg.SVC(n_centers=200), tall.labels())
     X, y, _ = problem = next(_problems(900, 4))
     for values in _dense_forms(X @ X.T):
         _Problem(values, y, None).fit(zg.SVC(kernel="precomputed"), problem.labels(3))

@@ -87,7 +87,7 @@ class _Examples:
     def loss(self, pair: tuple[int, int]) -> Loss:
         C = float(self.settings.C)
         if self.class_weights is None:
-            return Loss((C, C), self.settings.epsilon)
+            return Loss((C, C), float(self.settings.epsilon))
         costs = C * self.class_weights[pair[0]], C * self.class_weights[pair[1]]
         return Loss(costs, pair=(self.labels[pair[0]], self.labels[pair[1]]))
 
