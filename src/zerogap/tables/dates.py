@@ -1,6 +1,7 @@
 """Dates as people write them, read as days since 1970-01-01. A time of day is a fraction."""
 
 import datetime
+import warnings
 from typing import cast
 
 import polars as pl
@@ -26,6 +27,8 @@ _DATE = (
     r" ?(?:(?<half>[ap])\.?m\.?)? ?(?<zone>z|[a-z]{2,4})? ?"
     r"(?:(?<zone_sign>[+-])(?<zone_hours>[0-9]{1,2}):?(?<zone_minutes>[0-9]{2})?)?)?$"
 )
+_SHORT_MONTH = rf"^({'|'.join(_MONTHS)}|sept)(?:-| ?['’])([0-9]{{2}})$"  # As spreadsheets show one.
+_ISO_WEEK = r"^([12][0-9]{3})[- ]?w([0-9]{1,2})(?:-?([1-7]))?$"
 # Other spellings, each with one that `_DATE` knows. A month or a quarter is its first day.
 _OTHER_FORMS = {
     r"^((?:19|20)[0-9]{2})(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])(?:\.0)?$": "$1-$2-$3",
@@ -33,6 +36,7 @@ _OTHER_FORMS = {
     r"^([12][0-9]{3})(?:\. |m|[年년] ?)(0?[1-9]|1[0-2])[.月월]?$": "$1-$2-01",
     r"^(0?[1-9]|1[0-2])/([12][0-9]{3})$": "$2-$1-01",
     rf"^({_MONTH})[- ]?([0-9]{{4}})$": "1 $1 $2",
+    _SHORT_MONTH: "1 $1 $2",
     rf"^([12][0-9]{{3}})[- ]?({_MONTH})$": "1 $2 $1",
     rf"^([0-9]{{1,2}})({_MONTH})([0-9]{{2}})": "$1 $2 $3",
     rf"^(?:{_WEEKDAY})({_MONTH} +[0-9]+) ([0-9:]+(?: [a-z]+)?) ([0-9]{{4}})$": "$1 $3 $2",
@@ -50,7 +54,34 @@ _ZONES = {
 def are_dates(texts: pl.Series) -> pl.Series:
     if not (has_digits := texts.str.contains("[0-9]")).any():
         return has_digits
-    return _spelt_out(texts).str.contains(_DATE)
+    found, words = _spelt_out(texts).str.contains(_DATE), tidy(texts).str.to_lowercase()
+    is_short = words.str.contains(_SHORT_MONTH)
+    if 2 * is_short.sum() < len(texts) or _end_in_years(words.filter(is_short)):
+        return found
+    warnings.warn(
+        f"In column {texts.name!r}, {texts.filter(is_short)[0]!r} may be a month of a year or a "
+        "day without one, so it is not read as a date. Write the years with four digits.",
+        stacklevel=1,
+    )
+    return found & ~is_short
+
+
+def _end_in_years(words: pl.Series) -> bool:
+    """Whether the likes of jan-23 are months. As days they would be impossible, or out of order,
+    or have more figures than months."""
+    words = words.unique(maintain_order=True)
+    months = words.str.head(3).replace_strict(_MONTHS, range(len(_MONTHS)))
+    figures = words.str.tail(2).cast(int)
+    if words.str.contains("['’]").any() or not figures.is_between(1, 31).all():
+        return True
+    if _is_monotone(12 * figures + months) and not _is_monotone(31 * months + figures):
+        return True
+    # Days run through a month before the next one begins, and years through the months.
+    return months.n_unique() >= max(2, figures.n_unique())
+
+
+def _is_monotone(values: pl.Series) -> bool:
+    return values.is_sorted() or values.is_sorted(descending=True)
 
 
 def are_compact_dates(numbers: pl.Series) -> bool:
@@ -110,8 +141,7 @@ class Dates:
         in_order = [
             order
             for order, each in days.items()
-            if each.n_unique() >= _SORTED_BY_DESIGN
-            and (each.is_sorted() or each.is_sorted(descending=True))
+            if each.n_unique() >= _SORTED_BY_DESIGN and _is_monotone(each)
         ]
         signs = [sign for sign in (narrow, in_order) if sign]
         likely = [order for order in orders if all(order in sign for sign in signs)]
@@ -148,6 +178,9 @@ def _spelt_out(texts: pl.Series) -> pl.Series:
         return texts
     for other, usual in _OTHER_FORMS.items():
         texts = texts.str.replace(other, usual)
+    if texts.str.contains(_ISO_WEEK).any():  # Without its day, a week is its Monday.
+        weeks = texts.str.replace(_ISO_WEEK, "$1 $2 $3").str.replace(" $", " 1")
+        texts = weeks.str.to_date("%G %V %u", strict=False).cast(pl.String).fill_null(texts)
     if texts.str.contains("q[1-4]").any():
         texts = texts.str.replace(r"^q([1-4])[- ]?([12][0-9]{3})$", "${2}q$1")
         for quarter in range(1, 5):

@@ -9,12 +9,12 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from zerogap.arrays import Floats, Indices
 from zerogap.tables.batch import Batch, filled_rows, listing
 from zerogap.tables.header import is_row_of_units, shape_of
 from zerogap.tables.options import Context, DecimalMark
+from zerogap.tables.subtotals import marked_rows, subtotals
 
 NOTE = r"(?i)^\s*([*#©※] ?\S+ |```|(sources?|notes?|quelle|출처|주) ?[:)])"
 _MOST_SUMMARIES = 3
@@ -25,7 +25,6 @@ _WINDOW_CELLS, _WINDOW_COLUMNS = 30_000, 40  # The most that a summary is compar
 _CHANCE_IF_ODD, _CHANCE_IF_LABELLED, _CHANCE = 0.1, 0.05, 1e-3
 _FAR = 10  # The total of a long table is at least so many times any term.
 _NEAR = 0.1  # The share by which a total may be off, when it is stale or some rows are withheld.
-_ROUNDING = 0.005  # The share by which a subtotal may be off.
 _PLAIN = re.compile(r"[-+]?[\d.]+([eE][-+]?\d+)?")
 _AMOUNT = re.compile(rf"{_PLAIN.pattern}|([^\W\d]{{1,3}}[ .$]|)[^\w]{{0,3}}\d[\d.,'’\s]*\D{{0,12}}")
 
@@ -103,7 +102,8 @@ def _between_summaries(
     is_whole = is_first and is_last and cells.height <= size
     if is_last:
         bottom = _Edge(cells.tail(size).reverse(), is_whole, context)
-        if is_whole and len(rows := bottom.subtotals()):
+        every = bottom if is_whole else _Edge(cells.reverse(), False, context)
+        if is_first and len(rows := every.subtotals()):
             return _without_totals(batch, end - 1 - rows[::-1]), start, end - len(rows)
         end -= bottom.n_summaries(_MOST_SUMMARIES)
     if is_first and _Edge(columns[start:end].head(size), is_whole, context).n_summaries(1):
@@ -131,22 +131,34 @@ class _Edge:
         return 0
 
     def subtotals(self) -> Indices:
-        """The rows that sum each of the groups that the others fall into, and their own total."""
-        for numbers in map(np.nan_to_num, self._readings):
-            for order in (np.arange(len(numbers)), np.arange(len(numbers))[::-1]):
-                for places, chance in _subtotals(numbers[order]):
-                    rows = np.sort(order[places])
-                    if self._all_have_a_gap(rows):
-                        if chance < _CHANCE_IF_ODD:
-                            return rows
-                    elif chance < _CHANCE and not self._every_row:
+        """The rows that sum up the groups that the others fall into. It needs all the rows, and
+        unless they are few, labels or gaps that mark those."""
+        marks = marked_rows(self._cells)
+        for numbers in self._readings if marks or self._is_whole else ():
+            for rows, chance in subtotals(np.nan_to_num(numbers), marks, search=self._is_whole):
+                if self._all_have_a_gap(rows):
+                    if chance < _CHANCE_IF_ODD:
                         return rows
+                elif chance < _CHANCE and not self._every_row and self._all_stand_out(rows):
+                    return rows
         return np.array([], int)
 
     def _all_have_a_gap(self, rows: Indices) -> bool:
         """Whether they lack a value in a column where no other row does."""
         gaps = self._cells.select(pl.all().is_null()).to_numpy()
         return bool(gaps[rows][:, ~np.delete(gaps, rows, 0).any(0)].any(1).all())
+
+    def _all_stand_out(self, rows: Indices) -> bool:
+        """Whether each has a gap, or a word that no other row has in that column."""
+        others = self._cells[np.delete(np.arange(self._cells.height), rows)].cast(pl.String)
+        known = [set(cells.unique()) for cells in others]
+        return all(
+            any(
+                (shape := shape_of(cell)) is None or (shape == "word" and cell not in words)
+                for cell, words in zip(row, known, strict=True)
+            )
+            for row in _texts(self._cells[rows])
+        )
 
     @cached_property
     def _readings(self) -> list[Floats]:
@@ -258,37 +270,3 @@ class _Match:
         self.is_near = is_whole & (error <= _NEAR) & (abs(values) > 2.2 * largest)
         as_near = 2 * np.fmax(error, rounding / abs(values)) * (largest / values) ** 2
         self.chance_if_near = float(as_near[self.is_near].prod())
-
-
-def _adds_up(values: Floats, sums: Floats) -> NDArray[np.bool_]:
-    return np.asarray((values != 0) & (abs(values - sums) <= _ROUNDING * abs(values)))
-
-
-def _subtotals(numbers: Floats) -> Iterator[tuple[list[int], float]]:
-    """Each way in which a column is all groups followed by their sums, and perhaps a grand total:
-    the places of the sums, and the chance that data would match so well."""
-    for column in numbers.T[_adds_up(numbers[1:], numbers.cumsum(0)[:-1]).any(0)]:
-        ends: list[int] = []
-        starts = [0]
-        while len(rest := column[starts[-1] :]) > 1:
-            if not len(sizes := 1 + np.flatnonzero(_adds_up(rest[1:], rest.cumsum()[:-1]))):
-                break
-            size = min(sizes.tolist(), key=lambda size: size == 1)  # 5, 5, 10 is one group.
-            ends.append(starts[-1] + size)
-            starts.append(ends[-1] + 1)
-        spans = zip(starts, ends, strict=False)
-        groups = [(start, end) for start, end in spans if np.count_nonzero(column[start:end]) > 1]
-        # A series that only grows, as Fibonacci's does, has no groups.
-        if len(rest) > 1 or 2 * len(groups) < max(4, len(ends)) or (np.diff(column) >= 0).all():
-            continue
-        if len(rest) and not _adds_up(rest, column[ends].sum()).all():
-            continue
-        values = numbers[[end for _, end in groups]]
-        sums = np.array([numbers[start:end].sum(0) for start, end in groups])
-        # Periods or doses that run 1, 2, 3 in each group add up too, but always to the same.
-        is_varied = 2 * (1 + np.count_nonzero(np.diff(np.sort(values, 0), axis=0), 0)) > len(values)
-        matched = values[:, _adds_up(values, sums).all(0) & is_varied]
-        if 3 * matched.shape[1] < values.any(0).sum():
-            continue
-        chances = np.where(matched % 1, 0, 1 / abs(matched)).clip(2 * _ROUNDING, 1)
-        yield [*ends, *range(starts[-1], len(column))], float(chances.prod())

@@ -36,7 +36,10 @@ Item = TypeVar("Item")
 _LONGEST_CHARACTER = 4  # In bytes of UTF-8.
 _SIGNATURE_BYTES = 1 << 15  # ARFF's may come after pages of comments.
 _START_BYTES = 1 << 21  # The start of a file, from which its encoding is told.
-_UNICODE, _CODE_PAGES = ["utf_8", "utf_16"], ["cp1252", "cp949"]
+_UNICODE, _WESTERN = ["utf_8", "utf_16"], "cp1252"
+# Most of Windows-1252's symbols, with a letter after them as in °C, are valid in CP949 too. But
+# Korean text has characters of two high bytes, and not only within Latin words.
+_KOREAN = rb"[\xa1-\xfe]{2}(?![A-Za-z])"
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _COMPRESSED: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": gzip.open,
@@ -253,8 +256,11 @@ def _as_utf8(stream: io.BufferedReader, name: str, context: Context) -> io.Buffe
 def _encoding_of(start: bytes, name: str, context: Context) -> str:
     from charset_normalizer import from_bytes
 
-    known = context.remembered and context.remembered.encoding
-    code_pages = [known] if known and known not in ("utf-8", "utf-16") else _CODE_PAGES
+    known = context.remembered.encoding if context.remembered else None
+    is_known = known not in (None, "utf-8", "utf-16")
+    code_pages = [known] if known and is_known else [_WESTERN]
+    if not is_known and not start.isascii() and re.search(_KOREAN, start):
+        code_pages.append("cp949")
     if len(start) == _START_BYTES:  # It may end within a character.
         start = start.rpartition(b"\n")[0] or start
     # A table is no prose: judged by its letters, even good UTF-8 may lose to a code page. With a
@@ -269,7 +275,7 @@ def _encoding_of(start: bytes, name: str, context: Context) -> str:
     ).best()
     if best is None:
         raise UnicodeDecodeError(" or ".join(["Unicode", *code_pages]), b"", 0, 0, "")
-    if best.encoding not in _UNICODE and code_pages is _CODE_PAGES:
+    if best.encoding not in _UNICODE and not is_known:
         warnings.warn(
             f"{name} was read as {best.encoding}. If it is not, see --encoding.", stacklevel=1
         )

@@ -1,6 +1,7 @@
 """A sheet of a workbook, as a batch of text."""
 
 import io
+import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,32 +17,48 @@ if TYPE_CHECKING:
 
 
 def workbook_batch(content: bytes, source: str, context: Context) -> Batch:
-    """The named sheet, or else the first visible one with an expected column, or with anything."""
+    """The named sheet, or else the first visible one with half of the expected columns, or else
+    the one with the most."""
     import fastexcel  # Slow to import, and most tables are no workbooks.
 
-    sheet, expected = context.options.sheet, context.expected
-    first: Batch | InputError | None = None
     try:
         book = fastexcel.read_excel(content)
-        if sheet is not None and sheet not in book.sheet_names:
-            sheets = listing(book.sheet_names)
-            raise InputError(f"There is no sheet {sheet!r} in {source}. Its sheets are {sheets}.")
-        for name in book.sheet_names if sheet is None else [sheet]:
-            place = f"{source} (sheet {name!r})" if len(book.sheet_names) > 1 else source
-            try:
-                batch = _sheet_batch(content, book, name, place, context)
-            except InputError as error:  # It matters only if no other sheet will do.
-                first = first or error
-                continue
-            if batch is not None and (not expected or names_found(batch.header, expected)):
-                return batch
-            first = first or batch
+        sheet, names = context.options.sheet, book.sheet_names
+        if sheet is not None and sheet not in names:
+            raise InputError(
+                f"There is no sheet {sheet!r} in {source}. Its sheets are {listing(names)}."
+            )
+        name, batch = _best_sheet(content, book, [sheet] if sheet else names, source, context)
     except fastexcel.FastExcelError as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{source} is not a workbook that can be read: {cause}.") from None
-    if isinstance(first, Batch):
-        return first
-    raise first or InputError(f"The table is empty: no visible sheet of {source} holds anything.")
+    if sheet is None and (later := names[names.index(name) + 1 :]):
+        warnings.warn(
+            f"The sheet {name!r} of {source} was read. For {listing(later)}, see --sheet.",
+            stacklevel=1,
+        )
+    return batch
+
+
+def _best_sheet(
+    content: bytes, book: "ExcelReader", names: list[str], source: str, context: Context
+) -> tuple[str, Batch]:
+    expected, best, most = context.expected, None, -1
+    failure: InputError | None = None
+    for name in names:
+        place = f"{source} (sheet {name!r})" if len(book.sheet_names) > 1 else source
+        try:
+            batch = _sheet_batch(content, book, name, place, context)
+        except InputError as error:  # It matters only if no other sheet will do.
+            failure = failure or (None if best else error)
+            continue
+        if batch is not None and (found := names_found(batch.header, expected)) > most:
+            best, most = (name, batch), found
+            if not expected or 2 * found >= len(expected):
+                return best
+    if best is not None and (most or not failure):
+        return best
+    raise failure or InputError(f"The table is empty: no visible sheet of {source} holds anything.")
 
 
 def _sheet_batch(
