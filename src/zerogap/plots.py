@@ -20,6 +20,7 @@ from zerogap.explanation.svm import figures as svm
 from zerogap.explanation.svm.report import chosen_part
 from zerogap.explanation.svm.subproblem import Solution, solution_of
 from zerogap.fitted import as_fitted
+from zerogap.language import ENGLISH, in_language
 from zerogap.registry import LEAST_SQUARES, SVM
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ def parabola(
     ax: "Axes | None" = None,
     part: int | None = None,
     at: ArrayLike | None = None,
+    language: str = ENGLISH,
 ) -> "Axes":
     """Plot the loss along one coefficient, and its tangent.
 
@@ -65,6 +67,8 @@ def parabola(
         Which of several targets.
     at : array-like, optional
         Coefficients, intercept first, to draw it at. By default, a guess some way from the fit.
+    language : {"en", "ko"}, default="en"
+        That of the labels. Your own names stay as they are.
 
     Returns
     -------
@@ -78,8 +82,9 @@ def parabola(
     >>> zg.plots.parabola(zg.LinearRegression().fit(X, y), X, y, at=[0, 1]).get_xlabel()
     'step δ along x1'
     """
-    problem = _problem(_subject(model, X, y, sample_weight), part, at)
-    return _drawn(least_squares.parabola, problem, ax)
+    with in_language(language):
+        problem = _problem(_subject(model, X, y, sample_weight), part, at)
+        return _drawn(least_squares.parabola, problem, ax)
 
 
 def descent(
@@ -91,6 +96,7 @@ def descent(
     ax: "Axes | None" = None,
     part: int | None = None,
     at: ArrayLike | None = None,
+    language: str = ENGLISH,
 ) -> "Axes":
     """Plot gradient descent and Newton's step on the contours of the loss in two coefficients.
 
@@ -108,6 +114,8 @@ def descent(
         Which of several targets.
     at : array-like, optional
         Coefficients, intercept first, to start from. By default, a guess some way from the fit.
+    language : {"en", "ko"}, default="en"
+        That of the labels. Your own names stay as they are.
 
     Returns
     -------
@@ -121,8 +129,9 @@ def descent(
     >>> zg.plots.descent(zg.LinearRegression().fit(X, y), X, y).get_ylabel()
     'coefficient of x1'
     """
-    problem = _problem(_subject(model, X, y, sample_weight), part, at)
-    return _drawn(least_squares.descent, problem, ax)
+    with in_language(language):
+        problem = _problem(_subject(model, X, y, sample_weight), part, at)
+        return _drawn(least_squares.descent, problem, ax)
 
 
 def residuals(
@@ -133,6 +142,7 @@ def residuals(
     *,
     ax: "Axes | None" = None,
     part: int | None = None,
+    language: str = ENGLISH,
 ) -> "Axes":
     """Plot the residuals, as prediction minus observation, against the predictions.
 
@@ -146,6 +156,8 @@ def residuals(
         Where to draw. By default, on a new figure.
     part : int, default=0
         Which of several targets.
+    language : {"en", "ko"}, default="en"
+        That of the labels. Your own names stay as they are.
 
     Returns
     -------
@@ -159,8 +171,9 @@ def residuals(
     >>> zg.plots.residuals(zg.LinearRegression().fit(X, y), X, y).get_xlabel()
     'predicted y'
     """
-    problem = _problem(_subject(model, X, y, sample_weight), part)
-    return _drawn(least_squares.residuals, problem, ax)
+    with in_language(language):
+        problem = _problem(_subject(model, X, y, sample_weight), part)
+        return _drawn(least_squares.residuals, problem, ax)
 
 
 def qq(
@@ -171,6 +184,7 @@ def qq(
     *,
     ax: "Axes | None" = None,
     part: int | None = None,
+    language: str = ENGLISH,
 ) -> "Axes":
     """Plot the studentised residuals against the quantiles of the normal distribution.
 
@@ -184,6 +198,8 @@ def qq(
         Where to draw. By default, on a new figure.
     part : int, default=0
         Which of several targets.
+    language : {"en", "ko"}, default="en"
+        That of the labels. Your own names stay as they are.
 
     Returns
     -------
@@ -197,8 +213,9 @@ def qq(
     >>> zg.plots.qq(zg.LinearRegression().fit(X, y), X, y).get_xlabel()
     'normal quantile'
     """
-    problem = _problem(_subject(model, X, y, sample_weight), part)
-    return _drawn(least_squares.qq, problem, ax)
+    with in_language(language):
+        problem = _problem(_subject(model, X, y, sample_weight), part)
+        return _drawn(least_squares.qq, problem, ax)
 
 
 def leverage(
@@ -209,6 +226,7 @@ def leverage(
     *,
     ax: "Axes | None" = None,
     part: int | None = None,
+    language: str = ENGLISH,
 ) -> "Axes":
     """Plot the studentised residuals against leverage, naming the most influential rows.
 
@@ -222,6 +240,8 @@ def leverage(
         Where to draw. By default, on a new figure.
     part : int, default=0
         Which of several targets.
+    language : {"en", "ko"}, default="en"
+        That of the labels. Your own names stay as they are.
 
     Returns
     -------
@@ -235,8 +255,9 @@ def leverage(
     >>> zg.plots.leverage(zg.LinearRegression().fit(X, y), X, y).get_xlabel()
     'leverage'
     """
-    problem = _problem(_subject(model, X, y, sample_weight), part)
-    return _drawn(least_squares.leverage, problem, ax)
+    with in_language(language):
+        problem = _problem(_subject(model, X, y, sample_weight), part)
+        return _drawn(least_squares.leverage, problem, ax)
 
 
 def boundary(
@@ -247,6 +268,7 @@ def boundary(
     *,
     ax: "Axes | None" = None,
     part: int | None = None,
+    language: str = ENGLISH,
 ) -> "Axes":
     """Plot the boundary, the margins or the tube, and the support vectors.
 
@@ -262,6 +284,8 @@ def boundary(
         Where to draw. By default, on a new figure.
     part : int, optional
         Which sub-problem of a multiclass model. By default, the one with the narrowest margin.
+    language : {"en", "ko"}, default="en"
+        That of the labels. Your own names stay as they are.
 
     Returns
     -------
@@ -275,7 +299,8 @@ def boundary(
     >>> zg.plots.boundary(zg.SVC().fit(X, y), X, y).get_xlabel()
     'x1'
     """
-    return _drawn(svm.boundary, _solution(_subject(model, X, y, sample_weight), part), ax)
+    with in_language(language):
+        return _drawn(svm.boundary, _solution(_subject(model, X, y, sample_weight), part), ax)
 
 
 def histogram(
@@ -286,6 +311,7 @@ def histogram(
     *,
     ax: "Axes | None" = None,
     part: int | None = None,
+    language: str = ENGLISH,
 ) -> "Axes":
     """Plot the histogram of y·f(x) for a classifier, y - f(x) for a regression, or else f(x).
 
@@ -299,6 +325,8 @@ def histogram(
         Where to draw. By default, on a new figure.
     part : int, optional
         Which sub-problem of a multiclass model. By default, the one with the narrowest margin.
+    language : {"en", "ko"}, default="en"
+        That of the labels. Your own names stay as they are.
 
     Returns
     -------
@@ -312,7 +340,8 @@ def histogram(
     >>> zg.plots.histogram(zg.SVC().fit(X, y), X, y).get_xlabel()
     'y·f(x)'
     """
-    return _drawn(svm.histogram, _solution(_subject(model, X, y, sample_weight), part), ax)
+    with in_language(language):
+        return _drawn(svm.histogram, _solution(_subject(model, X, y, sample_weight), part), ax)
 
 
 def confusion(
@@ -322,6 +351,7 @@ def confusion(
     sample_weight: Any = None,
     *,
     ax: "Axes | None" = None,
+    language: str = ENGLISH,
 ) -> "Axes":
     """Plot the confusion matrix.
 
@@ -333,6 +363,8 @@ def confusion(
         The data that it was fitted to, as for `zg.explain`.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, on a new figure.
+    language : {"en", "ko"}, default="en"
+        That of the labels. Your own names stay as they are.
 
     Returns
     -------
@@ -346,14 +378,23 @@ def confusion(
     >>> zg.plots.confusion(zg.SVC().fit(X, y), X, y).get_xlabel()
     'predicted'
     """
-    subject = _subject(model, X, y, sample_weight)
-    if not subject.spec.classifies:
-        raise InputError(f"This plot is for a classifier, but the model is: {subject.spec.title}.")
-    return _drawn(svm.confusion, subject, ax)
+    with in_language(language):
+        subject = _subject(model, X, y, sample_weight)
+        if not subject.spec.classifies:
+            raise InputError(
+                f"This plot is for a classifier, but the model is: {subject.spec.title}."
+            )
+        return _drawn(svm.confusion, subject, ax)
 
 
 def contributions(
-    model: object, X: Any = None, *, row: int = 0, ax: "Axes | None" = None, part: int | None = None
+    model: object,
+    X: Any = None,
+    *,
+    row: int = 0,
+    ax: "Axes | None" = None,
+    part: int | None = None,
+    language: str = ENGLISH,
 ) -> "Axes":
     """Plot the features or support vectors whose terms add up to one row's prediction.
 
@@ -370,6 +411,8 @@ def contributions(
     part : int, optional
         Which sub-problem of a multiclass model, or which of several targets. By default, the
         sub-problem that decided the row's class, or the first target.
+    language : {"en", "ko"}, default="en"
+        That of the labels. Your own names stay as they are.
 
     Returns
     -------
@@ -383,10 +426,11 @@ def contributions(
     >>> [tick.get_text() for tick in zg.plots.contributions(model, [[5]]).get_yticklabels()]
     ['x1', 'intercept']
     """
-    subject = Subject.of(as_fitted(model), X, None, None, training=False)
-    terms = RowPrediction(subject, subject.position(row), part).contributions()
-    terms.draw(ax := _axes(ax))
-    return ax
+    with in_language(language):
+        subject = Subject.of(as_fitted(model), X, None, None, training=False)
+        terms = RowPrediction(subject, subject.position(row), part).contributions()
+        terms.draw(ax := _axes(ax))
+        return ax
 
 
 def coefficients(
@@ -396,6 +440,7 @@ def coefficients(
     labels: Mapping[str, str] | None = None,
     alpha: float = 0.05,
     ax: "Axes | None" = None,
+    language: str = ENGLISH,
 ) -> "Axes":
     """Plot coefficients with their confidence intervals.
 
@@ -411,6 +456,8 @@ def coefficients(
         One minus the confidence level.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, on a new figure.
+    language : {"en", "ko"}, default="en"
+        That of the labels. Your own names stay as they are.
 
     Returns
     -------
@@ -424,8 +471,9 @@ def coefficients(
     >>> zg.plots.coefficients(fit).get_xlabel()
     'estimate and 95% confidence interval'
     """
-    draw_coefficients(ax := _axes(ax), fits, terms, labels, alpha)
-    return ax
+    with in_language(language):
+        draw_coefficients(ax := _axes(ax), fits, terms, labels, alpha)
+        return ax
 
 
 def _subject(model: object, X: Any, y: Any, weights: Any) -> Subject:

@@ -135,3 +135,18 @@ def test_a_language_lasts_for_one_report_in_one_thread():
 def test_an_unknown_language_is_refused(language):
     with pytest.raises(zg.InputError, match="language must be one of en, ko"):
         zg.explain(zg.Ridge().fit(X, TARGET), X, TARGET, language=language)
+
+
+@pytest.mark.parametrize("name", zg.plots.__all__)
+def test_a_plot_alone_is_in_korean_too(name):
+    X = np.random.default_rng(0).normal(size=(30, 2))
+    y, ax = X[:, 0] + X[:, 1] ** 2, Canvas().subplots()
+    if name == "coefficients":
+        arguments = [zg.ols("y ~ x", {"x": X[:, 0], "y": y})]
+    elif name in ("boundary", "confusion", "histogram"):
+        arguments = [zg.SVC().fit(X, 1 * (y > 1)), X, 1 * (y > 1)]
+    else:
+        arguments = [zg.LinearRegression().fit(X, y), X, y][: 2 if name == "contributions" else 3]
+    getattr(zg.plots, name)(*arguments, ax=ax, language="ko")
+    said = " ".join(text.get_text() for text in ax.findobj(Text))
+    assert re.search("[가-힣]", said) and not english_in(said)

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from scipy.stats import binomtest, norm
 from sklearn import linear_model, metrics, svm
 from sklearn.datasets import dump_svmlight_file
@@ -125,8 +126,49 @@ def test_other_models_and_data(run, table):
     assert (
         f"({round(150 * run('evaluate theirs.model rows --json').json['accuracy'])}/150)" in printed
     )
-    run("fit t.csv -m one-class --features a b -o m.zg")
-    assert "no target to score" in run("evaluate m.zg test.csv").err
+
+
+def test_a_one_class_model_with_and_without_answers(run, table):
+    fit = run("fit t.csv -m one-class --nu 0.2 --features a b --test test.csv -o m.zg --json")
+    model = zg.load("m.zg")
+    predicted, scores = model.predict(table), model.decision_function(table)
+    found = fit.json["test_score"]
+    assert found["outliers"] == pytest.approx((predicted < 0).mean())
+    wilson = binomtest(int((predicted < 0).sum()), 150).proportion_ci(method="wilson")
+    assert found["intervals"]["outliers"] == pytest.approx(list(wilson))
+    assert "이상치 비율" in run("evaluate m.zg test.csv --language ko").out
+    truth = np.where(table.three == 1, 1, -1)
+    found = run("evaluate m.zg test.csv --target three --outliers 0 --outliers 2 --json").json
+    assert found["confusion_matrix"] == metrics.confusion_matrix(truth, predicted).tolist()
+    assert found["roc_auc"] == pytest.approx(metrics.roc_auc_score(truth, scores))
+    for words in "--target two", "--target two --outliers maybe":
+        assert "--outliers. The rows have 'no', 'yes'" in run(f"evaluate m.zg test.csv {words}").err
+    dump_svmlight_file(table[["a", "b"]], truth, "rows", zero_based=False)
+    run("svm-train -q -s 2 -n 0.2 rows theirs.model")
+    right = round(150 * run("evaluate theirs.model rows --json").json["accuracy"])
+    assert f"({right}/150)" in run("svm-predict rows theirs.model out").out
+
+
+def test_absorbed_effects_are_scored_as_their_indicators_are(run, table):
+    table.loc[0, "two"], table.loc[1, "y"], table["n"] = "maybe", np.nan, 1 + table.index % 3
+    table.to_csv("test.csv", index=False)
+    fit = run("fit t.csv --formula 'exp(y / 9) ~ a | two' --test test.csv -o m.zg --json")
+    peer = smf.ols("np.exp(y / 9) ~ a + two", pd.read_csv("t.csv")).fit()
+    actual, predicted = np.exp(table.y[2:] / 9), peer.predict(table[2:])
+    found = fit.json["test_score"]
+    assert (found["rows"], found["rows_skipped"]) == (148, 2)
+    assert found["r2"] == pytest.approx(metrics.r2_score(actual, predicted))
+    found = run("evaluate m.zg test.csv --weights n --json").json
+    assert found["r2"] == pytest.approx(
+        metrics.r2_score(actual, predicted, sample_weight=table.n[2:])
+    )
+
+
+def test_the_report_has_the_test_scores(run, table):
+    words = "-t y --features a b --test test.csv --report page.html --language ko --json"
+    r2 = run(f"fit t.csv {words}").json["test_score"]["r2"]
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert "평가 점수" in page and f"test.csv 평가 결과. R² 값은 {r2:.4g}입니다." in page
 
 
 @pytest.mark.parametrize(("target", "words"), [("two", "the majority"), ("y", "the mean")])

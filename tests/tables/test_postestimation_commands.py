@@ -69,6 +69,7 @@ def test_saved_models_are_compared(run, fitted):
     assert Path("table.tex").read_text() == expected.as_latex() + "\n"
     assert "<svg" in Path("plot.svg").read_text()
     assert run("compare A.zg B.zg -o A.zg").code == 1
+    assert "not written" in run("compare A.zg B.zg -o table.docx").err
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,13 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from zerogap.cli.options import Words
 from zerogap.errors import InputError
 from zerogap.formats.atomic import replacing, require_writable
 
 _FORMATS = {".md": "markdown", ".html": "html", ".htm": "html", ".tex": "latex"}
-Words = Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)]
+_NOT_WRITTEN = {".doc", ".docx", ".odt", ".rtf", ".pdf", ".xls", ".xlsx", ".ods", ".csv", ".json"}
+Levels = Annotated[tuple[float, ...], Parameter(consume_multiple=True, negative="--no-stars")]
 
 
 def compare(
@@ -18,11 +20,7 @@ def compare(
     terms: Words = None,
     labels: Words = None,
     digits: int = 3,
-    stars: Annotated[tuple[float, ...], Parameter(consume_multiple=True, negative="--no-stars")] = (
-        0.1,
-        0.05,
-        0.01,
-    ),
+    stars: Levels = (0.1, 0.05, 0.01),
     statistic: Literal["se", "t", "p", "ci"] = "se",
     title: str | None = None,
     to: Literal["text", "markdown", "html", "latex"] | None = None,
@@ -61,6 +59,11 @@ def compare(
 
     require_writable(output, *models)
     require_writable(plot, *models, *filter(None, [output]))
+    if (ending := output.suffix.lower() if output else "") in _NOT_WRITTEN:
+        raise InputError(
+            f"{output} names a format that is not written. Choose .txt, .md or .tex; or .html, "
+            "which word processors and spreadsheets open."
+        )
     if names and not len(names) == len(set(names)) == len(models):
         raise InputError(f"--names needs a different heading for each of {len(models)} model(s).")
     loaded = [load_model(path) for path in models]
@@ -75,9 +78,7 @@ def compare(
         statistic=statistic,
         title=title,
     )
-    text = getattr(
-        table, f"as_{to or _FORMATS.get(output.suffix.lower() if output else '', 'text')}"
-    )()
+    text = getattr(table, f"as_{to or _FORMATS.get(ending, 'text')}")()
     if plot:
         _draw(plot, fits, terms, shown)
     if output is None:

@@ -14,6 +14,7 @@ from zerogap.cli.fit.options import (
     Running,
     Tuning,
     flag,
+    given_options,
     model_named,
     model_names,
 )
@@ -104,11 +105,7 @@ def explain(
 
 def _refuse_fit_options(model: str | None, *groups: object) -> None:
     """All but --target and --weights, which also say what a model from Python was fitted to."""
-    given = ["model"] if model else []
-    for group in groups:
-        defaults = vars(type(group)())
-        given += [name for name, value in vars(group).items() if value != defaults[name]]
-    for name in given:
+    for name in ["model"] * bool(model) + given_options(*groups):
         if name not in ("target", "weights"):
             raise InputError(f"{flag(name)} is for a new fit: leave out the model's file.")
 

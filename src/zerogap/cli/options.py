@@ -12,6 +12,7 @@ from zerogap.tables.options import ReadOptions
 
 # A path, a glob or "-".
 Data = Annotated[str, Parameter(allow_leading_hyphen=True)]
+Words = Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)]
 Json = Annotated[bool, Parameter(show_default=False)]
 Language = Annotated[str, Parameter(help="The language of the report: en or ko.")]
 
@@ -32,7 +33,7 @@ class Reading(ReadOptions):
 @Parameter(name="*", group=Group("More columns", sort_key=1))
 @dataclass(frozen=True, kw_only=True)
 class Extras:
-    keep: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    keep: Words = None
     "Input columns to copy, with commas or spaces between."
 
     scores: Annotated[bool, Parameter(show_default=False)] = False

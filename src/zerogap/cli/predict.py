@@ -34,8 +34,7 @@ def predict(
     data
         Anything that fit reads. Columns are matched by name.
     output
-        Write this file, and not standard output. Its name may end in .csv, .tsv, .json or .jsonl,
-        each perhaps with .gz, .bz2, .xz or .zip, or in .xlsx, .parquet or .arrow.
+        Write this file: .xlsx, .parquet, .arrow; or .csv, .tsv, .json, .jsonl, compressed or not.
     json
         Write JSON: an array with an object for each row.
     device

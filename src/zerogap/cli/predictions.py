@@ -114,7 +114,7 @@ def _of_panel(
     copied = list(dict.fromkeys(spelt(table, extras.keep or ())))
     if "prediction" in copied:
         raise InputError("--keep 'prediction' would give two columns of that name.")
-    batches = list(table.batches(model.reader.kinds(model._inputs), copied))
+    batches = list(table.batches(model.reader.kinds(model.inputs), copied))
     frame = model.reader.frame(pl.concat(rows for _, rows in batches))
     predicted = model.result.predict(frame).to_numpy()
     if n_incomplete := frame.height - frame.drop_nulls().height:

@@ -1,12 +1,19 @@
 """The report on a model and its table, for `zerogap explain` and `zerogap fit --report`."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from zerogap.explanation.document import Section
 from zerogap.explanation.report import explanation_of
 from zerogap.explanation.subject import Subject
 from zerogap.fitted import CoreRows, as_fitted
 from zerogap.text import printable
+
+if TYPE_CHECKING:
+    from zerogap.cli.fit.steps import Outcome
 
 FIRST_ROW = 1  # As people count the rows of a file.
 
@@ -17,7 +24,12 @@ def subject_of(model: Any, encoded: Any) -> Subject:
     return Subject.of_rows(fitted, rows, FIRST_ROW)
 
 
-def write_report(model: Any, rows: Any, path: Path, search: Any, language: str) -> None:
-    """The page for a model that was just fitted to these `Encoded` rows, perhaps after a search."""
-    explanation_of(subject_of(model, rows), search=search, language=language).to_html(path)
+def write_report(
+    outcome: "Outcome", path: Path, language: str, scores: Sequence[Section] = ()
+) -> None:
+    """The page for a model that was just fitted. `scores` come before the derivation."""
+    subject = subject_of(outcome.model, outcome.examples.whole())
+    report = explanation_of(subject, search=outcome.search, language=language)
+    at = len(list(takewhile(lambda section: not section.is_derivation, report.sections)))
+    replace(report, sections=[*report.sections[:at], *scores, *report.sections[at:]]).to_html(path)
     print(printable(f"Wrote {path}."))

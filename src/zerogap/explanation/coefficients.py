@@ -7,6 +7,7 @@ import numpy as np
 
 from zerogap.errors import InputError
 from zerogap.explanation.drawing import BLUE, GREY, INK, ORANGE, label_axes, name_ticks, short_name
+from zerogap.language import tr
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,4 +41,4 @@ def draw_coefficients(
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
     name_ticks(ax.yaxis, list(map(shown, names)))
     ax.set_ylim(len(names) - 0.5, -0.5)
-    label_axes(ax, f"estimate and {100 * (1 - alpha):g}% confidence interval", "")
+    label_axes(ax, tr("estimate and {level:g}% confidence interval", level=100 * (1 - alpha)), "")

@@ -138,8 +138,11 @@ class TablePanel:
         return self.result.certificate_
 
     @property
-    def _inputs(self) -> set[str]:
-        """The columns that a prediction needs."""
+    def inputs(self) -> set[str]:
+        """The columns that a prediction needs.
+
+        :meta private:
+        """
         effects = self.panel.effects if self.panel else ()
         return {*self.design.columns, *(name for effect in effects for name in effect.variables)}
 
@@ -177,7 +180,7 @@ class TablePanel:
         >>> model.predict({"sex": ["male"], "species": ["Gentoo"]}).round(-1)
         array([5420.])
         """
-        return np.array(self.result.predict(self._frame(data, self._inputs).native))
+        return np.array(self.result.predict(self._frame(data, self.inputs).native))
 
     def summary(self, alpha: float = 0.05) -> "Summary":
         """Tabulate the coefficients with their standard errors, tests and intervals.

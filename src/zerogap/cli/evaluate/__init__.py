@@ -16,6 +16,7 @@ def evaluate(
     /,
     *,
     output: Annotated[Path | None, Parameter(alias=("-o", "--report"))] = None,
+    outliers: Annotated[tuple[str, ...] | None, Parameter(allow_leading_hyphen=True)] = None,
     json: Json = False,
     language: Language = "en",
     reading: Reading = Reading(),
@@ -30,12 +31,14 @@ def evaluate(
         Anything that fit reads, with the target. Rows that were fitted give too good a score.
     output
         Also write one self-contained HTML page, with plots.
+    outliers
+        For a one-class model, the --target's label for an outlier, if not -1. Repeat it for more.
     json
         Print the scores as JSON.
     """
     from zerogap.cli import inputs
     from zerogap.cli.evaluate import presentation
-    from zerogap.cli.evaluate.comparison import compare
+    from zerogap.cli.evaluate.scoring import evaluation_of
     from zerogap.cli.output import print_json
     from zerogap.explanation.report import require_report_extra
     from zerogap.tables.source import Source
@@ -44,11 +47,11 @@ def evaluate(
     if output:
         require_writable(output, model, *source.paths)
         require_report_extra()
-    comparison = compare(inputs.load_model(model), source, reading)
-    document = presentation.document(comparison, data, language)
+    evaluation = evaluation_of(inputs.load_model(model), source, reading, outliers or ())
+    document = presentation.document(evaluation, data, language)
     if output:
         document.to_html(output)
     if json:
-        print_json(presentation.facts(comparison))
+        print_json(presentation.facts(evaluation))
     else:
         print(document, *([printable(f"Wrote {output}.")] if output else []), sep="\n\n")

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sized
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zerogap.cli.evaluate.comparison import Comparison
+from zerogap.cli.evaluate.scoring import Evaluation, Outliers
 from zerogap.explanation import drawing
 from zerogap.explanation.document import (
     Block,
@@ -56,10 +57,14 @@ def _headlines(scores: Classification | Regression) -> dict[str, tuple[Estimate,
     }
 
 
-def facts(comparison: Comparison) -> dict[str, Any]:
-    scores, classes = comparison.scores, comparison.classes
+def facts(evaluation: Evaluation) -> dict[str, Any]:
+    scores, classes = evaluation.scores, evaluation.classes
+    if isinstance(scores, Outliers):
+        value, *bounds = scores.share
+        counts = {"rows": scores.n_rows, "rows_skipped": evaluation.n_skipped}
+        return counts | {"outliers": value, "intervals": {"level": LEVEL, "outliers": bounds}}
     headlines = _headlines(scores)
-    found: dict[str, Any] = {"rows": len(scores.actual), "rows_skipped": comparison.n_skipped}
+    found: dict[str, Any] = {"rows": len(scores.actual), "rows_skipped": evaluation.n_skipped}
     found |= {name: estimate.value for name, (estimate, _) in headlines.items()}
     baseline: dict[str, Any] = {name: value for name, (_, value) in headlines.items()}
     intervals: dict[str, Any] = {name: (e.low, e.high) for name, (e, _) in headlines.items()}
@@ -77,21 +82,35 @@ def _counts(counts: Any) -> Any:
     return (counts if (counts % 1).any() else counts.astype(int)).tolist()
 
 
-def document(comparison: Comparison, data: str, language: str = ENGLISH) -> Explanation:
+def document(evaluation: Evaluation, data: str, language: str = ENGLISH) -> Explanation:
     with in_language(language):
-        verdict, is_better = _verdict(comparison)
-        title = tr("{model}, scored on {data}", model=tr(comparison.title), data=data)
-        return Explanation(title, verdict, is_better, [], _sections(comparison), language)
+        verdict, is_better = _verdict(evaluation)
+        title = tr("{model}, scored on {data}", model=tr(evaluation.title), data=data)
+        return Explanation(title, verdict, is_better, [], _sections(evaluation), language)
 
 
-def _verdict(comparison: Comparison) -> tuple[str, bool]:
-    scores = comparison.scores
+def for_report(evaluation: Evaluation, data: str, language: str) -> list[Section]:
+    """The same as sections of another document, which has a title and a verdict of its own."""
+    page = document(evaluation, data, language)
+    first, *others = page.sections
+    return [replace(first, blocks=[f"{page.title}. {page.verdict}", *first.blocks]), *others]
+
+
+def _verdict(evaluation: Evaluation) -> tuple[str, bool]:
+    if isinstance(scores := evaluation.scores, Outliers):
+        text = tr(
+            "The share of outliers is {share}. Among the training rows it was at most about "
+            "ν = {nu}.",
+            share=_shown(scores.share.value),
+            nu=_shown(scores.nu),
+        )
+        return text, scores.share.low <= scores.nu
     estimate, baseline = next(iter(_headlines(scores).values()))
     values = {"score": _shown(estimate.value), "baseline": _shown(baseline)}
     if isinstance(scores, Classification):
         text = tr(
             "Accuracy is {score}, where always answering “{label}” gets {baseline}.",
-            label=comparison.classes[scores.support.argmax()],
+            label=evaluation.classes[scores.support.argmax()],
             **values,
         )
     elif scores.quantile is not None:
@@ -103,8 +122,16 @@ def _verdict(comparison: Comparison) -> tuple[str, bool]:
     return sentences(text, tr("By that score, the model is not clearly better.")), False
 
 
-def _sections(comparison: Comparison) -> list[Section]:
-    scores = comparison.scores
+def _sections(evaluation: Evaluation) -> list[Section]:
+    scores = evaluation.scores
+    n_rows = scores.n_rows if isinstance(scores, Outliers) else len(scores.actual)
+    header = [tr("score"), tr("model"), _interval()]
+    notes = [trn("On {count:,} row.", "On {count:,} rows.", n_rows)]
+    if count := evaluation.n_skipped:
+        notes.append(tr("Skipped {count:,} more, without a target or a prediction.", count=count))
+    if isinstance(scores, Outliers):
+        row = [tr("share of outliers"), _shown(scores.share.value), _span(scores.share)]
+        return [Section(tr("Test scores"), [Table(header, [row], sentences(*notes))])]
     titles = {
         "accuracy": tr("accuracy"),
         "balanced_accuracy": tr("balanced accuracy"),
@@ -119,15 +146,11 @@ def _sections(comparison: Comparison) -> list[Section]:
         [titles[name], _shown(estimate.value), _span(estimate), _shown(baseline)]
         for name, (estimate, baseline) in _headlines(scores).items()
     ]
-    header = [tr("score"), tr("model"), _interval()]
-    notes = [trn("On {count:,} row.", "On {count:,} rows.", len(scores.actual))]
-    if count := comparison.n_skipped:
-        notes.append(tr("Skipped {count:,} more, without a target or a prediction.", count=count))
     if isinstance(scores, Regression):
         baseline = tr("the mean") if scores.quantile is None else tr("a constant")
         table = Table([*header, baseline], rows, sentences(*notes))
         return [Section(tr("Test scores"), [table, *_regression_figures(scores)])]
-    names = list(map(str, comparison.classes))
+    names = list(map(str, evaluation.classes))
     if len(scores.ranked_classes) > 1:
         notes.append(tr("The AUC is the mean over each class against the rest."))
     blocks: list[Block] = [Table([*header, tr("the majority")], rows, sentences(*notes))]

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
 from functools import partial
@@ -28,6 +29,7 @@ from zerogap.language import ENGLISH, require_language
 from zerogap.tables.options import ReadOptions
 
 if TYPE_CHECKING:
+    from zerogap.explanation.document import Section
     from zerogap.formula.panel import Parts
 
 _MODEL_HELP = (
@@ -46,6 +48,7 @@ def fit(
     report: Path | None = None,
     language: Language = ENGLISH,
     test: Data | None = None,
+    test_sheet: str | None = None,
     json: Json = False,
     columns: Columns = Columns(),
     parameters: Parameters = Parameters(),
@@ -60,13 +63,15 @@ def fit(
     Parameters
     ----------
     data
-        CSV, TSV, Parquet, Excel or LIBSVM data: a file, a quoted glob, or - for standard input.
+        A table (CSV, Excel, Parquet, Stata...) or LIBSVM's data: a file, folder, quoted glob or -.
     output
         Save the model in this .zg file.
     report
         Write the derivation of the fit to this HTML file.
     test
         Score the model on this other table, as zerogap evaluate does.
+    test_sheet
+        The sheet to score on: of the workbook of --test, or else of DATA.
     json
         Print the result as JSON.
     """
@@ -75,6 +80,7 @@ def fit(
     from zerogap.formats.zg import save_model
     from zerogap.tables.source import Source
 
+    test = data if test_sheet and test is None else test
     source, held_out = Source(data), None if test is None else Source(test)
     read = [*source.paths, *(held_out.paths if held_out else ())]
     require_writable(output, *read)
@@ -90,15 +96,14 @@ def fit(
     afterwards.check(columns.formula)
     columns = replace(columns, formula=_as_held(columns.formula, afterwards))
     request = Request(model_named(model), columns, parameters, errors, running, reading, tuning)
-    if test and request.spec is not None and not request.spec.needs_targets:
-        raise InputError(f"--test needs a target to score against, and {model} has none.")
+    if test_sheet and held_out is not None and held_out.format != "workbook":
+        raise InputError(f"--test-sheet needs a workbook, and {test} is none.")
     tables: dict[str, Any] = {}
     if (parts := _panel_parts(columns.formula)) is not None:
         from zerogap.cli.fit import panel
 
-        if report or test:
-            option = "--report" if report else "--test"
-            raise InputError(f"{option} does not go with absorbed effects, instruments or lags.")
+        if report:
+            raise InputError("--report does not go with absorbed effects, instruments or lags.")
         absorbed, tables = panel.fit(source, request, parts, afterwards)
         fitted: object = absorbed
         facts, text = panel.facts_of(absorbed), partial(panel.text, absorbed)
@@ -122,18 +127,24 @@ def fit(
         facts |= tests.facts(tables)
         if not json:
             print(f"\n{tests.text(tables)}")
+    scores: Sequence[Section] = ()
     if held_out is not None:  # After the saving, so that a faulty table does not cost the fit.
-        from zerogap.cli.evaluate import comparison, presentation
+        from zerogap.cli.evaluate import presentation, scoring
 
-        compared = comparison.compare(fitted, held_out, Reading(**vars(reading)))
-        facts["test_score"] = presentation.facts(compared)
+        options = Reading(**vars(replace(reading, sheet=test_sheet)))
+        evaluation = scoring.evaluation_of(fitted, held_out, options)
+        facts["test_score"] = presentation.facts(evaluation)
         if not json:
-            print(f"\n{presentation.document(compared, str(test))}")
+            print(
+                f"\n{presentation.document(evaluation, str(test))}", end="\n\n" if report else "\n"
+            )
+        if report:
+            scores = presentation.for_report(evaluation, str(test), language)
     if json:
         print_json(facts)
     if report:
         with redirect_stdout(sys.stderr if json else sys.stdout):
-            write_report(outcome.model, outcome.examples.whole(), report, outcome.search, language)
+            write_report(outcome, report, language, scores)
 
 
 def _as_held(formula: str | None, asked: Afterwards) -> str | None:

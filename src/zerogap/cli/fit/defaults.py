@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from zerogap.cli.fit.options import Request
+from zerogap.cli.fit.options import Request, given_options
 from zerogap.data.dataset import Block
 from zerogap.kernels.specs import spec_of, suits_standardising
 from zerogap.registry import MODELS, SVM, ModelSpec
@@ -25,7 +25,7 @@ def suitable_model(has_classes: bool, has_text: bool, request: Request) -> Model
         return MODELS["svc" if has_classes else "least_squares"]
     linear = MODELS["linear_svc" if has_classes else "linear_svr"]
     kernel = MODELS["svc" if has_classes else "svr"]
-    given = {name for name, value in vars(request.parameters).items() if value is not None}
+    given = set(given_options(request.parameters))
     return kernel if given & (kernel.parameters - linear.parameters) else linear
 
 
@@ -95,7 +95,7 @@ def in_target_units(
         names.add("C")
     if not settings.is_primal and settings.n_centers is None:  # Otherwise it is a relative gap.
         names.add("tol")
-    given = {name for name, value in vars(request.parameters).items() if value is not None}
+    given = set(given_options(request.parameters))
     usual, free = spec.settings(), names - given - set(tuned)
     return replace(settings, **{name: getattr(usual, name) * deviation for name in free})
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
+from zerogap.cli.options import Words
 from zerogap.errors import InputError
 from zerogap.kernels.specs import KERNEL_NAMES, parameters_of
 from zerogap.registry import MODELS, QUANTILE, ModelSpec
@@ -37,24 +38,23 @@ class Columns:
     target: Annotated[str | None, Parameter(alias="-t")] = None
     "The column to predict."
 
-    features: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    features: Words = None
     "The columns to predict from, with commas or spaces between. By default, all the others."
 
-    exclude: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    exclude: Words = None
     "Columns to leave out."
 
-    categorical: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    categorical: Words = None
     "Columns whose values are levels, even if they look like numbers or dates."
 
-    text: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    text: Words = None
     "Columns of free text, even if their texts are too short to be recognised as such."
 
     impute: Annotated[bool | None, Parameter(negative="--drop-missing")] = None
     "Fill in and flag missing values, or drop their rows. By default, only least squares drops."
 
     formula: str | None = None
-    """For least squares, the target and the features at once: 'y ~ a + log(b) + C(c)'. Absorbed
-    effects and instruments follow bars: 'y ~ x | unit + year | d ~ z'."""
+    "The target and the features: 'y ~ a + log(b) + C(c)', or 'y ~ x | effects | d ~ instrument'."
 
     weights: str | None = None
     "The column of weights: precisions for least squares, and repeats for an SVM."
@@ -66,7 +66,7 @@ class Columns:
         bool | None,
         Parameter(alias="--standardize", negative=("--no-standardise", "--no-standardize")),
     ] = None
-    "Give numbers and dates mean 0 and deviation 1. By default, only for an SVM or a lasso."
+    "Give numbers and dates mean 0 and deviation 1. By default, for SVMs, kernels and lassos."
 
     keep_case: Annotated[bool, Parameter(show_default=False)] = False
     "Take levels that differ only in letter case or a final full stop as different."
@@ -112,18 +112,18 @@ class Parameters:
     "squared_hinge or hinge for linear-svc; (squared_)epsilon_insensitive for linear-svr."
 
     penalty: Literal["l2", "l1"] | None = None
-    "The penalty of linear-svc. It makes --model quantile a quantile-lasso."
+    "The penalty of linear-svc."
 
     fit_intercept: Annotated[
         bool | None, Parameter(negative=("--no-intercept", "--no-fit-intercept"))
     ] = None
-    "Whether least squares or a linear SVM has an intercept."
+    "Whether a linear model has an intercept. kernel-ridge has none by default."
 
     intercept_scaling: float | None = None
     "Penalise a linear SVM's intercept, as the weight of a constant feature of this value."
 
     alpha: float | None = None
-    "The penalty of a lasso, an elastic net or ridge."
+    "The penalty of a lasso, an elastic net or ridge. It makes quantile a quantile-lasso."
 
     alphas: Annotated[tuple[float, ...] | None, Parameter(consume_multiple=True)] = None
     "The penalties that ridge-cv, lasso-cv or elastic-net-cv chooses from."
@@ -192,8 +192,7 @@ class Tuning:
     "Score the settings on held-out rows, in this many folds. For --tune, 5 by default."
 
     scoring: str | None = None
-    """The score of --tune and --cv: accuracy, balanced_accuracy, roc_auc, f1, f1_macro, precision
-    or recall; or rmse, mae, pinball or r2. By default, accuracy, rmse or a quantile's pinball."""
+    "accuracy, balanced_accuracy, roc_auc, f1, f1_macro, precision, recall; rmse, mae, pinball, r2."
 
     def __post_init__(self) -> None:
         if self.scoring is not None and not self.is_asked:
@@ -212,13 +211,13 @@ class Tuning:
 @dataclass(frozen=True, kw_only=True)
 class Running:
     warm_start: Path | None = None
-    "The file of an SVM fitted to the same rows, to start from."
+    "The file of an SVM, a lasso or an elastic net fitted to the same rows, to start from."
 
     verbose: Annotated[bool, Parameter(show_default=False)] = False
     "Report an SVM's progress even if standard error is not a terminal."
 
     memory: float | None = None
-    "Megabytes of rows to hold. Past them, least squares, ridge and the linear SVMs stream."
+    "Megabytes of rows to hold. Past them, most linear models and --n-centers stream."
 
     scheduler: str | None = None
     "The address of a Dask scheduler, whose workers then hold the rows and do the work."
@@ -228,10 +227,12 @@ class Running:
 @dataclass(frozen=True, kw_only=True)
 class Errors:
     cov_type: str | None = None
-    """nonrobust, HC0 to HC3 or HAC (Newey-West); with --cluster, cluster, CR2 or CR3; with --time,
-    NW (Newey-West within units) or DK (Driscoll-Kraay). For a quantile: nid, ker or iid."""
+    (
+        "nonrobust, HC0 to HC3 or HAC (Newey-West); with --cluster, cluster, CR2 or CR3; with "
+        "--time, NW (Newey-West within units) or DK (Driscoll-Kraay). A quantile: nid, ker or iid."
+    )
 
-    cluster: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None
+    cluster: Words = None
     "The columns whose values group the rows, in any number of ways."
 
     maxlags: int | None = None
@@ -304,6 +305,16 @@ def model_names(specs: Iterable[ModelSpec] = MODELS.values()) -> str:
 
 def flag(parameter: str) -> str:
     return f"--{parameter.replace('_', '-')}"
+
+
+def given_options(*groups: object) -> list[str]:
+    """Of these groups of options, those that differ from their defaults."""
+    return [
+        name
+        for group in groups
+        for name, default in vars(type(group)()).items()
+        if getattr(group, name) != default
+    ]
 
 
 def chosen_parameters(spec: ModelSpec, request: Request) -> dict[str, Any]:

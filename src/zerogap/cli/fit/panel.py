@@ -9,7 +9,7 @@ import pandas as pd
 import polars as pl
 
 from zerogap.cli.fit.afterwards import tables_of
-from zerogap.cli.fit.options import Afterwards, Request, chosen_parameters, flag
+from zerogap.cli.fit.options import Afterwards, Request, chosen_parameters, flag, given_options
 from zerogap.cli.fit.roles import read_table
 from zerogap.cli.fit.summary import Facts, inference_facts, saved_line
 from zerogap.cli.output import certificate_facts
@@ -72,13 +72,11 @@ def _refuse_other_options(source: Source, request: Request) -> None:
             "Absorbed effects, instruments, lags and tests are for least squares on a table."
         )
     chosen_parameters(_SPEC, request)
-    for group in request.columns, request.parameters, request.running, request.tuning:
-        defaults = vars(type(group)())
-        for name, value in vars(group).items():
-            if value != defaults[name] and name not in _TAKEN:
-                raise InputError(
-                    f"{flag(name)} does not go with absorbed effects, instruments, lags or tests."
-                )
+    for name in given_options(request.columns, request.parameters, request.running, request.tuning):
+        if name not in _TAKEN:
+            raise InputError(
+                f"{flag(name)} does not go with absorbed effects, instruments, lags or tests."
+            )
 
 
 def _read(
