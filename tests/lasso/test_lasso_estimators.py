@@ -208,3 +208,30 @@ def test_a_stored_model_still_opens():
 
 def test_the_manual_lists_the_routes(documented_routes):
     assert list(documented_routes("The lasso")) == [route.name for route in routes.ROUTES]
+
+
+@pytest.mark.parametrize("labelled", [pd.Series, dict])
+def test_labelled_penalty_factors_go_by_name(labelled, tmp_path):
+    table = pd.DataFrame(X[:, :3], columns=["a", "b", "c"])
+    factors, in_order = labelled({"c": 5.0, "a": 0.0, "b": 1.0}), [0, 1, 5]
+    for kind in zg.Lasso, zg.ElasticNetCV:
+        expected = kind(penalty_factor=in_order).fit(table, Y).coef_
+        zg.save(model := kind(penalty_factor=factors).fit(table, Y), tmp_path / "model.zg")
+        np.testing.assert_array_equal(model.coef_, expected)
+        np.testing.assert_array_equal(zg.load(tmp_path / "model.zg").fit(table, Y).coef_, expected)
+    paths = [zg.lasso_path(table, Y, penalty_factor=given)[1] for given in (factors, in_order)]
+    np.testing.assert_array_equal(*paths)
+    for rows, cause in [
+        (table.to_numpy(), "columns have none"),
+        (table.assign(d=1), "no value for the column 'd'"),
+        (table[["a", "b"]], "names 'c'"),
+    ]:
+        with pytest.raises(zg.InputError, match=cause):
+            zg.Lasso(penalty_factor=factors).fit(rows, Y)
+    counted = zg.Lasso(penalty_factor=labelled({2: 5, 0: 0, 1: 1})).fit(table, Y)
+    assert counted.model_.settings.penalty_factor == (0, 1, 5)
+
+
+def test_a_path_for_a_column_of_targets_has_scikit_learns_shape():
+    coefs = zg.lasso_path(X, Y[:, None], alphas=4)[1]
+    np.testing.assert_array_equal(coefs, zg.lasso_path(X, Y, alphas=4)[1][None])

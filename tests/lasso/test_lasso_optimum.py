@@ -149,3 +149,20 @@ def test_a_fit_that_runs_out_of_sweeps_says_so(route):
     with pytest.warns(zg.ConvergenceWarning, match="iterations ran out"):
         model = zg.Lasso(1e-3, max_iter=1).fit(X, rng.normal(size=50))
     assert (model.certificate_.status, model.n_iter_) == ("iteration_limit", 1)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("is_collinear", [False, True])
+def test_sweeps_are_tried_before_a_large_gram_matrix(
+    is_collinear, storage, force_route, monkeypatch
+):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 300)) + 30 * is_collinear * rng.normal(size=(600, 1))
+    y = (X - X.mean(axis=1, keepdims=True)) @ rng.normal(size=300) + rng.normal(size=600)
+    exact = zg.Lasso(0.01, tol=1e-10).fit(X, y)
+    force_route(routes.ROUTES, "working_set")
+    monkeypatch.setattr(working_set, "_gram_limit", lambda *_: 150)
+    model = zg.Lasso(0.01).fit(storage(X), y)
+    assert model.solver_ == "working_set" + "+coordinate_descent" * (not is_collinear)
+    assert zg.verify(model, X, y).ok
+    assert model.certificate_.primal <= exact.certificate_.primal + 1e-4 * y.var()

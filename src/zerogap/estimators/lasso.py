@@ -1,5 +1,6 @@
 """Lasso and ElasticNet, and their paths, with scikit-learn's parameters and fitted attributes."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -13,9 +14,10 @@ from zerogap.certificate import ElasticNetCertificate
 from zerogap.data.validation import is_dask
 from zerogap.estimators.base import Estimator, Regressor, Seed, sparse_like_sklearn
 from zerogap.estimators.lasso_path import enet_path, lasso_path
+from zerogap.formats.zg import SavedEstimator
 from zerogap.lasso import family
 from zerogap.lasso.model import ElasticNetModel
-from zerogap.lasso.settings import ElasticNetSettings
+from zerogap.lasso.settings import ElasticNetSettings, by_column, named_factors
 from zerogap.params import require_choice
 from zerogap.registry import MODELS
 from zerogap.runtime.device import on_host
@@ -25,6 +27,7 @@ class ElasticNetEstimator(Regressor, Estimator[ElasticNetModel]):
     _kind: ClassVar[str]
 
     selection: str
+    penalty_factor: Any
     coef_: Floats
     intercept_: float | Floats
     certificate_: ElasticNetCertificate
@@ -52,10 +55,20 @@ class ElasticNetEstimator(Regressor, Estimator[ElasticNetModel]):
         """
         return self._applied("predict", X)
 
-    def _settings(self) -> ElasticNetSettings:
+    def _settings(self, X: Any) -> ElasticNetSettings:
         require_choice("selection", self.selection, ("cyclic", "random"))
         names = MODELS[self._kind].parameters - {"warm_start"}
-        return family.settings(self._kind, **{name: getattr(self, name) for name in names})
+        chosen = {name: getattr(self, name) for name in names}
+        chosen["penalty_factor"] = by_column(self.penalty_factor, X)
+        return family.settings(self._kind, **chosen)
+
+    def _to_record(self) -> SavedEstimator:
+        """A model file holds only plain data, so a Series becomes a dictionary or a list."""
+        saved, factors = super()._to_record(), self.penalty_factor
+        if not hasattr(factors, "to_list"):
+            return saved
+        plain = named_factors(factors) or factors.to_list()
+        return replace(saved, parameters=saved.parameters | {"penalty_factor": plain})
 
     def _attributes(self, model: ElasticNetModel) -> dict[str, Any]:
         gaps, sweeps = model.gaps, model.iterations.tolist()
@@ -87,8 +100,9 @@ class ElasticNet(MultiOutputMixin, ElasticNetEstimator):  # type: ignore[misc]
         The strength of the penalty.
     l1_ratio : float, default=0.5
         The share of the penalty that is L1: 1 is the lasso, and 0 is ridge regression.
-    penalty_factor : array-like of shape (n_features,), default=None
-        What multiplies each feature's penalty. A feature with 0 is not penalised.
+    penalty_factor : array-like of shape (n_features,) or dict, default=None
+        What multiplies each feature's penalty. A feature with 0 is not penalised. A dict or a
+        pandas Series goes by the names of X's columns.
     fit_intercept : bool, default=True
         Whether the model has an intercept, which is never penalised.
     positive : bool, default=False
@@ -152,7 +166,7 @@ class ElasticNet(MultiOutputMixin, ElasticNetEstimator):  # type: ignore[misc]
         alpha: float = 1.0,
         *,
         l1_ratio: float = 0.5,
-        penalty_factor: ArrayLike | None = None,
+        penalty_factor: ArrayLike | Mapping[Any, float] | None = None,
         fit_intercept: bool = True,
         positive: bool = False,
         tol: float = 1e-4,
@@ -194,7 +208,7 @@ class ElasticNet(MultiOutputMixin, ElasticNetEstimator):  # type: ignore[misc]
         y = y if is_dask(y) else np.asarray(on_host(self._required(y)))
         start = vars(self).get("coef_") if self.warm_start else None
         rows = family.checked_rows(X, y, sample_weight)
-        model = family.fit_rows(rows, self._settings(), None if start is None else np.array(start))
+        model = family.fit_rows(rows, self._settings(X), None if start is None else np.array(start))
         if y.shape[1:] == (1,) and model.settings.fit_intercept:  # As scikit-learn has it.
             model = replace(model, intercept=np.atleast_1d(model.intercept))
         return self._adopt(model, X)
@@ -214,8 +228,9 @@ class Lasso(ElasticNet):
     ----------
     alpha : float, default=1.0
         The strength of the penalty.
-    penalty_factor : array-like of shape (n_features,), default=None
-        What multiplies each feature's penalty. A feature with 0 is not penalised.
+    penalty_factor : array-like of shape (n_features,) or dict, default=None
+        What multiplies each feature's penalty. A feature with 0 is not penalised. A dict or a
+        pandas Series goes by the names of X's columns.
     fit_intercept : bool, default=True
         Whether the model has an intercept, which is never penalised.
     positive : bool, default=False
@@ -278,7 +293,7 @@ class Lasso(ElasticNet):
         self,
         alpha: float = 1.0,
         *,
-        penalty_factor: ArrayLike | None = None,
+        penalty_factor: ArrayLike | Mapping[Any, float] | None = None,
         fit_intercept: bool = True,
         positive: bool = False,
         tol: float = 1e-4,

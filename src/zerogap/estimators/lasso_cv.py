@@ -1,5 +1,6 @@
 """LassoCV and ElasticNetCV, with scikit-learn's parameters and fitted attributes."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -55,7 +56,7 @@ class _CrossValidated(SearchMixin, ElasticNetEstimator):
         >>> zg.LassoCV(alphas=[0.1, 100], cv=4).fit(X, y).alpha_
         0.1
         """
-        settings = self._settings()
+        settings = self._settings(X)
         rows = family.checked_rows(X, self._single_target(y), sample_weight)
         folds: int | Splits
         if (self.cv is None or is_whole(self.cv, 0)) and groups is None and not params:
@@ -97,8 +98,9 @@ class LassoCV(_CrossValidated):
         Has no effect: the shape of X decides whether its Gram matrix is made.
     verbose : bool or int, default=False
         Has no effect.
-    penalty_factor : array-like of shape (n_features,), default=None
-        What multiplies each feature's penalty. A feature with 0 is not penalised.
+    penalty_factor : array-like of shape (n_features,) or dict, default=None
+        What multiplies each feature's penalty. A feature with 0 is not penalised. A dict or a
+        pandas Series goes by the names of X's columns.
     fit_intercept : bool, default=True
         Whether the model has an intercept, which is never penalised.
     positive : bool, default=False
@@ -166,7 +168,7 @@ class LassoCV(_CrossValidated):
         rule: Literal["min", "1se"] = "min",
         precompute: Any = "auto",
         verbose: bool | int = False,
-        penalty_factor: ArrayLike | None = None,
+        penalty_factor: ArrayLike | Mapping[Any, float] | None = None,
         fit_intercept: bool = True,
         positive: bool = False,
         tol: float = 1e-4,
@@ -200,8 +202,9 @@ class ElasticNetCV(_CrossValidated):
         Has no effect: the shape of X decides whether its Gram matrix is made.
     verbose : bool or int, default=False
         Has no effect.
-    penalty_factor : array-like of shape (n_features,), default=None
-        What multiplies each feature's penalty. A feature with 0 is not penalised.
+    penalty_factor : array-like of shape (n_features,) or dict, default=None
+        What multiplies each feature's penalty. A feature with 0 is not penalised. A dict or a
+        pandas Series goes by the names of X's columns.
     fit_intercept : bool, default=True
         Whether the model has an intercept, which is never penalised.
     positive : bool, default=False
@@ -272,7 +275,7 @@ class ElasticNetCV(_CrossValidated):
         rule: Literal["min", "1se"] = "min",
         precompute: Any = "auto",
         verbose: bool | int = False,
-        penalty_factor: ArrayLike | None = None,
+        penalty_factor: ArrayLike | Mapping[Any, float] | None = None,
         fit_intercept: bool = True,
         positive: bool = False,
         tol: float = 1e-4,

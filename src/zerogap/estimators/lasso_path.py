@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from zerogap.errors import InputError
 from zerogap.lasso import family, routes
+from zerogap.lasso.settings import by_column
 
 _SETTINGS = {"tol", "max_iter", "penalty_factor", "n_jobs"}
 _WITHOUT_EFFECT = {"random_state", "selection", "do_screening", "check_input"}
@@ -35,8 +36,9 @@ def enet_path(
     ----------
     X : {array-like, sparse matrix, frame} of shape (n_samples, n_features)
         The rows, in memory or in a Dask collection. Centre them and y to allow for an intercept.
-    y : array-like of shape (n_samples,)
-        The targets.
+    y : array-like of shape (n_samples,) or (n_samples, 1)
+        The targets. Several columns are refused: scikit-learn would fit them by its multi-task
+        penalty, which is another model.
     l1_ratio : float, default=0.5
         The share of the penalty that is L1.
     eps : float, default=1e-3
@@ -68,7 +70,7 @@ def enet_path(
     alphas : ndarray of shape (n_alphas,)
         The penalties, falling.
     coefs : ndarray of shape (n_features, n_alphas)
-        The coefficients at each.
+        The coefficients at each. As in scikit-learn, a y of one column adds a first axis.
     dual_gaps : ndarray of shape (n_alphas,)
         Each fit's duality gap, in the objective's units.
     n_iters : list of int
@@ -87,6 +89,7 @@ def enet_path(
     if alphas is None:
         alphas = 100 if n_alphas is None else n_alphas
     chosen = {name: params[name] for name in _SETTINGS & params.keys()}
+    chosen["penalty_factor"] = by_column(params.get("penalty_factor"), X)
     chosen |= {"alphas": alphas, "eps": eps, "l1_ratio": (l1_ratio,), "positive": positive}
     settings = family.settings("elastic_net_cv", fit_intercept=False, **chosen)
     assert settings.search is not None
@@ -94,7 +97,8 @@ def enet_path(
     path, width = routes.fit_path(
         routes.checked_rows(X, y, weights), settings, settings.search, start
     )
-    results = path.alphas, path.coefficients(width), path.gaps
+    coefs = path.coefficients(width)
+    results = path.alphas, coefs[None] if np.ndim(y) == 2 else coefs, path.gaps
     return (*results, path.sweeps.tolist()) if return_n_iter else results
 
 
@@ -120,8 +124,9 @@ def lasso_path(
     ----------
     X : {array-like, sparse matrix, frame} of shape (n_samples, n_features)
         The rows, in memory or in a Dask collection. Centre them and y to allow for an intercept.
-    y : array-like of shape (n_samples,)
-        The targets.
+    y : array-like of shape (n_samples,) or (n_samples, 1)
+        The targets. Several columns are refused: scikit-learn would fit them by its multi-task
+        penalty, which is another model.
     eps : float, default=1e-3
         The last alpha over the first, unless they are given.
     n_alphas : int, default=None
@@ -151,7 +156,7 @@ def lasso_path(
     alphas : ndarray of shape (n_alphas,)
         The penalties, falling.
     coefs : ndarray of shape (n_features, n_alphas)
-        The coefficients at each.
+        The coefficients at each. As in scikit-learn, a y of one column adds a first axis.
     dual_gaps : ndarray of shape (n_alphas,)
         Each fit's duality gap, in the objective's units.
     n_iters : list of int

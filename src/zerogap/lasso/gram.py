@@ -1,5 +1,7 @@
 """Tall data: one pass makes the Gram matrix, on which any number of penalties are then solved."""
 
+from copy import copy
+
 import numpy as np
 
 from zerogap.arrays import Floats
@@ -11,6 +13,7 @@ from zerogap.lasso.settings import ElasticNetSettings
 from zerogap.least_squares.factor import Factor, gram_factor
 from zerogap.linalg.cholesky import EPSILON
 from zerogap.linalg.l1_quadratic import Quadratic, minimise
+from zerogap.runtime.jit import compiled
 
 
 def checked_factor(dataset: Dataset) -> Factor:
@@ -24,27 +27,40 @@ def _require_finite(block: Block) -> None:
     require_finite(block.X, "X", block.first_row)
 
 
+@compiled
+def _centre(gram: Floats, offsets: Floats, covariances: Floats) -> None:
+    """From the Gram matrix of [1, X, Y], in one pass: NumPy's three cost more than most fits."""
+    total = gram[0, 0]
+    for row in range(len(offsets)):
+        sums, out, offset = gram[row + 1, 1:], covariances[row], offsets[row]
+        for column in range(len(offsets)):
+            out[column] = sums[column] / total - offset * offsets[column]
+
+
 class Moments:
     """The weighted means and covariances of the features and one target."""
 
-    def __init__(self, factor: Factor, fit_intercept: bool, target: int = 0) -> None:
-        self.n_features = width = factor.n_features
-        self.n_targets = len(factor.shift) - width
-        self._factor, self._fit_intercept = factor, fit_intercept
+    def __init__(self, factor: Factor, fit_intercept: bool) -> None:
+        self.n_features = factor.n_features
+        self.n_targets = len(factor.shift) - factor.n_features
         with np.errstate(all="ignore"):
             if not fit_intercept:
                 factor = factor.about(np.zeros_like(factor.shift))
-            total = factor.matrix[0, 0]
-            offsets = factor.matrix[0, 1:] / total * fit_intercept
-            covariances = factor.matrix[1:, 1:] / total
-            covariances -= offsets[:, None] * offsets
-        self._means, at = factor.shift + offsets, width + target
+            offsets = factor.matrix[0, 1:] / factor.matrix[0, 0] * fit_intercept
+        self._means, self._covariances = factor.shift + offsets, np.empty((len(offsets),) * 2)
+        _centre(factor.matrix, offsets, self._covariances)
+        self._choose(0)
+
+    def _choose(self, target: int) -> None:
+        covariances, width, at = self._covariances, self.n_features, self.n_features + target
         self._target_mean, self.correlations = self._means[at], covariances[at, :width]
         self._quadratic = Quadratic(covariances, self.correlations, float(covariances[at, at]))
         require_moderate(covariances[at, at], self.correlations, covariances.diagonal()[:width])
 
     def for_target(self, target: int) -> "Moments":
-        return Moments(self._factor, self._fit_intercept, target)
+        other = copy(self)
+        other._choose(target)
+        return other
 
     def correlations_at(self, path: Path) -> Floats:
         """Zᵀr at the path's last alpha."""
@@ -76,9 +92,8 @@ class Moments:
             gaps[place] = gap_despite_rounding(
                 point, penalty.times(alphas[place]), norms, lambda some: hessian[np.ix_(some, some)]
             )
-        gaps += (
-            EPSILON * magnitude(weights, norms, null_squares) ** 2
-        )  # The Gram matrix's rounding.
+        # The Gram matrix's rounding.
+        gaps += EPSILON * magnitude(weights, norms, null_squares) ** 2
         intercepts = self._target_mean - weights @ self._means[:width]
         columns = np.arange(width)
         return Path(

@@ -1,5 +1,6 @@
 """The table of routes, and the fits that take them."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,6 +24,8 @@ Solver: TypeAlias = Moments | WideProblem  # One target's rows, ready for any pe
 
 _ALWAYS_GRAM = 100  # Features. Their Gram matrix costs less than setting up a working set.
 _GRAM_FOR_ONE_ALPHA, _GRAM_FOR_A_PATH = 500, 2000  # The most features, given as many rows.
+_SPARSE_FOR_ONE_ALPHA, _SPARSE_FOR_A_PATH = 700, 1500  # The same if sparse, with however few rows.
+_MANY_TARGETS = 3  # So many share a Gram matrix as well as a path's alphas do.
 _MOST_STREAMED = 10_000  # Features, whose Gram matrix takes 800 MB.
 _SMALL_ENTRIES = 50_000  # Such a problem is solved to the last digits, whatever `tol` says.
 _VAST_ALPHA = 1e100  # It leaves only the unpenalised features.
@@ -42,10 +45,12 @@ class Problem(NamedTuple):
 def _prefers_gram(problem: Problem) -> bool:
     if not isinstance(problem.rows, Block) or problem.n_features <= _ALWAYS_GRAM:
         return True
-    X, width = problem.rows.X, problem.n_features
-    if width > (_GRAM_FOR_A_PATH if problem.is_path else _GRAM_FOR_ONE_ALPHA):
-        return False
-    return bool(width**2 <= (X.nnz if is_sparse(X) else X.size))
+    X, y, width = problem.rows.X, problem.rows.y, problem.n_features
+    is_reused = problem.is_path or y.size >= _MANY_TARGETS * len(y)
+    if is_sparse(X) and width <= (_SPARSE_FOR_A_PATH if is_reused else _SPARSE_FOR_ONE_ALPHA):
+        return True
+    most = _GRAM_FOR_A_PATH if is_reused else _GRAM_FOR_ONE_ALPHA
+    return bool(width <= most and width**2 <= X.size)  # If X is sparse, its non-zeros.
 
 
 def as_dataset(rows: Rows, settings: ElasticNetSettings) -> Dataset:
@@ -90,7 +95,7 @@ def solve(
     if isinstance(solver, Moments):
         is_small = solver.n_features <= _ALWAYS_GRAM
     else:
-        is_small = solver.columns.X.size <= _SMALL_ENTRIES
+        is_small = math.prod(solver.columns.X.shape) <= _SMALL_ENTRIES
     if start is not None and settings.positive:
         start = start.clip(0)
     return solver.path(
@@ -157,7 +162,10 @@ def fit_path(
 
 def require_one_target(solver: Solver, subject: str) -> None:
     if solver.n_targets > 1:
-        raise InputError(f"{subject} takes one target, but y has {solver.n_targets} columns.")
+        raise InputError(
+            f"{subject} takes one target, but y has {solver.n_targets} columns. Give them one at "
+            "a time: there is no multi-task penalty, which would choose their features together."
+        )
 
 
 def warn_of_path(path: Path, settings: ElasticNetSettings, n_features: int) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from zerogap.arrays import Floats
+from zerogap.data.validation import column_names
 from zerogap.errors import InputError
 from zerogap.linalg.coordinate_descent import Penalty
 from zerogap.params import is_finite, is_whole, require, require_choice, require_number
@@ -101,6 +102,35 @@ class ElasticNetSettings:
 def as_tuple(values: Any) -> Any:
     """A parameter that users may give as any array-like, as settings hold it."""
     return None if values is None else tuple(np.ravel(values).tolist())
+
+
+def named_factors(factors: Any) -> dict[Any, Any] | None:
+    """Those of a dictionary or a pandas Series, by label."""
+    if not hasattr(factors, "items"):
+        return None
+    if len(named := dict(factors.items())) < len(factors):
+        raise InputError("penalty_factor names a column more than once.")
+    return named
+
+
+def by_column(factors: Any, X: Any) -> Any:
+    """Penalty factors in the order of X's columns. Labels that only count mean positions."""
+    if (named := named_factors(factors)) is None:
+        return factors
+    names, positions = column_names(X), range(len(named))
+    if names is None or not named.keys() & set(names):
+        if named.keys() == set(positions):
+            return [named[position] for position in positions]
+        if names is None:
+            raise InputError(
+                "penalty_factor goes by name, but X's columns have none. Give X as a frame, or "
+                "the factors as a list in the columns' order."
+            )
+    if lacking := [name for name in names if name not in named]:
+        raise InputError(f"penalty_factor has no value for the column {lacking[0]!r}.")
+    if unknown := named.keys() - set(names):
+        raise InputError(f"penalty_factor names {unknown.pop()!r}, which is not a column of X.")
+    return [named[name] for name in names]
 
 
 def _is_size(value: Any) -> bool:

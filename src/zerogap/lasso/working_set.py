@@ -33,6 +33,11 @@ _WIDEST_WINDOW = 0.5  # The least alpha of a window over the one before it; past
 _LIKELY = 0.9  # A column joins if its correlation is foreseen to reach this share of its penalty.
 _LEAST_ALPHA = 1e-100  # Stands for zero where alphas divide.
 _FEW_COLUMNS = 100  # So many may always join at once.
+_NEARLY_ALL, _GROWTH = 0.8, 8  # The second is in newcomers for each non-zero weight.
+_TRIAL_ROUNDS = 3  # Of sweeps, before the Gram matrix is made after all.
+_PASSES_PER_ROUND, _ROUND_OVERHEAD = 12, 1_000_000  # The second is Python's, in multiplications.
+_SQUARED_FOR_ONE_ALPHA = 150  # Columns.
+_SQUARED_PER_ENTRY = 8  # The Gram matrix's entries, over those of a sparse X.
 _ALWAYS_SQUARED = 1500  # Columns, whose Gram matrix takes 18 MB.
 
 
@@ -41,15 +46,27 @@ def _most_squared(X: Matrix) -> int:
     return max(_ALWAYS_SQUARED, math.isqrt(X.size // 3))
 
 
+def _gram_limit(columns: Columns, n_alphas: int) -> float:
+    """The most columns whose Gram matrix is made without trying sweeps first."""
+    if columns.is_sparse:
+        return math.sqrt(_SQUARED_PER_ENTRY * columns.X.nnz)
+    # A path uses it many times; and many columns beside few rows are never nearly orthogonal.
+    n_rows, n_features = columns.X.shape
+    return _SQUARED_FOR_ONE_ALPHA if n_alphas == 1 and n_rows >= n_features else math.inf
+
+
 class _WorkingSet:
-    """Columns in slots, with their Gram matrix while that is affordable.
+    """Columns in slots, with their Gram matrix if that is affordable and pays.
 
     A newcomer takes the slot of a column that leaves, so the others keep their Cholesky factor.
+    Columns that are nearly orthogonal take a few sweeps, which cost less than their Gram matrix. So
+    past `gram_limit` columns sweeps are tried, and the matrix is made only if they are slow.
     """
 
-    def __init__(self, problem: "WideProblem") -> None:
+    def __init__(self, problem: "WideProblem", gram_limit: float) -> None:
         self._problem, X = problem, problem.columns.X
         self._most_squared = _most_squared(X)
+        self._gram_limit = min(gram_limit, self._most_squared)
         self.indices, self.weights = np.empty(0, np.intp), np.empty(0)
         self.panel = problem.columns.panel(self.indices, problem.shares)
         self._hessian: Floats = np.empty((0, 0))
@@ -57,7 +74,19 @@ class _WorkingSet:
         # Room for a dense panel to grow in. It takes memory only as it is filled.
         room = 0 if problem.columns.is_sparse else min(self._most_squared, X.shape[1])
         self._rows: Floats = np.empty((room, X.shape[0]))
-        self.has_gram = True
+
+    @property
+    def has_gram(self) -> bool:
+        return len(self.indices) <= self._gram_limit
+
+    @property
+    def most_newcomers(self) -> int:
+        """As many as have non-zero weights; more if nearly all do, and sweeps will take them."""
+        count, size = int(np.count_nonzero(self.weights)), len(self.indices)
+        if count < _NEARLY_ALL * size or size + count <= self._gram_limit:
+            return max(_FEW_COLUMNS, count)
+        room = min(self._most_squared, len(self._problem.target) // 2) - size
+        return max(_FEW_COLUMNS, count, min(_GROWTH * count, room))
 
     def admit(self, newcomers: Indices, is_idle: Array) -> None:
         """`is_idle` marks the slots that may be taken."""
@@ -70,19 +99,25 @@ class _WorkingSet:
         size = max(count, slots[-1] + 1)
         self.indices, self.weights = _padded(self.indices, size), _padded(self.weights, size)
         self.indices[slots] = newcomers
-        self.has_gram &= size <= self._most_squared
         if not self.has_gram:
-            self._hessian, self._rows, self._active = np.empty(0), np.empty(0), empty_active_set(0)
+            self._hessian, self._active = np.empty((0, 0)), empty_active_set(0)
+        if size > self._most_squared:
+            self._rows = np.empty(0)
             del self.panel  # Before its successor is made.
-            self.panel = problem.columns.panel(self.indices, problem.shares)
-            require_moderate(1.0, np.empty(0), self.panel.squares())
-            return
-        if size > len(self._hessian):
-            self._reserve(min(2 * size, self._most_squared, problem.n_features), count)
-        new = problem.columns.panel(newcomers, problem.shares)
+            new = self.panel = problem.columns.panel(self.indices, problem.shares)
+        else:
+            new = problem.columns.panel(newcomers, problem.shares)
+            self._extend_panel(new, slots, count)
+        if self.has_gram:
+            self._extend_gram(new, slots, count)
+        else:
+            require_moderate(1.0, np.empty(0), new.squares())
+
+    def _extend_panel(self, new: Panel, slots: Indices, count: int) -> None:
+        size = len(self.indices)
         offsets, means = _padded(self.panel.offsets, size), _padded(self.panel.means, size)
         offsets[slots], means[slots] = new.offsets, new.means
-        if problem.columns.is_sparse:
+        if self._problem.columns.is_sparse:
             order = np.arange(size)
             order[slots] = count + np.arange(len(slots))
             rows = stacked([self.panel.rows, new.rows])[order]
@@ -90,6 +125,11 @@ class _WorkingSet:
             self._rows[slots] = new.rows
             rows = self._rows[:size]
         self.panel = Panel(rows, offsets, means)
+
+    def _extend_gram(self, new: Panel, slots: Indices, count: int) -> None:
+        problem, size = self._problem, len(self.indices)
+        if size > len(self._hessian):
+            self._reserve(min(2 * size, self._most_squared, problem.n_features), count)
         with np.errstate(all="ignore"):
             block = new.gram(self.panel, problem.columns.threads)
         self._hessian[slots, :size], self._hessian[:size, slots] = block, block.T
@@ -102,19 +142,22 @@ class _WorkingSet:
         self._active.factor[:size, :size] = active.factor[:size, :size]
         self._active.members[:size], self._active.size[0] = active.members[:size], size
 
+    def _trial_rounds(self) -> int:
+        """For each alpha: a few, and as many more as the Cholesky factor would cost."""
+        work = _PASSES_PER_ROUND * self.panel.rows.size + _ROUND_OVERHEAD
+        return _TRIAL_ROUNDS + len(self.indices) ** 3 // (6 * work)
+
     def solve(self, penalty: Penalty, alphas: Floats, gap: float, max_sweeps: int) -> Solutions:
         problem = self._problem
         if not self.has_gram:
-            return descend(
-                self.panel,
-                problem.target,
-                problem.roots,
-                penalty,
-                alphas,
-                self.weights,
-                gap,
-                max_sweeps,
-            )
+            is_trial = len(self.indices) <= self._most_squared
+            rows = self.panel, problem.target, problem.roots
+            rounds = min(max_sweeps, self._trial_rounds()) if is_trial else max_sweeps
+            found = descend(*rows, penalty, alphas, self.weights, gap, rounds)
+            if not is_trial or found.gaps.max() <= gap:
+                return found
+            self._gram_limit, self.weights = self._most_squared, found.weights[0]
+            self._extend_gram(self.panel, np.arange(len(self.indices)), 0)
         linear = self.panel.rows @ problem.target
         quadratic = Quadratic(self._hessian, linear, problem.null_squares)
         return minimise(quadratic, penalty, alphas, self.weights, gap, max_sweeps, self._active)
@@ -168,12 +211,10 @@ class _Follower:
         self._problem, self._settings, self._alphas, self._gap = problem, settings, alphas, gap
         self._penalty = penalty = settings.unit_penalty(problem.n_features)
         self._inverse_l1 = np.divide(1, penalty.l1, np.zeros(len(penalty.l1)), where=penalty.l1 > 0)
-        self._working = _WorkingSet(problem)
+        self._working = _WorkingSet(problem, _gram_limit(problem.columns, len(alphas)))
         self._squares, self._gaps, self._intercepts = np.empty((3, len(alphas)))
         self._sweeps = np.zeros(len(alphas), np.intp)
-        self._solved: list[
-            tuple[Indices, Floats]
-        ] = []  # Columns, and their weights at some alphas.
+        self._solved: list[tuple[Indices, Floats]] = []  # Columns, and weights at some alphas.
 
     def follow(self, start: Floats | None) -> Path:
         working, alphas, done = self._working, self._alphas, 0
@@ -205,14 +246,13 @@ class _Follower:
         return pulls * self._inverse_l1[live]
 
     def _admit(self, live: Indices | slice, is_wanted: Array, ranks: Floats, evicts: bool) -> None:
-        """Admit the best ranked of the wanted columns: no more than have non-zero weights."""
+        """Admit the best ranked of the wanted columns."""
         working, everywhere = self._working, np.zeros(self._problem.n_features, bool)
         everywhere[live] = is_wanted
         is_idle = evicts & ~everywhere[working.indices] & (self._penalty.l1[working.indices] > 0)
         everywhere[working.indices] = False
         places = everywhere[live].nonzero()[0]
-        most = max(_FEW_COLUMNS, int(np.count_nonzero(working.weights)))
-        if len(places) > most:
+        if len(places) > (most := working.most_newcomers):
             places = np.sort(places[np.argpartition(ranks[places], -most)[-most:]])
         working.admit(places if isinstance(live, slice) else live[places], is_idle)
 

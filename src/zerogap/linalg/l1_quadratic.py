@@ -19,7 +19,9 @@ from zerogap.linalg.cholesky import EPSILON, RIDGE, append, remove, solve, solve
 from zerogap.linalg.coordinate_descent import Penalty, best_weight
 from zerogap.runtime.jit import fastmath, inlined
 
-_FREE_WORK = 2e7  # Multiplications, or a few milliseconds, that a path may spend on exactness.
+# Multiplications that active-set steps may take before sweeps have earned them: a few milliseconds
+# for a whole path if the gap must be as small as rounding allows, and else some microseconds a step.
+_EXACT_GAP, _WORK_IF_EXACT, _WORK_OTHERWISE = 1e-10, 2e7, 2e5
 _MOST_SWEEPS = 100  # Before an active-set step, whatever that costs.
 _IDLE_STEPS = 3  # So many active-set steps that gain nothing show that rounding rules.
 
@@ -218,7 +220,9 @@ def follow_path(
     """Sweeps go on until they have cost as much as an active-set step would, and then take one."""
     hessian, linear, null_squares = quadratic
     weights, correlations, l1, l2 = work[0], work[1], work[2], work[3]
-    penalty, free_work = Penalty(l1, l2, unit.positive), _FREE_WORK / len(alphas)
+    penalty, free_work = Penalty(l1, l2, unit.positive), _WORK_IF_EXACT / len(alphas)
+    if wanted_gap > _EXACT_GAP * abs(null_squares):
+        free_work = min(free_work, _WORK_OTHERWISE)
     _correlate(quadratic, weights, correlations)
     is_exact = False  # Whether an active-set step gave the latest weights.
     for place in range(len(alphas)):
