@@ -51,8 +51,8 @@ def verify(
 
         if reading.target or reading.weights:
             raise InputError("The model names its own target and weights.")
-        frame = of_table(loaded)._frame(Source(data), None, reading)
-        certificate = of_table(loaded).result._verify_panel(frame.native, None, None)
+        frame = (panel := of_table(loaded)).frame(Source(data), None, reading)
+        certificate = panel.result._verify_panel(frame.native, None, None)
         n_rows = len(frame)
     else:
         loaded, rows = inputs.with_training_data(loaded, data, reading)

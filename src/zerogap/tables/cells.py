@@ -39,11 +39,14 @@ MISSING = (
 MISSING_NUMBER = ("none", "nil", "-", "--", "---", "–", "—", "..", "...")
 
 _TIDY = pl.first().str.normalize("NFKC").str.strip_chars(BLANKS).str.replace("−", "-", literal=True)
+# Ledgers write 12.50- for -12.50. Without a mark, 2- may be a grade, and 65- an age.
+_MINUS_LAST = r"^([0-9][0-9 '’]*[.,][0-9.,]*[0-9])-$"
 
 
 def tidy(texts: pl.Series) -> pl.Series:
-    """Without stray spaces, and with full-width digits, odd spaces and the minus sign as ASCII."""
-    return texts.to_frame().select_seq(_TIDY).to_series()
+    """Without stray spaces, with full-width digits and odd spaces as ASCII, and with any minus
+    sign as ASCII's and in front."""
+    return texts.to_frame().select_seq(_TIDY.str.replace(_MINUS_LAST, "-$1")).to_series()
 
 
 def amounts(texts: pl.Series) -> pl.DataFrame:

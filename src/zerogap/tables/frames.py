@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
@@ -63,14 +64,23 @@ def _arff(file: io.BytesIO) -> pl.DataFrame:
     )
 
 
+def _json(file: io.BytesIO) -> bytes:
+    """In plain UTF-8, and with null for the NaN that Python writes, which JSON lacks."""
+    content = file.getvalue()
+    content = content.decode(json.detect_encoding(content)).encode()
+    if b"NaN" not in content:
+        return content
+    return re.sub(rb'("(?:[^"\\]|\\.)*+")|NaN', lambda found: found[1] or b"null", content)
+
+
 # The formats that one call reads whole.
 READERS: dict[str, Callable[[io.BytesIO], Any]] = {
     "Stata": _stata,
     "SAS": _sas,
     "ARFF": _arff,
     "Arrow": pl.read_ipc,
-    "JSON": lambda file: pl.read_json(file, infer_schema_length=None),
-    "JSON Lines": lambda file: pl.read_ndjson(file, infer_schema_length=None),
+    "JSON": lambda file: pl.read_json(_json(file), infer_schema_length=None),
+    "JSON Lines": lambda file: pl.read_ndjson(_json(file), infer_schema_length=None),
 }
 
 

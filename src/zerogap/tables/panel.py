@@ -149,11 +149,15 @@ class TablePanel:
     def _as_fitted(self) -> Fitted:
         return self.result._as_fitted()
 
-    def _frame(self, data: Any, names: Any = None, options: ReadOptions | None = None) -> Frame:
+    def frame(self, data: Any, names: Any = None, options: ReadOptions | None = None) -> Frame:
+        """These columns of a table, or all that were fitted, as the formula takes them.
+
+        :meta private:
+        """
         return as_frame(with_polars(FrameReader.read, self.reader, data, options, names))
 
     def _verify_panel(self, data: Any, y: Any, weights: Any) -> LeastSquaresCertificate:
-        return self.result._verify_panel(self._frame(data).native, y, weights)
+        return self.result._verify_panel(self.frame(data).native, y, weights)
 
     def predict(self, data: Any) -> Floats:
         """Predict each row of a table.
@@ -180,7 +184,7 @@ class TablePanel:
         >>> model.predict({"sex": ["male"], "species": ["Gentoo"]}).round(-1)
         array([5420.])
         """
-        return np.array(self.result.predict(self._frame(data, self.inputs).native))
+        return np.array(self.result.predict(self.frame(data, self.inputs).native))
 
     def summary(self, alpha: float = 0.05) -> "Summary":
         """Tabulate the coefficients with their standard errors, tests and intervals.

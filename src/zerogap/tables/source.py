@@ -50,10 +50,10 @@ _SIGNATURES = {
     "parquet": rb"PAR1[\x00-\x1f]",
     "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
     # Perhaps comments and lone labels, and then "label index:".
-    "libsvm": rb"(\xef\xbb\xbf)?(#.*\n|[-+.\deE \t\r]*\n)*[ \t]*[-+]?[.\d][^\s,;]*[ \t]+(\d+|qid):",
+    "libsvm": rb"(#.*\n|[-+.\deE \t\r]*\n)*[ \t]*[-+]?[.\d][^\s,;]*[ \t]+(\d+|qid):",
     "Stata": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01\x00",
     "SAS": rb"\x00{12}\xc2\xea\x81\x60",
-    "ARFF": rb"(?i)(\xef\xbb\xbf)?(\s|%.*\n)*@relation\s",
+    "ARFF": rb"(?i)(\s|%.*\n)*@relation\s",
     "Arrow": rb"ARROW1\x00",
     "JSON": rb"\s*\[\s*\{",
     "JSON Lines": rb'\{\s*"',
@@ -194,7 +194,9 @@ def _unzipped(file: io.BufferedReader, path: str) -> Any:
 
 
 def _format_of(stream: io.BufferedReader) -> str:
-    start = stream.peek()[:_SIGNATURE_BYTES]
+    start = stream.peek()[:_SIGNATURE_BYTES].removeprefix(codecs.BOM_UTF8)
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        start = start.decode("utf-16", "replace").encode()
     return next((name for name, sign in _SIGNATURES.items() if re.match(sign, start)), "delimited")
 
 
