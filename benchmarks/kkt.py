@@ -25,7 +25,8 @@ def kernel_of(model, X, weights):
     if gamma == "scale":
         mean = np.average(X.mean(1), weights=weights)
         variance = np.average(X.var(1) + (X.mean(1) - mean) ** 2, weights=weights)
-        gamma = 1 / (X.shape[1] * variance) if variance else 1.0
+        size = mean if model.kernel == "chi2" else 1  # Its terms are squares over sums.
+        gamma = size / (X.shape[1] * variance) if variance else 1.0
     elif gamma == "auto":
         gamma = 1 / X.shape[1]
     options = {"gamma": gamma, "degree": model.degree, "coef0": model.coef0}

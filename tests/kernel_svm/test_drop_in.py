@@ -27,7 +27,10 @@ OTHER_DEFAULTS = {"break_ties", "cache_size", "intercept_scaling", "probability"
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "model",
-    [*(getattr(zg, name)() for name in ESTIMATORS), zg.SVC(kernel="linear")],
+    [
+        *(getattr(zg, name)() for name in ESTIMATORS),
+        *(zg.SVC(kernel=name) for name in ("linear", "tanimoto", "cosine")),
+    ],
     ids=str,
 )
 def test_scikit_learns_own_checks(model):

@@ -6,9 +6,12 @@ import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn import svm
+from sklearn.datasets import make_blobs
 from sklearn.metrics.pairwise import chi2_kernel, cosine_similarity
+from sklearn.utils.estimator_checks import check_estimator
 
 import zerogap as zg
+from benchmarks.kkt import kkt_violation
 from zerogap.cli import main
 from zerogap.kernels.functions import Kernel
 
@@ -64,6 +67,21 @@ def test_chi2_refuses_negative_entries(stored):
     for use in (model.predict, lambda rows: zg.SVC(kernel="chi2").fit(rows, y)):
         with pytest.raises(zg.InputError, match=r"Negative values.*column 3 of X holds -2"):
             use(stored(wrong))
+
+
+def test_chi2_scales_gamma_by_the_size_of_the_counts():
+    X, y = bits()
+    model = zg.SVC(kernel="chi2").fit(X, y)
+    assert model.gamma_ == pytest.approx(X.mean() / (X.shape[1] * X.var()))
+    assert kkt_violation(model, X, y) <= model.tol
+
+
+def test_chi2_passes_scikit_learns_checks():
+    negative = {"check_class_weight_classifiers": "It ignores the tag positive_only."}
+    check_estimator(zg.SVC(kernel="chi2"), expected_failed_checks=negative, on_skip=None)
+    X, y = make_blobs(centers=3, random_state=0, cluster_std=20)  # That check's data, shifted.
+    model = zg.SVC(kernel="chi2", class_weight={0: 1000, 1: 1e-4, 2: 1e-4}).fit(X - X.min(), y)
+    assert (model.predict(X - X.min()) == 0).mean() > 0.87
 
 
 def test_chi2_is_drawn_up_to_the_axes():
