@@ -22,7 +22,7 @@ from zerogap.data.products import spans, stacked
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
 from zerogap.kernels.expansion import Expansion, some
-from zerogap.kernels.functions import Kernel, entry_moments, scale_gamma
+from zerogap.kernels.functions import Kernel, entry_moments, fits_float32, scale_gamma
 from zerogap.kernels.specs import KernelSettings, parameters_of
 from zerogap.linalg.cholesky import EPSILON, RIDGE, pivoted_factor, regularised_solver
 from zerogap.linalg.low_rank import randomly_pivoted_cholesky
@@ -35,7 +35,7 @@ _CHOICE_FLOOR, _KEPT_FLOOR, _SPAN_FLOOR = 1e-9, 1e-11, 1e-13
 _SQUARE_MATRICES = 20  # A fit holds about so many of the centres' size at once.
 _ROWS_AT_ONCE, _VALUES_AT_ONCE = 8192, 1 << 20
 _GRAM_ERROR = 0.01  # The rounding allowed in a Gram matrix, beside the penalty's identity.
-_EPSILON32, _FLOAT32_RANGE = float(np.finfo(np.float32).eps), 1e12
+_EPSILON32 = float(np.finfo(np.float32).eps)
 _FEATURE_ERROR = 3e-3  # The rounding allowed in a feature of unit length, while it proves nothing.
 
 
@@ -225,11 +225,6 @@ class Span:
             return np.concatenate([found[:1], self.inverse @ found[1:]])
 
         return step
-
-
-def fits_float32(X: Matrix) -> bool:
-    """Whether squared distances stay well inside its range."""
-    return bool(X.size and 1 / _FLOAT32_RANGE < max(X.max(), -X.min()) < _FLOAT32_RANGE)
 
 
 class Gram:

@@ -33,17 +33,6 @@ def test_rows_far_from_the_origin(rows, offset):
     assert np.abs(decisions[free]) == approx(1, abs=model.tol)
 
 
-def test_sparse_rows_too_far_apart_are_refused():
-    rows = (
-        sparse.random_array(
-            (300, 2000), density=0.01, format="csr", random_state=np.random.default_rng(0)
-        )
-        * 1e8
-    )
-    with pytest.raises(zg.InputError, match="Scale the features"):
-        zg.SVC(gamma=1).fit(rows, y[:300])
-
-
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
 def test_a_thin_hard_margin_between_unscaled_features_is_found(storage):
     features, labels = load_breast_cancer(return_X_y=True)

@@ -3,15 +3,17 @@
 import numpy as np
 import pytest
 from pytest import approx
+from scipy.spatial.distance import cdist
 from sklearn import svm
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.model_selection import GridSearchCV
 
 import zerogap as zg
 from zerogap.kernels import lattice
+from zerogap.kernels.expansion import Expansion
 from zerogap.kernels.functions import Kernel
 from zerogap.kernels.sources import KernelData, KernelMatrix
-from zerogap.runtime.simd import whole_strips
+from zerogap.runtime import simd
 
 BOTH = {np.float32, np.float64}
 
@@ -28,7 +30,8 @@ def pixels(rows=1000, width=131, classes=2):
 
 
 def precisions(X):
-    return set(lattice.lattice_points(X, X.mean(0, np.float64), may_shift=True, threads=2))
+    lattices = lattice.Lattice.candidates(X, may_shift=True, cost=np.inf)
+    return {dtype for each in lattices for dtype in each.points(X, threads=2)}
 
 
 def test_a_lattice_serves_only_the_precisions_to_which_every_row_is_on_it():
@@ -52,11 +55,31 @@ def test_kernel_values_up_to_the_longest_rows(name, dtype):
     kernel = Kernel(name, gamma=1e-4)
     matrix = KernelMatrix(KernelData(X, kernel, 2, must_be_dense=False), kernel, np.float32)
     assert matrix.data.points(dtype).step == 1 / 256
-    rows, out = np.arange(len(X)), np.empty((77, whole_strips(len(X), dtype)), dtype)
+    rows, out = np.arange(len(X)), np.empty((77, simd.whole_strips(len(X), dtype)), dtype)
     found = matrix.fill(rows[-77:], rows, out, 2)[:, : len(X)]
     options = {"gamma": 1e-4, "coef0": 0, "degree": 3}
     expected = pairwise_kernels(X[-77:], X, name, filter_params=True, **options)
     np.testing.assert_allclose(found, expected, rtol=100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["rbf", "poly"])
+@pytest.mark.parametrize(("least", "share"), [(0, 1), (0, 0.2), (-100, 1), (1000, 1)])
+def test_other_rows_meet_bytes_on_their_lattice_or_off_it(name, dtype, least, share):
+    X, _ = pixels()
+    X = (least + X * (np.random.default_rng(0).random(X.shape) < share)) / 256
+    X[:2] = [[least / 256], [(least + 255) / 256]]
+    vectors, bits = Expansion(Kernel(name, 0.01), X, dtype), 8 if simd.MULTIPLIES_BYTES else 16
+    assert vectors.own.points.bits == bits
+    beyond = 16 if bits == 16 else 0
+    for change, found in (0, bits), (1 / 256, beyond), (-1 / 256, beyond), (0.001, 0):
+        rows = vectors.rows(X[:70] + change)
+        assert rows.points.bits == found
+        expected = (0.01 * (X[:70] + change) @ X.T) ** 3
+        if name == "rbf":
+            expected = np.exp(-0.01 * cdist(X[:70] + change, X, "sqeuclidean"))
+        error = 100 * np.finfo(dtype).eps * np.abs(expected).max()
+        np.testing.assert_allclose(vectors.values(rows), expected, rtol=0, atol=error)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -76,7 +99,8 @@ def test_fits_agree_with_libsvm(name, shape, options, dtype):
     ours = getattr(zg, name)(tol=1e-5, **options).fit(X, y)
     theirs = getattr(svm, name)(tol=1e-5, **options).fit(X, y)
     method, new = "predict" if name == "SVR" else "decision_function", X[:100] + 0.001
-    assert getattr(ours, method)(new) == approx(getattr(theirs, method)(new), abs=1e-3)
+    for rows in X[:100], new:
+        assert getattr(ours, method)(rows) == approx(getattr(theirs, method)(rows), abs=1e-3)
     assert zg.verify(ours, X, y).ok
 
 

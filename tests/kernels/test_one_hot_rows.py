@@ -8,6 +8,7 @@ from sklearn import svm
 from sklearn.metrics.pairwise import pairwise_kernels
 
 import zerogap as zg
+from zerogap.kernels.expansion import Expansion
 from zerogap.kernels.functions import Kernel
 
 PARAMETERS = {"gamma": 0.01, "degree": 3, "coef0": 0.5}
@@ -53,25 +54,49 @@ def test_a_wild_row_keeps_its_distances(name, metric, form):
     np.testing.assert_allclose(Kernel(name, gamma=0.01)(form(X), X[:5]), expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("unit", [1e5, 1e8])
-def test_an_unscaled_column_beside_sparse_indicators_costs_no_digits(unit):
-    X = table(900, standardised=False)
-    X[:, 0] += unit * (np.arange(900) % 9)
-    K = np.exp(-0.5 * cdist(X, X, "sqeuclidean"))
-    expected = K @ np.linalg.solve(K + 0.01 * np.eye(900), X[:, 1])
-    model = zg.KernelRidge(0.01, kernel="rbf", gamma=0.5).fit(sparse.csr_array(X), X[:, 1])
-    np.testing.assert_allclose(model.predict(sparse.csr_array(X)), expected, rtol=0, atol=1e-7)
+def texts(n_rows, unit, seed=0):
+    """Wide sparse rows, beside an unscaled column that is filled and two that mostly are not."""
+    rng = np.random.default_rng(seed)
+    X = rng.random((n_rows, 1500)) * (rng.random((n_rows, 1500)) < 0.01)
+    X[:, 0] = unit * rng.integers(1, 4, n_rows) + rng.integers(0, 3, n_rows)
+    X[:, [700, -1]] = (np.pi * unit + rng.random((n_rows, 2))) * (rng.random((n_rows, 2)) < 0.3)
+    return X
 
 
-def test_kernel_ridge_is_not_called_optimal_where_wide_sparse_rows_lose_digits():
-    X = table(900, standardised=False)
-    X[:, 0] += 1e5 * (np.arange(900) % 9)
-    wide = sparse.hstack([sparse.csr_array(X), sparse.eye_array(900, 2000) / 100], format="csr")
-    with pytest.warns(UserWarning, match="scale the features"):
-        model = zg.KernelRidge(0.01, kernel="rbf", gamma=0.5).fit(wide, X[:, 1])
-    K = np.exp(-0.5 * cdist(wide.toarray(), wide.toarray(), "sqeuclidean"))
-    residual = (K + 0.01 * np.eye(900)) @ model.dual_coef_ - X[:, 1]
-    assert 1e-6 < residual.std() / X[:, 1].std() < 2 * model.certificate_.residual
+@pytest.mark.parametrize("unit", [1e3, 1e8])
+@pytest.mark.parametrize("width", [900, 1500])
+@pytest.mark.parametrize("name", ["rbf", "laplacian", "chi2"])
+def test_unscaled_columns_cost_sparse_rows_no_digits(name, width, unit):
+    A, B, kernel = texts(100, unit)[:, -width:], texts(70, unit, 1)[:, -width:], Kernel(name, 0.2)
+    above, below = np.square(A[:, None] - B), A[:, None] + B + 1e-300
+    terms = {"rbf": above, "laplacian": np.sqrt(above), "chi2": above / below}[name]
+    expected, (A, B) = np.exp(-0.2 * terms.sum(2)), map(sparse.csr_array, (A, B))
+    vectors = Expansion(kernel, A)
+    assert len(vectors.own.points.starts) and (expected > 1e-3).mean() > 0.05
+    np.testing.assert_allclose(kernel(A, B), expected, rtol=0, atol=1e-13)
+    np.testing.assert_allclose(vectors.values(vectors.rows(B)), expected.T, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize(("width", "unit"), [(1500, 300), (1500, 1e8), (900, 1e8)])
+def test_fits_beside_unscaled_columns(width, unit):
+    X = texts(600, unit)[:, -width:]
+    K, rows = np.exp(-0.2 * cdist(X, X, "sqeuclidean")), sparse.csr_array(X)
+    y = X[:, 1:100].sum(1)
+    model = zg.KernelRidge(0.01, kernel="rbf", gamma=0.2).fit(rows, y)
+    expected = K @ np.linalg.solve(K + 0.01 * np.eye(len(K)), y)
+    np.testing.assert_allclose(model.predict(rows), expected, rtol=0, atol=1e-7)
+    ours = zg.SVC(gamma=0.2, tol=1e-5).fit(rows, y > 0.4)
+    expected = svm.SVC(kernel="precomputed", tol=1e-5).fit(K, y > 0.4).decision_function(K)
+    np.testing.assert_allclose(ours.decision_function(rows), expected, rtol=0, atol=1e-4)
+
+
+def test_sparse_rows_too_far_for_any_sum_are_stored_densely_or_refused():
+    X, kernel = texts(100, 1e15), Kernel("rbf", 0.2)
+    rows, expected = sparse.csr_array(X), np.exp(-0.2 * cdist(X, X, "sqeuclidean"))
+    np.testing.assert_allclose(kernel(rows, rows), expected, rtol=0, atol=1e-13)
+    rows.resize(100, 10**6)
+    with pytest.raises(zg.InputError, match="Scale the features"):
+        kernel(rows, rows)
 
 
 def test_short_rows_keep_their_products_beside_a_large_median():

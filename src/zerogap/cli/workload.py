@@ -180,6 +180,9 @@ def _kernel_models() -> None:
         problem.fit(zg.NuSVC(), problem.labels())
         problem.fit(zg.SVC(n_centers=8), problem.labels(3))
         problem.fit(zg.KernelRidge(kernel="rbf", n_centers=8))
+    X, y, _ = next(_problems(1000, 120))
+    for pixels in _dense_forms(np.rint(255 * X)):
+        _Problem(pixels, y, None).fit(zg.SVR())
     wide = next(_problems(600, 1000))
     wide.fit(zg.SVC(), wide.labels())
     wide.fit(zg.SVC(max_iter=100_000), wide.labels())  # A limit leads to the cache of rows.

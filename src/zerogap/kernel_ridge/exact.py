@@ -11,26 +11,19 @@ Half the squared residual of the system is exactly the duality gap.
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from zerogap.arrays import Floats, Indices, Matrix
-from zerogap.centres import fits_float32
-from zerogap.data.products import dense
+from zerogap.arrays import Floats
 from zerogap.errors import InputError
 from zerogap.kernel_ridge.model import KernelRidgeSettings
-from zerogap.kernels.expansion import Expansion, given_values, some
-from zerogap.kernels.functions import FAR_FROM_ORIGIN, Kernel, checked_asymmetry
+from zerogap.kernel_ridge.system import KernelSystem
 from zerogap.linalg import cholesky
 from zerogap.linalg.cg import conjugate_gradients
 from zerogap.linalg.low_rank import randomly_pivoted_cholesky
 from zerogap.runtime.limits import available_memory
-from zerogap.runtime.threads import thread_count
 
-_ALL = slice(None)
 _ALWAYS_FACTORED = 400  # Rows.
 _LARGEST_MATRIX, _LARGEST_FACTOR = 4e9, 2e9  # Bytes.
 # The iteration goes this far below `tol`, which bounds a mean, so that single rows are within it.
@@ -49,95 +42,6 @@ class Solved(NamedTuple):
     solution: Floats
     solver: str
     steps: int = 1
-
-
-class KernelSystem:
-    """The matrix SKS."""
-
-    def __init__(
-        self,
-        kernel: Kernel,
-        X: Matrix,
-        weights: Floats,
-        n_jobs: int | None,
-        dtype: DTypeLike = np.float64,
-    ) -> None:
-        self.kernel, self.roots, self.size = kernel, np.sqrt(weights)[:, None], len(weights)
-        self.dtype, self._X, self._threads = np.dtype(dtype), X, thread_count(n_jobs)
-        self._is_weighted = bool((weights != 1).any())
-        self.lower_triangle: Floats | None = None  # What a factorisation has left of the matrix.
-        if kernel.is_given:
-            self._given = given_values(kernel, X, X)
-            checked_asymmetry(self._given)
-        else:
-            self._expansion = Expansion(kernel, X, dtype)
-
-    @cached_property
-    def _in_float32(self) -> "KernelSystem":
-        return KernelSystem(self.kernel, self._X, self.roots[:, 0] ** 2, self._threads, np.float32)
-
-    def coarsest(self, allowance: float) -> "KernelSystem":
-        """This system in float32, if rounding moves its entries by under `allowance` on average."""
-        if self.kernel.is_given or not self.kernel.spec.base.is_distance:
-            return self
-        errors = np.finfo(np.float32).eps * self._expansion.rounding() * self.diagonal()
-        is_safe = errors.mean() < allowance and fits_float32(self._X) and fits_float32(self.roots)
-        return self._in_float32 if is_safe else self
-
-    def cancellation(self, columns: Floats) -> Floats | float:
-        """Each row's error in `times`, where distances between wide sparse rows lose digits."""
-        if self.kernel.is_given or not self.kernel.spec.base.is_distance:
-            return 0.0
-        if not len(self._expansion.own.points.starts):
-            return 0.0
-        lost = np.maximum(self._expansion.rounding() - FAR_FROM_ORIGIN, 0)[:, None]
-        return np.asarray(cholesky.EPSILON * lost * self.roots**2 * np.abs(columns))
-
-    def times(self, columns: Floats, alpha: float = 0.0) -> Floats:
-        """(SKS + αI)·columns."""
-        if self.lower_triangle is None:
-            return self.roots * self._sums(self.roots * columns) + alpha * columns
-        from scipy.linalg.blas import dsymm
-
-        return np.asarray(dsymm(1.0, self.lower_triangle.T, columns) + alpha * columns)
-
-    def _sums(self, coefficients: Floats) -> Floats:
-        """K·coefficients."""
-        if self.kernel.is_given:
-            return self._given @ coefficients
-        if self.kernel.is_linear:
-            return np.asarray(self._X @ (self._X.T @ coefficients))
-        return self._expansion.own_sums(coefficients, self._threads)
-
-    @property
-    def product_cost(self) -> float:
-        if self.kernel.is_given:
-            return 20.0 * self.size**2  # It waits on memory.
-        if self.kernel.is_linear:
-            return 40.0 * float(self._X.size + self.size)
-        return 0.6 * self.size**2 * self._expansion.entry_cost
-
-    def diagonal(self) -> Floats:
-        values: Floats = self._expansion.diagonal() * self.roots[:, 0] ** 2
-        return values
-
-    def rows(self, at: Indices | slice) -> Floats:
-        if self.kernel.is_given:
-            values = self._given[at].copy()
-        elif self.kernel.is_linear:
-            values = dense(self._X[at] @ self._X.T)
-        elif at is _ALL:
-            values = self._expansion.own_values(self._threads)
-        else:
-            values = self._expansion.values(some(self._expansion.own, at), self._threads)
-        if self._is_weighted:
-            values *= self.roots[at]
-            values *= self.roots.T
-        return values
-
-    def whole(self) -> Floats:
-        self.lower_triangle = None  # So that there is one matrix at a time.
-        return np.ascontiguousarray(self.rows(_ALL))
 
 
 def solve(
@@ -175,21 +79,12 @@ def solve(
 
 
 def _factored(system: KernelSystem, right: Floats, alpha: float) -> Solved:
-    from scipy.linalg import LinAlgError, cho_solve, lstsq
+    from scipy.linalg import LinAlgError, lstsq
 
-    matrix = system.whole()
-    diagonal = matrix.diagonal().copy()
-    np.fill_diagonal(matrix, diagonal + alpha)
-    least = system.size * cholesky.EPSILON * matrix.diagonal()  # A smaller pivot is only rounding.
-    triangle = cholesky.factor_in_place(matrix)
-    if triangle is not None and (triangle.diagonal() ** 2 > least).all():
-        solution = cho_solve((triangle.T, True), right, check_finite=False)
-        np.fill_diagonal(matrix, diagonal)
-        system.lower_triangle = matrix
+    if (solution := system.cholesky_solution(right, alpha)) is not None:
         return Solved(solution, "cholesky")
-    del matrix, triangle
     matrix = system.whole()
-    np.fill_diagonal(matrix, diagonal + alpha)
+    np.fill_diagonal(matrix, matrix.diagonal() + alpha)
     if alpha > 0 and system.kernel.may_be_indefinite:
         with suppress(LinAlgError):
             return Solved(np.asarray(np.linalg.solve(matrix, right), float), "lu")

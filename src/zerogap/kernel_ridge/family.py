@@ -1,6 +1,7 @@
 """Kernel ridge regression as a `zerogap.registry.Family`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from operator import add
 from typing import Any
@@ -17,10 +18,15 @@ from zerogap.data.validation import as_matrix, as_targets, as_weights, is_sparse
 from zerogap.errors import InputError, warn_unproved
 from zerogap.kernel_ridge import exact, over_centres
 from zerogap.kernel_ridge.model import KernelRidgeModel, KernelRidgeSettings
+from zerogap.kernel_ridge.system import KernelSystem
 from zerogap.kernels.functions import Kernel
 from zerogap.registry import Fits, Fold
+from zerogap.runtime.threads import single_threaded_blas
 
 _LARGEST_SIZE = 1e140
+# NumPy's BLAS threads, SciPy's and ours each spin while the others work. Up to here that costs more
+# than the former gain.
+_FEW_ROWS = 2500
 _REMEDIES = {
     "iteration_limit": "Raise max_iter or alpha.",
     "stalled": "Rounding error forbids more: scale the features, or raise alpha or tol.",
@@ -71,7 +77,7 @@ def verify(model: KernelRidgeModel, X: Any, y: Any, weights: Any = None) -> Kern
     block = _in_order_of(model, _whole(rows), targets.sizes)
     if block is None:
         return _certificate(model, np.inf, "the model's vectors are not the rows of this data")
-    system = exact.KernelSystem(model.kernel, block.X, weights_of(block), settings.n_jobs)
+    system = KernelSystem(model.kernel, block.X, weights_of(block), settings.n_jobs)
     return _certificate(model, (_errors(model, system, block) / targets.sizes).max())
 
 
@@ -110,7 +116,9 @@ def _whole(rows: Block | Dataset) -> Block:
 
 def _fit(rows: Block | Dataset, settings: KernelRidgeSettings) -> KernelRidgeModel:
     if settings.n_centers is None:
-        return _fit_exactly(_whole(rows), settings)
+        block = _whole(rows)
+        with single_threaded_blas() if len(block.y) <= _FEW_ROWS else nullcontext():
+            return _fit_exactly(block, settings)
     dataset, seed = _as_dataset(rows, settings), settings.random_state
     sample = Sample.of(dataset, settings.n_centers, seed)
     kernel = sample.kernel(settings, dataset.n_features)
@@ -136,7 +144,7 @@ def _fit(rows: Block | Dataset, settings: KernelRidgeSettings) -> KernelRidgeMod
 def _fit_exactly(block: Block, settings: KernelRidgeSettings) -> KernelRidgeModel:
     weights, targets = weights_of(block), _squarable(Targets.of(block))
     kernel, y = Kernel.of(settings, block.X, weights), block.y.reshape(len(weights), -1)
-    system = exact.KernelSystem(kernel, block.X, weights, settings.n_jobs)
+    system = KernelSystem(kernel, block.X, weights, settings.n_jobs)
     alphas, roots = settings.alphas(y.shape[1]), system.roots
     intercept = np.atleast_1d(targets.mean * settings.fit_intercept)
     coefficients, found = np.empty(y.shape), []
@@ -167,14 +175,14 @@ def _fit_exactly(block: Block, settings: KernelRidgeSettings) -> KernelRidgeMode
     return _certified(model, _errors(model, system, block) / targets.sizes)
 
 
-def _errors(model: KernelRidgeModel, system: exact.KernelSystem, block: Block) -> Floats:
+def _errors(model: KernelRidgeModel, system: KernelSystem, block: Block) -> Floats:
     """For each target, the norm of the residual of (K + αW⁻¹)c + b = y, and of Σc = 0."""
     c, roots = model.coefficients, system.roots
     if c[roots[:, 0] == 0].any():
         return np.full(c.shape[1], np.inf)
     alphas, u = model.settings.alphas(c.shape[1]), c / np.where(roots > 0, roots, 1)
     residuals = roots * (block.y.reshape(c.shape) - model.intercept) - system.times(u) - alphas * u
-    squares = np.square(np.abs(residuals) + system.cancellation(u)).sum(0)
+    squares = np.square(residuals).sum(0)
     if model.settings.fit_intercept:
         squares += (alphas * c.sum(0)) ** 2 / np.square(roots).sum()
     return np.asarray(np.sqrt(squares))

@@ -13,13 +13,12 @@ from zerogap.data.products import dense, frozen
 from zerogap.data.validation import as_matrix, is_sparse, require_finite
 from zerogap.errors import InputError
 from zerogap.kernels.microkernels import STRETCH, CompiledKernel
-from zerogap.kernels.packing import NARROW, Points, RowLayout
+from zerogap.kernels.packing import Points, RowLayout
 from zerogap.kernels.specs import (
     CHI2_DISTANCE,
     DOT,
     KERNELS,
     RBF,
-    SQUARED_DISTANCE,
     KernelChoice,
     KernelSettings,
     KernelSpec,
@@ -34,12 +33,11 @@ from zerogap.runtime.threads import thread_count
 
 # Beyond this γ‖x‖², expanding ‖x - z‖² into products would cost float64 five of its digits.
 FAR_FROM_ORIGIN = 1e5
-_FARTHEST_SPARSE = 1e12  # Sparse rows have only that expansion, and here it leaves four digits.
-_LEAST_DENSIFIED_SHARE = 0.25  # Of entries filled. Sparser data would grow too much as dense rows.
-# Unless it is narrow and has at most so many entries, and the expansion would cost eight digits.
-_CHEAPLY_DENSIFIED, _TOO_FAR_FOR_SPARSE = 50_000_000, 1e8
+# Sparse rows then sum their norms in two floats, and beyond this even those lose six digits.
+_FARTHEST_SPARSE = 1e22
+_CHEAPLY_DENSIFIED = 50_000_000  # Entries of sparse data that may then be stored densely.
 _MOST_DENSIFIED = 500_000_000  # Entries of sparse data that a device may be sent as dense rows.
-_FLOAT32_RANGE = 1e30  # Of squared lengths, with room for the sums that hold them.
+_LARGEST_ENTRY, _LARGEST_NORM = 1e12, 1e30  # In float32, with room for the sums that hold them.
 _NOT_FOR_FLOAT32 = 1e5  # Units of rounding error.
 _ASYMMETRY = 1e-4  # Well above what computing a kernel in float32 leaves.
 
@@ -108,28 +106,24 @@ class Kernel:
         if base is DOT:
             is_near = self.scale * float(layout.origin @ layout.origin) <= FAR_FROM_ORIGIN
             return layout if is_near else RowLayout.around(X, base, must_be_dense=False)
-        entries, allowed = X.shape[0] * X.shape[1], FAR_FROM_ORIGIN
-        if is_sparse(X) and X.nnz < _LEAST_DENSIFIED_SHARE * entries:
-            if X.shape[1] > NARROW or entries > _CHEAPLY_DENSIFIED:
-                return layout
-            allowed = _TOO_FAR_FOR_SPARSE
-        if self.gamma * layout.farthest(X) <= allowed:
+        if is_sparse(X) and X.shape[0] * X.shape[1] > _CHEAPLY_DENSIFIED:
             return layout
-        return RowLayout.around(X, base, must_be_dense=True)  # Only dense rows subtract first.
+        with np.errstate(over="ignore", invalid="ignore"):
+            reach = self.gamma * X.shape[1] * np.float64(2 * _largest_entry(X)) ** base.power
+        return layout if reach <= _FARTHEST_SPARSE else RowLayout.around(X, base, True)
 
     def compiled(self, points: Points) -> CompiledKernel:
-        """For the compiled tiles, with these points as the sources."""
-        spec, is_dense = self.spec, len(points.starts) == 0
-        by_products = spec.base is DOT
-        if spec.base is SQUARED_DISTANCE:
+        """For the compiled tiles, with these points on one side."""
+        spec, by_products = self.spec, self.spec.base is DOT
+        if spec.base.is_distance:
             reach = self.gamma * float(points.norms.max(initial=0))
-            if reach > _FARTHEST_SPARSE and not is_dense:
+            if reach > _FARTHEST_SPARSE and len(points.starts):
                 raise InputError(
-                    f"gamma·‖x‖² reaches {reach:.2g}, and beyond {_FARTHEST_SPARSE:g} distances "
-                    "between sparse rows lose their digits. Scale the features, or pass a dense "
-                    "array."
+                    f"gamma times a row's distance from the others reaches {reach:.2g}, and beyond "
+                    f"{_FARTHEST_SPARSE:g} distances between sparse rows lose their digits. Scale "
+                    "the features, or pass a dense array."
                 )
-            by_products = spec.code == RBF and not (is_dense and reach > FAR_FROM_ORIGIN)
+            by_products = spec.code == RBF and reach <= FAR_FROM_ORIGIN
         scale, offset = float(spec.scale(self.gamma)), float(spec.offset(self.coef0))
         return CompiledKernel(
             spec.code, spec.base.code, by_products, scale, offset, int(self.degree)
@@ -146,11 +140,11 @@ class Kernel:
                 error += compiled.scale * 2 * np.abs(points.offsets.astype(np.float64))
         else:
             terms = len(points.values) / len(norms)
-            is_squared = spec.base.power == 2
-            is_own_length = is_squared or len(points.starts) > 0
-            error = -compiled.scale * (norms if is_own_length else np.sqrt(norms * terms))
-            if is_squared and not compiled.by_products and len(points.starts) == 0:
-                error = np.sqrt(error)  # Only the rounding of the rows themselves counts.
+            if spec.base.power == 2:  # If they subtract first, only the rows' own rounding counts.
+                error = -compiled.scale * norms
+                error = error if compiled.by_products else np.sqrt(error)
+            else:
+                error = -compiled.scale * (norms if len(points.starts) else np.sqrt(norms * terms))
             error *= 0.5 + np.sqrt(min(terms, STRETCH)) / 20
         rounding: Floats = spec.rounding(error, self.degree)
         return rounding
@@ -164,20 +158,29 @@ class Kernel:
         A, B = as_matrix(A), as_matrix(B)
         layout = self.layout(A)
         rows, columns = (Selection.all_of(layout.points(side, np.float64)) for side in (A, B))
-        return kernel_values(self.compiled(rows.points), rows, columns, thread_count())[
-            :, : B.shape[0]
-        ]
+        values = kernel_values(self.compiled(rows.points), rows, columns, thread_count())
+        return values[:, : B.shape[0]]
+
+
+def _largest_entry(X: Matrix) -> float:
+    entries = X.data if is_sparse(X) else X
+    return max(float(entries.max(initial=0)), -float(entries.min(initial=0)))
+
+
+def fits_float32(X: Matrix) -> bool:
+    """Whether squared distances stay well inside its range."""
+    return 1 / _LARGEST_ENTRY < _largest_entry(X) < _LARGEST_ENTRY
 
 
 def _relative_rounding(points: Points, norms: Floats) -> Floats:
     """That of x·z as a share of ‖x‖‖z‖. It rules out float32 where squares leave its range."""
-    small = np.flatnonzero(norms < 1 / _FLOAT32_RANGE)
+    small = np.flatnonzero(norms < 1 / _LARGEST_NORM)
     if len(points.starts):
         small = small[np.diff(points.starts)[small] > 0]
     else:
         small = small[points.values.reshape(len(norms), -1)[small].any(1)]
     terms = min(len(points.values) / len(norms), STRETCH)
-    error = np.where(norms > _FLOAT32_RANGE, _NOT_FOR_FLOAT32, 0.5 + np.sqrt(terms) / 4)
+    error = np.where(norms > _LARGEST_NORM, _NOT_FOR_FLOAT32, 0.5 + np.sqrt(terms) / 4)
     error[small] = _NOT_FOR_FLOAT32
     return np.where(np.isfinite(norms), error, np.inf)
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from zerogap.arrays import Array, Indices
 from zerogap.kernels import specs
-from zerogap.kernels.packing import Points
+from zerogap.kernels.lattice import HEAD_BYTES
+from zerogap.kernels.packing import Points, subtracted
 from zerogap.kernels.panels import (
     FEATURES,
     FIXED_PLACES,
@@ -22,12 +23,16 @@ from zerogap.kernels.panels import (
 )
 from zerogap.runtime.jit import inlined
 from zerogap.runtime.simd import (
+    MULTIPLIES_BYTES,
     Strip,
+    add_byte_products,
+    add_integers,
     add_pair_products,
     band_lanes,
     broadcast,
     exp2,
     from_integers,
+    fused,
     lanes,
     load,
     load_like,
@@ -112,13 +117,19 @@ def _expansion(kernel: CompiledKernel) -> tuple[float, float]:
 
 
 @inlined
+def _has_offsets(kernel: CompiledKernel, points: Points) -> bool:
+    return kernel.base == _DOT and len(points.offsets) > 0
+
+
+@inlined
 def _source_offsets(
-    points: Points, rows: Indices, first: int, count: int, rate: float, out: Array
+    kernel: CompiledKernel, points: Points, rows: Indices, first: int, count: int, out: Array
 ) -> None:
     """What each source adds to its entries in a tile of products."""
+    rate = _expansion(kernel)[1]
     for j in range(count):
         row = peek(rows, first + j)
-        if len(points.offsets):
+        if _has_offsets(kernel, points):
             out[j] = peek(points.offsets, row)
         else:
             out[j] = peek(points.norms, row) * out.dtype.type(rate) if rate else out.dtype.type(0)
@@ -127,9 +138,19 @@ def _source_offsets(
 
 
 @inlined
-def _add_product(sums: Strip, feature: Strip, values: Array, at: int, in_pairs: bool) -> Strip:
+def _add_product(sums: Strip, feature: Strip, values: Array, at: int, bits: int) -> Strip:
     entry = broadcast(peek(values, at), feature)
-    return add_pair_products(sums, feature, entry) if in_pairs else sums + feature * entry
+    if MULTIPLIES_BYTES and bits == 8:
+        return add_byte_products(sums, feature, entry)
+    return add_pair_products(sums, feature, entry) if bits else sums + feature * entry
+
+
+@inlined
+def _integer_start(points: Points, row: int, panel: Array, at: int, zero: Strip) -> Strip:
+    """What the heads of a source and some targets on a lattice add to their products."""
+    of_targets = FEATURES + HEAD_BYTES // 2 // panel.itemsize
+    heads = load_like(panel, at + of_targets * band_lanes(panel), zero)
+    return add_integers(heads, broadcast(peek(points.values, row * points.width), zero))
 
 
 @inlined
@@ -142,7 +163,7 @@ def _six_products(
     at: int,
     used: int,
     skip: int,
-    in_pairs: bool,
+    bits: int,
 ) -> None:
     """Six rows' products over a stretch of features; those after the first stretch are added."""
     values, width, last = points.values, points.width, len(rows) - 1
@@ -150,19 +171,29 @@ def _six_products(
     a, b = peek(rows, first), peek(rows, min(first + 1, last))
     c, d = peek(rows, min(first + 2, last)), peek(rows, min(first + 3, last))
     e, f = peek(rows, min(first + 4, last)), peek(rows, min(first + 5, last))
+    start, stop = skip, min(skip + STRETCH, width)
+    if bits:  # Sums of integers are exact at any length.
+        start, stop = HEAD_BYTES // panel.itemsize, width
     factor, rate = _expansion(kernel)
-    factor *= points.step**2 if in_pairs else 1.0
+    factor *= points.step**2 if bits else 1.0
     for lane in range(0, used, lanes(panel)):
-        sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = broadcast(0, panel)
-        for k in range(skip, width if in_pairs else min(skip + STRETCH, width)):
+        sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = zero = broadcast(0, panel)
+        if bits:
+            sum_a = _integer_start(points, a, panel, lane, zero)
+            sum_b = _integer_start(points, b, panel, lane, zero)
+            sum_c = _integer_start(points, c, panel, lane, zero)
+            sum_d = _integer_start(points, d, panel, lane, zero)
+            sum_e = _integer_start(points, e, panel, lane, zero)
+            sum_f = _integer_start(points, f, panel, lane, zero)
+        for k in range(start, stop):
             feature = load(panel, (FEATURES + k) * band + lane)
-            sum_a = _add_product(sum_a, feature, values, a * width + k, in_pairs)
-            sum_b = _add_product(sum_b, feature, values, b * width + k, in_pairs)
-            sum_c = _add_product(sum_c, feature, values, c * width + k, in_pairs)
-            sum_d = _add_product(sum_d, feature, values, d * width + k, in_pairs)
-            sum_e = _add_product(sum_e, feature, values, e * width + k, in_pairs)
-            sum_f = _add_product(sum_f, feature, values, f * width + k, in_pairs)
-        if in_pairs:
+            sum_a = _add_product(sum_a, feature, values, a * width + k, bits)
+            sum_b = _add_product(sum_b, feature, values, b * width + k, bits)
+            sum_c = _add_product(sum_c, feature, values, c * width + k, bits)
+            sum_d = _add_product(sum_d, feature, values, d * width + k, bits)
+            sum_e = _add_product(sum_e, feature, values, e * width + k, bits)
+            sum_f = _add_product(sum_f, feature, values, f * width + k, bits)
+        if bits:
             sum_a, sum_b, sum_c = from_integers(sum_a), from_integers(sum_b), from_integers(sum_c)
             sum_d, sum_e, sum_f = from_integers(sum_d), from_integers(sum_e), from_integers(sum_f)
         xx = load(panel, NORMS * band + lane) * rate if rate else broadcast(0, panel)
@@ -195,11 +226,11 @@ def _dense_base(base: int, points: Points, row: int, panel: Array, at: int, zero
 
 @inlined
 def _lattice_products(points: Points, row: int, panel: Array, at: int) -> Strip:
-    """From one row of `lattice_points` to the band of targets at `panel[at]`."""
-    sums = zero_band(panel)
-    for k in range(points.width):
+    """From one row on a lattice to the band of targets at `panel[at]`."""
+    sums = _integer_start(points, row, panel, at, zero_band(panel))
+    for k in range(HEAD_BYTES // panel.itemsize, points.width):
         feature = load_like(panel, at + (FEATURES + k) * band_lanes(panel), sums)
-        sums = _add_product(sums, feature, points.values, row * points.width + k, True)
+        sums = _add_product(sums, feature, points.values, row * points.width + k, points.bits)
     return from_integers(sums) * points.step**2
 
 
@@ -220,7 +251,7 @@ def _fill_sparse_products(
     kernel: CompiledKernel, points: Points, rows: Indices, count: int, space: Workspace, zero: Strip
 ) -> None:
     (factor, rate), band, xx = _expansion(kernel), band_lanes(space.tile), zero
-    if len(points.offsets):
+    if _has_offsets(kernel, points):
         xx = load_like(space.panel, OFFSETS * band, zero)
     elif rate:
         xx = load_like(space.panel, NORMS * band, zero) * rate
@@ -233,18 +264,22 @@ def _fill_sparse_products(
 def _sparse_distances(
     base: int, points: Points, row: int, places: Array, panel: Array, at: int
 ) -> Strip:
-    """Both rows' distances from the origin, corrected in the columns that the source fills."""
-    zero = broadcast(0, panel)
-    total = load(panel, at + NORMS * band_lanes(panel)) + peek(points.norms, row)
+    """The terms of the columns that the source fills, plus what is left of the targets' norms
+    without those columns. That is summed exactly, since one unscaled column may be most of a norm.
+    """
+    band, total = band_lanes(panel), broadcast(0, panel)
+    rest, lost = load(panel, at + NORMS * band), load(panel, at + OFFSETS * band)
+    own_rest, own_lost = peek(points.norms, row), peek(points.offsets, row)
     for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
         x = load(panel, at + place_of(points, entry, places, panel))
-        z = broadcast(peek(points.values, entry), zero)
-        total += (
-            add_term(base, zero, x, z)
-            - add_term(base, zero, x, zero)
-            - add_term(base, zero, z, zero)
-        )
-    return total
+        z = peek(points.values, entry)
+        total = add_term(base, total, x, broadcast(z, x))
+        # `fused` rounds the square as the norm did, where x * x would merge with the subtraction.
+        is_squared = base == _SQUARED_DISTANCE
+        rest, lost = subtracted(rest, lost, fused(x, x, 0) if is_squared else magnitude(x))
+        own_rest, own_lost = subtracted(own_rest, own_lost, z * z if is_squared else abs(z))
+    # The source's own rest is that of its columns outside the layout.
+    return total + max((rest + lost) + (own_rest + own_lost), 0)
 
 
 @inlined
@@ -255,18 +290,21 @@ def _fill_bases(
     panel, tile, band = space.panel, space.tile, band_lanes(space.tile)
     count, is_sparse = min(TILE, len(rows) - first), len(points.starts) > 0
     if kernel.by_products:
-        _source_offsets(points, rows, first, count, _expansion(kernel)[1], space.source_offsets)
+        _source_offsets(kernel, points, rows, first, count, space.source_offsets)
     if is_sparse and kernel.by_products and used <= lanes(tile):
         _fill_sparse_products(kernel, points, rows[first:], count, space, broadcast(0, tile))
     elif is_sparse and kernel.by_products:
         _fill_sparse_products(kernel, points, rows[first:], count, space, zero_band(tile))
-    elif points.step:  # Sums of integers are exact at any length.
+    elif MULTIPLIES_BYTES and points.bits == 8:
         for j in range(0, count, 6):
-            _six_products(kernel, points, rows, first + j, space, j, used, 0, True)
+            _six_products(kernel, points, rows, first + j, space, j, used, 0, 8)
+    elif points.bits:
+        for j in range(0, count, 6):
+            _six_products(kernel, points, rows, first + j, space, j, used, 0, 16)
     elif kernel.by_products:
         for skip in range(0, points.width, STRETCH):
             for j in range(0, count, 6):
-                _six_products(kernel, points, rows, first + j, space, j, used, skip, False)
+                _six_products(kernel, points, rows, first + j, space, j, used, skip, 0)
     else:
         for j in range(count):
             row = peek(rows, first + j)
@@ -314,7 +352,7 @@ def fill_row(
     for first in range(0, padded, band):
         at = first * (FEATURES + points.width)
         spare = at + ZEROS * band  # No column of narrow rows is placed there.
-        if points.step:
+        if points.bits:
             store(panels, spare, _lattice_products(points, row, panels, at))
         elif not is_sparse:
             store(panels, spare, _dense_base(kernel.base, points, row, panels, at, zero))
@@ -324,9 +362,9 @@ def fill_row(
             t, xx = load(panels, spare + lane), load(panels, at + NORMS * band + lane)
             if is_sparse and not kernel.by_products:
                 t = _sparse_distances(kernel.base, points, row, FIXED_PLACES, panels, at + lane)
-            elif len(points.offsets):
+            elif _has_offsets(kernel, points):
                 t += load(panels, at + OFFSETS * band + lane) + peek(points.offsets, row)
-            elif (is_sparse or points.step > 0) and kernel.base == _SQUARED_DISTANCE:
+            elif (is_sparse or points.bits > 0) and kernel.base == _SQUARED_DISTANCE:
                 t = max(t * -2 + (xx + zz), 0)
             store(values, slot * padded + first + lane, outer(kernel, t, xx, zz))
 

@@ -17,7 +17,8 @@ from zerogap.data.products import dense, frozen
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
 from zerogap.kernels.specs import DOT, Base
-from zerogap.runtime.jit import fastmath
+from zerogap.runtime.jit import compiled, fastmath, inlined
+from zerogap.runtime.simd import Strip
 from zerogap.runtime.threads import parallel_map, shares
 
 NARROW = 1024  # Sparse rows of up to this many columns give each a fixed band in the panel.
@@ -43,10 +44,12 @@ class Points(NamedTuple):
     width: int
     norms: Array  # Squared lengths; for sparse rows and a base of power 1, sums of magnitudes.
     # Sparse rows that were shifted although the base is x·z: x·z is their product plus the offset
-    # of each, m·(x - m/2) for the origin m. Otherwise empty.
+    # of each, m·(x - m/2) for the origin m. Sparse rows and a distance: what rounding has left out
+    # of `norms`. Otherwise empty.
     offsets: Array
-    # If positive, the bits of `values` are 16-bit multiples of this, several to each of `width`.
+    # Rows on a lattice: `values` holds integers of so many bits, which count multiples of `step`.
     step: float = 0.0
+    bits: int = 0
 
     @classmethod
     def dense(cls, rows: Array, norms: Array) -> "Points":
@@ -68,6 +71,7 @@ class RowLayout:
 
     origin: Floats  # For sparse storage, only over `shifted`.
     base: Base
+    cost: float  # Of the base of two rows, in multiplications of the dense tile.
     kept: Indices | None = None  # Sparse storage: the columns in use, which alone are numbered.
     shifted: Indices | None = None
 
@@ -80,27 +84,21 @@ class RowLayout:
         n_rows, width = X.shape
         if not must_be_dense and n_rows * width > _ALWAYS_DENSE:
             dense_cost = width if base.power == 2 else width / _DISTANCE_COST
-            if is_sparse(X) and sparse_cost(X.nnz / n_rows, width) < dense_cost:
+            if is_sparse(X) and (cost := sparse_cost(X.nnz / n_rows, width)) < dense_cost:
                 kept, counts = _column_counts(X)
                 # Shifting a column that is mostly filled at most doubles its entries.
                 shifted = kept[counts > n_rows / 2] if centred else kept[:0]
-                return cls(_sparse_medians(X, shifted), base, kept, shifted)
+                return cls(_sparse_medians(X, shifted), base, cost, kept, shifted)
             sample, origin = sorted_sample(X), np.zeros(width)
             if centred or (may_shift_products and base is DOT):
                 origin = _median(sample)
             if not centred:  # Products lose digits to a shift, so only sparseness justifies one.
                 origin[(sample == origin).mean(0) < 0.5] = 0
             entries = np.count_nonzero(sample != origin) / len(sample)
-            if sparse_cost(entries, width) < _CLEAR_GAIN * dense_cost:
+            if (cost := sparse_cost(entries, width)) < _CLEAR_GAIN * dense_cost:
                 shifted = origin.nonzero()[0]
-                return cls(origin[shifted], base, np.arange(width), shifted)
-        return cls(middle(X) if centred else np.zeros(width), base)
-
-    def farthest(self, X: Matrix) -> float:
-        """The largest base between a row and the origin of a sparse layout."""
-        if is_sparse(X):
-            return float(self.points(X, np.float64).norms.max())
-        return float(self._census(frozen(X), np.arange(len(X)), 1)[1].max())
+                return cls(origin[shifted], base, cost, np.arange(width), shifted)
+        return cls(middle(X) if centred else np.zeros(width), base, width)
 
     def points(
         self, X: Matrix, dtype: DTypeLike, rows: Indices | None = None, threads: int = 1
@@ -137,8 +135,7 @@ class RowLayout:
     def _has_offsets(self) -> bool:
         return self.base is DOT and len(self.origin) > 0
 
-    def _census(self, X: Array, rows: Indices, threads: int) -> tuple[Indices, Floats]:
-        """Where each dense row starts once it is compressed, and its length about the origin."""
+    def _compressed(self, X: Array, dtype: DTypeLike, rows: Indices, threads: int) -> Points:
         starts, norms = np.zeros(len(rows) + 1, np.intp), np.empty(len(rows))
         origin, is_squared = self._whole_origin, self.base.power == 2
         parallel_map(
@@ -146,10 +143,7 @@ class RowLayout:
             shares(len(rows), threads),
             threads,
         )
-        return starts.cumsum(), norms
-
-    def _compressed(self, X: Array, dtype: DTypeLike, rows: Indices, threads: int) -> Points:
-        (starts, norms), origin = self._census(X, rows, threads), self._whole_origin
+        starts = starts.cumsum()
         values, columns = np.empty(starts[-1], dtype), np.empty(starts[-1], np.int32)
         along = np.empty(len(rows) if self._has_offsets else 0)
         parallel_map(
@@ -159,10 +153,18 @@ class RowLayout:
             shares(len(rows), threads),
             threads,
         )
-        return Points(values, starts, columns, len(origin), *self._lengths(norms, along, dtype))
+        lengths = self._lengths(norms, along, values, starts)
+        return Points(values, starts, columns, len(origin), *lengths)
 
-    def _lengths(self, norms: Floats, along: Floats, dtype: DTypeLike) -> tuple[Array, Array]:
-        """`Points.norms` and `offsets`, from shifted rows' lengths and products with the origin."""
+    def _lengths(
+        self, norms: Floats, along: Floats, entries: Array, starts: Indices
+    ) -> tuple[Array, Array]:
+        """`Points.norms` and `offsets`, from shifted rows' lengths, their products with the origin
+        and all their entries."""
+        dtype = entries.dtype
+        if self.base.is_distance:
+            rounded = norms.astype(dtype)
+            return rounded, _rounding_errors(rounded, entries, starts, self.base.power == 2)
         if not self._has_offsets:
             return norms.astype(dtype), np.empty(0, dtype)
         offsets = along + self.origin @ self.origin / 2
@@ -177,14 +179,13 @@ class RowLayout:
             starts = np.arange(n_rows + 1) * len(self.shifted)
             entries = np.tile(self.origin, n_rows), np.tile(self.shifted, n_rows), starts
             rows = rows - csr_array(entries, shape=rows.shape)
-        numbers, size = self._numbers_of(rows.indices), rows.nnz
-        values, columns = np.empty(size, dtype), np.empty(size, np.int32)
-        starts, norms = rows.indptr.astype(np.intp), np.empty(n_rows)
-        size = _renumber(
-            frozen(rows.data), numbers, self.base.power, starts, values, columns, norms
-        )
+        values, starts = rows.data.astype(dtype), rows.indptr.astype(np.intp)
+        # A column outside the layout adds to a row's length, but never to a product.
+        norms = _sparse_norms(values, starts, self.base.power == 2)
         along = rows @ self._whole_origin if self._has_offsets else norms[:0]
-        lengths = self._lengths(norms, along, dtype)
+        lengths = self._lengths(norms, along, values, starts)
+        columns = self._numbers_of(rows.indices)
+        size = _drop_unnumbered(values, starts, columns)
         return Points(values[:size], starts, columns[:size], len(self.kept), *lengths)
 
     def _numbers_of(self, columns: Array) -> Array:
@@ -271,26 +272,47 @@ def _compress(
 
 
 @fastmath
-def _renumber(
-    data: Floats,
-    numbers: Array,
-    power: int,
-    starts: Indices,
-    values: Array,
-    columns: Array,
-    norms: Floats,
-) -> int:
-    """Keep the entries whose columns have numbers, and update `starts`. Returns their count."""
-    at = first = 0
+def _sparse_norms(values: Array, starts: Indices, is_squared: bool) -> Floats:
+    norms = np.zeros(len(starts) - 1)
     for i in range(len(norms)):
         norm = 0.0
-        for entry in range(first, starts[i + 1]):
-            # A column outside the layout adds to a row's length, but never to a product.
-            value, number = data[np.uintp(entry)], numbers[np.uintp(entry)]
-            norm += value * value if power == 2 else abs(value)
-            values[np.uintp(at)], columns[np.uintp(at)] = value, number
-            at += number >= 0
-        norms[i], first, starts[i + 1] = norm, starts[i + 1], at
+        for entry in range(starts[i], starts[i + 1]):
+            value = np.float64(values[np.uintp(entry)])
+            norm += value * value if is_squared else abs(value)
+        norms[i] = norm
+    return norms
+
+
+@compiled
+def _rounding_errors(norms: Array, values: Array, starts: Indices, is_squared: bool) -> Array:
+    """The exact sum of each row's rounded terms, less its norm."""
+    errors = np.zeros_like(norms)
+    for i in range(len(norms)):
+        rest, lost = norms[i], errors[i]
+        for entry in range(starts[i], starts[i + 1]):
+            value = values[np.uintp(entry)]
+            rest, lost = subtracted(rest, lost, value * value if is_squared else abs(value))
+        errors[i] = -(rest + lost)
+    return errors
+
+
+@inlined
+def subtracted(rest: Strip, lost: Strip, term: Strip) -> tuple[Strip, Strip]:
+    """Take one of its terms out of the sum `rest` + `lost`, by Dekker's error-free addition."""
+    less = rest - term
+    return less, lost + ((rest - less) - term)
+
+
+@compiled
+def _drop_unnumbered(values: Array, starts: Indices, columns: Array) -> int:
+    """Close the gaps of the entries whose columns are -1. Returns how many are left."""
+    at = first = 0
+    for i in range(1, len(starts)):
+        for entry in range(first, starts[i]):
+            value, column = values[np.uintp(entry)], columns[np.uintp(entry)]
+            values[np.uintp(at)], columns[np.uintp(at)] = value, column
+            at += column >= 0
+        first, starts[i] = starts[i], at
     return at
 
 

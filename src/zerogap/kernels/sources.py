@@ -17,7 +17,7 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
 from zerogap.kernels.functions import Kernel
-from zerogap.kernels.lattice import lattice_points
+from zerogap.kernels.lattice import Lattice
 from zerogap.kernels.microkernels import CompiledKernel
 from zerogap.kernels.packing import NARROW, Points
 from zerogap.kernels.panels import pack_all, panels_size
@@ -55,6 +55,7 @@ _ROWS_AT_ONCE = 8  # As many streams as a processor prefetches well.
 _FLOATS_PER_LINE = 16  # Of the processor's cache.
 _ENTRIES_PER_THREAD = 400_000  # Fewer do not repay waking a thread.
 _SHARE_OF_FREE_MEMORY = 0.25  # The default size of the kernel cache.
+OVERFLOW = "X holds values so large that the kernel overflows: scale them, or lower gamma."
 
 _latest = threading.local()  # Its `owner` is the source whose whole block this thread holds.
 
@@ -147,16 +148,21 @@ class KernelData:
     def __init__(self, X: Matrix, kernel: Kernel, threads: int, must_be_dense: bool) -> None:
         self.X, self._threads, self._is_for_device = X, threads, must_be_dense
         self.layout = kernel.layout(X, must_be_dense)
+        self.lattice: Lattice | None = None
         self._points: dict[DTypeLike, Points] = {}
 
     def prefer_lattice(self, kernel: Kernel) -> None:
-        """Let `lattice_points` stand for the rows, if the tiles can take them."""
-        base, is_dense = self.layout.base, self.layout.kept is None and not is_sparse(self.X)
-        if is_dense and base.power == 2 and not (self._is_for_device or kernel.spec.uses_norms):
-            origin = self.layout.origin
-            points = lattice_points(self.X, origin, base.is_shift_invariant, self._threads)
+        """Let the rows' points on a lattice stand for them, if the tiles can take those."""
+        X, layout = self.X, self.layout
+        if is_sparse(X) or layout.base.power != 2 or self._is_for_device or kernel.spec.uses_norms:
+            return
+        if layout.kept is not None and X.shape[1] > NARROW:  # Its precisions could pack unalike.
+            return
+        for lattice in Lattice.candidates(X, layout.base.is_shift_invariant, layout.cost):
+            points = lattice.points(X, self._threads)
             if points and kernel.compiled(points[np.float32]).by_products:
-                self._points = points
+                self.lattice, self._points = lattice, points
+                return
 
     def points(self, dtype: DTypeLike) -> Points:
         if dtype not in self._points:
@@ -197,7 +203,7 @@ class KernelMatrix:
             self.rounding = kernel.rounding(points, self.compiled)
         self.worst_rounding = float(self.rounding.max())
         if not self.worst_rounding < _LARGEST_VALUE:
-            raise InputError("The kernel's values overflow: scale the features, or lower gamma.")
+            raise InputError(OVERFLOW)
         sample = np.sort(self.rounding[:: 1 + len(self.rounding) // 100])
         self.typical_rounding = float(sample[3 * len(sample) // 4])  # Wild rows do not move it.
         self.on_demand_entries = _on_demand_entries(points)
@@ -253,15 +259,13 @@ class ComputedSource(KernelSource):
 
     def matrix(self, rows: Indices) -> Floats:
         chosen = self._select(rows, np.float64)
-        return kernel_values(self.kernel_matrix.compiled, chosen, chosen, self.threads)[
-            :, : len(rows)
-        ].copy()
+        values = kernel_values(self.kernel_matrix.compiled, chosen, chosen, self.threads)
+        return values[:, : len(rows)].copy()
 
     def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: DTypeLike) -> Floats:
         sides = self._select(sources, dtype), self._select(targets, dtype)
-        return kernel_sums(self.kernel_matrix.compiled, *sides, single_sum(weights), self.threads)[
-            :, 0
-        ]
+        totals = kernel_sums(self.kernel_matrix.compiled, *sides, single_sum(weights), self.threads)
+        return totals[:, 0]
 
 
 class CachedSource(ComputedSource):

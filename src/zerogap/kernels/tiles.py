@@ -242,7 +242,7 @@ def symmetric_sums(
             _sweep_triangle(kernel, *own, mine[at : at + _BANDS_PER_PAUSE], padded, totals, space)
         return totals[:, :size].T
 
-    threads = _threads_for(size * size / 2 * entry_cost(own.points), threads)
+    threads = threads_for(size * size / 2 * entry_cost(own.points), threads)
     return np.sum(parallel_map(share, range(threads), threads), axis=0)  # type: ignore[no-any-return]
 
 
@@ -278,7 +278,7 @@ def workspace(targets: Selection) -> Workspace:
     )
 
 
-def _threads_for(cost: float, most: int) -> int:
+def threads_for(cost: float, most: int) -> int:
     return max(1, min(most, int(cost / _COST_PER_THREAD)))
 
 
@@ -302,5 +302,5 @@ def _run(
         sweep(kernel, *sources, *targets, terms, totals, values, space, sums, next_panel)
 
     cost = len(sources.rows) * len(targets.rows) * entry_cost(sources.points)
-    threads = _threads_for(cost, threads)
+    threads = threads_for(cost, threads)
     parallel_map(work, range(threads), threads)

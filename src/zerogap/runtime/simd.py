@@ -12,6 +12,7 @@ Loads and stores address an array's memory by flat offset, and check no bounds.
 import operator
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,10 +25,13 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 Strip: TypeAlias = Any
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+_HAS_AVX512 = "+avx512bw" in _FEATURES
 # Four of AVX-512's 32 registers, two of AVX2's 16 or four of NEON's 32.
-STRIP_BYTES = 256 if "+avx512f" in _FEATURES else 64
+STRIP_BYTES = 256 if _HAS_AVX512 else 64
 BAND_BYTES = 256  # Four of AVX-512's registers, eight of AVX2's or sixteen of NEON's.
 MULTIPLIES_PAIRS = "+avx2" in _FEATURES  # Whether `add_pair_products` outruns float32.
+# The same for `add_byte_products`, which takes the instructions called VNNI.
+MULTIPLIES_BYTES = "+avx512vnni" in _FEATURES or "+avxvnni" in _FEATURES
 SHORT = 4  # The lanes of `load_short`, on every processor.
 MOST_PLACES = 1 << 13  # That `keep_best` tells apart.
 SQUARE = 8  # The side of the square that `transpose_square` moves.
@@ -122,12 +126,15 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: An
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [offset])
 
 
+def _call_named(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
 def _call(builder: Any, name: str, *arguments: Any) -> Any:
     vector = arguments[0].type
     suffix = f"v{vector.count}f{32 if isinstance(vector.element, ir.FloatType) else 64}"
-    signature = ir.FunctionType(vector, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
-    return builder.call(function, arguments)
+    return _call_named(builder, f"llvm.{name}.{suffix}", vector, *arguments)
 
 
 @_instruction
@@ -360,38 +367,69 @@ def _neighbour_sums(builder: Any, integers: Any) -> Any:
     return builder.add(*(builder.shuffle_vector(integers, integers, half) for half in halves))
 
 
-def _pair_products(builder: Any, left: Any, right: Any) -> Any:
-    """Of two vectors of 16-bit integers: the 32-bit sums of neighbouring products."""
-    count = left.type.count
-    sums = ir.VectorType(ir.IntType(32), count // 2)
-    if not MULTIPLIES_PAIRS:
-        wide = ir.VectorType(ir.IntType(32), count)
-        products = builder.mul(builder.sext(left, wide), builder.sext(right, wide))
-        return _neighbour_sums(builder, products)
-    if count > (32 if "+avx512bw" in _FEATURES else 16):
-        parts = [
-            _pair_products(builder, *(builder.shuffle_vector(v, v, half) for v in (left, right)))
-            for half in (_picks(range(count // 2)), _picks(range(count // 2, count)))
-        ]
-        return builder.shuffle_vector(*parts, _picks(range(count // 2)))
-    name = "llvm.x86.avx512.pmaddw.d.512" if count == 32 else "llvm.x86.avx2.pmadd.wd"
-    signature = ir.FunctionType(sums, [left.type, right.type])
-    function = cgutils.get_or_insert_function(builder.module, signature, name)
-    return builder.call(function, [left, right])
+def _by_registers(builder: Any, emit: Callable[..., Any], size: int, *vectors: Any) -> Any:
+    """`emit` of each `size` lanes of some vectors, as an instruction of one processor needs."""
+    count = vectors[0].type.count
+    if count <= size:
+        return emit(*vectors)
+    halves = _picks(range(count // 2)), _picks(range(count // 2, count))
+    parts = ([builder.shuffle_vector(v, v, half) for v in vectors] for half in halves)
+    low, high = (_by_registers(builder, emit, size, *part) for part in parts)
+    return builder.shuffle_vector(low, high, _picks(range(count)))
+
+
+def _integer_products(builder: Any, bits: int, sums: Any, left: Any, right: Any) -> Any:
+    """Of one register of 32-bit integers each."""
+    words, size = sums.type, 32 * sums.type.count
+    if bits == 8:  # The instruction takes its left bytes as unsigned.
+        left = builder.xor(left, words([0x80808080] * words.count))
+    if MULTIPLIES_BYTES:
+        name = f"llvm.x86.avx512.{'vpdpbusd' if bits == 8 else 'vpdpwssd'}.{size}"
+        return _call_named(builder, name, words, sums, left, right)
+    narrow, wide = (ir.VectorType(ir.IntType(each), size // bits) for each in (bits, 32))
+    left, right = builder.bitcast(left, narrow), builder.bitcast(right, narrow)
+    if MULTIPLIES_PAIRS and bits == 16:
+        name = "llvm.x86.avx512.pmaddw.d.512" if size == 512 else "llvm.x86.avx2.pmadd.wd"
+        return builder.add(sums, _call_named(builder, name, words, left, right))
+    extend = builder.zext if bits == 8 else builder.sext
+    products = builder.mul(extend(left, wide), builder.sext(right, wide))
+    while products.type != words:
+        products = _neighbour_sums(builder, products)
+    return builder.add(sums, products)
+
+
+def _as_words(builder: Any, vector: Any, strip: _StripType) -> Any:
+    count = strip.length * strip.dtype.bitwidth // 32
+    return builder.bitcast(vector, ir.VectorType(ir.IntType(32), count))
+
+
+def _add_products(bits: int) -> Callable[..., Any]:
+    def typing(_: Any, sums: Any, left: Any, right: Any) -> Any:
+        def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            words = (_as_words(builder, vector, sums) for vector in arguments)
+            emit, size = partial(_integer_products, builder, bits), 16 if _HAS_AVX512 else 8
+            return builder.bitcast(_by_registers(builder, emit, size, *words), sums.vector)
+
+        return sums(sums, sums, sums), build
+
+    return _instruction(typing)
+
+
+# Both take (sums, left, right) and read the bits of `sums` as 32-bit integers. To each they add the
+# dot product of the signed integers that the others have in its place: two of 16 bits, or four of
+# 8 bits with 128 added to those of `left`. `from_integers` gives the result.
+add_pair_products, add_byte_products = _add_products(16), _add_products(8)
 
 
 @_instruction
-def add_pair_products(typing: Any, sums: Any, left: Any, right: Any) -> Any:
-    """Read the bits of `sums` as 32-bit integers, and add to each the dot product of the two
-    16-bit integers that `left` and `right` have in its place. `from_integers` gives the result."""
+def add_integers(typing: Any, left: Any, right: Any) -> Any:
+    """The sums of the 32-bit integers whose bits two strips hold."""
 
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        shorts = ir.VectorType(ir.IntType(16), sums.length * sums.dtype.bitwidth // 16)
-        products = _pair_products(builder, *(builder.bitcast(v, shorts) for v in arguments[1:]))
-        added = builder.add(builder.bitcast(arguments[0], products.type), products)
-        return builder.bitcast(added, sums.vector)
+        words = (_as_words(builder, vector, left) for vector in arguments)
+        return builder.bitcast(builder.add(*words), left.vector)
 
-    return sums(sums, sums, sums), build
+    return left(left, left), build
 
 
 @_instruction
@@ -399,9 +437,8 @@ def from_integers(typing: Any, strip: Any) -> Any:
     """The 32-bit integer whose bits each lane holds. A float64 lane gives the sum of its two."""
 
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        count = strip.length * strip.dtype.bitwidth // 32
-        integers = builder.bitcast(arguments[0], ir.VectorType(ir.IntType(32), count))
-        if count > strip.length:
+        integers = _as_words(builder, arguments[0], strip)
+        if integers.type.count > strip.length:
             integers = _neighbour_sums(builder, integers)
         return builder.sitofp(integers, strip.vector)
 

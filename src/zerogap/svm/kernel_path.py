@@ -61,6 +61,7 @@ class Distances:
             points = data.points(np.float32)
             if entry_cost(points) < (_WORTH_STORING if is_short else WORTH_CACHING):
                 return None
+            points = points._replace(offsets=points.offsets[:0])  # They are no part of a product.
             everyone, norms = Selection(points, order), points.norms[order]
             matrix = kernel_values(Kernel("linear").compiled(points), everyone, everyone, threads)
 

@@ -19,8 +19,9 @@ from zerogap.certificate import SvmCertificate
 from zerogap.data.products import dense, times
 from zerogap.data.validation import as_matrix, is_sparse, require_width
 from zerogap.errors import InputError
+from zerogap.kernels.expansion import Expansion
 from zerogap.kernels.functions import Kernel, callable_rows, is_exact
-from zerogap.kernels.tiles import Selection, entry_cost, kernel_sums, several_sums, single_sum
+from zerogap.kernels.tiles import several_sums, single_sum
 from zerogap.model import Affine, KernelExpansion
 from zerogap.runtime.device import Device, open_device
 from zerogap.runtime.simd import strip_length
@@ -124,9 +125,7 @@ def _of_given(model: "KernelModel") -> _Predictor:
 
 
 def _in_tiles(model: "KernelModel") -> _Predictor:
-    n_sums, layout = len(model.intercept), model.kernel.layout(model.support_vectors)
-    sources = Selection.all_of(layout.points(model.support_vectors, np.float64))
-    compiled = model.kernel.compiled(sources.points)
+    n_sums, expansion = len(model.intercept), Expansion(model.kernel, model.support_vectors)
     coefficients = np.array(model.dual_coef.T, np.float64, order="C")
     if n_sums == 1:
         terms = single_sum(coefficients.ravel())
@@ -135,12 +134,9 @@ def _in_tiles(model: "KernelModel") -> _Predictor:
         terms = several_sums(coefficients, places)
 
     def sums(X: Matrix) -> Floats:
-        targets = Selection.all_of(layout.points(_as_floats(X), np.float64))
-        found = kernel_sums(compiled, sources, targets, terms, 1, n_sums)
-        return _finite(found, targets.points.norms.max())
+        return expansion.sums_of(terms, n_sums, expansion.rows(_as_floats(X)))
 
-    cost = len(coefficients) * entry_cost(sources.points)
-    width = len(sources.points.values) / len(coefficients)
+    cost, width = expansion.size * expansion.entry_cost, model.support_vectors.size / expansion.size
     batch = _batch_size(n_sums, width, _COST_PER_BATCH / cost)
     return _Predictor(sums, batch, max(2, int(_ENTRIES_IN_ALL_THREADS / (batch * n_sums))))
 

@@ -241,7 +241,11 @@ def _suits_cache(case: Case) -> bool:
     least_cost = min(
         max(WORTH_CACHING, case.n_rows / ROWS_PER_MULTIPLICATION), ALWAYS_WORTH_CACHING
     )
-    return case.n_rows > FEW_ROWS and case.shared.matrix.entry_cost > least_cost
+    if case.n_rows <= FEW_ROWS:
+        return False
+    # Bytes are cheap, but their many features leave many variables free, which keep moving.
+    matrix = case.shared.matrix
+    return matrix.entry_cost * (2 if matrix.data.points(np.float32).bits == 8 else 1) > least_cost
 
 
 def _primal(shared: SharedKernel, members: Indices, threads: int, cache_share: float) -> Solver:

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zerogap.arrays import Floats
-from zerogap.centres import fits_float32, summed
+from zerogap.centres import summed
 from zerogap.data.dataset import Block
 from zerogap.kernels.expansion import Expansion, finite
+from zerogap.kernels.functions import fits_float32
 from zerogap.runtime.jit import fastmath
 from zerogap.svm.linear.smoothed_loss import COST_ABOVE, COST_BELOW, TARGET
 from zerogap.svm.over_centres.loss import Derivatives, Iterate, Loss, breakpoints, by_sign

@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from zerogap.arrays import Array, Matrix
-from zerogap.centres import Span, fits_float32
+from zerogap.centres import Span
 from zerogap.certificate import relative_gap
 from zerogap.data.dataset import Dataset
 from zerogap.kernels.expansion import Expansion
+from zerogap.kernels.functions import fits_float32
 from zerogap.runtime.progress import Control
 from zerogap.runtime.simd import aligned_empty, whole_strips
 from zerogap.svm.linear.smoothed_loss import COSTS, TARGET, first_root
