@@ -29,7 +29,7 @@ def shard_turns(monkeypatch, force_route):
     monkeypatch.setattr(decomposition, "_SHARD_ROWS", 1000)
     monkeypatch.setattr(decomposition, "_LEAST_MOVED", 2)
     monkeypatch.setattr(decomposition, "_ABUNDANT", 0.3)
-    monkeypatch.setattr(products, "_COST_PER_TASK", 1e5)
+    monkeypatch.setattr(products, "_COST_PER_PAUSE", 1e7)
     monkeypatch.setattr(Shards, "advance", lambda *given: turns.append(advance(*given)))
     return turns
 

@@ -7,6 +7,7 @@ LIBSVM's kernel cache does, and `PrecomputedSource` reads a matrix that the user
 import threading
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -244,6 +245,14 @@ class ComputedSource(KernelSource):
 
     def _select(self, rows: Indices, dtype: DTypeLike) -> Selection:
         return self.kernel_matrix.data.select(self.members[rows], dtype)
+
+    def sums_during(
+        self, task: Callable[[], object], sources: Indices, weights: Floats, targets: Indices
+    ) -> Floats:
+        """`sums` in float32, in which one of the threads joins only once it has run `task`."""
+        sides = self._select(sources, np.float32), self._select(targets, np.float32)
+        kernel, terms = self.kernel_matrix.compiled, single_sum(weights)
+        return kernel_sums(kernel, *sides, terms, self.threads, meanwhile=task)[:, 0]
 
     def block(self, rows: Indices, dtype: DTypeLike) -> KernelBlock:
         chosen, values = self._select(rows, dtype), blank_block(len(rows), dtype, False)

@@ -7,6 +7,7 @@ their kernel values, and the tile is stored or summed. Nothing of the size of a 
 written unless it is asked for.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -219,11 +220,12 @@ def kernel_sums(
     terms: Terms,
     threads: int,
     n_sums: int = 1,
+    meanwhile: Callable[[], object] | None = None,
 ) -> Floats:
-    """Σ coefficient·K(source, target), as targets by sums."""
+    """Σ coefficient·K(source, target), as targets by sums. One thread first runs `meanwhile`."""
     totals = np.zeros((len(targets.rows), n_sums))
     nowhere = np.empty((0, 0), sources.points.values.dtype)
-    _run(kernel, sources, targets, terms, totals, nowhere, threads)
+    _run(kernel, sources, targets, terms, totals, nowhere, threads, meanwhile)
     return totals
 
 
@@ -290,13 +292,16 @@ def _run(
     totals: Floats,
     values: Array,
     threads: int,
+    meanwhile: Callable[[], object] | None = None,
 ) -> None:
     next_panel = np.zeros(1, np.intp)
     is_scattered = len(sources.rows) < len(sources.points.norms)
     if len(sources.points.starts) and is_scattered and len(targets.rows) > _WORTH_GATHERING:
         sources = Selection.all_of(gathered(*sources))
 
-    def work(_: int) -> None:
+    def work(thread: int) -> None:
+        if meanwhile and thread == 0:
+            meanwhile()
         sums = scratch("sums", totals.shape[1] * band_length(values.dtype), np.float64)
         space = workspace(targets)
         sweep(kernel, *sources, *targets, terms, totals, values, space, sums, next_panel)

@@ -104,11 +104,11 @@ class _WithHeldOutDecisions(KernelModel):
     """A model that may already know its decisions on the held-out rows."""
 
     held_out: Matrix
-    decisions: Floats | None
+    sums: Floats | None  # Its decisions, less the intercepts.
 
     def from_decisions(self, X: Any, finish: Finish) -> Array:
-        if X is self.held_out and self.decisions is not None:
-            return finish(self.decisions.copy())
+        if X is self.held_out and self.sums is not None:
+            return finish(self.sums + self.intercept)
         return super().from_decisions(X, finish)
 
 
@@ -157,7 +157,7 @@ class KernelPath:
                 dual_coef=dual_coef,
                 intercept=intercepts[at],
                 held_out=held_out,
-                decisions=None if sums is None else sums[:, at] + intercepts[at],
+                sums=None if sums is None else sums[:, at],
             )
             yield model, self._proved[at]
 

@@ -59,15 +59,17 @@ def pair_sums(values: Matrix, dual_coef: Floats, n_support: Indices) -> Floats:
 @allocation_free
 def _count(decisions: Floats, wins: Floats, lead: Floats) -> None:
     for row in range(len(decisions)):
-        number = 0
-        for earlier in range(wins.shape[1]):
-            for later in range(earlier + 1, wins.shape[1]):
-                decision = decisions[row, number]
-                wins[row, earlier] += decision > 0
-                wins[row, later] += decision <= 0
-                lead[row, earlier] += decision
-                lead[row, later] -= decision
-                number += 1
+        first, n_classes = 0, wins.shape[1]
+        for earlier in range(n_classes):
+            own = decisions[row, first : first + n_classes - earlier - 1]
+            later_wins, later_lead = wins[row, earlier + 1 :], lead[row, earlier + 1 :]
+            won, summed = 0, lead[row, earlier]
+            for k in range(len(own)):
+                later_wins[k] += own[k] <= 0
+                later_lead[k] -= own[k]
+                won, summed = won + (own[k] > 0), summed + own[k]
+            wins[row, earlier] += won
+            lead[row, earlier], first = summed, first + len(own)
 
 
 def _tally(decisions: Floats, n_classes: int) -> tuple[Floats, Floats]:

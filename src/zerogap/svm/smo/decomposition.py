@@ -384,7 +384,7 @@ class _Decomposition:
         if shrinks and n_candidates <= _WORTHWHILE_SHRINK * len(active):
             active.shrink(self.products.coefficients)
         # Each step costs in proportion to the set, so a very large one must be mostly free.
-        most, n_free = self.source.largest_block(self._block_dtype, True), len(active.free())
+        most, n_free = self.source.largest_block(self._block_dtype, True), active.n_free()
         if n_candidates <= min(most, max(_GREATEST_SIZE, 2 * n_free)):
             chosen = active.candidates()
             target = max(0.9 * self._goal, _FULL_REDUCTION * self._violation)
@@ -444,7 +444,7 @@ class _Decomposition:
         """Within budget, and worthwhile: it pays once few variables remain to be freed."""
         if not (self.source.convex and self._schedule.affords_newton(0)):
             return False
-        size = len(self._active.free())
+        size = self._active.n_free()
         return (
             2 < size <= _MOST_NEWTON_VARIABLES
             and self._schedule.affords_newton(newton_cost(size, self.source.entry_cost))
@@ -472,10 +472,9 @@ class _Decomposition:
         """If it is due, solve exactly for the free variables and some violators."""
         if not (self.source.convex and self._schedule.may_be_due):
             return False
-        wanted = min(len(self._active), len(self._active.free()) + _DENSE_VIOLATORS)
-        switch_cost = (
-            np.count_nonzero(self.beta) * len(self.products.values) * self.source.entry_cost
-        )
+        wanted = min(len(self._active), self._active.n_free() + _DENSE_VIOLATORS)
+        n_support = np.count_nonzero(self.beta != 0)  # NumPy counts booleans far faster.
+        switch_cost = n_support * len(self.products.values) * self.source.entry_cost
         if not (size := self._schedule.size_due(wanted, switch_cost)):
             return False
         from zerogap.svm.dense_qp import solve_working_set
@@ -512,7 +511,8 @@ class _Decomposition:
 
     def _move(self, chosen: Indices, part: DualProblem, beta: Floats, targets: Indices) -> None:
         self._working_set, self.beta[chosen] = chosen, beta
-        rows, change = part.rows, beta - part.start
+        moved = (beta != part.start).nonzero()[0]
+        rows, change = part.rows[moved], beta[moved] - part.start[moved]
         if len(self.beta) > len(self.products.values):  # A row can have two variables here.
             rows, places = np.unique(rows, return_inverse=True)
             change = np.bincount(places, change).astype(float, copy=False)

@@ -7,23 +7,20 @@ recomputed in float64, and updated in float64 from there on.
 import copy
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple, Self, TypeVar, cast
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from zerogap.arrays import Floats, Indices
-from zerogap.kernels.sources import KernelSource
+from zerogap.kernels.microkernels import TILE
+from zerogap.kernels.sources import ComputedSource, KernelSource
 from zerogap.runtime.progress import Control
-from zerogap.runtime.threads import parallel_map
 from zerogap.svm.dual_qp import DualProblem
 from zerogap.svm.smo.rounding import DEVIATIONS, UNIT_ROUNDOFF, Precision
 
 Result = TypeVar("Result")
 
 _COST_PER_PAUSE = 3e10  # In units of `entry_cost`: about 0.2 s between chances for Ctrl-C.
-_COST_PER_TASK = 1.5e8  # Small enough that threads finish together.
-_ROWS_PER_STRIDE = 64  # Targets that the tiles take at once.
 
 
 class StaleRows(NamedTuple):
@@ -78,24 +75,17 @@ class Products:
     ) -> Result:
         """Run `task`, while other threads reconstruct in float32 for all sources but `busy`."""
         sources, weights = self._take_changes(stale, busy)
-        if len(sources) == 0:
+        if len(sources) == 0 or len(stale.targets) == 0:
             return task()
-        unthreaded = copy.copy(self._source)
-        unthreaded.threads = 1
-
-        def add(targets: Indices) -> None:
-            self._control.checkpoint()
-            self.values[targets] += unthreaded.sums(sources, weights, targets, np.float32)
-
-        cost_of_one = len(sources) * self._source.entry_cost
-        self.cost += len(stale.targets) * cost_of_one
-        stride = _ROWS_PER_STRIDE * math.ceil(_COST_PER_TASK / (_ROWS_PER_STRIDE * cost_of_one))
-        starts = range(0, len(stale.targets), stride)
-        tasks: list[Callable[[], object]] = [
-            task,
-            *(partial(add, stale.targets[at : at + stride]) for at in starts),
-        ]
-        return cast(Result, parallel_map(lambda run: run(), tasks, self._source.threads)[0])
+        assert isinstance(self._source, ComputedSource)
+        targets, results = stale.targets, []
+        first = self._sources_per_pause(targets)
+        self.cost += len(sources[:first]) * len(targets) * self._source.entry_cost
+        self.values[targets] += self._source.sums_during(
+            lambda: results.append(task()), sources[:first], weights[:first], targets
+        )
+        self._add(sources[first:], weights[first:], targets, np.float32)
+        return results[0]
 
     def _take_changes(self, stale: StaleRows, busy: Indices) -> tuple[Indices, Floats]:
         """The sources not in `busy` that differ from the record, and by how much. It is updated."""
@@ -127,14 +117,16 @@ class Products:
     def _add(self, sources: Indices, weights: Floats, targets: Indices, dtype: Precision) -> None:
         if len(targets) == 0:
             return
-        cost_of_one = len(targets) * self._source.entry_cost
-        self.cost += len(sources) * cost_of_one
-        stride = max(48, int(_COST_PER_PAUSE / cost_of_one))
+        self.cost += len(sources) * len(targets) * self._source.entry_cost
+        stride = self._sources_per_pause(targets)
         places = slice(None) if len(targets) == len(self.values) else targets
         for start in range(0, len(sources), stride):
             self._control.checkpoint()
             part = slice(start, start + stride)
             self.values[places] += self._source.sums(sources[part], weights[part], targets, dtype)
+
+    def _sources_per_pause(self, targets: Indices) -> int:
+        return max(TILE, int(_COST_PER_PAUSE / (len(targets) * self._source.entry_cost)))
 
     def errors(self) -> Floats:
         """How far each product may be off."""

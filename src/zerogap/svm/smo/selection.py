@@ -32,10 +32,10 @@ def _scan(
     variables: Indices,
     up_scores: Floats,
     low_scores: Floats,
-) -> tuple[float, float, float]:
+) -> tuple[float, float, float, int]:
     """Fill in the scores over I_up and the negated scores over I_low, with -∞ elsewhere.
 
-    Returns m, -M and an estimate of the group's multiplier.
+    Returns m, -M, an estimate of the group's multiplier, and how many variables are free.
     """
     top_up = top_low = -np.inf
     free, summed = 0, 0.0
@@ -50,7 +50,20 @@ def _scan(
         # Without a branch, which the processor could not predict.
         free += in_up & in_low
         summed += score * (in_up & in_low)
-    return top_up, top_low, summed / free if free else (top_up - top_low) / 2
+    return top_up, top_low, summed / free if free else (top_up - top_low) / 2, free
+
+
+@allocation_free
+def _mark_candidates(
+    up_scores: Floats, low_scores: Floats, top_up: float, top_low: float, marks: Array
+) -> int:
+    """Mark and count the variables that are free, or in a violating pair."""
+    count = 0
+    for k in range(len(marks)):
+        up, low = up_scores[k], low_scores[k]
+        marks[k] = is_candidate = (up >= -top_low) | (low >= -top_up) | (up == -low)
+        count += is_candidate
+    return count
 
 
 @allocation_free
@@ -90,27 +103,30 @@ class _Group:
         self.variables = variables
         self.up_scores = self.low_scores = np.empty(0)
         self.top_up = self.top_low = self.multiplier = 0.0
+        self.is_candidate, self.n_candidates, self.n_free = np.empty(0, bool), 0, 0
 
     def scan(self, problem: DualProblem, beta: Floats, products: Floats) -> float:
         """The group's KKT violation."""
         self.up_scores, self.low_scores = np.empty((2, len(self.variables)))
-        self.top_up, self.top_low, self.multiplier = _scan(
+        self.top_up, self.top_low, self.multiplier, self.n_free = _scan(
             problem, beta, products, self.variables, self.up_scores, self.low_scores
         )
+        self.mark_candidates()
         return self.top_up + self.top_low
 
     def is_free(self) -> Array:
         return np.equal(self.up_scores, -self.low_scores)
 
-    def is_candidate(self) -> Array:
-        """Which variables are free, or in a violating pair."""
-        violates = (self.up_scores >= -self.top_low) | (self.low_scores >= -self.top_up)
-        return violates | self.is_free()
+    def mark_candidates(self) -> None:
+        self.is_candidate = np.empty(len(self.variables), bool)
+        self.n_candidates = _mark_candidates(
+            self.up_scores, self.low_scores, self.top_up, self.top_low, self.is_candidate
+        )
 
-    def keep(self, wanted: Array) -> None:
-        self.variables = self.variables[wanted]
-        self.up_scores = self.up_scores.compress(wanted)
-        self.low_scores = self.low_scores.compress(wanted)
+    def keep_candidates(self) -> None:
+        kept = self.is_candidate.nonzero()[0]
+        self.variables, self.is_candidate = self.variables.take(kept), np.ones(len(kept), bool)
+        self.up_scores, self.low_scores = self.up_scores.take(kept), self.low_scores.take(kept)
 
 
 class ActiveVariables:
@@ -148,21 +164,24 @@ class ActiveVariables:
     def free(self) -> Indices:
         return np.concatenate([g.variables[g.is_free()] for g in self._groups])
 
+    def n_free(self) -> int:
+        return sum(group.n_free for group in self._groups)
+
     def n_candidates(self) -> int:
-        return sum(int(np.count_nonzero(group.is_candidate())) for group in self._groups)
+        return sum(group.n_candidates for group in self._groups)
 
     def candidates(self) -> Indices:
         """The variables that are free or in a violating pair."""
-        return np.concatenate([g.variables[g.is_candidate()] for g in self._groups])
+        return np.concatenate([g.variables[g.is_candidate] for g in self._groups])
 
     def keep_candidates(self) -> Indices:
         """Drop the other variables. Returns the rows that are left without any."""
         needed = np.zeros(self._n_rows, bool)
         for group in self._groups:
-            group.keep(group.is_candidate())
+            group.keep_candidates()
             needed[self._problem.rows[group.variables]] = True
         stays = needed[self.rows]
-        leaving, self.rows = self.rows[~stays], self.rows[stays]
+        leaving, self.rows = self.rows.compress(~stays), self.rows.compress(stays)
         return leaving
 
     def shrink(self, coefficients: Floats) -> None:
@@ -178,7 +197,7 @@ class ActiveVariables:
         shards = [copy.copy(self) for _ in range(count)]
         for number, shard in enumerate(shards):
             shard.rows = self.rows[number::count].copy()
-            shard._groups = [_Group(variables[by == number]) for variables, by in owned]
+            shard._groups = [_Group(variables.compress(by == number)) for variables, by in owned]
         return shards
 
     def share_extremes(self, shards: list[Self]) -> None:
@@ -188,6 +207,7 @@ class ActiveVariables:
             low = sorted(group.top_low for group in groups)[len(groups) // 2]
             for group in groups:
                 group.top_up, group.top_low = max(group.top_up, up), max(group.top_low, low)
+                group.mark_candidates()
 
     def merge(self, shards: list[Self], set_aside: list[StaleRows]) -> None:
         """Keep what the shards have kept."""
