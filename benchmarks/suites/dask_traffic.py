@@ -30,7 +30,7 @@ def _traffic(client, name, parameters, n_rows):
     import cloudpickle
 
     import zerogap as zg
-    from zerogap.data.dask import Partitioned
+    from zerogap.data.dask.cluster import Partitioned
 
     X, target = _collections(n_rows)
     y = target > 0 if name.endswith("SVC") else target

@@ -20,7 +20,7 @@ import zerogap as zg
 from benchmarks.cluster import local_client
 from benchmarks.kkt import kkt_violation
 from zerogap.cli import main
-from zerogap.data.dask import Partitioned
+from zerogap.data.dask.cluster import Partitioned
 
 N = 4000
 RANDOM = np.random.default_rng(0)
@@ -207,7 +207,7 @@ def test_the_clients_memory_does_not_grow_with_the_rows(estimator):
 def test_later_rounds_are_shared_evenly(client):
     from distributed import get_worker
 
-    from zerogap.data.dask import Partitioned
+    from zerogap.data.dask.cluster import Partitioned
 
     workers = list(client.nthreads())
     rows = Partitioned(client.scatter(list(range(4)), workers=workers[:1], hash=False), 1)

@@ -37,7 +37,7 @@ def collected(**given: Any) -> tuple[Any, ...]:
     columns = {name: values for own in members.values() for name, values in own.items()}
     if not any(map(is_dask, columns.values())):
         return tuple(given.values())
-    from zerogap.data.dask import gathered
+    from zerogap.data.dask.partitions import gathered
 
     columns |= gathered({name: values for name, values in columns.items() if _has_rows(values)})
     return tuple(
@@ -85,7 +85,7 @@ def dataset_of(
     constants = {name: given.pop(name) for name in list(given) if np.isscalar(given[name])}
     block_of = partial(_checked_block, check, constants)
     if validation.is_dask(X):
-        from zerogap.data.dask import aligned
+        from zerogap.data.dask.partitions import aligned
 
         dataset: Dataset = aligned(X, given, block_of)
     else:
@@ -98,7 +98,7 @@ def dataset_of(
 def by_rows(model: Any, method: str, X: Any) -> Array:
     """A model's predictions for X: of a Dask collection, a lazy one."""
     if validation.is_dask(X):
-        from zerogap.data.dask import lazily
+        from zerogap.data.dask.partitions import lazily
 
         # The copy has no caches to send.
         return lazily(getattr(replace(model), method), X)  # type: ignore[no-any-return]
@@ -115,7 +115,7 @@ def cluster_map() -> Callable[..., list[Any]] | None:
     with suppress(ValueError):  # A task that waited for other tasks could wait for ever.
         distributed.get_worker()
         return None
-    from zerogap.data.dask import active_client, map_on_cluster
+    from zerogap.data.dask.cluster import active_client, map_on_cluster
 
     return map_on_cluster if active_client() else None
 

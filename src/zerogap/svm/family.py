@@ -101,7 +101,7 @@ def fit_dataset(
         elif settings.n_centers is not None:
             model = _over_centres(dataset, settings, control, warm_start)
         else:
-            from zerogap.svm.out_of_core import fit_by_chunking
+            from zerogap.svm.chunking import fit_by_chunking
 
             model = fit_by_chunking(dataset, settings, control, _if_exact(warm_start))
     _warn_unless_proved(model, control)
@@ -178,9 +178,9 @@ def _verify_over_centres(model: KernelModel, rows: Training | Dataset) -> SvmCer
 
 
 def _verify_dataset(model: SvmModel, dataset: Dataset) -> SvmCertificate:
+    from zerogap.svm.chunking import verify_by_passes
     from zerogap.svm.linear.certify import verify_problem
     from zerogap.svm.linear.problem import LinearProblem
-    from zerogap.svm.out_of_core import verify_by_passes
 
     model.checked(np.zeros((1, dataset.n_features)))
     if isinstance(model, KernelModel):

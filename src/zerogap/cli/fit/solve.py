@@ -173,7 +173,7 @@ class _ClusterRows:
         self._scattered = self._scatter()
 
     def _scatter(self) -> Dataset:
-        from zerogap.data.dask import Partitioned, active_client
+        from zerogap.data.dask.cluster import Partitioned, active_client
 
         client, futures, examples = active_client(), [], self._examples
         for block in [examples.as_block()] if isinstance(examples, Encoded) else examples.blocks():

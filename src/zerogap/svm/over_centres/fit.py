@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
-from zerogap.centres import Candidates, Sample, Span, Targets, weights_of
+from zerogap.centres import Candidates, Sample, Span, Targets, chunks, weights_of
 from zerogap.certificate import Status, SvmCertificate
 from zerogap.data.dataset import Block, Dataset, InMemory
 from zerogap.data.products import stacked
@@ -38,8 +38,11 @@ def _as_dataset(rows: Block | Dataset, settings: SvmSettings) -> Dataset:
 
 
 def _census(block: Block) -> ClassCensus:
-    weights = weights_of(block)
-    return ClassCensus.of(block.y, weights) if weights.any() else ClassCensus()
+    census = ClassCensus()
+    for part in chunks(block):
+        if (weights := weights_of(part)).any():
+            census = census.merge(ClassCensus.of(part.y, weights))
+    return census
 
 
 def _count(block: Block) -> int:

@@ -3,7 +3,7 @@ training algorithm for optimal margin classifiers").
 
 Each round solves the problem on a chunk of the rows, and one pass then finds the violators among
 the rest. With β = 0 outside it, the chunk's solution is feasible for the whole problem, so each
-round raises the dual. Chunk far from the margin leave again: memory follows the support vectors.
+round raises the dual. Rows far from the margin leave again: memory follows the support vectors.
 
 A row outside the chunk is optimal unless it violates its margin or tube. Each class has a *side*
 for each sub-problem that it is in; regression has two, above and below the tube.
@@ -45,14 +45,14 @@ from zerogap.svm.settings import SvmSettings
 from zerogap.svm.solution import WIDEST_GAP
 from zerogap.svm.subproblems import ClassCensus, Subproblem, Training, resolve_class_weights
 
-FIRST_ROWS = 1000  # In the first chunk: enough to place the boundary roughly.
+_FIRST_ROWS = 1000  # In the first chunk: enough to place the boundary roughly.
 _FIRST_OF_A_CLASS = 20  # However rare it is.
-_SPARE = 1.25  # Of the cost that ν needs, so that one draw nearly always has enough.
-_GROWTH = 2  # Newcomers in a round, for each support vector.
-_NEAR_SHARE = 0.25  # Of the newcomers, at most: rows that are no violators, but soon might be.
-_IDLE_SHARE = 0.5  # Of the newcomers' number: rows that stay although they support nothing.
+_NU_SURPLUS = 1.25  # Of the cost that ν needs, so that one draw nearly always has enough.
+_GROWTH = 2  # Rows that enter in a round, for each support vector.
+_NEAR_SHARE = 0.25  # Of those, at most: rows that are no violators, but soon might be.
+_IDLE_SHARE = 0.5  # Of their number: rows that stay although they support nothing.
 _ROUNDS_OF_LEAVING = 30  # After these the chunk only grows, so that it cannot cycle.
-_NEXT_TO_NOTHING = 1e-100  # A row of no cost at all would be held out of the proof.
+_TINY = 1e-100  # A row of no cost at all would be held out of the proof.
 _STOPS = ("time_limit", "iteration_limit")
 
 
@@ -123,8 +123,8 @@ class _DataSummary:
 
     def first_rows(self, dataset: Dataset, wanted: Indices, needed: Floats | float = 0.0) -> Chunk:
         """The `wanted` rows, and a sample that has every class, each at the cost `needed`."""
-        shares = np.maximum(FIRST_ROWS / self.counts.sum(), _FIRST_OF_A_CLASS / self.counts)
-        shares = np.maximum(shares, _SPARE * needed / self.totals)
+        shares = np.maximum(_FIRST_ROWS / self.counts.sum(), _FIRST_OF_A_CLASS / self.counts)
+        shares = np.maximum(shares, _NU_SURPLUS * needed / self.totals)
         while True:
             rows = dataset.reduce(partial(_draw, self, shares, wanted), Chunk.joined)
             totals = self.totals_of(rows)
@@ -161,8 +161,8 @@ class _Violations(NamedTuple):
     slack: Floats  # Likewise, Σ weight·violation over the violators.
     n_violators: int
     held_violations: Floats  # The greatest of each row of the chunk.
-    newcomers: Chunk
-    priority: Floats  # Of the newcomers.
+    entering: Chunk
+    priority: Floats  # Of those that enter.
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +173,7 @@ class _KktCheck:
     model: KernelModel  # Its `support` counts within the chunk.
     held: Indices  # The chunk's rows, ascending.
     width: float  # Of a regression's tube.
-    quota: int  # Of newcomers.
+    quota: int  # Of rows that may enter.
 
     @classmethod
     def of(
@@ -241,13 +241,13 @@ class _KktCheck:
         """
         summary, satisfied = self.summary, self._satisfied
         width = self.width if self._regresses else 0.0
-        violations = np.maximum(scanned.worst, _NEXT_TO_NOTHING)
-        costs = (summary.class_weights[:, None] * scanned.slack / violations).clip(_NEXT_TO_NOTHING)
+        violations = np.maximum(scanned.worst, _TINY)
+        costs = (summary.class_weights[:, None] * scanned.slack / violations).clip(_TINY)
         absent = (summary.totals - summary.totals_of(rows))[:, None]
         # Regression's two sides share their rows.
         rest = (absent - costs.sum()) * [0.5, 0.5] if self._regresses else absent - costs
 
-        def stand_ins(sign: int, label: int, side: int) -> Floats:
+        def artificial_rows(sign: int, label: int, side: int) -> Floats:
             """Their y, costs and decisions."""
             y, worst = 0 if summary.classes is None else sign, scanned.worst[label, side]
             decisions = y - sign * (np.array([worst, satisfied]) + width)
@@ -258,10 +258,10 @@ class _KktCheck:
         ) -> tuple[Subproblem, Floats, Floats, float]:
             earlier, later = summary.pairs[number]
             first, second = map(int, folded_lines(earlier, later)) if later else (0, 1)
-            columns = [stand_ins(1, earlier, first)]
+            columns = [artificial_rows(1, earlier, first)]
             columns.append(np.array([part.y, part.costs, products + intercept]))
             if later or self._regresses:
-                columns.append(stand_ins(-1, later, second))
+                columns.append(artificial_rows(-1, later, second))
             y, all_costs, decisions = np.hstack(columns)
             coefficients = np.pad(coefficients, (2, len(y) - len(products) - 2))
             part = part._replace(y=y, costs=all_costs)
@@ -284,7 +284,7 @@ def _merge(quota: int, left: _Violations, right: _Violations) -> _Violations:
         left.slack + right.slack,
         left.n_violators + right.n_violators,
         np.append(left.held_violations, right.held_violations),
-        left.newcomers.joined(right.newcomers).at(chosen),
+        left.entering.joined(right.entering).at(chosen),
         priority[chosen],
     )
 
@@ -310,7 +310,7 @@ def fit_by_chunking(
         assert model.certificate is not None and model.iterations is not None
         steps, stop = steps + model.iterations, model.certificate.status
         stages += model.solver.split("+")
-        check = _KktCheck.of(summary, model, rows, FIRST_ROWS + _GROWTH * len(model.support))
+        check = _KktCheck.of(summary, model, rows, _FIRST_ROWS + _GROWTH * len(model.support))
         scanned = check.scan(dataset)
         stop = "time_limit" if control.out_of_time() else stop
         is_last = stop in _STOPS or scanned.n_violators == 0
@@ -373,7 +373,7 @@ def _solve(
 
 def _next_chunk(rows: Chunk, support: Indices, scanned: _Violations, idle: int) -> Chunk:
     closeness = np.where(np.isin(rows.numbers, support), np.inf, scanned.held_violations)
-    rows = rows.at(_top(closeness, len(support) + idle)).joined(scanned.newcomers)
+    rows = rows.at(_top(closeness, len(support) + idle)).joined(scanned.entering)
     return rows.at(rows.numbers.argsort())
 
 

@@ -1,48 +1,33 @@
-"""Dask collections as a `Dataset`: rows stay on the workers, and only summaries travel.
-
-Passes keep no state on the workers, so Dask's own recomputation makes up for one that is lost.
+"""Dask collections as a `Dataset`, as values in memory, and as the input of lazy predictions.
 
 Collections whose rows belong together, such as X and y, are computed together, and refused where
-their rows cannot be paired. The danger is a shuffle (`merge`, `sort_values`, `set_index`): without
-a client, Dask shuffles through files, and rows come out in the order in which threads happened to
-write them. Such a shuffle is rewritten here to keep the order of its input, as the others do.
+their rows cannot be paired, as after a shuffle of one of them.
 """
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce
+from collections.abc import Callable
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
-from uuid import uuid4
 
 import numpy as np
-from dask.array.core import Array as DaskArray
 from dask.array.dispatch import concatenate_lookup
-from dask.base import annotate, collections_to_expr, compute, get_scheduler, optimize, persist
+from dask.base import collections_to_expr, compute, optimize, persist
 from dask.delayed import Delayed, delayed
-from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
-from dask.task_spec import DataNode
 
 from zerogap.arrays import Array
-from zerogap.data.dataset import Block, Summary
+from zerogap.data.dask.cluster import Partitioned, active_client, as_node, shared
+from zerogap.data.dask.shuffles import (
+    array_of,
+    shuffles_in,
+    shuffles_on_disk,
+    stable,
+    unstable_shuffles_in,
+)
+from zerogap.data.dataset import Block
 from zerogap.data.products import dense
 from zerogap.data.validation import as_array, is_dask
 from zerogap.errors import InputError
-
-Graph = Mapping[Any, Any]
-
-# How the keys of Dask's shuffle tasks begin.
-_SHUFFLES = {
-    "diskshuffle",
-    "simpleshuffle",
-    "taskshuffle",
-    "p2pshuffle",
-    "hashjoinp2p",
-    "broadcastjoin",
-}
-_SOURCE = "_zerogap_source_partition"  # A column that a shuffle through files carries along.
-_FAN_IN = 8  # Summaries to a merge: 4,000 partitions are then four merges deep.
 
 
 class _Chunks(NamedTuple):
@@ -50,83 +35,6 @@ class _Chunks(NamedTuple):
 
     parts: list[Any]
     edges: list[int]
-
-
-def active_client() -> Any:
-    """The client of the cluster that Dask now computes on, or None."""
-    return getattr(get_scheduler(), "__self__", None)
-
-
-class Partitioned:
-    """A `Dataset` of Dask's partitions, whose summaries are merged in a tree."""
-
-    def __init__(self, blocks: Sequence[Any], n_features: int) -> None:
-        """`blocks` are futures or delayed values, in row order."""
-        self._blocks, self.n_features = blocks, n_features
-        self._is_first_round = True
-        self._workers: list[str] = []  # Each block's.
-
-    def reduce(
-        self, summarise: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
-    ) -> Summary:
-        level = self._summaries(_shared(summarise))
-        merge_all = _shared(partial(reduce, merge))
-        while len(level) > 1:
-            level = [merge_all(level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
-        return level[0].compute(optimize_graph=False)  # type: ignore[no-any-return]
-
-    def _summaries(self, summarise: Callable[[Any], Any]) -> list[Any]:
-        """Left to itself, Dask copies blocks to whichever worker is idle and then drops one of the
-        copies, so that a few rounds can leave one worker with all of them."""
-        is_first, self._is_first_round = self._is_first_round, False
-        if not (is_first or self._workers) and (client := active_client()):
-            self._workers = _evenly_placed(client, self._blocks)
-        if not self._workers:
-            return list(map(summarise, self._blocks))
-        summaries = []
-        for block, worker in zip(self._blocks, self._workers, strict=True):
-            with annotate(workers=[worker], allow_other_workers=True):
-                summaries.append(summarise(block))
-        return summaries
-
-
-def _evenly_placed(client: Any, blocks: Sequence[Any]) -> list[str]:
-    """A worker for each block: one that holds it, unless that has its share by threads already."""
-    from distributed import futures_of
-
-    threads, holders = client.nthreads(), client.who_has(futures_of(list(blocks)))
-    if len(threads) < 2:
-        return []
-    share = len(blocks) / sum(threads.values())
-    room = {worker: share * count for worker, count in threads.items()}
-    placed = {}
-    for may_move in False, True:
-        for key in (block.key for block in blocks if block.key not in placed):
-            choices = room if may_move else [w for w in holders.get(key, ()) if room.get(w, 0) > 0]
-            if choices:
-                placed[key] = worker = max(choices, key=room.__getitem__)
-                room[worker] -= 1
-    return [placed[block.key] for block in blocks]
-
-
-def _shared(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, delayed."""
-    return partial(delayed(_call, name="zerogap"), _node(function))
-
-
-def _node(function: Callable[..., Any]) -> Any:
-    """`function` as one node of the graph, so that each worker fetches its arrays once."""
-    key = f"zerogap-{uuid4().hex}"
-    return Delayed(key, {key: DataNode(key, function)})
-
-
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)
-
-
-def map_on_cluster(function: Callable[[Any], Summary], tasks: Sequence[Any]) -> list[Summary]:
-    """`function` of each task, in order, on the cluster."""
-    return active_client().compute(list(map(_shared(function), tasks)), sync=True)  # type: ignore[no-any-return]
 
 
 def lazily(function: Callable[[Any], Array], X: Any) -> Any:
@@ -140,9 +48,9 @@ def lazily(function: Callable[[Any], Array], X: Any) -> Any:
     nothing = function(np.zeros((1, X.shape[1])))[:0]
     checked = partial(_unless_empty, function, nothing)
     rows = _by_whole_rows({"X": X})["X"]
-    if hasattr(X, "divisions") and _shuffles_in(rows.dask):
-        return X.map_partitions(_indexed, _node(checked), meta=_indexed(X._meta, checked))
-    apply, chunks = _shared(checked), rows.to_delayed(optimize_graph=False).ravel()
+    if hasattr(X, "divisions") and shuffles_in(rows.dask):
+        return X.map_partitions(_indexed, as_node(checked), meta=_indexed(X._meta, checked))
+    apply, chunks = shared(checked), rows.to_delayed(optimize_graph=False).ravel()
     return array.concatenate(
         [
             array.from_delayed(apply(chunk, number), (length, *nothing.shape[1:]), meta=nothing)
@@ -227,10 +135,10 @@ def _paired(given: dict[str, Any]) -> dict[str, _Chunks]:
     They are kept on a cluster, or after a shuffle. Otherwise each pass reads them again.
     """
     lazy = _by_whole_rows({name: values for name, values in given.items() if is_dask(values)})
-    shuffles = {name: _shuffles_in(rows.dask) for name, rows in lazy.items()}
-    keeps = active_client() or any(shuffles.values()) or any(map(_shuffles_on_disk, lazy.values()))
-    stable = {name: _stable(rows) for name, rows in lazy.items()}
-    (ready,) = persist(stable) if keeps else optimize(stable)
+    shuffles = {name: shuffles_in(rows.dask) for name, rows in lazy.items()}
+    keeps = active_client() or any(shuffles.values()) or any(map(shuffles_on_disk, lazy.values()))
+    ordered = {name: stable(rows) for name, rows in lazy.items()}
+    (ready,) = persist(ordered) if keeps else optimize(ordered)
     chunks = _measured(given | ready)
     _require_same_length(chunks)
     _require_same_shuffles({name: found for name, found in shuffles.items() if found}, chunks)
@@ -270,22 +178,8 @@ def _by_whole_rows(lazy: dict[str, Any]) -> dict[str, Any]:
     graph = together.__dask_graph__()
     for name, keys in zip(frames, together.__dask_keys__(), strict=True):
         lengths = ((np.nan,) * len(keys),)
-        arrays[name] = _array(cull(graph, keys)[0], keys[0][0], lengths, np.empty(0, object))
+        arrays[name] = array_of(cull(graph, keys)[0], keys[0][0], lengths, np.empty(0, object))
     return arrays
-
-
-def _array(graph: dict[Any, Any], name: str, chunks: Any, meta: Any) -> Any:
-    return DaskArray(HighLevelGraph.from_collections(name, graph), name, chunks, meta=meta)
-
-
-def _shuffles_on_disk(rows: Any) -> bool:
-    return bool(_disk_shuffles_in(rows.dask))
-
-
-def _stable(rows: Any, reverse: bool = False) -> Any:
-    if not _shuffles_on_disk(rows):
-        return rows
-    return _array(_stabilised(rows.dask, reverse), rows.name, rows.chunks, rows._meta)
 
 
 def _measured(given: dict[str, Any]) -> dict[str, _Chunks]:
@@ -332,11 +226,11 @@ def _require_same_shuffles(shuffles: dict[str, set[Any]], chunks: dict[str, _Chu
 
 def _require_settled_order(lazy: dict[str, Any], chunks: dict[str, _Chunks]) -> None:
     """Rows that threads put in order have no partners but those of the same shuffle."""
-    on_disk = [name for name, rows in lazy.items() if _shuffles_on_disk(rows)]
+    on_disk = [name for name, rows in lazy.items() if shuffles_on_disk(rows)]
     for name in on_disk:
         for other in chunks:
             if other in on_disk:
-                agree = _unstable_shuffles_in(lazy[name].dask) == _unstable_shuffles_in(
+                agree = unstable_shuffles_in(lazy[name].dask) == unstable_shuffles_in(
                     lazy[other].dask
                 )
             else:
@@ -349,9 +243,9 @@ def _has_one_order(rows: Any, chunks: _Chunks) -> bool:
     """Whether no race can move a row, as after sorting by a column without ties."""
     import pandas as pd
 
-    if active_client() or _unstable_shuffles_in(rows.dask):  # A cluster would reuse the first run.
+    if active_client() or unstable_shuffles_in(rows.dask):  # A cluster would reuse the first run.
         return False
-    reverse = list(_stable(rows, reverse=True).to_delayed(optimize_graph=False).ravel())
+    reverse = list(stable(rows, reverse=True).to_delayed(optimize_graph=False).ravel())
     both = zip(
         *(compute(*own, optimize_graph=False) for own in (chunks.parts, reverse)), strict=True
     )
@@ -364,50 +258,3 @@ def _unpaired(name: str, other: str, reason: str) -> InputError:
         "for merge, sort_values and set_index. After those, call frame = frame.persist(), and take "
         f"both {name} and {other} from that frame."
     )
-
-
-def _shuffles_in(graph: Graph) -> set[tuple[str, int]]:
-    """Each shuffle's method and number of partitions, which together decide where a row goes."""
-    names = Counter(key[0] for key in graph if _kind(key) in _SHUFFLES)
-    return {(name.partition("-")[0], count) for name, count in names.items()}
-
-
-def _disk_shuffles_in(graph: Graph) -> set[Any]:
-    """The key of each shuffle through files."""
-    return {key for key in graph if _kind(key) == "zpartd"}
-
-
-def _unstable_shuffles_in(graph: Graph) -> set[Any]:
-    """Those that `_stabilised` cannot reach, because Dask has already rewritten their tasks."""
-    return {key for key in _disk_shuffles_in(graph) if not isinstance(graph[key], tuple)}
-
-
-def _stabilised(graph: Graph, reverse: bool = False) -> dict[Any, Any]:
-    """With rows leaving each shuffle in the order of their input partitions, or its `reverse`."""
-    from dask.dataframe.shuffle import collect
-
-    tasks = dict(graph)
-    for key, task in tasks.items():
-        if not (isinstance(task, tuple) and task):
-            continue
-        if task[0] is collect:
-            tasks[key] = (_sorted_by_source, task)
-        elif _kind(key) == "shuffle" and key[0].startswith("shuffle-partition-"):
-            write, partition, *rest = task
-            mark = partial(_with_source, -key[1] if reverse else key[1])
-            tasks[key] = (write, (mark, partition), *rest)
-    return tasks
-
-
-def _kind(key: Any) -> str:
-    return str(key[0]).partition("-")[0] if isinstance(key, tuple) else ""
-
-
-def _with_source(source: int, rows: Any) -> Any:
-    return rows.assign(**{_SOURCE: source})
-
-
-def _sorted_by_source(rows: Any) -> Any:
-    if _SOURCE not in rows.columns:  # No row came.
-        return rows
-    return rows.sort_values(_SOURCE, kind="stable").drop(columns=_SOURCE)
