@@ -175,6 +175,7 @@ def spoilt(values, value):
         (zg.Ridge(), (X, TARGET[1:]), "X has 4000 rows, and y has 3999"),
         (zg.SVC(), (X, TARGET), "continuous"),
         (zg.SVC(), (X, np.ones(N)), "only one class"),
+        (zg.SVC(), (X, np.array([1] * 300 + ["a"] * 3700, object)), "mix text and numbers"),
         (zg.SVC(probability=True), (X, LABELS), "probability=True"),
         (zg.SVC(kernel="precomputed"), (X, LABELS), "precomputed"),
         (zg.SVC(C=np.inf, kernel="linear"), (X, LABELS), "No hard margin"),

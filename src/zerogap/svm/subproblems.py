@@ -28,6 +28,8 @@ from zerogap.svm.formulations import NU_ROUNDING, largest_nu
 from zerogap.svm.multiclass import class_pairs, folded_lines, pair_table
 from zerogap.svm.settings import SvmSettings
 
+_MIXED_LABELS = "The labels in y mix text and numbers."
+
 
 @dataclass(frozen=True, eq=False)
 class Training:
@@ -67,7 +69,7 @@ def _numbered_classes(labels: Array, weights: Floats) -> tuple[Array, Indices, F
         classes = np.unique(labels[weights > 0])
         codes = np.minimum(classes.searchsorted(labels), len(classes) - 1)
     except TypeError:
-        raise InputError("The labels in y mix text and numbers.") from None
+        raise InputError(_MIXED_LABELS) from None
     return classes, codes, np.bincount(codes, weights, len(classes)).astype(float, copy=False)
 
 
@@ -89,6 +91,8 @@ class ClassCensus:
         )
 
     def merge(self, other: "ClassCensus") -> "ClassCensus":
+        if len({isinstance(label, str) for label in self.rows | other.rows}) > 1:
+            raise InputError(_MIXED_LABELS)
         return ClassCensus(self.weights + other.weights, self.rows + other.rows)
 
     @property
