@@ -20,7 +20,7 @@ from zerogap.linalg.coordinate_descent import Penalty, best_weight
 from zerogap.runtime.jit import fastmath, inlined
 
 # Multiplications that active-set steps may take before sweeps have earned them: a few milliseconds
-# for a whole path if the gap must be as small as rounding allows, and else some microseconds a step.
+# for a whole path if the gap must be as small as rounding allows, or else microseconds a step.
 _EXACT_GAP, _WORK_IF_EXACT, _WORK_OTHERWISE = 1e-10, 2e7, 2e5
 _MOST_SWEEPS = 100  # Before an active-set step, whatever that costs.
 _IDLE_STEPS = 3  # So many active-set steps that gain nothing show that rounding rules.
