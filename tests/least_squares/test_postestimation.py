@@ -430,3 +430,24 @@ def test_a_splines_slope_reaches_its_ends(panel):
 def test_a_question_without_an_answer_is_refused_by_its_cause(panel, formula, ask, cause):
     with pytest.raises(zg.InputError, match=cause):
         ask(zg.ols(formula, panel), panel)
+
+
+@pytest.mark.parametrize("n_units", [8, 60])
+def test_durbin_watson_with_effects_is_that_with_indicators(n_units):
+    rng, (unit, year) = np.random.default_rng(0), np.divmod(np.arange(6 * n_units), 6)
+    rows = pd.DataFrame(rng.random((len(unit), 3)), columns=["x", "y", "w"])
+    rows = rows.assign(unit=unit, year=year).sample(frac=0.95, random_state=0)
+    absorbed, explicit = (
+        zg.ols(formula, rows, weights="w", time="year", unit="unit").diagnostics()
+        for formula in ("y ~ x | unit + year", "y ~ x + C(unit) + C(year)")
+    )
+    figures = "Durbin-Watson", ["statistic", "pvalue"]
+    assert_allclose(list(absorbed.loc[figures]), list(explicit.loc[figures]), equal_nan=False)
+
+
+def test_a_costly_overall_cr2_test_is_left_to_f_test(monkeypatch):
+    whole = fit(GSP, "Produc", cov_type="CR2", cluster="state")
+    monkeypatch.setattr("zerogap.inference.few_clusters._MOST_WORK", 0)
+    spared = fit(GSP, "Produc", cov_type="CR2", cluster="state")
+    assert np.isnan(spared.fvalue) and errors(spared) == errors(whole)
+    assert_allclose(f_test(spared.f_test(np.eye(3)[1:])), f_test(whole.overall))

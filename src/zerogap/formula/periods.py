@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from zerogap.arrays import Array, Floats, Indices
+from zerogap.data.groups import numbered
 from zerogap.errors import InputError
 from zerogap.formula.frames import DURATION, Frame, is_missing
 from zerogap.formula.operators import Days, as_numbers, days_of_each
@@ -45,10 +46,12 @@ class Periods:
 def periods_of(time: Any, unit: Any, frame: Frame, calendar: dict[str, Any]) -> Periods:
     """An empty `calendar` learns the step from these rows, and keeps it for later ones."""
     periods = period_numbers(time, frame, calendar)
-    units = np.zeros(len(periods), int) if unit is None else pd.factorize(np.asarray(unit))[0]
+    units = np.zeros(len(periods), int)
+    if unit is not None:
+        units = pd.factorize(unit if isinstance(unit, pd.Categorical) else np.asarray(unit))[0]
     units[periods < 0] = -1
     found = Periods(units, np.where(units < 0, -1, periods))
-    if not found._keys.is_unique:
+    if not np.diff(np.sort(found._keys)).all():  # Quicker than the hashing of `is_unique`.
         place = frame.locate(int(found._keys.duplicated().argmax()))
         if unit is None:
             raise InputError(
@@ -69,7 +72,8 @@ def period_numbers(time: Any, frame: Frame, calendar: dict[str, Any]) -> Indices
     periods = np.full(len(present), -1)
     if not present.any():
         return periods
-    codes, distinct = pd.factorize(as_numbers(time)[present].astype(float), sort=True)
+    codes, distinct = numbered(as_numbers(time)[present])
+    distinct = distinct.astype(float)
     if not np.isfinite(distinct).all():
         raise InputError("The time cannot be infinite.")
     if isinstance(time, Days):

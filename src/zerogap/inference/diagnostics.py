@@ -7,16 +7,18 @@ Jarque and Bera (1980). Under precision weights, they test the residuals times t
 
 import math
 from dataclasses import replace
+from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import integrate, special
-from scipy.sparse import eye_array
+from scipy.sparse import csr_array, eye_array
 
-from zerogap.arrays import Array, Floats
+from zerogap.arrays import Array, Floats, Matrix
 from zerogap.data.dataset import Block
 from zerogap.data.products import dense
+from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
 from zerogap.formula.periods import Periods
 from zerogap.inference.auxiliary import Auxiliary, effects_of, less_effects
@@ -92,7 +94,7 @@ class _Residuals:
         if self._fit.has_constant or self._absorbed:  # The span is the same, with more digits.
             fitted = self._centred(fitted)
         fitted = fitted / (np.abs(fitted).max() or 1)
-        squares, count = self._explained(np.column_stack([fitted**2, fitted**3]))
+        squares, count = self._explained(np.column_stack([fitted**2, fitted**2 * fitted]))
         df = self._fit.df_resid - count
         if not count or df <= 0:
             return _Test(note="The model leaves nothing for it to test.")
@@ -102,7 +104,8 @@ class _Residuals:
     def jarque_bera(self) -> _Test:
         """Are the skewness and the kurtosis those of a normal distribution?"""
         errors = self._centred(self._standard)
-        second, third, fourth = (np.average(errors**k, weights=self._counts) for k in (2, 3, 4))
+        powers = (squares := np.square(errors)), squares * errors, np.square(squares)
+        second, third, fourth = (np.average(power, weights=self._counts) for power in powers)
         excess = third**2 / second**3 + (fourth / second**2 - 3) ** 2 / 4
         return _chi_squared(self._fit.nobs / 6 * excess, 2)
 
@@ -142,29 +145,39 @@ class _Residuals:
         statistic = float(changes @ changes / fit.df_resid)
         if set(design.response_columns) & set(design.columns):
             return _Test(statistic, note="Its p-value does not hold beside a lag of the response.")
-        if (axes := self._auxiliary.effect_axes()) is None:
+        largest = max(effects_of(fit), key=itemgetter(1), default=None)
+        if (axes := self._auxiliary.effect_axes(largest and largest[0])) is None:
             return _Test(statistic, note="The effects have too many levels for its p-value.")
-        Q = np.hstack([self._auxiliary.q_rows(), axes])
+        Q = [np.hstack([self._auxiliary.q_rows(), axes])]
+        if largest:  # Its indicators are orthogonal as they are, and so can stay sparse.
+            codes, roots = largest[0], self._roots
+            units = roots / np.sqrt(np.bincount(codes, np.square(roots)))[codes]
+            Q.append(csr_array((units, codes, np.arange(len(codes) + 1))))
         return _Test(statistic, pvalue=_durbin_watson_tail(statistic, pairs, Q, self._roots > 0))
 
 
 def _durbin_watson_tail(
-    statistic: float, pairs: tuple[Array, Array], Q: Floats, present: Array
+    statistic: float, pairs: tuple[Array, Array], Q: list[Matrix], present: Array
 ) -> float:
-    """The chance that eᵀAe/eᵀe is lower, for A = ΔᵀΔ and normal e orthogonal to Q."""
-    identity = eye_array(len(Q), format="csr")
+    """The chance that eᵀAe/eᵀe is lower, for A = ΔᵀΔ and normal e orthogonal to Q's blocks."""
+    identity = eye_array(len(present), format="csr")
     differences = (identity[pairs[0]] - identity[pairs[1]])[:, present]
-    A, Q = differences.T @ differences, Q[present]
-    n_rows, rank = Q.shape
+    A, Q = differences.T @ differences, [block[present] for block in Q]
+    n_rows, rank = A.shape[0], sum(block.shape[1] for block in Q)
     if n_rows < _EXACT_BELOW:
-        rest = np.linalg.qr(Q, "complete")[0][:, rank:]
+        rest = np.linalg.qr(np.hstack(list(map(dense, Q))), "complete")[0][:, rank:]
         return _chance_of_negative(np.linalg.eigvalsh(rest.T @ (A @ rest)) - statistic)
-    moved, df = A @ Q, n_rows - rank
-    inner = Q.T @ moved
-    trace = A.trace() - inner.trace()
-    squares = np.square(A.data).sum() - 2 * np.square(moved).sum() + np.square(inner).sum()
+    moved, df = [A @ block for block in Q], n_rows - rank
+    inner = [[block.T @ image for image in moved] for block in Q]
+    trace = A.trace() - sum(row[place].trace() for place, row in enumerate(inner))
+    squares = _squares([A]) - 2 * _squares(moved) + sum(map(_squares, inner))
     variance = 2 * (squares - trace**2 / df) / (df * (df + 2))
     return float(special.ndtr(ratio(statistic - trace / df, math.sqrt(max(variance, 0)))))
+
+
+def _squares(matrices: list[Matrix]) -> float:
+    entries = (matrix.data if is_sparse(matrix) else matrix for matrix in matrices)
+    return float(sum(np.vdot(each, each) for each in entries))
 
 
 def _chance_of_negative(weights: Floats) -> float:

@@ -16,16 +16,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csc_array
 
 from zerogap.arrays import Floats, Indices
 from zerogap.data.groups import numbered
 from zerogap.errors import InputError
 from zerogap.inference.auxiliary import Auxiliary
+from zerogap.inference.clusters import group_sums
 from zerogap.inference.influence import one_minus_leverage
 
 POWERS = {"CR2": 0.5, "CR3": 1.0}
 _ENTRIES_AT_ONCE = 1 << 20
+_MOST_WORK = 2e10  # Multiplications, for a test that nobody has asked for.
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +61,7 @@ class ClusteredRows:
         return np.bincount(self.clusters)
 
     def sums(self, rows: Floats, weights: Floats) -> Floats:
-        """The weighted sum of each cluster's rows."""
-        members = csc_array((weights, self.clusters, np.arange(len(weights) + 1)))
-        return np.asarray(members @ rows)
+        return group_sums(rows, self.clusters, weights, len(self.sizes))
 
     def stacks(self) -> Iterator[Indices]:
         """The rows of several clusters of one size, a cluster to a line."""
@@ -80,14 +79,24 @@ class Adjusted:
         self._rows, rank = rows, rows.rank
         self._adjusted, confined = rows.q_rows[:, :rank].copy(), []
         for stack in rows.stacks():
-            left, lengths, right = np.linalg.svd(rows.q_rows[stack], full_matrices=False)
-            unexplained = one_minus_leverage(np.square(lengths), np.inf)
-            factors = lengths * unexplained**-power
-            self._adjusted[stack] = (left * factors[:, None]) @ right[:, :, :rank]
-            confined.append(right[np.isinf(unexplained)][:, :rank])
+            # The smaller of Q_g·Q_gᵀ and Q_gᵀ·Q_g has all the eigenvalues that matter.
+            Q = rows.q_rows[stack]
+            is_short, transposed = Q.shape[1] < Q.shape[2], Q.swapaxes(1, 2)
+            leverages, axes = np.linalg.eigh(Q @ transposed if is_short else transposed @ Q)
+            unexplained = one_minus_leverage(leverages, np.inf)
+            scaled = axes * unexplained[:, None] ** -power
+            in_basis = transposed[:, :rank] @ axes if is_short else axes[:, :rank]
+            directions = in_basis.swapaxes(1, 2)
+            self._adjusted[stack] = scaled @ directions if is_short else Q @ (scaled @ directions)
+            confined.append(directions[np.isinf(unexplained)])
         scores = rows.sums(self._adjusted, rows.residuals)
         self.meat: Floats = scores.T @ scores
         self.degenerate: Floats = np.vstack(confined).T  # Zero outside one cluster.
+
+    def can_afford(self, count: int) -> bool:
+        """Whether `degrees_of_freedom` takes no more than seconds for so many directions."""
+        fewer, more = sorted((len(self._rows.sizes), self._rows.q_rows.shape[1]))
+        return (fewer * count) ** 2 * more <= _MOST_WORK
 
     def degrees_of_freedom(self, directions: Floats) -> float:
         """Of the Wishart distribution whose total variance is that of these rows' CR2 covariance.
@@ -102,12 +111,17 @@ class Adjusted:
         shared = Z.transpose(0, 2, 1) @ Z
         flat = Z.reshape(len(Z), -1)
         traces = flat @ flat.T if len(flat) < flat.shape[1] else flat.T @ flat
-        variance = np.square(traces).sum() + _spread(own - shared) - _spread(shared)
-        short = Z if len(Z) < Z.shape[1] else Z.transpose(1, 0, 2)  # This sum is symmetric in them.
-        for block in short:
-            products = block.T @ short
-            variance += np.einsum("hst,hts", products, products)
+        squares = np.square(traces).sum()
+        crossed = squares if count == 1 else _crossed_traces(Z)
+        variance = squares + crossed + _spread(own - shared) - _spread(shared)
         return count * (count + 1) / float(variance) if variance > 0 else math.nan
+
+
+def _crossed_traces(Z: Floats) -> float:
+    """Σ tr((Z_gᵀZ_h)²) over pairs of clusters, which is the same with Z's first axes exchanged."""
+    blocks = Z if len(Z) < Z.shape[1] else Z.transpose(1, 0, 2)
+    products = (block.T @ blocks for block in blocks)
+    return float(sum(np.einsum("hst,hts", each, each) for each in products))
 
 
 def _spread(blocks: Floats) -> float:

@@ -27,6 +27,7 @@ ZERO_VARIANCE = 1e-8  # Of the residual variance: well above rounding, and far b
 _SINGULAR = 1e-12  # A variance this far below the largest is rounding.
 _NEGLIGIBLE = 1e-6  # The share of an estimate's variance that may lie in degenerate directions.
 _CONTRADICTION = 1e-8  # Restrictions that imply each other agree on their values this well.
+_SAFE_LENGTH = 1e-100  # Its square, and that of its inverse, are far within range.
 _TOKEN = re.compile(r"\w+|[^\s`]")
 
 # Text or a list of texts, {name: value}, a matrix, or a pair (matrix, values).
@@ -203,7 +204,9 @@ class Covariance:
 
 def _normalised(directions: Floats) -> tuple[Floats, Floats]:
     """The rows' lengths, and the rows at length one, whose squares cannot overflow."""
-    sizes = lengths(directions.T)
+    sizes = np.sqrt(np.einsum("ij,ij->i", directions, directions))
+    if not _SAFE_LENGTH < sizes.min(initial=1.0) <= sizes.max(initial=1.0) < 1 / _SAFE_LENGTH:
+        sizes = lengths(directions.T)
     return sizes, directions / (sizes[:, None] + TINY)
 
 

@@ -42,6 +42,10 @@ class CentredFit:
         np.subtract(block.y - self.shift[-1], fitted, out=fitted)
         return fitted
 
+    def weighted_residuals(self, block: Block) -> Floats:
+        residuals = self.residuals(block)
+        return residuals if block.weights is None else block.weights * residuals
+
     def orthonormal(self, X: Matrix) -> Floats:
         """The rows of Q, before their weights."""
         q_rows = times(X, self.inverse_root[1:], self.shift[:-1])

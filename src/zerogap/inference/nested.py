@@ -32,7 +32,7 @@ def nested_test(one: "OlsResult", other: "OlsResult") -> FTest:
     if not _has_effects(fit, smaller.inference):
         raise InputError(f"{_NOT_NESTED} does not absorb the other's effects.")
     own = smaller.inference.centred.orthonormal(smaller.block.X)
-    if auxiliary.new_axes(own).size:
+    if np.square(auxiliary.remainder(own)).sum() > _ROUNDING**2:
         raise InputError(f"{_NOT_NESTED} cannot reproduce all of the other's regressors.")
     if fit.cov_type == "nonrobust":
         added = max(smaller.ssr - larger.ssr, 0.0)

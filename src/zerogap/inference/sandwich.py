@@ -9,29 +9,25 @@ row or cluster therefore has a score of zero whatever the errors were. The sandw
 that direction, and an estimate that depends on it gets no standard error.
 
 MacKinnon and White (1985), "Some heteroskedasticity-consistent covariance matrix estimators with
-improved finite sample properties". Cameron, Gelbach and Miller (2011), "Robust inference with
-multiway clustering". Newey and West (1987), "A simple, positive semi-definite, heteroskedasticity
-and autocorrelation consistent covariance matrix".
+improved finite sample properties".
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import combinations
 from operator import add
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.linalg import null_space
 
-from zerogap.arrays import Array, Floats
+from zerogap.arrays import Floats
 from zerogap.data.dataset import Block, Dataset, InMemory
 from zerogap.data.gram import gram
-from zerogap.data.groups import NO_WEIGHTS, add_by_group, intersection
-from zerogap.data.products import dense, shifted, spans
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
-from zerogap.inference.hypotheses import ZERO_VARIANCE, Covariance
+from zerogap.inference.clusters import clustered_meats
+from zerogap.inference.hypotheses import ZERO_VARIANCE, Covariance, FTest
 from zerogap.inference.influence import (
     CentredFit,
     leverages,
@@ -39,19 +35,16 @@ from zerogap.inference.influence import (
     per_repeat,
     precisions,
 )
-from zerogap.inference.result import Inference, Kind, ratio
+from zerogap.inference.result import Kind, ratio
+from zerogap.inference.serial import consecutive_meat, hac_lags, timed_meat
 from zerogap.least_squares.rank import Basis
 from zerogap.linalg import cholesky
-
-if TYPE_CHECKING:
-    from zerogap.inference.auxiliary import Auxiliary
 
 _LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}  # Of the 1 - h that divides each squared residual.
 _SQUARABLE_CONDITION = 1e3  # Up to here, squaring the condition number costs nothing that matters.
 _ZERO_SQUARED_RESIDUAL = 1e-6  # Of the residual variance; it only selects the rows to examine.
 _ZERO_HASH_VARIANCE = 1e-9  # Hashes that vary less than this are those of one cluster.
 _SAMPLED_PER_COLUMN = 16  # Rows enough for each half of a sample to have full rank.
-_MIN_COLUMN_RUN = 1 << 15  # Rows: enough to make each call on one column worth its cost.
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread most evenly over [0, 1).
 
 _RowWeights = Callable[[Block], Floats]
@@ -67,26 +60,25 @@ def sandwich_errors(
     centred, df = classical.centred, classical.df_resid
     fields: dict[str, Any] = {"cov_type": kind}
     if kind == "cluster":
-        terms, n_ways = _clustered(dataset, centred)
+        terms, n_ways = clustered_meats(dataset, centred)
         meats = [meat for meat, _ in terms[:n_ways]]
         fields["n_clusters"] = tuple(count for _, count in terms[:n_ways])
         meat, df = classical._clustered_meat(terms, dataset), min(fields["n_clusters"]) - 1
     elif kind in ("CR2", "CR3"):
+        from zerogap.inference.auxiliary import Auxiliary
         from zerogap.inference.few_clusters import POWERS, Adjusted, ClusteredRows
 
-        rows = ClusteredRows.of(_held(classical, dataset, kind), kind)
+        rows = ClusteredRows.of(Auxiliary(classical, _held(dataset, kind).whole), kind)
         adjusted, fields["n_clusters"] = Adjusted(rows, POWERS[kind]), (len(rows.sizes),)
         meat, df = adjusted.meat, len(rows.sizes) - 1
     elif is_timed:
-        from zerogap.inference.serial import serial_meat
-
-        lags = _lags(maxlags, classical.nobs) if kind == "HAC" else maxlags
-        meat, fields["maxlags"], count = serial_meat(_held(classical, dataset, kind), kind, lags)
+        lags = hac_lags(maxlags, classical.nobs) if kind == "HAC" else maxlags
+        meat, fields["maxlags"], count = timed_meat(_held(dataset, kind), centred, kind, lags)
         if kind != "HAC":  # The factors of fixest.
             meat, df = meat * count / (count - 1) * ratio(classical.nobs - 1, df), count - 1
     elif kind == "HAC":
-        fields["maxlags"] = _lags(maxlags, classical.nobs)
-        meat = _newey_west(dataset, centred, fields["maxlags"])
+        fields["maxlags"] = hac_lags(maxlags, classical.nobs)
+        meat = consecutive_meat(dataset, centred, fields["maxlags"])
     elif kind in _LEVERAGE_POWERS:
         power, absorbed = _LEVERAGE_POWERS[kind], classical._absorbed_leverage(dataset)
         by_leverage = partial(_by_leverage, centred=centred, power=power, absorbed=absorbed)
@@ -118,17 +110,18 @@ def sandwich_errors(
     if wishart:
         fields |= {"wishart": wishart, "df_params": covariance.satterthwaite(directions, bse)}
     varying = varying_part(basis, classical.has_constant, np.eye(len(meat)))
-    overall = covariance.orthonormal_wald(varying, varying @ basis.projections[:, -1], df)
+    if kind == "CR2" and not adjusted.can_afford(len(varying)):
+        overall = FTest(np.nan, len(varying), df)
+    else:
+        overall = covariance.orthonormal_wald(varying, varying @ basis.projections[:, -1], df)
     fields |= {"meat": meat, "degenerate": degenerate, "bse": bse, "overall": overall}
     return type(classical)(**vars(classical) | fields)  # `replace` is slow with so many fields.
 
 
-def _held(fit: Inference, dataset: Dataset, kind: str) -> "Auxiliary":
-    from zerogap.inference.auxiliary import Auxiliary
-
+def _held(dataset: Dataset, kind: str) -> InMemory:
     if not isinstance(dataset, InMemory):
         raise InputError(f"{kind} errors need all the rows in memory, and these are streamed.")
-    return Auxiliary(fit, dataset.whole)
+    return dataset
 
 
 def varying_part(basis: Basis, has_constant: bool, coordinates: Floats) -> Floats:
@@ -141,13 +134,8 @@ def varying_part(basis: Basis, has_constant: bool, coordinates: Floats) -> Float
     return axes.T @ coordinates
 
 
-def _weighted_residuals(block: Block, centred: CentredFit) -> Floats:
-    residuals = centred.residuals(block)
-    return residuals if block.weights is None else block.weights * residuals
-
-
 def _squared_scores(block: Block, centred: CentredFit) -> Floats:
-    return per_repeat(np.square(_weighted_residuals(block, centred)), block)
+    return per_repeat(np.square(centred.weighted_residuals(block)), block)
 
 
 def _orthonormal_gram(
@@ -178,121 +166,6 @@ def _by_leverage(block: Block, centred: CentredFit, power: int, absorbed: Floats
         correction = one_minus_leverage(leverage, np.inf) ** power
         meat += gram(q_rows, _squared_scores(rows, centred) / correction)[1:, 1:]
     return meat
-
-
-class _ClusterSums(NamedTuple):
-    numbers: Array  # A row for each cluster, and a column for each grouping that it crosses.
-    sums: Floats  # Each one's weight, then its scores over the shifted [1, X].
-
-
-def _clustered(dataset: Dataset, centred: CentredFit) -> tuple[list[tuple[Floats, int]], int]:
-    """The meat and the number of clusters of each grouping, and then of each intersection.
-
-    The meats have their signs by inclusion and exclusion. The groupings are counted too.
-    """
-    terms, n_ways = [], 0
-    for numbers, sums in dataset.reduce(partial(_by_cluster, centred=centred), _merge_ways):
-        present = sums if sums[:, 0].all() else sums[sums[:, 0] > 0]
-        scores = present[:, 1:] @ centred.inverse_root
-        if len(scores) < 2:
-            raise InputError("Clustered standard errors need at least two clusters.")
-        terms.append((scores.T @ scores * (1 if numbers.shape[1] % 2 else -1), len(scores)))
-        n_ways += numbers.shape[1] == 1
-    return terms, n_ways
-
-
-def _by_cluster(block: Block, centred: CentredFit) -> list[_ClusterSums]:
-    assert block.groups is not None
-    ways, found = list(block.groups.T), []
-    crossings = (each for size in range(len(ways)) for each in combinations(ways, size + 1))
-    for places, numbers in map(intersection, crossings):
-        sums = np.zeros((2 + block.X.shape[1], len(numbers)))
-        add_by_group(places, NO_WEIGHTS if block.weights is None else block.weights, sums[0])
-        is_by_column = not is_sparse(block.X) and block.X[:, :1].flags.c_contiguous
-        least = _MIN_COLUMN_RUN if is_by_column else len(numbers)
-        for span in spans(len(places), block.X.shape[1], least):
-            rows, own = block.rows(span.start, span.stop), places[span]
-            weighted = _weighted_residuals(rows, centred)
-            add_by_group(own, weighted, sums[1])
-            if is_by_column:
-                for column, shift, total in zip(rows.X.T, centred.shift, sums[2:], strict=False):
-                    add_by_group(own, np.subtract(column, shift, dtype=float) * weighted, total)
-            else:
-                X = shifted(rows.X, centred.shift[:-1])
-                sums[2:] += _group_sums(X, own, weighted, len(numbers)).T
-        found.append(_ClusterSums(numbers, sums.T))
-    return found
-
-
-def _group_sums(rows: Floats, places: Array, weights: Floats, count: int) -> Floats:
-    from scipy.sparse import csc_array
-
-    members = csc_array((weights, places, np.arange(len(places) + 1)), (count, len(places)))
-    return dense(members @ rows)
-
-
-def _merge_ways(left: list[_ClusterSums], right: list[_ClusterSums]) -> list[_ClusterSums]:
-    merged = []
-    for one, other in zip(left, right, strict=True):
-        places, numbers = intersection(list(np.vstack([one.numbers, other.numbers]).T))
-        sums = np.vstack([one.sums, other.sums])
-        merged.append(
-            _ClusterSums(numbers, _group_sums(sums, places, np.ones(len(sums)), len(numbers)))
-        )
-    return merged
-
-
-class _Segment(NamedTuple):
-    """Consecutive rows, with the scores at either end that can still meet a neighbour's."""
-
-    meat: Floats
-    head: Floats
-    tail: Floats
-
-
-def _lags(maxlags: int | None, nobs: float) -> int:
-    """By default, the rule of thumb of Newey and West."""
-    lags = int(4 * (nobs / 100) ** (2 / 9) if maxlags is None else maxlags)
-    if lags >= nobs:
-        raise InputError(f"maxlags is {lags}, but there are only {nobs:.0f} rows.")
-    return lags
-
-
-def _newey_west(dataset: Dataset, centred: CentredFit, lags: int) -> Floats:
-    """Rows are consecutive in time, and those of zero weight are absent."""
-    segments = partial(_by_window, centred=centred, lags=lags)
-    whole: _Segment = dataset.reduce(segments, partial(_join, lags=lags))
-    return whole.meat
-
-
-def _by_window(block: Block, centred: CentredFit, lags: int) -> _Segment:
-    if block.repeats is not None:
-        raise InputError("cov_type='HAC' needs one row for each time, so no frequency weights.")
-
-    def segment(rows: Block, q_rows: Floats) -> _Segment:
-        scores = q_rows * _weighted_residuals(rows, centred)[:, None]
-        scores = scores if rows.weights is None else scores[rows.weights > 0]
-        return _Segment(_bartlett(scores, lags), scores[:lags], _last(scores, lags))
-
-    return reduce(partial(_join, lags=lags), (segment(*chunk) for chunk in centred.chunks(block)))
-
-
-def _bartlett(scores: Floats, lags: int) -> Floats:
-    """Σ (1 - |s - t|/(lags + 1))·uₛuₜᵀ: that weight is the share of windows holding both rows."""
-    totals = np.cumsum(np.pad(scores, [(lags + 1, lags), (0, 0)]), axis=0)
-    windows = totals[lags + 1 :] - totals[: -lags - 1]
-    return windows.T @ windows / (lags + 1)
-
-
-def _join(left: _Segment, right: _Segment, lags: int) -> _Segment:
-    joined = _bartlett(np.vstack([left.tail, right.head]), lags)
-    across = joined - _bartlett(left.tail, lags) - _bartlett(right.head, lags)
-    head, tail = np.vstack([left.head, right.head]), np.vstack([left.tail, right.tail])
-    return _Segment(left.meat + right.meat + across, head[:lags], _last(tail, lags))
-
-
-def _last(scores: Floats, count: int) -> Floats:
-    return scores[max(len(scores) - count, 0) :]
 
 
 def _is_singular(meat: Floats, scale: float) -> bool:
