@@ -64,7 +64,7 @@ def test_kernel_values_up_to_the_longest_rows(name, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", ["rbf", "poly"])
-@pytest.mark.parametrize(("least", "share"), [(0, 1), (0, 0.2), (-100, 1), (1000, 1)])
+@pytest.mark.parametrize(("least", "share"), [(0, 1), (0, 0.4), (-100, 1), (1000, 1)])
 def test_other_rows_meet_bytes_on_their_lattice_or_off_it(name, dtype, least, share):
     X, _ = pixels()
     X = (least + X * (np.random.default_rng(0).random(X.shape) < share)) / 256

@@ -45,14 +45,15 @@ def _pack_dense(
     """Transpose a strip of rows into `panel[at:]`; the last row fills any spare lanes."""
     width, strip, band = points.width, lanes(panel), band_lanes(panel)
     for lane in range(strip):
-        row = rows[min(first + lane, len(rows) - 1)]
+        row = peek(rows, min(first + lane, len(rows) - 1))
         starts[lane] = row * width
-        panel[at + NORMS * band + lane] = points.norms[row]
+        panel[np.uintp(at + NORMS * band + lane)] = peek(points.norms, row)
     at += FEATURES * band
     if width < SQUARE:
         for k in range(width):
             for lane in range(strip):
-                panel[at + k * band + lane] = peek(points.values, peek(starts, lane) + k)
+                entry = peek(points.values, peek(starts, lane) + k)
+                panel[np.uintp(at + k * band + lane)] = entry
         return
     for lane in range(0, strip, SQUARE):
         for start in range(0, width, SQUARE):

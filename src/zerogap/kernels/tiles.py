@@ -154,9 +154,9 @@ def sweep(
                     at = (first + j) * values.shape[1] + start
                     for lane in range(0, used, strip):
                         store(values, at + lane, load(tile, j * band + lane))
-        for lane in range(used):
-            for which in range(n_sums):
-                totals[start + lane, which] += peek(sums, which * band + lane)
+        for which in range(n_sums):
+            for lane in range(used):
+                totals[np.uintp(start + lane), which] += peek(sums, which * band + lane)
         if not n_placed:
             release_columns(targets, target_rows[start : start + used], space.places)
     if n_placed:

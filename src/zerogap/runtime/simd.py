@@ -50,6 +50,11 @@ _EXP2_SERIES = {
         *(7.072585949269223e-09, 4.4549605981865186e-10),
     ),
 }
+# Where one instruction looks up 2^(j/16), the float64 series need only span [-1/32, 1/32].
+_SHORT_EXP2_SERIES = (
+    *(0.6931471805599457, 0.24022650695910075, 0.0555041086566393),
+    *(0.009618129106919537, 0.0013333781576784268, 0.00015403723980749256),
+)
 _LARGEST_SCRATCH = 1 << 22  # Entries. Larger buffers are not kept after their use.
 
 _scratch = threading.local()
@@ -445,6 +450,17 @@ def from_integers(typing: Any, strip: Any) -> Any:
     return strip(strip), build
 
 
+def _sixteenths(builder: Any, rounded: Any) -> Any:
+    """2^(k/16) in one register of AVX-512, for the whole numbers k in its lowest bits."""
+    whole = ir.VectorType(ir.IntType(64), 8)
+    counts, places = builder.bitcast(rounded, whole), np.arange(16)
+    # The shift below moves k's whole part to the exponent, and its place in the table just beneath.
+    table = np.array([2 ** (place / 16) for place in range(16)]).view(np.int64) - (places << 48)
+    low, high = whole(table[:8].tolist()), whole(table[8:].tolist())
+    entries = _call_named(builder, "llvm.x86.avx512.vpermi2var.q.512", whole, low, counts, high)
+    return builder.bitcast(builder.add(entries, builder.shl(counts, whole([48] * 8))), rounded.type)
+
+
 @_instruction
 def exp2(typing: Any, strip: Any) -> Any:
     """2 to the power of each lane, which must be below 100, to two units in the last place.
@@ -455,20 +471,25 @@ def exp2(typing: Any, strip: Any) -> Any:
     """
     bits = strip.dtype.bitwidth
     mantissa, floor = (23, -90.0) if bits == 32 else (52, -900.0)
-    series = _EXP2_SERIES[bits]
+    by_table = _HAS_AVX512 and bits == 64
+    series = _SHORT_EXP2_SERIES if by_table else _EXP2_SERIES[bits]
 
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         def constant(value: float) -> Any:
             return strip.vector([float(value)] * strip.length)
 
         power = _extreme(">")(builder, arguments[0], constant(floor))
-        # Adding this leaves the nearest whole number in the lowest bits.
-        rounder = constant(1.5 * 2**mantissa)
+        # Adding this leaves the nearest whole number, or number of sixteenths, in the lowest bits.
+        rounder = constant(1.5 * 2**mantissa / (16 if by_table else 1))
         rounded = builder.fadd(power, rounder)
         rest = builder.fsub(power, builder.fsub(rounded, rounder))
         value = constant(series[-1])
-        for coefficient in [*series[-2::-1], 1.0]:
+        for coefficient in series[-2::-1]:
             value = _call(builder, "fmuladd", value, rest, constant(coefficient))
+        if by_table:
+            near = _by_registers(builder, partial(_sixteenths, builder), 8, rounded)
+            return _call(builder, "fmuladd", builder.fmul(value, rest), near, near)
+        value = _call(builder, "fmuladd", value, rest, constant(1))
         whole = ir.VectorType(ir.IntType(bits), strip.length)
         exponent = builder.shl(builder.bitcast(rounded, whole), whole([mantissa] * strip.length))
         return builder.bitcast(builder.add(builder.bitcast(value, whole), exponent), strip.vector)
