@@ -164,6 +164,17 @@ def test_absorbed_effects_are_scored_as_their_indicators_are(run, table):
     )
 
 
+def test_a_panel_skips_the_rows_with_a_new_level_or_without_a_lag(run, table):
+    table.assign(t=table.index).to_csv("t.csv", index=False)
+    run("fit t.csv --formula 'y ~ lag(a) + C(three) | two' --time t -o m.zg")
+    table.loc[5, "three"] = 7
+    table.assign(t=table.index).to_csv("test.csv", index=False)
+    result = run("predict m.zg test.csv")
+    assert result.table["prediction"].is_null().arg_true().to_list() == [0, 5]
+    assert "No prediction for 2 rows" in result.err and "C(three) is '7'" in result.err
+    assert run("evaluate m.zg test.csv --json").json["rows_skipped"] == 2
+
+
 def test_the_report_has_the_test_scores(run, table):
     words = "-t y --features a b --test test.csv --report page.html --language ko --json"
     r2 = run(f"fit t.csv {words}").json["test_score"]["r2"]

@@ -35,7 +35,7 @@ def load_model(path: str | Path) -> Any:
     if isinstance(model, zg.SavedEstimator):
         names = model.feature_names
         return _of_numbers(model.model_, names) if names else model.model_
-    if is_panel(model):  # Only predict and verify take it; as_fitted refuses it by name.
+    if is_panel(model):  # For predict, evaluate and verify. as_fitted refuses it by name.
         return model
     if isinstance(as_fitted(model).features, FormulaTerms):
         raise InputError(

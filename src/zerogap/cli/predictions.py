@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from zerogap.inference.estimates import Estimates
     from zerogap.inference.result import Inference
     from zerogap.least_squares.model import LeastSquaresModel
-    from zerogap.tables.panel import TablePanel
 
 _USUAL_LEVEL = 0.95
 
@@ -39,9 +38,7 @@ def predictions(
     model: Any, source: Source, extras: Extras, options: ReadOptions
 ) -> Iterator[pl.DataFrame]:
     if is_panel(model):
-        from zerogap.tables.panel import of_table
-
-        return _of_panel(of_table(model), source, extras, options)
+        return _of_panel(model, source, extras, options)
     if source.format == "libsvm":
         return _of_indexed(inputs.by_index(model), source, extras)
     return _of_table(*inputs.with_table(model, source, options, every_row=True), extras)
@@ -104,9 +101,12 @@ def _of_table(model: TableModel, table: TableReader, extras: Extras) -> Iterator
 
 
 def _of_panel(
-    model: "TablePanel", source: Source, extras: Extras, options: ReadOptions
+    loaded: object, source: Source, extras: Extras, options: ReadOptions
 ) -> Iterator[pl.DataFrame]:
     """All at once, since matching the levels costs as much for few rows as for many."""
+    from zerogap.tables.panel import as_frame, of_table
+
+    model = of_table(loaded)
     for name in "scores", "probabilities", "interval", "level":
         if getattr(extras, name):
             raise InputError(f"--{name} does not go with absorbed effects or instruments.")
@@ -116,8 +116,9 @@ def _of_panel(
         raise InputError("--keep 'prediction' would give two columns of that name.")
     batches = list(table.batches(model.reader.kinds(model.inputs), copied))
     frame = model.reader.frame(pl.concat(rows for _, rows in batches))
-    predicted = model.result.predict(frame).to_numpy()
-    if n_incomplete := frame.height - frame.drop_nulls().height:
+    predicted, used = model.predicted(as_frame(frame))
+    has_values = frame.select(pl.all_horizontal(pl.all().is_not_null())).to_series().to_numpy()
+    if n_incomplete := int(np.count_nonzero(~(used.complete & has_values))):
         rows = counted(n_incomplete, "row")
         warnings.warn(f"No prediction for {rows} with a missing or unknown value.", stacklevel=1)
     copies = [pl.concat([_copied(batch[name]) for batch, _ in batches]) for name in copied]

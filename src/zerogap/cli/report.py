@@ -10,15 +10,15 @@ from zerogap.explanation.document import Section
 from zerogap.explanation.report import explanation_of
 from zerogap.explanation.subject import Subject
 from zerogap.fitted import CoreRows, as_fitted
-from zerogap.text import printable
 
 if TYPE_CHECKING:
     from zerogap.cli.fit.steps import Outcome
+    from zerogap.tables.recipe import Encoded
 
 FIRST_ROW = 1  # As people count the rows of a file.
 
 
-def subject_of(model: Any, encoded: Any) -> Subject:
+def subject_of(model: Any, encoded: "Encoded") -> Subject:
     fitted = as_fitted(model)
     rows = CoreRows(fitted.core, encoded.X, encoded.y, encoded.weights, encoded.kept)
     return Subject.of_rows(fitted, rows, FIRST_ROW)
@@ -32,4 +32,3 @@ def write_report(
     report = explanation_of(subject, search=outcome.search, language=language)
     at = len(list(takewhile(lambda section: not section.is_derivation, report.sections)))
     replace(report, sections=[*report.sections[:at], *scores, *report.sections[at:]]).to_html(path)
-    print(printable(f"Wrote {path}."))

@@ -17,7 +17,7 @@ from zerogap.data.dataset import Block
 from zerogap.data.distributed import collected
 from zerogap.errors import InputError
 from zerogap.fitted import Fitted, FormulaTerms
-from zerogap.formula.design import Design, learn
+from zerogap.formula.design import Design, DesignRows, learn
 from zerogap.formula.frames import Frame, is_missing
 from zerogap.formula.panel import parts_of
 from zerogap.inference.anova import anova_table
@@ -531,12 +531,16 @@ class OlsResult(_Forwarding, Postestimation):
         """
         if data is None:
             return self.fittedvalues
-        X, _, complete = self.design.rows(frame := Frame(data))
+        rows = self.design.rows(frame := Frame(data))
+        return pd.Series(self._predicted(frame, rows), frame.index)
+
+    def _predicted(self, frame: Frame, rows: DesignRows) -> Floats:
+        X, _, complete = rows
         means = self.inference.means(X if self.panel is None else X[:, self.panel.columns])
         self.inference.warn_undetermined(int(np.isnan(means).sum()))
         if self.panel is not None:
             means += self.panel.offsets(frame, complete)
-        return pd.Series(scattered(means, complete), frame.index)
+        return scattered(means, complete)
 
     def get_prediction(
         self, data: Any = None, weights: str | ArrayLike | None = None

@@ -53,11 +53,9 @@ class FormulaEncoding(Encoding):
                 column.codes(rows[name]).replace(-1, None) if column.levels else rows[name]
                 for name, column in columns.items()
             ]
-            frame = _typed(pl.DataFrame(coded), list(columns.values()))
+            frame = Frame(_typed(pl.DataFrame(coded), list(columns.values())), rows[LINE])
             with _as_input_errors():
-                return learn(formula, Frame(frame, rows[LINE]), dates=dates, statistics=statistics)[
-                    0
-                ]
+                return learn(formula, frame, dates=dates, statistics=statistics)[0]
 
         complete = rows.drop_nulls()
         design = design_of(complete, {})
@@ -93,13 +91,18 @@ class FormulaEncoding(Encoding):
                 Frame(frame, rows[LINE]), with_response=training, skip_unseen=True
             )
         if not usable.all():
-            try:  # Only its refusal names a level that training never saw.
-                with _as_input_errors():
-                    skipped = Frame(frame.filter(~usable), rows[LINE].filter(~usable))
-                    self.design.rows(skipped, with_response=training)
-            except InputError as error:
-                warnings.warn(str(error), stacklevel=1)
+            skipped = Frame(frame.filter(~usable), rows[LINE].filter(~usable))
+            warn_of_new_level(self.design, skipped, training)
         return X, y, usable
+
+
+def warn_of_new_level(design: Design, frame: Frame, with_response: bool) -> None:
+    """Only the design's refusal names a level that training never saw."""
+    try:
+        with _as_input_errors():
+            design.rows(frame, with_response=with_response)
+    except InputError as error:
+        warnings.warn(str(error), stacklevel=1)
 
 
 def _statistics(design: Design) -> dict[str, float]:

@@ -48,7 +48,7 @@ class TableModel(Recipe):
     ['Adelie', 'Chinstrap', 'Gentoo']
     """
 
-    model_: Any  # An `SvmModel` or a `LeastSquaresModel`.
+    model_: Any  # The core model.
 
     @staticmethod
     def of(recipe: Recipe, fitted: "CoreModel | Estimates") -> "TableModel":

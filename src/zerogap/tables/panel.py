@@ -3,20 +3,19 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import polars as pl
 
 from zerogap.arrays import Floats
 from zerogap.certificate import LeastSquaresCertificate
 from zerogap.errors import InputError
 from zerogap.fitted import Fitted
-from zerogap.formula.design import Design
+from zerogap.formula.design import Design, DesignRows
 from zerogap.formula.frames import Frame
 from zerogap.inference.ols import OlsResult
 from zerogap.runtime.forks import with_polars
 from zerogap.tables.cells import level_keys
 from zerogap.tables.encoding import Column, Encoding
-from zerogap.tables.formula import typed_values
+from zerogap.tables.formula import typed_values, warn_of_new_level
 from zerogap.tables.kinds import Kind
 from zerogap.tables.options import Conventions, ReadOptions
 from zerogap.tables.reader import LINE, TableReader
@@ -184,7 +183,17 @@ class TablePanel:
         >>> model.predict({"sex": ["male"], "species": ["Gentoo"]}).round(-1)
         array([5420.])
         """
-        return np.array(self.result.predict(self.frame(data, self.inputs).native))
+        return self.predicted(self.frame(data, self.inputs))[0]
+
+    def predicted(self, frame: Frame, with_response: bool = False) -> tuple[Floats, DesignRows]:
+        """The predictions, and the rows that gave them: none with a level that was not fitted.
+
+        :meta private:
+        """
+        rows = self.design.rows(frame, with_response=with_response, skip_unseen=True)
+        if self.design.levels and not rows.complete.all():
+            warn_of_new_level(self.design, frame, with_response)
+        return self.result._predicted(frame, rows), rows
 
     def summary(self, alpha: float = 0.05) -> "Summary":
         """Tabulate the coefficients with their standard errors, tests and intervals.

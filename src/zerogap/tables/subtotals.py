@@ -76,7 +76,8 @@ def _split(column: Floats, least_groups: int) -> Array | None:
             if not sizes:
                 return None
             size = min(sizes, key=lambda size: size == 1)  # 5, 5, 10 is one group.
-            allowed += _TOTALS_PER_GROUP * (np.count_nonzero(rest[:size]) > 1)
+            if np.count_nonzero(rest[:size]) > 1:
+                allowed += _TOTALS_PER_GROUP
             sums.insert(0, rest[size])
             start += size
         is_total[start], start = True, start + 1

@@ -34,14 +34,11 @@ def is_free_text(cells: pl.Series) -> bool:
     """Whether these are sentences or documents, and neither levels nor names."""
     texts = cells.cast(pl.String).drop_nulls()
     distinct = texts.unique()
-    if len(distinct) < len(texts) and len(distinct) <= max(
-        _FEW_LEVELS, len(texts) / _ROWS_PER_LEVEL
-    ):
+    count = len(distinct)
+    if count < len(texts) and count <= max(_FEW_LEVELS, len(texts) / _ROWS_PER_LEVEL):
         return False
     plain, spaced = (distinct.str.count_matches(each).sum() for each in (_PLAIN_WORD, r"\s\pL"))
-    return plain >= _LEAST_PLAIN_WORDS * len(distinct) or spaced >= (_LEAST_WORDS - 1) * len(
-        distinct
-    )
+    return plain >= _LEAST_PLAIN_WORDS * count or spaced >= (_LEAST_WORDS - 1) * count
 
 
 class _Occurrences(NamedTuple):

@@ -43,7 +43,8 @@ def workbook_batch(content: bytes, source: str, context: Context) -> Batch:
 def _best_sheet(
     content: bytes, book: "ExcelReader", names: list[str], source: str, context: Context
 ) -> tuple[str, Batch]:
-    expected, best, most = context.expected, None, -1
+    expected, most = context.expected, -1
+    best: tuple[str, Batch] | None = None
     failure: InputError | None = None
     for name in names:
         place = f"{source} (sheet {name!r})" if len(book.sheet_names) > 1 else source

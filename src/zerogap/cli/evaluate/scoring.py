@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -24,9 +24,6 @@ from zerogap.tables.profile import product_of
 from zerogap.tables.reader import TableReader
 from zerogap.tables.source import Source
 from zerogap.tuning.metrics import Classification, Estimate, Regression, quantile_of, share
-
-if TYPE_CHECKING:
-    from zerogap.tables.panel import TablePanel
 
 _ONE_CLASS = np.array([-1, 1])  # What such a model predicts for an outlier, and for any other row.
 _MOST_NEW_CLASSES = 100  # With more, the column can hardly be the model's target.
@@ -59,14 +56,13 @@ def evaluation_of(
     model: Any, source: Source, options: Reading, outliers: Sequence[str] = ()
 ) -> Evaluation:
     """`outliers` are the target's labels that a one-class model should find."""
-    fitted = None if is_panel(model) else as_fitted(model)
-    is_one_class = fitted is not None and not fitted.spec.needs_targets
-    if outliers and not is_one_class:
-        raise InputError("--outliers is for a one-class model.")
-    if fitted is None:
-        from zerogap.tables.panel import of_table
-
-        return _of_panel(of_table(model), source, options)
+    is_one_class = not (is_panel(model) or as_fitted(model).spec.needs_targets)
+    is_labelled = bool(options.target) or source.format == "libsvm"
+    if outliers and not (is_one_class and is_labelled):
+        raise InputError("--outliers is for a one-class model, with --target for its column.")
+    if is_panel(model):
+        return _of_panel(model, source, options)
+    fitted = as_fitted(model)
     batches: list[tuple[_Part | None, int]]
     if is_one_class:
         batches = list(_of_one_class(model, source, options, outliers))
@@ -79,7 +75,7 @@ def evaluation_of(
     _require_rows(any(part.weights.any() for part in parts))
     actual, predicted, weights, scores = map(np.concatenate, zip(*parts, strict=True))
     n_skipped = sum(n_rows for _, n_rows in batches) - len(actual)
-    if is_one_class and not (options.target or source.format == "libsvm"):
+    if is_one_class and not is_labelled:
         flagged = share(weights[predicted < 0].sum(), weights.sum())
         unlabelled = Outliers(len(actual), flagged, fitted.core.settings.nu)
         return Evaluation(fitted.spec.title, unlabelled, n_skipped, [])
@@ -101,19 +97,20 @@ def _require_rows(has_any: bool) -> None:
         raise InputError("No row of the table has both its target and a prediction.")
 
 
-def _of_panel(model: "TablePanel", source: Source, options: Reading) -> Evaluation:
+def _of_panel(loaded: object, source: Source, options: Reading) -> Evaluation:
     """The predictions include the effects, so a row whose level was not fitted is skipped."""
+    from zerogap.tables.panel import as_frame, of_table
+
+    model = of_table(loaded)
     if options.target:
         raise InputError("--target does not go with a formula, which names its own.")
     table = model.reader.table(source, options)
     repeats = _repeats(model.panel.freq_weights if model.panel else None, table, options)
     kinds = model.reader.kinds({*model.inputs, *model.design.response_columns})
     rows = pl.concat(table.rows(kinds | {repeats: "number"} if repeats else kinds))
-    frame = model.reader.frame(rows)
-    predicted = model.result.predict(frame).to_numpy()
-    _, responses, is_known = model.design.rows(frame, with_response=True)
+    predicted, used = model.predicted(as_frame(model.reader.frame(rows)), with_response=True)
     actual = np.full(rows.height, np.nan)
-    actual[is_known] = responses
+    actual[used.complete] = cast(Floats, used.y)
     weights = np.ones(rows.height) if (given := product_of(rows, [repeats])) is None else given
     kept = ~np.isnan(actual + predicted + weights)
     _require_rows(bool(weights[kept].any()))
@@ -136,8 +133,6 @@ def _of_one_class(
             yield _Part(actual, model.predict(X), weights, model.decision_function(X)), n_rows
         else:
             yield None, n_rows
-    if outliers and not (options.target or source.format == "libsvm"):
-        raise InputError("--outliers needs --target, the column that has those labels.")
     if not (wanted <= seen if outliers else seen <= {"-1", "1"}):
         raise InputError(
             f"Name the outliers' labels with --outliers. The rows have {listing(sorted(seen))}."

@@ -2,12 +2,12 @@
 
 import re
 import sys
-from collections.abc import Sequence
-from contextlib import nullcontext, redirect_stdout
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from cyclopts import Parameter
 
@@ -27,10 +27,13 @@ from zerogap.errors import InputError
 from zerogap.formats.atomic import require_writable
 from zerogap.language import ENGLISH, require_language
 from zerogap.tables.options import ReadOptions
+from zerogap.text import printable
 
 if TYPE_CHECKING:
+    from zerogap.cli.fit.steps import Outcome
     from zerogap.explanation.document import Section
     from zerogap.formula.panel import Parts
+    from zerogap.tables.source import Source
 
 _MODEL_HELP = (
     f"{model_names()}. "
@@ -75,58 +78,34 @@ def fit(
     json
         Print the result as JSON.
     """
-    from zerogap.cli.fit import solve, steps, summary
     from zerogap.cli.output import print_json
     from zerogap.formats.zg import save_model
     from zerogap.tables.source import Source
 
     test = data if test_sheet and test is None else test
     source, held_out = Source(data), None if test is None else Source(test)
+    if test_sheet and held_out is not None and held_out.format != "workbook":
+        raise InputError(f"--test-sheet needs a workbook, and {test} is none.")
     read = [*source.paths, *(held_out.paths if held_out else ())]
     require_writable(output, *read)
     require_writable(report, *read, *filter(None, [output]))
-    if report:
-        from zerogap.cli.report import write_report
-        from zerogap.explanation.report import require_report_extra
-
-        require_report_extra()
-        require_language(language)
-    elif language != ENGLISH:
-        raise InputError("--language is that of the report, so it goes with --report.")
     afterwards.check(columns.formula)
     columns = replace(columns, formula=_as_held(columns.formula, afterwards))
+    _check_report(report, language, columns.formula)
     request = Request(model_named(model), columns, parameters, errors, running, reading, tuning)
-    if test_sheet and held_out is not None and held_out.format != "workbook":
-        raise InputError(f"--test-sheet needs a workbook, and {test} is none.")
-    tables: dict[str, Any] = {}
-    if (parts := _panel_parts(columns.formula)) is not None:
-        from zerogap.cli.fit import panel
 
-        if report:
-            raise InputError("--report does not go with absorbed effects, instruments or lags.")
-        absorbed, tables = panel.fit(source, request, parts, afterwards)
-        fitted: object = absorbed
-        facts, text = panel.facts_of(absorbed), partial(panel.text, absorbed)
-    else:
-        if afterwards.has_tests:
-            from zerogap.cli.fit import panel
-
-            tables = panel.tests_of_plain_formula(source, request, afterwards)
-        with solve.connected(running.scheduler) if running.scheduler else nullcontext():
-            outcome = steps.fit(source, request)
-        fitted, facts = outcome.model, summary.facts_of(outcome)
-        text = partial(summary.text, outcome)
+    fitted, facts, text, tests, outcome = _fit(source, request, afterwards)
     facts["output"] = output and str(output)
     if output:
         save_model(fitted, output)
     if not json:
         print(text(facts))
-    if tables:
-        from zerogap.cli.fit import afterwards as tests
+    if tests:
+        from zerogap.cli.fit import postestimation
 
-        facts |= tests.facts(tables)
+        facts |= postestimation.facts(tests)
         if not json:
-            print(f"\n{tests.text(tables)}")
+            print(f"\n{postestimation.text(tests)}")
     scores: Sequence[Section] = ()
     if held_out is not None:  # After the saving, so that a faulty table does not cost the fit.
         from zerogap.cli.evaluate import presentation, scoring
@@ -134,17 +113,56 @@ def fit(
         options = Reading(**vars(replace(reading, sheet=test_sheet)))
         evaluation = scoring.evaluation_of(fitted, held_out, options)
         facts["test_score"] = presentation.facts(evaluation)
+        scores = presentation.for_report(evaluation, str(test), language) if report else ()
         if not json:
-            print(
-                f"\n{presentation.document(evaluation, str(test))}", end="\n\n" if report else "\n"
-            )
-        if report:
-            scores = presentation.for_report(evaluation, str(test), language)
+            print(f"\n{presentation.document(evaluation, str(test))}")
     if json:
         print_json(facts)
-    if report:
-        with redirect_stdout(sys.stderr if json else sys.stdout):
-            write_report(outcome, report, language, scores)
+    if report and outcome is not None:
+        from zerogap.cli.report import write_report
+
+        write_report(outcome, report, language, scores)
+        print(printable(f"Wrote {report}."), file=sys.stderr if json else sys.stdout)
+
+
+class _Result(NamedTuple):
+    model: object
+    facts: dict[str, Any]
+    text: Callable[[dict[str, Any]], str]  # The summary, from those facts.
+    tests: dict[str, Any]  # The tables that `Afterwards` asked for.
+    outcome: "Outcome | None"  # What a report needs. A panel has none.
+
+
+def _fit(source: "Source", request: Request, afterwards: Afterwards) -> _Result:
+    from zerogap.cli.fit import solve, steps, summary
+
+    parts = _panel_parts(request.columns.formula)
+    tests: dict[str, Any] = {}
+    if parts is not None or afterwards.has_tests:
+        from zerogap.cli.fit import panel
+
+        if parts is not None:
+            model, tests = panel.fit(source, request, parts, afterwards)
+            return _Result(model, panel.facts_of(model), partial(panel.text, model), tests, None)
+        tests = panel.tests_of_plain_formula(source, request, afterwards)
+    scheduler = request.running.scheduler
+    with solve.connected(scheduler) if scheduler else nullcontext():
+        outcome = steps.fit(source, request)
+    text = partial(summary.text, outcome)
+    return _Result(outcome.model, summary.facts_of(outcome), text, tests, outcome)
+
+
+def _check_report(report: Path | None, language: str, formula: str | None) -> None:
+    if report is None:
+        if language != ENGLISH:
+            raise InputError("--language is that of the report, so it goes with --report.")
+        return
+    from zerogap.explanation.report import require_report_extra
+
+    require_report_extra()
+    require_language(language)
+    if _panel_parts(formula) is not None:
+        raise InputError("--report does not go with absorbed effects, instruments or lags.")
 
 
 def _as_held(formula: str | None, asked: Afterwards) -> str | None:

@@ -8,8 +8,8 @@ from typing import Any, cast
 import pandas as pd
 import polars as pl
 
-from zerogap.cli.fit.afterwards import tables_of
 from zerogap.cli.fit.options import Afterwards, Request, chosen_parameters, flag, given_options
+from zerogap.cli.fit.postestimation import tables_of
 from zerogap.cli.fit.roles import read_table
 from zerogap.cli.fit.summary import Facts, inference_facts, saved_line
 from zerogap.cli.output import certificate_facts

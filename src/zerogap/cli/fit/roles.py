@@ -63,10 +63,8 @@ class Roles:
 
     def recipe(self, profile: Profile, how: Preprocessing, classifies: bool) -> Recipe:
         """Everything that is learnt from the rows before the fit itself."""
-        encoding, as_it_is = (
-            profile.encoding(self.selection.features, how),
-            Preprocessing(keep_case=how.keep_case),
-        )
+        encoding = profile.encoding(self.selection.features, how)
+        as_it_is = Preprocessing(keep_case=how.keep_case)
         target = profile.column(self.target, as_it_is) if self.target else None
         spellings = self.spellings if classifies else ()
         return replace(self.recipe_with(encoding, target), spellings=spellings)
@@ -148,16 +146,16 @@ def _roles(table: TableReader, request: Request) -> Roles:
     numbers = table.first.plain_numbers(target) if target and kinds[target] == "number" else None
     has_amounts = numbers is not None and numbers.drop_nulls().n_unique() > 2
     return Roles(
-        selection,
-        target,
-        weights,
-        repeats,
-        clusters,
-        kinds,
-        table.missing,
-        spellings,
-        table.conventions,
-        has_amounts,
+        selection=selection,
+        target=target,
+        weights=weights,
+        freq_weights=repeats,
+        clusters=clusters,
+        kinds=kinds,
+        missing=table.missing,
+        spellings=spellings,
+        conventions=table.conventions,
+        has_amounts=has_amounts,
     )
 
 

@@ -29,7 +29,7 @@ _MOST_FEATURES_INFERRED = 1000
 _SECONDS_TO_WAIT = 10  # For the scheduler to answer, and then for its first worker.
 
 
-class Labels(NamedTuple):
+class Headings(NamedTuple):
     """What a table of standard errors says besides the figures."""
 
     features: Sequence[str]
@@ -42,9 +42,9 @@ def solve(
     settings: Any,
     examples: Encoded | TableDataset,
     request: Request,
-    labels: Labels | None = None,
+    headings: Headings | None = None,
 ) -> "CoreModel | Estimates":
-    """The core model; with `labels`, its standard errors too wherever they hold."""
+    """The core model; with `headings`, its standard errors too wherever they hold."""
     rows: Block | Dataset
     if request.running.scheduler:
         if spec.module == QUANTILE:
@@ -57,13 +57,13 @@ def solve(
     n_features = rows.X.shape[1] if isinstance(rows, Block) else rows.n_features
     is_narrow = n_features <= _MOST_FEATURES_INFERRED
     settings = with_best_alpha(spec, settings, rows, request)
-    if spec.standard_errors and labels is not None and spec.module == QUANTILE:
+    if spec.standard_errors and headings is not None and spec.module == QUANTILE:
         if is_narrow or request.errors != Errors():
-            return _inferred_quantile(examples.whole().as_block(), settings, request, labels)
-    elif spec.standard_errors and labels is not None:
+            return _inferred_quantile(examples.whole().as_block(), settings, request, headings)
+    elif spec.standard_errors and headings is not None:
         is_usual = is_narrow and request.parameters.is_direct and not settings.positive
         if is_usual or request.errors != Errors():
-            return _inferred(rows, settings, request, labels)
+            return _inferred(rows, settings, request, headings)
     try:
         model = _fit(spec, settings, rows, request)
     except NotSeparableError as error:
@@ -115,7 +115,7 @@ def _not_separable(settings: Any, lines: list[int]) -> InputError:
 
 
 def _inferred(
-    rows: Block | Dataset, settings: Any, request: Request, labels: Labels
+    rows: Block | Dataset, settings: Any, request: Request, headings: Headings
 ) -> "Inference":
     from zerogap.inference.covariance import covariance_options, infer_dataset
 
@@ -129,15 +129,19 @@ def _inferred(
     if errors.cov_type == "HAC" and request.columns.freq_weights:
         raise InputError("--cov-type HAC needs one row for each time, so no --freq-weights.")
     dataset = InMemory(rows, settings.n_jobs) if isinstance(rows, Block) else rows
-    inference = infer_dataset(dataset, settings, errors, labels.features, labels.target)
-    return replace(inference, n_dropped=labels.n_dropped)
+    inference = infer_dataset(dataset, settings, errors, headings.features, headings.target)
+    return replace(inference, n_dropped=headings.n_dropped)
 
 
-def _inferred_quantile(rows: Block, settings: Any, request: Request, labels: Labels) -> "Estimates":
+def _inferred_quantile(
+    rows: Block, settings: Any, request: Request, headings: Headings
+) -> "Estimates":
     from zerogap.inference.quantile_errors import infer_quantile
 
-    found = infer_quantile(rows, settings, request.errors.cov_type, labels.features, labels.target)
-    return replace(found, n_dropped=labels.n_dropped)
+    found = infer_quantile(
+        rows, settings, request.errors.cov_type, headings.features, headings.target
+    )
+    return replace(found, n_dropped=headings.n_dropped)
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from zerogap.cli.fit.defaults import (
 )
 from zerogap.cli.fit.options import Request, chosen_parameters, flag, model_names
 from zerogap.cli.fit.roles import FEW_CLASSES, MOST_CLASSES, Roles, read_table
-from zerogap.cli.fit.solve import Labels, solve
+from zerogap.cli.fit.solve import Headings, solve
 from zerogap.errors import InputError
 from zerogap.registry import MODELS, ModelSpec
 from zerogap.runtime.limits import available_memory
@@ -101,8 +101,8 @@ def _fit_table(source: Source, request: Request) -> Outcome:
         used = pl.concat(rows).filter(examples.whole().kept)
         folds = TableFolds(used, recipe, profile.survey, how)
         settings, search = _validated(spec, settings, examples.whole(), request, folds)
-    labels = Labels(recipe.encoding.feature_names, roles.target or "", profile.n_dropped)
-    model = TableModel.of(recipe, solve(spec, settings, examples, request, labels))
+    headings = Headings(recipe.encoding.feature_names, roles.target or "", profile.n_dropped)
+    model = TableModel.of(recipe, solve(spec, settings, examples, request, headings))
     return Outcome(spec, advice, model, examples, roles, profile, search)
 
 
@@ -160,9 +160,10 @@ def _fit_formula(source: Source, spec: ModelSpec, request: Request) -> Outcome:
             "formula learns from all the rows. Write such terms out, as in x + I(x**2)."
         )
     settings, search = _validated(spec, settings, examples, request)
-    labels = Labels(encoding.feature_names, encoding.design.response, profile.n_dropped)
-    model = TableModel.of(recipe, solve(spec, settings, examples, request, labels))
-    return Outcome(spec, [], model, examples, replace(roles, target=labels.target), profile, search)
+    headings = Headings(encoding.feature_names, encoding.design.response, profile.n_dropped)
+    model = TableModel.of(recipe, solve(spec, settings, examples, request, headings))
+    roles = replace(roles, target=headings.target)
+    return Outcome(spec, [], model, examples, roles, profile, search)
 
 
 def _validated(
