@@ -22,12 +22,19 @@ def _ridge(library, task):
     import zerogap
     from benchmarks import data
 
-    name, rows, alpha = task
-    if library != OURS and rows > 20_000:  # Its matrices would not fit in memory.
+    name, rows, kernel, alpha = task
+    is_large = rows > 20_000
+    if is_large and library != OURS:  # Its matrices would not fit in memory.
         return None
     X, y, held_out = data.load(name, rows)
-    model = (zerogap if library == OURS else kernel_ridge).KernelRidge(alpha, kernel="rbf")
-    return _trial(model, X, y * 1.0, answer=lambda fit: fit.predict(held_out) / y.std())
+    model = (zerogap if library == OURS else kernel_ridge).KernelRidge(alpha, kernel=kernel)
+    return _trial(
+        model,
+        X,
+        y * 1.0,
+        answer=lambda fit: fit.predict(held_out[:2000]) / y.std(),
+        is_long=is_large,
+    )
 
 
 def _difference(task, results):
@@ -142,18 +149,19 @@ TABLES = [
         "kernel-ridge",
         "Kernel ridge regression",
         """
-RBF kernel with the default gamma. The difference is between the two libraries' predictions on other
-rows, as a share of the target's standard deviation.
+Gamma is the default. The difference is between the two libraries' predictions on 2,000 other rows,
+as a share of the target's standard deviation. fashion has 784 features, and r8 is sparse text.
 """,
         {
-            f"{name}, {rows:,} rows, alpha {alpha:g}": (name, rows, alpha)
-            for name, rows, alpha in [
-                ("diamonds", 100, 1),
-                ("diamonds", 1000, 1),
-                ("diamonds", 5000, 1),
-                ("diamonds", 5000, 1e-4),
-                ("diamonds", 15_000, 1),
-                ("flights", 100_000, 1),
+            f"{name}, {rows:,} rows, {kernel}, alpha {alpha:g}": (name, rows, kernel, alpha)
+            for name, rows, kernel, alpha in [
+                ("diamonds", 100, "rbf", 1),
+                ("fashion", 300, "rbf", 1),
+                ("r8", 200, "rbf", 1),
+                ("r8", 1000, "linear", 1),
+                ("diamonds", 5000, "rbf", 1e-4),
+                ("diamonds", 15_000, "rbf", 1),
+                ("flights", 100_000, "rbf", 1),
             ]
         },
         each(_ridge, (OURS, SKLEARN)),

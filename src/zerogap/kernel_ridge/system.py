@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from zerogap.arrays import Floats, Indices, Matrix
+from zerogap.data.validation import is_sparse
 from zerogap.kernels.expansion import Expansion, given_values, some
 from zerogap.kernels.functions import Kernel, checked_asymmetry, fits_float32
 from zerogap.linalg import cholesky
@@ -73,7 +74,8 @@ class KernelSystem:
         if self.kernel.is_given:
             return 20.0 * self.size**2  # It waits on memory.
         if self.kernel.is_linear:
-            return 40.0 * float(self._X.size + sum(self._X.shape))
+            per_entry = 150.0 if is_sparse(self._X) else 40.0
+            return per_entry * float(self._X.size + sum(self._X.shape))
         return 0.6 * self.size**2 * self._expansion.entry_cost
 
     def diagonal(self) -> Floats:
