@@ -14,6 +14,7 @@ from zerogap.arrays import Array, Floats, Indices
 _LABEL = r"(?i)\b((sub|grand)?totaa?l|sum\b|somm?[ea])|summe|ergebnis|gesamt|итог|[계計计]\s*$"
 _ROUNDING = 0.005  # The share by which a subtotal may be off.
 _TOTALS_PER_GROUP = 4  # At most, for each group of several terms: its own, and those of others.
+_MOST_LEVELS = 6  # Of nesting, the grand total included.
 _ENOUGH_GROUPS = 20  # To tell whether a column's sums vary, and whether its groups have terms.
 
 
@@ -26,8 +27,12 @@ def marked_rows(cells: pl.DataFrame) -> list[Array]:
     if ends.select(labelled).to_series().any():
         marks += [labelled, *(labelled | pl.nth(at).is_null() for at in range(cells.width))]
     found = (cells.select(mark).to_series().to_numpy() for mark in marks)
-    # Two groups at least, and most with several rows.
-    return list({m.tobytes(): m for m in found if 2 <= m.sum() <= 2 * len(m) / 3}.values())
+    return list({mark.tobytes(): mark for mark in found if _is_spread(mark)}.values())
+
+
+def _is_spread(mark: Array) -> bool:
+    """Whether they part the other rows into groups. Missing values tend to come in runs."""
+    return 2 <= mark.sum() <= 2 * len(mark) / 3 and b"\1" * (_MOST_LEVELS + 1) not in mark.tobytes()
 
 
 def subtotals(numbers: Floats, marks: list[Array], search: bool) -> Iterator[tuple[Indices, float]]:
