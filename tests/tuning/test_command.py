@@ -133,6 +133,13 @@ def test_a_formula_and_libsvm_data(table, fit):
     assert fit("t.svm -m svr --tune")["held_out_score"]["folds"] == 5
 
 
+def test_kernel_ridge_is_tuned_alike_on_libsvm_data_and_on_a_table(table, fit):
+    dump_svmlight_file(table[["a", "b"]], table.y, "t.svm", zero_based=False)
+    options = "-m kernel-ridge --tune --cv 2 --no-standardise"
+    expected = fit(f"t.csv -t y --features a,b {options}")["held_out_score"]
+    assert fit(f"t.svm {options}")["held_out_score"] == pytest.approx(expected)
+
+
 def test_the_text_names_each_score_and_the_report_has_the_heat_map(table, capsys, tmp_path):
     line = "fit t.csv -t label --exclude y --tune --verbose --report r.html"
     assert main(line.split()) == 0

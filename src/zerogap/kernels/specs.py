@@ -15,7 +15,7 @@ This module imports neither NumPy nor Numba, so that the command line's help can
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from zerogap.errors import InputError
 from zerogap.params import is_whole, require, require_choice, require_number
@@ -29,6 +29,7 @@ Tensor: TypeAlias = Any  # An array of any library, or a value in an ONNX graph.
 LINEAR, POLYNOMIAL, RBF, SIGMOID, LAPLACIAN, CHI2, TANIMOTO, COSINE = range(8)
 
 
+@runtime_checkable
 class KernelSettings(Protocol):
     """The part of any model's settings that chooses its kernel."""
 

@@ -8,7 +8,7 @@ from zerogap.arrays import Floats, Matrix
 from zerogap.data.dataset import Block
 from zerogap.data.products import shifted, typical_shift
 from zerogap.errors import InputError
-from zerogap.kernels.specs import KERNELS
+from zerogap.kernels.specs import KERNELS, KernelSettings
 
 Axes = dict[str, list[Any]]  # A parameter, and its values. Paths run along the first.
 
@@ -40,7 +40,7 @@ def _natural_size(name: str, rows: Block, weights: Floats, settings: Any) -> flo
             return float(size)
         spreads = _spreads(rows.X, weights)  # Their median, lest one large unit set the scale.
         return float(size / (len(spreads) * np.median(spreads) ** 2))
-    if name == "alpha" and vars(settings).get("kernel", "linear") != "linear":
+    if name == "alpha" and isinstance(settings, KernelSettings) and settings.kernel != "linear":
         return _KERNEL_ALPHA
     if name == "alpha":
         return float(np.median(_spreads(rows.X, weights)) ** 2)

@@ -11,9 +11,11 @@ from zerogap.arrays import Floats, Indices
 from zerogap.data.dataset import Block
 from zerogap.errors import InputError, NotSeparableError, warn_unproved
 from zerogap.kernels.sources import cache_bytes
+from zerogap.kernels.specs import KernelSettings
 from zerogap.registry import Fits, Fold
 from zerogap.runtime.progress import Control, OnProgress
 from zerogap.runtime.threads import parallel_map, thread_count
+from zerogap.svm.settings import SvmSettings
 from zerogap.tuning.folds import Splits, rows_at
 from zerogap.tuning.grid import STEP, Axes
 
@@ -75,7 +77,7 @@ class Validation:
         if self.encode is not None:
             return self.encode(*split)
         parts = [rows_at(self.rows, at) for at in split]
-        if getattr(task.path[0], "kernel", None) == "precomputed":
+        if isinstance(task.path[0], KernelSettings) and task.path[0].kernel == "precomputed":
             parts = [replace(part, X=part.X[:, split[0]]) for part in parts]
         return parts[0], parts[1]
 
@@ -124,7 +126,8 @@ def search(
     task_map: TaskMap | None = None,
 ) -> Search:
     """Score `settings` in every cell of `axes`, of which those named in `growing` must ascend."""
-    if task_map is None and validation.encode is None and len(axes.get("gamma", ())) > 1:
+    shares_rows = task_map is None and validation.encode is None
+    if shares_rows and isinstance(settings, SvmSettings) and len(axes.get("gamma", ())) > 1:
         validation, settings = _with_distances(validation, settings)
     run, grown = _Run(validation, settings, on_progress, task_map), axes
     with run.validation.control.running():
@@ -138,8 +141,10 @@ def search(
     return found
 
 
-def _with_distances(validation: Validation, settings: Any) -> tuple[Validation, Any]:
-    """Their room comes out of the fits' caches."""
+def _with_distances(
+    validation: Validation, settings: SvmSettings
+) -> tuple[Validation, SvmSettings]:
+    """Their memory comes out of the fits' caches."""
     from zerogap.svm.kernel_path import Distances
 
     distances = Distances.if_worthwhile(validation.rows, settings)
@@ -217,6 +222,6 @@ class _Run:
 def _share_of(settings: Any, threads: int, at_once: int) -> Any:
     """The settings for one of so many simultaneous fits, which divide the threads and the cache."""
     settings = replace(settings, n_jobs=threads // at_once)
-    if not hasattr(settings, "cache_size"):
+    if not isinstance(settings, SvmSettings):
         return settings
     return replace(settings, cache_size=cache_bytes(settings.cache_size) / 2**20 / at_once)
