@@ -92,7 +92,7 @@ def test_the_manual_lists_the_routes_in_order_with_their_thresholds(documented_r
     rows = documented_routes("Kernel SVMs")
     assert list(rows) == [*(route.name for route in routes.ROUTES), *routes.STAGES]
     thresholds = {
-        "batched_smo": [routes.LONGEST_BATCHED, routes.FEW_ROWS, routes.DEAR_ENTRY],
+        "batched_smo": [routes.LONGEST_BATCHED, routes.FEW_ROWS, routes.COSTLY_ENTRY],
         "primal_newton": [routes.WIDEST_PRIMAL, routes.LONGEST_LINEAR_SMO, routes.UNSCALED],
         "smo_cached": [
             routes.FEW_ROWS,

@@ -23,7 +23,7 @@ _NO_DISTANCES = np.empty((0, 0), np.float32), np.empty(0, np.intp)
 _LEAST_ROUNDING, _MOST_ROUNDING, _LARGEST_IN_FLOAT32 = 1e-20, 1e5, 1e15
 # With a proof to follow, it does not pay on fewer rows or at a finer tolerance.
 _FEWEST_IN_FLOAT32, _FINEST_IN_FLOAT32 = 64, 1e-6
-_DEAREST_FULL_PROOF = 3e8  # The cost of a whole kernel matrix, in multiplications.
+_COSTLIEST_FULL_PROOF = 3e8  # The cost of a whole kernel matrix, in multiplications.
 _REFINEMENT = 100  # Of the tolerance, for a problem whose gap is too wide.
 _SHORT_OF_LARGEST_NU = 1 - 1e-9  # At its largest ν, a pair's intercept needs a rule of its own.
 _LARGEST_PANELS = 1 << 22  # Entries, of a problem's rows packed once for all its rounds.
@@ -76,7 +76,7 @@ class Batch:
         """Those of these problems that reach `tol` at the one C, and their assessment as arrays."""
         reached, found = self.solutions.reached, Assessment(*self.solutions.fields[0].T)
         is_cheap = (
-            self._parts.sizes.max() ** 2 * self._shared.matrix.entry_cost <= _DEAREST_FULL_PROOF
+            self._parts.sizes.max() ** 2 * self._shared.matrix.entry_cost <= _COSTLIEST_FULL_PROOF
         )
         proof = rounds.FULL_PROOF if is_cheap else rounds.PROOF_OF_VIOLATION
         if len(totals := self._problems.totals):

@@ -82,7 +82,7 @@ class Distances:
         return replace(self, places=self.places[training], held_out=self.places[held_out])
 
     def serve(self, shared: SharedKernel) -> bool:
-        """Whether they are as precise as the kernel's own values. Wild held-out rows may have
+        """Whether they are as precise as the kernel's own values. Outlying held-out rows may have
         dragged the origin away, and so cost the others digits."""
         own_norms = shared.matrix.data.points(np.float32).norms
         is_near = self.norms[self.places].mean() <= 2 * own_norms.mean()

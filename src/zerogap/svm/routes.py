@@ -41,11 +41,11 @@ from zerogap.svm.subproblems import linear_origin
 
 # The cost of a whole kernel matrix, in multiplications: of one that a single thread may take, and
 # of one that outweighs the other problems, for which the other threads would wait.
-DEAREST_BATCHED_PROBLEM, DEAREST_LONE_PROBLEM = 5e9, 1e9
+COSTLIEST_BATCHED, COSTLIEST_LONE = 5e9, 1e9
 _LONE_SHARE = 0.5  # Of all the problems' rows.
 LONGEST_LONE = 3000  # Rows of such a problem.
 LONGEST_BATCHED = 8000  # Rows; beyond, cheap kernel values are quicker recomputed than kept.
-DEAR_ENTRY = 60  # Multiplications in a kernel value.
+COSTLY_ENTRY = 60  # Multiplications in a kernel value.
 _ALWAYS_ROOM = 1 << 24  # Bytes, for each thread, whatever the size of the cache.
 WIDEST_PRIMAL = 2000  # Features; XᵀDX must be cheap to form and to factor.
 LONGEST_LINEAR_SMO = 512  # Rows; up to here SMO is the quicker for the linear kernel.
@@ -169,8 +169,8 @@ class SharedKernel:
             suits &= sizes <= LONGEST_LINEAR_SMO
         if n_stages == 1:
             is_lone = sizes > _LONE_SHARE * sizes.sum()
-            dearest = np.where(is_lone, DEAREST_LONE_PROBLEM, DEAREST_BATCHED_PROBLEM)
-            suits &= sizes**2.0 * self.matrix.entry_cost <= dearest
+            most = np.where(is_lone, COSTLIEST_LONE, COSTLIEST_BATCHED)
+            suits &= sizes**2.0 * self.matrix.entry_cost <= most
             suits &= ~is_lone | (sizes <= LONGEST_LONE)
         if n_stages == 1 or self.matrix.entry_cost <= WORTH_CACHING:
             suits &= sizes <= LONGEST_BATCHED
@@ -220,8 +220,8 @@ def _suits_batch(case: Case) -> bool:
         return False
     if case.n_solves > 1 or case.n_rows <= FEW_ROWS:
         return case.n_solves > 1
-    settings = case.shared.settings  # Alone, only what makes SMO's rows dearer or more numerous.
-    return settings.regresses or case.shared.matrix.entry_cost > DEAR_ENTRY
+    settings = case.shared.settings  # Alone, only what makes kernel rows costlier or more numerous.
+    return settings.regresses or case.shared.matrix.entry_cost > COSTLY_ENTRY
 
 
 def _can_batch(case: Case) -> bool:

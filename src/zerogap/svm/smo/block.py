@@ -4,6 +4,7 @@ The pair (i, j) is selected by second-order information (Fan, Chen and Lin, 2005
 selection using second order information for training support vector machines"), as in LIBSVM: i has
 the greatest score in I_up, and j in I_low gains the most with it. `dual_qp` defines these terms.
 The scans have no branches: a variable outside I_up or I_low has an infinity added to its score.
+They are short, so a step's time is mostly latency, and i and j need only be nearly the best.
 """
 
 import numpy as np
@@ -37,12 +38,13 @@ _TAU = 1e-12
 # so many steps: a problem that needs fewer is well conditioned, and overshooting slows it.
 _OVER_RELAXATION, _RELAXATION_STEPS = 1.5, 200
 _NEAR_TOP = 0.01  # Of the violation: how far below m the score of i may be.
+STEP_COST, STEP_OVERHEAD = 30.0, 200  # Of a step: for each variable, and besides, in variables.
 _NO_CHANGE = np.empty(0)
 
 
 def step_cost(size: int) -> float:
     """Of one step on a working set of this size, in the units of a source's `entry_cost`."""
-    return 30.0 * (size + 200)
+    return STEP_COST * (size + STEP_OVERHEAD)
 
 
 def optimise(

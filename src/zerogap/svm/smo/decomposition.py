@@ -29,15 +29,13 @@ from zerogap.svm.formulations import coefficients_of
 from zerogap.svm.smo.block import optimise, step_cost
 from zerogap.svm.smo.newton import newton_cost, newton_step
 from zerogap.svm.smo.products import Products
-from zerogap.svm.smo.rounding import NEAR_ROUNDING, Precision
+from zerogap.svm.smo.rounding import Precision
+from zerogap.svm.smo.schedule import LEAST_WAIT, ROUND_COST, Schedule, Stagnation
 from zerogap.svm.smo.selection import ActiveVariables
 from zerogap.svm.smo.shards import Shards
 
-# Costs are in the units of a source's `entry_cost`.
-_ROUND_COST = 1e7  # The interpreter's share of a round.
-
-# Working sets double up to an eighth of the rows, or further if SMO labours, within these limits.
-_FIRST_SIZE, _LEAST_SIZE, _GREATEST_SIZE = 64, 256, 2048
+# Working sets double up to an eighth of the rows, or further if SMO is slow, within these limits.
+_FIRST_SIZE, _GREATEST_SIZE = 512, 2048
 _KEPT_SHARE = 0.5  # Of a working set: the last one's free variables, lest it undo that one's work.
 # SMO leaves a working set once its violation has fallen by this factor; by the second if it holds
 # every candidate.
@@ -51,100 +49,16 @@ _MOST_FAILED_CHECKS = 3  # In one precision.
 # Times the tolerance. Rows that may be further off would blur the objective, so they go to float64.
 _WORST_ERROR = 20
 
-_SHARD_ROWS, _FEWEST_SHARDS, _MOST_SHARDS = 3500, 3, 16
+_SHARD_ROWS, _FEWEST_SHARDS, _MOST_SHARDS = 3500, 2, 16
 _LEAST_MOVED = 100  # Rows in a round. Fewer would not repay the shards' extra rounds.
 # Shards take turns while more than the first share of the variables are candidates, and a turn of
 # them all adds the second share to their gain.
 _ABUNDANT, _LEAST_GAIN = 0.7, 0.002
 
-# Rounds without progress that are borne where rounding may explain the violation, and elsewhere.
-_PATIENCE_NEAR_ROUNDING, _PATIENCE = 5, 30
-_VISIBLE_GAIN = 1e-15  # Relative to the terms of the objective.
-
-_DENSE_COST = 30  # Of a dense solve, per cubed variable.
-_LEAST_WAIT = 20 * _ROUND_COST  # For one.
-_DENSE_VIOLATORS = 512  # That join the free variables in its working set.
-_FIRST_DENSE_SIZE, _LAST_DENSE_SIZE = 1024, 4096  # The limit doubles after a poor gain.
+_DENSE_VIOLATORS = 512  # That join the free variables in a dense solve.
 _MOST_NEWTON_VARIABLES = 4096
-_MOST_POSTPONEMENTS = 4  # Of a dense solve, by Newton steps.
 _FEW_FREE = 700  # A Newton step on so few costs no more than a round of SMO.
 _CANDIDATES_PER_FREE = 2  # With more, the free variables are not yet those of the optimum.
-
-
-class Stagnation:
-    """Notices when rounds no longer achieve anything, so that every solve ends."""
-
-    def __init__(self) -> None:
-        self._best, self._rounds, self._idle, self._gained = math.inf, 0, 0, False
-
-    def note_gain(self, gain: float, scale: float) -> None:
-        self._gained = gain > _VISIBLE_GAIN * scale
-
-    def is_reached(self, violation: float, error: float) -> bool:
-        """Call once a round. The violation need not fall in each, as long as the objective does."""
-        self._rounds += 1
-        near_rounding = violation < NEAR_ROUNDING * error
-        self._idle += 1
-        if violation < 0.9 * self._best:
-            self._best, self._idle = violation, 0
-        elif self._gained and not near_rounding:
-            self._idle = 0
-        patience = _PATIENCE_NEAR_ROUNDING if near_rounding else _PATIENCE + self._rounds / 2
-        return self._idle > patience
-
-
-class Schedule:
-    """When to leave SMO for a Newton step or a dense solve, and how large a one.
-
-    SMO runs until it has cost about as much as they would, so neither can waste much more than the
-    other. Dense solves then go on for as long as they gain more for their cost.
-    """
-
-    def __init__(self, spent: float) -> None:
-        self._spent = spent  # Since the last dense solve.
-        self._rate = self._last_rate = 0.0  # SMO's gain for its cost: of late, and last round.
-        self._limit, self._paid_off = _FIRST_DENSE_SIZE, False
-        self._newton_budget = 0.0  # Twice the cost of SMO's slow rounds, less Newton's steps'.
-        self._newton_penalty = 1  # A factor on their cost, which grows when they gain too little.
-        self._postponements = 0
-
-    def note_smo(self, gain: float, cost: float, was_slow: bool) -> None:
-        self._spent += cost
-        self._last_rate = gain / cost
-        self._rate += (self._last_rate - self._rate) / 4
-        if was_slow:
-            self._newton_budget += 2 * cost
-
-    def note_newton(self, gain: float, cost: float, size: int) -> None:
-        self._spent += cost
-        if not gain > self._last_rate * cost / 2:
-            self._newton_penalty *= 3
-        elif size > 2 * self._limit and self._postponements < _MOST_POSTPONEMENTS:
-            # It did what a dense solve of under half the free variables could not.
-            self._spent, self._postponements = 0.0, self._postponements + 1
-        self._newton_budget -= cost
-
-    def affords_newton(self, cost: float) -> bool:
-        return self._newton_budget > max(self._newton_penalty * cost, 2 * _LEAST_WAIT)
-
-    def note_dense(self, gain: float, cost: float, size: int, held_all: bool) -> None:
-        self._spent = 0.0
-        self._paid_off = gain > 0 and (
-            held_all or gain > self._rate * (cost + _DENSE_COST * size**3)
-        )
-        if not (self._paid_off or held_all):
-            self._limit = min(2 * self._limit, _LAST_DENSE_SIZE)
-
-    @property
-    def may_be_due(self) -> bool:
-        return self._paid_off or self._spent > _LEAST_WAIT
-
-    def size_due(self, wanted: int, switch_cost: float) -> int:
-        """The size of the working set to solve now, or zero. `switch_cost` buys float64."""
-        size = min(wanted, self._limit)
-        return (
-            size if self._paid_off or self._spent > _DENSE_COST * size**3 + 8 * switch_cost else 0
-        )
 
 
 class SmoSolver:
@@ -226,11 +140,11 @@ class _Decomposition:
         self._working_set, self._size = np.empty(0, np.intp), _FIRST_SIZE
         self._failed_checks = 0
         # Steps so far mean that one working set of everything has not sufficed.
-        spent = steps * step_cost(len(beta)) + _LEAST_WAIT if steps else 0.0
+        spent = steps * step_cost(len(beta)) + LEAST_WAIT if steps else 0.0
         self._schedule, self._stagnation = Schedule(spent), Stagnation()
         # Errors in a block of kernel values count only in proportion to that round's changes.
         self._block_dtype, self._block_error = products.dtype, 0.0
-        self._is_slow = False  # Whether the last round was one in which SMO laboured.
+        self._is_slow = False  # Whether SMO was slow in the last round.
         # Whether updates are worth putting off, and making while SMO runs: not if they are read
         # from a cache, or made on a device.
         is_long = len(products.values) >= _FEWEST_SHARDS * _SHARD_ROWS
@@ -410,7 +324,7 @@ class _Decomposition:
 
     def _note_smo(self, gain: float, update_cost: float, steps: int) -> None:
         width = 2 if self._block_dtype is np.float64 else 1
-        cost = update_cost + _ROUND_COST + width * steps * step_cost(len(self._working_set))
+        cost = update_cost + ROUND_COST + width * steps * step_cost(len(self._working_set))
         self._schedule.note_smo(gain, cost, self._is_slow)
 
     def _partial_target(self) -> float:
@@ -426,7 +340,7 @@ class _Decomposition:
         limit = min(self.limit - self.steps, steps_per_variable * len(beta))
         steps, _ = optimise(block, part, beta, scores, target, limit)
         self.steps, self._is_slow = self.steps + steps, steps > _SLOW_STEPS * len(beta)
-        if self._size < max(len(self.products.values) // 8, _LEAST_SIZE) or self._is_slow:
+        if self._size < len(self.products.values) // 8 or self._is_slow:
             self._size = min(2 * self._size, _GREATEST_SIZE)
         return beta, -scores, steps
 
@@ -455,8 +369,8 @@ class _Decomposition:
         """If it is due, take a Newton step on the free variables."""
         if not (self._is_slow and self._is_newton_affordable()):
             return False
-        is_coarse = self.products.dtype is np.float32
-        if is_coarse and self.products.typical_error() > max(self._goal, self._violation / 10):
+        is_float32 = self.products.dtype is np.float32
+        if is_float32 and self.products.typical_error() > max(self._goal, self._violation / 10):
             self._raise_precision()  # The step would mostly fit the rounding errors.
         free = self._active.free()
         cost = newton_cost(len(free), self.source.entry_cost)

@@ -146,7 +146,7 @@ class ActiveVariables:
         return bool(self._stale)
 
     def next_stale(self) -> StaleRows:
-        """Each lot of rows that were set aside, in turn."""
+        """Each set of rows that were set aside, in turn."""
         self._stale.append(self._stale.pop(0))
         return self._stale[-1]
 

@@ -106,7 +106,7 @@ def mark_doubtful(
 
 @allocation_free
 def recompute(
-    rough: Values, exact: Values, state: ThreadState, walk: float, no_terms: Terms
+    rounded: Values, exact: Values, state: ThreadState, walk: float, no_terms: Terms
 ) -> bool:
     """Redo the marked rows' products in float64. False if their errors were underestimated."""
     now, doubtful, n_sources, n_targets = state.progress[0], state.chosen, 0, 0
@@ -125,7 +125,7 @@ def recompute(
     holds, at = True, 0
     for row in range(now.n_rows):
         if doubtful[row]:
-            error = walk * rough.rounding[state.members[row]]
+            error = walk * rounded.rounding[state.members[row]]
             holds &= abs(state.own_scores[at] - state.products[row]) <= 3 * error
             state.products[row], at = state.own_scores[at], at + 1
     return holds

@@ -10,9 +10,6 @@ from zerogap.runtime.jit import allocation_free
 from zerogap.runtime.simd import (
     fetch_and_increment,
 )
-from zerogap.svm.dual_qp import (
-    Assessment,
-)
 from zerogap.svm.smo.batch.gradient import (
     cache_rows,
     list_changes,
@@ -23,9 +20,8 @@ from zerogap.svm.smo.batch.gradient import (
 from zerogap.svm.smo.batch.stages import (
     balance,
     begin_stage,
+    end_stage,
     take_up,
-    write_assessment,
-    write_solution,
 )
 from zerogap.svm.smo.batch.state import (
     Problems,
@@ -37,20 +33,20 @@ from zerogap.svm.smo.batch.state import (
     in_strips,
 )
 from zerogap.svm.smo.batch.working_set import (
-    gather,
+    copy_variables,
     improve,
     level_groups,
+    prepare_block,
     scan,
     select,
-    sort_by_group,
 )
+from zerogap.svm.smo.block import STEP_COST, STEP_OVERHEAD
 from zerogap.svm.smo.rounding import DEVIATIONS, NEAR_ROUNDING
 
 DONE, PAUSED, NEEDS_DENSE_QP = range(3)
 # What is redone in float64 after a first stage in float32: nothing, the rows that may set the
 # violation, or all the rows that the certificate's figures depend on.
 NO_PROOF, PROOF_OF_VIOLATION, FULL_PROOF = range(3)
-_VIOLATION = Assessment._fields.index("violation")
 _MOST_ROUNDS = 300  # In one stage.
 
 # A problem is solved whole, with no selection, if a good share of its rows must be support vectors:
@@ -59,7 +55,6 @@ _LARGEST_WHOLE, _ALWAYS_WHOLE = 224, 32
 
 # Effort is counted in multiplications, as in `entry_cost`.
 _EFFORT_PER_PAUSE = 5e9  # About 0.1 s.
-_VARIABLE_COST, _STEP_OVERHEAD = 30.0, 200  # Of an SMO step: for each variable, and in variables.
 _DENSE_COST, _DENSE_OVERHEAD = 15.0, 5e7  # Of a dense solve: for each cubed variable, and besides.
 
 
@@ -82,7 +77,7 @@ def advance(
     at which stage. NEEDS_DENSE_QP asks the caller to solve the working set, or to abandon it.
     """
     now, effort = state.progress[0], 0.0
-    is_rough, has_groups = state.cache.itemsize < state.beta.itemsize, len(problems.totals) > 0
+    is_float32, has_groups = state.cache.itemsize < state.beta.itemsize, len(problems.totals) > 0
     while effort < _EFFORT_PER_PAUSE:
         is_new = now.number < 0
         if is_new:
@@ -111,13 +106,9 @@ def advance(
             cache_rows(values, state, moved, cache, no_terms)
             add_combination(cache, state.listed[:moved], state.own_beta, 0, padded, state.products)
         update_gradient(state)
-        problem, gradient, tol = (
-            dual_of(problems, state),
-            state.gradient,
-            stages.tolerances[now.stage],
-        )
+        problem, tol = dual_of(problems, state), stages.tolerances[now.stage]
         if has_groups:
-            violation, rho = level_groups(problem, gradient)
+            violation, rho = level_groups(problem, state.gradient)
             tol, multiplier = min(tol, problems.margin_tolerance * rho), 0.0
             n_free = scan(state)[2]
         else:
@@ -129,48 +120,34 @@ def advance(
         is_solved = error < goal and violation <= goal
         is_lost = not (error < goal or violation > NEAR_ROUNDING * error)
         if is_solved or is_lost or now.is_abandoned or now.rounds >= _MOST_ROUNDS:
-            fields = solutions.fields[now.stage, now.number]
             if must_prove:
                 solutions.steps[now.number] += now.steps
-                if is_solved and is_rough:
+                if is_solved and is_float32:
                     mark_doubtful(values, state, multiplier, walk, proof == FULL_PROOF)
                     is_solved = recompute(values, exact, state, walk, no_terms)
                 balance(problems, state)
                 update_gradient(state)
-            write_assessment(problem, gradient[: now.size], fields, must_prove)
-            write_solution(problems, stages, solutions, state)
-            if is_solved and (not must_prove or fields[_VIOLATION] <= tol):
-                now.stage = solutions.reached[now.number] = now.stage + 1
-            else:
-                now.stage = len(stages.Cs)
-            now.number, now.rounds = now.number if now.stage < len(stages.Cs) else -1, -1
+            end_stage(problems, stages, solutions, state, is_solved, must_prove, tol)
             effort += (now.stored + 100) * n_rows * values.entry_cost
             continue
 
         block, now.split, target = cache, problem.split, max(0.9 * goal, error)
         if now.rounds > 0 or not is_whole:
             target = max(target, select(state, rarer, multiplier, violation, n_free))
-            now.split = (sort_by_group(state, problem.split) if has_groups else 0) or now.chosen
-            for k in range(now.chosen):
-                state.listed[k] = state.row_of[state.chosen[k]]
-            cache_rows(values, state, now.chosen, cache, no_terms)
-            width = gather(state, cache)
+            width = prepare_block(values, state, cache, problem.split, no_terms)
             block = state.block[: now.chosen * width].reshape(now.chosen, width)
-        for k in range(now.chosen):
-            v = state.chosen[k]
-            state.own_lower[k], state.own_upper[k] = state.lower[v], state.upper[v]
-            state.own_beta[k], state.own_scores[k] = state.beta[v], -gradient[v]
+        copy_variables(state)
         now.rounds += 1
 
         # SMO runs until it has cost as much as a dense solve would, with the float64 it needs.
-        switch_cost = 4 * now.stored * n_rows * values.entry_cost if is_rough else 0.0
+        switch_cost = 4 * now.stored * n_rows * values.entry_cost if is_float32 else 0.0
         overhead = 0.0 if now.is_dense else _DENSE_OVERHEAD + switch_cost
         if now.effort > _DENSE_COST * now.chosen**3 + overhead:
             now.is_dense = True
             return NEEDS_DENSE_QP
         steps = improve(state, block, now.split, target)
         now.steps, now.is_abandoned = now.steps + steps, steps == 0
-        spent = _VARIABLE_COST * steps * (now.chosen + _STEP_OVERHEAD)
+        spent = steps * STEP_COST * (now.chosen + STEP_OVERHEAD)
         now.effort += spent
         effort += spent + (now.stored - stored + moved / 4) * n_rows * values.entry_cost
     return PAUSED

@@ -24,7 +24,7 @@ from zerogap.svm.smo.batch.state import (
 
 # With more than this share of its support at a bound, a solution grows with C. Otherwise it stays.
 SCALING_SHARE = 0.5
-_INTERCEPT = Assessment._fields.index("intercept")
+_VIOLATION, _INTERCEPT = map(Assessment._fields.index, ("violation", "intercept"))
 
 
 @inlined
@@ -106,7 +106,31 @@ def balance(problems: Problems, state: ThreadState) -> None:
 
 
 @inlined
-def write_assessment(problem: DualProblem, gradient: Floats, fields: Floats, in_full: bool) -> None:
+def end_stage(
+    problems: Problems,
+    stages: Stages,
+    solutions: Solutions,
+    state: ThreadState,
+    is_solved: bool,
+    must_prove: bool,
+    tol: float,
+) -> None:
+    """Write down the results. Go on to the next stage, or leave the problem if this one failed."""
+    now = state.progress[0]
+    fields = solutions.fields[now.stage, now.number]
+    _write_assessment(dual_of(problems, state), state.gradient[: now.size], fields, must_prove)
+    _write_solution(problems, stages, solutions, state)
+    if is_solved and (not must_prove or fields[_VIOLATION] <= tol):
+        now.stage = solutions.reached[now.number] = now.stage + 1
+    else:
+        now.stage = len(stages.Cs)
+    now.number, now.rounds = now.number if now.stage < len(stages.Cs) else -1, -1
+
+
+@inlined
+def _write_assessment(
+    problem: DualProblem, gradient: Floats, fields: Floats, in_full: bool
+) -> None:
     """Write down all of an assessment, or else its intercept."""
     if in_full:
         found = assessment_fields(problem, problem.start, gradient, np.nan, np.nan)
@@ -117,7 +141,7 @@ def write_assessment(problem: DualProblem, gradient: Floats, fields: Floats, in_
 
 
 @inlined
-def write_solution(
+def _write_solution(
     problems: Problems, stages: Stages, solutions: Solutions, state: ThreadState
 ) -> None:
     """Write down the stage's coefficients, or the decisions on the rows that it held out."""

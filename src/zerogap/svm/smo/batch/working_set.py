@@ -3,6 +3,7 @@
 import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices
+from zerogap.kernels.tiles import Terms
 from zerogap.runtime.jit import inlined
 from zerogap.runtime.simd import (
     broadcast,
@@ -16,14 +17,15 @@ from zerogap.runtime.simd import (
     where_greater,
 )
 from zerogap.svm.dual_qp import DualProblem, score_extremes
-from zerogap.svm.smo.batch.state import ThreadState, in_strips
+from zerogap.svm.smo.batch.gradient import cache_rows
+from zerogap.svm.smo.batch.state import ThreadState, Values, in_strips
 from zerogap.svm.smo.block import WORK_ROWS, smo_steps
 
 # It brings in new rows in proportion to those in the cache, between these limits.
 _LEAST_NEW, _NEW_SHARE, _MOST_NEW = 16, 0.3, 256
 # It has room for this many variables, and so many for each that is free.
 _LEAST_SIZE, _SIZE_PER_FREE = 512, 1.25
-_REACH = 0.1  # Of the violation: a variable so near to violating joins it.
+_REACH = 0.02  # Of the violation: a variable so near to violating joins it.
 # SMO leaves it once the violation has fallen by this factor; by the second if it holds them all.
 _REDUCTION, _FULL_REDUCTION = 0.2, 0.02
 _STEPS_PER_VARIABLE, _SPARE_STEPS = 10, 200
@@ -129,7 +131,21 @@ def _pick(state: ThreadState, queue: Indices, merits: Floats, wanted: int, count
 
 
 @inlined
-def sort_by_group(state: ThreadState, split: int) -> int:
+def prepare_block(
+    values: Values, state: ThreadState, cache: Array, split: int, no_terms: Terms
+) -> int:
+    """Make `block` the working set's kernel matrix, and return its width. `split` is the dual's."""
+    now = state.progress[0]
+    now.split = (_sort_by_group(state, split) if split < now.size else 0) or now.chosen
+    for k in range(now.chosen):
+        state.listed[k] = state.row_of[state.chosen[k]]
+    cache_rows(values, state, now.chosen, cache, no_terms)
+    _gather(state, cache)
+    return int(now.block_width)
+
+
+@inlined
+def _sort_by_group(state: ThreadState, split: int) -> int:
     """Put the working set's variables of the first group first, and count them."""
     chosen, count = state.chosen, 0
     for k in range(state.progress[0].chosen):
@@ -143,7 +159,7 @@ def sort_by_group(state: ThreadState, split: int) -> int:
 def _take_places(state: ThreadState) -> int:
     """Order the working set so that the last one's variables keep their places in the block.
 
-    Lists the other places in the first queue, and counts them.
+    Lists the other places in the first queue, and counts them. The third marks those that stay.
     """
     now, chosen, in_block = state.progress[0], state.chosen, state.in_block
     vacant, waiting, stays = state.queues[0], state.queues[1], state.queues[2]
@@ -168,11 +184,9 @@ def _take_places(state: ThreadState) -> int:
 
 
 @inlined
-def gather(state: ThreadState, cache: Array) -> int:
-    """Make `block` the working set's kernel matrix, from its cached rows. Returns its width.
-
-    Late working sets differ little, so only the rows and columns of new variables are written.
-    """
+def _gather(state: ThreadState, cache: Array) -> None:
+    """Late working sets differ little, so only the rows and columns of new variables are written,
+    four rows at a time."""
     now, columns = state.progress[0], state.columns
     count, padded = now.chosen, in_strips(now.chosen, cache)
     if not (now.n_in_block and padded <= now.block_width <= 2 * padded):
@@ -204,7 +218,15 @@ def gather(state: ThreadState, cache: Array) -> int:
             j = np.uintp(new[k])
             block[a, j], block[b, j] = block[j, a], block[j, b]
             block[c, j], block[d, j] = block[j, c], block[j, d]
-    return int(now.block_width)
+
+
+@inlined
+def copy_variables(state: ThreadState) -> None:
+    """Lay out the working set's bounds, β and scores for a solver."""
+    for k in range(state.progress[0].chosen):
+        v = state.chosen[k]
+        state.own_lower[k], state.own_upper[k] = state.lower[v], state.upper[v]
+        state.own_beta[k], state.own_scores[k] = state.beta[v], -state.gradient[v]
 
 
 @inlined
