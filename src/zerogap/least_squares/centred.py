@@ -43,7 +43,7 @@ class CentredData:
         if self.has_intercept:
             self.shift = typical_shift(X, weights, Y)
         self.rows, Y = shifted(X, self.shift[: X.shape[1]]), Y - self.shift[X.shape[1] :]
-        self._n_jobs, self._is_weighted = settings.n_jobs, weights is not None
+        self.n_jobs, self._is_weighted = settings.n_jobs, weights is not None
         weights = np.ones(len(Y)) if weights is None else weights
         sums, self.squares = _column_moments(self.rows, weights)
         if not np.isfinite(self.squares).all():
@@ -84,11 +84,11 @@ class CentredData:
 
     @cached_property
     def _column_gram(self) -> Callable[[Floats], Floats]:
-        return gram_operator(self.rows, self.root_weights, self._n_jobs)
+        return gram_operator(self.rows, self.root_weights, self.n_jobs)
 
     @cached_property
     def _row_gram(self) -> Callable[[Floats], Floats]:
-        return gram_operator(self.rows, self.root_weights, self._n_jobs, transposed=True)
+        return gram_operator(self.rows, self.root_weights, self.n_jobs, transposed=True)
 
     def matrix(self, spare_columns: int = 0) -> Floats:
         """A itself, in C order, and after it columns for the caller to fill."""

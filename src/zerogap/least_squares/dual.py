@@ -8,14 +8,16 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from operator import add
 
 import numpy as np
 
-from zerogap.arrays import Array, Floats
+from zerogap.arrays import Array, Floats, Matrix
 from zerogap.data.dataset import Block
-from zerogap.data.products import dense
+from zerogap.data.gram import gram
+from zerogap.data.validation import is_sparse
 from zerogap.least_squares.centred import CentredData
-from zerogap.least_squares.factor import TINY, lengths, triangle_of
+from zerogap.least_squares.factor import TINY, lengths, shared_out, triangle_of
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.nonnegative import nonnegative_solution
 from zerogap.least_squares.settings import LeastSquaresSettings
@@ -42,7 +44,7 @@ class RowGram:
         self.data, rows, roots = data, data.rows, data.root_weights
         with np.errstate(all="ignore"):
             mean_products = rows @ data.mean - data.mean @ data.mean / 2
-            square = self.square = dense(rows @ rows.T)
+            square = self.square = _row_products(rows, data.n_jobs)
             variance = abs(np.mean((square.diagonal() - 2 * mean_products) * roots**2))
             square -= mean_products - variance * data.has_intercept / data.norms[0] ** 2
             square -= mean_products[:, None]
@@ -66,6 +68,12 @@ class RowGram:
             return triangle_of(self.stack())
 
 
+def _row_products(X: Matrix, n_jobs: int | None) -> Floats:
+    """XXᵀ, as the Gram matrix of the transpose."""
+    columns = Block(X.T.tocsr() if is_sparse(X) else X.T, np.empty(X.shape[1]))
+    return shared_out(columns, n_jobs).reduce(lambda part: gram(part.X), add)[1:, 1:].copy()
+
+
 def fit_dual(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel | None:
     """slopes = Aᵀ(AAᵀ + α)⁻¹b. None if, without a penalty, the rows are nearly dependent.
 
@@ -74,16 +82,16 @@ def fit_dual(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel 
     return solve_dual(RowGram(CentredData(block, settings)), settings)
 
 
-def solve_dual(gram: RowGram, settings: LeastSquaresSettings) -> LeastSquaresModel | None:
-    if not gram.is_finite:
+def solve_dual(rows: RowGram, settings: LeastSquaresSettings) -> LeastSquaresModel | None:
+    if not rows.is_finite:
         return None
-    data, alpha, square = gram.data, settings.penalty, gram.square.copy()
+    data, alpha, square = rows.data, settings.penalty, rows.square.copy()
     square.ravel()[:: len(square) + 1] += alpha
     triangle, condition = _cholesky(square)
     if not condition < _CHOLESKY_CONDITION:
         if not (alpha or _has_independent_rows(data)):
             return None
-        triangle = gram.root
+        triangle = rows.root
         if alpha:
             penalty_rows = math.sqrt(alpha) * np.eye(len(square))
             with single_threaded_blas():
@@ -102,7 +110,7 @@ def solve_dual(gram: RowGram, settings: LeastSquaresSettings) -> LeastSquaresMod
     if alpha:
         return model
     if condition < _CHOLESKY_CONDITION:
-        square -= np.outer(gram.null_vector, gram.null_vector)
+        square -= np.outer(rows.null_vector, rows.null_vector)
         values = np.sqrt(np.linalg.eigvalsh(square)[::-1].clip(0))
     else:
         values = np.linalg.svd(data.project(triangle), compute_uv=False)
@@ -119,7 +127,7 @@ def _has_independent_rows(data: CentredData) -> bool:
         sizes = np.sqrt(data.squares) + data.norms[0] * np.abs(data.shift[: data.n_features])
         rows = data.matrix()
         rows /= np.where(sizes > 0, sizes, 1.0)
-        square = rows @ rows.T
+        square = _row_products(rows, data.n_jobs)
         square += square.diagonal().mean() * np.outer(data.constant, data.constant)
     return _cholesky(square)[1] < _CHOLESKY_CONDITION
 

@@ -15,10 +15,10 @@ import numpy as np
 from scipy.linalg import lapack, qr
 
 from zerogap.arrays import Floats, Indices
-from zerogap.data.dataset import Block, Dataset
+from zerogap.data.dataset import Block, Dataset, InMemory
 from zerogap.data.gram import gram
 from zerogap.data.products import dense, spans, typical_shift
-from zerogap.data.validation import require_finite
+from zerogap.data.validation import is_sparse, require_finite
 from zerogap.runtime.jit import compiled
 from zerogap.runtime.threads import single_threaded_blas
 
@@ -140,6 +140,12 @@ def lengths(matrix: Floats) -> Floats:
 
 def targets_of(block: Block) -> Floats:
     return block.y.reshape(len(block.y), -1)
+
+
+def shared_out(block: Block, n_jobs: int | None) -> InMemory:
+    """For a Gram matrix. Threads each fill their own, which may cost more than their rows do."""
+    is_mostly_square = is_sparse(block.X) and block.X.shape[1] ** 2 > block.X.nnz
+    return InMemory(block, 1 if is_mostly_square else n_jobs)
 
 
 def gram_factor(dataset: Dataset, device: str = "cpu") -> Factor:

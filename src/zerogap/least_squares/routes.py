@@ -26,7 +26,7 @@ from zerogap.least_squares.direct import (
     solve,
 )
 from zerogap.least_squares.dual import Fit, fit_dual, fit_positive_ridge
-from zerogap.least_squares.factor import gram_factor, root_factor, targets_of
+from zerogap.least_squares.factor import gram_factor, root_factor, shared_out, targets_of
 from zerogap.least_squares.gram_cg import solve_without_cholesky
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import ITERATIVE_SOLVERS, LeastSquaresSettings
@@ -129,9 +129,7 @@ def _fit_cg(problem: Problem) -> LeastSquaresModel:
 def _fit_normal(problem: Problem) -> LeastSquaresModel | None:
     _require_few(problem.n_features)
     block, settings = problem.block, problem.settings
-    # Threads would each fill a square of their own, which costs more than their rows do.
-    is_mostly_square = is_sparse(block.X) and problem.n_features**2 > block.X.nnz
-    dataset = InMemory(block, 1 if is_mostly_square else settings.n_jobs)
+    dataset = shared_out(block, settings.n_jobs)
     factor = gram_factor(dataset, settings.device)
     if _prefers_cg_on_gram(problem):
         model = solve_without_cholesky(factor, settings)
@@ -146,7 +144,8 @@ def _fit_qr(problem: Problem) -> LeastSquaresModel:
     if problem.is_ridge or not problem.is_wide:  # Otherwise the factor is no larger than X.
         _require_few(problem.n_features)
     if problem.is_wide:
-        return solve(dataset, factorisation_of(root_factor(dataset), settings), settings)
+        factor = root_factor(InMemory(problem.block, 1))  # Merging would do all the work again.
+        return solve(dataset, factorisation_of(factor, settings), settings)
     return solve(dataset, by_qr(dataset, settings), settings)
 
 
