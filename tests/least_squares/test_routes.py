@@ -1,5 +1,6 @@
 """Each route alone, with no fallback to hide it, and the table that chooses among them."""
 
+import pickle
 from pathlib import Path
 
 import mpmath
@@ -61,7 +62,8 @@ def test_each_route_finds_the_optimum_alone(force_route, name, shape):
         ((3000, 1001), True, {"alpha": 1}, "cg normal qr"),
         ((3000, 5000), True, {}, "cg dual qr"),
         ((8001, 9000), True, {}, "cg"),
-        ((100, 2001), True, {}, "dual cg qr"),
+        ((401, 2001), True, {}, "cg dual cg qr"),
+        ((400, 2001), True, {}, "dual cg qr"),
         ((100, 8001), True, {"alpha": 1}, "dual cg"),
     ],
 )
@@ -168,6 +170,20 @@ def test_large_positive_fits_reach_the_least_loss(monkeypatch, shape, kind):
     assert_allclose(A @ model.coef_, A @ nnls(A, b)[0], atol=1e-11)
 
 
+def test_wide_sparse_fits_find_their_singular_values_when_asked(tmp_path):
+    random = np.random.default_rng(0)
+    X = sparse.csr_array(random.normal(size=(410, 2100)) * (random.random((410, 2100)) < 0.01))
+    y, centred = random.normal(size=410), X.toarray() - X.mean(axis=0)
+    coef, _, rank, values = np.linalg.lstsq(centred, y - y.mean())
+    asked, pickled, saved = (zg.LinearRegression().fit(X, y) for _ in range(3))
+    X.data[:] = 0
+    zg.save(saved, tmp_path / "model.zg")
+    for model in asked, pickle.loads(pickle.dumps(pickled)), zg.load(tmp_path / "model.zg"):
+        assert (model.solver_, model.rank_) == ("cg", rank)
+        assert_allclose(model.coef_, coef, atol=1e-11)
+        assert_allclose(model.singular_, values, atol=1e-11)
+
+
 def refitted_errors(X, y, alpha):
     """Each row's squared error under the fit to the others, to many digits."""
     with mpmath.workdps(800):
@@ -216,6 +232,15 @@ def test_a_large_sparse_ridge_certificate_bounds_the_distance(force_route, shape
     distance = np.linalg.norm(A @ (model.coef - np.linalg.lstsq(A, b)[0])) / np.linalg.norm(b)
     assert distance <= model.certificate.gradient_norm * 1.001
     assert model.certificate.ok == (steps is None)
+
+
+def test_nearly_equal_sparse_rows_are_not_proved_by_a_small_gradient(force_route):
+    force_route(ROUTES, "cg")
+    X, y = nearly_dependent_sparse((40, 200))
+    X[1] = X[0] * (1 + 1e-7 * np.random.default_rng(0).normal(size=200))
+    model = routes.fit_block(Block(sparse.csr_array(X), y), LeastSquaresSettings())
+    distance = np.linalg.norm(model.predict(X) - y) / np.linalg.norm(y - y.mean())
+    assert distance <= 1e-8 or not model.certificate.ok
 
 
 def test_verify_sees_large_sparse_coefficients_that_are_wrong_together(monkeypatch):

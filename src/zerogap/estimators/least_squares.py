@@ -254,7 +254,7 @@ class LinearRegression(_FixedPenalty):
     @property
     def rank_(self) -> int | None:
         """The rank of X, centred if there is an intercept."""
-        return self.model_.certificate.rank
+        return self.model_.rank
 
     @property
     def singular_(self) -> Floats:

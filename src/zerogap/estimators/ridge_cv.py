@@ -16,7 +16,7 @@ from zerogap.errors import InputError
 from zerogap.estimators.least_squares import LeastSquaresEstimator, Ridge
 from zerogap.estimators.search import Metadata, Scoring, SearchMixin
 from zerogap.least_squares import routes
-from zerogap.least_squares.factor import targets_of
+from zerogap.least_squares.factor import blas_threads_for, targets_of
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.ridge_path import best_alpha, leave_one_out
 from zerogap.least_squares.settings import LeastSquaresSettings
@@ -170,7 +170,8 @@ class RidgeCV(SearchMixin, LeastSquaresEstimator):
             self.cv_results_ = self.cv_results_[:, None]
         alpha, self.best_score_ = best_alpha(alphas, scores)
         settings = replace(settings, alpha=alpha)
-        model = refit(settings) if refit and scores.ndim == 1 else None
+        with blas_threads_for(block):
+            model = refit(settings) if refit and scores.ndim == 1 else None
         if model is None or not model.certificate.ok:
             model = routes.fit_block(block, settings)
         return self._adopt(routes.warned(model), X)

@@ -24,7 +24,7 @@ from zerogap.inference.result import Inference, Kind, fits_exactly, ratio
 from zerogap.inference.sandwich import sandwich_errors, varying_part
 from zerogap.least_squares import direct
 from zerogap.least_squares.direct import gradients, refine
-from zerogap.least_squares.factor import EPSILON, Factor, lengths
+from zerogap.least_squares.factor import EPSILON, Factor, blas_threads_for, lengths
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.rank import Basis, basis_of, cholesky_qr2
 from zerogap.least_squares.routes import DEFAULTS, checked_block, require_factorable, warned
@@ -119,7 +119,8 @@ def infer_block(
     names: Sequence[str] | None = None,
     target: str = "y",
 ) -> Inference:
-    return infer_dataset(InMemory(block, settings.n_jobs), settings, errors, names, target)
+    with blas_threads_for(block):
+        return infer_dataset(InMemory(block, settings.n_jobs), settings, errors, names, target)
 
 
 def infer_dataset(

@@ -18,10 +18,10 @@ from zerogap.certificate import LeastSquaresCertificate, Status
 from zerogap.data.dataset import Block
 from zerogap.data.validation import is_sparse
 from zerogap.least_squares.centred import CentredData, Point
-from zerogap.least_squares.factor import lengths
+from zerogap.least_squares.factor import TINY, lengths
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.linalg.cg import conjugate_gradients
+from zerogap.linalg.cg import conjugate_gradients, ritz_range
 from zerogap.runtime.threads import single_threaded_blas
 
 _STEPS_PER_DIMENSION = 10  # In exact arithmetic one would do.
@@ -37,30 +37,42 @@ _UNRESOLVED = "the columns are too nearly dependent for conjugate gradients"
 class _Run(NamedTuple):
     solution: Floats
     steps: int
+    least_eigenvalue: float  # Of the preconditioned matrix, as far as the steps show.
     duals: Floats | None = None  # The u with Aᵀu = solution, from a run in the space of the rows.
 
 
+class _Probe(NamedTuple):
+    dependent: Array  # Whether each column is part of the null vector that was found.
+    is_resolved: bool  # Whether that is truly null.
+    least_eigenvalue: float
+
+
 def fit_cg(
-    block: Block, settings: LeastSquaresSettings, max_steps: int | None = None
+    block: Block,
+    settings: LeastSquaresSettings,
+    max_steps: int | None = None,
+    max_starts: int = _MAX_STARTS,
 ) -> LeastSquaresModel:
     """`max_steps` limits the steps, if the settings do not."""
     with single_threaded_blas() if is_sparse(block.X) else nullcontext():
-        return _fit_cg(block, settings, max_steps)
+        return _fit_cg(block, settings, max_steps, max_starts)
 
 
 def _fit_cg(
-    block: Block, settings: LeastSquaresSettings, max_steps: int | None
+    block: Block, settings: LeastSquaresSettings, max_steps: int | None, max_starts: int
 ) -> LeastSquaresModel:
     data, alpha = CentredData(block, settings), settings.penalty
     limit = settings.max_iter or max_steps or _default_max_steps(data)
     is_wide, is_weak = data.n_rows < data.n_features, alpha <= _WEAK_PENALTY * data.squares.max()
-    dependent, is_resolved = np.full(data.n_features, is_wide and not alpha), True
-    if is_weak and not is_wide:
-        dependent, is_resolved = _dependent_columns(data, alpha, limit)
+    probe = _probe(data, alpha, limit) if is_weak and not is_wide else None
+    dependent = probe.dependent if probe else np.full(data.n_features, is_wide and not alpha)
     preconditioner = _jacobi_preconditioner(data, alpha, dependent)
+    # The least eigenvalue, and the preconditioner that it was found under.
+    least = probe.least_eigenvalue if probe else math.inf
+    scales = _jacobi_preconditioner(data, alpha) if probe else preconditioner
     tol = 0.0 if is_weak and settings.solver != "cg" else _sufficient_gradient(data, settings)
     slopes, taken = np.zeros((len(data.targets), data.n_features)), 0
-    for attempt in range(_MAX_STARTS):
+    for attempt in range(max_starts):
         problems = zip(slopes, data.targets, data.target_norms, strict=True)
         if attempt == 0 and alpha and is_wide:
             # This run's residual is itself the bound on the distance.
@@ -78,15 +90,27 @@ def _fit_cg(
         taken += max(run.steps for run in runs)
         failure: Status = "iteration_limit" if taken >= limit else "stalled"
         at = data.point(data.theta(slopes), alpha)
-        is_bounded = not is_weak and settings.solver != "cg"
-        bounds = _distance_bounds(at, runs, alpha) if is_bounded else 0.0
-        certificate = data.certify(at, settings, bounds, failure)
+        if probe is None:
+            least = min(least, *(run.least_eigenvalue for run in runs))
+        distances: Floats | float = 0.0
+        if settings.solver != "cg" and not is_weak:
+            distances = _distance_bounds(at, runs, alpha)
+        elif settings.solver != "cg" and not alpha:
+            distances = _distance_estimates(at, scales, least)
+        certificate = data.certify(at, settings, distances, failure)
         if settings.solver == "cg" and certificate.ok:
             certificate = certify_cg(data, at, settings, failure)
         if certificate.ok or taken >= limit:
             break
-        tol = tol or settings.tolerance
-    if is_weak and settings.solver == "auto" and (taken >= limit or not is_resolved):
+        if tol == 0:
+            tol = max(
+                settings.tolerance * math.sqrt(1.0 if alpha else min(least, 1)), _MAX_REDUCTION
+            )
+    if (
+        is_weak
+        and settings.solver == "auto"
+        and (taken >= limit or (probe and not probe.is_resolved))
+    ):
         certificate = _unresolved(certificate)
     unidentified = 1 + np.flatnonzero(dependent & (not alpha))
     return data.model(
@@ -101,12 +125,18 @@ def _distance_bounds(at: Point, runs: list[_Run], alpha: float) -> Floats:
     return lengths((at.residuals + alpha * np.array([run.duals for run in runs])).T)
 
 
+def _distance_estimates(at: Point, preconditioner: Floats, least_eigenvalue: float) -> Floats:
+    """Without a penalty, the least curvature that was met stands in for it."""
+    gradients = lengths((at.gradient[:, 1:] * np.sqrt(preconditioner)).T)
+    return np.minimum(gradients / math.sqrt(least_eigenvalue), lengths(at.residuals.T))
+
+
 def certify_cg(
     data: CentredData, at: Point, settings: LeastSquaresSettings, failure: Status = "stalled"
 ) -> LeastSquaresCertificate:
     """Under a loose `tol` a small gradient proves little, so this goes on to the optimum."""
     alpha, limit = settings.penalty, _default_max_steps(data)
-    preconditioner = _jacobi_preconditioner(data, alpha, np.zeros(data.n_features, bool))
+    preconditioner = _jacobi_preconditioner(data, alpha)
     atols = _sufficient_gradient(data, settings) * data.target_norms
     runs = [
         _solve_primal(data, start, target, alpha, preconditioner, atol, limit)
@@ -135,24 +165,22 @@ def _unresolved(certificate: LeastSquaresCertificate) -> LeastSquaresCertificate
     return replace(certificate, status="stalled", reason=_UNRESOLVED)
 
 
-def _dependent_columns(data: CentredData, alpha: float, limit: int) -> tuple[Array, bool]:
-    """Fitting zero from a random start leaves a null vector, unless the condition is too poor.
-
-    Returns the columns that it involves, and whether it is truly null.
-    """
-    preconditioner = _jacobi_preconditioner(data, alpha, np.zeros(data.n_features, bool))
+def _probe(data: CentredData, alpha: float, limit: int) -> _Probe:
+    """Fitting zero from a random start leaves a null vector, unless the condition is too poor."""
+    preconditioner, least = _jacobi_preconditioner(data, alpha), math.inf
     null_vector = np.random.default_rng(0).normal(size=data.n_features) * np.sqrt(preconditioner)
     zeros, zero = np.zeros(data.n_rows), _NULL_NORM * math.sqrt(data.n_features)
     for atol in zero, zero / 100:
-        null_vector, taken, _ = _solve_primal(
-            data, null_vector, zeros, alpha, preconditioner, atol, limit
-        )
-        if (is_null := bool(np.linalg.norm(data.times(null_vector)) <= zero)) or taken >= limit:
+        run = _solve_primal(data, null_vector, zeros, alpha, preconditioner, atol, limit)
+        null_vector, least = run.solution, min(least, run.least_eigenvalue)
+        if (is_null := bool(np.linalg.norm(data.times(null_vector)) <= zero)) or run.steps >= limit:
             break
-    return np.abs(null_vector) > _NONZERO_ENTRY * np.sqrt(preconditioner), is_null
+    return _Probe(np.abs(null_vector) > _NONZERO_ENTRY * np.sqrt(preconditioner), is_null, least)
 
 
-def _jacobi_preconditioner(data: CentredData, alpha: float, dependent: Array) -> Floats:
+def _jacobi_preconditioner(
+    data: CentredData, alpha: float, dependent: Array | bool = False
+) -> Floats:
     """One over each column's curvature; the dependent ones share the middle one of theirs."""
     curvatures = data.squares + alpha
     if (shared := dependent & (curvatures > 0)).any():
@@ -162,8 +190,8 @@ def _jacobi_preconditioner(data: CentredData, alpha: float, dependent: Array) ->
 
 def _solve_dual(data: CentredData, target: Floats, alpha: float, atol: float, limit: int) -> _Run:
     """slopes = Aᵀ(AAᵀ + α)⁻¹b, whose vectors are the shorter ones for wide data."""
-    duals, taken = _conjugate_gradients(data.row_gram_times, alpha, target, 1.0, atol, limit)
-    return _Run(data.transposed_times(duals), taken, duals)
+    run = _conjugate_gradients(data.row_gram_times, alpha, target, 1.0, atol, limit)
+    return run._replace(solution=data.transposed_times(run.solution), duals=run.solution)
 
 
 def _solve_primal(
@@ -177,8 +205,8 @@ def _solve_primal(
 ) -> _Run:
     residuals = target - data.times(start) if start.any() else target
     right = data.transposed_times(residuals) - alpha * start
-    step, taken = _conjugate_gradients(data.gram_times, alpha, right, preconditioner, atol, limit)
-    return _Run(start + step, taken)
+    run = _conjugate_gradients(data.gram_times, alpha, right, preconditioner, atol, limit)
+    return run._replace(solution=start + run.solution)
 
 
 def _conjugate_gradients(
@@ -188,8 +216,9 @@ def _conjugate_gradients(
     preconditioner: Floats | float,
     atol: float,
     limit: int,
-) -> tuple[Floats, int]:
+) -> _Run:
     """Solve (G + α)·x = right, until the preconditioned residual is well within `atol`."""
+    history: list[tuple[float, float]] = []
     result = conjugate_gradients(
         lambda vector: gram_times(vector) + alpha * vector,
         right,
@@ -197,5 +226,8 @@ def _conjugate_gradients(
         limit,
         reduction=_MAX_REDUCTION**2,
         floor=(_MARGIN * atol) ** 2,
+        history=history,
     )
-    return result.solution, result.steps
+    is_known = len(history) > 0 and np.isfinite(history).all()
+    least = max(ritz_range(history)[0], TINY) if is_known else math.inf
+    return _Run(result.solution, result.steps, least)

@@ -7,7 +7,7 @@ A's row space, so without a penalty it has the minimum norm.
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import add
 
 import numpy as np
@@ -22,7 +22,6 @@ from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.nonnegative import nonnegative_solution
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.linalg import cholesky
-from zerogap.runtime.threads import single_threaded_blas
 
 _CHOLESKY_CONDITION = 1e5  # Each step of iterative refinement then gains six digits or more.
 _QR_CONDITION = 1e9  # The same for a triangle from QR.
@@ -64,8 +63,7 @@ class RowGram:
     @cached_property
     def root(self) -> Floats:
         """The triangle from QR, which has twice the digits of a Cholesky factor."""
-        with single_threaded_blas():  # SciPy's threads would compete with NumPy's.
-            return triangle_of(self.stack())
+        return triangle_of(self.stack())
 
 
 def _row_products(X: Matrix, n_jobs: int | None) -> Floats:
@@ -94,8 +92,7 @@ def solve_dual(rows: RowGram, settings: LeastSquaresSettings) -> LeastSquaresMod
         triangle = rows.root
         if alpha:
             penalty_rows = math.sqrt(alpha) * np.eye(len(square))
-            with single_threaded_blas():
-                triangle = triangle_of(np.vstack([triangle, penalty_rows]))
+            triangle = triangle_of(np.vstack([triangle, penalty_rows]))
         condition = cholesky.conditioning(triangle, 0)[0]
         if not (alpha or condition < _QR_CONDITION):
             return None
@@ -109,14 +106,20 @@ def solve_dual(rows: RowGram, settings: LeastSquaresSettings) -> LeastSquaresMod
     model = data.model(at, settings, certificate, solver="dual")
     if alpha:
         return model
-    if condition < _CHOLESKY_CONDITION:
-        square -= np.outer(rows.null_vector, rows.null_vector)
-        values = np.sqrt(np.linalg.eigvalsh(square)[::-1].clip(0))
-    else:
-        values = np.linalg.svd(data.project(triangle), compute_uv=False)
-    values[rank:] = 0  # What centring takes out.
+    values = partial(_singular_values, triangle, data.constant, rank, condition)
     unidentified = np.arange(1 - data.has_intercept, 1 + data.n_features)
     return replace(model, singular_values=values, unidentified=unidentified)
+
+
+def _singular_values(triangle: Floats, constant: Floats, rank: int, condition: float) -> Floats:
+    """Those of A, from a root of its `RowGram`."""
+    root = triangle - np.outer(triangle @ constant, constant)
+    if condition < _CHOLESKY_CONDITION:
+        values = np.sqrt(np.linalg.eigvalsh(root.T @ root)[::-1].clip(TINY))
+    else:
+        values = np.linalg.svd(root, compute_uv=False)
+    values[rank:] = 0  # What centring takes out.
+    return values
 
 
 def _has_independent_rows(data: CentredData) -> bool:

@@ -6,7 +6,7 @@ as in the tall-skinny QR of Demmel, Grigori, Hoemmen and Langou (2012), "Communi
 parallel and sequential QR and LU factorizations".
 """
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -28,6 +28,7 @@ _FEW_ENTRIES = 500  # Up to here, one slow NumPy call beats five fast ones.
 _SAFE_SQUARES = 1e-200, 1e200  # Beyond these, sums of squares may underflow or overflow.
 _QR_PANEL = 16  # Columns in each block of Householder reflectors.
 _NEVER_THREADED = 5000  # Entries: BLAS keeps so few to one thread by itself.
+_WELL_THREADED = 4_000_000  # Entries of a factor whose own work outweighs waiting for threads.
 _GRAM_ROOT_ERROR = 1e-9  # A root taken from a Gram matrix shows dependence no finer than this.
 
 
@@ -140,6 +141,16 @@ def lengths(matrix: Floats) -> Floats:
 
 def targets_of(block: Block) -> Floats:
     return block.y.reshape(len(block.y), -1)
+
+
+def blas_threads_for(block: Block) -> AbstractContextManager[None]:
+    """One thread, unless the factor of these rows is large.
+
+    NumPy and SciPy each have their own, which spin after every call and hold up the other's.
+    """
+    size = min(block.X.shape) + block.y.size // len(block.y)
+    is_middling = _NEVER_THREADED < size * size < _WELL_THREADED
+    return single_threaded_blas() if is_middling else nullcontext()
 
 
 def shared_out(block: Block, n_jobs: int | None) -> InMemory:

@@ -15,8 +15,7 @@ from zerogap.least_squares.direct import CANCELLATION, UNREFINED_ACCURACY, offse
 from zerogap.least_squares.factor import EPSILON, Factor
 from zerogap.least_squares.model import LeastSquaresModel, model_of
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.linalg.cg import conjugate_gradients, ritz_values
-from zerogap.runtime.threads import single_threaded_blas
+from zerogap.linalg.cg import conjugate_gradients, ritz_range
 
 _COLUMNS_PER_STEP = 32  # With more steps than that in the first run, Cholesky is the quicker.
 _SOLVING_STEPS = 3  # For each of those, since the second run goes on to the level of rounding.
@@ -58,13 +57,9 @@ class _ScaledGram:
         noise = np.pad(np.random.default_rng(0).normal(size=len(self.units) - 2), 1)
         goal = _PROBE_REDUCTION**2
         conjugate_gradients(self.times, noise, np.copy, limit, goal, 0.0, is_behind, history)
-        if not math.prod(ratio for _, ratio in history) <= goal:
-            return None
-        values = ritz_values(history)
-        return values[0], values[-1]
+        return ritz_range(history) if math.prod(ratio for _, ratio in history) <= goal else None
 
 
-@single_threaded_blas()
 def solve_without_cholesky(
     factor: Factor, settings: LeastSquaresSettings
 ) -> LeastSquaresModel | None:

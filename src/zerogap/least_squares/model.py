@@ -1,5 +1,6 @@
 """A fitted least-squares model: plain arrays, and what they predict."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,22 @@ from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.model import Affine
 
 
+class _Deferred:
+    """A field that may be given a function, which is called when the field is first read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, model: object, value: Floats | Callable[[], Floats | None] | None) -> None:
+        vars(model)[self._name] = value
+
+    def __get__(self, model: object, owner: type) -> Floats | None:
+        value = None if model is None else vars(model).get(self._name)
+        if callable(value):
+            value = vars(model)[self._name] = value()
+        return value
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LeastSquaresModel:
     """Predicts X·coefᵀ + intercept. A y with columns gives `coef` a row for each of them."""
@@ -29,9 +46,13 @@ class LeastSquaresModel:
     # The positions in [1, X] whose coefficients the data do not determine, where that is known.
     unidentified: Indices = field(default_factory=lambda: np.empty(0, np.intp))
     factor: Factor | None = None  # None where there were too many features to make one.
-    singular_values: Floats | None = None  # Of the centred X, where `factor` cannot give them.
+    # Of the centred X, where `factor` cannot give them. They may cost more than the fit did.
+    singular_values: _Deferred = _Deferred()
     traces: tuple[Trace, ...] = ()  # Per target, from "gd" and "newton".
     iterations: int = 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"singular_values": self.singular_values}  # The function holds rows.
 
     @property
     def kind(self) -> str:
@@ -54,6 +75,13 @@ class LeastSquaresModel:
         """The intercept, then the coefficients."""
         intercept = np.broadcast_to(self.intercept, self.coef.shape[:-1])
         return np.concatenate([intercept[..., None], self.coef], axis=-1)
+
+    @property
+    def rank(self) -> int | None:
+        """That of X, centred if there is an intercept, where it is known."""
+        if self.certificate.rank is None and self.singular_values is not None:
+            return int(np.count_nonzero(self.singular_values))
+        return self.certificate.rank
 
     def singular(self) -> Floats | None:
         """The singular values of X, weighted, and centred if there is an intercept."""

@@ -12,7 +12,6 @@ from zerogap.linalg import cholesky
 from zerogap.linalg.cholesky import EPSILON
 from zerogap.linalg.coordinate_descent import Penalty
 from zerogap.linalg.l1_quadratic import Quadratic, empty_active_set, minimise
-from zerogap.runtime.threads import single_threaded_blas
 
 _FIRST_SIZE = 64  # Of a working set. It then grows to twice the positive columns.
 _MIN_RANK = 128  # Below it, Lawson and Hanson's method is the quicker.
@@ -34,7 +33,6 @@ def nonnegative_solution(A: Floats, b: Floats, rank: int) -> Floats:
     return _by_orthogonal_steps(A, b) if x is None else x
 
 
-@single_threaded_blas()  # NumPy's threads would compete with SciPy's, which have just factored.
 def _by_gram_matrices(A: Floats, b: Floats, rank: int) -> tuple[Indices, Floats]:
     """The columns that seem to be positive, and the Cholesky factor of their Gram matrix."""
     working, rows = np.zeros(rank, np.intp), np.zeros((rank, len(b)))  # Their columns, as rows.

@@ -21,12 +21,11 @@ from zerogap.data.products import spans, times
 from zerogap.least_squares.centred import CentredData
 from zerogap.least_squares.direct import factorisation_of, factorise, solve
 from zerogap.least_squares.dual import RowGram, solve_dual
-from zerogap.least_squares.factor import lengths, targets_of
+from zerogap.least_squares.factor import blas_threads_for, lengths, targets_of
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.routes import require_factorable
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.runtime.jit import compiled
-from zerogap.runtime.threads import single_threaded_blas
 
 _SQUARABLE_CONDITION = 1e3  # A condition number that can be squared and still leave ten digits.
 _GRADED_NORMS = 1e4  # With columns so unlike in length, only Jacobi's SVD gets small values right.
@@ -84,9 +83,10 @@ def leave_one_out(
         unknown = np.full((*targets_of(rows).shape, len(alphas)), np.nan)
         return LeaveOneOut(unknown[0], n_rows, [unknown])
     require_factorable(min(n_rows, n_features), settings)
-    if n_features + settings.fit_intercept >= n_rows:
-        return _from_row_gram(rows, alphas, settings)
-    return _from_factor(InMemory(rows, settings.n_jobs), alphas, settings, keep_errors)
+    with blas_threads_for(rows):
+        if n_features + settings.fit_intercept >= n_rows:
+            return _from_row_gram(rows, alphas, settings)
+        return _from_factor(InMemory(rows, settings.n_jobs), alphas, settings, keep_errors)
 
 
 def _from_factor(
@@ -168,7 +168,6 @@ class _Tridiagonal(NamedTuple):
     unit: float = 1.0
 
 
-@single_threaded_blas()  # SciPy's threads would compete with NumPy's.
 def _by_reflections(gram: RowGram, alpha: float) -> _Tridiagonal | None:
     """Half the work of finding eigenvectors. None if this least penalty leaves a poor condition."""
     if not gram.is_finite:

@@ -6,12 +6,15 @@ decides that.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from zerogap.arrays import Floats
 from zerogap.data.dataset import Block, Dataset, InMemory
 from zerogap.data.distributed import dataset_of
 from zerogap.data.validation import as_matrix, as_targets, as_weights, is_sparse, require_width
@@ -26,7 +29,13 @@ from zerogap.least_squares.direct import (
     solve,
 )
 from zerogap.least_squares.dual import Fit, fit_dual, fit_positive_ridge
-from zerogap.least_squares.factor import gram_factor, root_factor, shared_out, targets_of
+from zerogap.least_squares.factor import (
+    blas_threads_for,
+    gram_factor,
+    root_factor,
+    shared_out,
+    targets_of,
+)
 from zerogap.least_squares.gram_cg import solve_without_cholesky
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import ITERATIVE_SOLVERS, LeastSquaresSettings
@@ -37,6 +46,7 @@ MAX_FACTORED = 20_000  # Features. The factor and its copies then take 10 GB.
 _ALWAYS_FACTORED = 64  # So few features are factored even when there are fewer rows.
 _MAX_SPARSE_FACTORED = 2000  # Beyond this, a dense factor dwarfs a sparse matrix.
 _MAX_SPARSE_RIDGE = 1000  # The same with a penalty, when no standard errors can want the factor.
+_MAX_SPARSE_ROWS = 400  # Of wide data: beyond it, iterating is quicker than a factor of the rows.
 _MIN_SPARSE_ITERATED = 700  # From here, Cholesky costs more than all the rest of a sparse fit.
 _MAX_AS_FALLBACK = 8000  # After a cheaper route has failed, a factor may take a few gigabytes.
 _CG_STEPS_BEFORE_FALLBACK = 2000  # Where there is a factor to fall back on.
@@ -50,12 +60,12 @@ class Problem:
         self.n_rows, self.n_features = block.X.shape
         self.is_ridge = settings.penalty > 0
         self.is_wide = self.n_features > max(self.n_rows, _ALWAYS_FACTORED)
+        self.has_one_target = block.y.size == self.n_rows
         # Only "auto" takes account of sparsity.
-        self.is_large_sparse = (
-            self.solver == "auto"
-            and min(block.X.shape) > (_MAX_SPARSE_RIDGE if self.is_ridge else _MAX_SPARSE_FACTORED)
-            and is_sparse(block.X)
-        )
+        is_sparse_auto = self.solver == "auto" and is_sparse(block.X)
+        most = _MAX_SPARSE_RIDGE if self.is_ridge else _MAX_SPARSE_FACTORED
+        self.has_many_sparse_columns = is_sparse_auto and self.n_features > most
+        self.is_large_sparse = self.has_many_sparse_columns and self.n_rows > most
 
     @property
     def factor_is_affordable(self) -> bool:
@@ -71,6 +81,12 @@ def _prefers_dual(problem: Problem) -> bool:
     if problem.is_large_sparse and problem.n_rows > _MAX_AS_FALLBACK:
         return False
     return problem.is_wide and problem.solver in ("auto", "normal")
+
+
+def _prefers_cg_before_dual(problem: Problem) -> bool:
+    """Several targets would share the dual route's factor."""
+    is_between = problem.has_many_sparse_columns and not problem.is_large_sparse
+    return is_between and problem.has_one_target and problem.n_rows > _MAX_SPARSE_ROWS
 
 
 def _prefers_cg_after_dual(problem: Problem) -> bool:
@@ -92,7 +108,7 @@ def _prefers_cg_on_gram(problem: Problem) -> bool:
     if problem.n_features < _MIN_SPARSE_ITERATED or problem.is_large_sparse:
         return False
     is_plain = problem.solver == "auto" and _is_unconstrained(problem)
-    return is_plain and problem.block.y.size == problem.n_rows and is_sparse(problem.block.X)
+    return is_plain and problem.has_one_target and is_sparse(problem.block.X)
 
 
 def _allows_dual(problem: Problem) -> bool:
@@ -124,6 +140,20 @@ def _fit_cg(problem: Problem) -> LeastSquaresModel:
     has_fallback = problem.solver != "cg" and problem.factor_is_affordable
     max_steps = _CG_STEPS_BEFORE_FALLBACK if has_fallback else None
     return fit_cg(problem.block, problem.settings, max_steps)
+
+
+def _fit_cg_briefly(problem: Problem) -> LeastSquaresModel:
+    """The dual route costs about a step for each row, and is the more accurate after a restart."""
+    block, settings = problem.block, problem.settings
+    model = fit_cg(block, settings, max_steps=problem.n_rows, max_starts=1)
+    if problem.is_ridge:
+        return model
+    return replace(model, singular_values=partial(_dual_singular_values, deepcopy(block), settings))
+
+
+def _dual_singular_values(block: Block, settings: LeastSquaresSettings) -> Floats | None:
+    model = fit_dual(block, settings)
+    return None if model is None else model.singular_values
 
 
 def _fit_normal(problem: Problem) -> LeastSquaresModel | None:
@@ -161,6 +191,7 @@ ROUTES: list[Route[Problem, Callable[[Problem], LeastSquaresModel | None]]] = [
         _prefers_active_set,
     ),
     Route("cg", _fit_cg, _is_unconstrained, lambda p: p.solver == "cg" or p.is_large_sparse),
+    Route("cg", _fit_cg_briefly, _is_unconstrained, _prefers_cg_before_dual),
     Route("dual", lambda p: fit_dual(p.block, p.settings), _allows_dual, _prefers_dual),
     Route("cg", _fit_cg, _is_unconstrained, _prefers_cg_after_dual),
     Route(
@@ -183,11 +214,12 @@ def fit_block(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel
     if isinstance(settings.alpha, tuple):
         return _stacked([fit_block(*each) for each in by_target(block, settings)], block, settings)
     problem, model = Problem(block, settings), None
-    for route in applicable(ROUTES, problem):
-        model = route.run(problem) or model
-        if model is not None and model.certificate.ok:
-            break
-    return model or _fit_qr(problem)
+    with nullcontext() if settings.solver in ITERATIVE_SOLVERS else blas_threads_for(block):
+        for route in applicable(ROUTES, problem):
+            model = route.run(problem) or model
+            if model is not None and model.certificate.ok:
+                break
+        return model or _fit_qr(problem)
 
 
 def checked_block(X: Any, y: Any, weights: Any = None) -> Block:

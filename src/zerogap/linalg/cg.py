@@ -53,9 +53,15 @@ def conjugate_gradients(
     return CgResult(solution, max_steps)
 
 
-def ritz_values(history: list[tuple[float, float]]) -> Floats:
-    """Estimates of the eigenvalues of M⁻¹A, rising: those of the steps' Lanczos matrix."""
+def ritz_range(history: list[tuple[float, float]]) -> tuple[float, float]:
+    """Estimates of the least and greatest eigenvalues of M⁻¹A: those of the Lanczos matrix."""
+    from scipy.linalg import eigvalsh_tridiagonal
+
     lengths, ratios = np.array(history).T
     diagonal = 1 / lengths + np.append(0, ratios / lengths)[:-1]
     below = (np.sqrt(ratios) / lengths)[:-1]
-    return np.linalg.eigvalsh(np.diag(diagonal) + np.diag(below, -1))
+    least, greatest = (
+        float(eigvalsh_tridiagonal(diagonal, below, "i", (end, end))[0])
+        for end in (0, len(diagonal) - 1)
+    )
+    return least, greatest
