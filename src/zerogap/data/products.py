@@ -74,6 +74,10 @@ def shifted(X: Matrix, shift: Floats | None) -> Matrix:
     if not is_sparse(X):
         return X - shift
     rows = type(X)
+    if X.format == "csr" and X.has_canonical_format:
+        offsets = shift[X.indices]
+        if np.count_nonzero(offsets) == X.shape[0] * np.count_nonzero(shift):  # No entry is added.
+            return rows((X.data - offsets, X.indices.copy(), X.indptr.copy()), X.shape)
     moved = X - rows(np.ones((X.shape[0], 1))) @ rows(shift[None])
     moved.sort_indices()
     return moved

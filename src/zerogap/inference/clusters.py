@@ -56,7 +56,8 @@ def _by_cluster(block: Block, centred: CentredFit) -> list[_ClusterSums]:
         add_by_group(places, NO_WEIGHTS if block.weights is None else block.weights, sums[0])
         is_by_column = not is_sparse(block.X) and block.X[:, :1].flags.c_contiguous
         least = _MIN_COLUMN_RUN if is_by_column else len(numbers)
-        for span in spans(len(places), block.X.shape[1], least):
+        width = 1 + block.X.size // max(len(places), 1)  # If X is sparse, its entries in a row.
+        for span in spans(len(places), width, least):
             rows, own = block.rows(span.start, span.stop), places[span]
             weighted = centred.weighted_residuals(rows)
             add_by_group(own, weighted, sums[1])

@@ -29,6 +29,8 @@ def formula_context(callers: Mapping[str, Any] | None) -> Mapping[str, Any]:
 
 def scattered(values: Floats, complete: Array) -> Floats:
     """With NaN for the incomplete rows."""
+    if len(values) == len(complete):
+        return values
     spread = np.full((len(complete), *values.shape[1:]), np.nan)
     spread[complete] = values
     return spread
