@@ -50,6 +50,14 @@ class CoreRows(NamedTuple):
     names: Sequence[Any] | None = None  # Of X's columns, where they are known.
     steps: tuple[str, ...] = ()  # The transforms of a pipeline that made X.
 
+    def with_a_feature(self) -> "CoreRows":
+        """A model of an intercept alone, as from ``y ~ 1``, is that of a column of ones."""
+        if self.names is None or len(self.names) or self.core.n_features:
+            return self
+        settings = replace(self.core.settings, fit_intercept=False)
+        core = replace(self.core, coef=self.core.theta, intercept=0.0, settings=settings)
+        return self._replace(core=core, X=np.ones((self.X.shape[0], 1)), names=["Intercept"])
+
 
 class FeatureMap:
     """From users' data to a core model's features. This one takes them as they are."""
@@ -213,7 +221,7 @@ class Fitted:
             X, y, weights = collected(X=X, y=y, sample_weight=weights)
             X, names, steps = pipelines.transformed(self.pipeline, X, y, training)
             given = CoreRows(self.core, X, y, weights, names=names, steps=steps)
-        return self.features.rows(given, training)
+        return self.features.rows(given, training).with_a_feature()
 
 
 @runtime_checkable

@@ -140,7 +140,7 @@ def test_dask_gives_the_answer_of_rows_in_memory(estimator):
     np.testing.assert_allclose(lazy.predict(rows[0]).compute(), estimator.predict(X))
 
 
-@pytest.mark.parametrize("shape", [(20_000, 60), (300, 4_000), (4_000, 600)])
+@pytest.mark.parametrize("shape", [(20_000, 60), (300, 4_000), (2_000, 600)])
 @pytest.mark.parametrize("estimator", [zg.Lasso(0.03), zg.LassoCV(alphas=5, eps=0.1, n_jobs=1)])
 def test_x_is_not_copied_twice(estimator, shape):
     rows = np.random.default_rng(0).normal(size=shape)

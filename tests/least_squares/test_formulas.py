@@ -220,3 +220,13 @@ def test_a_formula_from_a_file_cannot_run_code(table, factor, tmp_path, monkeypa
 def test_faults_are_named(table, formula, message):
     with pytest.raises(zg.InputError, match=message):
         zg.ols(formula, table)
+
+
+@pytest.mark.parametrize(("fitter", "level"), [(zg.ols, 4.0), (zg.quantile, 3.0)])
+def test_an_intercept_alone_is_verified_and_explained(fitter, level):
+    rows = pd.DataFrame({"y": [1.0, 2, 3, 4, 10] * 5})
+    fit = fitter("y ~ 1", rows)
+    assert zg.verify(fit, rows).ok and not zg.verify(fit, rows + 1).ok
+    report = zg.explain(fit)
+    assert report.ok and f"predicts y = {level:g}." in report.to_text()
+    assert "<svg" in report.to_html()

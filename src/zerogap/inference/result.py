@@ -226,7 +226,7 @@ class Inference(Estimates):
         >>> fit.influence(X, y).leverage.round(2)
         array([0.65, 0.75, 0.65, 0.35, 0.6 ])
         """
-        X = as_matrix(X)
+        X = X if 0 in np.shape(X) else as_matrix(X)
         block = Block(X, as_targets(y, X.shape[0]).ravel(), as_weights(weights, X.shape[0]))
         return influence_of(self.centred, block, self.error_variance, self.df_resid)
 

@@ -98,7 +98,9 @@ def _folds_of(
     def training(at: Indices) -> Solver:
         if isinstance(whole, WideProblem):
             return WideProblem(whole.columns, rows.y, counts(at))
-        return route.run(replace(rows, weights=counts(at)), settings)
+        # The folds have a thread each, and every further one would hold a Gram matrix of its own.
+        jobs = settings.n_jobs if whole.n_features < _FEATURES_FOR_THREADS else 1
+        return route.run(replace(rows, weights=counts(at)), replace(settings, n_jobs=jobs))
 
     return whole, [
         _Fold(partial(training, fitted), partial(_errors_on, rows, held_out))

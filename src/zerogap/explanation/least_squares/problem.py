@@ -267,4 +267,6 @@ class TargetProblem:
 
     @cached_property
     def influence(self) -> Influence:
-        return self.inference.influence(self.subject.X, self.objective.y, self.subject.weights)
+        # The intercept of a model with no features is shown as one, but its inference has none.
+        X = self.subject.X if self.inference.model.n_features else self.subject.X[:, :0]
+        return self.inference.influence(X, self.objective.y, self.subject.weights)
