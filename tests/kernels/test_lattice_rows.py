@@ -12,7 +12,7 @@ import zerogap as zg
 from zerogap.kernels import lattice
 from zerogap.kernels.expansion import Expansion
 from zerogap.kernels.functions import Kernel
-from zerogap.kernels.sources import KernelData, KernelMatrix
+from zerogap.kernels.matrix import KernelData, KernelMatrix
 from zerogap.runtime import simd
 
 BOTH = {np.float32, np.float64}
@@ -23,10 +23,11 @@ def on_any_processor(monkeypatch):
     monkeypatch.setattr(lattice, "MULTIPLIES_PAIRS", True)
 
 
-def pixels(rows=1000, width=131, classes=2):
+def pixels(rows=1000, width=131, classes=2, share=1):
     rng, y = np.random.default_rng(0), np.arange(rows) % classes
     means = rng.uniform(100, 125, (classes, width))
-    return np.clip(np.rint(means[y] + 50 * rng.normal(size=(rows, width))), 0, 255), y
+    X = np.clip(np.rint(means[y] + 50 * rng.normal(size=(rows, width))), 0, 255)
+    return X * (rng.random(X.shape) < share), y
 
 
 def precisions(X):
@@ -66,8 +67,7 @@ def test_kernel_values_up_to_the_longest_rows(name, dtype):
 @pytest.mark.parametrize("name", ["rbf", "poly"])
 @pytest.mark.parametrize(("least", "share"), [(0, 1), (0, 0.4), (-100, 1), (1000, 1)])
 def test_other_rows_meet_bytes_on_their_lattice_or_off_it(name, dtype, least, share):
-    X, _ = pixels()
-    X = (least + X * (np.random.default_rng(0).random(X.shape) < share)) / 256
+    X = (least + pixels(share=share)[0]) / 256
     X[:2] = [[least / 256], [(least + 255) / 256]]
     vectors, bits = Expansion(Kernel(name, 0.01), X, dtype), 8 if simd.MULTIPLIES_BYTES else 16
     assert vectors.own.points.bits == bits
@@ -87,6 +87,7 @@ def test_other_rows_meet_bytes_on_their_lattice_or_off_it(name, dtype, least, sh
     ("name", "shape", "options"),
     [
         ("SVC", (1200, 131, 3), {"C": 10}),
+        ("SVC", (1000, 131, 2, 0.4), {}),  # Off the lattice, these rows are stored sparsely.
         ("SVC", (3200, 260, 2), {}),
         ("SVC", (2100, 50, 2), {"kernel": "poly"}),
         ("SVR", (1000, 131, 3), {}),

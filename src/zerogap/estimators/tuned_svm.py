@@ -19,7 +19,7 @@ from zerogap.estimators.search import Metadata, Scoring, SearchMixin
 from zerogap.estimators.svm import ClassWeight, ProgressPrinter
 from zerogap.fitted import Fitted
 from zerogap.formats.zg import SavedEstimator
-from zerogap.kernels.functions import checked_asymmetry, dense_kernel
+from zerogap.kernels.given import checked_asymmetry, dense_kernel
 from zerogap.kernels.specs import kernels_with
 from zerogap.params import is_whole
 from zerogap.svm.family import fit, fit_path

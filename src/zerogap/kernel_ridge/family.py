@@ -24,8 +24,8 @@ from zerogap.registry import Fits, Fold
 from zerogap.runtime.threads import single_threaded_blas
 
 _LARGEST_SIZE = 1e140
-# NumPy's BLAS threads, SciPy's and ours each spin while the others work. Up to here that costs more
-# than the former gain.
+# NumPy's BLAS threads, SciPy's and ours each spin while the others work. Up to so many rows,
+# that costs more than BLAS gains from threads.
 _FEW_ROWS = 2500
 _REMEDIES = {
     "iteration_limit": "Raise max_iter or alpha.",

@@ -8,7 +8,8 @@ from numpy.typing import DTypeLike
 from zerogap.arrays import Floats, Indices, Matrix
 from zerogap.data.validation import is_sparse
 from zerogap.kernels.expansion import Expansion, given_values, some
-from zerogap.kernels.functions import Kernel, checked_asymmetry, fits_float32
+from zerogap.kernels.functions import Kernel, fits_float32
+from zerogap.kernels.given import checked_asymmetry
 from zerogap.linalg import cholesky
 from zerogap.runtime.threads import thread_count
 

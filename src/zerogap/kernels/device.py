@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from zerogap.arrays import Floats, Indices
+from zerogap.kernels.matrix import KernelMatrix
 from zerogap.kernels.microkernels import CompiledKernel
 from zerogap.kernels.packing import Points
-from zerogap.kernels.sources import ComputedSource, KernelBlock, KernelMatrix, blank_block
+from zerogap.kernels.sources import ComputedSource, KernelBlock, blank_block
 from zerogap.kernels.specs import DOT, KERNELS, Operands, Tensor
 from zerogap.runtime.device import Device, on_host
 

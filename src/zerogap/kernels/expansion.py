@@ -11,9 +11,10 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.products import dense
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
-from zerogap.kernels.functions import Kernel, dense_kernel
+from zerogap.kernels.functions import Kernel
+from zerogap.kernels.given import dense_kernel
+from zerogap.kernels.matrix import OVERFLOW, KernelData
 from zerogap.kernels.packing import Points
-from zerogap.kernels.sources import OVERFLOW, KernelData
 from zerogap.kernels.specs import DOT, Operands
 from zerogap.kernels.tiles import (
     Selection,

@@ -35,7 +35,7 @@ _FINEST_STEP = 1e-9  # Nor may it exceed the inverse: squares must stay well wit
 
 @dataclass(frozen=True, eq=False)
 class Lattice:
-    """Its points can meet only each other in a kernel."""
+    """The rows origin + step·integers. Its points can meet only each other in a kernel."""
 
     origin: Floats
     step: float
@@ -44,7 +44,7 @@ class Lattice:
 
     @classmethod
     def candidates(cls, X: Array, may_shift: bool, cost: float) -> Iterator["Lattice"]:
-        """Those that a sample of X suggests, best first, whose products take less than `cost`."""
+        """Those that a sample of X suggests, best first, whose products cost under `cost`."""
         width = X.shape[1]
         if not MULTIPLIES_PAIRS or width < _LEAST_WIDTH or X.size < _LEAST_SIZE or cost < width / 4:
             return

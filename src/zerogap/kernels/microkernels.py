@@ -267,7 +267,7 @@ def _sparse_distances(
     """The terms of the columns that the source fills, plus what is left of the targets' norms
     without those columns. That is summed exactly, since one unscaled column may be most of a norm.
     """
-    band, total = band_lanes(panel), broadcast(0, panel)
+    band, total, is_squared = band_lanes(panel), broadcast(0, panel), base == _SQUARED_DISTANCE
     rest, lost = load(panel, at + NORMS * band), load(panel, at + OFFSETS * band)
     own_rest, own_lost = peek(points.norms, row), peek(points.offsets, row)
     for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
@@ -275,7 +275,6 @@ def _sparse_distances(
         z = peek(points.values, entry)
         total = add_term(base, total, x, broadcast(z, x))
         # `fused` rounds the square as the norm did, where x * x would merge with the subtraction.
-        is_squared = base == _SQUARED_DISTANCE
         rest, lost = subtracted(rest, lost, fused(x, x, 0) if is_squared else magnitude(x))
         own_rest, own_lost = subtracted(own_rest, own_lost, z * z if is_squared else abs(z))
     # The source's own rest is that of its columns outside the layout.

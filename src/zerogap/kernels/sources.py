@@ -14,35 +14,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from zerogap.arrays import Array, Floats, Indices, Matrix
-from zerogap.data.validation import is_sparse
-from zerogap.errors import InputError
-from zerogap.kernels.functions import Kernel
-from zerogap.kernels.lattice import Lattice
+from zerogap.arrays import Array, Floats, Indices
+from zerogap.kernels import stored
+from zerogap.kernels.matrix import KernelMatrix
 from zerogap.kernels.microkernels import CompiledKernel
-from zerogap.kernels.packing import NARROW, Points
+from zerogap.kernels.packing import Points
 from zerogap.kernels.panels import pack_all, panels_size
 from zerogap.kernels.specs import Operands
-from zerogap.kernels.tiles import Selection, entry_cost, kernel_sums, kernel_values, single_sum
-from zerogap.runtime.jit import allocation_free
+from zerogap.kernels.tiles import Selection, kernel_sums, kernel_values, single_sum
 from zerogap.runtime.limits import available_memory
 from zerogap.runtime.simd import (
-    add_to,
     aligned_empty,
-    broadcast,
-    lanes,
-    load,
-    peek,
-    prefetch,
     scratch,
     strip_length,
     whole_strips,
 )
-from zerogap.runtime.threads import parallel_map, shares
 
-# Rows computed one at a time stream all their partners, which must then fit a core's own cache.
-_ON_DEMAND_BYTES = 600_000
-_SPARSE_PANEL_BYTES = 4_000_000  # A sparse row streams only its own columns, but all are cleared.
 # Variables in a block: of rows that come on demand, and of rows that are all computed beforehand.
 _LARGEST_BLOCK, _LARGEST_WHOLE_BLOCK = 2048, 512
 LARGEST_LATE_BLOCK = 4096  # Late in a float32 solve, when few of a block's rows are touched.
@@ -50,13 +37,7 @@ _COSTLY_ENTRY = 100  # From this `entry_cost` on, a block that is computed whole
 _FETCH_COST = 40  # The `entry_cost` of reading a stored value.
 # float32 is of no use once one kernel value can carry this many units of rounding.
 _MOST_FLOAT32_ROUNDING = 1e5
-_LARGEST_VALUE = 1e150  # Of a kernel: the solvers square it.
-_ALWAYS_CONVERTED = 1 << 20  # Entries of X, so few that a second copy does not matter.
-_ROWS_AT_ONCE = 8  # As many streams as a processor prefetches well.
-_FLOATS_PER_LINE = 16  # Of the processor's cache.
-_ENTRIES_PER_THREAD = 400_000  # Fewer do not repay waking a thread.
 _SHARE_OF_FREE_MEMORY = 0.25  # The default size of the kernel cache.
-OVERFLOW = "X holds values so large that the kernel overflows: scale them, or lower gamma."
 
 _latest = threading.local()  # Its `owner` is the source whose whole block this thread holds.
 
@@ -141,80 +122,6 @@ class KernelSource(ABC):
         if self.entry_cost < _COSTLY_ENTRY:
             return _LARGEST_WHOLE_BLOCK
         return _LARGEST_WHOLE_BLOCK // 2
-
-
-class KernelData:
-    """The training rows, converted on first use and shared by all sub-problems."""
-
-    def __init__(self, X: Matrix, kernel: Kernel, threads: int, must_be_dense: bool) -> None:
-        self.X, self._threads, self._is_for_device = X, threads, must_be_dense
-        self.layout = kernel.layout(X, must_be_dense)
-        self.lattice: Lattice | None = None
-        self._points: dict[DTypeLike, Points] = {}
-
-    def prefer_lattice(self, kernel: Kernel) -> None:
-        """Let the rows' points on a lattice stand for them, if the tiles can take those."""
-        X, layout = self.X, self.layout
-        if is_sparse(X) or layout.base.power != 2 or self._is_for_device or kernel.spec.uses_norms:
-            return
-        if layout.kept is not None and X.shape[1] > NARROW:  # Its precisions could pack unalike.
-            return
-        for lattice in Lattice.candidates(X, layout.base.is_shift_invariant, layout.cost):
-            points = lattice.points(X, self._threads)
-            if points and kernel.compiled(points[np.float32]).by_products:
-                self.lattice, self._points = lattice, points
-                return
-
-    def points(self, dtype: DTypeLike) -> Points:
-        if dtype not in self._points:
-            with np.errstate(over="ignore"):  # Too large for float32 shows in the norms.
-                self._points[dtype] = self.layout.points(self.X, dtype, threads=self._threads)
-        return self._points[dtype]
-
-    def select(self, rows: Indices, dtype: DTypeLike) -> Selection:
-        """A few rows are converted alone, so that a check in float64 needs no second copy of X."""
-        cheap = self.X.size < _ALWAYS_CONVERTED or 2 * len(rows) > self.X.shape[0]
-        if cheap or dtype in self._points:
-            return Selection(self.points(dtype), rows)
-        return Selection.all_of(self.layout.points(self.X, dtype, rows))
-
-
-def _on_demand_entries(points: Points) -> int:
-    """How many rows of one-byte numbers a block on demand may have."""
-    if len(points.starts) == 0:
-        return _ON_DEMAND_BYTES // (points.width + 2)
-    if points.width > NARROW:
-        return 0
-    touched = len(points.values) // len(points.norms)
-    return min(_ON_DEMAND_BYTES // (touched + 2), _SPARSE_PANEL_BYTES // (points.width + 2))
-
-
-class KernelMatrix:
-    """The kernel matrix of the training rows, which is never formed whole."""
-
-    def __init__(self, data: KernelData, kernel: Kernel, dtype: DTypeLike) -> None:
-        if dtype is np.float32:
-            data.prefer_lattice(kernel)
-        points = data.points(dtype)
-        if not np.isfinite(points.norms.max()):
-            points = data.points(np.float64)
-        self.data, self.kernel, self.compiled = data, kernel, kernel.compiled(points)
-        self.entry_cost = entry_cost(points) * 4 / points.values.itemsize
-        with np.errstate(over="ignore", invalid="ignore"):
-            self.rounding = kernel.rounding(points, self.compiled)
-        self.worst_rounding = float(self.rounding.max())
-        if not self.worst_rounding < _LARGEST_VALUE:
-            raise InputError(OVERFLOW)
-        sample = np.sort(self.rounding[:: 1 + len(self.rounding) // 100])
-        self.typical_rounding = float(sample[3 * len(sample) // 4])  # Wild rows do not move it.
-        self.on_demand_entries = _on_demand_entries(points)
-
-    def fill(self, rows: Indices, columns: Indices, out: Array, threads: int) -> Array:
-        """K(rows, columns) into `out`, whose rows are padded to whole strips."""
-        dtype = out.dtype.type
-        sources = self.data.select(rows, dtype)
-        targets = sources if columns is rows else self.data.select(columns, dtype)
-        return kernel_values(self.compiled, sources, targets, threads, out)
 
 
 class ComputedSource(KernelSource):
@@ -312,17 +219,12 @@ class CachedSource(ComputedSource):
             return super().block(rows, dtype)
         values, places = self._blank_block(len(rows)), self._places[rows]
         known, new = np.flatnonzero(places < self._used), np.flatnonzero(places >= self._used)
-        fetch(self._rows, places[known], places, values, known, self.threads)
+        stored.fetch(self._rows, places[known], places, values, known, self.threads)
         if len(new):
             fresh = self.members[rows[new]]
             among_new = aligned_empty((len(new), whole_strips(len(new), dtype)), dtype)
             self.kernel_matrix.fill(fresh, fresh, among_new, self.threads)
-            threads = _threads_to_copy(len(new) * len(rows), self.threads)
-            parallel_map(
-                lambda at: _mirror(values, among_new[at], known, new, new[at]),
-                shares(len(new), threads),
-                threads,
-            )
+            stored.complete_block(values, among_new, known, new, self.threads)
         values[:, len(rows) :] = 0  # Only now, so that the threads have shared the page faults.
         return KernelBlock(values)
 
@@ -332,7 +234,7 @@ class CachedSource(ComputedSource):
         self._store(sources[self._places[sources] >= self._used][: len(self._rows) - self._used])
         places = self._places[sources]
         known, span = places < self._used, range(len(self.members))
-        sums = _combination(self._rows, places[known], weights[known], span, self.threads)
+        sums = stored.combination(self._rows, places[known], weights[known], span, self.threads)
         sums = sums[self._places[targets]]
         if not known.all():
             sums += super().sums(sources[~known], weights[~known], targets, dtype)
@@ -362,12 +264,7 @@ class CachedSource(ComputedSource):
         out = self._memory[first * width + start : stop * width + start].reshape(-1, width)
         sources, targets = self.members[order[first:stop]], self.members[order[start:]]
         self.kernel_matrix.fill(sources, targets, out, self.threads)
-        threads = _threads_to_copy(first * len(rows), self.threads)
-        parallel_map(
-            lambda at: _swap_and_mirror(self._rows, at.start, at.stop, near, far, first, stop),
-            shares(first, threads),
-            threads,
-        )
+        stored.join_new_rows(self._rows, near, far, first, stop, self.threads)
         if kernel.spec.base.is_distance:  # K(x, x) is known, and its long sum errs the most.
             at_zero = Operands(kernel.offset, kernel.degree)
             self._rows[slots, slots] = kernel.spec.outer(np, at_zero)
@@ -392,7 +289,7 @@ class PrecomputedSource(KernelSource):
 
     def block(self, rows: Indices, dtype: DTypeLike) -> KernelBlock:
         values, chosen = blank_block(len(rows), np.float64), self.members[rows]
-        fetch(self._matrix, chosen, chosen, values, np.arange(len(rows)), self.threads)
+        stored.fetch(self._matrix, chosen, chosen, values, np.arange(len(rows)), self.threads)
         return KernelBlock(values)
 
     def matrix(self, rows: Indices) -> Floats:
@@ -403,99 +300,4 @@ class PrecomputedSource(KernelSource):
         if 8 * len(targets) < len(self._matrix):
             return weights @ self._matrix[np.ix_(sources, targets)]
         span = range(targets.min(), targets.max() + 1)
-        return _combination(self._matrix, sources, weights, span, self.threads)[targets]
-
-
-@allocation_free
-def _gather(matrix: Array, rows: Indices, columns: Indices, out: Array, places: Indices) -> None:
-    for i in range(len(rows)):
-        start, ahead = rows[i] * matrix.shape[1], rows[min(i + 1, len(rows) - 1)] * matrix.shape[1]
-        place = np.uintp(places[i])
-        for j in range(len(columns)):
-            prefetch(matrix, ahead + peek(columns, j))
-            out[place, j] = peek(matrix, start + peek(columns, j))
-
-
-@allocation_free
-def add_combination(
-    matrix: Array, rows: Indices, weights: Floats, start: int, stop: int, out: Floats
-) -> None:
-    """out[start:stop] += weights · matrix[rows, start:stop]"""
-    strip, width = lanes(matrix), matrix.shape[1]
-    whole = stop - (stop - start) % strip
-    for first in range(0, len(rows), _ROWS_AT_ONCE):
-        last = min(first + _ROWS_AT_ONCE, len(rows))
-        for at in range(start, whole, strip):
-            partial = broadcast(0, matrix)
-            for j in range(first, last):
-                partial += load(matrix, peek(rows, j) * width + at) * peek(weights, j)
-            add_to(out, at, partial)
-        for j in range(first, last):
-            for at in range(whole, stop):
-                out[at] += matrix[rows[j], at] * weights[j]
-
-
-def _combination(
-    matrix: Array, rows: Indices, weights: Floats, span: range, threads: int
-) -> Floats:
-    """weights · matrix[rows], in the columns of `span` at least."""
-    out = np.zeros(matrix.shape[1])
-    threads = threads if len(rows) * len(span) > 2 * _ENTRIES_PER_THREAD else 1
-    # Cuts at multiples of any strip leave each sum's rounding the same for any thread count.
-    stride = 64 * (1 + len(span) // (64 * threads))
-
-    def combine(start: int) -> None:
-        add_combination(matrix, rows, weights, start, min(start + stride, span.stop), out)
-
-    parallel_map(combine, span[::stride], threads)
-    return out
-
-
-def _threads_to_copy(scattered_entries: int, most: int) -> int:
-    return most if scattered_entries > _ENTRIES_PER_THREAD / 8 else 1
-
-
-def fetch(
-    matrix: Array, rows: Indices, columns: Indices, out: Array, places: Indices, threads: int
-) -> None:
-    """out[places] = matrix[rows][:, columns]"""
-    threads = _threads_to_copy(len(rows) * len(columns), threads)
-
-    def share(at: slice) -> None:
-        _gather(matrix, rows[at].copy(), columns, out, places[at].copy())
-
-    parallel_map(share, shares(len(rows), threads), threads)
-
-
-@allocation_free
-def _mirror(values: Array, among_new: Array, known: Indices, new: Indices, rows: Indices) -> None:
-    """Fill some of the new rows of a symmetric block whose known rows are there."""
-    for i in range(len(rows)):
-        for j in range(len(new)):
-            values[np.uintp(rows[i]), np.uintp(new[j])] = among_new[i, j]
-    for first in range(0, len(known), _ROWS_AT_ONCE):
-        for row in rows:
-            for j in range(first, min(first + _ROWS_AT_ONCE, len(known))):
-                other = np.uintp(peek(known, j))
-                values[np.uintp(row), other] = values[other, np.uintp(row)]
-
-
-@allocation_free
-def _swap_and_mirror(
-    matrix: Array, start: int, stop: int, near: Indices, far: Indices, first: int, last: int
-) -> None:
-    """Swap columns `near` and `far` of rows start:stop. Then copy their columns first:last across
-    the diagonal."""
-    width = matrix.shape[1]
-    for top in range(start, stop, _FLOATS_PER_LINE):
-        bottom = min(top + _FLOATS_PER_LINE, stop)
-        for i in range(top, bottom):
-            row = matrix[i]
-            for k in range(len(near)):
-                a, b = np.uintp(near[k]), np.uintp(far[k])
-                prefetch(matrix, (i + 1) * width + far[k])
-                row[a], row[b] = row[b], row[a]
-        for j in range(first, last):
-            prefetch(matrix, min(j + _ROWS_AT_ONCE, last - 1) * width + bottom - 1)
-            for i in range(top, bottom):
-                matrix[np.uintp(j), np.uintp(i)] = peek(matrix, i * width + j)
+        return stored.combination(self._matrix, sources, weights, span, self.threads)[targets]

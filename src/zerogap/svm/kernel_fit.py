@@ -11,7 +11,8 @@ import numpy as np
 from zerogap.arrays import Floats, Indices
 from zerogap.certificate import SvmCertificate
 from zerogap.errors import InputError
-from zerogap.kernels.functions import Kernel, is_exact
+from zerogap.kernels.functions import Kernel
+from zerogap.kernels.given import is_exact
 from zerogap.routes import SMALL_DUAL_ROWS, SMALL_DUAL_VIOLATION
 from zerogap.runtime.progress import Control
 from zerogap.runtime.threads import parallel_map, taking_turns, thread_count

@@ -15,8 +15,10 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.dataset import Block
 from zerogap.kernels import tiles
 from zerogap.kernels.functions import Kernel
-from zerogap.kernels.sources import KernelData, cache_bytes, fetch
+from zerogap.kernels.matrix import KernelData
+from zerogap.kernels.sources import cache_bytes
 from zerogap.kernels.specs import parameters_of
+from zerogap.kernels.stored import fetch
 from zerogap.kernels.tiles import Selection, entry_cost, kernel_values
 from zerogap.registry import Fold
 from zerogap.runtime.threads import parallel_map, single_threaded_blas, thread_count

@@ -20,7 +20,8 @@ from zerogap.data.products import dense, times
 from zerogap.data.validation import as_matrix, is_sparse, require_width
 from zerogap.errors import InputError
 from zerogap.kernels.expansion import Expansion
-from zerogap.kernels.functions import Kernel, callable_rows, is_exact
+from zerogap.kernels.functions import Kernel
+from zerogap.kernels.given import callable_rows, is_exact
 from zerogap.kernels.tiles import several_sums, single_sum
 from zerogap.model import Affine, KernelExpansion
 from zerogap.runtime.device import Device, open_device

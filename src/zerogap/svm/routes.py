@@ -18,12 +18,12 @@ from zerogap.data.products import times
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
 from zerogap.kernels.device import DeviceKernelMatrix, DeviceSource
-from zerogap.kernels.functions import Kernel, checked_asymmetry, dense_kernel
+from zerogap.kernels.functions import Kernel
+from zerogap.kernels.given import checked_asymmetry, dense_kernel
+from zerogap.kernels.matrix import KernelData, KernelMatrix
 from zerogap.kernels.sources import (
     CachedSource,
     ComputedSource,
-    KernelData,
-    KernelMatrix,
     KernelSource,
     PrecomputedSource,
     cache_bytes,

@@ -21,7 +21,7 @@ from zerogap.data.validation import (
     require_discrete,
 )
 from zerogap.errors import InputError
-from zerogap.kernels.functions import callable_rows
+from zerogap.kernels.given import callable_rows
 from zerogap.kernels.packing import middle
 from zerogap.params import is_finite
 from zerogap.svm.formulations import NU_ROUNDING, largest_nu

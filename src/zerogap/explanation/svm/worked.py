@@ -11,7 +11,7 @@ from zerogap.explanation.arithmetic import ROWS_WRITTEN, dot, rest, square, tota
 from zerogap.explanation.document import COLUMNS_SHOWN, most_important, snap_to_zero, subscript
 from zerogap.explanation.prediction import kernel_values
 from zerogap.explanation.svm.subproblem import FREE, Solution
-from zerogap.kernels.functions import typed_like
+from zerogap.kernels.given import typed_like
 from zerogap.model import KernelExpansion
 
 

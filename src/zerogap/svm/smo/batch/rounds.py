@@ -4,7 +4,7 @@ import math
 
 from zerogap.arrays import Indices
 from zerogap.kernels.panels import pack_all
-from zerogap.kernels.sources import add_combination
+from zerogap.kernels.stored import add_combination
 from zerogap.kernels.tiles import Terms
 from zerogap.runtime.jit import allocation_free
 from zerogap.runtime.simd import (
