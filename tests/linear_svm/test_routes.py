@@ -25,7 +25,7 @@ from zerogap.runtime.progress import Control
 from zerogap.svm.family import fit
 from zerogap.svm.linear import routes
 from zerogap.svm.linear.certify import certify, row_terms
-from zerogap.svm.linear.newton import method_of_multipliers
+from zerogap.svm.linear.multipliers import method_of_multipliers
 from zerogap.svm.linear.polish import MOST_POLISHED_ROWS, polish
 from zerogap.svm.linear.primal import Budget
 from zerogap.svm.linear.problem import LinearProblem
@@ -39,6 +39,7 @@ UNSQUARED, SQUARED = LOSSES[::2], LOSSES[1::2]
 SOLVES = {
     "dense_qp": (["l2"], LOSSES),
     "compiled_newton": (["l2", "l1"], SQUARED),
+    "primal_cd": (["l1"], SQUARED),
     "dual_cd": (["l2", "l1"], LOSSES),
     "multipliers": (["l2"], UNSQUARED),
     "newton": (["l2"], LOSSES),
@@ -54,6 +55,10 @@ def words(n_rows, n_features, per_row=8, decades=0):
     score = X @ random.normal(size=n_features) + random.normal(size=n_rows) / 4
     units = sparse.diags_array(10 ** random.uniform(-decades, decades, n_features))
     return (X @ units).tocsr(), score
+
+
+def dense(X, score):
+    return X.toarray(), score
 
 
 @pytest.mark.parametrize("intercept", INTERCEPTS)
@@ -78,7 +83,10 @@ def test_each_route_alone_reaches_clarabels_optimum(name, penalty, loss, interce
         ("compiled_newton", lambda: awkward(1, 10_000, 9), {}),
         ("newton", lambda: awkward(1, 10_001, 9), {}),
         ("dual_cd", lambda: words(1000, 600), {}),
-        ("dual_cd", lambda: words(1000, 600), {"penalty": "l1"}),
+        ("dual_cd", lambda: words(100, 600), {}),
+        ("primal_cd", lambda: words(1000, 600), {"penalty": "l1"}),
+        ("primal_cd", lambda: words(1000, 600, 3), {"penalty": "l1", "C": 10}),
+        ("dual_cd", lambda: words(1000, 600), {"penalty": "l1", "C": 10}),
         ("newton", lambda: words(1000, 255), {}),
         (
             "multipliers",
@@ -89,7 +97,7 @@ def test_each_route_alone_reaches_clarabels_optimum(name, penalty, loss, interce
         ("dense_qp", lambda: words_in_unlike_units(400, 4500), {"loss": "hinge"}),
         ("compiled_newton", lambda: awkward(1, 1000, 5), {"penalty": "l1"}),
         ("proximal_newton", lambda: awkward(1, 1000, 40), {"penalty": "l1"}),
-        ("interior_point", lambda: words_in_unlike_units(250, 1500), {"penalty": "l1"}),
+        ("interior_point", lambda: dense(*words_in_unlike_units(250, 1500)), {"penalty": "l1"}),
     ],
 )
 def test_a_problem_takes_the_route_that_was_made_for_it(name, data, chosen):
@@ -102,6 +110,40 @@ def test_coordinate_descent_proves_a_weak_penalty_on_words(penalty, C):
     X, score = words(800, 1500)
     y, settings = case("squared_hinge", score, penalty=penalty, C=C)
     assert assert_optimal(X, y, np.ones(800), settings, 1e-4).solver == "dual_cd"
+
+
+@pytest.mark.parametrize("intercept", INTERCEPTS)
+@pytest.mark.parametrize("loss", LOSSES[:2])
+def test_large_dense_columns_beside_words_take_few_sweeps(loss, intercept):
+    X, score = words(800, 1500)
+    numbers = np.random.default_rng(1).normal(size=(800, 3))
+    X = sparse.hstack([numbers * [3, 30, 1000], X], format="csr")
+    y, settings = case(loss, score + numbers.sum(1), **intercept)
+    model = assert_optimal(X, y, np.ones(800), settings, 1e-4)
+    assert (model.solver, model.iterations[0] < 100) == ("dual_cd", True)
+    again = fit(X, y, None, replace(settings, C=2), warm_start=model)
+    assert (again.solver, again.iterations[0] < 100) == ("dual_cd", True)
+
+
+def test_rows_that_were_set_aside_do_not_let_a_weak_l1_penalty_diverge():
+    """Words as frequent as in a language, in unlike units, and one text with both labels."""
+    random = np.random.default_rng(0)
+    columns = (2000 ** random.random((1000, 12))).astype(int) - 1
+    X = sparse.csr_array((np.ones(columns.size), (np.arange(1000).repeat(12), columns.ravel())))
+    score = X[:, :50] @ random.normal(size=50) + 0.2 * random.normal(size=1000)
+    X = X @ sparse.diags_array(10 ** random.uniform(-1, 1, X.shape[1]))
+    y = np.where(score > np.quantile(score, 0.8), 1, -1)
+    X, y = sparse.vstack([X, X[:1]]), np.r_[y, -y[0]]
+    settings = SvmSettings.of("linear_svc", loss="squared_hinge", penalty="l1", C=1e4)
+    assert assert_optimal(X, y, np.ones(1001), settings, 1e-4).solver == "dual_cd"
+
+
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_small_classes_that_share_threads_get_the_same_weights(penalty):
+    X, score = words(300, 600, 30)
+    y = np.argsort(score) % 5
+    alone, shared = (zg.LinearSVC(penalty, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
+    assert (alone.coef_ == shared.coef_).all()
 
 
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
@@ -140,6 +182,8 @@ def test_the_manual_lists_every_route_with_its_thresholds(documented_routes):
         ("dense_qp", routes.TINY_ROWS),
         ("dense_qp", MOST_POLISHED_ROWS),
         ("compiled_newton", routes.COMPILED_WORK),
+        ("primal_cd", routes.SHORT_ROW),
+        ("primal_cd", routes.MOST_SOLVED),
         ("dual_cd", routes.WIDE_FEATURES),
         ("multipliers", routes.FACTORED_COORDINATES),
         ("newton", routes.FACTORED_COORDINATES),

@@ -6,7 +6,7 @@ updates.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy import uint64
@@ -15,6 +15,8 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.products import frozen
 from zerogap.data.validation import is_sparse
 from zerogap.runtime.jit import fastmath, inlined
+
+Compressed: TypeAlias = tuple[Floats, Array, Array]
 
 
 class Penalty(NamedTuple):
@@ -34,7 +36,7 @@ class Penalty(NamedTuple):
         return float(self.l1 @ np.abs(weights) + (self.l2 * weights) @ weights / 2)
 
 
-def unsigned_compressed(X: Matrix) -> tuple[Floats, Array, Array]:
+def unsigned_compressed(X: Matrix) -> Compressed:
     """The values, indices and pointers of CSR or CSC. Dense rows need no indices.
 
     They are unsigned, so that Numba need not check whether they count from the end.
@@ -56,7 +58,7 @@ def best_weight(pull: float, curvature: float, l1: float, positive: bool, held: 
 
 @fastmath
 def sweep_columns(
-    columns: tuple[Floats, Array, Array],
+    columns: Compressed,
     offsets: Floats,
     curvatures: Floats,
     penalty: Penalty,
@@ -65,18 +67,18 @@ def sweep_columns(
     image: Floats,
     max_sweeps: int,
     tol: float,
-) -> None:
+) -> int:
     """Improve `weights` for a quadratic of Hessian ZᵀZ - offsets·offsetsᵀ, plus the penalty.
 
     `columns` are Z's, and `curvatures` the Hessian's diagonal. The quadratic's gradient is
     `gradient + Zᵀ·image - offsets·(offsets·weights)`, and `image` moves to keep it so. It ends when
-    a sweep gains no more than the share `tol` of what all have gained.
+    a sweep gains no more than the share `tol` of what all have gained. Returns the sweeps made.
     """
     (values, rows, starts), (l1, l2, positive) = columns, penalty
     gained = offset = 0.0
     for j in range(len(weights)):
         offset += offsets[j] * weights[j]
-    for _ in range(max_sweeps):
+    for sweep in range(max_sweeps):
         gain = 0.0
         for j in range(len(weights)):
             slope, start, stop = gradient[j] - offsets[j] * offset, starts[j], starts[j + 1]
@@ -101,4 +103,5 @@ def sweep_columns(
                     image[row] += change * values[start + row]
         gained += gain
         if gain <= tol * gained:
-            break
+            return sweep + 1
+    return max_sweeps

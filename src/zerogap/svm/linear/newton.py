@@ -6,7 +6,7 @@ and DeCoste (2005), "A modified finite Newton method for fast solution of large 
 Each step is two passes that keep no state: one for the gradient and Hessian, and one for the line
 search. Once few rows lie near the margin the problem is shrunk to them, and this same method runs
 on those in memory, which yields a far better step than Newton's; once very few do, `polish` ends
-the fit. Two variants follow it: the method of multipliers, and one compiled loop for small data.
+the fit.
 """
 
 import math
@@ -18,14 +18,11 @@ import numpy as np
 
 from zerogap.arrays import Floats
 from zerogap.data import products
-from zerogap.data.dataset import Block, InMemory
+from zerogap.data.dataset import Block
 from zerogap.linalg import cholesky
 from zerogap.linalg.cg import conjugate_gradients
-from zerogap.linalg.coordinate_descent import Penalty
-from zerogap.linalg.l1_quadratic import ActiveSet, Quadratic, Solutions, follow_path
-from zerogap.runtime.jit import fastmath, inlined
 from zerogap.runtime.progress import Control
-from zerogap.svm.linear import proximal_newton, smoothed_loss
+from zerogap.svm.linear import proximal_newton
 from zerogap.svm.linear.polish import MOST_POLISHED_ROWS, polish
 from zerogap.svm.linear.primal import (
     LARGE,
@@ -36,7 +33,7 @@ from zerogap.svm.linear.primal import (
     RowModel,
     with_smaller_delta,
 )
-from zerogap.svm.linear.smoothed_loss import BETA, CURVATURE, LONGEST_STEP, SQUARED_DELTA, TARGET
+from zerogap.svm.linear.smoothed_loss import CURVATURE
 
 MOST_GATHERED_ENTRIES = 1 << 24  # 128 MB: what bounds the client's memory.
 
@@ -71,13 +68,6 @@ _QUICK_POLISH = 100  # It takes about a millisecond with this many quadratic row
 _BEARABLE_POLISH = 500  # and about a tenth of a second with this many.
 _STEADY = 0.8  # If a stage keeps this share of the quadratic rows, most stay on the margin.
 _LATE = 2e-5  # Down to this gap, a smaller δ is cheaper than a large polish.
-
-# The method of multipliers.
-_ROUNDS, _STEPS_PER_ROUND = 60, 10
-_ROUND_TOLERANCE = 0.1  # Of what a round's change in the multipliers is worth.
-_EASY_STEPS, _SLOW_REDUCTION = 2, 1.5  # After a round of more steps, δ falls only by the latter.
-
-_COMPILED_STEPS = 30  # Several times what the finite Newton method usually takes.
 
 
 class NewtonStep:
@@ -309,7 +299,8 @@ class Continuation:
         """What may end the fit at a stage's minimum, although its δ is too large."""
         is_last = step.at.delta <= self.least_delta and not self._is_inner
         margin_is_hard = step.dual_loss < _NEGLIGIBLE * self.budget.target_gap * step.objective
-        if is_last or margin_is_hard:
+        # An L1 penalty has no polishing, and rounding may spoil the smaller δ's that are to come.
+        if is_last or margin_is_hard or (self.primal.l1 and self.budget.is_refining):
             yield from step.with_predicted_multipliers()
         is_due = step.at.delta <= self._polished_delta / _FAST_REDUCTION
         if (is_last and step.n_quadratic <= _BEARABLE_POLISH) or (is_due and self._pays(step)):
@@ -326,160 +317,3 @@ class Continuation:
         small_gap = step.smoothing_gap < _LATE * step.objective
         late = small_gap or step.at.delta < _LATE * self.residual_scale
         return late and step.n_quadratic > _STEADY * self._earlier_n_quadratic
-
-
-def method_of_multipliers(primal: Primal, at: Iterate, budget: Budget) -> Iterator[Candidate]:
-    """An augmented Lagrangian method (Hestenes, 1969; Powell, 1969), for an unsquared loss.
-
-    Conjugate gradients converge slowly at a small δ. Shifting each row's smoothed loss by its last
-    multiplier reaches the same optimum with a large δ, for one number a row in memory.
-    """
-    rows, beta = primal.rows, np.zeros(primal.n_rows)
-    for _ in range(_ROUNDS):
-        costs = smoothed_loss.costs_towards(rows.y, beta)
-        per_cost = np.divide(1, costs, np.zeros(len(costs)), where=costs > 0)
-        shifted = Block(rows.X, rows.y.copy())
-        shifted.y[:, TARGET] += at.delta * beta * per_cost
-        lagrangian = replace(primal, data=InMemory(shifted, primal.n_jobs))
-        earlier, steps = beta, 0
-        while steps < _STEPS_PER_ROUND:
-            if budget.exhausted():
-                return
-            step, steps = NewtonStep(lagrangian, at, budget, factored=False), steps + 1
-            length, _ = lagrangian.line_search(at, step.direction)
-            at = Iterate(at.theta + length * step.direction, at.delta)
-            beta = primal.model.derivatives(shifted, at)[BETA]
-            worth = at.delta * float(per_cost @ (beta - earlier) ** 2)
-            if step.decrement <= _ROUND_TOLERANCE * worth:
-                break
-        yield primal.listing(at.theta, beta)
-        at = Iterate(at.theta, at.delta / (_REDUCTION if steps <= _EASY_STEPS else _SLOW_REDUCTION))
-
-
-def compiled_newton(primal: Primal, theta: Floats, budget: Budget) -> Candidate:
-    """The finite Newton method for a squared loss, where Python would cost more than the passes."""
-    model, rows, theta = primal.model, primal.rows, theta.copy()
-    Zt = np.empty((len(theta), primal.n_rows))
-    Zt[0], Zt[1:] = model.unit, products.dense(products.shifted(rows.X, model.shift)).T
-    most = int(min(_COMPILED_STEPS, budget.max_iter - budget.iterations))
-    loop = _proximal_loop if primal.l1 else _newton_loop
-    budget.iterations += loop(Zt, rows.y, model.epsilon, primal.penalised, most, theta)
-    return Candidate(Iterate(theta, SQUARED_DELTA))
-
-
-@fastmath
-def _newton_loop(
-    Zt: Floats, table: Floats, epsilon: float, penalised: Floats, most: int, theta: Floats
-) -> int:
-    """Improve θ, and count the steps."""
-    size, n_rows = Zt.shape
-    residuals, rates, derivatives = np.empty(n_rows), np.empty(n_rows), np.empty((3, n_rows))
-    step, factor = np.empty(size), np.empty((size, size))
-    hessian, packed = np.empty((size, size)), np.empty((size, n_rows))
-    breakpoints = np.empty((1 + smoothed_loss.BINS, 2))
-    squared = size > 0  # As a constant, it would have the loss's functions compiled once more.
-    for count in range(most):
-        _times(Zt, theta, residuals)
-        for i in range(n_rows):
-            residuals[i] = table[i, TARGET] - residuals[i]
-        smoothed_loss.differentiate(residuals, table, epsilon, squared, SQUARED_DELTA, derivatives)
-        _form_hessian(Zt, derivatives[CURVATURE], packed, hessian)
-        for j in range(size):
-            step[j] = _neg_gradient(Zt, derivatives, j) - penalised[j] * theta[j]
-            hessian[j, j] += penalised[j]
-            cholesky.append(factor, j, hessian[j], cholesky.RIDGE * hessian[j, j] or 1.0)
-        cholesky.solve_transposed(factor, size, step)
-        cholesky.solve(factor, size, step)
-        _times(Zt, step, rates)
-        breakpoints[:] = slope = value = 0.0
-        smoothed_loss.bin_breakpoints(
-            residuals, rates, table, epsilon, squared, SQUARED_DELTA, breakpoints
-        )
-        for j in range(size):
-            slope += penalised[j] * step[j] * step[j]
-            value += penalised[j] * step[j] * theta[j]
-        length, crossed = smoothed_loss.first_root(breakpoints, slope, value, LONGEST_STEP)
-        for j in range(size):
-            theta[j] += length * step[j]
-        if not crossed:
-            return count + 1
-    return most
-
-
-@fastmath
-def _proximal_loop(
-    Zt: Floats, table: Floats, epsilon: float, penalised: Floats, most: int, theta: Floats
-) -> int:
-    """As `_newton_loop`, for an L1 penalty. The lasso's solver gives each step."""
-    size, n_rows = Zt.shape
-    residuals, rates, derivatives = np.empty(n_rows), np.empty(n_rows), np.empty((3, n_rows))
-    hessian, linear, step = np.empty((size, size)), np.empty(size), np.empty(size)
-    breakpoints, work = np.empty((1 + smoothed_loss.BINS, 2)), np.zeros((7, size))
-    active = ActiveSet(np.empty((size, size)), np.empty(size, np.intp), np.zeros(1, np.intp))
-    found = Solutions(np.empty((1, size)), np.empty(1), np.empty(1), np.empty(1, np.intp))
-    packed, squared = np.empty((size, n_rows)), size > 0  # No constant, as above.
-    penalty = Penalty(penalised, np.zeros(size), not squared)
-    for count in range(most):
-        _times(Zt, theta, residuals)
-        for i in range(n_rows):
-            residuals[i] = table[i, TARGET] - residuals[i]
-        loss = smoothed_loss.differentiate(
-            residuals, table, epsilon, squared, SQUARED_DELTA, derivatives
-        )[0]
-        _form_hessian(Zt, derivatives[CURVATURE], packed, hessian)
-        for j in range(size):
-            linear[j], work[0, j] = _neg_gradient(Zt, derivatives, j), theta[j]
-            hessian[j, j] = hessian[j, j] or proximal_newton.FLAT_CURVATURE
-            for k in range(size):
-                linear[j] += hessian[j, k] * theta[k]
-        active.size[0], quadratic = 0, Quadratic(hessian, linear, loss)
-        sweeps = proximal_newton.DENSE_SWEEPS * squared  # Likewise.
-        follow_path(quadratic, penalty, np.ones(1), -1.0, sweeps, active, work, found)
-        breakpoints[:] = value = 0.0
-        for j in range(size):
-            step[j] = found.weights[0, j] - theta[j]
-            value += penalised[j] * (abs(found.weights[0, j]) - abs(theta[j]))
-        _times(Zt, step, rates)
-        smoothed_loss.bin_breakpoints(
-            residuals, rates, table, epsilon, squared, SQUARED_DELTA, breakpoints
-        )
-        length, crossed = smoothed_loss.first_root(breakpoints, 0.0, value, 1.0)
-        for j in range(size):
-            theta[j] += length * step[j] if crossed else step[j]
-        if not crossed:
-            return count + 1
-    return most
-
-
-@inlined
-def _neg_gradient(Zt: Floats, derivatives: Floats, j: int) -> float:
-    total = 0.0
-    for i in range(Zt.shape[1]):
-        total += derivatives[BETA, i] * Zt[j, i]
-    return total
-
-
-@inlined
-def _form_hessian(Zt: Floats, curvatures: Floats, packed: Floats, hessian: Floats) -> None:
-    """Of the loss. The quadratic rows, which are often few, are first copied to `packed`."""
-    count = 0
-    for i in range(len(curvatures)):
-        if curvatures[i] > 0:
-            root = math.sqrt(curvatures[i])
-            for j in range(len(Zt)):
-                packed[j, count] = root * Zt[j, i]
-            count += 1
-    for j in range(len(Zt)):
-        for k in range(j + 1):
-            entry = 0.0
-            for i in range(np.uintp(count)):
-                entry += packed[j, i] * packed[k, i]
-            hessian[j, k] = hessian[k, j] = entry
-
-
-@inlined
-def _times(Zt: Floats, theta: Floats, out: Floats) -> None:
-    out[:] = 0.0
-    for j in range(len(theta)):
-        for i in range(len(out)):
-            out[i] += theta[j] * Zt[j, i]

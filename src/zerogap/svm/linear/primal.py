@@ -25,6 +25,7 @@ from zerogap.data import products
 from zerogap.data.dataset import Block, Dataset, InMemory
 from zerogap.data.gram import gram
 from zerogap.data.validation import is_sparse
+from zerogap.routes import SMALL_PRIMAL_GAP
 from zerogap.runtime.jit import compiled
 from zerogap.runtime.progress import Control
 from zerogap.runtime.threads import single_threaded_blas
@@ -32,6 +33,8 @@ from zerogap.svm.linear import smoothed_loss
 from zerogap.svm.linear.smoothed_loss import BETA, BINS, COSTS, ROW_NUMBER, TARGET
 
 LARGE = 100_000  # Entries; a pass over fewer costs little more than its overhead.
+MOST_SWEPT = 30_000_000  # Entries that one compiled call visits, which Ctrl-C must wait for.
+STEPS_FOR_LAST_DIGITS = 50  # What a small problem may spend once it has met `tol`.
 _DISTANCE_UNIT = 2.0**30  # In δ's: it centres the bins of distance on δ.
 _GRAM_WORK = 3 * 10**10  # Rows × features² in one compiled call, which Ctrl-C must wait for.
 _HASH_MULTIPLIER = np.uint32(2654435761)  # Knuth's: no period in the rows' order survives it.
@@ -81,9 +84,16 @@ class Budget:
     max_iter: float = math.inf
     max_delta: float = math.inf  # The largest δ whose multipliers would be accepted.
     quiet: bool = False  # A sample's gap is not the problem's.
+    is_small: bool = False  # Whether the last digits are worth a few more steps.
+    is_refining: bool = False  # Whether those steps have begun.
     iterations: float = 0
     trial_steps: float = math.inf  # Left before the route at work gives way to the next.
     progress: float = 0.0  # The share of the target's digits that has been reached.
+
+    @property
+    def final_gap(self) -> float:
+        """What the target will be once it has been met."""
+        return min(self.target_gap, SMALL_PRIMAL_GAP) if self.is_small else self.target_gap
 
     def exhausted(self) -> Status | None:
         if self.control.out_of_time():
@@ -127,7 +137,7 @@ class RowModel:
         if self._is_plain(X):
             sums[1:] = beta @ X
         elif self.shift is None and is_sparse(X):
-            _add_sparse_rows(*products.compressed(X), beta, sums[1:])
+            add_sparse_rows(*products.compressed(X), beta, sums[1:])
         else:
             sums[1:] = products.transposed_times(X, beta, self.shift)
         return sums
@@ -203,7 +213,7 @@ class RowModel:
 
 
 @compiled
-def _add_sparse_rows(
+def add_sparse_rows(
     values: Array, columns: Array, starts: Array, beta: Floats, out: Floats
 ) -> None:
     """Unlike SciPy's product it skips the rows without a multiplier, which are often most."""

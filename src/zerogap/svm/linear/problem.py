@@ -6,8 +6,8 @@ Two classes, or a regression, make one sub-problem; more make one for each class
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple, Self
+from functools import cached_property, partial
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
@@ -16,7 +16,10 @@ from zerogap.data import products
 from zerogap.data.dataset import Block, Dataset, InMemory, Mapped
 from zerogap.data.validation import as_labels, as_weights, is_sparse, require_finite
 from zerogap.errors import InputError
+from zerogap.linalg.coordinate_descent import Compressed, unsigned_compressed
+from zerogap.svm.linear.dual_cd.l2 import ScaledRows
 from zerogap.svm.linear.primal import Iterate, Primal, RowModel
+from zerogap.svm.linear.primal_cd import Columns
 from zerogap.svm.linear.smoothed_loss import COST_ABOVE, COST_BELOW, ROW_NUMBER, TARGET
 from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import ClassCensus, Training, resolve_class_weights
@@ -35,6 +38,7 @@ class SampleStatistics(NamedTuple):
 
     shift: Floats | None  # The origin, where some columns lie far from zero.
     squared_norm: float  # The mean ‖x - shift‖².
+    median_entry: float = 0.0  # Of the sizes of sparse rows' entries.
 
     @classmethod
     def of(cls, X: Matrix, weights: Floats, may_shift: bool) -> Self:
@@ -42,8 +46,10 @@ class SampleStatistics(NamedTuple):
         rows = X[counted[:: 1 + len(counted) // _SAMPLED_ROWS]]
         shift = _far_offsets(rows) if may_shift else None
         rows = products.shifted(rows, shift)
-        entries = rows.data if is_sparse(rows) else rows
-        return cls(shift, float(np.vdot(entries, entries)) / rows.shape[0])
+        entries, median = rows, 0.0
+        if is_sparse(rows) and len(entries := rows.data):
+            median = float(np.sort(np.abs(entries))[len(entries) // 2])
+        return cls(shift, float(np.vdot(entries, entries)) / rows.shape[0], median)
 
     def first_delta(self, primal: Primal, residual_scale: float, mean_cost: float) -> float:
         """A δ at which most rows are quadratic, and the Hessian is well enough conditioned."""
@@ -127,6 +133,15 @@ class LinearProblem:
         """The constant feature whose weight is θ's first entry."""
         return float(self.settings.intercept_scaling or 1) if self.settings.fit_intercept else 0.0
 
+    @cached_property
+    def has_sparse_rows(self) -> bool:
+        """In memory."""
+        return isinstance(self.source, Block) and is_sparse(self.source.X)
+
+    @property
+    def mean_cost(self) -> float:
+        return float(self.settings.C * (self.totals.weight / self.totals.n_rows))
+
     @property
     def residual_scale(self) -> float:
         """A size that most residuals are within at the start."""
@@ -136,12 +151,30 @@ class LinearProblem:
         offset = 0.0 if self.settings.has_free_intercept else self.totals.mean
         return 2 * math.hypot(deviation, offset) or 1.0
 
+    @cached_property
+    def by_rows(self) -> Compressed:
+        """X - shift, for coordinate descent on rows in memory. All classes share it."""
+        return unsigned_compressed(self._shifted)
+
+    @cached_property
+    def by_columns(self) -> Columns:
+        return Columns.of(self._shifted, self.unit)
+
+    @cached_property
+    def scaled_rows(self) -> ScaledRows:
+        return ScaledRows.of(self.by_rows, self._shifted.shape[1])
+
+    @cached_property
+    def _shifted(self) -> Matrix:
+        X = cast(Block, self.source).X
+        return products.shifted(X, None if self.has_sparse_rows else self.totals.sample.shift)
+
     def primal(self, part: int, n_jobs: int | None) -> Primal:
         settings, totals, with_losses = self.settings, self.totals, self._with_losses(part)
         shift = totals.sample.shift
         if isinstance(self.source, Block):
             data: Dataset = InMemory(with_losses(self.source), n_jobs)
-            shift = None if is_sparse(self.source.X) else shift
+            shift = None if self.has_sparse_rows else shift
         else:
             data = Mapped(self.source, with_losses)
         penalised = np.ones(1 + data.n_features)
@@ -162,8 +195,8 @@ class LinearProblem:
         totals, theta = self.totals, np.zeros(len(primal.penalised))
         if self.settings.has_free_intercept:
             theta[0] = totals.mean
-        mean_cost = self.settings.C * (totals.weight / totals.n_rows)
-        return Iterate(theta, totals.sample.first_delta(primal, self.residual_scale, mean_cost))
+        delta = totals.sample.first_delta(primal, self.residual_scale, self.mean_cost)
+        return Iterate(theta, delta)
 
     def theta(self, weights: Floats, intercept: float) -> Floats:
         """θ, from a model's w and b."""
@@ -204,8 +237,11 @@ def _with_loss_table(positive: object, above: float, below: float, block: Block)
 
 
 def _far_offsets(rows: Matrix) -> Floats | None:
-    columns = rows.indices[: rows.indptr[1]] if is_sparse(rows) else slice(None)
-    sample = products.dense(rows[:, columns])
+    columns: Array | slice = slice(None)
+    sample = rows
+    if is_sparse(rows):  # A column with a zero is not far from zero.
+        columns = np.bincount(rows.indices, minlength=rows.shape[1]) == rows.shape[0]
+        sample = rows.data[columns[rows.indices]].reshape(rows.shape[0], -1)
     ranges = np.abs(sample - sample[0]).max(0)
     far = np.abs(sample[0]) > np.where(ranges, _FAR_OFFSET * ranges, _FAR_CONSTANT)
     if not far.any():
