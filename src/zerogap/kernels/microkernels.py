@@ -49,6 +49,7 @@ STRETCH = 128  # Features summed at a time. Longer sums err more, and spill from
 _LOG2_E = math.log2(math.e)
 _LARGEST_EXPONENT = 80  # For `exp2`. Well before it, tanh has rounded to 1.
 _NEARLY_ZERO = 1e-20  # As a bound it takes one instruction, where LLVM gives zero two.
+_SHORT_ROW = 100  # γ‖x‖₁, which is the units of rounding that cancellation can cost.
 _DOT, _SQUARED_DISTANCE = specs.DOT.code, specs.SQUARED_DISTANCE.code
 _L1_DISTANCE, _CHI2_DISTANCE = specs.L1_DISTANCE.code, specs.CHI2_DISTANCE.code
 
@@ -262,23 +263,28 @@ def _fill_sparse_products(
 
 @inlined
 def _sparse_distances(
-    base: int, points: Points, row: int, places: Array, panel: Array, at: int
+    kernel: CompiledKernel, points: Points, row: int, places: Array, panel: Array, at: int
 ) -> Strip:
     """The terms of the columns that the source fills, plus what is left of the targets' norms
-    without those columns. That is summed exactly, since one unscaled column may be most of a norm.
-    """
-    band, total, is_squared = band_lanes(panel), broadcast(0, panel), base == _SQUARED_DISTANCE
+    without those columns. For a long source that is summed exactly, since one unscaled column may
+    be nearly all of a norm."""
+    base, band, total = kernel.base, band_lanes(panel), broadcast(0, panel)
     rest, lost = load(panel, at + NORMS * band), load(panel, at + OFFSETS * band)
     own_rest, own_lost = peek(points.norms, row), peek(points.offsets, row)
+    is_squared = base == _SQUARED_DISTANCE
+    is_short = not is_squared and -kernel.scale * own_rest < _SHORT_ROW
     for entry in range(peek(points.starts, row), peek(points.starts, row + 1)):
         x = load(panel, at + place_of(points, entry, places, panel))
         z = peek(points.values, entry)
+        if is_short:
+            total += add_term(base, broadcast(-abs(z), x), x, broadcast(z, x)) - magnitude(x)
+            continue
         total = add_term(base, total, x, broadcast(z, x))
         # `fused` rounds the square as the norm did, where x * x would merge with the subtraction.
         rest, lost = subtracted(rest, lost, fused(x, x, 0) if is_squared else magnitude(x))
         own_rest, own_lost = subtracted(own_rest, own_lost, z * z if is_squared else abs(z))
-    # The source's own rest is that of its columns outside the layout.
-    return total + max((rest + lost) + (own_rest + own_lost), 0)
+    # The source's own rest holds its columns outside the layout.
+    return max(total + ((rest + lost) + (own_rest + own_lost)), 0)
 
 
 @inlined
@@ -309,7 +315,7 @@ def _fill_bases(
             row = peek(rows, first + j)
             for lane in range(0, used, lanes(tile)):
                 if is_sparse:
-                    t = _sparse_distances(kernel.base, points, row, space.places, panel, lane)
+                    t = _sparse_distances(kernel, points, row, space.places, panel, lane)
                 else:
                     t = _dense_base(kernel.base, points, row, panel, lane, broadcast(0, tile))
                 store(tile, j * band + lane, t)
@@ -360,7 +366,7 @@ def fill_row(
         for lane in range(0, min(band, padded - first), lanes(panels)):
             t, xx = load(panels, spare + lane), load(panels, at + NORMS * band + lane)
             if is_sparse and not kernel.by_products:
-                t = _sparse_distances(kernel.base, points, row, FIXED_PLACES, panels, at + lane)
+                t = _sparse_distances(kernel, points, row, FIXED_PLACES, panels, at + lane)
             elif _has_offsets(kernel, points):
                 t += load(panels, at + OFFSETS * band + lane) + peek(points.offsets, row)
             elif (is_sparse or points.bits > 0) and kernel.base == _SQUARED_DISTANCE:
