@@ -13,6 +13,7 @@ import re
 import unicodedata
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import accumulate, combinations, pairwise
 from typing import Any, NamedTuple, Protocol
 
@@ -29,7 +30,7 @@ _CALLED, _ASSIGNED = re.compile(r"\s*\("), re.compile(r"\s*=(?!=)")
 _QUOTING = re.compile(r"\bQ\(\s*$")
 _CHAINED = re.compile(r"(?<=[)\]])\.[^\W\d][\w.]*")
 _KEYWORDS = {"True", "False", "None", "and", "else", "for", "if", "in", "is", "not", "or"}
-_PARSER = DefaultFormulaParser()
+_syntax_tree = lru_cache(DefaultFormulaParser().get_ast)  # A fit may ask for one several times.
 _MAX_PAIRS = 50 * MAX_FACTORED  # Of terms that are multiplied at once; many may be the same.
 
 Term = tuple[str, ...]  # The labels of its factors; the intercept has none.
@@ -143,7 +144,7 @@ def parse(formula: str, columns: Sequence[Any]) -> Parsed:
         names = dict.fromkeys(map(str, columns))
         used = {response} if response in names else set(columns_in(response, names))
         expansion = _Expansion(masked, [name for name in names if name not in used])
-        tree: Any = _PARSER.get_ast(f"y ~ {right}")
+        tree: Any = _syntax_tree(f"y ~ {right}")
         terms = sorted(expansion.terms(tree.args[1]).values(), key=len)
     except (FormulaicError, SyntaxError, RecursionError) as error:
         cause = error.msg if isinstance(error, SyntaxError) else str(error).splitlines()[0]

@@ -82,17 +82,18 @@ class Columns:
         values *= np.sqrt(shares)
         return means
 
-    def panel(self, columns: Indices, shares: Floats) -> Panel:
-        """`shares` are the rows' weights over their sum."""
+    def panel(self, columns: Indices, shares: Floats, out: Floats | None = None) -> Panel:
+        """`shares` are the rows' weights over their sum. Dense rows go into `out`, if given."""
         if self.is_sparse:
             rows = self._transposed[columns]
             offsets = rows @ shares * self.fit_intercept
             rows.data *= np.sqrt(shares)[rows.indices]
             return Panel(rows, offsets, offsets + self._shift[columns])
-        rows = np.empty((len(columns), len(shares)))
+        rows = np.empty((len(columns), len(shares))) if out is None else out
         for span in spans(len(shares), len(columns), least=64):
             rows[:, span] = self.X[span][:, columns].T
-        return Panel(rows, np.zeros(len(columns)), self.centred(rows, shares))
+        means = [self.centred(rows[span], shares) for span in spans(*rows.shape, least=8)]
+        return Panel(rows, np.zeros(len(columns)), np.concatenate([[], *means]))
 
     def correlations(
         self, residuals: Floats, shares: Floats, least: Floats | None = None

@@ -33,7 +33,7 @@ _WIDEST_WINDOW = 0.5  # The least alpha of a window over the one before it; past
 _LIKELY = 0.9  # A column joins if its correlation is foreseen to reach this share of its penalty.
 _LEAST_ALPHA = 1e-100  # Stands for zero where alphas divide.
 _FEW_COLUMNS = 100  # So many may always join at once.
-_NEARLY_ALL, _GROWTH = 0.8, 8  # The second is in newcomers for each non-zero weight.
+_NEARLY_ALL = 0.8
 _TRIAL_ROUNDS = 3  # Of sweeps, before the Gram matrix is made after all.
 _PASSES_PER_ROUND, _ROUND_OVERHEAD = 12, 1_000_000  # The second is Python's, in multiplications.
 _SQUARED_FOR_ONE_ALPHA = 150  # Columns.
@@ -79,14 +79,14 @@ class _WorkingSet:
     def has_gram(self) -> bool:
         return len(self.indices) <= self._gram_limit
 
-    @property
-    def most_newcomers(self) -> int:
-        """As many as have non-zero weights; more if nearly all do, and sweeps will take them."""
-        count, size = int(np.count_nonzero(self.weights)), len(self.indices)
-        if count < _NEARLY_ALL * size or size + count <= self._gram_limit:
-            return max(_FEW_COLUMNS, count)
-        room = min(self._most_squared, len(self._problem.target) // 2) - size
-        return max(_FEW_COLUMNS, count, min(_GROWTH * count, room))
+    def wants_all(self, n_violators: int) -> bool:
+        """Whether the solution looks dense, so that growing by stages would only repeat sweeps."""
+        size, width = len(self.indices), self._problem.n_features
+        return (
+            self._gram_limit < width <= min(self._most_squared, len(self._problem.target))
+            and 2 * (size + n_violators) > width
+            and np.count_nonzero(self.weights) > _NEARLY_ALL * size
+        )
 
     def admit(self, newcomers: Indices, is_idle: Array) -> None:
         """`is_idle` marks the slots that may be taken."""
@@ -106,25 +106,28 @@ class _WorkingSet:
             del self.panel  # Before its successor is made.
             new = self.panel = problem.columns.panel(self.indices, problem.shares)
         else:
-            new = problem.columns.panel(newcomers, problem.shares)
-            self._extend_panel(new, slots, count)
+            new = self._extend_panel(newcomers, slots, count)
         if self.has_gram:
             self._extend_gram(new, slots, count)
         else:
             require_moderate(1.0, np.empty(0), new.squares())
 
-    def _extend_panel(self, new: Panel, slots: Indices, count: int) -> None:
-        size = len(self.indices)
+    def _extend_panel(self, newcomers: Indices, slots: Indices, count: int) -> Panel:
+        columns, size = self._problem.columns, len(self.indices)
+        end = self._rows[count:size] if slots[0] == count else None  # It spares a copy.
+        new = columns.panel(newcomers, self._problem.shares, end)
         offsets, means = _padded(self.panel.offsets, size), _padded(self.panel.means, size)
         offsets[slots], means[slots] = new.offsets, new.means
-        if self._problem.columns.is_sparse:
+        if columns.is_sparse:
             order = np.arange(size)
             order[slots] = count + np.arange(len(slots))
             rows = stacked([self.panel.rows, new.rows])[order]
         else:
-            self._rows[slots] = new.rows
+            if end is None:
+                self._rows[slots] = new.rows
             rows = self._rows[:size]
         self.panel = Panel(rows, offsets, means)
+        return new
 
     def _extend_gram(self, new: Panel, slots: Indices, count: int) -> None:
         problem, size = self._problem, len(self.indices)
@@ -246,13 +249,17 @@ class _Follower:
         return pulls * self._inverse_l1[live]
 
     def _admit(self, live: Indices | slice, is_wanted: Array, ranks: Floats, evicts: bool) -> None:
-        """Admit the best ranked of the wanted columns."""
+        """Admit the best ranked of the wanted columns: no more than have non-zero weights."""
         working, everywhere = self._working, np.zeros(self._problem.n_features, bool)
         everywhere[live] = is_wanted
         is_idle = evicts & ~everywhere[working.indices] & (self._penalty.l1[working.indices] > 0)
         everywhere[working.indices] = False
         places = everywhere[live].nonzero()[0]
-        if len(places) > (most := working.most_newcomers):
+        if working.wants_all(len(places)):
+            working.admit(np.setdiff1d(np.arange(len(everywhere)), working.indices), is_idle)
+            return
+        most = max(_FEW_COLUMNS, int(np.count_nonzero(working.weights)))
+        if len(places) > most:
             places = np.sort(places[np.argpartition(ranks[places], -most)[-most:]])
         working.admit(places if isinstance(live, slice) else live[places], is_idle)
 
