@@ -17,6 +17,7 @@ import numpy as np
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "zerogap-benchmarks"
 HELD_OUT_ROWS = 5_000
 _SHORT_TEXT_WORDS = 30
+_MOST_LEVELS = 100
 
 _FASHION = Path("/usr/share/datasets/fashion-mnist")
 _R_LIBRARY = Path("/usr/lib/R/site-library")
@@ -126,6 +127,17 @@ def _with_amounts(package, name, column):
 
 
 @_cached
+def _complete_columns(package, name, column):
+    """Without the columns that have gaps, or are text of very many levels."""
+    table = _r_table(package, name).dropna(axis=1)
+    levels = table.select_dtypes(exclude="number").nunique()
+    table = table.drop(columns=levels.index[levels > _MOST_LEVELS])
+    if column in levels:
+        return _classified(table.astype({column: "category"}), column)
+    return _prepared(table.drop(columns=column), np.log(table[column]))
+
+
+@_cached
 def _flights(*more_columns):
     table = flights_table().dropna(subset="arr_delay")
     features = table[[*_FLIGHT_FEATURES, *more_columns]]
@@ -227,6 +239,15 @@ _TASKS = {
     "jobs": (partial(_with_classes, "modeldata", "hpc_data", "class"), 4_331, None),
     "caravan": (partial(_with_classes, "ISLR", "Caravan", "Purchase"), 5_822, None),
     "wages": (partial(_with_amounts, "AER", "CPS1988", "wage"), 28_155, None),
+    "hotels": (
+        partial(_complete_columns, "modeldata", "hotel_rates", "avg_price_per_room"),
+        8_000,
+        None,
+    ),
+    "checks": (partial(_complete_columns, "modeldata", "check_times", "check_time"), 8_000, None),
+    "taxi": (partial(_complete_columns, "modeldata", "taxi", "tip"), 8_000, None),
+    "loans": (partial(_complete_columns, "modeldata", "lending_club", "Class"), 8_000, None),
+    "storms": (partial(_complete_columns, "dplyr", "storms", "status"), 8_000, None),
     "spam": (_spam, 4_601, None),
     "a9a": (partial(_libsvm, "a9a"), 32_561, None),
     "a9a-dense": (_a9a_dense, 32_561, None),

@@ -213,10 +213,14 @@ scikit-learn would take minutes, under their rule for tied votes; in brackets, u
 - a9a-dense: 32,561 × 123, C = 1
 - vehicle, 846 × 18, 4 classes; vowel, 990 × 24, 11 classes; C = 10
 - dna-whole: 3,186 × 360, 3 classes, C = 10
+- satellite, 6,435 × 36, 6 classes; jobs, 4,331 × 26, 4 classes; C = 1
+- churn, 5,000 × 73; caravan, 5,822 × 85; wages, 28,155 × 12, SVR of the log wage; C = 1
 
 Text columns are one-hot, and all columns but fashion's are standardised.
 """,
-        DENSE,
+        DENSE
+        | {name: Task(name) for name in ("satellite", "jobs", "churn", "caravan")}
+        | {"wages": Task("wages", "SVR", without=(SKLEARN,))},
         each(_fit),
         compare=_agreement,
     ),
@@ -225,12 +229,13 @@ Text columns are one-hot, and all columns but fashion's are standardised.
         "Kernel SVM fits to other tables",
         """
 The same race at default parameters, on five tables that were chosen before they were timed and have
-had no part in tuning zerogap: mlbench's Satellite (6,435 rows, 6 classes), modeldata's mlc_churn
-(5,000) and hpc_data (4,331, 4 classes), ISLR's Caravan (5,822), and AER's CPS1988 (28,155, SVR of
-the log wage).
+had no part in tuning zerogap. Four are modeldata's longest under 20,000 rows: two with a numeric
+outcome (hotel_rates and check_times, SVR of its logarithm) and two with two classes (taxi and
+lending_club). The fifth, dplyr's storms, has nine classes. Each is cut to 8,000 random rows, and
+loses the columns that have gaps or over 100 levels of text.
 """,
-        {name: Task(name) for name in ("satellite", "churn", "jobs", "caravan")}
-        | {"wages": Task("wages", "SVR")},
+        {name: Task(name, "SVR") for name in ("hotels", "checks")}
+        | {name: Task(name) for name in ("taxi", "loans", "storms")},
         each(_fit),
         compare=_agreement,
     ),
