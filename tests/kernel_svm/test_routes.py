@@ -79,6 +79,16 @@ def test_a_batch_solves_slow_pairs_exactly():
     assert kkt_violation(model, X, y) <= model.tol
 
 
+@pytest.mark.parametrize("model", [zg.SVC(), zg.NuSVC(nu=0.8), zg.SVC(probability=True)], ids=str)
+def test_a_batch_hands_over_a_long_pair_with_many_support_vectors(model):
+    X, y = blobs(4800, classes=3)
+    X[y == 2] += 10  # Its pairs need few, unless ν asks for them.
+    model.fit(X, y)
+    assert model.solver_.endswith("smo+decomposition")
+    assert model.solver_.startswith("batched_smo") == isinstance(model, zg.SVC)
+    assert zg.verify(model, X, y).ok
+
+
 def test_a_pair_that_does_not_suit_the_batch_shows_in_the_route():
     X, y = blobs(400, 2, classes=4)
     X, y = np.delete(X, np.flatnonzero(y == 0)[:90], 0), np.delete(y, np.flatnonzero(y == 0)[:90])

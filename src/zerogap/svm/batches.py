@@ -42,7 +42,7 @@ class Batch:
         self._shared, self._parts, self.route = shared, parts, {BATCHED}
         self._stages = Stages(Cs, np.empty(len(Cs)), np.full(len(Cs), NO_FOLD))
         fields = np.zeros((len(Cs), len(parts), len(Assessment._fields)))
-        counts = np.zeros((2, len(parts)), np.intp)
+        counts = np.zeros((3, len(parts)), np.intp)
         self.solutions = Solutions(dual_coefs, np.empty((0, 0)), fields, *counts)
         self.distances: tuple[Array, Indices] = _NO_DISTANCES  # And places, as in `Values`.
         self.used_float64 = False
@@ -60,7 +60,14 @@ class Batch:
             linear[0], linear[1] = settings.epsilon - targets, -settings.epsilon - targets
             self._largest = max(self._largest, np.abs(linear).max())
         self._problems = Problems(
-            parts.rows, costs, linear, parts.sides, _NO_FOLDS, totals, float(settings.tol)
+            parts.rows,
+            costs,
+            linear,
+            parts.sides,
+            _NO_FOLDS,
+            totals,
+            float(settings.tol),
+            parts.sizes,
         )
 
     def hold_out(self, folds: Array, n_folds: int, tol: float) -> None:
@@ -75,10 +82,10 @@ class Batch:
     def proved(self, numbers: Indices, tol: float) -> tuple[Indices, Assessment]:
         """Those of these problems that reach `tol` at the one C, and their assessment as arrays."""
         reached, found = self.solutions.reached, Assessment(*self.solutions.fields[0].T)
-        is_cheap = (
-            self._parts.sizes.max() ** 2 * self._shared.matrix.entry_cost <= _COSTLIEST_FULL_PROOF
-        )
+        sizes = self._parts.sizes
+        is_cheap = sizes.max() ** 2 * self._shared.matrix.entry_cost <= _COSTLIEST_FULL_PROOF
         proof = rounds.FULL_PROOF if is_cheap else rounds.PROOF_OF_VIOLATION
+        self._problems = self._problems._replace(most_cached=self._shared.most_cached(sizes))
         if len(totals := self._problems.totals):
             lighter = self._class_costs[pair_table(len(self._class_costs))].min(1)
             numbers = numbers[(totals < _SHORT_OF_LARGEST_NU * lighter)[numbers]]
@@ -108,7 +115,9 @@ class Batch:
         numbers = numbers[(-sizes[numbers]).argsort()]  # The threads should end on small ones.
         if self._suits_float32(sizes[numbers[0]], proof):
             self._run(numbers, np.float32, proof)
-            numbers = numbers[self.solutions.reached[numbers] < len(stages.Cs)]
+            is_unsolved = self.solutions.reached < len(stages.Cs)
+            is_too_large = self.solutions.cached > self._problems.most_cached
+            numbers = numbers[(is_unsolved & ~is_too_large)[numbers]]
         if len(numbers):
             numbers = numbers[self._shared.has_room(sizes[numbers], np.float64)]
         if len(numbers):

@@ -28,7 +28,7 @@ from zerogap.svm.settings import SvmSettings
 from zerogap.svm.solution import solve
 from zerogap.svm.subproblems import Subproblem, Subproblems, Training, pair_name
 
-_WORTH_ALL_THREADS = 3000  # Rows of one sub-problem.
+_WORTH_ALL_THREADS = 8000  # Rows of one sub-problem.
 _WORTH_A_THREAD = 300  # Rows; smaller sub-problems spend their time waiting for the interpreter.
 _SAFETY = 100  # Estimates of rounding error hold for a typical row, and the worst one decides.
 

@@ -46,6 +46,7 @@ _LONE_SHARE = 0.5  # Of all the problems' rows.
 LONGEST_LONE = 3000  # Rows of such a problem.
 LONGEST_BATCHED = 8000  # Rows; beyond, cheap kernel values are quicker recomputed than kept.
 COSTLY_ENTRY = 60  # Multiplications in a kernel value.
+MOST_CHEAP_ENTRIES = 2_000_000  # That a long problem keeps; more would lie in slow memory.
 _ALWAYS_ROOM = 1 << 24  # Bytes, for each thread, whatever the size of the cache.
 WIDEST_PRIMAL = 2000  # Features; XᵀDX must be cheap to form and to factor.
 LONGEST_LINEAR_SMO = 512  # Rows; up to here SMO is the quicker for the linear kernel.
@@ -175,6 +176,15 @@ class SharedKernel:
         if n_stages == 1 or self.matrix.entry_cost <= WORTH_CACHING:
             suits &= sizes <= LONGEST_BATCHED
         return suits.nonzero()[0]
+
+    def most_cached(self, sizes: Indices) -> Indices:
+        """The kernel rows from which a batch should leave each problem to a solver that recomputes.
+
+        Only solving tells how many a problem needs, and it loses little by beginning in the batch.
+        """
+        if sizes.max() <= LONGEST_LONE or self.matrix.entry_cost > WORTH_CACHING:
+            return sizes
+        return np.where(sizes > LONGEST_LONE, MOST_CHEAP_ENTRIES // sizes, sizes)
 
     def has_room(self, sizes: Indices, dtype: DTypeLike) -> Array:
         """Whether each thread can keep a kernel matrix of each size, and a working set's."""

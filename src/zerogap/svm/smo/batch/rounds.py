@@ -73,8 +73,9 @@ def advance(
 ) -> int:
     """Work on the problems of `numbers`, which threads that share `tickets` share.
 
-    A problem is left where rounding or the lack of progress forbids going on, and `reached` tells
-    at which stage. NEEDS_DENSE_QP asks the caller to solve the working set, or to abandon it.
+    A problem is left where rounding, its size or the lack of progress forbids going on, and
+    `reached` tells at which stage. NEEDS_DENSE_QP asks the caller to solve the working set, or to
+    abandon it.
     """
     now, effort = state.progress[0], 0.0
     is_float32, has_groups = state.cache.itemsize < state.beta.itemsize, len(problems.totals) > 0
@@ -119,7 +120,8 @@ def advance(
 
         is_solved = error < goal and violation <= goal
         is_lost = not (error < goal or violation > NEAR_ROUNDING * error)
-        if is_solved or is_lost or now.is_abandoned or now.rounds >= _MOST_ROUNDS:
+        is_too_large = now.stage == 0 and now.stored > problems.most_cached[now.number]
+        if is_solved or is_lost or is_too_large or now.is_abandoned or now.rounds >= _MOST_ROUNDS:
             if must_prove:
                 solutions.steps[now.number] += now.steps
                 if is_solved and is_float32:

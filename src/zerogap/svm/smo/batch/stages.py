@@ -120,6 +120,8 @@ def end_stage(
     fields = solutions.fields[now.stage, now.number]
     _write_assessment(dual_of(problems, state), state.gradient[: now.size], fields, must_prove)
     _write_solution(problems, stages, solutions, state)
+    if now.stage == 0:
+        solutions.cached[now.number] = now.stored
     if is_solved and (not must_prove or fields[_VIOLATION] <= tol):
         now.stage = solutions.reached[now.number] = now.stage + 1
     else:

@@ -53,6 +53,7 @@ class Problems(NamedTuple):
     # For ν-SVC, or else empty: by problem, the sum of |β| on each side, which is then a group.
     totals: Floats
     margin_tolerance: float  # The violation that it allows, once its margin is scaled to 1.
+    most_cached: Indices  # By problem: with more kernel rows, it is left to another solver.
 
 
 class Stages(NamedTuple):
@@ -69,6 +70,7 @@ class Solutions(NamedTuple):
     fields: Floats  # Of an `Assessment`, by stage and problem.
     steps: Indices  # By problem.
     reached: Indices  # How many stages each problem has finished.
+    cached: Indices  # By problem: the kernel rows that its first stage needed.
 
 
 class Values(NamedTuple):
