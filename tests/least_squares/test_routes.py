@@ -12,7 +12,7 @@ from scipy.optimize import nnls
 
 import zerogap as zg
 from zerogap.data.dataset import Block
-from zerogap.least_squares import gram_cg, nonnegative, routes
+from zerogap.least_squares import nonnegative, routes
 from zerogap.least_squares.routes import ROUTES, Problem
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.routes import applicable
@@ -57,13 +57,14 @@ def test_each_route_finds_the_optimum_alone(force_route, name, shape):
         ((100, 5), False, {"solver": "cg"}, "cg"),
         ((10, 65), False, {"positive": True}, "dual qr"),
         ((10, 65), False, {"positive": True, "alpha": 1}, "active_set qr"),
-        ((3000, 2000), True, {}, "normal qr"),
+        ((3000, 300), True, {}, "normal qr"),
+        ((3000, 2000), True, {}, "cg normal qr"),
         ((3000, 2001), True, {}, "cg normal qr"),
         ((3000, 1001), True, {"alpha": 1}, "cg normal qr"),
         ((3000, 5000), True, {}, "cg dual qr"),
         ((8001, 9000), True, {}, "cg"),
         ((401, 2001), True, {}, "cg dual cg qr"),
-        ((400, 2001), True, {}, "dual cg qr"),
+        ((100, 2001), True, {}, "dual cg qr"),
         ((100, 8001), True, {"alpha": 1}, "dual cg"),
     ],
 )
@@ -88,13 +89,13 @@ def test_the_manual_lists_the_routes_and_their_thresholds(documented_routes):
     assert f"and more than {routes._ALWAYS_FACTORED}." in manual
     assert f"{routes._MAX_SPARSE_RIDGE:,} of each under a penalty" in manual
     assert f"more than {routes.MAX_FACTORED:,} features" in manual
+    assert f"{routes._FEWEST_STEPS} or more" in rows["cg"]
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("flaw", ["none", "copy", "near copy", "empty", "exact", "offset"])
-def test_sparse_fits_skip_cholesky_only_at_a_good_condition(monkeypatch, flaw, fit_intercept):
-    monkeypatch.setattr(routes, "_MIN_SPARSE_ITERATED", 0)
-    monkeypatch.setattr(gram_cg, "_COLUMNS_PER_STEP", 1)
+def test_sparse_fits_leave_the_factor_until_it_is_needed(monkeypatch, flaw, fit_intercept):
+    monkeypatch.setattr(routes, "_FACTOR_COST", 2000)
     random = np.random.default_rng(0)
     X = random.normal(size=(2000, 60)) * (random.random((2000, 60)) < 0.1) * np.geomspace(1, 99, 60)
     X[:, 0] = {
@@ -106,15 +107,20 @@ def test_sparse_fits_skip_cholesky_only_at_a_good_condition(monkeypatch, flaw, f
     y = X @ (1 / np.geomspace(1, 99, 60)) + (flaw != "exact") * random.normal(size=2000)
     weights = random.uniform(0.5, 2, 2000)
     expected = zg.LinearRegression(fit_intercept=fit_intercept, solver="qr").fit(X, y, weights)
-    if flaw == "none":
-        monkeypatch.delattr(routes, "by_cholesky")
-    model = zg.LinearRegression(fit_intercept=fit_intercept).fit(sparse.csr_array(X), y, weights)
+    rows = sparse.csr_array(X)
+    model = zg.LinearRegression(fit_intercept=fit_intercept).fit(rows, y, weights)
+    rows.data[:] = 0
+    assert model.solver_ == "cg" or flaw in ("near copy", "offset")
     assert zg.verify(model, X, y, weights).ok
     assert model.rank_ == 60 - (flaw in ("copy", "empty"))
     assert_allclose(model.model_.theta, expected.model_.theta, rtol=1e-10, atol=1e-11)
     assert_allclose(model.inference().bse, expected.inference().bse, rtol=1e-6)
-    found, known = (fit.certificate_.condition_number for fit in (model, expected))
-    assert found == pytest.approx(known, rel=0.1)
+    assert_allclose(model.singular_, expected.singular_, rtol=1e-6, atol=1e-4)
+    if model.rank_ == 60:
+        found, known = (fit.certificate_.condition_number for fit in (model, expected))
+        assert found == pytest.approx(known, rel=0.1)
+    model.partial_fit(X, y, weights)
+    assert_allclose(model.coef_, expected.coef_, rtol=1e-4, atol=1e-9)
 
 
 @pytest.mark.parametrize("unit", [1e6, 1e9])
@@ -170,10 +176,11 @@ def test_large_positive_fits_reach_the_least_loss(monkeypatch, shape, kind):
     assert_allclose(A @ model.coef_, A @ nnls(A, b)[0], atol=1e-11)
 
 
-def test_wide_sparse_fits_find_their_singular_values_when_asked(tmp_path):
+@pytest.mark.parametrize("rows", [range(510), [*range(509), 0]], ids=["distinct", "repeated"])
+def test_wide_sparse_fits_find_their_singular_values_when_asked(tmp_path, rows):
     random = np.random.default_rng(0)
-    X = sparse.csr_array(random.normal(size=(410, 2100)) * (random.random((410, 2100)) < 0.01))
-    y, centred = random.normal(size=410), X.toarray() - X.mean(axis=0)
+    X = sparse.csr_array((random.random((510, 1500)) - 0.99).clip(0) * 100)[list(rows)]
+    y, centred = random.normal(size=510), X.toarray() - X.mean(axis=0)
     coef, _, rank, values = np.linalg.lstsq(centred, y - y.mean())
     asked, pickled, saved = (zg.LinearRegression().fit(X, y) for _ in range(3))
     X.data[:] = 0
@@ -181,7 +188,7 @@ def test_wide_sparse_fits_find_their_singular_values_when_asked(tmp_path):
     for model in asked, pickle.loads(pickle.dumps(pickled)), zg.load(tmp_path / "model.zg"):
         assert (model.solver_, model.rank_) == ("cg", rank)
         assert_allclose(model.coef_, coef, atol=1e-11)
-        assert_allclose(model.singular_, values, atol=1e-11)
+        assert_allclose(model.singular_, values, atol=1e-10)
 
 
 def refitted_errors(X, y, alpha):
@@ -240,7 +247,7 @@ def test_nearly_equal_sparse_rows_are_not_proved_by_a_small_gradient(force_route
     X[1] = X[0] * (1 + 1e-7 * np.random.default_rng(0).normal(size=200))
     model = routes.fit_block(Block(sparse.csr_array(X), y), LeastSquaresSettings())
     distance = np.linalg.norm(model.predict(X) - y) / np.linalg.norm(y - y.mean())
-    assert distance <= 1e-8 or not model.certificate.ok
+    assert distance <= 2e-9 or not model.certificate.ok
 
 
 def test_verify_sees_large_sparse_coefficients_that_are_wrong_together(monkeypatch):

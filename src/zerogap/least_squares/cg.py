@@ -37,14 +37,17 @@ _UNRESOLVED = "the columns are too nearly dependent for conjugate gradients"
 class _Run(NamedTuple):
     solution: Floats
     steps: int
-    least_eigenvalue: float  # Of the preconditioned matrix, as far as the steps show.
+    # The extreme eigenvalues of the preconditioned matrix, as far as the steps show.
+    least: float
+    greatest: float
     duals: Floats | None = None  # The u with Aᵀu = solution, from a run in the space of the rows.
 
 
 class _Probe(NamedTuple):
     dependent: Array  # Whether each column is part of the null vector that was found.
     is_resolved: bool  # Whether that is truly null.
-    least_eigenvalue: float
+    least: float  # The extreme eigenvalues, under Jacobi's preconditioner.
+    greatest: float
 
 
 def fit_cg(
@@ -53,7 +56,7 @@ def fit_cg(
     max_steps: int | None = None,
     max_starts: int = _MAX_STARTS,
 ) -> LeastSquaresModel:
-    """`max_steps` limits the steps, if the settings do not."""
+    """A caller with another route to fall back on gives `max_steps`. `max_iter` overrides it."""
     with single_threaded_blas() if is_sparse(block.X) else nullcontext():
         return _fit_cg(block, settings, max_steps, max_starts)
 
@@ -65,10 +68,12 @@ def _fit_cg(
     limit = settings.max_iter or max_steps or _default_max_steps(data)
     is_wide, is_weak = data.n_rows < data.n_features, alpha <= _WEAK_PENALTY * data.squares.max()
     probe = _probe(data, alpha, limit) if is_weak and not is_wide else None
+    if probe and not probe.is_resolved and max_steps:
+        limit = 0  # No answer could be proved, and the caller has another way.
     dependent = probe.dependent if probe else np.full(data.n_features, is_wide and not alpha)
     preconditioner = _jacobi_preconditioner(data, alpha, dependent)
     # The least eigenvalue, and the preconditioner that it was found under.
-    least = probe.least_eigenvalue if probe else math.inf
+    least = probe.least if probe else math.inf
     scales = _jacobi_preconditioner(data, alpha) if probe else preconditioner
     tol = 0.0 if is_weak and settings.solver != "cg" else _sufficient_gradient(data, settings)
     slopes, taken = np.zeros((len(data.targets), data.n_features)), 0
@@ -91,7 +96,7 @@ def _fit_cg(
         failure: Status = "iteration_limit" if taken >= limit else "stalled"
         at = data.point(data.theta(slopes), alpha)
         if probe is None:
-            least = min(least, *(run.least_eigenvalue for run in runs))
+            least = min(least, *(run.least for run in runs))
         distances: Floats | float = 0.0
         if settings.solver != "cg" and not is_weak:
             distances = _distance_bounds(at, runs, alpha)
@@ -112,6 +117,9 @@ def _fit_cg(
         and (taken >= limit or (probe and not probe.is_resolved))
     ):
         certificate = _unresolved(certificate)
+    if probe and probe.is_resolved and not dependent.any():
+        condition = math.sqrt(probe.greatest / probe.least)
+        certificate = replace(certificate, rank=data.n_features, condition_number=condition)
     unidentified = 1 + np.flatnonzero(dependent & (not alpha))
     return data.model(
         at, settings, certificate, solver="cg", iterations=taken, unidentified=unidentified
@@ -167,15 +175,20 @@ def _unresolved(certificate: LeastSquaresCertificate) -> LeastSquaresCertificate
 
 def _probe(data: CentredData, alpha: float, limit: int) -> _Probe:
     """Fitting zero from a random start leaves a null vector, unless the condition is too poor."""
-    preconditioner, least = _jacobi_preconditioner(data, alpha), math.inf
+    preconditioner, least, greatest = _jacobi_preconditioner(data, alpha), math.inf, 0.0
     null_vector = np.random.default_rng(0).normal(size=data.n_features) * np.sqrt(preconditioner)
     zeros, zero = np.zeros(data.n_rows), _NULL_NORM * math.sqrt(data.n_features)
     for atol in zero, zero / 100:
         run = _solve_primal(data, null_vector, zeros, alpha, preconditioner, atol, limit)
-        null_vector, least = run.solution, min(least, run.least_eigenvalue)
+        null_vector, least, greatest = (
+            run.solution,
+            min(least, run.least),
+            max(greatest, run.greatest),
+        )
         if (is_null := bool(np.linalg.norm(data.times(null_vector)) <= zero)) or run.steps >= limit:
             break
-    return _Probe(np.abs(null_vector) > _NONZERO_ENTRY * np.sqrt(preconditioner), is_null, least)
+    dependent = np.abs(null_vector) > _NONZERO_ENTRY * np.sqrt(preconditioner)
+    return _Probe(dependent, is_null, least, greatest)
 
 
 def _jacobi_preconditioner(
@@ -229,5 +242,5 @@ def _conjugate_gradients(
         history=history,
     )
     is_known = len(history) > 0 and np.isfinite(history).all()
-    least = max(ritz_range(history)[0], TINY) if is_known else math.inf
-    return _Run(result.solution, result.steps, least)
+    least, greatest = ritz_range(history) if is_known else (math.inf, 0.0)
+    return _Run(result.solution, result.steps, max(least, TINY), greatest)

@@ -46,9 +46,9 @@ _CHOLESKY_ERROR = 1e-6  # For standard errors to print right.
 _POSITIVE_ERROR = 1e-11  # For the non-negative fit, which is not refined.
 _REFINABLE_ERROR = 1e-3  # With solver="normal": for refinement to converge.
 
-UNREFINED_ACCURACY = 1e-13  # A large fit that is expected to be this close saves the second pass.
+_UNREFINED_ACCURACY = 1e-13  # A large fit that is expected to be this close saves the second pass.
 _CHEAP_PRODUCTS = 1 << 18  # A pass of so many double-double products takes under a millisecond.
-CANCELLATION = 1e-6  # Below this share of the whole, a difference of squares has too few digits.
+_CANCELLATION = 1e-6  # Below this share of the whole, a difference of squares has too few digits.
 _MAX_PASSES = 30  # Each at least halves the error, and most gain six digits.
 _NEGLIGIBLE = 1e-18  # Below rounding, so that small coefficients get their digits too.
 _SMALL_STEP = 1e-13  # The last step must be this small, as it is what the certificate reports.
@@ -134,7 +134,7 @@ def by_cholesky(
     if not basis.error <= (_POSITIVE_ERROR if settings.positive else limit):
         return None
     shift, norms = basis.factor.shift[: factor.n_features], basis.norms
-    if settings.solver != "normal" and offsets_hide_dependence(shift, norms, basis.condition):
+    if settings.solver != "normal" and _offsets_hide_dependence(shift, norms, basis.condition):
         return None
     if len(basis.dependent) == 0:
         return Factorisation(factor, basis, None)
@@ -143,7 +143,7 @@ def by_cholesky(
 
 
 @compiled
-def offsets_hide_dependence(shift: Floats, norms: Floats, condition: float) -> bool:
+def _offsets_hide_dependence(shift: Floats, norms: Floats, condition: float) -> bool:
     """Whether the rounding of some column's offset could be all that sets it apart."""
     for column in range(len(shift)):
         if 0 < norms[1 + column] < abs(shift[column]) * norms[0] * EPSILON * condition:
@@ -312,7 +312,7 @@ def is_cheap(basis: Basis, n_vectors: int) -> bool:
 
 
 def _needs_refining(basis: Basis, shifted: Floats, alpha: float) -> bool:
-    if is_cheap(basis, len(shifted)) or basis.factor.is_root or basis.error > UNREFINED_ACCURACY:
+    if is_cheap(basis, len(shifted)) or basis.factor.is_root or basis.error > _UNREFINED_ACCURACY:
         return True
     total = np.square(shifted * basis.norms).sum(axis=1) + basis.norms[basis.targets] ** 2
-    return bool((basis.gradient_and_squares(shifted, alpha)[1] < CANCELLATION * total).any())
+    return bool((basis.gradient_and_squares(shifted, alpha)[1] < _CANCELLATION * total).any())

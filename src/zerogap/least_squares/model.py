@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -16,17 +16,19 @@ from zerogap.least_squares.rank import basis_of
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.model import Affine
 
+Value = TypeVar("Value")
 
-class _Deferred:
+
+class _Deferred(Generic[Value]):
     """A field that may be given a function, which is called when the field is first read."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __set__(self, model: object, value: Floats | Callable[[], Floats | None] | None) -> None:
+    def __set__(self, model: object, value: Value | Callable[[], Value | None] | None) -> None:
         vars(model)[self._name] = value
 
-    def __get__(self, model: object, owner: type) -> Floats | None:
+    def __get__(self, model: object, owner: type) -> Value | None:
         value = None if model is None else vars(model).get(self._name)
         if callable(value):
             value = vars(model)[self._name] = value()
@@ -45,14 +47,15 @@ class LeastSquaresModel:
     residual_squares: Floats  # Per target, weighted, with the ridge penalty.
     # The positions in [1, X] whose coefficients the data do not determine, where that is known.
     unidentified: Indices = field(default_factory=lambda: np.empty(0, np.intp))
-    factor: Factor | None = None  # None where there were too many features to make one.
-    # Of the centred X, where `factor` cannot give them. They may cost more than the fit did.
-    singular_values: _Deferred = _Deferred()
+    # These two may cost more than the fit did. There is no factor of too many features.
+    factor: _Deferred[Factor] = _Deferred()
+    singular_values: _Deferred[Floats] = _Deferred()  # Of the centred X, if there is no factor.
     traces: tuple[Trace, ...] = ()  # Per target, from "gd" and "newton".
     iterations: int = 1
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"singular_values": self.singular_values}  # The function holds rows.
+        """Without the functions of deferred fields, which hold rows."""
+        return vars(self) | {"factor": self.factor, "singular_values": self.singular_values}
 
     @property
     def kind(self) -> str:
@@ -79,9 +82,11 @@ class LeastSquaresModel:
     @property
     def rank(self) -> int | None:
         """That of X, centred if there is an intercept, where it is known."""
-        if self.certificate.rank is None and self.singular_values is not None:
-            return int(np.count_nonzero(self.singular_values))
-        return self.certificate.rank
+        if self.certificate.rank is not None:
+            return self.certificate.rank
+        if self.factor is not None:
+            return basis_of(self.factor, self.settings.fit_intercept).rank
+        return None if self.singular_values is None else int(np.count_nonzero(self.singular_values))
 
     def singular(self) -> Floats | None:
         """The singular values of X, weighted, and centred if there is an intercept."""

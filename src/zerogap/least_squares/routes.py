@@ -9,12 +9,11 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from zerogap.arrays import Floats
 from zerogap.data.dataset import Block, Dataset, InMemory
 from zerogap.data.distributed import dataset_of
 from zerogap.data.validation import as_matrix, as_targets, as_weights, is_sparse, require_width
@@ -36,7 +35,6 @@ from zerogap.least_squares.factor import (
     shared_out,
     targets_of,
 )
-from zerogap.least_squares.gram_cg import solve_without_cholesky
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import ITERATIVE_SOLVERS, LeastSquaresSettings
 from zerogap.routes import Route, applicable
@@ -46,10 +44,11 @@ MAX_FACTORED = 20_000  # Features. The factor and its copies then take 10 GB.
 _ALWAYS_FACTORED = 64  # So few features are factored even when there are fewer rows.
 _MAX_SPARSE_FACTORED = 2000  # Beyond this, a dense factor dwarfs a sparse matrix.
 _MAX_SPARSE_RIDGE = 1000  # The same with a penalty, when no standard errors can want the factor.
-_MAX_SPARSE_ROWS = 400  # Of wide data: beyond it, iterating is quicker than a factor of the rows.
-_MIN_SPARSE_ITERATED = 700  # From here, Cholesky costs more than all the rest of a sparse fit.
 _MAX_AS_FALLBACK = 8000  # After a cheaper route has failed, a factor may take a few gigabytes.
 _CG_STEPS_BEFORE_FALLBACK = 2000  # Where there is a factor to fall back on.
+# A step of conjugate gradients costs as much as so many entries of X, besides X's own. An entry of
+# a factor costs as much as the second. With fewer steps than the third, iterating seldom finishes.
+_STEP_OVERHEAD, _FACTOR_COST, _FEWEST_STEPS = 40_000, 20, 40
 
 
 class Problem:
@@ -60,12 +59,17 @@ class Problem:
         self.n_rows, self.n_features = block.X.shape
         self.is_ridge = settings.penalty > 0
         self.is_wide = self.n_features > max(self.n_rows, _ALWAYS_FACTORED)
-        self.has_one_target = block.y.size == self.n_rows
         # Only "auto" takes account of sparsity.
-        is_sparse_auto = self.solver == "auto" and is_sparse(block.X)
+        self.is_sparse = self.solver == "auto" and is_sparse(block.X)
         most = _MAX_SPARSE_RIDGE if self.is_ridge else _MAX_SPARSE_FACTORED
-        self.has_many_sparse_columns = is_sparse_auto and self.n_features > most
-        self.is_large_sparse = self.has_many_sparse_columns and self.n_rows > most
+        self.is_large_sparse = self.is_sparse and min(block.X.shape) > most
+
+    @property
+    def steps_for_a_factor(self) -> int:
+        """The steps of conjugate gradients on sparse rows that cost about as much."""
+        X, n_targets = self.block.X, self.block.y.size // self.n_rows
+        step = n_targets * (X.nnz + self.n_features + _STEP_OVERHEAD)
+        return int(_FACTOR_COST * min(X.shape) ** 2 // step)
 
     @property
     def factor_is_affordable(self) -> bool:
@@ -83,10 +87,9 @@ def _prefers_dual(problem: Problem) -> bool:
     return problem.is_wide and problem.solver in ("auto", "normal")
 
 
-def _prefers_cg_before_dual(problem: Problem) -> bool:
-    """Several targets would share the dual route's factor."""
-    is_between = problem.has_many_sparse_columns and not problem.is_large_sparse
-    return is_between and problem.has_one_target and problem.n_rows > _MAX_SPARSE_ROWS
+def _prefers_cg_briefly(problem: Problem) -> bool:
+    is_middling = problem.is_sparse and not problem.is_large_sparse
+    return is_middling and problem.steps_for_a_factor >= _FEWEST_STEPS
 
 
 def _prefers_cg_after_dual(problem: Problem) -> bool:
@@ -102,13 +105,6 @@ def _prefers_factor(problem: Problem) -> bool:
     else:
         is_fallback = problem.is_large_sparse or _prefers_dual(problem)
     return not is_fallback or problem.factor_is_affordable
-
-
-def _prefers_cg_on_gram(problem: Problem) -> bool:
-    if problem.n_features < _MIN_SPARSE_ITERATED or problem.is_large_sparse:
-        return False
-    is_plain = problem.solver == "auto" and _is_unconstrained(problem)
-    return is_plain and problem.has_one_target and is_sparse(problem.block.X)
 
 
 def _allows_dual(problem: Problem) -> bool:
@@ -143,29 +139,22 @@ def _fit_cg(problem: Problem) -> LeastSquaresModel:
 
 
 def _fit_cg_briefly(problem: Problem) -> LeastSquaresModel:
-    """The dual route costs about a step for each row, and is the more accurate after a restart."""
+    """What a factor would have given comes later, if it is asked for, from a copy of the rows."""
     block, settings = problem.block, problem.settings
-    model = fit_cg(block, settings, max_steps=problem.n_rows, max_starts=1)
-    if problem.is_ridge:
+    model = fit_cg(block, settings, problem.steps_for_a_factor, max_starts=1)
+    if not model.certificate.ok or (problem.is_wide and problem.is_ridge):
         return model
-    return replace(model, singular_values=partial(_dual_singular_values, deepcopy(block), settings))
-
-
-def _dual_singular_values(block: Block, settings: LeastSquaresSettings) -> Floats | None:
-    model = fit_dual(block, settings)
-    return None if model is None else model.singular_values
+    others = [route for route in ROUTES if route.run is not _fit_cg_briefly]
+    later = cache(partial(_first_proved, others, Problem(deepcopy(block), settings)))
+    values = (lambda: later().singular_values) if problem.is_wide else None
+    return replace(model, factor=lambda: later().factor, singular_values=values)
 
 
 def _fit_normal(problem: Problem) -> LeastSquaresModel | None:
     _require_few(problem.n_features)
     block, settings = problem.block, problem.settings
     dataset = shared_out(block, settings.n_jobs)
-    factor = gram_factor(dataset, settings.device)
-    if _prefers_cg_on_gram(problem):
-        model = solve_without_cholesky(factor, settings)
-        if model is not None and model.certificate.ok:
-            return model
-    factorisation = by_cholesky(dataset, factor, settings)
+    factorisation = by_cholesky(dataset, gram_factor(dataset, settings.device), settings)
     return None if factorisation is None else solve(dataset, factorisation, settings)
 
 
@@ -180,7 +169,8 @@ def _fit_qr(problem: Problem) -> LeastSquaresModel:
 
 
 # A route gives None where it finds that it cannot solve the problem after all.
-ROUTES: list[Route[Problem, Callable[[Problem], LeastSquaresModel | None]]] = [
+_Route = Route[Problem, Callable[[Problem], LeastSquaresModel | None]]
+ROUTES: list[_Route] = [
     Route("gd", _fit_gd, lambda p: p.solver == "gd"),
     Route("newton", _fit_newton, lambda p: p.solver == "newton"),
     Route("svd", _fit_qr, lambda p: p.solver == "svd"),
@@ -191,7 +181,7 @@ ROUTES: list[Route[Problem, Callable[[Problem], LeastSquaresModel | None]]] = [
         _prefers_active_set,
     ),
     Route("cg", _fit_cg, _is_unconstrained, lambda p: p.solver == "cg" or p.is_large_sparse),
-    Route("cg", _fit_cg_briefly, _is_unconstrained, _prefers_cg_before_dual),
+    Route("cg", _fit_cg_briefly, _is_unconstrained, _prefers_cg_briefly),
     Route("dual", lambda p: fit_dual(p.block, p.settings), _allows_dual, _prefers_dual),
     Route("cg", _fit_cg, _is_unconstrained, _prefers_cg_after_dual),
     Route(
@@ -213,9 +203,13 @@ def fit_block(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel
     """The first fit that is proved optimal, or else the last that was made."""
     if isinstance(settings.alpha, tuple):
         return _stacked([fit_block(*each) for each in by_target(block, settings)], block, settings)
-    problem, model = Problem(block, settings), None
-    with nullcontext() if settings.solver in ITERATIVE_SOLVERS else blas_threads_for(block):
-        for route in applicable(ROUTES, problem):
+    return _first_proved(ROUTES, Problem(block, settings))
+
+
+def _first_proved(routes: list[_Route], problem: Problem) -> LeastSquaresModel:
+    model, is_iterative = None, problem.solver in ITERATIVE_SOLVERS
+    with nullcontext() if is_iterative else blas_threads_for(problem.block):
+        for route in applicable(routes, problem):
             model = route.run(problem) or model
             if model is not None and model.certificate.ok:
                 break
