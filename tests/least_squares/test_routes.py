@@ -57,7 +57,7 @@ def test_each_route_finds_the_optimum_alone(force_route, name, shape):
         ((100, 5), False, {"solver": "cg"}, "cg"),
         ((10, 65), False, {"positive": True}, "dual qr"),
         ((10, 65), False, {"positive": True, "alpha": 1}, "active_set qr"),
-        ((3000, 300), True, {}, "normal qr"),
+        ((3000, 250), True, {}, "normal qr"),
         ((3000, 2000), True, {}, "cg normal qr"),
         ((3000, 2001), True, {}, "cg normal qr"),
         ((3000, 1001), True, {"alpha": 1}, "cg normal qr"),
@@ -248,6 +248,18 @@ def test_nearly_equal_sparse_rows_are_not_proved_by_a_small_gradient(force_route
     model = routes.fit_block(Block(sparse.csr_array(X), y), LeastSquaresSettings())
     distance = np.linalg.norm(model.predict(X) - y) / np.linalg.norm(y - y.mean())
     assert distance <= 2e-9 or not model.certificate.ok
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("shape", [(200, 70), (70, 200)], ids=["tall", "wide"])
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+@pytest.mark.parametrize("alpha", [0, 1])
+def test_sparse_columns_too_extreme_to_square_are_fitted(monkeypatch, shape, unit, alpha):
+    monkeypatch.setattr(routes, "_FACTOR_COST", 2000)
+    X, y = nearly_dependent_sparse(shape)
+    X[:, 1] = np.roll(X[:, 2], 1) * unit
+    model = zg.Ridge(alpha).fit(sparse.csr_array(X), y)
+    assert_allclose(model.predict(X), zg.Ridge(alpha, solver="qr").fit(X, y).predict(X), atol=1e-8)
 
 
 def test_verify_sees_large_sparse_coefficients_that_are_wrong_together(monkeypatch):

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -43,100 +44,124 @@ class _Run(NamedTuple):
     duals: Floats | None = None  # The u with Aᵀu = solution, from a run in the space of the rows.
 
 
-class _Probe(NamedTuple):
-    dependent: Array  # Whether each column is part of the null vector that was found.
-    is_resolved: bool  # Whether that is truly null.
-    least: float  # The extreme eigenvalues, under Jacobi's preconditioner.
-    greatest: float
+class _Probe:
+    """Fitting zero from a random start leaves a null vector, unless the condition is too poor."""
+
+    def __init__(self, data: CentredData, alpha: float, limit: int) -> None:
+        self.preconditioner = _jacobi_preconditioner(data, alpha)
+        units = np.sqrt(self.preconditioner)
+        vector = np.random.default_rng(0).normal(size=data.n_features) * units
+        zeros, zero = np.zeros(data.n_rows), _NULL_NORM * math.sqrt(data.n_features)
+        self.least, self.greatest = math.inf, 0.0
+        for atol in zero, zero / 100:
+            run = _solve_primal(data, vector, zeros, alpha, self.preconditioner, atol, limit)
+            vector = run.solution
+            self.least, self.greatest = min(self.least, run.least), max(self.greatest, run.greatest)
+            self.is_null = bool(np.linalg.norm(data.times(vector)) <= zero)
+            if self.is_null or run.steps >= limit:
+                break
+        self.dependent = np.abs(vector) > _NONZERO_ENTRY * units
+
+
+class _Solver:
+    """Runs for all the targets, each from where the last one ended, and their certificate."""
+
+    def __init__(self, data: CentredData, settings: LeastSquaresSettings, limit: int) -> None:
+        self.data, self.settings, self.limit, self.steps = data, settings, limit, 0
+        alpha = self.alpha = settings.penalty
+        self.is_wide = data.n_rows < data.n_features
+        self.is_weak = alpha <= _WEAK_PENALTY * data.squares.max()
+        self.probe = _Probe(data, alpha, limit) if self.is_weak and not self.is_wide else None
+        self.dependent = np.full(data.n_features, self.is_wide and not alpha)
+        if self.probe:
+            self.dependent = self.probe.dependent
+        self.preconditioner = _jacobi_preconditioner(data, alpha, self.dependent)
+        self.is_unresolved = self.probe is not None and not self.probe.is_null
+        self.least = math.inf  # The least eigenvalue that the runs have shown.
+        self.runs: list[_Run] = []
+
+    def advance(self) -> Point:
+        data, alpha = self.data, self.alpha
+        in_dual = not self.runs and alpha > 0 and self.is_wide
+        goals = zip(data.targets, self._tolerance(in_dual) * data.target_norms, strict=True)
+        if in_dual:
+            limit = self.limit - self.limit // 2
+            self.runs = [_solve_dual(data, target, alpha, atol, limit) for target, atol in goals]
+        else:
+            starts = [run.solution for run in self.runs] or [np.zeros(data.n_features)]
+            limit = self.limit - self.steps
+            self.runs = [
+                _solve_primal(data, start, target, alpha, self.preconditioner, atol, limit)
+                for start, (target, atol) in zip(cycle(starts), goals)
+            ]
+        self.steps += max(run.steps for run in self.runs)
+        self.least = min(self.least, *(run.least for run in self.runs))
+        return data.point(data.theta(np.array([run.solution for run in self.runs])), alpha)
+
+    def _tolerance(self, in_dual: bool) -> float:
+        """For the next runs' residuals. That of the dual is itself a bound on the distance."""
+        settings = self.settings
+        if settings.solver == "cg" or not (self.is_weak or in_dual):
+            return _sufficient_gradient(self.data, settings)
+        if not self.is_weak:
+            return settings.tolerance
+        if not self.runs:
+            return 0.0
+        share = 1.0 if self.alpha and self.is_wide else math.sqrt(min(self.least, 1))
+        return max(settings.tolerance * share, _MAX_REDUCTION)
+
+    def certify(self, at: Point, is_brief: bool) -> LeastSquaresCertificate:
+        data, settings, is_spent = self.data, self.settings, self.steps >= self.limit
+        failure: Status = "iteration_limit" if is_spent else "stalled"
+        if settings.solver == "cg":
+            certificate = data.certify(at, settings, failure=failure)
+            return certify_cg(data, at, settings, failure) if certificate.ok else certificate
+        certificate = data.certify(at, settings, self._distances(at, is_brief), failure)
+        if self.is_unresolved or (self.is_weak and is_spent):
+            return _unresolved(certificate)
+        if self.probe is None or self.dependent.any():
+            return certificate
+        condition = math.sqrt(self.probe.greatest / self.probe.least)
+        return replace(certificate, rank=data.n_features, condition_number=condition)
+
+    def _distances(self, at: Point, is_brief: bool) -> Floats | float:
+        """From the optimum: the root of twice the duality gap, or an estimate by curvature."""
+        gradients, alpha = at.gradient[:, 1:], self.alpha
+        if self.probe or not alpha:
+            source = self.probe or self
+            scaled = lengths((gradients * np.sqrt(source.preconditioner)).T)
+            return np.minimum(scaled / math.sqrt(source.least), np.sqrt(at.squares))
+        if self.is_weak and not is_brief:
+            return 0.0  # Rounding alone would put the gap above the tolerance.
+        if self.runs[0].duals is None:
+            return lengths(gradients.T) / math.sqrt(alpha)
+        return lengths((at.residuals + alpha * np.array([run.duals for run in self.runs])).T)
 
 
 def fit_cg(
     block: Block,
     settings: LeastSquaresSettings,
     max_steps: int | None = None,
-    max_starts: int = _MAX_STARTS,
+    is_brief: bool = False,
 ) -> LeastSquaresModel:
-    """A caller with another route to fall back on gives `max_steps`. `max_iter` overrides it."""
-    with single_threaded_blas() if is_sparse(block.X) else nullcontext():
-        return _fit_cg(block, settings, max_steps, max_starts)
+    """A caller with a factor to fall back on gives `max_steps`, which `max_iter` overrides.
 
-
-def _fit_cg(
-    block: Block, settings: LeastSquaresSettings, max_steps: int | None, max_starts: int
-) -> LeastSquaresModel:
-    data, alpha = CentredData(block, settings), settings.penalty
-    limit = settings.max_iter or max_steps or _default_max_steps(data)
-    is_wide, is_weak = data.n_rows < data.n_features, alpha <= _WEAK_PENALTY * data.squares.max()
-    probe = _probe(data, alpha, limit) if is_weak and not is_wide else None
-    if probe and not probe.is_resolved and max_steps:
-        limit = 0  # No answer could be proved, and the caller has another way.
-    dependent = probe.dependent if probe else np.full(data.n_features, is_wide and not alpha)
-    preconditioner = _jacobi_preconditioner(data, alpha, dependent)
-    # The least eigenvalue, and the preconditioner that it was found under.
-    least = probe.least if probe else math.inf
-    scales = _jacobi_preconditioner(data, alpha) if probe else preconditioner
-    tol = 0.0 if is_weak and settings.solver != "cg" else _sufficient_gradient(data, settings)
-    slopes, taken = np.zeros((len(data.targets), data.n_features)), 0
-    for attempt in range(max_starts):
-        problems = zip(slopes, data.targets, data.target_norms, strict=True)
-        if attempt == 0 and alpha and is_wide:
-            # This run's residual is itself the bound on the distance.
-            dual_tol = tol if is_weak or settings.solver == "cg" else settings.tolerance
-            runs = [
-                _solve_dual(data, target, alpha, dual_tol * size, limit - limit // 2)
-                for _, target, size in problems
-            ]
-        else:
-            runs = [
-                _solve_primal(data, start, target, alpha, preconditioner, tol * size, limit - taken)
-                for start, target, size in problems
-            ]
-        slopes = np.array([run.solution for run in runs])
-        taken += max(run.steps for run in runs)
-        failure: Status = "iteration_limit" if taken >= limit else "stalled"
-        at = data.point(data.theta(slopes), alpha)
-        if probe is None:
-            least = min(least, *(run.least for run in runs))
-        distances: Floats | float = 0.0
-        if settings.solver != "cg" and not is_weak:
-            distances = _distance_bounds(at, runs, alpha)
-        elif settings.solver != "cg" and not alpha:
-            distances = _distance_estimates(at, scales, least)
-        certificate = data.certify(at, settings, distances, failure)
-        if settings.solver == "cg" and certificate.ok:
-            certificate = certify_cg(data, at, settings, failure)
-        if certificate.ok or taken >= limit:
-            break
-        if tol == 0:
-            tol = max(
-                settings.tolerance * math.sqrt(1.0 if alpha else min(least, 1)), _MAX_REDUCTION
-            )
-    if (
-        is_weak
-        and settings.solver == "auto"
-        and (taken >= limit or (probe and not probe.is_resolved))
-    ):
-        certificate = _unresolved(certificate)
-    if probe and probe.is_resolved and not dependent.any():
-        condition = math.sqrt(probe.greatest / probe.least)
-        certificate = replace(certificate, rank=data.n_features, condition_number=condition)
-    unidentified = 1 + np.flatnonzero(dependent & (not alpha))
-    return data.model(
-        at, settings, certificate, solver="cg", iterations=taken, unidentified=unidentified
-    )
-
-
-def _distance_bounds(at: Point, runs: list[_Run], alpha: float) -> Floats:
-    """The root of twice the duality gap, at the runs' dual points or else at the residuals."""
-    if runs[0].duals is None:
-        return lengths(at.gradient[:, 1:].T) / math.sqrt(alpha)
-    return lengths((at.residuals + alpha * np.array([run.duals for run in runs])).T)
-
-
-def _distance_estimates(at: Point, preconditioner: Floats, least_eigenvalue: float) -> Floats:
-    """Without a penalty, the least curvature that was met stands in for it."""
-    gradients = lengths((at.gradient[:, 1:] * np.sqrt(preconditioner)).T)
-    return np.minimum(gradients / math.sqrt(least_eigenvalue), lengths(at.residuals.T))
+    If that factor is cheap, a brief fit leaves to it whatever one run does not prove.
+    """
+    # Data too extreme to square fail the certificate.
+    with single_threaded_blas() if is_sparse(block.X) else nullcontext(), np.errstate(all="ignore"):
+        data = CentredData(block, settings)
+        solver = _Solver(data, settings, settings.max_iter or max_steps or _default_max_steps(data))
+        if solver.is_unresolved and max_steps:
+            solver.limit = 0  # No answer could be proved.
+        for _ in range(1 if is_brief else _MAX_STARTS):
+            at = solver.advance()
+            certificate = solver.certify(at, is_brief)
+            if certificate.ok or certificate.reason or solver.steps >= solver.limit:
+                break
+    unidentified = 1 + np.flatnonzero(solver.dependent & (not solver.alpha))
+    fields = {"solver": "cg", "iterations": solver.steps, "unidentified": unidentified}
+    return data.model(at, settings, certificate, **fields)
 
 
 def certify_cg(
@@ -171,24 +196,6 @@ def _unresolved(certificate: LeastSquaresCertificate) -> LeastSquaresCertificate
     if not certificate.ok:
         return certificate
     return replace(certificate, status="stalled", reason=_UNRESOLVED)
-
-
-def _probe(data: CentredData, alpha: float, limit: int) -> _Probe:
-    """Fitting zero from a random start leaves a null vector, unless the condition is too poor."""
-    preconditioner, least, greatest = _jacobi_preconditioner(data, alpha), math.inf, 0.0
-    null_vector = np.random.default_rng(0).normal(size=data.n_features) * np.sqrt(preconditioner)
-    zeros, zero = np.zeros(data.n_rows), _NULL_NORM * math.sqrt(data.n_features)
-    for atol in zero, zero / 100:
-        run = _solve_primal(data, null_vector, zeros, alpha, preconditioner, atol, limit)
-        null_vector, least, greatest = (
-            run.solution,
-            min(least, run.least),
-            max(greatest, run.greatest),
-        )
-        if (is_null := bool(np.linalg.norm(data.times(null_vector)) <= zero)) or run.steps >= limit:
-            break
-    dependent = np.abs(null_vector) > _NONZERO_ENTRY * np.sqrt(preconditioner)
-    return _Probe(dependent, is_null, least, greatest)
 
 
 def _jacobi_preconditioner(

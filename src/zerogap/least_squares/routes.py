@@ -141,7 +141,7 @@ def _fit_cg(problem: Problem) -> LeastSquaresModel:
 def _fit_cg_briefly(problem: Problem) -> LeastSquaresModel:
     """What a factor would have given comes later, if it is asked for, from a copy of the rows."""
     block, settings = problem.block, problem.settings
-    model = fit_cg(block, settings, problem.steps_for_a_factor, max_starts=1)
+    model = fit_cg(block, settings, problem.steps_for_a_factor, is_brief=True)
     if not model.certificate.ok or (problem.is_wide and problem.is_ridge):
         return model
     others = [route for route in ROUTES if route.run is not _fit_cg_briefly]
