@@ -12,6 +12,8 @@ ROUND_COST = 1e7  # The interpreter's share of a round.
 _DENSE_COST = 30  # Of a dense solve, per cubed variable.
 LEAST_WAIT = 20 * ROUND_COST  # For one.
 _FIRST_DENSE_SIZE, _LAST_DENSE_SIZE = 1024, 4096  # The limit doubles after a poor gain.
+# A factor on the cost of a Newton step. An early one meets many bounds, and SMO often ends soon.
+_FIRST_NEWTON_PENALTY = 4
 _MOST_POSTPONEMENTS = 4  # Of a dense solve, by Newton steps.
 
 # Rounds without progress that are borne where rounding may explain the violation, and elsewhere.
@@ -53,7 +55,7 @@ class Schedule:
         self._rate = self._last_rate = 0.0  # SMO's gain for its cost: of late, and last round.
         self._limit, self._paid_off = _FIRST_DENSE_SIZE, False
         self._newton_budget = 0.0  # Twice the cost of SMO's slow rounds, less Newton's steps'.
-        self._newton_penalty = 1  # A factor on their cost, which grows when they gain too little.
+        self._newton_penalty = _FIRST_NEWTON_PENALTY  # It grows when they gain too little.
         self._postponements = 0
 
     def note_smo(self, gain: float, cost: float, was_slow: bool) -> None:
