@@ -82,12 +82,13 @@ class QuantileProblem:
                 return found._replace(route=f"working_set+{found.route}")
             objective = self.objective(found.intercept, coef)
             if objective < (1 - _PROGRESS) * least:  # Otherwise columns could come and go for ever.
-                is_working, least = (
-                    (coef != 0) | is_working & (excess > -_NEARLY_ACTIVE * alpha / self.masses),
-                    objective,
-                )
-            count = max(_FIRST_WORKING_SET, np.count_nonzero(coef) // 2)
+                is_near = is_working & (excess > -_NEARLY_ACTIVE * alpha / self.masses)
+                is_working, least = (coef != 0) | is_near, objective
+            count = max(_FIRST_WORKING_SET, np.count_nonzero(coef))
             is_working[violators[np.argsort(-excess[violators])[:count]]] = True
+            # Each round is solved afresh, so more rounds of this size would cost more than all.
+            if np.count_nonzero(may_enter) <= min(2 * np.count_nonzero(is_working), n_rows):
+                is_working = may_enter.copy()
 
     def _solve_on(self, columns: Indices, coef: Floats, budget: Budget) -> Solution:
         """With the other coefficients held at zero."""
