@@ -99,6 +99,16 @@ def test_the_optimum_is_clarabels_and_the_certificate_brackets_it(route, seed):
         assert certificate.dual <= best + 1e-9 * null
 
 
+@pytest.mark.parametrize("seed", [132, 360, 597, 715])
+def test_unpenalised_columns_beside_ridge_or_constant_ones_are_proved(seed):
+    X, y, weights, parameters = hostile(seed)
+    rows = sparse.csr_array(X) if seed % 3 == 0 else X
+    model = zg.ElasticNet(**parameters).fit(rows, y, weights)
+    best, null = by_clarabel(X, y, weights, parameters)
+    for certificate in (model.certificate_, zg.verify(model, rows, y, weights)):
+        assert certificate.ok and certificate.dual <= best + 1e-9 * null
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_verify_never_understates_the_distance_from_the_optimum(seed):
     X, y, weights, parameters = hostile(seed)

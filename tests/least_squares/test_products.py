@@ -62,3 +62,9 @@ def test_the_gram_operator_multiplies_by_the_gram_matrix(monkeypatch, shape, den
     v = random.normal(size=A.shape[1])
     for stored in X, csr_array(X):
         assert_allclose(gram_operator(stored, scales, 3, transposed)(v), A.T @ (A @ v), atol=1e-10)
+
+
+@pytest.mark.parametrize("first", [7.0, 0.0])
+def test_a_sparse_shift_reaches_entries_that_are_not_stored(first):
+    X, shift = np.array([[first, 0, 1], [5, 2, 0], [6, 0, 0]]), np.array([5.0, 0, 0])
+    np.testing.assert_array_equal(products.shifted(csr_array(X), shift).toarray(), X - shift)

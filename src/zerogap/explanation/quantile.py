@@ -74,7 +74,7 @@ class _Fit:
         self._losses = pinball_losses(self._errors, self.q)
         self.loss = float(self._shares @ self._losses)
         correlations = self._problem.correlations(found.multipliers)
-        self._correlations = snap_to_zero(correlations, self._problem.masses)
+        self._correlations = snap_to_zero(correlations, self._problem.norms)
 
     def coefficients(self) -> Iterator[Block]:
         subject, model, inference = self._subject, self._model, self._subject.inference
@@ -86,7 +86,7 @@ class _Fit:
         )
         yield Figure(self._draw_fit, self._fit_caption())
         first = int(model.settings.fit_intercept)
-        shown = most_important(np.abs(model.coef) * self._problem.masses, COEFFICIENTS_SHOWN)
+        shown = most_important(np.abs(model.coef) * self._problem.norms, COEFFICIENTS_SHOWN)
         places = np.append(np.zeros(first, int), shown + first)
         values = model.theta[1 - first :] if inference is None else inference.params
         columns: list[Column] = [

@@ -84,7 +84,7 @@ class WildBootstrap:
         bound = (distance / self._deviation) ** 2 * (1 + _TIE)
         return float(np.mean(np.square(estimates) > bound * variances))
 
-    def reach(self, sign: int, alpha: float) -> float:
+    def limit(self, sign: int, alpha: float) -> float:
         """The distance, on one side, at which the test starts to reject."""
         inside, outside = 0.0, sign * self._deviation
         for _ in range(_DOUBLINGS):
@@ -114,7 +114,7 @@ def bootstrap_table(
     for place, size in enumerate(lengths(directions.T)):
         if test.sd[place] > 0:
             bootstrap = WildBootstrap(rows, directions[place] / size, draws)
-            ends = (test.effect[place] - size * bootstrap.reach(sign, alpha) for sign in (1, -1))
+            ends = (test.effect[place] - size * bootstrap.limit(sign, alpha) for sign in (1, -1))
             found[place] = bootstrap.pvalue(distances[place] / size), *ends
     table = np.column_stack([test.effect, test.tvalue, found])
     labels = [_combination(row, fit.names) for row in matrix]

@@ -108,7 +108,7 @@ def infer(
     if dataset := dataset_of(X, y, weights, freq_weights=freq_weights, cluster=cluster):
         dataset = dataset if cluster is None else numbered_alike(dataset)
         return infer_dataset(dataset, settings, errors, names, target)
-    block = observed(checked_block(X, y), weights, freq_weights, cluster)
+    block = _observed(checked_block(X, y), weights, freq_weights, cluster)
     return infer_block(block, settings, errors, names, target)
 
 
@@ -288,12 +288,20 @@ def _explained_squares(
     return max(float(total) - ssr, 0.0)
 
 
-def observed(block: Block, weights: Any, freq_weights: Any, cluster: Any) -> Block:
-    """The rows with their precision weights, frequency weights and clusters."""
-    n_rows = len(block.y)
+def total_weights(
+    weights: Any, freq_weights: Any, n_rows: int
+) -> tuple[Floats | None, Floats | None]:
+    """The rows' precisions times their repeats, and their repeats."""
     total = as_weights(weights, n_rows, "weights")
     if (repeats := as_weights(freq_weights, n_rows, "freq_weights")) is not None:
         total = repeats if total is None else as_weights(total * repeats, n_rows, "weights")
+    return total, repeats
+
+
+def _observed(block: Block, weights: Any, freq_weights: Any, cluster: Any) -> Block:
+    """The rows with their precision weights, frequency weights and clusters."""
+    n_rows = len(block.y)
+    total, repeats = total_weights(weights, freq_weights, n_rows)
     groups = None if cluster is None else _cluster_codes(cluster, n_rows)
     y = block.y[:, 0] if block.y.shape[1:] == (1,) else block.y
     return Block(block.X, y, total, repeats=repeats, groups=groups)

@@ -8,13 +8,12 @@ import pandas as pd
 
 from zerogap.arrays import Array, Floats, Matrix
 from zerogap.data.dataset import Block
-from zerogap.data.validation import as_weights
 from zerogap.errors import InputError
 from zerogap.formula.frames import Frame, Values, is_missing, values_of
 from zerogap.formula.operators import Days
 from zerogap.formula.panel import Groupings, groups_of
 from zerogap.formula.periods import Periods, period_numbers, periods_of
-from zerogap.inference.covariance import SERIAL, CovarianceOptions, cluster_columns
+from zerogap.inference.covariance import SERIAL, CovarianceOptions, cluster_columns, total_weights
 from zerogap.params import require
 
 
@@ -91,11 +90,7 @@ class Observations:
     def weights(self, kept: Array) -> tuple[Floats | None, Floats | None]:
         """Of the `kept` rows: their precisions times their repeats, and their repeats."""
         n_rows = int(np.count_nonzero(kept))
-        total = as_weights(rows_of(self._precisions, kept), n_rows, "weights")
-        repeats = as_weights(rows_of(self._repeats, kept), n_rows, "freq_weights")
-        if repeats is not None:
-            total = repeats if total is None else as_weights(total * repeats, n_rows, "weights")
-        return total, repeats
+        return total_weights(rows_of(self._precisions, kept), rows_of(self._repeats, kept), n_rows)
 
     def groups(self, kept: Array) -> Array | None:
         """The clusters' numbers, with a column for each grouping."""

@@ -25,7 +25,7 @@ from zerogap.inference.covariance import CovarianceOptions, classical_fit, with_
 from zerogap.inference.observations import Observations, rows_of
 from zerogap.inference.result import Inference
 from zerogap.inference.summary import listed
-from zerogap.inference.two_stage import Variables, Within
+from zerogap.inference.two_stage import Transformed, Variables
 from zerogap.inference.within import WithinInference
 from zerogap.least_squares.effects.absorb import ROUNDING, Absorber
 from zerogap.least_squares.settings import LeastSquaresSettings
@@ -122,11 +122,13 @@ class _Sample:
         self.sizes = tuple(map(len, levels))
         self.rows = given.block(None, np.empty(0), self.kept)
 
-    def within(self, variables: Variables, n_jobs: int | None) -> tuple[Within, Absorber | None]:
+    def within(
+        self, variables: Variables, n_jobs: int | None
+    ) -> tuple[Transformed, Absorber | None]:
         absorber = None
         if self.codes is not None:
             absorber = Absorber(self.codes, self.sizes, self.rows.weights, n_jobs)
-        return Within(variables, self.rows, absorber, n_jobs), absorber
+        return Transformed(variables, self.rows, absorber, n_jobs), absorber
 
 
 def _columns(X: Matrix, places: Sequence[int], kept: Array) -> list[Floats]:

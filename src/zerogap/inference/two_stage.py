@@ -42,7 +42,7 @@ class Variables(NamedTuple):
         return range(len(self.regressors), len(self.names) - 1)
 
 
-class Within:
+class Transformed:
     """`rows` gives the weights and the clusters. Columns are known by their places."""
 
     def __init__(

@@ -49,14 +49,15 @@ def gap_despite_rounding(
     """`norms` are the lengths of Z's columns, and `gram_of` gives ZᵀZ for some of them."""
     weights, correlations, squares, null_squares = point
     plain = duality_gap(weights, correlations, squares, penalty, scale)
-    pulls = correlations - penalty.l2 * weights
-    excess = pulls - pulls.clip(-np.inf if penalty.positive else -penalty.l1, penalty.l1)
+    slopes = correlations - penalty.l2 * weights
+    excess = slopes - slopes.clip(-np.inf if penalty.positive else -penalty.l1, penalty.l1)
     rounding = _ROUNDING * norms * magnitude(weights, norms, null_squares)
-    columns = np.flatnonzero((excess != 0) & (np.abs(excess) <= rounding))
+    is_ridge = (penalty.l1 == 0) & (penalty.l2 > 0)  # Any correlation is feasible for these.
+    columns = np.flatnonzero((excess != 0) & (np.abs(excess) <= rounding) & ~is_ridge)
     if not 0 < len(columns) <= _MOST_FACTORED:
         return plain
     excess, norms, lifted = excess[columns], norms[columns], penalty.l1.copy()
-    lifted[columns] = np.abs(pulls[columns]) * (1 + 4 * EPSILON)
+    lifted[columns] = np.abs(slopes[columns]) * (1 + 4 * EPSILON)
     rest = duality_gap(weights, correlations, squares, penalty._replace(l1=lifted), scale)
     hessian = gram_of(columns) + np.diag(penalty.l2[columns])
     values, vectors = np.linalg.eigh(hessian / np.outer(norms, norms))

@@ -26,7 +26,7 @@ def _product(left: Floats, right: Floats, threads: int) -> Floats:
     return product
 
 
-class Panel(NamedTuple):
+class Submatrix(NamedTuple):
     """Some columns of Z, each a row of `rows` less `offsets` times √D.
 
     Dense rows are centred already, and their offsets are zero. Sparse rows stay sparse.
@@ -36,7 +36,7 @@ class Panel(NamedTuple):
     offsets: Floats
     means: Floats  # Of X's columns, for the intercept.
 
-    def gram(self, other: "Panel", threads: int = 1) -> Floats:
+    def gram(self, other: "Submatrix", threads: int = 1) -> Floats:
         if not is_sparse(self.rows):
             return _product(self.rows, other.rows.T, threads)
         return dense(self.rows @ other.rows.T) - np.outer(self.offsets, other.offsets)
@@ -47,8 +47,8 @@ class Panel(NamedTuple):
             return np.einsum("ij,ij->i", self.rows, self.rows)  # type: ignore[no-any-return]
         return (self.rows.power(2).sum(axis=1) - self.offsets**2).clip(0)  # type: ignore[no-any-return]
 
-    def of(self, some: Indices) -> "Panel":
-        return Panel(self.rows[some], self.offsets[some], self.means[some])
+    def of(self, some: Indices) -> "Submatrix":
+        return Submatrix(self.rows[some], self.offsets[some], self.means[some])
 
 
 class Columns:
@@ -82,18 +82,18 @@ class Columns:
         values *= np.sqrt(shares)
         return means
 
-    def panel(self, columns: Indices, shares: Floats, out: Floats | None = None) -> Panel:
+    def submatrix(self, columns: Indices, shares: Floats, out: Floats | None = None) -> Submatrix:
         """`shares` are the rows' weights over their sum. Dense rows go into `out`, if given."""
         if self.is_sparse:
             rows = self._transposed[columns]
             offsets = rows @ shares * self.fit_intercept
             rows.data *= np.sqrt(shares)[rows.indices]
-            return Panel(rows, offsets, offsets + self._shift[columns])
+            return Submatrix(rows, offsets, offsets + self._shift[columns])
         rows = np.empty((len(columns), len(shares))) if out is None else out
         for span in spans(len(shares), len(columns), least=64):
             rows[:, span] = self.X[span][:, columns].T
         means = [self.centred(rows[span], shares) for span in spans(*rows.shape, least=8)]
-        return Panel(rows, np.zeros(len(columns)), np.concatenate([[], *means]))
+        return Submatrix(rows, np.zeros(len(columns)), np.concatenate([[], *means]))
 
     def correlations(
         self, residuals: Floats, shares: Floats, least: Floats | None = None
@@ -111,5 +111,5 @@ class Columns:
         if least is None:
             return slice(None), (self._transposed @ weighted.T).T
         with np.errstate(invalid="ignore"):
-            live = np.flatnonzero(self._lengths * np.abs(weighted).max() > least)
-        return live, np.ascontiguousarray((self._transposed[live] @ weighted.T).T)
+            checked = np.flatnonzero(self._lengths * np.abs(weighted).max() > least)
+        return checked, np.ascontiguousarray((self._transposed[checked] @ weighted.T).T)

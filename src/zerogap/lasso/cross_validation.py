@@ -17,11 +17,11 @@ from zerogap.arrays import Floats, Indices
 from zerogap.data.dataset import Block, InMemory
 from zerogap.errors import InputError
 from zerogap.lasso import routes
-from zerogap.lasso.gram import Moments, mean_squared_errors
+from zerogap.lasso.gram import GramProblem, mean_squared_errors
 from zerogap.lasso.model import ElasticNetModel, Path, ValidationCurve
 from zerogap.lasso.routes import Rows, Solver
 from zerogap.lasso.settings import AlphaSearch, ElasticNetSettings
-from zerogap.lasso.working_set import WideProblem
+from zerogap.lasso.working_set import WorkingSetProblem
 from zerogap.least_squares.factor import Factor, gram_factor
 from zerogap.runtime.threads import parallel_map, single_threaded_blas, thread_count
 
@@ -96,8 +96,8 @@ def _folds_of(
     routes.require_one_target(whole, "Cross-validation")
 
     def training(at: Indices) -> Solver:
-        if isinstance(whole, WideProblem):
-            return WideProblem(whole.columns, rows.y, counts(at))
+        if isinstance(whole, WorkingSetProblem):
+            return WorkingSetProblem(whole.columns, rows.y, counts(at))
         # The folds have a thread each, and every further one would hold a Gram matrix of its own.
         jobs = settings.n_jobs if whole.n_features < _FEATURES_FOR_THREADS else 1
         return route.run(replace(rows, weights=counts(at)), replace(settings, n_jobs=jobs))
@@ -165,14 +165,14 @@ def _merged_folds(
     if not all(factor.n_rows for factor in factors):
         raise InputError(_WEIGHTLESS)
 
-    def moments(without: int) -> Moments:
+    def training(without: int) -> GramProblem:
         others = (factor for fold, factor in enumerate(factors) if fold != without)
-        return Moments(reduce(Factor.merge, others), settings.fit_intercept)
+        return GramProblem(reduce(Factor.merge, others), settings.fit_intercept)
 
-    whole = moments(-1)
+    whole = training(-1)
     routes.require_one_target(whole, "Cross-validation")
     return whole, [
-        _Fold(partial(moments, fold), partial(mean_squared_errors, factor))
+        _Fold(partial(training, fold), partial(mean_squared_errors, factor))
         for fold, factor in enumerate(factors)
     ]
 

@@ -7,7 +7,7 @@ descent"). Where that is slow, conjugate gradients take Newton's step over the n
 import numpy as np
 
 from zerogap.arrays import Array, Floats
-from zerogap.lasso.columns import Panel
+from zerogap.lasso.columns import Submatrix
 from zerogap.linalg.cg import conjugate_gradients
 from zerogap.linalg.cholesky import EPSILON
 from zerogap.linalg.coordinate_descent import Penalty, sweep_columns, unsigned_compressed
@@ -20,14 +20,14 @@ _LENGTHS = 1.0, 0.5, 0.2, 0.05, 0.01  # Of a step, to try beside its first chang
 _IDLE_ROUNDS = 2 * _ROUNDS_BEFORE_NEWTON  # So many that gain nothing show that rounding rules.
 
 
-def residuals_of(panel: Panel, target: Floats, roots: Floats, weights: Floats) -> Floats:
+def residuals_of(submatrix: Submatrix, target: Floats, roots: Floats, weights: Floats) -> Floats:
     """t - Zw, for a vector of weights or for each row of a matrix. `roots` is √D."""
-    residuals: Floats = target - weights @ panel.rows
-    return residuals + (weights @ panel.offsets)[..., None] * roots
+    residuals: Floats = target - weights @ submatrix.rows
+    return residuals + (weights @ submatrix.offsets)[..., None] * roots
 
 
 def descend(
-    panel: Panel,
+    submatrix: Submatrix,
     target: Floats,
     roots: Floats,
     penalty: Penalty,
@@ -37,7 +37,7 @@ def descend(
     max_rounds: int,
 ) -> Solutions:
     """As `l1_quadratic.minimise`. A round of several sweeps counts as one."""
-    descent, rows = _Descent(panel, target, roots), []
+    descent, rows = _Descent(submatrix, target, roots), []
     for alpha in alphas:
         rows.append(descent.minimise(penalty.times(alpha), start, gap, max_rounds))
         start = rows[-1][0]
@@ -45,13 +45,13 @@ def descend(
 
 
 class _Descent:
-    def __init__(self, panel: Panel, target: Floats, roots: Floats) -> None:
-        self._panel, self._target, self._roots = panel, target, roots
-        self._columns, self._squares = unsigned_compressed(panel.rows), panel.squares()
-        self._gradient_at_zero = -(panel.rows @ target)
+    def __init__(self, submatrix: Submatrix, target: Floats, roots: Floats) -> None:
+        self._submatrix, self._target, self._roots = submatrix, target, roots
+        self._columns, self._squares = unsigned_compressed(submatrix.rows), submatrix.squares()
+        self._gradient_at_zero = -(submatrix.rows @ target)
 
     def _residual(self, weights: Floats) -> Floats:
-        return residuals_of(self._panel, self._target, self._roots, weights)
+        return residuals_of(self._submatrix, self._target, self._roots, weights)
 
     def _objective(self, weights: Floats, penalty: Penalty) -> float:
         residual = self._residual(weights)
@@ -73,18 +73,16 @@ class _Descent:
                 for _ in range(3):
                     weights, objective = self._newton_step(weights, objective, penalty, is_free)
             residual = self._residual(weights)
-            squares, correlations = float(residual @ residual), self._panel.rows @ residual
+            squares, correlations = float(residual @ residual), self._submatrix.rows @ residual
             gap = duality_gap(weights, correlations * ~is_free, squares, penalty, 1.0)
             idle = idle + 1 if before - objective <= EPSILON * objective else 0
             if gap <= wanted_gap or rounds >= max_rounds or idle >= _IDLE_ROUNDS:
                 return weights, squares, gap, rounds
 
     def _extrapolated_sweeps(self, weights: Floats, penalty: Penalty) -> tuple[Floats, float]:
-        iterates, image = (
-            np.empty((_EXTRAPOLATED_SWEEPS + 1, len(weights))),
-            weights @ self._panel.rows,
-        )
-        weights, offsets = weights.copy(), self._panel.offsets
+        iterates = np.empty((_EXTRAPOLATED_SWEEPS + 1, len(weights)))
+        image = weights @ self._submatrix.rows
+        weights, offsets = weights.copy(), self._submatrix.offsets
         for iterate in iterates:
             sweep_columns(
                 self._columns,
@@ -115,13 +113,13 @@ class _Descent:
 
         If some stop, the others take up to `drops` further steps.
         """
-        rows, signs = self._panel.rows, np.sign(weights)
+        rows, signs = self._submatrix.rows, np.sign(weights)
         diagonal = self._squares + penalty.l2
         inverse = np.divide(1, diagonal, np.zeros(len(weights)), where=is_moved & (diagonal > 0))
         slope = rows @ self._residual(weights) - penalty.l2 * weights - penalty.l1 * signs
 
         def times(v: Floats) -> Floats:
-            image = rows @ residuals_of(self._panel, np.zeros(1), self._roots, -v)
+            image = rows @ residuals_of(self._submatrix, np.zeros(1), self._roots, -v)
             return image + penalty.l2 * v  # type: ignore[no-any-return]
 
         step = conjugate_gradients(times, slope, inverse.__mul__, _CG_STEPS, _CG_TOL).solution

@@ -37,7 +37,7 @@ def _centre(gram: Floats, offsets: Floats, covariances: Floats) -> None:
             out[column] = sums[column] / total - offset * offsets[column]
 
 
-class Moments:
+class GramProblem:
     """The weighted means and covariances of the features and one target."""
 
     def __init__(self, factor: Factor, fit_intercept: bool) -> None:
@@ -57,7 +57,7 @@ class Moments:
         self._quadratic = Quadratic(covariances, self.correlations, float(covariances[at, at]))
         require_moderate(covariances[at, at], self.correlations, covariances.diagonal()[:width])
 
-    def for_target(self, target: int) -> "Moments":
+    def for_target(self, target: int) -> "GramProblem":
         other = copy(self)
         other._choose(target)
         return other
@@ -72,9 +72,9 @@ class Moments:
         return found
 
     def path(
-        self, settings: ElasticNetSettings, alphas: Floats, aim: float, start: Floats | None = None
+        self, settings: ElasticNetSettings, alphas: Floats, goal: float, start: Floats | None = None
     ) -> Path:
-        """`aim` is the relative gap to try for, which may be less than the tolerance."""
+        """`goal` is the relative gap to try for, which may be less than the tolerance."""
         width, (hessian, _, null_squares) = self.n_features, self._quadratic
         penalty, start = settings.unit_penalty(width), np.zeros(width) if start is None else start
         norms = np.sqrt(hessian.diagonal()[:width].clip(0))
@@ -83,7 +83,7 @@ class Moments:
             penalty,
             alphas,
             start * (norms > 0),
-            aim * null_squares / 2,
+            goal * null_squares / 2,
             settings.max_sweeps,
         )
         for place in (gaps > settings.tolerance * null_squares / 2).nonzero()[0]:

@@ -12,15 +12,15 @@ from zerogap.data.distributed import dataset_of
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError, warn_unproved
 from zerogap.lasso.columns import Columns
-from zerogap.lasso.gram import Moments, checked_factor
+from zerogap.lasso.gram import GramProblem, checked_factor
 from zerogap.lasso.model import ElasticNetModel, Path
 from zerogap.lasso.settings import AlphaSearch, ElasticNetSettings
-from zerogap.lasso.working_set import WideProblem
+from zerogap.lasso.working_set import WorkingSetProblem
 from zerogap.least_squares.routes import checked_block
 from zerogap.routes import SMALL_PRIMAL_GAP, Route, applicable
 
 Rows: TypeAlias = Block | Dataset
-Solver: TypeAlias = Moments | WideProblem  # One target's rows, ready for any penalty.
+Solver: TypeAlias = GramProblem | WorkingSetProblem  # One target's rows, ready for any penalty.
 
 _ALWAYS_GRAM = 100  # Features. Their Gram matrix costs less than setting up a working set.
 _GRAM_FOR_ONE_ALPHA, _GRAM_FOR_A_PATH = 500, 2000  # The most features, given as many rows.
@@ -57,18 +57,18 @@ def as_dataset(rows: Rows, settings: ElasticNetSettings) -> Dataset:
     return InMemory(rows, settings.n_jobs) if isinstance(rows, Block) else rows
 
 
-def _moments(rows: Rows, settings: ElasticNetSettings) -> Moments:
-    return Moments(checked_factor(as_dataset(rows, settings)), settings.fit_intercept)
+def _gram_problem(rows: Rows, settings: ElasticNetSettings) -> GramProblem:
+    return GramProblem(checked_factor(as_dataset(rows, settings)), settings.fit_intercept)
 
 
-def _wide_problem(rows: Any, settings: ElasticNetSettings) -> WideProblem:
+def _working_set_problem(rows: Any, settings: ElasticNetSettings) -> WorkingSetProblem:
     columns = Columns(rows.X, rows.weights, settings.fit_intercept, settings.n_jobs)
-    return WideProblem(columns, rows.y, rows.weights)
+    return WorkingSetProblem(columns, rows.y, rows.weights)
 
 
 ROUTES: list[Route[Problem, Callable[[Rows, ElasticNetSettings], Solver]]] = [
-    Route("gram", _moments, lambda p: p.n_features <= _MOST_STREAMED, _prefers_gram),
-    Route("working_set", _wide_problem, lambda p: isinstance(p.rows, Block)),
+    Route("gram", _gram_problem, lambda p: p.n_features <= _MOST_STREAMED, _prefers_gram),
+    Route("working_set", _working_set_problem, lambda p: isinstance(p.rows, Block)),
 ]
 
 
@@ -92,7 +92,7 @@ def checked_rows(X: Any, y: Any, weights: Any) -> Rows:
 def solve(
     solver: Solver, settings: ElasticNetSettings, alphas: Floats, start: Floats | None = None
 ) -> Path:
-    if isinstance(solver, Moments):
+    if isinstance(solver, GramProblem):
         is_small = solver.n_features <= _ALWAYS_GRAM
     else:
         is_small = math.prod(solver.columns.X.shape) <= _SMALL_ENTRIES

@@ -46,9 +46,9 @@ class AlphaSearch:
         """The alphas, falling. Each column's correlation with the null residual sets the first."""
         if isinstance(self.alphas, tuple):
             return np.array(sorted(self.alphas, reverse=True), float)
-        pulls, least = correlations if penalty.positive else abs(correlations), 1e-15
+        slopes, least = correlations if penalty.positive else abs(correlations), 1e-15
         penalised = penalty.l1 > 0
-        greatest = (pulls[penalised] / penalty.l1[penalised]).max(initial=0.0)
+        greatest = (slopes[penalised] / penalty.l1[penalised]).max(initial=0.0)
         if greatest <= least:
             return np.full(self.alphas, least)
         falling = np.sort(greatest * self.eps ** np.linspace(0, 1, self.alphas))[::-1]

@@ -49,15 +49,16 @@ class Residual:
         correlations, self._offsets, column_squares = rows.reshape(3, width)
         if not model.settings.fit_intercept:
             drift, self._offsets = 0.0, np.zeros(width)
-        self.norms = np.sqrt((column_squares - self._offsets**2).clip(0))
+        variances = column_squares - self._offsets**2
+        # A constant column is left with the rounding of its mean, the same in every row.
+        self.norms = np.sqrt(variances * (variances > 16 * EPSILON * column_squares))
         correlations = (correlations - drift * self._offsets) * (self.norms > 0)
         self.point = Point(coef, correlations, max(squares - drift**2, 0.0), null_squares)
         best = target_mean - self._means @ coef + drift
         rounding = 16 * EPSILON * (abs(target_mean) + np.abs(self._means) @ np.abs(coef))
         self._intercept_loss = max(abs(form.intercept[target] - best) - rounding, 0.0) ** 2 / 2
-        if model.settings.fit_intercept and np.sqrt(null_squares) <= 16 * EPSILON * abs(
-            target_mean
-        ):
+        is_constant = np.sqrt(null_squares) <= 16 * EPSILON * abs(target_mean)
+        if model.settings.fit_intercept and is_constant:
             self.point = Point(coef, correlations * 0, self.norms @ np.abs(coef), 0.0)
 
     def _gram_of(self, columns: Indices) -> Floats:

@@ -14,7 +14,7 @@ from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.products import stacked
 from zerogap.data.validation import require_finite
 from zerogap.lasso.certify import Point, gap_despite_rounding, require_moderate
-from zerogap.lasso.columns import Columns, Panel
+from zerogap.lasso.columns import Columns, Submatrix
 from zerogap.lasso.descent import descend, residuals_of
 from zerogap.lasso.model import Path
 from zerogap.lasso.settings import ElasticNetSettings
@@ -33,7 +33,7 @@ _WIDEST_WINDOW = 0.5  # The least alpha of a window over the one before it; past
 _LIKELY = 0.9  # A column joins if its correlation is foreseen to reach this share of its penalty.
 _LEAST_ALPHA = 1e-100  # Stands for zero where alphas divide.
 _FEW_COLUMNS = 100  # So many may always join at once.
-_NEARLY_ALL = 0.8
+_NEARLY_ALL = 0.8  # Of a working set. So many non-zero weights foretell a dense solution.
 _TRIAL_ROUNDS = 3  # Of sweeps, before the Gram matrix is made after all.
 _PASSES_PER_ROUND, _ROUND_OVERHEAD = 12, 1_000_000  # The second is Python's, in multiplications.
 _SQUARED_FOR_ONE_ALPHA = 150  # Columns.
@@ -63,15 +63,15 @@ class _WorkingSet:
     past `gram_limit` columns sweeps are tried, and the matrix is made only if they are slow.
     """
 
-    def __init__(self, problem: "WideProblem", gram_limit: float) -> None:
+    def __init__(self, problem: "WorkingSetProblem", gram_limit: float) -> None:
         self._problem, X = problem, problem.columns.X
         self._most_squared = _most_squared(X)
         self._gram_limit = min(gram_limit, self._most_squared)
         self.indices, self.weights = np.empty(0, np.intp), np.empty(0)
-        self.panel = problem.columns.panel(self.indices, problem.shares)
+        self.submatrix = problem.columns.submatrix(self.indices, problem.shares)
         self._hessian: Floats = np.empty((0, 0))
         self._active = empty_active_set(0)
-        # Room for a dense panel to grow in. It takes memory only as it is filled.
+        # Room for a dense submatrix to grow in. It takes memory only as it is filled.
         room = 0 if problem.columns.is_sparse else min(self._most_squared, X.shape[1])
         self._rows: Floats = np.empty((room, X.shape[0]))
 
@@ -103,38 +103,38 @@ class _WorkingSet:
             self._hessian, self._active = np.empty((0, 0)), empty_active_set(0)
         if size > self._most_squared:
             self._rows = np.empty(0)
-            del self.panel  # Before its successor is made.
-            new = self.panel = problem.columns.panel(self.indices, problem.shares)
+            del self.submatrix  # Before its successor is made.
+            new = self.submatrix = problem.columns.submatrix(self.indices, problem.shares)
         else:
-            new = self._extend_panel(newcomers, slots, count)
+            new = self._extend_submatrix(newcomers, slots, count)
         if self.has_gram:
             self._extend_gram(new, slots, count)
         else:
             require_moderate(1.0, np.empty(0), new.squares())
 
-    def _extend_panel(self, newcomers: Indices, slots: Indices, count: int) -> Panel:
+    def _extend_submatrix(self, newcomers: Indices, slots: Indices, count: int) -> Submatrix:
         columns, size = self._problem.columns, len(self.indices)
         end = self._rows[count:size] if slots[0] == count else None  # It spares a copy.
-        new = columns.panel(newcomers, self._problem.shares, end)
-        offsets, means = _padded(self.panel.offsets, size), _padded(self.panel.means, size)
+        new = columns.submatrix(newcomers, self._problem.shares, end)
+        offsets, means = _padded(self.submatrix.offsets, size), _padded(self.submatrix.means, size)
         offsets[slots], means[slots] = new.offsets, new.means
         if columns.is_sparse:
             order = np.arange(size)
             order[slots] = count + np.arange(len(slots))
-            rows = stacked([self.panel.rows, new.rows])[order]
+            rows = stacked([self.submatrix.rows, new.rows])[order]
         else:
             if end is None:
                 self._rows[slots] = new.rows
             rows = self._rows[:size]
-        self.panel = Panel(rows, offsets, means)
+        self.submatrix = Submatrix(rows, offsets, means)
         return new
 
-    def _extend_gram(self, new: Panel, slots: Indices, count: int) -> None:
+    def _extend_gram(self, new: Submatrix, slots: Indices, count: int) -> None:
         problem, size = self._problem, len(self.indices)
         if size > len(self._hessian):
             self._reserve(min(2 * size, self._most_squared, problem.n_features), count)
         with np.errstate(all="ignore"):
-            block = new.gram(self.panel, problem.columns.threads)
+            block = new.gram(self.submatrix, problem.columns.threads)
         self._hessian[slots, :size], self._hessian[:size, slots] = block, block.T
         require_moderate(1.0, np.empty(0), self._hessian[slots, slots])
 
@@ -147,21 +147,21 @@ class _WorkingSet:
 
     def _trial_rounds(self) -> int:
         """For each alpha: a few, and as many more as the Cholesky factor would cost."""
-        work = _PASSES_PER_ROUND * self.panel.rows.size + _ROUND_OVERHEAD
+        work = _PASSES_PER_ROUND * self.submatrix.rows.size + _ROUND_OVERHEAD
         return _TRIAL_ROUNDS + len(self.indices) ** 3 // (6 * work)
 
     def solve(self, penalty: Penalty, alphas: Floats, gap: float, max_sweeps: int) -> Solutions:
         problem = self._problem
         if not self.has_gram:
             is_trial = len(self.indices) <= self._most_squared
-            rows = self.panel, problem.target, problem.roots
+            rows = self.submatrix, problem.target, problem.roots
             rounds = min(max_sweeps, self._trial_rounds()) if is_trial else max_sweeps
             found = descend(*rows, penalty, alphas, self.weights, gap, rounds)
             if not is_trial or found.gaps.max() <= gap:
                 return found
             self._gram_limit, self.weights = self._most_squared, found.weights[0]
-            self._extend_gram(self.panel, np.arange(len(self.indices)), 0)
-        linear = self.panel.rows @ problem.target
+            self._extend_gram(self.submatrix, np.arange(len(self.indices)), 0)
+        linear = self.submatrix.rows @ problem.target
         quadratic = Quadratic(self._hessian, linear, problem.null_squares)
         return minimise(quadratic, penalty, alphas, self.weights, gap, max_sweeps, self._active)
 
@@ -170,7 +170,7 @@ def _padded(vector: Array, size: int) -> Array:
     return np.concatenate([vector, np.zeros(size - len(vector), vector.dtype)])
 
 
-class WideProblem:
+class WorkingSetProblem:
     """The rows of one target, under one set of weights."""
 
     def __init__(self, columns: Columns, y: Floats, weights: Floats | None) -> None:
@@ -188,33 +188,36 @@ class WideProblem:
             require_finite(columns.X, "X")
         require_moderate(self.null_squares, self.correlations, np.empty(0))
 
-    def for_target(self, target: int) -> "WideProblem":
-        return WideProblem(self.columns, self._targets[:, target], self._weights)
+    def for_target(self, target: int) -> "WorkingSetProblem":
+        return WorkingSetProblem(self.columns, self._targets[:, target], self._weights)
 
     def correlations_at(self, path: Path) -> Floats:
         """Zᵀr at the path's last alpha."""
-        panel = self.columns.panel(path.columns, self.shares)
-        residual = residuals_of(panel, self.target, self.roots, path.weights[-1:])
+        submatrix = self.columns.submatrix(path.columns, self.shares)
+        residual = residuals_of(submatrix, self.target, self.roots, path.weights[-1:])
         return self.columns.correlations(residual, self.shares)[1][0]  # type: ignore[no-any-return]
 
     def path(
-        self, settings: ElasticNetSettings, alphas: Floats, aim: float, start: Floats | None = None
+        self, settings: ElasticNetSettings, alphas: Floats, goal: float, start: Floats | None = None
     ) -> Path:
-        """`aim` is the relative gap to try for, which may be less than the tolerance."""
+        """`goal` is the relative gap to try for, which may be less than the tolerance."""
         with single_threaded_blas():
-            return _Follower(self, settings, alphas, aim * self.null_squares / 2).follow(start)
+            return _PathSolver(self, settings, alphas, goal * self.null_squares / 2).follow(start)
 
 
-class _Follower:
+class _PathSolver:
     """One walk down the alphas."""
 
     def __init__(
-        self, problem: WideProblem, settings: ElasticNetSettings, alphas: Floats, gap: float
+        self, problem: WorkingSetProblem, settings: ElasticNetSettings, alphas: Floats, gap: float
     ) -> None:
         self._problem, self._settings, self._alphas, self._gap = problem, settings, alphas, gap
         self._penalty = penalty = settings.unit_penalty(problem.n_features)
         self._inverse_l1 = np.divide(1, penalty.l1, np.zeros(len(penalty.l1)), where=penalty.l1 > 0)
-        self._working = _WorkingSet(problem, _gram_limit(problem.columns, len(alphas)))
+        # The proof for an unpenalised column needs an exact solve, which sweeps do not give.
+        is_penalised = penalty.l1.all() and alphas.all()
+        gram_limit = _gram_limit(problem.columns, len(alphas)) if is_penalised else math.inf
+        self._working = _WorkingSet(problem, gram_limit)
         self._squares, self._gaps, self._intercepts = np.empty((3, len(alphas)))
         self._sweeps = np.zeros(len(alphas), np.intp)
         self._solved: list[tuple[Indices, Floats]] = []  # Columns, and weights at some alphas.
@@ -223,9 +226,9 @@ class _Follower:
         working, alphas, done = self._working, self._alphas, 0
         start = np.zeros(self._problem.n_features) if start is None else start
         working.admit(np.flatnonzero((self._penalty.l1 == 0) | (start != 0)), np.empty(0, bool))
-        working.weights = start[working.indices] * (working.panel.squares() > 0)
+        working.weights = start[working.indices] * (working.submatrix.squares() > 0)
         stop = self._end_of_window(0)
-        entries = self._entries(self._problem.correlations, slice(None))
+        entries = self._entry_alphas(self._problem.correlations, slice(None))
         self._admit(slice(None), entries > _LIKELY * alphas[stop - 1], entries, False)
         while done < len(alphas):
             done, stop = self._advance(done, stop)
@@ -243,25 +246,27 @@ class _Follower:
         near = alphas[first : first + _WINDOW] >= _WIDEST_WINDOW * alphas[max(first - 1, 0)]
         return min(first + max(1, int(near.sum())), len(alphas))
 
-    def _entries(self, correlations: Floats, live: Indices | slice) -> Floats:
+    def _entry_alphas(self, correlations: Floats, checked: Indices | slice) -> Floats:
         """The alpha below which each column would enter, were the residual to stay as it is."""
-        pulls = correlations if self._penalty.positive else np.abs(correlations)
-        return pulls * self._inverse_l1[live]
+        slopes = correlations if self._penalty.positive else np.abs(correlations)
+        return slopes * self._inverse_l1[checked]
 
-    def _admit(self, live: Indices | slice, is_wanted: Array, ranks: Floats, evicts: bool) -> None:
+    def _admit(
+        self, checked: Indices | slice, is_wanted: Array, ranks: Floats, evicts: bool
+    ) -> None:
         """Admit the best ranked of the wanted columns: no more than have non-zero weights."""
         working, everywhere = self._working, np.zeros(self._problem.n_features, bool)
-        everywhere[live] = is_wanted
+        everywhere[checked] = is_wanted
         is_idle = evicts & ~everywhere[working.indices] & (self._penalty.l1[working.indices] > 0)
         everywhere[working.indices] = False
-        places = everywhere[live].nonzero()[0]
+        places = everywhere[checked].nonzero()[0]
         if working.wants_all(len(places)):
             working.admit(np.setdiff1d(np.arange(len(everywhere)), working.indices), is_idle)
             return
         most = max(_FEW_COLUMNS, int(np.count_nonzero(working.weights)))
         if len(places) > most:
             places = np.sort(places[np.argpartition(ranks[places], -most)[-most:]])
-        working.admit(places if isinstance(live, slice) else live[places], is_idle)
+        working.admit(places if isinstance(checked, slice) else checked[places], is_idle)
 
     def _advance(self, first: int, stop: int) -> tuple[int, int]:
         """Solve and check a window of alphas, and ready the next. Returns where that lies."""
@@ -269,13 +274,14 @@ class _Follower:
         penalty, max_sweeps = self._penalty.of(working.indices), self._settings.max_sweeps
         spent = int(self._sweeps[first:stop].min())
         found = working.solve(penalty, alphas, self._gap, max(max_sweeps - spent, 1))
-        residuals = residuals_of(working.panel, problem.target, problem.roots, found.weights)
+        residuals = residuals_of(working.submatrix, problem.target, problem.roots, found.weights)
         least = _LIKELY * _WIDEST_WINDOW * alphas[-1] * self._penalty.l1
-        live, correlations = problem.columns.correlations(residuals, problem.shares, least)
-        entries, is_outside = self._entries(correlations, live), np.ones(problem.n_features, bool)
+        checked, correlations = problem.columns.correlations(residuals, problem.shares, least)
+        entries = self._entry_alphas(correlations, checked)
+        is_outside = np.ones(problem.n_features, bool)
         is_outside[working.indices] = False
-        entries *= is_outside[live]
-        inside, greatest = residuals @ working.panel.rows.T, entries.max(axis=1, initial=0.0)
+        entries *= is_outside[checked]
+        inside, greatest = residuals @ working.submatrix.rows.T, entries.max(axis=1, initial=0.0)
         count = 0
         for row, alpha in enumerate(alphas):
             self._sweeps[first + row] += found.sweeps[row]
@@ -290,33 +296,33 @@ class _Follower:
         proved, done = found.weights[:count], first + count
         used = proved.any(axis=0)
         self._solved.append((working.indices[used], proved[:, used]))
-        self._intercepts[first:done] = problem.target_mean - proved @ working.panel.means
+        self._intercepts[first:done] = problem.target_mean - proved @ working.submatrix.means
         working.weights = found.weights[min(count, len(alphas) - 1)].copy()
         if done == len(self._alphas):
             return done, done
         stop = self._end_of_window(done) if count else done + (len(alphas) + 1) // 2
-        ranks = self._forecast(alphas, correlations, live, self._alphas[stop - 1])
+        ranks = self._forecast(alphas, correlations, checked, self._alphas[stop - 1])
         if count < len(alphas):
             failed = entries[count:] / alphas[count:, None].clip(_LEAST_ALPHA)
             ranks = np.maximum(ranks, failed.max(axis=0))
             ranks += np.where(failed[0] > 1, ranks.max() + failed[0], 0)  # These must come first.
-        self._admit(live, ranks > _LIKELY, ranks, count > 0)
+        self._admit(checked, ranks > _LIKELY, ranks, count > 0)
         return done, stop
 
     def _forecast(
-        self, alphas: Floats, correlations: Floats, live: Indices | slice, alpha: float
+        self, alphas: Floats, correlations: Floats, checked: Indices | slice, alpha: float
     ) -> Floats:
         """Each column's correlation at a further alpha, over its penalty there."""
         middle, latest = (len(alphas) - 1) // 2, correlations[-1]
         if (run := alphas[middle] - alphas[-1]) > 0:
             latest = latest + (latest - correlations[middle]) * min((alphas[-1] - alpha) / run, 4)
-        return self._entries(latest, live) / max(alpha, _LEAST_ALPHA)
+        return self._entry_alphas(latest, checked) / max(alpha, _LEAST_ALPHA)
 
     def _gap_at(self, point: Point, penalty: Penalty, scale: float) -> float:
-        gap, panel = duality_gap(*point[:3], penalty, scale), self._working.panel
+        gap, submatrix = duality_gap(*point[:3], penalty, scale), self._working.submatrix
         if gap <= self._settings.tolerance * point.null_squares / 2 or scale < 1:
             return gap
-        norms = np.sqrt(panel.squares())
+        norms = np.sqrt(submatrix.squares())
         return gap_despite_rounding(
-            point, penalty, norms, lambda at: panel.of(at).gram(panel.of(at))
+            point, penalty, norms, lambda at: submatrix.of(at).gram(submatrix.of(at))
         )

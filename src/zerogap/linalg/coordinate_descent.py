@@ -48,11 +48,13 @@ def unsigned_compressed(X: Matrix) -> Compressed:
 
 
 @inlined
-def best_weight(pull: float, curvature: float, l1: float, positive: bool, held: float) -> float:
-    """What minimises ½curvature·w² - pull·w + l1·|w|: soft thresholding."""
-    size = (pull if positive else abs(pull)) - l1
+def soft_threshold(
+    correlation: float, curvature: float, l1: float, positive: bool, held: float
+) -> float:
+    """What minimises ½curvature·w² - correlation·w + l1·|w|: soft thresholding."""
+    size = (correlation if positive else abs(correlation)) - l1
     if curvature > 0:
-        return math.copysign(size, pull) / curvature if size > 0 else 0.0
+        return math.copysign(size, correlation) / curvature if size > 0 else 0.0
     return 0.0 if size < 0 else held
 
 
@@ -88,8 +90,8 @@ def sweep_columns(
             else:
                 for row in range(uint64(stop - start)):
                     slope += values[start + row] * image[row]
-            pull = curvatures[j] * weights[j] - slope
-            new = best_weight(pull, curvatures[j] + l2[j], l1[j], positive, weights[j])
+            correlation = curvatures[j] * weights[j] - slope
+            new = soft_threshold(correlation, curvatures[j] + l2[j], l1[j], positive, weights[j])
             change = new - weights[j]
             if change == 0:
                 continue

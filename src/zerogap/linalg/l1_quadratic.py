@@ -16,7 +16,7 @@ from numpy import uint64
 
 from zerogap.arrays import Floats, Indices
 from zerogap.linalg.cholesky import EPSILON, RIDGE, append, remove, solve, solve_transposed
-from zerogap.linalg.coordinate_descent import Penalty, best_weight
+from zerogap.linalg.coordinate_descent import Penalty, soft_threshold
 from zerogap.runtime.jit import fastmath, inlined
 
 # Multiplications that active-set steps may take before sweeps have earned them: a few milliseconds
@@ -87,18 +87,18 @@ def duality_gap(
     """
     l1, l2, positive = penalty
     for j in range(len(weights)):
-        pull = correlations[j] - l2[j] * weights[j]
-        pull = pull if positive else abs(pull)
-        if pull * scale > l1[j] and (l1[j] > 0 or l2[j] == 0):
-            scale = l1[j] / pull
+        correlation = correlations[j] - l2[j] * weights[j]
+        correlation = correlation if positive else abs(correlation)
+        if correlation * scale > l1[j] and (l1[j] > 0 or l2[j] == 0):
+            scale = l1[j] / correlation
     gap = 0.5 * (1 - scale) ** 2 * squares
     for j in range(len(weights)):
-        weight, pull = weights[j], scale * correlations[j]
+        weight, correlation = weights[j], scale * correlations[j]
         if l1[j] == 0 and l2[j] > 0:  # A ridge penalty's conjugate is finite everywhere.
-            rising = max(pull, 0.0) if positive else pull
-            gap += 0.5 * (l2[j] * weight - rising) ** 2 / l2[j] + weight * (rising - pull)
+            rising = max(correlation, 0.0) if positive else correlation
+            gap += 0.5 * (l2[j] * weight - rising) ** 2 / l2[j] + weight * (rising - correlation)
         else:
-            gap += l1[j] * abs(weight) - weight * (pull - scale * l2[j] * weight)
+            gap += l1[j] * abs(weight) - weight * (correlation - scale * l2[j] * weight)
             gap += 0.5 * (1 - scale) ** 2 * l2[j] * weight * weight
     return 0.0 if gap < 0 else gap
 
@@ -182,8 +182,8 @@ def _active_set_step(
     _correlate(quadratic, weights, step)
     noise = 0.0
     for j in range(len(weights)):
-        pull = (correlations[j] + step[j] - l2[j] * (weights[j] + before[j])) / 2
-        gain += (weights[j] - before[j]) * pull + l1[j] * (abs(before[j]) - abs(weights[j]))
+        correlation = (correlations[j] + step[j] - l2[j] * (weights[j] + before[j])) / 2
+        gain += (weights[j] - before[j]) * correlation + l1[j] * (abs(before[j]) - abs(weights[j]))
         noise += RIDGE * abs(before[j] * quadratic.linear[j])
     for j in range(len(weights)):
         if gain >= -noise:
@@ -242,11 +242,9 @@ def follow_path(
         while gap > wanted_gap and sweeps < max_sweeps and idle < _IDLE_STEPS:
             gain = 0.0
             for j in range(len(weights)):
-                pull, curvature = (
-                    correlations[j] + hessian[j, j] * weights[j],
-                    hessian[j, j] + l2[j],
-                )
-                new = best_weight(pull, curvature, l1[j], unit.positive, weights[j])
+                correlation = correlations[j] + hessian[j, j] * weights[j]
+                curvature = hessian[j, j] + l2[j]
+                new = soft_threshold(correlation, curvature, l1[j], unit.positive, weights[j])
                 if new != weights[j]:
                     gain += curvature * (new - weights[j]) ** 2
                     _move(hessian, j, new, weights, correlations)

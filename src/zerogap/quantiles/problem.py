@@ -21,7 +21,7 @@ from zerogap.errors import InputError
 from zerogap.linalg.cholesky import EPSILON
 from zerogap.quantiles import routes
 from zerogap.quantiles.model import QuantileSettings, pinball_losses
-from zerogap.quantiles.programme import Budget, Programme, column_masses
+from zerogap.quantiles.programme import Budget, Programme, l1_norms
 from zerogap.runtime.threads import parallel_map, thread_count
 
 WIDE_FEATURES = 100  # With more, a fit whose coefficients will be sparse takes a working set.
@@ -32,7 +32,7 @@ _PROGRESS = 1e-9  # A fall of the objective that is no rounding error.
 _NEARLY_ACTIVE = 0.2  # A column whose correlation is this near to alpha stays in the working set.
 _DENSE_ENTRIES = 500_000  # So few are quicker as a dense matrix, however many are zero.
 _ZERO = 1e-13  # Of the largest term of the fit: a penalised one below this is rounding.
-_FEASIBLE = 1e-12  # Of a column's mass: what a sum down it may be out by.
+_FEASIBLE = 1e-12  # Of a column's L1 norm: what a sum down it may be out by.
 _ROUNDING = 16 * EPSILON  # Of a residual, relative to the terms that it is the sum of.
 
 
@@ -50,7 +50,7 @@ class QuantileProblem:
     shares: Floats  # The weights, which sum to one.
     settings: QuantileSettings
     shift: Floats  # The columns' origin, where an intercept allows one.
-    masses: Floats  # Each column's mean distance from that.
+    norms: Floats  # Each column's mean distance from that.
 
     @classmethod
     def of(cls, rows: Block, settings: QuantileSettings) -> "QuantileProblem":
@@ -60,15 +60,15 @@ class QuantileProblem:
         shift = typical_shift(X, rows.weights) if settings.fit_intercept else np.zeros(X.shape[1])
         if shift.any():  # It slows every pass, so it is kept only where it saves digits.
             some = np.flatnonzero(shares)[:: 1 + len(shares) // _SAMPLED_ROWS]
-            spreads = column_masses(X[some], np.full(len(some), 1 / len(some)), shift)
+            spreads = l1_norms(X[some], np.full(len(some), 1 / len(some)), shift)
             shift[~(np.abs(shift) > _FAR_OFFSET * spreads)] = 0.0
-        return cls(X, rows.y, shares, settings, shift, column_masses(X, shares, shift))
+        return cls(X, rows.y, shares, settings, shift, l1_norms(X, shares, shift))
 
     def solve(self, budget: Budget, coef: Floats | None = None) -> Solution:
         """`coef` is where to start."""
         alpha, (n_rows, n_features) = self.settings.alpha, self.X.shape
         coef = np.zeros(n_features) if coef is None else coef
-        may_enter = self.masses > alpha  # No multipliers can make the others' sums reach alpha.
+        may_enter = self.norms > alpha  # No multipliers can make the others' sums reach alpha.
         most_at_once = max(WIDE_FEATURES, min(n_rows // _TALL, routes.DENSE_COLUMNS - 1))
         if n_features <= most_at_once or (not alpha and n_features <= n_rows):
             return self._solve_on(np.flatnonzero(may_enter), coef, budget)
@@ -82,7 +82,7 @@ class QuantileProblem:
                 return found._replace(route=f"working_set+{found.route}")
             objective = self.objective(found.intercept, coef)
             if objective < (1 - _PROGRESS) * least:  # Otherwise columns could come and go for ever.
-                is_near = is_working & (excess > -_NEARLY_ACTIVE * alpha / self.masses)
+                is_near = is_working & (excess > -_NEARLY_ACTIVE * alpha / self.norms)
                 is_working, least = (coef != 0) | is_near, objective
             count = max(_FIRST_WORKING_SET, np.count_nonzero(coef))
             is_working[violators[np.argsort(-excess[violators])[:count]]] = True
@@ -101,7 +101,7 @@ class QuantileProblem:
             return Solution(0.0, found, multipliers, "simplex")
 
         # Powers of two, so that scaling rounds nothing.
-        scales = np.ldexp(1.0, -np.frexp(self.masses[columns])[1].clip(-1000, 1000))
+        scales = np.ldexp(1.0, -np.frexp(self.norms[columns])[1].clip(-1000, 1000))
         costs = settings.alpha * scales if settings.alpha else np.empty(0)
         centre = first * np.partition(y, len(y) // 2)[len(y) // 2]
         programme = Programme(
@@ -149,7 +149,7 @@ class QuantileProblem:
     def _excess(self, multipliers: Floats) -> Floats:
         """By how much each correlation exceeds alpha, relative to its column."""
         excess = np.abs(self.correlations(multipliers)) - self.settings.alpha
-        return np.asarray(excess / np.where(self.masses, self.masses, 1.0))
+        return np.asarray(excess / np.where(self.norms, self.norms, 1.0))
 
     def objective(self, intercept: float, coef: Floats) -> float:
         losses = pinball_losses(self.y - intercept - times(self.X, coef), self.settings.quantile)
@@ -168,7 +168,7 @@ class QuantileProblem:
         primal, dual = self.objective(intercept, coef), float(multipliers @ (self.y - level))
         if not np.isfinite(dual):
             raise InputError("The objective overflows: scale the features or the target.")
-        terms = shares @ np.abs(self.y) + (self.masses + np.abs(self.shift)) @ np.abs(found.coef)
+        terms = shares @ np.abs(self.y) + (self.norms + np.abs(self.shift)) @ np.abs(found.coef)
         excess = primal - dual - _ROUNDING * terms
         gap = 0.0 if excess <= 0 or not primal else float(excess / primal)
         is_proved = gap <= settings.tol and violation <= settings.tol

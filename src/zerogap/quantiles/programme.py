@@ -117,14 +117,14 @@ def orthogonalised(programme: Programme) -> tuple[Programme, Floats]:
     return replace(programme, Z=Z), inverse_root
 
 
-def column_masses(X: Matrix, weights: Floats, shift: Floats | None = None) -> Floats:
+def l1_norms(X: Matrix, weights: Floats, shift: Floats | None = None) -> Floats:
     """Σᵢ weightᵢ·|xᵢⱼ - shiftⱼ|: the size against which sums down a column are judged."""
     if is_sparse(X):
-        masses = weights @ abs(X)
+        norms = weights @ abs(X)
         if shift is not None and len(full := np.flatnonzero(shift)):
-            masses[full] = column_masses(dense(X[:, full]), weights, shift[full])
-        return np.asarray(masses)
-    masses = np.zeros(X.shape[1])
+            norms[full] = l1_norms(dense(X[:, full]), weights, shift[full])
+        return np.asarray(norms)
+    norms = np.zeros(X.shape[1])
     for span in spans(*X.shape):
-        masses += weights[span] @ np.abs(shifted(X[span], shift))
-    return masses
+        norms += weights[span] @ np.abs(shifted(X[span], shift))
+    return norms

@@ -13,7 +13,7 @@ import numpy as np
 
 from zerogap.arrays import Floats, Indices
 from zerogap.data.validation import is_sparse
-from zerogap.quantiles.programme import DEPENDENT, NO_ROW, Budget, Programme, Vertex, column_masses
+from zerogap.quantiles.programme import DEPENDENT, NO_ROW, Budget, Programme, Vertex, l1_norms
 from zerogap.runtime.jit import compiled, fastmath
 
 _ROUNDING = 1e-14  # Of the sum of its terms' sizes: what a multiplier may leave its bounds by.
@@ -52,16 +52,16 @@ def simplex(programme: Programme, start: Floats, budget: Budget) -> Vertex:
     else:
         matrix = Z.ravel(), _NO_INDICES, _NO_INDICES
     rows = _Rows(*matrix, programme.lower, programme.upper, widths)
-    masses, gram = column_masses(Z, widths), programme.gram(widths)
+    norms, gram = l1_norms(Z, widths), programme.gram(widths)
     residuals = programme.residuals(start)
     sides = np.where(residuals > 0, 1.0, -1.0)
     descent = _fixed_multipliers(programme, sides) @ Z
     basis = _Basis(np.full(size, NO_ROW), residuals, sides, np.eye(size), gram.copy(), descent)
     per_call = 1 + _WORK_PER_CALL // (Z.size + 4 * size**2)
     for first in range(0, size, per_call):
-        _bring_in(rows, basis, masses, first, min(first + per_call, size))
+        _bring_in(rows, basis, norms, first, min(first + per_call, size))
     stale, period = 0, max(_STEPS_PER_FACTORISATION, size)
-    errors = _factor(programme, basis, gram) * masses
+    errors = _factor(programme, basis, gram) * norms
     last = min(budget.iterations + _MOST_STEPS_PER_COLUMN * size, budget.max_iter)
     while budget.iterations < last and not budget.exhausted():
         wanted = int(min(per_call, period - stale, last - budget.iterations))
@@ -70,7 +70,7 @@ def simplex(programme: Programme, start: Floats, budget: Budget) -> Vertex:
         if not stale:
             break
         if taken < wanted or stale == period:
-            errors, stale = _factor(programme, basis, gram) * masses, 0
+            errors, stale = _factor(programme, basis, gram) * norms, 0
     multipliers, has_row = _fixed_multipliers(programme, sides), basis.rows != NO_ROW
     basic = np.linalg.solve(programme.basis_matrix(basis.rows).T, -(multipliers @ Z))
     multipliers[basis.rows[has_row]] = basic[has_row]
@@ -82,7 +82,7 @@ def _fixed_multipliers(programme: Programme, sides: Floats) -> Floats:
 
 
 def _factor(programme: Programme, basis: _Basis, gram: Floats) -> float:
-    """Start afresh, without the updates' errors. Returns the descent's, for each unit of mass."""
+    """Start afresh, without the updates' errors. Returns the descent's, per unit of L1 norm."""
     basis.edges[:] = np.linalg.inv(programme.basis_matrix(basis.rows)).T
     np.matmul(basis.edges, gram, out=basis.gram_edges)
     multipliers = _fixed_multipliers(programme, basis.sides)
@@ -139,12 +139,12 @@ def _sums(edge: Floats, signed: Floats, sizes: Floats) -> tuple[float, float]:
 
 
 @compiled
-def _bring_in(rows: _Rows, basis: _Basis, masses: Floats, first: int, stop: int) -> None:
+def _bring_in(rows: _Rows, basis: _Basis, norms: Floats, first: int, stop: int) -> None:
     """Give each of these columns a row, unless it depends on those before it."""
     for place in range(first, stop):
-        fall, mass = _sums(basis.edges[place], basis.descent, masses)
+        fall, size = _sums(basis.edges[place], basis.descent, norms)
         moves = _moves(rows, basis.edges[place], 1.0 if fall > 0 else -1.0)
-        if _sums(moves, rows.widths, rows.widths)[1] > DEPENDENT * mass:
+        if _sums(moves, rows.widths, rows.widths)[1] > DEPENDENT * size:
             _step(rows, basis, place, moves, abs(fall))
 
 

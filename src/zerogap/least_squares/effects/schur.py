@@ -5,9 +5,9 @@ complement S = BᵀWB - BᵀWA(AᵀWA)⁻¹AᵀWB. It can fill in, so it is appl
 through the cells in which they repeat each other. It is solved by conjugate gradients, `SHORT`
 right-hand sides at a time.
 
-The preconditioner is S's own
-Cholesky factor if S is small. Otherwise it treats each effect alone, whose block of S is a graph's
-Laplacian: by its diagonal where the graph is well connected, and else by an approximate factor.
+The preconditioner is S's own Cholesky factor if S is small. Otherwise it treats each effect alone,
+whose block of S is a graph's Laplacian: by its diagonal where the graph is well connected, and else
+by an approximate factor.
 """
 
 from itertools import pairwise
@@ -26,7 +26,10 @@ from zerogap.runtime.threads import parallel_map
 MAX_STEPS = 5000
 _DENSE_LEVELS, _DENSE_PRODUCTS = 600, 1e8  # Within both, S takes a few milliseconds to factor.
 _LEAST_PIVOT = 1e-11  # Of a level's weight. Less than this is rounding.
-_WINDOW, _BRISK = 4, 1e-3  # On a well-connected graph, so many steps shrink the squares by more.
+_WINDOW, _FAST_DECAY = (
+    4,
+    1e-3,
+)  # On a well-connected graph, so many steps shrink the squares by more.
 _CELLS_PER_LEVEL = 200  # With more, a graph is seldom what makes the steps slow.
 _PATIENCE = 80  # After so many steps, such a graph gets its factor too.
 _FEW_LEVELS = 64  # Conjugate gradients resolve so few, however they are connected.
@@ -215,7 +218,7 @@ class SchurComplement:
         directions, previous = np.zeros_like(right), np.full(SHORT, np.inf)
         history: list[Floats] = []
         for step in range(MAX_STEPS):
-            is_slow = step > _WINDOW and (history[-1] > _BRISK * history[-1 - _WINDOW]).any()
+            is_slow = step > _WINDOW and (history[-1] > _FAST_DECAY * history[-1 - _WINDOW]).any()
             per_level = _CELLS_PER_LEVEL if step < _PATIENCE else np.inf
             if is_slow and self.rank is None and self._factor_sparsely(np.inf, per_level):
                 previous = np.full(SHORT, np.inf)  # Another preconditioner means a fresh start.
