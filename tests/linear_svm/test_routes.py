@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy import sparse
+from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import QuantileRegressor
 
 import zerogap as zg
@@ -95,6 +96,7 @@ def test_each_route_alone_reaches_clarabels_optimum(name, penalty, loss, interce
         ),
         ("newton_cg", lambda: words(2600, 4200), {"C": 1000, "tol": 1e-8, "max_iter": 150}),
         ("dense_qp", lambda: words_in_unlike_units(400, 4500), {"loss": "hinge"}),
+        ("dense_qp", lambda: words_in_unlike_units(400, 1200), {"loss": "hinge"}),
         ("compiled_newton", lambda: awkward(1, 1000, 5), {"penalty": "l1"}),
         ("proximal_newton", lambda: awkward(1, 1000, 40), {"penalty": "l1"}),
         ("interior_point", lambda: dense(*words_in_unlike_units(250, 1500)), {"penalty": "l1"}),
@@ -136,6 +138,13 @@ def test_rows_that_were_set_aside_do_not_let_a_weak_l1_penalty_diverge():
     X, y = sparse.vstack([X, X[:1]]), np.r_[y, -y[0]]
     settings = SvmSettings.of("linear_svc", loss="squared_hinge", penalty="l1", C=1e4)
     assert assert_optimal(X, y, np.ones(1001), settings, 1e-4).solver == "dual_cd"
+
+
+def test_the_interior_point_starts_far_enough_out_for_a_large_cost(force_route):
+    force_route(ROUTES, "interior_point")
+    X, y = load_breast_cancer(return_X_y=True)
+    settings = SvmSettings.of("linear_svc", loss="squared_hinge", penalty="l1", C=1e4)
+    assert assert_optimal(X, 2 * y - 1, np.ones(len(y)), settings, 1e-4).iterations[0] < 70
 
 
 @pytest.mark.parametrize("penalty", ["l1", "l2"])

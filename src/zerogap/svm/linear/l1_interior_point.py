@@ -20,6 +20,7 @@ from zerogap.linalg.mehrotra import NewtonSolver, PrimalDual, predictor_correcto
 from zerogap.svm.linear.primal import Budget, Candidate, Primal, side_by_side
 from zerogap.svm.linear.smoothed_loss import TARGET, sides_with_costs
 
+_FIRST_MARGIN = 10.0  # The slack of each α at the start.
 _FIRST_GAP = 1e-7  # From this relative gap on, it is clear which weights are zeros.
 _LAST_GAP = 1e-14  # Rounding.
 
@@ -48,9 +49,15 @@ class _L1System:
         units = np.full((len(costs), 1), model.unit * primal.penalised[0])
         self._Z = Z = side_by_side(units, products.shifted(X[self._rows], model.shift))
         self._cuts = [Z.shape[1], 2 * Z.shape[1]]
-        self._intercept, ones = np.zeros(1), np.ones(2 * Z.shape[1] + len(costs))
-        start = 1 / (np.sqrt((Z * Z).sum(0).max()) + self._ridge.min())
-        self.point = PrimalDual(ones, start * ones, (self._intercept,))
+        # Steps stay short for long after a start that is smaller than the optimum. So each α starts
+        # as if its row missed the margin by one, and each slack beyond what those α's can ask.
+        alpha, self._intercept = 2 * costs, np.zeros(1)
+        slacks = np.tile(1 + alpha.mean() * np.sqrt((Z * Z).sum(0)), 2)
+        self.point = PrimalDual(
+            np.append(slacks, np.full(len(alpha), _FIRST_MARGIN)),
+            np.append(_FIRST_MARGIN * alpha.mean() / slacks, alpha),
+            (self._intercept,),
+        )
 
     def linearise(self) -> NewtonSolver:
         Z, signs, (slacks, values, _) = self._Z, self._signs, self.point

@@ -39,6 +39,7 @@ from zerogap.svm.subproblems import Training
 TINY_ROWS = 200  # So few go straight to the dense QP solver.
 COMPILED_WORK = 1_000_000  # Rows × coordinates², beyond which passes in tiles are quicker.
 WIDE_FEATURES = 256  # With fewer, Newton's steps are always cheaper than coordinate descent.
+QUICK_COORDINATES = 1000  # A Hessian of so many is factored in about a hundredth of a second.
 FACTORED_COORDINATES = 4096  # A Hessian of more takes seconds to factor.
 _ROWS_PER_FEATURE = 4  # Dense rows that are more numerous than this slow coordinate descent.
 _L1_ROWS_PER_FEATURE = 8  # Likewise for sparse rows under an L1 penalty.
@@ -169,11 +170,20 @@ def _is_very_wide(fit: Subproblem) -> bool:
     return not hessian_is_small(fit.primal)
 
 
+def _rows_are_cheaper(fit: Subproblem) -> bool:
+    """To factor than the Hessian, where that matters."""
+    return len(fit.primal.penalised) > max(QUICK_COORDINATES, fit.primal.n_rows)
+
+
+def _suits_newton(fit: Subproblem) -> bool:
+    return hessian_is_small(fit.primal) and not (fit.budget.is_refining and _rows_are_cheaper(fit))
+
+
 def _has_few_rows(fit: Subproblem) -> bool:
     """Whether inexact steps would run, and a matrix of rows by rows could take over from them."""
     primal = fit.primal
     is_few = primal.n_rows <= MOST_POLISHED_ROWS and primal.entries <= newton.MOST_GATHERED_ENTRIES
-    is_inexact = primal.model.squared if primal.l1 else _is_very_wide(fit)
+    is_inexact = primal.model.squared if primal.l1 else _is_very_wide(fit) or _rows_are_cheaper(fit)
     return is_few and is_inexact and primal.in_memory
 
 
@@ -239,7 +249,7 @@ ROUTES: list[LinearRoute] = [
         "newton",
         partial(_newton, factored=True),
         can_solve=lambda fit: not fit.primal.l1,
-        is_preferred=lambda fit: hessian_is_small(fit.primal),
+        is_preferred=_suits_newton,
     ),
     _NEWTON_CG,
     _PROXIMAL_NEWTON,
