@@ -191,6 +191,14 @@ def test_wide_sparse_fits_find_their_singular_values_when_asked(tmp_path, rows):
         assert_allclose(model.singular_, values, atol=1e-10)
 
 
+def test_a_weak_penalty_on_positive_coefficients_needs_no_factor():
+    random = np.random.default_rng(0)
+    X, y = (random.random((60, 300)) - 0.97).clip(0) * 30, random.normal(size=60)
+    model = zg.Ridge(1e-7, positive=True).fit(X, y)
+    assert model.solver_ == "active_set"
+    assert_allclose(model.coef_, nnls(*augmented(X, y, np.ones(60), 1e-7))[0], atol=1e-6)
+
+
 def refitted_errors(X, y, alpha):
     """Each row's squared error under the fit to the others, to many digits."""
     with mpmath.workdps(800):

@@ -5,14 +5,13 @@ A's row space, so without a penalty it has the minimum norm.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from operator import add
 
 import numpy as np
 
-from zerogap.arrays import Array, Floats, Matrix
+from zerogap.arrays import Floats, Matrix
 from zerogap.data.dataset import Block
 from zerogap.data.gram import gram
 from zerogap.data.validation import is_sparse
@@ -27,10 +26,6 @@ _CHOLESKY_CONDITION = 1e5  # Each step of iterative refinement then gains six di
 _QR_CONDITION = 1e9  # The same for a triangle from QR.
 _REFINED_CONDITIONS = 10, 1e3  # One such step for each of these that the condition exceeds.
 _MAX_COPIED = 64_000_000  # Entries of a dense copy of A.
-_MAX_NEWTON_STEPS = 200  # A few usually settle which coefficients are positive.
-_STEP_LENGTHS = 0.5 ** np.arange(50)  # Of the backtracking line search.
-
-Fit = Callable[[Block, LeastSquaresSettings], LeastSquaresModel]
 
 
 class RowGram:
@@ -159,36 +154,3 @@ def _cholesky(square: Floats) -> tuple[Floats, float]:
     if (triangle := cholesky.factor_with_numpy(square)) is None:
         return square, math.inf
     return triangle, cholesky.conditioning(triangle, 0)[0]
-
-
-def fit_positive_ridge(block: Block, settings: LeastSquaresSettings, fit: Fit) -> LeastSquaresModel:
-    """Ridge regression of one target with coefficients ≥ 0, by semismooth Newton on the dual.
-
-    The slopes are max(0, Aᵀu) at the minimum of ½‖max(0, Aᵀu)‖² + ½α‖u‖² - bᵀu. A Newton step on it
-    is an ordinary ridge fit, by `fit`, to the columns that are positive now.
-    """
-    data, alpha = CentredData(block, settings), settings.penalty
-    (target,), unconstrained = data.targets, replace(settings, positive=False)
-
-    def newton_point(free: Array) -> Floats:
-        """u, then Aᵀu."""
-        slopes = np.zeros(data.n_features)
-        if free.any():
-            slopes[free] = fit(replace(block, X=block.X[:, free]), unconstrained).coef
-        duals = (target - data.times(slopes)) / alpha
-        return np.append(duals, np.where(free, slopes, data.transposed_times(duals)))
-
-    def objective(point: Floats) -> float:
-        duals, slopes = point[: data.n_rows], point[data.n_rows :].clip(0)
-        return float((slopes @ slopes + alpha * (duals @ duals)) / 2 - target @ duals)
-
-    point, free = np.zeros(data.n_rows + data.n_features), data.transposed_times(target) > 0
-    for _ in range(_MAX_NEWTON_STEPS):
-        newton, current = newton_point(free), objective(point)
-        trials = (point + length * (newton - point) for length in _STEP_LENGTHS)
-        lower = next((trial for trial in trials if objective(trial) < current), None)
-        if lower is None or np.array_equal(newton[data.n_rows :] > 0, free):
-            break
-        point, free = lower, lower[data.n_rows :] > 0
-    at = data.point(data.theta(newton[None, data.n_rows :].clip(0)), alpha)
-    return data.model(at, settings, data.certify(at, settings), solver="active_set")

@@ -27,7 +27,7 @@ from zerogap.least_squares.direct import (
     factorise,
     solve,
 )
-from zerogap.least_squares.dual import Fit, fit_dual, fit_positive_ridge
+from zerogap.least_squares.dual import fit_dual
 from zerogap.least_squares.factor import (
     blas_threads_for,
     gram_factor,
@@ -36,6 +36,7 @@ from zerogap.least_squares.factor import (
     targets_of,
 )
 from zerogap.least_squares.model import LeastSquaresModel
+from zerogap.least_squares.positive_ridge import Fit, fit_positive_ridge
 from zerogap.least_squares.settings import ITERATIVE_SOLVERS, LeastSquaresSettings
 from zerogap.routes import Route, applicable
 
