@@ -123,7 +123,7 @@ def test_a_precomputed_kernel_must_be_square():
     "model", [zg.SVC(), zg.SVC(kernel="poly", gamma=1), zg.SVR(kernel="linear")], ids=str
 )
 def test_values_that_overflow_are_refused(model):
-    with pytest.raises(zg.InputError, match="scale the features"):
+    with pytest.raises(zg.InputError, match=r"(overflows|square): scale the"):
         model.fit(X * 1e200, y)
 
 

@@ -13,13 +13,13 @@ import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.data.dataset import Block
-from zerogap.kernels import tiles
+from zerogap.kernels.expansion import Expansion
 from zerogap.kernels.functions import Kernel
 from zerogap.kernels.matrix import KernelData
 from zerogap.kernels.sources import cache_bytes
 from zerogap.kernels.specs import parameters_of
 from zerogap.kernels.stored import fetch
-from zerogap.kernels.tiles import Selection, entry_cost, kernel_values
+from zerogap.kernels.tiles import Selection, entry_cost, kernel_values, several_sums
 from zerogap.registry import Fold
 from zerogap.runtime.threads import parallel_map, single_threaded_blas, thread_count
 from zerogap.svm.batches import Batch
@@ -165,16 +165,13 @@ class KernelPath:
 
     def _sums(self, X: Matrix) -> Floats:
         """Σ coefficient·K, by row of X, value of C and sub-problem."""
-        matrix, shape = self._shared.matrix, (len(self._Cs), len(self._parts))
+        shape = len(self._Cs), len(self._parts)
         support, n_support, dual_coefs = self._parts.support_of(np.concatenate(self._dual_coefs))
         pairs = pair_numbers(len(n_support)).repeat(n_support, axis=0)
         places = np.hstack([pairs + at * shape[1] for at in range(shape[0])])
-        terms = tiles.several_sums(dual_coefs.T, places)
-        layout = matrix.data.layout  # Its own points may be on a lattice that X is not.
-        sources = Selection.all_of(layout.points(matrix.data.X, np.float64, support))
-        targets = Selection.all_of(layout.points(X, np.float64))
-        n_sums = shape[0] * shape[1]
-        sums = tiles.kernel_sums(matrix.compiled, sources, targets, terms, self._threads, n_sums)
+        vectors = Expansion(self._shared.kernel, self._training.X[support])
+        terms, n_sums = several_sums(dual_coefs.T, places), shape[0] * shape[1]
+        sums = vectors.sums_of(terms, n_sums, vectors.rows(X), self._threads)
         return sums.reshape(-1, *shape)
 
     def _sums_from(self, distances: Distances) -> Floats:
