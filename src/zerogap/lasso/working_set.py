@@ -82,7 +82,7 @@ class _WorkingSet:
     def wants_all(self, n_violators: int) -> bool:
         """Whether the solution looks dense, so that growing by stages would only repeat sweeps."""
         size, width = len(self.indices), self._problem.n_features
-        return (
+        return bool(
             self._gram_limit < width <= min(self._most_squared, len(self._problem.target))
             and 2 * (size + n_violators) > width
             and np.count_nonzero(self.weights) > _NEARLY_ALL * size
@@ -147,7 +147,7 @@ class _WorkingSet:
 
     def _trial_rounds(self) -> int:
         """For each alpha: a few, and as many more as the Cholesky factor would cost."""
-        work = _PASSES_PER_ROUND * self.submatrix.rows.size + _ROUND_OVERHEAD
+        work = _PASSES_PER_ROUND * int(self.submatrix.rows.size) + _ROUND_OVERHEAD
         return _TRIAL_ROUNDS + len(self.indices) ** 3 // (6 * work)
 
     def solve(self, penalty: Penalty, alphas: Floats, gap: float, max_sweeps: int) -> Solutions:
