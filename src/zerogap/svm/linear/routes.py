@@ -45,7 +45,7 @@ _ROWS_PER_FEATURE = 4  # Dense rows that are more numerous than this slow coordi
 _L1_ROWS_PER_FEATURE = 8  # Likewise for sparse rows under an L1 penalty.
 SHORT_ROW = 6  # Entries. With fewer, a dual sweep spends its time between the rows.
 _STRONG_L1 = 5.0  # The largest cost·‖x‖ at which primal sweeps beat dual ones on longer rows.
-_FEWEST_SWEEPS, _MOST_SWEEPS = 20, 500  # Fewer cannot converge; more mean that it will not.
+_FEWEST_SWEEPS, _MOST_ITERATIONS = 20, 500  # Fewer cannot converge; more mean that it will not.
 _TRIAL_STEPS, _ROWS_PER_TRIAL_STEP = 20, 30  # They cost about as much as factoring the rows would.
 _DENSE_QP_ITERATIONS = 50  # A lower max_iter asks for less work than a dense solve may be.
 
@@ -77,13 +77,16 @@ def _dual_cd(fit: Subproblem) -> Iterator[Candidate]:
     problem, primal, budget = fit.problem, fit.primal, fit.budget
     if budget.exhausted():
         return
-    most = min(_sweeps_like_newton(primal), _MOST_SWEEPS, budget.max_iter / 2)
+    last = budget.iterations + min(_MOST_ITERATIONS, budget.max_iter / 2)
     start, seed = fit.resumed_pair(), problem.settings.random_state
+    sweeps = _sweeps_like_newton(primal)
     if not primal.l1:
-        most = min(most, STEPS_FOR_LAST_DIGITS) if _is_tiny(fit) else most
-        yield from l2.descend(primal, problem.scaled_rows, *start, budget, most, seed)
+        if _is_tiny(fit) or _has_few_rows(fit):  # The dense dual is then not far behind.
+            sweeps = min(sweeps, STEPS_FOR_LAST_DIGITS if _is_tiny(fit) else _MOST_ITERATIONS)
+        yield from l2.descend(primal, problem.scaled_rows, *start, budget, last, sweeps, seed)
     elif not budget.is_refining:
-        yield from l1.descend(primal, problem.by_rows, *start, budget, most, seed)
+        last = min(last, budget.iterations + sweeps)
+        yield from l1.descend(primal, problem.by_rows, *start, budget, last, seed)
 
 
 def _primal_cd(fit: Subproblem) -> Iterator[Candidate]:

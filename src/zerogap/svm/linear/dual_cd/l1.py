@@ -40,13 +40,12 @@ def descend(
     theta: Floats,
     beta: Floats | None,
     budget: Budget,
-    most: float,
+    last_iteration: float,
     seed: int,
 ) -> Iterator[Candidate]:
-    """Candidates from at most so many rounds, which start from θ and from β or zeros."""
+    """Candidates from θ, and from β or zeros, on. Each round is an iteration."""
     losses, visits = Losses.of(primal), Visits.of(primal.n_rows, seed)
     beta = np.zeros(primal.n_rows) if beta is None else losses.clipped(beta)
-    last_iteration = budget.iterations + most
     n_rows, unit, threshold = primal.n_rows, primal.model.unit, float(primal.penalised[0])
     scales, least = np.zeros(len(theta)), np.empty(n_rows)
     mean_curvature = _column_scales(rows, unit, scales, least)

@@ -38,6 +38,8 @@ _RHO_PER_SQUARED_NORM = 0.05  # The intercept's part of the rows' curvature, at 
 _LARGEST_COLUMN, _HARMLESS_COLUMN = 0.02, 30
 _WORTH_SCALING = 0.75  # Scaling must leave less than this share of the mean ‖x‖².
 _BALANCE_SPACING = 0.25  # Of the sweeps so far. Over a few, β's oscillation would drive σ to zero.
+# A hard problem needs thousands of sweeps, which still cost less than other routes' hundred steps.
+_EARLY_SWEEPS, _LATE_SWEEPS_PER_ITERATION = 100, 10
 _GAP_SHARE = 0.7  # Of the target: a sweep's gap is only an estimate, since w moves during it.
 
 
@@ -92,7 +94,8 @@ def descend(
     theta: Floats,
     beta: Floats | None,
     budget: Budget,
-    most: float,
+    last_iteration: float,
+    most_sweeps: float,
     seed: int,
 ) -> Iterator[Candidate]:
     """Candidates from at most so many full sweeps, which start from θ and from β or zeros."""
@@ -111,19 +114,22 @@ def descend(
             centre = theta[1:] / roots
             weights = roots * weights + (1 - roots**2) * centre
     point = _Point(beta, weights, centre, beta.copy(), weights.copy())
-    state, last_iteration = _State(unit * float(theta[0]), n_rows), budget.iterations + most
+    state, swept = _State(unit * float(theta[0]), n_rows), 0.0
     longest = min(1 + MOST_SWEPT / primal.entries, STEPS_FOR_LAST_DIGITS)
     is_refused = is_over = False  # Once a candidate is, only a full sweep's estimate earns another.
     while not is_over:
-        sweeps = float(min(longest, min(last_iteration, budget.max_iter) - budget.iterations))
+        per_iteration = 1 if swept < _EARLY_SWEEPS else _LATE_SWEEPS_PER_ITERATION
+        iterations_left = min(last_iteration, budget.max_iter) - budget.iterations
+        allowed = float(min(longest, most_sweeps - swept, per_iteration * iterations_left))
         target = _GAP_SHARE * budget.final_gap
         with out_of_turn():
-            state, swept, is_close = _sweeps(
-                scaled, losses, visits, rho, ridge, point, state, sweeps, target, is_refused
+            state, made, is_close = _sweeps(
+                scaled, losses, visits, rho, ridge, point, state, allowed, target, is_refused
             )
-        budget.iterations += swept
+        swept, budget.iterations = swept + made, budget.iterations + made / per_iteration
         budget.report(state.gap)
-        is_over = budget.iterations >= last_iteration or budget.exhausted() is not None
+        is_over = swept >= most_sweeps or budget.iterations >= last_iteration
+        is_over |= budget.exhausted() is not None
         # A small problem aims at its last digits at once, but must not wait long for its proof.
         is_provable = budget.final_gap < state.gap < budget.target_gap
         if is_over or is_close or is_provable:
