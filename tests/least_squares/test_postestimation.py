@@ -450,4 +450,5 @@ def test_a_costly_overall_cr2_test_is_left_to_f_test(monkeypatch):
     monkeypatch.setattr("zerogap.inference.few_clusters._MOST_WORK", 0)
     spared = fit(GSP, "Produc", cov_type="CR2", cluster="state")
     assert np.isnan(spared.fvalue) and errors(spared) == errors(whole)
+    assert "Use f_test" in str(spared)
     assert_allclose(f_test(spared.f_test(np.eye(3)[1:])), f_test(whole.overall))
