@@ -76,20 +76,28 @@ def _ridge_cv(library, task):
     return _trial(model.fit, task, lambda fitted: fitted.coef_)
 
 
-def _sparse(library, task):
+def _sparse_data(source):
+    """Reuters R8, ten random entries a row in so many columns, or categories of so many levels."""
     import numpy as np
     from scipy import sparse
 
     from benchmarks import data
 
-    name, columns = task
-    if columns is None:
-        X, labels, _ = data.load("r8")
-        y = (labels == labels[0]).astype(float)
+    if source == "r8":
+        X, labels, _ = data.load(source)
+        return X, (labels == labels[0]).astype(float)
+    random, rows = np.random.default_rng(0), 100_000
+    if isinstance(source, int):
+        X = sparse.random_array((rows, source), density=10 / source, format="csr", rng=random)
     else:
-        random = np.random.default_rng(0)
-        X = sparse.random_array((100_000, columns), density=10 / columns, format="csr", rng=random)
-        y = X @ random.normal(size=columns) + random.normal(size=X.shape[0])
+        codes = [(levels * random.random(rows) ** 3).astype(int) for levels in source]
+        X = sparse.hstack([sparse.eye_array(1 + max(each), format="csr")[each] for each in codes])
+    return X, X @ random.normal(size=X.shape[1]) + random.normal(size=rows)
+
+
+def _sparse(library, task):
+    name, source = task
+    X, y = _sparse_data(source)
     if library == _AS_ACCURATE:
         model = estimator(SKLEARN, name, tol=_MATCHING_TOL[name])
     else:
@@ -104,13 +112,19 @@ def _awkward(library, task):
 
     name, shape, kind = task
     X, y, _ = data.gaussian(*shape)
-    parameters = {"positive": True} if kind == "positive" else {}
-    if kind == "float32":
+    parameters, is_positive = {}, kind.startswith("positive")
+    if is_positive:
+        parameters = {"positive": True}
+    if kind == "positive, few active":
+        X += 3 * np.random.default_rng(1).normal(size=(len(X), 1))
+    elif kind == "200 targets":
+        y = y[:, None] + np.random.default_rng(1).normal(size=(len(y), 200))
+    elif kind == "float32":
         X, y = X.astype(np.float32), y.astype(np.float32)
     elif kind == "unlike units":
         X[:, :5] *= 1e7
         if library == _AS_ACCURATE:
-            parameters = {"solver": "svd"} if name == "Ridge" else {"tol": 1e-13}
+            parameters = {"solver" if name == "Ridge" else "gcv_mode": "svd"}
     model = estimator(OURS if library == OURS else SKLEARN, name, **parameters)
 
     def fit():
@@ -118,7 +132,7 @@ def _awkward(library, task):
         return model.fit(X.astype(float), y.astype(float)) if is_widened else model.fit(X, y)
 
     # Many sets of positive coefficients fit wide data equally well.
-    return Trial(fit, answer=lambda found: found.predict(X) if kind == "positive" else found.coef_)
+    return Trial(fit, answer=lambda found: found.predict(X) if is_positive else found.coef_)
 
 
 def _agreement(heading, peer):
@@ -215,11 +229,16 @@ TABLES = [
     Table(
         "standard-errors",
         "Least squares: fit and standard errors",
-        "From arrays. statsmodels is given its column of ones beforehand.",
+        "From arrays. statsmodels is given its column of ones beforehand, and leaves its F test "
+        "until that is asked for.",
         {
-            _name(*shape, kind): (*shape, kind)
-            for shape in [(200, 5), *_SHAPES[:2]]
-            for kind in ("nonrobust", "HC1")
+            _name(*task): task
+            for task in [
+                (200, 5, "nonrobust"),
+                (200, 5, "HC1"),
+                (2_000_000, 20, "HC1"),
+                (200_000, 100, "nonrobust"),
+            ]
         },
         each(_errors, (OURS, STATSMODELS)),
         compare=_agreement("Difference", STATSMODELS),
@@ -243,31 +262,35 @@ TABLES = [
     Table(
         "sparse-least-squares",
         "Least squares: sparse data",
-        "Random matrices with ten entries a row, and Reuters R8. At its defaults scikit-learn "
-        "stops early, and the difference is its error. To be as accurate it gets a `tol` of "
-        "1e-13, or 1e-10 for `Ridge`.",
+        "Random matrices with ten entries a row; three categories of 1,000, 500 and 30 levels, "
+        "some of them rare; and Reuters R8. At its defaults scikit-learn stops early, and the "
+        "difference is its error. To be as accurate it gets a `tol` of 1e-13, or for `Ridge` "
+        "1e-10.",
         {
-            _name(100_000, columns, name): (name, columns)
-            for name in ("LinearRegression", "Ridge")
-            for columns in (1_900, 5_000)
-        }
-        | {"Reuters R8, Ridge": ("Ridge", None)},
+            _name(100_000, 1_900, "LinearRegression"): ("LinearRegression", 1_900),
+            _name(100_000, 5_000, "Ridge"): ("Ridge", 5_000),
+            "100,000 one-hot rows, LinearRegression": ("LinearRegression", (1_000, 500, 30)),
+            "Reuters R8, Ridge": ("Ridge", "r8"),
+        },
         each(_sparse, (OURS, SKLEARN, _AS_ACCURATE)),
         against=[_AS_ACCURATE],
         compare=_both_agreements,
     ),
     Table(
         "awkward-least-squares",
-        "Least squares: wide and float32 data",
-        "Gaussian data; in unlike units, five columns are 1e7 times as long. To be as accurate, "
-        "scikit-learn then needs `solver='svd'` or a small `tol`, and float32 cast to float64. "
-        "At its defaults it is quicker than that, and at times than zerogap, but loses digits.",
+        "Least squares: wide, positive and float32 data",
+        "Gaussian data. Few positive coefficients are active where the columns share a large part. "
+        "In unlike units, five columns are 1e7 times as long. To be as accurate, scikit-learn then "
+        "needs its SVD, and float32 cast to float64. At its defaults it is quicker than that, and "
+        "at times than zerogap, but loses digits.",
         {
             _name(*shape, name, kind): (name, shape, kind)
             for name, shape, kind in [
-                ("LinearRegression", (300, 3_000), "positive"),
-                ("LinearRegression", (300, 3_000), "unlike units"),
+                ("LinearRegression", (400, 900), "positive"),
+                ("LinearRegression", (400, 900), "positive, few active"),
                 ("Ridge", (300, 3_000), "unlike units"),
+                ("RidgeCV", (300, 3_000), "unlike units"),
+                ("Ridge", (300, 3_000), "200 targets"),
                 ("Ridge", (3_000, 1_500), "float32"),
             ]
         },
