@@ -12,7 +12,7 @@ from scipy.optimize import nnls
 
 import zerogap as zg
 from zerogap.data.dataset import Block
-from zerogap.least_squares import nonnegative, routes
+from zerogap.least_squares import cg, nonnegative, routes
 from zerogap.least_squares.routes import ROUTES, Problem
 from zerogap.least_squares.settings import LeastSquaresSettings
 from zerogap.routes import applicable
@@ -268,6 +268,21 @@ def test_sparse_columns_too_extreme_to_square_are_fitted(monkeypatch, shape, uni
     X[:, 1] = np.roll(X[:, 2], 1) * unit
     model = zg.Ridge(alpha).fit(sparse.csr_array(X), y)
     assert_allclose(model.predict(X), zg.Ridge(alpha, solver="qr").fit(X, y).predict(X), atol=1e-8)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_a_few_null_vectors_are_projected_out(monkeypatch, fit_intercept):
+    random = np.random.default_rng(0)
+    codes = [(levels * random.random(4000) ** 5).astype(int) for levels in (90, 40, 5)]
+    X = np.hstack([np.eye(2 + each.max())[each] for each in codes] + [random.random((4000, 1))])
+    y, centre = random.normal(size=(4000, 2)), fit_intercept * X.mean(axis=0)
+    expected = np.linalg.lstsq(X - centre, y)[0].T
+    model, steps = zg.LinearRegression(solver="cg", fit_intercept=fit_intercept), []
+    for nullity in 10, 0:
+        monkeypatch.setattr(cg, "_MAX_NULLITY", nullity)
+        steps.append(model.fit(sparse.csr_array(X), y).n_iter_)
+        assert_allclose(model.coef_, expected, atol=1e-10)
+    assert 2 * steps[0] < steps[1]
 
 
 def test_verify_sees_large_sparse_coefficients_that_are_wrong_together(monkeypatch):

@@ -59,12 +59,14 @@ class CentredData:
 
     def times(self, slopes: Floats) -> Floats:
         """A·v, for a vector v or for each row of a matrix."""
-        product: Floats = ((self.rows @ slopes.T) - self.mean @ slopes.T).T * self.root_weights
+        product: Floats = (
+            (self.rows @ slopes.T).T - (slopes @ self.mean)[..., None]
+        ) * self.root_weights
         return product
 
     def transposed_times(self, values: Floats) -> Floats:
         """Aᵀ·u, likewise."""
-        product: Floats = (self.rows.T @ (self.project(values) * self.root_weights).T).T
+        product: Floats = (self.project(values) * self.root_weights) @ self.rows
         return product
 
     def gram_times(self, slopes: Floats) -> Floats:
@@ -100,16 +102,21 @@ class CentredData:
 
     def theta(self, slopes: Floats) -> Floats:
         """Each row of slopes, with its best intercept in front."""
-        intercept = self.shift[self.n_features :] - slopes @ self.shift[: self.n_features]
-        return np.column_stack([intercept + (self.target_mean - slopes @ self.mean), slopes])
+        return np.column_stack([self._intercepts(slopes), slopes])
+
+    def _intercepts(self, slopes: Floats) -> Floats:
+        shifts = self.shift[self.n_features :] - slopes @ self.shift[: self.n_features]
+        return np.asarray(shifts + (self.target_mean - slopes @ self.mean))
 
     def point(self, theta: Floats, alpha: float) -> Point:
         slopes = theta[:, 1:]
         residuals = self.times(slopes) - self.targets
-        intercept_gradient = (theta[:, 0] - self.theta(slopes)[:, 0]) * self.norms[0] ** 2
-        gradient = [intercept_gradient, self.transposed_times(residuals) + alpha * slopes]
-        squares = np.square(residuals).sum(axis=1) + alpha * np.square(slopes).sum(axis=1)
-        return Point(theta, residuals, np.column_stack(gradient), squares)
+        intercept_gradient = (theta[:, 0] - self._intercepts(slopes)) * self.norms[0] ** 2
+        gradient = alpha * theta
+        gradient[:, 0] = intercept_gradient
+        gradient[:, 1:] += self.transposed_times(residuals)
+        squares = np.square(residuals).sum(axis=1) + alpha * np.einsum("ij,ij->i", slopes, slopes)
+        return Point(theta, residuals, gradient, squares)
 
     def distances_towards(self, at: Point, candidates: Floats, alpha: float) -> Floats:
         """How far the fitted values move towards those of other slopes while the loss falls."""

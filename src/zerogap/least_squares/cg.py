@@ -1,8 +1,8 @@
 """Conjugate gradients for (AᵀA + α)·slopes = Aᵀb, where A is the weighted and centred X.
 
 A Jacobi preconditioner makes the columns' units harmless, but changes which solution has the
-minimum norm. So the dependent columns, which a solve with a known answer reveals, all share one
-scale. Under a penalty, the duality gap bounds the distance from the optimum.
+minimum norm. Solves with a known answer reveal the dependent columns. A few null vectors are
+taken out of the solution; with many, those columns share one scale in the preconditioner.
 """
 
 import math
@@ -32,6 +32,10 @@ _MAX_REDUCTION = 1e-13  # Of the residual in one run, which would then follow ro
 _WEAK_PENALTY = 1e-6  # Beside the longest column's square: it no longer bounds the condition.
 _NULL_NORM = 1e-12  # Of A·v, for v to count as a null vector.
 _NONZERO_ENTRY = 1e-7  # Of such a v, for its column to count as dependent.
+_MAX_NULLITY = 10  # Each null vector costs a run, and a shared scale about so many.
+# Dependent columns' longest over their shortest. Below the first, a shared scale costs little.
+# Above the second, rounding in the null vectors would spoil the fit.
+_UNLIKE_LENGTHS, _EXTREME_LENGTHS = 8, 1e3
 _UNRESOLVED = "the columns are too nearly dependent for conjugate gradients"
 
 
@@ -48,19 +52,48 @@ class _Probe:
     """Fitting zero from a random start leaves a null vector, unless the condition is too poor."""
 
     def __init__(self, data: CentredData, alpha: float, limit: int) -> None:
+        self._data, self._alpha, self._limit = data, alpha, limit
         self.preconditioner = _jacobi_preconditioner(data, alpha)
-        units = np.sqrt(self.preconditioner)
-        vector = np.random.default_rng(0).normal(size=data.n_features) * units
-        zeros, zero = np.zeros(data.n_rows), _NULL_NORM * math.sqrt(data.n_features)
+        self._units, self._random = np.sqrt(self.preconditioner), np.random.default_rng(0)
         self.least, self.greatest = math.inf, 0.0
+        self._first, self.is_null = self._null_vector()
+        self.dependent = np.abs(self._first) > _NONZERO_ENTRY
+
+    def _null_vector(self) -> tuple[Floats, bool]:
+        """For columns of length one, and whether it is truly null."""
+        data, alpha, limit = self._data, self._alpha, self._limit
+        vector = self._random.normal(size=data.n_features) * self._units
+        zeros, zero = np.zeros(data.n_rows), _NULL_NORM * math.sqrt(data.n_features)
         for atol in zero, zero / 100:
             run = _solve_primal(data, vector, zeros, alpha, self.preconditioner, atol, limit)
             vector = run.solution
             self.least, self.greatest = min(self.least, run.least), max(self.greatest, run.greatest)
-            self.is_null = bool(np.linalg.norm(data.times(vector)) <= zero)
-            if self.is_null or run.steps >= limit:
+            if (is_null := bool(np.linalg.norm(data.times(vector)) <= zero)) or run.steps >= limit:
                 break
-        self.dependent = np.abs(vector) > _NONZERO_ENTRY * units
+        return vector / self._units, is_null
+
+    def null_space(self) -> Floats | None:
+        """Orthonormal columns that span it, if finding them beats sharing one scale.
+
+        Empty columns are left out. A null vector's squared length estimates the dimension.
+        """
+        involved = self.dependent & (self._data.squares > 0)
+        units, vectors = self._units[involved], [self._first[involved]]
+        if not (self.is_null and involved.any() and vectors[0] @ vectors[0] < _MAX_NULLITY):
+            return None
+        if not _UNLIKE_LENGTHS < units.max() / units.min() < _EXTREME_LENGTHS:
+            return None
+        while len(vectors) < 2 * _MAX_NULLITY:
+            vector, is_null = self._null_vector()
+            if not is_null:
+                break
+            vectors.append(vector[involved])
+            _, values, axes = np.linalg.svd(vectors, full_matrices=False)
+            if values[-1] < _NONZERO_ENTRY:  # The newest added nothing.
+                null = np.zeros((len(involved), len(vectors) - 1))
+                null[involved] = np.linalg.qr((axes[:-1] * units).T)[0]
+                return null
+        return None
 
 
 class _Solver:
@@ -75,7 +108,9 @@ class _Solver:
         self.dependent = np.full(data.n_features, self.is_wide and not alpha)
         if self.probe:
             self.dependent = self.probe.dependent
-        self.preconditioner = _jacobi_preconditioner(data, alpha, self.dependent)
+        self.null = self.probe.null_space() if self.probe and not alpha else None
+        sharing = self.dependent if self.null is None else False
+        self.preconditioner = _jacobi_preconditioner(data, alpha, sharing)
         self.is_unresolved = self.probe is not None and not self.probe.is_null
         self.least = math.inf  # The least eigenvalue that the runs have shown.
         self.runs: list[_Run] = []
@@ -96,7 +131,10 @@ class _Solver:
             ]
         self.steps += max(run.steps for run in self.runs)
         self.least = min(self.least, *(run.least for run in self.runs))
-        return data.point(data.theta(np.array([run.solution for run in self.runs])), alpha)
+        slopes = np.array([run.solution for run in self.runs])
+        if self.null is not None:
+            slopes -= slopes @ self.null @ self.null.T
+        return data.point(data.theta(slopes), alpha)
 
     def _tolerance(self, in_dual: bool) -> float:
         """For the next runs' residuals. That of the dual is itself a bound on the distance."""
