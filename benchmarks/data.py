@@ -189,6 +189,12 @@ def _r8_short():
     return _tfidf(texts), np.array(labels)
 
 
+@_cached
+def _r8_few():
+    texts, labels = _r8_texts()
+    return _tfidf(texts[:100]), labels[:100]
+
+
 def _r8_texts():
     lines = reference_file("libsvm/r8-train-all-terms.txt").read_text().splitlines()
     labels, texts = zip(*(line.split("\t") for line in lines), strict=True)
@@ -215,6 +221,15 @@ def _tweets(target):
 def _titles():
     table = _r_table("ggplot2movies", "movies")
     return _tfidf(table["title"].astype(str)), table["Comedy"].to_numpy()
+
+
+@_cached
+def _films():
+    from scipy.sparse import hstack
+
+    numbers = _r_table("ggplot2movies", "movies")[["year", "length", "rating", "votes"]]
+    words, y = _titles()
+    return hstack([_standardised(numbers.to_numpy(float), y)[0], words], format="csr"), y
 
 
 # name: (source, rows by default, the classes that a binary task counts as positive)
@@ -256,12 +271,14 @@ _TASKS = {
     "dna": (_dna, 2_000, None),
     "r8": (_r8, 5_485, None),  # The tf-idf of words and pairs of words.
     "r8-binary": (_r8, 5_485, (2,)),
+    "r8-few": (_r8_few, 100, None),
     "r8-short": (_r8_short, 21_936, None),
     "r8-short-binary": (_r8_short, 21_936, (2,)),
     "tweets": (partial(_tweets, "device"), 20_761, None),
     "tweets-few": (partial(_tweets, "device"), 2_000, None),
     "retweets": (partial(_tweets, "retweets"), 20_761, None),
     "titles": (_titles, 58_788, None),
+    "films": (_films, 58_788, None),
 }
 
 

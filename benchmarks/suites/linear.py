@@ -12,16 +12,20 @@ _DATA = ["spam", "shuttle-binary", "flights-whole", "fashion-binary", "r8"]
 _BOUND_TOLERANCE = 1e-6
 _TEXT_BOUND_TOLERANCE = 1e-5
 _TEXT_TASKS = [
+    ("r8-few", "squared_hinge", "l2", 1),
     ("r8-short", "squared_hinge", "l2", 1),
     ("r8-short-binary", "hinge", "l2", 1),
     ("tweets", "squared_hinge", "l2", 1),
     ("titles", "squared_hinge", "l2", 1),
+    ("films", "squared_hinge", "l2", 1),
     ("retweets", "epsilon_insensitive", "l2", 1),
     ("r8-binary", "squared_hinge", "l1", 1),
     ("r8-binary", "squared_hinge", "l1", 100),
     ("tweets", "squared_hinge", "l1", 1),
     ("tweets-few", "squared_hinge", "l1", 100),
     ("titles", "squared_hinge", "l1", 1),
+    ("titles", "squared_hinge", "l1", 10),
+    ("r8-few", "squared_hinge", "l1", 1),
 ]
 _LIBLINEAR_SOLVERS = {"hinge": 3, "squared_hinge": 2}  # 2 is primal, and 1 its dual.
 
@@ -164,10 +168,12 @@ clock starts.
 is judged on its own objective as above, over a bound found with `tol={_TEXT_BOUND_TOLERANCE:g}`.
 
 - r8-binary: 5,485 × 200,932, words and pairs, the largest class against the rest
+- r8-few: 100 × 2,019, the first texts of R8, 8 classes
 - r8-short: 21,936 × 19,956, R8 cut into texts of 30 words, 8 classes or likewise two
 - tweets: 20,761 × 25,111, by whether they came from Android; tweets-few has 2,000 of them
 - retweets: the same texts, and the logarithm of their retweets
 - titles: 58,788 × 38,352, the titles of films, by whether they are comedies
+- films: the same, beside four standardised numbers such as the year
 """,
         {
             f"{data}, {loss}, {penalty}, C = {C}": Task(

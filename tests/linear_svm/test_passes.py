@@ -13,7 +13,7 @@ from zerogap.data.dataset import Block
 from zerogap.errors import InputError
 from zerogap.runtime.progress import Control
 from zerogap.svm.family import fit, verify
-from zerogap.svm.linear.routes import fit_linear_dataset
+from zerogap.svm.linear.fit import fit_linear_dataset
 from zerogap.svm.settings import SvmSettings
 
 

@@ -64,7 +64,7 @@ def _fit_in_memory(
     training: Training, settings: SvmSettings, control: Control, earlier: CoreModel | None
 ) -> SvmModel:
     if settings.is_primal:
-        from zerogap.svm.linear.routes import fit_linear
+        from zerogap.svm.linear.fit import fit_linear
 
         return fit_linear(training, settings, control, _if_kind(earlier, LinearModel))
     if settings.n_centers is not None:
@@ -94,7 +94,7 @@ def fit_dataset(
     model: SvmModel
     with control.running():
         if settings.is_primal:
-            from zerogap.svm.linear.routes import fit_linear_dataset
+            from zerogap.svm.linear.fit import fit_linear_dataset
 
             plane = _if_kind(warm_start, LinearModel)
             model = fit_linear_dataset(dataset, settings, control, plane)

@@ -19,7 +19,7 @@ from zerogap.arrays import Array, Floats, Matrix
 from zerogap.runtime.progress import Control
 from zerogap.svm.certify import matching_rows
 from zerogap.svm.linear.certify import row_by_row, verify_linear
-from zerogap.svm.linear.routes import fit_linear
+from zerogap.svm.linear.fit import fit_linear
 from zerogap.svm.models import KernelModel, LinearModel, Witness
 from zerogap.svm.multiclass import pair_numbers
 from zerogap.svm.settings import SvmSettings

@@ -33,7 +33,6 @@ _RELAXED_SWEEPS, _LEAST_RELAXATION, _MOST_RELAXATION = 5.0, 1.4, 1.85
 # What the other routes would spend, in passes over the entries and in Newton's steps.
 _MOST_PASSES, _MOST_STEPS = 1000, 40
 _LEAST_SPREAD = 1e-8  # Of a column's squares: what centring leaves of a constant one is rounding.
-_GAP_SHARE = 0.5  # Of the target: the estimate leaves out what a free intercept adds to the gap.
 
 
 class Columns(NamedTuple):
@@ -64,16 +63,15 @@ def descend(
     entries_left, sweeps, is_over = _MOST_PASSES * room, 1, False
     while not is_over:
         limits = math.ceil(last_iteration - budget.iterations), min(entries_left, MOST_SWEPT)
-        target = _GAP_SHARE * budget.final_gap
         with out_of_turn():
             steps, swept, sweeps, gap = _steps(
-                *problem, theta, residuals, kept, sweeps, *limits, target
+                *problem, theta, residuals, kept, sweeps, *limits, float(budget.final_gap)
             )
         budget.iterations, entries_left = budget.iterations + steps, entries_left - swept
         budget.report(gap)
         is_over = budget.iterations >= last_iteration or entries_left <= 0 or not math.isfinite(gap)
         is_over |= budget.exhausted() is not None
-        if is_over or gap <= target:
+        if is_over or gap <= budget.final_gap:
             yield Candidate(Iterate(theta.copy(), SQUARED_DELTA))
 
 

@@ -1,18 +1,11 @@
-"""Which solvers of a linear SVM run, and in which order; and the fit of all its sub-problems."""
+"""Which solvers of a linear SVM run, and in which order."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
-from zerogap.certificate import SvmCertificate
-from zerogap.data.dataset import Block, Dataset
-from zerogap.data.validation import is_sparse
 from zerogap.routes import SMALL_PRIMAL_ROWS, Route
-from zerogap.runtime.progress import Control
-from zerogap.runtime.threads import parallel_map, taking_turns, thread_count
 from zerogap.svm.linear import newton, primal_cd
 from zerogap.svm.linear.certify import candidate_of
 from zerogap.svm.linear.compiled_newton import compiled_newton
@@ -21,19 +14,13 @@ from zerogap.svm.linear.l1_interior_point import interior_point
 from zerogap.svm.linear.multipliers import method_of_multipliers
 from zerogap.svm.linear.polish import MOST_POLISHED_ROWS, polish
 from zerogap.svm.linear.primal import (
-    LARGE,
     STEPS_FOR_LAST_DIGITS,
     Candidate,
     Iterate,
     Primal,
-    solver_context,
 )
-from zerogap.svm.linear.problem import LinearProblem
 from zerogap.svm.linear.proximal_newton import MOST_SOLVED
-from zerogap.svm.linear.subproblem import LinearRoute, Solution, Subproblem
-from zerogap.svm.models import LinearModel, Witness
-from zerogap.svm.settings import SvmSettings
-from zerogap.svm.subproblems import Training
+from zerogap.svm.linear.subproblem import LinearRoute, Subproblem
 
 # What chooses among the routes.
 TINY_ROWS = 200  # So few go straight to the dense QP solver.
@@ -48,9 +35,6 @@ _STRONG_L1 = 5.0  # The largest cost·‖x‖ at which primal sweeps beat dual o
 _FEWEST_SWEEPS, _MOST_ITERATIONS = 20, 500  # Fewer cannot converge; more mean that it will not.
 _TRIAL_STEPS, _ROWS_PER_TRIAL_STEP = 20, 30  # They cost about as much as factoring the rows would.
 _DENSE_QP_ITERATIONS = 50  # A lower max_iter asks for less work than a dense solve may be.
-
-_ENTRIES_IN_TURNS = 30_000  # Over all classes. So many are worth sweeping on threads.
-_COLUMNS_PER_ENTRY = 0.5  # With more, sparse rows are worth searching for empty columns.
 
 
 # How each route runs.
@@ -257,65 +241,3 @@ ROUTES: list[LinearRoute] = [
     _NEWTON_CG,
     _PROXIMAL_NEWTON,
 ]
-
-
-def fit_linear(
-    training: Training, settings: SvmSettings, control: Control, warm_start: LinearModel | None
-) -> LinearModel:
-    X = training.X
-    if not (is_sparse(X) and X.shape[1] > _COLUMNS_PER_ENTRY * X.nnz + 2 * FACTORED_COORDINATES):
-        return _fit(LinearProblem.in_memory(training, settings), control, warm_start)
-    # An empty column's weight is zero. Hashed features, or a few rows' words, leave most empty.
-    is_used = np.zeros(X.shape[1], bool)
-    # Enough stay that a Hessian of words, which is slow to factor, still counts as too large.
-    is_used[X.indices] = is_used[:FACTORED_COORDINATES] = True
-    used = is_used.nonzero()[0]
-    if warm_start is not None and warm_start.n_features == X.shape[1]:
-        warm_start = replace(warm_start, n_features=len(used), planes=warm_start.planes[:, used])
-    problem = LinearProblem.in_memory(replace(training, X=X[:, used]), settings)
-    model = _fit(problem, control, warm_start)
-    planes = np.zeros((len(model.planes), X.shape[1]))
-    planes[:, used] = model.planes
-    return replace(model, n_features=X.shape[1], planes=planes)
-
-
-def fit_linear_dataset(
-    dataset: Dataset, settings: SvmSettings, control: Control, warm_start: LinearModel | None = None
-) -> LinearModel:
-    """The same fit by passes over rows that lie anywhere, in memory that they do not enlarge."""
-    return _fit(LinearProblem.streamed(dataset, settings), control, warm_start)
-
-
-def _fit(problem: LinearProblem, control: Control, earlier: LinearModel | None) -> LinearModel:
-    count, entries = len(problem.names), problem.totals.entries
-    is_large = entries >= LARGE
-    in_turns = not is_large and count * entries >= _ENTRIES_IN_TURNS and problem.has_sparse_rows
-    threads = thread_count(problem.settings.n_jobs) if is_large or in_turns else 1
-    at_once = min(threads, count) if isinstance(problem.source, Block) else 1
-    control.expect(count)
-
-    def solve(part: int) -> Solution:
-        with solver_context(entries):
-            solution = Subproblem(problem, part, threads // at_once, control, earlier).solve(ROUTES)
-        control.finish_part()
-        return solution
-
-    candidates, certificates, routes, iterations = zip(
-        *parallel_map(taking_turns(solve) if in_turns else solve, range(count), at_once),
-        strict=True,
-    )
-    planes = np.array([candidate.at.theta[1:] for candidate in candidates])
-    norms = np.sqrt(np.einsum("ij,ij->i", planes, planes)).tolist()
-    return LinearModel(
-        settings=problem.settings,
-        n_features=planes.shape[1],
-        classes=problem.classes,
-        class_weights=problem.class_weights,
-        planes=planes,
-        intercept=np.array([problem.intercept(candidate.at.theta) for candidate in candidates]),
-        witnesses=tuple(Witness(at.delta, rows, beta) for at, rows, beta in candidates),
-        certificate=SvmCertificate.worst_of(list(certificates)),
-        margins=np.array([2 / norm if norm else np.inf for norm in norms]),
-        iterations=np.array(iterations),
-        solver="+".join(sorted(set(routes))),
-    )
