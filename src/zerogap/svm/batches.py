@@ -59,15 +59,9 @@ class Batch:
             targets = parts[0].y
             linear[0], linear[1] = settings.epsilon - targets, -settings.epsilon - targets
             self._largest = max(self._largest, np.abs(linear).max())
+        tol = float(settings.tol)
         self._problems = Problems(
-            parts.rows,
-            costs,
-            linear,
-            parts.sides,
-            _NO_FOLDS,
-            totals,
-            float(settings.tol),
-            parts.sizes,
+            parts.rows, costs, linear, parts.sides, _NO_FOLDS, totals, tol, most_cached=parts.sizes
         )
 
     def hold_out(self, folds: Array, n_folds: int, tol: float) -> None:

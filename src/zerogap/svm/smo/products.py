@@ -78,8 +78,8 @@ class Products:
         if len(sources) == 0 or len(stale.targets) == 0:
             return task()
         assert isinstance(self._source, ComputedSource)
-        targets, results = stale.targets, []
-        first = self._sources_per_pause(targets)
+        results: list[Result] = []
+        targets, first = stale.targets, self._sources_per_pause(stale.targets)
         self.cost += len(sources[:first]) * len(targets) * self._source.entry_cost
         self.values[targets] += self._source.sums_during(
             lambda: results.append(task()), sources[:first], weights[:first], targets

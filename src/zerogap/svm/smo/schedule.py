@@ -9,8 +9,8 @@ from zerogap.svm.smo.rounding import NEAR_ROUNDING
 
 ROUND_COST = 1e7  # The interpreter's share of a round.
 
-_DENSE_COST = 30  # Of a dense solve, per cubed variable.
-LEAST_WAIT = 20 * ROUND_COST  # For one.
+LEAST_WAIT = 20 * ROUND_COST  # Before a dense solve.
+_DENSE_COST = 30  # Of one, per cubed variable.
 _FIRST_DENSE_SIZE, _LAST_DENSE_SIZE = 1024, 4096  # The limit doubles after a poor gain.
 # A factor on the cost of a Newton step. An early one meets many bounds, and SMO often ends soon.
 _FIRST_NEWTON_PENALTY = 4

@@ -7,9 +7,7 @@ from zerogap.kernels.panels import pack_all
 from zerogap.kernels.stored import add_combination
 from zerogap.kernels.tiles import Terms
 from zerogap.runtime.jit import allocation_free
-from zerogap.runtime.simd import (
-    fetch_and_increment,
-)
+from zerogap.runtime.simd import fetch_and_increment
 from zerogap.svm.smo.batch.gradient import (
     cache_rows,
     list_changes,
@@ -17,12 +15,7 @@ from zerogap.svm.smo.batch.gradient import (
     recompute,
     update_gradient,
 )
-from zerogap.svm.smo.batch.stages import (
-    balance,
-    begin_stage,
-    end_stage,
-    take_up,
-)
+from zerogap.svm.smo.batch.stages import balance, begin_stage, end_stage, take_up
 from zerogap.svm.smo.batch.state import (
     Problems,
     Solutions,

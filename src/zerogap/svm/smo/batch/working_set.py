@@ -21,7 +21,7 @@ from zerogap.svm.smo.batch.gradient import cache_rows
 from zerogap.svm.smo.batch.state import ThreadState, Values, in_strips
 from zerogap.svm.smo.block import WORK_ROWS, smo_steps
 
-# It brings in new rows in proportion to those in the cache, between these limits.
+# A working set brings in new rows in proportion to those in the cache, between these limits.
 _LEAST_NEW, _NEW_SHARE, _MOST_NEW = 16, 0.3, 256
 # It has room for this many variables, and so many for each that is free.
 _LEAST_SIZE, _SIZE_PER_FREE = 512, 1.25
@@ -69,9 +69,8 @@ def select(
     """Select a working set. Returns the violation at which SMO should leave it."""
     new = max(min(_LEAST_NEW, 8 + 2 * rarer), int(_NEW_SHARE * state.progress[0].stored))
     most = min(int(_LEAST_SIZE + _SIZE_PER_FREE * n_free), len(state.work) // WORK_ROWS)
-    is_complete = _choose_violators(
-        state, multiplier, _REACH * violation, min(new, _MOST_NEW), most
-    )
+    new, reach = min(new, _MOST_NEW), _REACH * violation
+    is_complete = _choose_violators(state, multiplier, reach, new, most)
     return violation * (_FULL_REDUCTION if is_complete else _REDUCTION)
 
 
