@@ -11,7 +11,8 @@ from scipy import sparse
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from zerogap.data import gram
-from zerogap.kernels import microkernels, specs, tiles
+from zerogap.data.products import frozen
+from zerogap.kernels import microkernels, packing, specs, tiles
 from zerogap.kernels.functions import Kernel
 from zerogap.kernels.packing import Points, RowLayout
 from zerogap.kernels.panels import pack_all, panels_size
@@ -187,3 +188,15 @@ def test_a_code_without_a_branch_is_an_error(field):
     unknown = Kernel("laplacian").compiled(rows.points)._replace(**{field: -1})
     with pytest.raises(NotImplementedError, match="no branch"):
         tiles.kernel_values(unknown, rows, rows, threads=1)
+
+
+@pytest.mark.parametrize("width", [4, 16])
+def test_norms_do_not_depend_on_where_the_arrays_lie(width):
+    rng, memory, norms = np.random.default_rng(0), np.empty(5000), np.empty((2, 100))
+    X, origin = frozen(rng.normal(size=(100, width))), memory[:width]
+    origin[:] = rng.normal(size=width)
+    for start, out in zip((width + 2, 1000), norms, strict=True):
+        for row in range(len(X)):
+            values = memory[None, start : start + width]
+            packing._shift(X, np.array([row]), origin, values, out[row:])
+    assert np.array_equal(*norms)

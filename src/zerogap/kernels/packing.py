@@ -228,6 +228,8 @@ def _shift(X: Array, rows: Indices, origin: Floats, values: Array, norms: Array)
         row, norm = np.uintp(rows[i]), 0.0
         for k in range(len(origin)):
             values[i, k] = X[row, k] - origin[k]
+        # Beside the stores, the sum's order would depend on where the arrays happen to lie.
+        for k in range(len(origin)):
             norm += np.float64(values[i, k]) ** 2
         norms[i] = norm
 
