@@ -93,7 +93,9 @@ def test_the_manual_lists_the_routes_and_their_thresholds(documented_routes):
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
-@pytest.mark.parametrize("flaw", ["none", "copy", "near copy", "empty", "exact", "offset"])
+@pytest.mark.parametrize(
+    "flaw", ["none", "copy", "near copy", "empty", "exact", "offset", "levels"]
+)
 def test_sparse_fits_leave_the_factor_until_it_is_needed(monkeypatch, flaw, fit_intercept):
     monkeypatch.setattr(routes, "_FACTOR_COST", 2000)
     random = np.random.default_rng(0)
@@ -103,6 +105,7 @@ def test_sparse_fits_leave_the_factor_until_it_is_needed(monkeypatch, flaw, fit_
         "near copy": X[:, 1] + 1e-4 * X[:, 0],
         "empty": 0,
         "offset": X[:, 0] + 1000,
+        "levels": 1 - X[:, 1],
     }.get(flaw, X[:, 0])
     y = X @ (1 / np.geomspace(1, 99, 60)) + (flaw != "exact") * random.normal(size=2000)
     weights = random.uniform(0.5, 2, 2000)
@@ -112,7 +115,7 @@ def test_sparse_fits_leave_the_factor_until_it_is_needed(monkeypatch, flaw, fit_
     rows.data[:] = 0
     assert model.solver_ == "cg" or flaw in ("near copy", "offset")
     assert zg.verify(model, X, y, weights).ok
-    assert model.rank_ == 60 - (flaw in ("copy", "empty"))
+    assert model.rank_ == 60 - (flaw in ("copy", "empty") or (flaw == "levels" and fit_intercept))
     assert_allclose(model.model_.theta, expected.model_.theta, rtol=1e-10, atol=1e-11)
     assert_allclose(model.inference().bse, expected.inference().bse, rtol=1e-6)
     assert_allclose(model.singular_, expected.singular_, rtol=1e-6, atol=1e-4)
@@ -283,6 +286,10 @@ def test_a_few_null_vectors_are_projected_out(monkeypatch, fit_intercept):
         steps.append(model.fit(sparse.csr_array(X), y).n_iter_)
         assert_allclose(model.coef_, expected, atol=1e-10)
     assert 2 * steps[0] < steps[1]
+    monkeypatch.setattr(routes, "_FACTOR_COST", 2000)
+    model.set_params(solver="auto").fit(sparse.csr_array(X), X @ expected[0])
+    assert model.solver_ == "cg"
+    assert model.inference().is_exact
 
 
 def test_verify_sees_large_sparse_coefficients_that_are_wrong_together(monkeypatch):

@@ -20,7 +20,7 @@ from zerogap.least_squares.factor import blas_threads_for, targets_of
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.ridge_path import best_alpha, leave_one_out
 from zerogap.least_squares.settings import LeastSquaresSettings
-from zerogap.params import require
+from zerogap.params import require, require_choice
 from zerogap.tuning.folds import r2_for, rows_at
 
 Refit = Callable[[LeastSquaresSettings], LeastSquaresModel | None]
@@ -148,13 +148,8 @@ class RidgeCV(SearchMixin, LeastSquaresEstimator):
         )
         are_usable = alphas and (self.cv is not None or min(alphas) > 0)
         require("alphas", alphas, are_usable, "positive numbers")
-        mode = self.gcv_mode
-        require(
-            "gcv_mode",
-            mode,
-            mode in (None, "auto", "svd", "eigen"),
-            "None, 'auto', 'svd' or 'eigen'",
-        )
+        if self.gcv_mode is not None:
+            require_choice("gcv_mode", self.gcv_mode, ("auto", "svd", "eigen"))
         if groups is not None and self.cv is None:
             raise InputError("Leaving one row out ignores groups: set cv=LeaveOneGroupOut().")
         grid, settings = np.array(alphas, float), replace(settings, alpha=0.0)

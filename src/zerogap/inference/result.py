@@ -301,11 +301,13 @@ def fits_exactly(model: LeastSquaresModel, factor: Factor) -> bool:
     """Whether the rounding of y and of the columns accounts for all of the residuals."""
     norms, residual = factor.norms, math.sqrt(model.residual_squares[0])
     uncentred = math.hypot(norms[-1], norms[0] * factor.shift[-1])
-    if residual > 2 * _NEARLY_EXACT * uncentred:  # Beyond both terms below, and much quicker.
+    if residual > 2 * _NEARLY_EXACT * uncentred:  # Beyond all the terms below, and much quicker.
         return False
     errors = rounding_errors(factor)
     of_columns = min(np.abs(model.coef) @ errors[1:-1], _NEARLY_EXACT * norms[-1])
-    return bool(residual <= errors[-1] + of_columns)
+    # Conjugate gradients are not refined, and leave as much as their certificate says.
+    of_solver = 2 * model.certificate.gradient_norm * norms[-1] if model.solver == "cg" else 0.0
+    return bool(residual <= errors[-1] + of_columns + of_solver)
 
 
 def from_version_1(**fields: Any) -> Inference:

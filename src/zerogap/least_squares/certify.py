@@ -1,9 +1,10 @@
 """The certificate of least squares: the scaled gradient, one figure for the distance from optimal.
 
-With a factor R it is ‖R⁻ᵀg‖, the distance of the fitted values from the best ones. Without one, or
-under a constraint, it is the longest descent that is found: along one coordinate, |gⱼ|/‖xⱼ‖, or
-towards a candidate solution. Either is taken relative to the spread of y, plus an allowance for
-what rounding the coefficients to float64 must do to the fitted values.
+With a factor R it is ‖R⁻ᵀg‖, the distance of the fitted values from the best ones. Conjugate
+gradients bound or estimate that distance themselves. Otherwise, or under a constraint, it is the
+longest descent that is found: along one coordinate, |gⱼ|/‖xⱼ‖, or towards a candidate solution.
+Each is taken relative to the spread of y, plus an allowance for what rounding the coefficients to
+float64 must do to the fitted values.
 """
 
 import numpy as np

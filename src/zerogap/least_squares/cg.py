@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zerogap.arrays import Array, Floats
+from zerogap.arrays import Array, Floats, Indices
 from zerogap.certificate import LeastSquaresCertificate, Status
 from zerogap.data.dataset import Block
 from zerogap.data.validation import is_sparse
@@ -71,6 +71,13 @@ class _Probe:
             if (is_null := bool(np.linalg.norm(data.times(vector)) <= zero)) or run.steps >= limit:
                 break
         return vector / self._units, is_null
+
+    def moves_intercept(self) -> bool:
+        """Whether the dependent columns add up to a constant other than zero."""
+        data = self._data
+        terms = (data.mean + data.shift[: data.n_features]) * self._first * self._units
+        terms = terms[self.dependent]
+        return bool(abs(terms.sum()) > _NONZERO_ENTRY * np.abs(terms).sum())
 
     def null_space(self) -> Floats | None:
         """Orthonormal columns that span it, if finding them beats sharing one scale.
@@ -136,6 +143,11 @@ class _Solver:
             slopes -= slopes @ self.null @ self.null.T
         return data.point(data.theta(slopes), alpha)
 
+    def unidentified(self) -> Indices:
+        """The positions in [1, X] whose coefficients the data do not determine."""
+        intercept = self.probe.moves_intercept() if self.probe else self.data.has_intercept
+        return np.flatnonzero(np.append(intercept, self.dependent) & (not self.alpha))
+
     def _tolerance(self, in_dual: bool) -> float:
         """For the next runs' residuals. That of the dual is itself a bound on the distance."""
         settings = self.settings
@@ -197,8 +209,7 @@ def fit_cg(
             certificate = solver.certify(at, is_brief)
             if certificate.ok or certificate.reason or solver.steps >= solver.limit:
                 break
-    unidentified = 1 + np.flatnonzero(solver.dependent & (not solver.alpha))
-    fields = {"solver": "cg", "iterations": solver.steps, "unidentified": unidentified}
+    fields = {"solver": "cg", "iterations": solver.steps, "unidentified": solver.unidentified()}
     return data.model(at, settings, certificate, **fields)
 
 

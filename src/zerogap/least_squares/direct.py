@@ -156,20 +156,14 @@ def _confirmed_dependence(dataset: Dataset, basis: Basis) -> Dependence | None:
     coefficients, squares = dependent_coefficients(basis), np.zeros(len(basis.dependent))
     if (varying := basis.norms[basis.dependent] > 0).any():
         regressed = basis.dependent[varying]
-        start = basis.regressions(
-            basis.solve(basis.projections[:, : len(squares)][:, varying]), regressed
-        )
-        refined = refine(dataset, basis, start, basis.norms[regressed])
-        coefficients[:, varying], squares[varying] = (
-            refined.theta[:, basis.columns].T,
-            refined.squares,
-        )
+        solutions = basis.solve(basis.projections[:, : len(squares)][:, varying])
+        start = basis.regressions(solutions, regressed)
+        theta, squares[varying], _ = refine(dataset, basis, start, basis.norms[regressed])
+        coefficients[:, varying] = theta[:, basis.columns].T
     tolerances = rounding_residuals(basis, coefficients)
-    return (
-        dependence_within(basis, coefficients, tolerances)
-        if (np.sqrt(squares) <= tolerances).all()
-        else None
-    )
+    if not (np.sqrt(squares) <= tolerances).all():
+        return None
+    return dependence_within(basis, coefficients, tolerances)
 
 
 def solve(
@@ -188,9 +182,8 @@ def solve(
     else:
         theta, (gradient, squares) = start, basis.gradient_and_squares(shifted, alpha)
         # The factor cannot see its own rounding, which tilts the columns against the residuals.
-        distance = lengths(basis.solve_transposed(gradient)) + EPSILON * basis.condition * np.sqrt(
-            squares
-        )
+        unseen = EPSILON * basis.condition * np.sqrt(squares)
+        distance = lengths(basis.solve_transposed(gradient)) + unseen
     return factorisation.model(theta[:, :end], distance, settings, residual_squares=squares)
 
 

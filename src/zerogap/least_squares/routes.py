@@ -47,9 +47,10 @@ _MAX_SPARSE_FACTORED = 2000  # Beyond this, a dense factor dwarfs a sparse matri
 _MAX_SPARSE_RIDGE = 1000  # The same with a penalty, when no standard errors can want the factor.
 _MAX_AS_FALLBACK = 8000  # After a cheaper route has failed, a factor may take a few gigabytes.
 _CG_STEPS_BEFORE_FALLBACK = 2000  # Where there is a factor to fall back on.
-# A step of conjugate gradients costs as much as so many entries of X, besides X's own. An entry of
-# a factor costs as much as the second. With fewer steps than the third, iterating seldom finishes.
-_STEP_OVERHEAD, _FACTOR_COST, _FEWEST_STEPS = 40_000, 20, 40
+# Costs, in entries of a sparse X that one step of conjugate gradients goes over.
+_STEP_OVERHEAD = 40_000  # Of the rest of that step.
+_FACTOR_COST = 20  # Of each entry of a factor.
+_FEWEST_STEPS = 40  # With fewer, iterating seldom finishes.
 
 
 class Problem:
