@@ -71,6 +71,18 @@ def test_the_intercept_gives_the_least_squares_svm(route, stored):
     np.testing.assert_allclose(model.intercept_, solution[0], rtol=0, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("width", "alpha", "solver"), [(9000, 3, "cg"), (30, 1e-3, "cg"), (600, 1e-4, "cholesky")]
+)
+def test_the_linear_kernel_on_sparse_rows(width, alpha, solver):
+    _, y, weights = problem(900)
+    X = sparse.random_array((1000, width), density=8 / width, format="csr", rng=0)
+    ours = zg.KernelRidge(alpha, n_jobs=3).fit(X[:900], y, weights)
+    theirs = kernel_ridge.KernelRidge(alpha).fit(X[:900], y, weights)
+    assert ours.solver_ == solver and zg.verify(ours, X[:900], y, weights).ok
+    np.testing.assert_allclose(ours.predict(X), theirs.predict(X), rtol=0, atol=3e-6)
+
+
 def test_a_large_fit_does_not_hold_the_matrix():
     X, y, _ = problem(5000, 1)
     model = zg.KernelRidge(kernel="rbf").fit(X[:500], y[:500])

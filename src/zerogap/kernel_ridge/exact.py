@@ -3,7 +3,8 @@
 A small system is factored. A large one takes conjugate gradients on kernel sums, which never form
 K, preconditioned by a low-rank factor as in Díaz, Epperly, Frangella, Tropp and Webber (2023),
 "Robust, randomized preconditioning for kernel ridge regression". Where alpha dwarfs its rounding
-errors they run in float32, within iterative refinement against float64 residuals.
+errors they run in float32, within iterative refinement against float64 residuals. The linear
+kernel of sparse rows first tries without that factor, which costs more than its products.
 
 Half the squared residual of the system is exactly the duality gap.
 """
@@ -11,6 +12,7 @@ Half the squared residual of the system is exactly the duality gap.
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -23,12 +25,14 @@ from zerogap.linalg import cholesky
 from zerogap.linalg.cg import conjugate_gradients
 from zerogap.linalg.low_rank import randomly_pivoted_cholesky
 from zerogap.runtime.limits import available_memory
+from zerogap.runtime.threads import single_threaded_blas
 
 _ALWAYS_FACTORED = 400  # Rows.
 _LARGEST_MATRIX, _LARGEST_FACTOR = 4e9, 2e9  # Bytes.
 # The iteration goes this far below `tol`, which bounds a mean, so that single rows are within it.
 _AIM = 1 / 20
 MOST_STEPS = 2000
+_ROWS_PER_RANK = 3  # At least, in the preconditioner.
 _RANK_FLOOR = {8: 1e-12, 4: 1e-5}  # By the bytes of a number.
 _FLOAT32_SHARE = 0.04  # Of alpha: the most that rounding to float32 may disturb the matrix.
 _FIRST_GOAL = 1e-3  # The residual to which float32 is trusted before its error is measured.
@@ -36,6 +40,7 @@ _LEAST_SHIFT = 1e-11  # Of the trace. With less, Woodbury's identity cancels to 
 # Costs are in floating-point operations of a matrix product.
 _FEWEST_STEPS = 12  # A factorisation that costs fewer steps than this is never beaten.
 _TRIAL_SHARE = 0.08  # Of a factorisation's cost: what is spent to learn whether iterating pays.
+_PLAIN_TRIAL_SHARE = 0.25  # The same without a preconditioner, whose first steps gain little.
 
 
 class Solved(NamedTuple):
@@ -63,15 +68,22 @@ def solve(
     factoring = system.size**3 / 3 if fits else math.inf
     if factoring < _FEWEST_STEPS * system.product_cost / 2:  # Even at float32's cost.
         return _factored(system, right, alpha)
+    most_steps, aim = settings.max_iter or MOST_STEPS, _AIM * settings.tol
+    if system.is_sparse_linear:
+        limit = int(min(factoring / (system.product_cost * right.shape[1]), most_steps))
+        if plain := _unpreconditioned(system, right / sizes, alpha, limit, aim):
+            return plain._replace(solution=plain.solution * sizes)
+        if fits and system.width > system.size // _ROWS_PER_RANK:  # Too wide for a low rank.
+            return _factored(system, right, alpha)
     # Errors add up in a factor, but partly cancel in a product.
     for_factor = system.coarsest(_FLOAT32_SHARE * alpha / system.size)
     for_products = system.coarsest(_FLOAT32_SHARE * alpha / math.sqrt(system.size))
     step_cost = for_products.product_cost
     budget = factoring / step_cost
     if precondition := _preconditioner(for_factor, alpha, step_cost, budget, settings):
-        limit = int(min(budget, settings.max_iter or MOST_STEPS))
+        limit = int(min(budget, most_steps))
         solved, residual = _refined(
-            system, for_products, right / sizes, alpha, precondition, limit, _AIM * settings.tol
+            system, for_products, right / sizes, alpha, precondition, limit, aim
         )
         if residual <= settings.tol or not fits or limit == settings.max_iter:
             return solved._replace(solution=solved.solution * sizes)
@@ -90,6 +102,24 @@ def _factored(system: KernelSystem, right: Floats, alpha: float) -> Solved:
             return Solved(np.asarray(np.linalg.solve(matrix, right), float), "lu")
     cutoff = system.size * cholesky.EPSILON
     return Solved(lstsq(matrix, right, cutoff, overwrite_a=True)[0], "svd")
+
+
+def _unpreconditioned(
+    system: KernelSystem, right: Floats, alpha: float, limit: int, aim: float
+) -> Solved | None:
+    """None if it falls behind the pace that would reach `aim` within `limit` steps."""
+    first = least = _longest(right)
+    steps = count(1)
+
+    def is_behind(residual: float) -> bool:
+        nonlocal least
+        least, share = min(least, residual), next(steps) / limit
+        return share > _PLAIN_TRIAL_SHARE and bool(least > first * (aim / first) ** share)
+
+    with single_threaded_blas():
+        found = _iterated(system, right, alpha, np.copy, limit, aim, is_behind)[0]
+    is_solved = _longest(right - system.times(found.solution, alpha)) <= 2 * aim
+    return found if is_solved else None
 
 
 def _preconditioner(
@@ -111,7 +141,7 @@ def _preconditioner(
         return spent > 0.6 * steps or is_hopeless
 
     diagonal, room = system.diagonal(), min(_LARGEST_FACTOR, available_memory() / 2)
-    most = min(system.size // 3, int(room / (size * system.size)))
+    most = min(system.size // _ROWS_PER_RANK, int(room / (size * system.size)))
     _, factor, remainder = randomly_pivoted_cholesky(
         system.rows,
         diagonal,
@@ -168,6 +198,7 @@ def _iterated(
     precondition: Callable[[Floats], Floats],
     limit: int,
     goal: float,
+    is_behind: Callable[[float], bool] = lambda residual: False,
 ) -> tuple[Solved, Floats]:
     """The solution and its residual. The columns share a matrix, so they converge as one vector."""
     left = right
@@ -183,7 +214,7 @@ def _iterated(
         watched,
         limit,
         0.0,
-        is_interrupted=lambda: _longest(left) <= goal,
+        is_interrupted=lambda: (residual := _longest(left)) <= goal or is_behind(residual),
     )
     return Solved(found.solution.reshape(right.shape), "cg", found.steps), left
 

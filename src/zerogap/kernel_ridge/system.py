@@ -1,17 +1,21 @@
 """The matrix SKS of an exact fit, where S² holds the weights: its products, rows and factor."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from zerogap.arrays import Floats, Indices, Matrix
+from zerogap.data.gram_operator import gram_operator
 from zerogap.data.validation import is_sparse
 from zerogap.kernels.expansion import Expansion, given_values, some
 from zerogap.kernels.functions import Kernel, fits_float32
 from zerogap.kernels.given import checked_asymmetry
 from zerogap.linalg import cholesky
 from zerogap.runtime.threads import thread_count
+
+_STEP_OVERHEAD = 1.5e6  # Python's, beside a product that is itself cheap.
 
 
 class KernelSystem:
@@ -25,6 +29,8 @@ class KernelSystem:
     ) -> None:
         self.kernel, self.roots, self.size = kernel, np.sqrt(weights)[:, None], len(weights)
         self.dtype, self._X, self._threads = np.dtype(dtype), X, thread_count(n_jobs)
+        self.is_sparse_linear = kernel.is_linear and is_sparse(X)
+        self.width = int(X.shape[1])
         self._is_weighted = bool((weights != 1).any())
         self._lower_triangle: Floats | None = None  # What a factorisation has left of the matrix.
         if kernel.is_given:
@@ -52,6 +58,9 @@ class KernelSystem:
 
     def times(self, columns: Floats, alpha: float = 0.0) -> Floats:
         """(SKS + αI)·columns."""
+        if self._lower_triangle is None and self.is_sparse_linear:
+            images = [self._sparse_times(column) for column in columns.T.copy()]
+            return np.transpose(images) + alpha * columns
         if self._lower_triangle is None:
             return self.roots * self._sums(self.roots * columns) + alpha * columns
         from scipy.linalg.blas import dsymm, dsymv
@@ -60,6 +69,10 @@ class KernelSystem:
         if columns.shape[1] == 1:  # dsymm would first copy the matrix.
             return np.asarray(dsymv(1.0, upper, columns[:, 0])[:, None] + alpha * columns)
         return np.asarray(dsymm(1.0, upper, columns) + alpha * columns)
+
+    @cached_property
+    def _sparse_times(self) -> Callable[[Floats], Floats]:
+        return gram_operator(self._X, self.roots[:, 0], self._threads, transposed=True)
 
     def _sums(self, coefficients: Floats) -> Floats:
         """K·coefficients."""
@@ -74,9 +87,10 @@ class KernelSystem:
         """Of `times`, in floating-point operations of a matrix product."""
         if self.kernel.is_given:
             return 20.0 * self.size**2  # It waits on memory.
+        if self.is_sparse_linear:
+            return 45.0 * (self._X.size + self.size) + _STEP_OVERHEAD
         if self.kernel.is_linear:
-            per_entry = 150.0 if is_sparse(self._X) else 40.0
-            return per_entry * float(self._X.size + sum(self._X.shape))
+            return 40.0 * float(self._X.size + sum(self._X.shape))
         return 0.6 * self.size**2 * self._expansion.entry_cost
 
     def diagonal(self) -> Floats:
