@@ -178,7 +178,7 @@ class LinearRegression(_FixedPenalty):
     fit_intercept : bool, default=True
         Whether the model has an intercept.
     copy_X : bool, default=True
-        Has no effect: X is never copied or changed.
+        Has no effect: X is never changed.
     tol : float, default=1e-6
         Bound on the scaled gradient. A value above 1e-9 counts only with ``solver="cg"``.
     n_jobs : int, default=None
@@ -365,7 +365,7 @@ class Ridge(_FixedPenalty):
     fit_intercept : bool, default=True
         Whether the model has an intercept, which is never penalised.
     copy_X : bool, default=True
-        Has no effect: X is never copied or changed.
+        Has no effect: X is never changed.
     max_iter : int, default=None
         Limit on the steps of "gd" (by default 100,000) and of "cg".
     tol : float, default=1e-4

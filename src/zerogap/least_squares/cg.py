@@ -180,7 +180,7 @@ class _Solver:
         if self.probe or not alpha:
             source = self.probe or self
             scaled = lengths((gradients * np.sqrt(source.preconditioner)).T)
-            return np.minimum(scaled / math.sqrt(source.least), np.sqrt(at.squares))
+            return np.asarray(np.minimum(scaled / math.sqrt(source.least), np.sqrt(at.squares)))
         if self.is_weak and not is_brief:
             return 0.0  # Rounding alone would put the gap above the tolerance.
         if self.runs[0].duals is None:

@@ -110,7 +110,7 @@ def _singular_values(triangle: Floats, constant: Floats, rank: int, condition: f
     """Those of A, from a root of its `RowGram`."""
     root = triangle - np.outer(triangle @ constant, constant)
     if condition < _CHOLESKY_CONDITION:
-        values = np.sqrt(np.linalg.eigvalsh(root.T @ root)[::-1].clip(TINY))
+        values: Floats = np.sqrt(np.linalg.eigvalsh(root.T @ root)[::-1].clip(TINY))
     else:
         values = np.linalg.svd(root, compute_uv=False)
     values[rank:] = 0  # What centring takes out.
