@@ -127,6 +127,15 @@ def test_large_dense_columns_beside_words_take_few_sweeps(loss, intercept):
     assert (again.solver, again.iterations[0] < 100) == ("dual_cd", True)
 
 
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_strong_penalty_still_lets_the_intercept_move(loss):
+    X, score = words(800, 1500)
+    y, settings = case(loss, score, C=1e-4)
+    weights = np.where(score > np.median(score), 5.0, 1.0)
+    model = assert_optimal(X, y, weights, settings, 1e-4)
+    assert (model.solver, model.iterations[0] < 40) == ("dual_cd", True)
+
+
 def test_rows_that_were_set_aside_do_not_let_a_weak_l1_penalty_diverge():
     """Words as frequent as in a language, in unlike units, and one text with both labels."""
     random = np.random.default_rng(0)

@@ -312,7 +312,7 @@ class Continuation:
         barely_full_rank = min(len(self.at.theta) / _STEADY, _BEARABLE_POLISH)
         if step.n_quadratic <= max(_QUICK_POLISH, barely_full_rank):
             return True
-        if self.primal.model.squared:  # Then all their multipliers are free, and dear.
+        if self.primal.model.squared:  # Then all their multipliers are free, which is costly.
             return False
         small_gap = step.smoothing_gap < _LATE * step.objective
         late = small_gap or step.at.delta < _LATE * self.residual_scale

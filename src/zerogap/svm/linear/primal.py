@@ -280,7 +280,7 @@ class Primal:
         return self.data.reduce(summarise, np.add)
 
     def sums(self, at: Iterate, with_hessian: bool) -> LossSums:
-        # A pass over rows that are not in memory is too dear to spend on distances alone.
+        # A pass over rows that are not in memory costs too much to spend on distances alone.
         summarise = partial(self.model.sums, at, with_hessian, not self.in_memory)
         return self.data.reduce(summarise, _add)
 

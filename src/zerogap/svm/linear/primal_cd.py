@@ -114,7 +114,8 @@ def _steps(
         step, sweeps = _direction(
             columns.entries, working, curvatures, product, penalised, theta, kept, sweeps
         )
-        steps, swept = steps + 1, swept + sweeps * np.intp(kept[2][size]) + len(values)
+        steps += 1
+        swept += sweeps * np.intp(kept[2][size]) + len(values)  # type: ignore[assignment]
         rates[:], breakpoints[:], value = 0.0, 0.0, 0.0
         for place in range(size):
             j = working[place]

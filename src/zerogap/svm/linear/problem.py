@@ -162,7 +162,9 @@ class LinearProblem:
 
     @cached_property
     def scaled_rows(self) -> ScaledRows:
-        return ScaledRows.of(self.by_rows, self._shifted.shape[1])
+        residual = 1.0 if self.settings.is_squared else self.residual_scale / 2
+        softness = residual / max(self.mean_cost, 1e-300)
+        return ScaledRows.of(self.by_rows, self._shifted.shape[1], softness)
 
     @cached_property
     def _shifted(self) -> Matrix:
@@ -237,8 +239,7 @@ def _with_loss_table(positive: object, above: float, below: float, block: Block)
 
 
 def _far_offsets(rows: Matrix) -> Floats | None:
-    columns: Array | slice = slice(None)
-    sample = rows
+    sample, columns = rows, np.ones(rows.shape[1], bool)
     if is_sparse(rows):  # A column with a zero is not far from zero.
         columns = np.bincount(rows.indices, minlength=rows.shape[1]) == rows.shape[0]
         sample = rows.data[columns[rows.indices]].reshape(rows.shape[0], -1)

@@ -43,7 +43,7 @@ def descend(
     last_iteration: float,
     seed: int,
 ) -> Iterator[Candidate]:
-    """Candidates from θ, and from β or zeros, on. Each round is an iteration."""
+    """Candidates, starting from θ and from β or zeros. Each round is an iteration."""
     losses, visits = Losses.of(primal), Visits.of(primal.n_rows, seed)
     beta = np.zeros(primal.n_rows) if beta is None else losses.clipped(beta)
     n_rows, unit, threshold = primal.n_rows, primal.model.unit, float(primal.penalised[0])

@@ -33,9 +33,10 @@ from zerogap.svm.linear.dual_cd.coordinates import (
 from zerogap.svm.linear.primal import MOST_SWEPT, STEPS_FOR_LAST_DIGITS, Budget, Candidate, Primal
 from zerogap.svm.linear.smoothed_loss import TARGET
 
-_RHO_PER_SQUARED_NORM = 0.05  # The intercept's part of the rows' curvature, at most.
-# Once scaled, a column's squares are at most this share of all, or as large as so many rows'.
-_LARGEST_COLUMN, _HARMLESS_COLUMN = 0.02, 30
+# A column's sum of squares, once scaled.
+_INTERCEPT_COLUMN, _LARGEST_COLUMN = 0.05, 0.02  # As shares of all the columns'.
+_HARMLESS_COLUMN = 30  # In rows' squared norms: one as small as this is never scaled.
+_LEAST_COLUMN = 12.0  # In `softness`. At a small C, a smaller one's weight would hardly move.
 _WORTH_SCALING = 0.75  # Scaling must leave less than this share of the mean ‖x‖².
 _BALANCE_SPACING = 0.25  # Of the sweeps so far. Over a few, β's oscillation would drive σ to zero.
 # A hard problem needs thousands of sweeps, which still cost less than other routes' hundred steps.
@@ -49,9 +50,11 @@ class ScaledRows(NamedTuple):
     rows: Compressed
     roots: Floats  # Each column's √share. Empty if all are one.
     squared_norm: float  # The mean.
+    rho: float  # The intercept's part of the rows' curvature, at most.
 
     @classmethod
-    def of(cls, rows: Compressed, n_features: int) -> "ScaledRows":
+    def of(cls, rows: Compressed, n_features: int, softness: float) -> "ScaledRows":
+        """`softness` is about the residual of a row whose multiplier is one."""
         squares, n_rows = _column_squares(rows, n_features), len(rows[2]) - 1
         total = scaled = float(squares.sum())
         cap, count = max(_LARGEST_COLUMN, _HARMLESS_COLUMN / n_rows), 0
@@ -59,12 +62,15 @@ class ScaledRows(NamedTuple):
         while (is_large := squares > cap * scaled).sum() > count:
             count = int(is_large.sum())
             scaled = float(squares @ ~is_large) / max(1 - cap * count, cap)
-        if not 0 < scaled < _WORTH_SCALING * total:
-            return cls(rows, np.empty(0), total / n_rows or 1.0)
-        roots = np.sqrt(np.minimum(cap * scaled / squares, 1.0))
-        values, columns, starts = rows
-        factors = roots[columns] if len(columns) else np.tile(roots, n_rows)
-        return cls((frozen(values * factors), columns, starts), roots, scaled / n_rows)
+        least = _LEAST_COLUMN * softness
+        largest, roots = max(cap * scaled, least), np.empty(0)
+        capped = float(np.minimum(squares, largest).sum())
+        if scaled > 0 and capped < _WORTH_SCALING * total:
+            roots, (values, columns, starts) = np.sqrt(np.minimum(largest / squares, 1.0)), rows
+            factors = roots[columns] if len(columns) else np.tile(roots, n_rows)
+            rows, total = (frozen(values * factors), columns, starts), capped
+        rho = (_INTERCEPT_COLUMN * total + least) / n_rows
+        return cls(rows, roots, total / n_rows or 1.0, rho)
 
 
 class _Point(NamedTuple):
@@ -98,10 +104,10 @@ def descend(
     most_sweeps: float,
     seed: int,
 ) -> Iterator[Candidate]:
-    """Candidates from at most so many full sweeps, which start from θ and from β or zeros."""
+    """Candidates, starting from θ and from β or zeros. A sweep counts by the rows it visits."""
     n_rows, unit, roots = primal.n_rows, primal.model.unit, scaled.roots
     losses, visits = Losses.of(primal), Visits.of(n_rows, seed)
-    rho, ridge = _RHO_PER_SQUARED_NORM * scaled.squared_norm, 0.0
+    rho, ridge = scaled.rho, 0.0
     if primal.penalised[0]:
         rho, ridge = min(rho, unit**2), 1 / (unit**2 or 1)
     weights, centre = np.zeros((2, len(theta) - 1))
@@ -166,7 +172,7 @@ def _sweeps(
 
     The intercept b has the penalty ½ridge·b², and adds step·rho to each row's curvature.
     """
-    (rows, roots, squared_norm), (beta, weights, centre, earlier_beta, earlier) = scaled, point
+    (rows, roots, squared_norm, _), (beta, weights, centre, earlier_beta, earlier) = scaled, point
     intercept, n_active, step, violation, objective, gap, count, next_balance = state
     n_rows, swept, is_done = len(beta), 0.0, False
     while swept < most and not is_done:
@@ -236,7 +242,7 @@ def _squared_move(values: Floats, earlier: Floats) -> float:
 
 @allocation_free
 def _sparse_products(
-    values: Floats, columns: Array, first: int, last: int, weights: Floats
+    values: Floats, columns: Array, first: uint64, last: uint64, weights: Floats
 ) -> tuple[float, float]:
     """x·w and x·x, in two sums each. If free to reorder them, the compiler uses slow gathers."""
     score = square = odd_score = odd_square = 0.0
