@@ -232,6 +232,14 @@ def test_leave_one_out_errors_are_those_of_refitting(width, unit, penalty, scale
         assert_allclose(found, refitted_errors(X, y, alpha), rtol=1e-9)
 
 
+def test_a_repeated_row_spoils_no_leave_one_out_error_under_a_weak_penalty():
+    random = np.random.default_rng(0)
+    X, y = 1e6 * random.normal(size=(9, 70)), random.normal(size=9)
+    X[1] = X[0]
+    model = zg.RidgeCV([0.1, 50], store_cv_results=True).fit(X, y)
+    assert_allclose(model.cv_results_[:, 0], refitted_errors(X, y, 0.1), rtol=1e-9)
+
+
 def nearly_dependent_sparse(shape):
     random = np.random.default_rng(0)
     X = random.normal(size=shape) * (random.random(shape) < 0.2)

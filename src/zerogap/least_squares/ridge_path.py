@@ -30,6 +30,7 @@ from zerogap.runtime.jit import compiled
 _SQUARABLE_CONDITION = 1e3  # A condition number that can be squared and still leave ten digits.
 _GRADED_NORMS = 1e4  # With columns so unlike in length, only Jacobi's SVD gets small values right.
 _MAX_CONDITION = 1e8  # Of what is decomposed for wide data: beyond it, too few digits are left.
+_ROUNDED_ENTRY = 1e-14  # Of a singular vector.
 _LAPACK_BLOCK = 32  # Columns of workspace, without which LAPACK takes its unblocked ways.
 
 
@@ -191,6 +192,8 @@ def _by_singular_values(gram: RowGram, alpha: float) -> _Tridiagonal:
     vectors, values, _ = np.linalg.svd(gram.root.T)
     if not values[0] / _MAX_CONDITION < math.hypot(values[-1], math.sqrt(alpha)):
         _, values, vectors = _jacobi_svd(gram.stack(), with_left=False)
+    # The null vector of repeated rows is zero at the others, where 1/α would magnify its rounding.
+    vectors[np.abs(vectors) < _ROUNDED_ENTRY] = 0
     unit = math.hypot(values.min(), math.sqrt(alpha))
     with np.errstate(over="ignore"):  # An infinite value has the right inverse.
         main = np.square(values / unit)
