@@ -6,7 +6,7 @@ from dataclasses import replace
 import clarabel
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import optimize, sparse
 from sklearn import linear_model
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -113,6 +113,41 @@ def test_each_route_solves_dense_and_sparse_rows(route, kind, monkeypatch):
         model = zg.QuantileRegressor(quantile=q, alpha=alpha)
         assert_optimal(model, X, y, weights, store(X))
         assert model.solver_ == route.name
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("store", [np.array, sparse.csr_array])
+def test_a_weak_penalty_on_wide_rows_is_solved(kind, store):
+    for seed, q in enumerate([0.5, 0.9, 0.02]):
+        X, y, weights = hostile(kind, seed, n=30, p=150)
+        model = zg.QuantileRegressor(quantile=q, alpha=0.002, fit_intercept=seed < 2)
+        assert_optimal(model, X, y, weights, store(X))
+
+
+@pytest.mark.parametrize("kind", ["plain", "ties", "unscaled", "outliers", "constant"])
+@pytest.mark.parametrize("alpha", [0, 1e-4])
+def test_very_sparse_rows_are_solved(kind, alpha):
+    for seed, q in enumerate([0.5, 0.99]):
+        X, y, weights = hostile(kind, seed, n=300, p=150)
+        X *= np.random.default_rng(seed).random(X.shape) < 0.02
+        model = zg.QuantileRegressor(quantile=q, alpha=alpha)
+        assert_optimal(model, X, y, weights, sparse.csr_array(X))
+        assert seed or kind != "plain" or model.solver_.endswith("highs")
+
+
+def test_an_inexact_answer_of_highs_is_solved_again(monkeypatch):
+    def rough(*arguments, **options):
+        found = linprog(*arguments, **options)
+        found.x += 1e-6
+        return found
+
+    linprog = optimize.linprog
+    monkeypatch.setattr(optimize, "linprog", rough)
+    X, y, weights = hostile("plain", 0, n=300, p=150)
+    X *= np.random.default_rng(0).random(X.shape) < 0.02
+    model = zg.QuantileRegressor(alpha=0)
+    assert_optimal(model, X, y, weights, sparse.csr_array(X))
+    assert model.solver_ == "simplex"
 
 
 @pytest.mark.parametrize("alpha", [0, 0.1])

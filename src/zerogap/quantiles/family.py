@@ -1,5 +1,6 @@
 """Quantile regression as a `zerogap.registry.Family`."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -121,6 +122,7 @@ def checked_rows(X: Any, y: Any, weights: Any) -> Block:
 @contextmanager
 def _solver_context(rows: Block) -> Iterator[None]:
     """The products are too small for BLAS's threads. Any overflow shows in the certificate."""
-    is_large = rows.X.size > _THREADED_ENTRIES
+    # Sparse rows become dense in a basis, so their zeros count.
+    is_large = math.prod(rows.X.shape) > _THREADED_ENTRIES
     with np.errstate(all="ignore"), single_threaded_blas() if is_large else nullcontext():
         yield

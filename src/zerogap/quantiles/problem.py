@@ -8,6 +8,7 @@ Koenker and Bassett (1978), with scikit-learn's scaling. The dual has a multipli
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
 from zerogap.linalg.cholesky import EPSILON
 from zerogap.quantiles import routes
+from zerogap.quantiles.interior_point import wide_coefficients
 from zerogap.quantiles.model import QuantileSettings, pinball_losses
 from zerogap.quantiles.programme import Budget, Programme, l1_norms
 from zerogap.runtime.threads import parallel_map, thread_count
@@ -28,6 +30,8 @@ WIDE_FEATURES = 100  # With more, a fit whose coefficients will be sparse takes 
 _TALL = 20  # With so many rows for each column, a working set saves little.
 _SAMPLED_ROWS, _FAR_OFFSET = 200, 10.0  # A column is shifted if it lies so many spreads from zero.
 _FIRST_WORKING_SET = 20
+_SPARSE_ROUNDS = 16  # What a working set still has to cost, in rounds of its present size.
+_SCREENED_PER_SQUARE = 30  # X's entries, over the square of a working set that costs as much.
 _PROGRESS = 1e-9  # A fall of the objective that is no rounding error.
 _NEARLY_ACTIVE = 0.2  # A column whose correlation is this near to alpha stays in the working set.
 _DENSE_ENTRIES = 500_000  # So few are quicker as a dense matrix, however many are zero.
@@ -68,12 +72,15 @@ class QuantileProblem:
         """`coef` is where to start."""
         alpha, (n_rows, n_features) = self.settings.alpha, self.X.shape
         coef = np.zeros(n_features) if coef is None else coef
-        may_enter = self.norms > alpha  # No multipliers can make the others' sums reach alpha.
-        most_at_once = max(WIDE_FEATURES, min(n_rows // _TALL, routes.DENSE_COLUMNS - 1))
-        if n_features <= most_at_once or (not alpha and n_features <= n_rows):
-            return self._solve_on(np.flatnonzero(may_enter), coef, budget)
-        is_working, least = may_enter & (coef != 0), np.inf
         tail = min(self.settings.quantile, 1 - self.settings.quantile)
+        may_enter = (1 - tail) * self.norms > alpha  # The others' sums cannot reach alpha.
+        most_at_once = max(WIDE_FEATURES, min(n_rows // _TALL, routes.DENSE_COLUMNS - 1))
+        columns = np.flatnonzero(may_enter)
+        needs_all = not alpha and (n_features <= n_rows or self._suit_highs(columns))
+        if n_features <= most_at_once or needs_all:
+            return self._solve_on(columns, coef, budget)
+        is_working, least = may_enter & (coef != 0), np.inf
+        may_screen = alpha > 0
         while True:
             found = self._solve_on(np.flatnonzero(is_working), coef, budget)
             coef, excess = found.coef, self._excess(found.multipliers)
@@ -86,29 +93,76 @@ class QuantileProblem:
                 is_working, least = (coef != 0) | is_near, objective
             count = max(_FIRST_WORKING_SET, np.count_nonzero(coef))
             is_working[violators[np.argsort(-excess[violators])[:count]]] = True
-            # Each round is solved afresh, so more rounds of this size would cost more than all.
-            if np.count_nonzero(may_enter) <= min(2 * np.count_nonzero(is_working), n_rows):
+            working = np.flatnonzero(is_working)
+            if self._are_cheaper(columns, working):
                 is_working = may_enter.copy()
+            elif may_screen and self._is_screening_cheaper(columns, working):
+                coef, may_screen, least = self._screened(columns, budget), False, np.inf
+                is_working = coef != 0
+
+    def _are_cheaper(self, columns: Indices, working: Indices) -> bool:
+        """Whether one round of these would cost less than the rounds that a working set needs."""
+        if self._suit_highs(columns):
+            return self._n_entries(columns) <= _SPARSE_ROUNDS * self._n_entries(working)
+        return len(columns) <= min(2 * len(working), len(self.y))
+
+    def _is_screening_cheaper(self, columns: Indices, working: Indices) -> bool:
+        n_rows = len(self.y)
+        n_entries = self._n_entries(columns) if is_sparse(self.X) else n_rows * len(columns)
+        is_wide = n_rows <= min(len(columns), routes.DENSE_COLUMNS)
+        return is_wide and max(n_entries, n_rows**2) <= _SCREENED_PER_SQUARE * len(working) ** 2
+
+    def _screened(self, columns: Indices, budget: Budget) -> Floats:
+        """Coefficients near the optimum, which show the columns that a round needs."""
+        rows, scales = np.flatnonzero(self.shares), self._scales(columns)
+        first, coef = int(self.settings.fit_intercept), np.zeros(self.X.shape[1])
+        X, y = self._matrix(rows, columns, scales, 0)[:, first:], self.y[rows]
+        bounds = self._bounds(rows, self.settings.alpha * scales)
+        found = wide_coefficients(X, y - first * np.median(y), *bounds, bool(first), budget)
+        coef[columns] = scales * found
+        return coef
+
+    def _scales(self, columns: Indices) -> Floats:
+        """Powers of two, so that scaling rounds nothing."""
+        scales: Floats = np.ldexp(1.0, -np.frexp(self.norms[columns])[1].clip(-1000, 1000))
+        return scales
+
+    def _bounds(self, rows: Indices, costs: Floats) -> tuple[Floats, Floats]:
+        """Of the multipliers of these rows, and then of the penalties."""
+        quantile, shares = self.settings.quantile, self.shares[rows]
+        lower, upper = (quantile - 1) * shares, quantile * shares
+        return np.concatenate([lower, -costs]), np.concatenate([upper, costs])
+
+    @cached_property
+    def _column_counts(self) -> Indices:
+        return np.bincount(self.X.indices, minlength=self.X.shape[1])
+
+    def _n_entries(self, columns: Indices) -> int:
+        """Of a sparse programme on these columns, with an intercept and penalties."""
+        return int(self._column_counts[columns].sum()) + len(self.y) + len(columns)
+
+    def _suit_highs(self, columns: Indices) -> bool:
+        # With a penalty, screening competes, and its matrix has the rows' number for its size.
+        size = min(len(columns), len(self.y)) if self.settings.alpha else len(columns)
+        return is_sparse(self.X) and routes.suits_highs(self._n_entries(columns), size)
 
     def _solve_on(self, columns: Indices, coef: Floats, budget: Budget) -> Solution:
         """With the other coefficients held at zero."""
         settings, rows = self.settings, np.flatnonzero(self.shares)
-        first, shares, y = int(settings.fit_intercept), self.shares[rows], self.y[rows]
-        lower, upper = (settings.quantile - 1) * shares, settings.quantile * shares
+        first, scales, y = int(settings.fit_intercept), self._scales(columns), self.y[rows]
+        costs = settings.alpha * scales if settings.alpha else np.empty(0)
+        lower, upper = self._bounds(rows, costs)
         multipliers, found = np.zeros(len(self.y)), np.zeros(len(coef))
         if not first + len(columns):
             multipliers[rows] = np.where(y > 0, upper, lower)
             return Solution(0.0, found, multipliers, "simplex")
 
-        # Powers of two, so that scaling rounds nothing.
-        scales = np.ldexp(1.0, -np.frexp(self.norms[columns])[1].clip(-1000, 1000))
-        costs = settings.alpha * scales if settings.alpha else np.empty(0)
         centre = first * np.partition(y, len(y) // 2)[len(y) // 2]
         programme = Programme(
             self._matrix(rows, columns, scales, len(costs)),
             np.append(y - centre, np.zeros(len(costs))),
-            np.append(lower, -costs),
-            np.append(upper, costs),
+            lower,
+            upper,
         )
         start = np.append(np.zeros(first), coef[columns] / scales)
         theta, duals, route = routes.solve(programme, start, budget)
@@ -122,7 +176,8 @@ class QuantileProblem:
         """That part of [1, X], shifted and scaled, above a unit row for each penalty."""
         first, shift = int(self.settings.fit_intercept), self.shift[columns]
         X, shape = self.X, (len(rows) + n_penalties, first + len(columns))
-        if is_sparse(X) and len(columns) and shape[0] * shape[1] > max(_DENSE_ENTRIES, X.nnz):
+        is_large = is_sparse(X) and shape[0] * shape[1] > max(_DENSE_ENTRIES, X.nnz)
+        if len(columns) and (is_large or self._suit_highs(columns)):
             from scipy import sparse
 
             Z = shifted(X[rows][:, columns], shift)

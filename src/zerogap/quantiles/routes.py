@@ -12,7 +12,7 @@ from zerogap.data.validation import is_sparse
 from zerogap.linalg.cholesky import EPSILON
 from zerogap.quantiles.interior_point import interior_point
 from zerogap.quantiles.preprocess import NEAR_FACTOR, Solver, leverages, refined, sample, solve_near
-from zerogap.quantiles.programme import Budget, Programme, Vertex, orthogonalised
+from zerogap.quantiles.programme import Budget, Programme, Vertex, l1_norms, orthogonalised
 from zerogap.quantiles.simplex import simplex
 from zerogap.routes import Route, applicable
 
@@ -20,8 +20,11 @@ from zerogap.routes import Route, applicable
 SIMPLEX_WORK = (
     1_000_000  # Rows × columns², beyond which the interior point's few steps are cheaper.
 )
+# With so few rows for each column, a crossover costs most of what the simplex does.
+_SQUAT_COLUMNS, _SQUAT_ROWS_PER_COLUMN = 400, 2.5
 TALL_ROWS, TALL_ROWS_PER_COLUMN = 5000, 100
 DENSE_COLUMNS = 2000  # A basis of more is too slow to update as a dense matrix.
+_SPARSE_COLUMNS, _SQUARE_PER_ENTRY = 100, 10  # Past both, sparse factors are the quicker.
 
 _SAMPLE_GAP = 1e-3  # A sample's own error is larger.
 _BAND_FACTOR = 3  # Rows that give Newton's curvature, for each one of the sample.
@@ -111,6 +114,7 @@ def _highs(programme: Programme, start: Floats, budget: Budget) -> Solution:
     limits = {"maxiter": budget.max_iter - budget.iterations, "time_limit": budget.seconds_left}
     options = {name: max(limit, 0) for name, limit in limits.items() if limit < math.inf}
     options |= {f"{side}_feasibility_tolerance": 1e-10 for side in ("primal", "dual")}
+    options["presolve"] = programme.n_columns > programme.n_rows  # Else it removes little.
     found = linprog(
         -residuals / scale,
         A_eq=programme.Z.T,
@@ -125,20 +129,52 @@ def _highs(programme: Programme, start: Floats, budget: Budget) -> Solution:
     return start - scale * found.eqlin.marginals, unit * found.x
 
 
+def _refined_highs(programme: Programme, start: Floats, budget: Budget) -> Solution:
+    """HiGHS stops at its tolerances. A second solve, on the residuals, makes up the digits."""
+    found = _highs(programme, start, budget)
+    if budget.exhausted() or _is_exact(programme, *found):
+        return found
+    better = _highs(programme, found[0], budget)
+    return better if _is_exact(programme, *better) else found
+
+
 def _is_tall(programme: Programme) -> bool:
     return programme.n_rows >= max(TALL_ROWS, TALL_ROWS_PER_COLUMN * programme.n_columns)
 
 
 def _is_small(programme: Programme) -> bool:
-    return programme.n_rows * programme.n_columns**2 <= SIMPLEX_WORK
+    n_rows, n_columns = programme.n_rows, programme.n_columns
+    is_squat = n_rows <= _SQUAT_ROWS_PER_COLUMN * n_columns and n_columns <= _SQUAT_COLUMNS
+    return is_squat or n_rows * n_columns**2 <= SIMPLEX_WORK
 
 
 def _is_large_sparse(programme: Programme) -> bool:
     return is_sparse(programme.Z) and programme.n_columns > DENSE_COLUMNS
 
 
+def suits_highs(n_entries: int, n_columns: int) -> bool:
+    """Whether a sparse Z has far fewer entries than a dense basis of it would."""
+    return n_columns > _SPARSE_COLUMNS and _SQUARE_PER_ENTRY * n_entries <= n_columns**2
+
+
+def _prefers_highs(programme: Programme) -> bool:
+    Z = programme.Z
+    return _is_large_sparse(programme) or (is_sparse(Z) and suits_highs(Z.nnz, Z.shape[1]))
+
+
+def _is_exact(programme: Programme, theta: Floats, multipliers: Floats) -> bool:
+    """Whether only rounding parts these from the optimum."""
+    residuals, Z = programme.residuals(theta), programme.Z
+    multipliers = multipliers.clip(programme.lower, programme.upper)
+    norms, loss = l1_norms(Z, programme.widths), programme.losses(residuals).sum()
+    share = np.abs(multipliers).sum() / programme.widths.sum()
+    is_balanced = (np.abs(multipliers @ Z) <= _FEASIBLE * share * norms).all()
+    rounding = EPSILON * (norms @ np.abs(theta) + programme.widths @ np.abs(programme.targets))
+    return bool(is_balanced and loss - multipliers @ residuals <= _FEASIBLE * loss + rounding)
+
+
 ROUTES: list[Route[Programme, Callable[[Programme, Floats, Budget], Solution]]] = [
-    Route("highs", _highs, is_preferred=_is_large_sparse),
+    Route("highs", _refined_highs, is_preferred=_prefers_highs),
     Route("preprocess", partial(_without_ties, _preprocess), is_preferred=_is_tall),
     Route("simplex", partial(_without_ties, simplex), is_preferred=_is_small),
     Route("interior_point", partial(_without_ties, _interior_point)),
@@ -147,8 +183,11 @@ ROUTES: list[Route[Programme, Callable[[Programme, Floats, Budget], Solution]]] 
 
 def solve(programme: Programme, start: Floats, budget: Budget) -> tuple[Floats, Floats, str]:
     """θ, the dual multipliers, and the name of the route. A dense Z may be overwritten."""
-    route = next(applicable(ROUTES, programme))
-    theta, multipliers = route.run(programme, start, budget)
+    for route in applicable(ROUTES, programme):
+        theta, multipliers = route.run(programme, start, budget)
+        is_final = route.name != "highs" or budget.exhausted() or _is_large_sparse(programme)
+        if is_final or _is_exact(programme, theta, multipliers):
+            break
     beyond = np.abs(multipliers - multipliers.clip(programme.lower, programme.upper)).sum()
     is_feasible = beyond <= _FEASIBLE * np.abs(multipliers).sum()
     if is_feasible or budget.exhausted() or _is_large_sparse(programme):
