@@ -27,7 +27,7 @@ from zerogap.data.gram import gram
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
 from zerogap.inference.clusters import clustered_meats
-from zerogap.inference.hypotheses import ZERO_VARIANCE, Covariance, FTest
+from zerogap.inference.hypotheses import ZERO_VARIANCE, Covariance
 from zerogap.inference.influence import (
     CentredFit,
     leverages,
@@ -111,9 +111,8 @@ def sandwich_errors(
         fields |= {"wishart": wishart, "df_params": covariance.satterthwaite(directions, bse)}
     varying = varying_part(basis, classical.has_constant, np.eye(len(meat)))
     if kind == "CR2" and not adjusted.can_afford(len(varying)):
-        overall = FTest(np.nan, len(varying), df)
-    else:
-        overall = covariance.orthonormal_wald(varying, varying @ basis.projections[:, -1], df)
+        covariance.wishart = lambda _: np.nan  # So the test and its degrees of freedom are NaN.
+    overall = covariance.orthonormal_wald(varying, varying @ basis.projections[:, -1], df)
     fields |= {"meat": meat, "degenerate": degenerate, "bse": bse, "overall": overall}
     return type(classical)(**vars(classical) | fields)  # `replace` is slow with so many fields.
 

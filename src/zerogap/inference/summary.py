@@ -273,13 +273,12 @@ def notes_on(fit: "Inference") -> list[str]:
             notes.append(message.format(names=listed(names), reason=reason))
     if fit.overall.df_denom <= 0:
         notes.append(tr("No overall test: the clusters are too few for so many slopes."))
-    elif fit.df_model and math.isnan(fit.fvalue):
-        is_regular = fit.cov_type == "CR2" and not fit.degenerate.size
+    elif math.isnan(fit.overall.df_denom):
         notes.append(
             tr("No overall test: with so many slopes and clusters it is slow. Use f_test.")
-            if is_regular and len(fit.meat) < fit.n_clusters[0]
-            else tr("No overall test: the covariance of the slopes is not positive definite.")
         )
+    elif fit.df_model and math.isnan(fit.fvalue):
+        notes.append(tr("No overall test: the covariance of the slopes is not positive definite."))
     return notes
 
 
