@@ -63,6 +63,10 @@ def _afterwards(table):
 
     ours, theirs, path = zg.ols(_FORMULA, table), smf.ols(_FORMULA, table).fit(), scratch() / "fit"
 
+    def influence():
+        found = theirs.get_influence()
+        return found.hat_matrix_diag, found.resid_studentized_internal, found.cooks_distance
+
     def diagnostics():
         tests.het_breuschpagan(theirs.resid, theirs.model.exog)
         tests.acorr_breusch_godfrey(theirs, 1)
@@ -77,6 +81,19 @@ def _afterwards(table):
     )
     yield "F test", partial(ours.f_test, "a = b, c = 0"), partial(theirs.f_test, "a = b, c = 0")
     yield "anova, type 2", partial(ours.anova, 2), partial(sm.stats.anova_lm, theirs, typ=2)
+    smaller = zg.ols("y ~ a + b", table), smf.ols("y ~ a + b", table).fit()
+    yield (
+        "nested models",
+        lambda: ours.nested_test(smaller[0]).pvalue,
+        partial(theirs.compare_f_test, smaller[1]),
+    )
+    yield "influence", ours.influence, influence
+    yield (
+        "intervals of the fitted rows",
+        lambda: ours.get_prediction().summary_frame(),
+        lambda: theirs.get_prediction().summary_frame(),
+    )
+    yield "save", partial(zg.save, ours, path), partial(theirs.save, path)
     yield "diagnostics", ours.diagnostics, diagnostics
     yield (
         "prediction intervals",

@@ -105,7 +105,7 @@ UNSTORED = {
     "within_inference": {"effect_codes", "wishart"},
     "panel": {"response"},
     "design": {"context", "fitted"},
-    "ols": {"rows", "kept", "frame", "time", "unit", "repeats_column"},
+    "ols": {"classical", "rows", "kept", "frame", "time", "unit", "repeats_column"},
     "formula": {"imputes"},
     "quantile_formula": {"rows", "weights_column", "repeats_column"},
     "quantile_inference": {"n_clusters", "cluster_names", "df_params"},  # It is never clustered.

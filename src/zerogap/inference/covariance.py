@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,6 +75,13 @@ class CovarianceOptions:
 CLASSICAL = CovarianceOptions()
 
 
+class ClassicalFit(NamedTuple):
+    """What every other covariance starts from."""
+
+    inference: Inference
+    basis: Basis
+
+
 def covariance_options(
     cov_type: str | None, clustered: bool, maxlags: int | None, use_t: bool | None
 ) -> CovarianceOptions:
@@ -136,14 +143,14 @@ def infer_dataset(
 
 def classical_fit(
     dataset: Dataset, settings: LeastSquaresSettings, names: Sequence[str] | None, target: str
-) -> tuple[Inference, Basis]:
+) -> ClassicalFit:
     _require_ordinary(settings)
     require_factorable(dataset.n_features, settings)
     factorisation = direct.factorise(dataset, settings)
     model = warned(direct.solve(dataset, factorisation, settings))
     basis = cholesky_qr2(dataset, factorisation.basis)
     factorisation = direct.Factorisation(factorisation.factor, basis, factorisation.dependence)
-    return _classical_errors(model, factorisation, names, target, dataset), basis
+    return ClassicalFit(_classical_errors(model, factorisation, names, target, dataset), basis)
 
 
 def with_covariance(
@@ -159,14 +166,6 @@ def with_covariance(
     if errors.clusters:
         inference = replace(inference, cluster_names=errors.clusters)
     return inference if errors.use_t is None else replace(inference, use_t=errors.use_t)
-
-
-def reestimated(inference: Kind, block: Block, errors: CovarianceOptions) -> Kind:
-    """With other errors, from the rows of its model. No effect is absorbed again."""
-    settings = inference.model.settings
-    dataset, names = InMemory(block, settings.n_jobs), inference.names[settings.fit_intercept :]
-    plain, basis = classical_fit(dataset, settings, names, inference.target)
-    return with_covariance(inference._with_classical_errors(plain), basis, dataset, errors)
 
 
 def classical(

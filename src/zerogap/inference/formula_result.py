@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,17 @@ _BUILTIN_TYPES = {kind.__name__: kind for kind in (bool, float, int, str)}  # As
 def formula_context(callers: Mapping[str, Any] | None) -> Mapping[str, Any]:
     """What a formula can name besides the columns, given its caller's variables."""
     return ChainMap[str, Any](callers, TRANSFORMS, _BUILTIN_TYPES)  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=64)
+def _index_of(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(list(names))
+
+
+def labels(*names: str) -> pd.Index:
+    """pandas takes longer to make an index of text than a small fit's figures take."""
+    index: pd.Index = _index_of(names).copy(deep=True)
+    return index
 
 
 def scattered(values: Floats, complete: Array) -> Floats:
@@ -106,25 +118,28 @@ class FormulaResult:
         kept, usable = complete & given.usable, given.usable[complete]
         return rows_of(X, usable), rows_of(y, usable), given.weights(kept)[0], kept
 
+    def _by_name(self, values: Floats) -> "pd.Series[float]":
+        return pd.Series(values, labels(*self.inference.names))
+
     @property
     def params(self) -> "pd.Series[float]":
         """The coefficients, by name."""
-        return pd.Series(self.inference.params, list(self.inference.names))
+        return self._by_name(self.inference.params)
 
     @property
     def bse(self) -> "pd.Series[float]":
         """The standard errors of `params`."""
-        return pd.Series(self.inference.bse, list(self.inference.names))
+        return self._by_name(self.inference.bse)
 
     @property
     def tvalues(self) -> "pd.Series[float]":
         """`params / bse`."""
-        return pd.Series(self.inference.tvalues, list(self.inference.names))
+        return self._by_name(self.inference.tvalues)
 
     @property
     def pvalues(self) -> "pd.Series[float]":
         """The two-sided p-values of `tvalues`."""
-        return pd.Series(self.inference.pvalues, list(self.inference.names))
+        return self._by_name(self.inference.pvalues)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The regression table.
@@ -224,7 +239,7 @@ class FormulaResult:
         >>> fit.conf_int().loc["flipper_length_mm"].round(1).tolist()
         [44.1, 49.8]
         """
-        return pd.DataFrame(self.inference.conf_int(alpha), list(self.inference.names))
+        return pd.DataFrame(self.inference.conf_int(alpha), labels(*self.inference.names))
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance matrix of the coefficients.

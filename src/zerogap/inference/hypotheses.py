@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
 from typing import Any
@@ -100,7 +101,7 @@ class TTest:
         if not 0 < alpha < 1:
             raise InputError(f"alpha must lie between 0 and 1, as 0.05 does; got {alpha!r}.")
         margin = -special.stdtrit(self.df, alpha / 2) * self.sd
-        return np.column_stack([self.effect - margin, self.effect + margin])
+        return np.array([self.effect - margin, self.effect + margin]).T
 
 
 @dataclass(frozen=True)
@@ -152,8 +153,20 @@ class Covariance:
         self.meat, self.degenerate, self.wishart = meat, degenerate, wishart
         self._min_variance = _SINGULAR * meat.diagonal().max(initial=scale)
 
+    @cached_property
+    def _is_spherical(self) -> bool:
+        """Whether every direction has one real variance, as under classical errors."""
+        variances = self.meat.diagonal()
+        return bool(
+            np.count_nonzero(self.meat) == len(variances) > 0
+            and not self.degenerate.size
+            and self._min_variance < variances.min() == variances.max()
+        )
+
     def deviations(self, directions: Floats) -> Floats:
         """The standard error of each row."""
+        if self._is_spherical:
+            return _row_lengths(directions) * math.sqrt(self.meat[0, 0])
         sizes, units = _normalised(directions)
         variances: Floats = np.einsum("ij,ij->i", units @ self.meat, units)
         variances[(variances <= self._min_variance) & (sizes > 0)] = np.nan
@@ -202,11 +215,16 @@ class Covariance:
         return shares
 
 
+def _row_lengths(directions: Floats) -> Floats:
+    sizes: Floats = np.sqrt(np.einsum("ij,ij->i", directions, directions))
+    if not _SAFE_LENGTH < sizes.min(initial=1.0) <= sizes.max(initial=1.0) < 1 / _SAFE_LENGTH:
+        return lengths(directions.T)
+    return sizes
+
+
 def _normalised(directions: Floats) -> tuple[Floats, Floats]:
     """The rows' lengths, and the rows at length one, whose squares cannot overflow."""
-    sizes = np.sqrt(np.einsum("ij,ij->i", directions, directions))
-    if not _SAFE_LENGTH < sizes.min(initial=1.0) <= sizes.max(initial=1.0) < 1 / _SAFE_LENGTH:
-        sizes = lengths(directions.T)
+    sizes = _row_lengths(directions)
     return sizes, directions / (sizes[:, None] + TINY)
 
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from zerogap.arrays import Floats
 from zerogap.data.groups import is_nested
+from zerogap.data.products import dense
+from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
 from zerogap.inference.auxiliary import Auxiliary, effects_of
 from zerogap.inference.hypotheses import FTest
@@ -21,22 +23,26 @@ _ROUNDING = 1e-7  # Of a unit vector's length.
 
 def nested_test(one: "OlsResult", other: "OlsResult") -> FTest:
     """The Wald test, under the larger model's covariance, of all that the smaller one lacks."""
-    larger, smaller = sorted((one, other), key=lambda result: result.df_resid)
+    larger, smaller = sorted((one, other), key=lambda result: result.inference.df_resid)
     _require_same_rows(larger, smaller)
-    fit, count = larger.inference, round(smaller.df_resid - larger.df_resid)
+    fit, count = larger.inference, round(smaller.inference.df_resid - larger.inference.df_resid)
     if larger.stages or smaller.stages:
         return _by_names(larger, smaller)
     if count == 0:
         raise InputError("The models have the same rank, so neither is a restriction of the other.")
-    auxiliary = Auxiliary(fit, larger.block)
     if not _has_effects(fit, smaller.inference):
         raise InputError(f"{_NOT_NESTED} does not absorb the other's effects.")
+    is_classical, extra = fit.cov_type == "nonrobust", _extra_columns(larger, smaller)
+    if extra is not None and is_classical:
+        return _classical_test(fit, smaller.inference, count)
+    if extra is not None and len(extra) == count and not fit.null.size:
+        return fit.f_test(np.eye(len(fit.names))[extra])
+    auxiliary = Auxiliary(fit, larger.block)
     own = smaller.inference.centred.orthonormal(smaller.block.X)
     if np.square(auxiliary.remainder(own)).sum() > _ROUNDING**2:
         raise InputError(f"{_NOT_NESTED} cannot reproduce all of the other's regressors.")
-    if fit.cov_type == "nonrobust":
-        added = max(smaller.ssr - larger.ssr, 0.0)
-        return FTest(ratio(added / count, fit.error_variance), count, fit.df_resid)
+    if is_classical:
+        return _classical_test(fit, smaller.inference, count)
     left, sizes, _ = np.linalg.svd(auxiliary.coordinates(own))
     directions = left[:, np.count_nonzero(sizes > _ROUNDING) :].T
     if len(directions) != count:
@@ -50,6 +56,32 @@ def nested_test(one: "OlsResult", other: "OlsResult") -> FTest:
     return fit.covariance.orthonormal_wald(directions, estimates, fit.overall.df_denom)
 
 
+def _classical_test(larger: Inference, smaller: Inference, count: int) -> FTest:
+    added = max(smaller.ssr - larger.ssr, 0.0)
+    return FTest(ratio(added / count, larger.error_variance), count, larger.df_resid)
+
+
+def _extra_columns(larger: "OlsResult", smaller: "OlsResult") -> list[int] | None:
+    """The places of the larger model's own coefficients, if it has all the other's very columns.
+
+    That proves the models nested without a regression. Equal names or equal factors would not.
+    """
+    first, own_first = (int(each.model_.settings.fit_intercept) for each in (larger, smaller))
+    names, own_names = larger.inference.names, smaller.inference.names
+    place_of = {name: place for place, name in enumerate(names[first:])}
+    columns = [place_of.get(name, -1) for name in own_names[own_first:]]
+    if own_first > first or -1 in columns:
+        return None
+    X, own = larger.block.X, smaller.block.X
+    if is_sparse(X):
+        is_shared = not (X[:, columns] != own).sum()
+    else:  # Column by column, so that nothing is copied.
+        pairs = zip(columns, dense(own).T, strict=True)
+        is_shared = all((X[:, column] == values).all() for column, values in pairs)
+    shared = {*range(own_first), *(first + column for column in columns)}
+    return [place for place in range(len(names)) if place not in shared] if is_shared else None
+
+
 def _require_same_rows(one: "OlsResult", other: "OlsResult") -> None:
     if not one.index.equals(other.index):
         raise InputError(
@@ -59,7 +91,8 @@ def _require_same_rows(one: "OlsResult", other: "OlsResult") -> None:
     if not np.array_equal(_response(one), _response(other)):
         raise InputError("The models have different responses.")
     for name in "weights", "repeats":
-        if not np.array_equal(getattr(one.block, name), getattr(other.block, name)):
+        mine, theirs = getattr(one.block, name), getattr(other.block, name)
+        if mine is not theirs and not np.array_equal(mine, theirs):
             raise InputError("The models have different weights.")
 
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from zerogap.arrays import Array, Floats
 from zerogap.certificate import LeastSquaresCertificate
-from zerogap.data.dataset import Block
+from zerogap.data.dataset import Block, InMemory
 from zerogap.data.distributed import collected
 from zerogap.errors import InputError
 from zerogap.fitted import Fitted, FormulaTerms
@@ -22,18 +22,20 @@ from zerogap.formula.frames import Frame, is_missing
 from zerogap.formula.panel import parts_of
 from zerogap.inference.anova import anova_table
 from zerogap.inference.covariance import (
+    ClassicalFit,
     CovarianceOptions,
+    classical_fit,
     covariance_options,
-    infer_block,
-    reestimated,
+    with_covariance,
 )
-from zerogap.inference.formula_result import FormulaResult, formula_context, scattered
+from zerogap.inference.formula_result import FormulaResult, formula_context, labels, scattered
 from zerogap.inference.hypotheses import FTest, TTest
 from zerogap.inference.influence import influence_of, precisions
 from zerogap.inference.observations import Observations, per_row, rows_of
 from zerogap.inference.postestimation import Postestimation
 from zerogap.inference.result import Inference
 from zerogap.inference.summary import dependence_note
+from zerogap.least_squares.factor import blas_threads_for
 from zerogap.least_squares.model import LeastSquaresModel
 from zerogap.least_squares.settings import LeastSquaresSettings
 
@@ -135,6 +137,7 @@ def fit_formula(
     """Without a `context`, the formula can use only the frame's columns."""
     frame, errors = given.frame, given.prepare(errors)
     source: dict[str, Any] = {"frame": frame.held(), "time": given.time, "unit": given.unit}
+    source["weights_column"] = given.weights_column
     if (parts := parts_of(formula)) is not None:
         from zerogap.inference.panel import fit_panel
 
@@ -142,21 +145,24 @@ def fit_formula(
         index = rows_of(frame.index, kept)
         *stages, result = (
             OlsResult(
-                inference, design, (block, index), given.weights_column, panel, kept=kept, **source
+                inference, design, (block, index), panel=panel, kept=kept, classical=plain, **source
             )
-            for inference, design, block, panel in (*first, second)
+            for inference, design, block, panel, plain in (*first, second)
         )
         return replace(result, stages=tuple(stages))
     design, (X, y, kept) = learn(formula, frame, given.usable, context)
     block = given.block(X, np.asarray(y), kept)
     settings = LeastSquaresSettings(fit_intercept=design.has_intercept, n_jobs=n_jobs)
-    inference = infer_block(block, settings, errors, design.feature_names, design.response)
+    with blas_threads_for(block):
+        dataset = InMemory(block, n_jobs)
+        plain = classical_fit(dataset, settings, design.feature_names, design.response)
+        inference = with_covariance(plain.inference, plain.basis, dataset, errors)
     inference = replace(inference, n_dropped=len(frame) - len(block.y))
     if inference.dependent_columns:
         warnings.warn(dependence_note(inference.dependent_columns), stacklevel=3)
     rows = block, rows_of(frame.index, kept)
     source["repeats_column"] = given.repeats_column
-    return OlsResult(inference, design, rows, given.weights_column, kept=kept, **source)
+    return OlsResult(inference, design, rows, kept=kept, classical=plain, **source)
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,10 +242,10 @@ class Prediction:
         >>> list(fit.get_prediction().summary_frame())
         ['mean', 'mean_se', 'mean_ci_lower', 'mean_ci_upper', 'obs_ci_lower', 'obs_ci_upper']
         """
-        leading = scattered(np.column_stack([self.mean.effect, self.mean.sd]), self.complete)
-        table = np.hstack([leading, self.conf_int(False, alpha), self.conf_int(True, alpha)])
+        leading = (scattered(values, self.complete) for values in (self.mean.effect, self.mean.sd))
+        table = np.array([*leading, *self.conf_int(False, alpha).T, *self.conf_int(True, alpha).T])
         ends = [f"{kind}_ci_{end}" for kind in ("mean", "obs") for end in ("lower", "upper")]
-        return pd.DataFrame(table, self.index, ["mean", "mean_se", *ends])
+        return pd.DataFrame(table.T, self.index, labels("mean", "mean_se", *ends), copy=False)
 
 
 class _Forwarding(FormulaResult):
@@ -298,7 +304,8 @@ class OlsResult(_Forwarding, Postestimation):
     rsquared, rsquared_adj : float
         R², uncentred where there is no constant, and R² adjusted for `df_model`.
     fvalue, f_pvalue : float
-        The Wald test that every coefficient but the constant is zero.
+        The Wald test that every coefficient but the constant is zero. Under CR2 errors it is NaN
+        where hundreds of both coefficients and clusters make it slow; `f_test` still gives it.
     llf, aic, bic : float
         The Gaussian log-likelihood, and Akaike's and Schwarz's criteria.
     cov_type : str
@@ -354,17 +361,19 @@ class OlsResult(_Forwarding, Postestimation):
     time: str | None = None
     unit: str | None = None
     repeats_column: str | None = None
+    classical: ClassicalFit | None = None  # Of `rows`. A pickle leaves it out.
 
     def __getstate__(self) -> dict[str, Any]:
         """Of the data, a pickle keeps only the columns that the fit read."""
+        state = {name: value for name, value in vars(self).items() if name != "classical"}
         if self.frame is None:
-            return vars(self)
+            return state
         crossed = (part for name in self.cluster_names for part in (name, *name.split("^")))
         names = [*self.design.columns, *filter(None, (self.time, self.unit))]
         names += [name for name in map(str.strip, crossed) if name in self.frame.names]
         if self.panel is not None:
             names += [name for effect in self.panel.effects for name in effect.variables]
-        return vars(self) | {"frame": self.frame.select(list(dict.fromkeys(names)))}
+        return state | {"frame": self.frame.select(list(dict.fromkeys(names)))}
 
     @property
     def _frame(self) -> Frame:
@@ -373,9 +382,18 @@ class OlsResult(_Forwarding, Postestimation):
         return self.frame
 
     @property
+    def _classical(self) -> ClassicalFit:
+        if self.classical is not None:
+            return self.classical
+        settings = self.model_.settings
+        dataset, names = InMemory(self.block, settings.n_jobs), self.names[settings.fit_intercept :]
+        with blas_threads_for(self.block):
+            return classical_fit(dataset, settings, names, self.target)
+
+    @property
     def vif(self) -> "pd.Series[float]":
         """The variance inflation factors."""
-        return pd.Series(self.inference.vif, list(self.inference.names))
+        return self._by_name(self.inference.vif)
 
     def _require_plain(self, what: str) -> None:
         if self.panel is not None:
@@ -386,8 +404,10 @@ class OlsResult(_Forwarding, Postestimation):
 
     def _with_errors(self, errors: CovarianceOptions, groups: Array | None) -> "OlsResult":
         """`groups` has the clusters' numbers of the fitted rows, a column for each grouping."""
-        block = replace(self.block, groups=groups)
-        inference = reestimated(self.inference, block, errors)
+        block, (plain, basis) = replace(self.block, groups=groups), self._classical
+        start, n_jobs = self.inference._with_classical_errors(plain), self.model_.settings.n_jobs
+        with blas_threads_for(block):
+            inference = with_covariance(start, basis, InMemory(block, n_jobs), errors)
         if stages := tuple(stage._with_errors(errors, groups) for stage in self.stages):
             first = [stage.inference for stage in stages]
             inference = cast("WithinInference", inference)._with_first_stages(first)
@@ -486,7 +506,8 @@ class OlsResult(_Forwarding, Postestimation):
         {'flipper_length_mm': 1062.6, 'sex': 74.3, 'Residual': nan}
         """
         self._require_plain("anova")
-        return anova_table(self.design, self.block, self.inference, typ)
+        with blas_threads_for(self.block):
+            return anova_table(self.design, self.block, self.inference, self._classical.basis, typ)
 
     def influence(self) -> pd.DataFrame:
         """Each fitted row's leverage, studentised residuals and Cook's distance.
@@ -505,8 +526,8 @@ class OlsResult(_Forwarding, Postestimation):
         """
         self._require_plain("influence")
         fit = self.inference
-        found = influence_of(fit.centred, self.block, fit.error_variance, fit.df_resid)
-        return pd.DataFrame(vars(found), self.index)
+        found = vars(influence_of(fit.centred, self.block, fit.error_variance, fit.df_resid))
+        return pd.DataFrame(np.array([*found.values()]).T, self.index, labels(*found), copy=False)
 
     def predict(self, data: Any = None) -> "pd.Series[float]":
         """Predict the response.
@@ -568,12 +589,13 @@ class OlsResult(_Forwarding, Postestimation):
         array([[4278., 4389.]])
         """
         self._require_plain("get_prediction")
+        fit = self.inference
         if data is None:
-            found = self.inference.intervals(self.block.X, precisions(self.block))
-            return Prediction(*found, np.ones(len(self.index), bool), self.index)
+            mean = fit.mean_estimates(self.block.X)
+            observation = fit._observations(mean, precisions(self.block))
+            return Prediction(mean, observation, np.ones(len(self.index), bool), self.index)
         data, weights = collected(data=data, weights=weights)
         X, _, complete = self.design.rows(frame := Frame(data))
-        fit = self.inference
         if weights is None and self.weights_column in frame.names:
             weights = self.weights_column
         has_weight = np.ones(X.shape[0], bool)

@@ -21,7 +21,12 @@ from zerogap.formula.design import Design, DesignRows, learn
 from zerogap.formula.frames import Frame, require_room
 from zerogap.formula.panel import Effect, Groupings, Parts
 from zerogap.formula.terms import split_at
-from zerogap.inference.covariance import CovarianceOptions, classical_fit, with_covariance
+from zerogap.inference.covariance import (
+    ClassicalFit,
+    CovarianceOptions,
+    classical_fit,
+    with_covariance,
+)
 from zerogap.inference.observations import Observations, rows_of
 from zerogap.inference.result import Inference
 from zerogap.inference.summary import listed
@@ -81,6 +86,7 @@ class Stage(NamedTuple):
     design: Design
     block: Block
     panel: Panel
+    classical: ClassicalFit
 
 
 class _Sample:
@@ -200,7 +206,8 @@ def fit_panel(
     stage = fitter.stage(designs[0], block, within.second_stage, -1)
     if first:
         inference = stage.inference._with_first_stages([one.inference for one in first])
-        stage = Stage(inference, designs[0], block, replace(stage.panel, instruments=designs[1]))
+        panel = replace(stage.panel, instruments=designs[1])
+        stage = Stage(inference, designs[0], block, panel, stage.classical)
     for note in stage.inference._column_notes():
         warnings.warn(note, stacklevel=4)
     if not (certificate := stage.inference.certificate).ok:
@@ -239,7 +246,7 @@ class _Fitter:
         within, sample = self.within, self._sample
         names, y = within.named(regressors), within.variables.values[response]
         dataset = InMemory(block, self._settings.n_jobs)
-        plain, basis = classical_fit(dataset, self._settings, names, design.response)
+        plain, basis = classical = classical_fit(dataset, self._settings, names, design.response)
         total = float(within.lengths[response]) ** 2
         values, level_norm, tests = np.empty(0), 0.0, None
         if self._absorber or plain.has_constant:
@@ -273,7 +280,8 @@ class _Fitter:
             clusters=sample.given.cluster_columns,
             response=y,
         )
-        return Stage(with_covariance(inference, basis, dataset, self._errors), design, block, panel)
+        inference = with_covariance(inference, basis, dataset, self._errors)
+        return Stage(inference, design, block, panel, classical)
 
     def _effects(
         self, slopes: Floats, regressors: list[int], response: int, total: float

@@ -197,9 +197,11 @@ class Inference(Estimates):
         precision: Floats | float = 1.0
         if weights is not None and n_rows:
             precision = as_some_weights(weights, n_rows, "weights")
+        return mean, self._observations(mean, precision)
+
+    def _observations(self, mean: TTest, precision: Floats | float) -> TTest:
         with np.errstate(divide="ignore"):
-            observation_sd = np.sqrt(mean.sd**2 + self.error_variance / precision)
-        return mean, replace(mean, sd=observation_sd)
+            return replace(mean, sd=np.sqrt(mean.sd**2 + self.error_variance / precision))
 
     def influence(self, X: Matrix, y: ArrayLike, weights: ArrayLike | None = None) -> Influence:
         """Each fitted row's leverage, studentised residuals and Cook's distance.
@@ -267,7 +269,7 @@ class Inference(Estimates):
 
     def _with_classical_errors(self, plain: "Inference") -> Self:
         """`plain` is the ordinary fit to the same rows."""
-        return type(self)(**vars(replace(plain, n_dropped=self.n_dropped)))
+        return type(self)(**vars(plain) | {"n_dropped": self.n_dropped})
 
     def _absorbed_leverage(self, dataset: Dataset) -> Floats | None:
         """What each row's leverage has besides that of its columns."""
