@@ -18,11 +18,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
-from scipy.linalg import lapack
 
 from zerogap.arrays import Array, Floats
 from zerogap.errors import InputError
 from zerogap.least_squares.factor import TINY, lengths
+from zerogap.least_squares.rank import solve_upper
+from zerogap.linalg import cholesky
 
 ZERO_VARIANCE = 1e-8  # Of the residual variance: well above rounding, and far below any real one.
 _SINGULAR = 1e-12  # A variance this far below the largest is rounding.
@@ -202,9 +203,12 @@ class Covariance:
             not self.degenerate.size or self._degenerate_shares(directions).sum() <= _NEGLIGIBLE
         )
         if len(differences) and is_testable and np.isfinite(self.meat).all():
-            variances, axes, _ = lapack.dsyevd(directions @ self.meat @ directions.T)
-            if variances[0] > self._min_variance:
-                fvalue = float(np.square(differences @ axes) @ (1 / variances)) / len(differences)
+            variances = directions @ self.meat @ directions.T
+            if exceeds(variances, self._min_variance):
+                root = cholesky.factor(variances)
+                assert root is not None
+                standard = solve_upper(root, differences[:, None], transposed=True)
+                fvalue = float(np.square(standard).sum()) / len(differences)
                 if self.wishart:  # Hotelling's T², as in the HTZ test of R's clubSandwich.
                     df = (size := self.wishart(directions)) - len(differences) + 1
                     fvalue = fvalue * df / size if df > 0 else math.nan
@@ -213,6 +217,13 @@ class Covariance:
     def _degenerate_shares(self, units: Floats) -> Floats:
         shares: Floats = np.square(units @ self.degenerate).sum(axis=1)
         return shares
+
+
+def exceeds(covariance: Floats, least: float) -> bool:
+    """Whether the variance in every direction is above `least`."""
+    lowered = covariance.copy()
+    lowered.ravel()[:: len(lowered) + 1] -= least
+    return cholesky.factor(lowered) is not None
 
 
 def _row_lengths(directions: Floats) -> Floats:

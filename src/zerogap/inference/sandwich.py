@@ -27,7 +27,7 @@ from zerogap.data.gram import gram
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError
 from zerogap.inference.clusters import clustered_meats
-from zerogap.inference.hypotheses import ZERO_VARIANCE, Covariance
+from zerogap.inference.hypotheses import ZERO_VARIANCE, Covariance, exceeds
 from zerogap.inference.influence import (
     CentredFit,
     leverages,
@@ -38,7 +38,6 @@ from zerogap.inference.influence import (
 from zerogap.inference.result import Kind, ratio
 from zerogap.inference.serial import consecutive_meat, hac_lags, timed_meat
 from zerogap.least_squares.rank import Basis
-from zerogap.linalg import cholesky
 
 _LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}  # Of the 1 - h that divides each squared residual.
 _SQUARABLE_CONDITION = 1e3  # Up to here, squaring the condition number costs nothing that matters.
@@ -169,9 +168,7 @@ def _by_leverage(block: Block, centred: CentredFit, power: int, absorbed: Floats
 
 def _is_singular(meat: Floats, scale: float) -> bool:
     """Every degenerate direction is in the meat's null space, so most fits need look no further."""
-    lowered = meat.copy()
-    lowered.ravel()[:: len(meat) + 1] -= ZERO_VARIANCE * scale
-    return cholesky.factor(lowered) is None
+    return not exceeds(meat, ZERO_VARIANCE * scale)
 
 
 def _unit_leverage_directions(block: Block, centred: CentredFit, scale: float) -> list[Floats]:
