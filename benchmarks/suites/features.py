@@ -160,7 +160,8 @@ TABLES = [
         "Standard errors, tests and other features",
         "Our time, then that of statsmodels or, for a lasso, scikit-learn; the ratio is the peer's "
         f"over ours. Fits start from a simulated panel's frame, with `{_FORMULA}`. The calls after "
-        "them start from a fit. A lasso's alpha is a hundredth of the greatest.",
+        "them start from a fit. Only we check that nested models are so, and read a file back "
+        "before it is saved. A lasso's alpha is a hundredth of the greatest.",
         _rows,
         limit=60,
     )

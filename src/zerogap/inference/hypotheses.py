@@ -116,7 +116,8 @@ class FTest:
     df_num : int
         The number of independent restrictions.
     df_denom : float
-        The residual degrees of freedom, or the number of clusters less one.
+        The residual degrees of freedom, or the number of clusters less one. Under CR2 errors
+        they are estimated, and NaN for an overall test that was too slow to make.
     pvalue : float
         The upper tail of the F distribution.
 

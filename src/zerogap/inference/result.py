@@ -62,7 +62,8 @@ class Inference(Estimates):
     rsquared, rsquared_adj : float
         R², uncentred where there is no constant, and R² adjusted for `df_model`.
     fvalue, f_pvalue : float
-        The Wald test that every coefficient but the constant is zero.
+        The Wald test that every coefficient but the constant is zero. Under CR2 errors it is NaN
+        where hundreds of both coefficients and clusters make it slow; `f_test` still gives it.
     llf, aic, bic : float
         The Gaussian log-likelihood, and Akaike's and Schwarz's criteria.
     cov_type : str
