@@ -11,10 +11,9 @@ import math
 import numpy as np
 
 from zerogap.arrays import Array, Floats, Indices, Matrix
-from zerogap.data.products import stacked
 from zerogap.data.validation import require_finite
 from zerogap.lasso.certify import Point, gap_despite_rounding, require_moderate
-from zerogap.lasso.columns import Columns, Submatrix
+from zerogap.lasso.columns import Columns, Submatrix, centre
 from zerogap.lasso.descent import descend, residuals_of
 from zerogap.lasso.model import Path
 from zerogap.lasso.settings import ElasticNetSettings
@@ -33,11 +32,12 @@ _WIDEST_WINDOW = 0.5  # The least alpha of a window over the one before it; past
 _LIKELY = 0.9  # A column joins if its correlation is foreseen to reach this share of its penalty.
 _LEAST_ALPHA = 1e-100  # Stands for zero where alphas divide.
 _FEW_COLUMNS = 100  # So many may always join at once.
+_ROUGH = 0.01  # Of the least gap so far: the goal of a solve that cannot be the last.
 _NEARLY_ALL = 0.8  # Of a working set. So many non-zero weights foretell a dense solution.
 _TRIAL_ROUNDS = 3  # Of sweeps, before the Gram matrix is made after all.
 _PASSES_PER_ROUND, _ROUND_OVERHEAD = 12, 1_000_000  # The second is Python's, in multiplications.
-_SQUARED_FOR_ONE_ALPHA = 150  # Columns.
-_SQUARED_PER_ENTRY = 8  # The Gram matrix's entries, over those of a sparse X.
+_SQUARED_FOR_ONE_ALPHA, _SQUARED_WITH_RIDGE = 50, 400  # Columns.
+_FEW_ROWS = 400  # Even sparse columns soon grow dependent on so few.
 _ALWAYS_SQUARED = 1500  # Columns, whose Gram matrix takes 18 MB.
 
 
@@ -46,13 +46,17 @@ def _most_squared(X: Matrix) -> int:
     return max(_ALWAYS_SQUARED, math.isqrt(X.size // 3))
 
 
-def _gram_limit(columns: Columns, n_alphas: int) -> float:
+def _gram_limit(columns: Columns, n_alphas: int, has_ridge: bool) -> float:
     """The most columns whose Gram matrix is made without trying sweeps first."""
-    if columns.is_sparse:
-        return math.sqrt(_SQUARED_PER_ENTRY * columns.X.nnz)
-    # A path uses it many times; and many columns beside few rows are never nearly orthogonal.
     n_rows, n_features = columns.X.shape
-    return _SQUARED_FOR_ONE_ALPHA if n_alphas == 1 and n_rows >= n_features else math.inf
+    if columns.is_sparse and (has_ridge or n_rows > _FEW_ROWS):
+        return max(math.sqrt(columns.X.nnz), _FEW_COLUMNS)
+    if n_alphas > 1:  # A path uses it many times.
+        return math.inf
+    if n_rows >= n_features:
+        return _SQUARED_FOR_ONE_ALPHA
+    # Many columns beside few rows are never nearly orthogonal, but a ridge penalty makes up for it.
+    return max(n_rows, _SQUARED_WITH_RIDGE) if has_ridge else math.inf
 
 
 class _WorkingSet:
@@ -79,14 +83,11 @@ class _WorkingSet:
     def has_gram(self) -> bool:
         return len(self.indices) <= self._gram_limit
 
-    def wants_all(self, n_violators: int) -> bool:
-        """Whether the solution looks dense, so that growing by stages would only repeat sweeps."""
-        size, width = len(self.indices), self._problem.n_features
-        return bool(
-            self._gram_limit < width <= min(self._most_squared, len(self._problem.target))
-            and 2 * (size + n_violators) > width
-            and np.count_nonzero(self.weights) > _NEARLY_ALL * size
-        )
+    def looks_dense(self) -> bool:
+        """Whether so many weights will be non-zero that growing by stages would repeat sweeps."""
+        count, width = np.count_nonzero(self.weights), self._problem.n_features
+        is_swept = self._gram_limit < width <= min(self._most_squared, len(self._problem.target))
+        return bool(is_swept and count > _NEARLY_ALL * len(self.indices))
 
     def admit(self, newcomers: Indices, is_idle: Array) -> None:
         """`is_idle` marks the slots that may be taken."""
@@ -101,33 +102,27 @@ class _WorkingSet:
         self.indices[slots] = newcomers
         if not self.has_gram:
             self._hessian, self._active = np.empty((0, 0)), empty_active_set(0)
-        if size > self._most_squared:
+        if size > self._most_squared or problem.columns.is_sparse:
             self._rows = np.empty(0)
             del self.submatrix  # Before its successor is made.
-            new = self.submatrix = problem.columns.submatrix(self.indices, problem.shares)
+            self.submatrix = problem.columns.submatrix(self.indices, problem.shares)
         else:
-            new = self._extend_submatrix(newcomers, slots, count)
+            self._extend_submatrix(newcomers, slots, count)
+        require_moderate(1.0, np.empty(0), self.submatrix.squares)
         if self.has_gram:
+            new = self.submatrix.of(slice(count, None) if slots[0] == count else slots)
             self._extend_gram(new, slots, count)
-        else:
-            require_moderate(1.0, np.empty(0), new.squares())
 
-    def _extend_submatrix(self, newcomers: Indices, slots: Indices, count: int) -> Submatrix:
-        columns, size = self._problem.columns, len(self.indices)
+    def _extend_submatrix(self, newcomers: Indices, slots: Indices, count: int) -> None:
+        size = len(self.indices)
         end = self._rows[count:size] if slots[0] == count else None  # It spares a copy.
-        new = columns.submatrix(newcomers, self._problem.shares, end)
-        offsets, means = _padded(self.submatrix.offsets, size), _padded(self.submatrix.means, size)
-        offsets[slots], means[slots] = new.offsets, new.means
-        if columns.is_sparse:
-            order = np.arange(size)
-            order[slots] = count + np.arange(len(slots))
-            rows = stacked([self.submatrix.rows, new.rows])[order]
-        else:
-            if end is None:
-                self._rows[slots] = new.rows
-            rows = self._rows[:size]
-        self.submatrix = Submatrix(rows, offsets, means)
-        return new
+        new = self._problem.columns.submatrix(newcomers, self._problem.shares, end)
+        if end is None:
+            self._rows[slots] = new.rows
+        old = self.submatrix
+        means, squares = _padded(old.means, size), _padded(old.squares, size)
+        means[slots], squares[slots] = new.means, new.squares
+        self.submatrix = Submatrix(self._rows[:size], np.zeros(size), means, squares)
 
     def _extend_gram(self, new: Submatrix, slots: Indices, count: int) -> None:
         problem, size = self._problem, len(self.indices)
@@ -136,7 +131,6 @@ class _WorkingSet:
         with np.errstate(all="ignore"):
             block = new.gram(self.submatrix, problem.columns.threads)
         self._hessian[slots, :size], self._hessian[:size, slots] = block, block.T
-        require_moderate(1.0, np.empty(0), self._hessian[slots, slots])
 
     def _reserve(self, capacity: int, count: int) -> None:
         hessian, active, size = self._hessian, self._active, self._active.size[0]
@@ -179,10 +173,10 @@ class WorkingSetProblem:
         self.n_targets = self._targets.shape[1]
         self.shares = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
         self.roots = np.sqrt(self.shares)
-        target = self._targets[:, :1].T.copy()
+        target, (mean, squares) = self._targets[:, :1].T.copy(), np.empty((2, 1))
         with np.errstate(all="ignore"), single_threaded_blas():
-            self.target_mean, self.target = columns.centred(target, self.shares)[0], target[0]
-            self.null_squares = float(self.target @ self.target)
+            centre(target, self.shares, columns.fit_intercept, mean, squares)
+            self.target, self.target_mean, self.null_squares = target[0], mean[0], float(squares[0])
             self.correlations = columns.correlations(target, self.shares)[1][0]
         if not (np.isfinite(self.correlations).all() and target.all()):  # Else NaN would show.
             require_finite(columns.X, "X")
@@ -195,7 +189,8 @@ class WorkingSetProblem:
         """Zᵀr at the path's last alpha."""
         submatrix = self.columns.submatrix(path.columns, self.shares)
         residual = residuals_of(submatrix, self.target, self.roots, path.weights[-1:])
-        return self.columns.correlations(residual, self.shares)[1][0]  # type: ignore[no-any-return]
+        correlations: Floats = self.columns.correlations(residual, self.shares)[1][0]
+        return correlations
 
     def path(
         self, settings: ElasticNetSettings, alphas: Floats, goal: float, start: Floats | None = None
@@ -216,17 +211,19 @@ class _PathSolver:
         self._inverse_l1 = np.divide(1, penalty.l1, np.zeros(len(penalty.l1)), where=penalty.l1 > 0)
         # The proof for an unpenalised column needs an exact solve, which sweeps do not give.
         is_penalised = penalty.l1.all() and alphas.all()
-        gram_limit = _gram_limit(problem.columns, len(alphas)) if is_penalised else math.inf
-        self._working = _WorkingSet(problem, gram_limit)
+        gram_limit = _gram_limit(problem.columns, len(alphas), settings.l1_ratio < 1)
+        self._working = _WorkingSet(problem, gram_limit if is_penalised else math.inf)
         self._squares, self._gaps, self._intercepts = np.empty((3, len(alphas)))
         self._sweeps = np.zeros(len(alphas), np.intp)
+        # While many columns wait for their turn, an exact solve on the others would be wasted.
+        self._is_rough, self._latest_gap = False, problem.null_squares / 2
         self._solved: list[tuple[Indices, Floats]] = []  # Columns, and weights at some alphas.
 
     def follow(self, start: Floats | None) -> Path:
         working, alphas, done = self._working, self._alphas, 0
         start = np.zeros(self._problem.n_features) if start is None else start
         working.admit(np.flatnonzero((self._penalty.l1 == 0) | (start != 0)), np.empty(0, bool))
-        working.weights = start[working.indices] * (working.submatrix.squares() > 0)
+        working.weights = start[working.indices] * (working.submatrix.squares > 0)
         stop = self._end_of_window(0)
         entries = self._entry_alphas(self._problem.correlations, slice(None))
         self._admit(slice(None), entries > _LIKELY * alphas[stop - 1], entries, False)
@@ -254,17 +251,23 @@ class _PathSolver:
     def _admit(
         self, checked: Indices | slice, is_wanted: Array, ranks: Floats, evicts: bool
     ) -> None:
-        """Admit the best ranked of the wanted columns: no more than have non-zero weights."""
+        """Admit the best ranked of the wanted columns: no more than have non-zero weights.
+
+        A dense solution takes all that are wanted, and the rest too if they are the fewer.
+        """
         working, everywhere = self._working, np.zeros(self._problem.n_features, bool)
         everywhere[checked] = is_wanted
         is_idle = evicts & ~everywhere[working.indices] & (self._penalty.l1[working.indices] > 0)
         everywhere[working.indices] = False
         places = everywhere[checked].nonzero()[0]
-        if working.wants_all(len(places)):
-            working.admit(np.setdiff1d(np.arange(len(everywhere)), working.indices), is_idle)
-            return
         most = max(_FEW_COLUMNS, int(np.count_nonzero(working.weights)))
-        if len(places) > most:
+        self._is_rough = len(places) > most and len(self._alphas) == 1
+        if working.looks_dense():
+            if 2 * (len(working.indices) + len(places)) > len(everywhere):
+                self._is_rough = False
+                working.admit(np.setdiff1d(np.arange(len(everywhere)), working.indices), is_idle)
+                return
+        elif len(places) > most:
             places = np.sort(places[np.argpartition(ranks[places], -most)[-most:]])
         working.admit(places if isinstance(checked, slice) else checked[places], is_idle)
 
@@ -273,10 +276,14 @@ class _PathSolver:
         problem, working, alphas = self._problem, self._working, self._alphas[first:stop]
         penalty, max_sweeps = self._penalty.of(working.indices), self._settings.max_sweeps
         spent = int(self._sweeps[first:stop].min())
-        found = working.solve(penalty, alphas, self._gap, max(max_sweeps - spent, 1))
+        goal = max(self._gap, self._is_rough * _ROUGH * self._latest_gap)
+        found = working.solve(penalty, alphas, goal, max(max_sweeps - spent, 1))
         residuals = residuals_of(working.submatrix, problem.target, problem.roots, found.weights)
         least = _LIKELY * _WIDEST_WINDOW * alphas[-1] * self._penalty.l1
-        checked, correlations = problem.columns.correlations(residuals, problem.shares, least)
+        if len(working.indices) < problem.n_features:
+            checked, correlations = problem.columns.correlations(residuals, problem.shares, least)
+        else:
+            checked, correlations = np.empty(0, np.intp), np.empty((len(alphas), 0))
         entries = self._entry_alphas(correlations, checked)
         is_outside = np.ones(problem.n_features, bool)
         is_outside[working.indices] = False
@@ -289,7 +296,9 @@ class _PathSolver:
             squares = float(residuals[row] @ residuals[row])
             point = Point(found.weights[row], inside[row].copy(), squares, problem.null_squares)
             gap = self._gap_at(point, penalty.times(alpha), scale)
-            if gap > self._gap and scale < 1 and self._sweeps[first + row] < max_sweeps:
+            may_improve = (scale < 1 or goal > self._gap) and self._sweeps[first + row] < max_sweeps
+            self._latest_gap = min(gap, self._latest_gap)
+            if gap > self._gap and may_improve:
                 break
             self._squares[first + row], self._gaps[first + row] = squares, gap
             count += 1
@@ -305,7 +314,9 @@ class _PathSolver:
         if count < len(alphas):
             failed = entries[count:] / alphas[count:, None].clip(_LEAST_ALPHA)
             ranks = np.maximum(ranks, failed.max(axis=0))
-            ranks += np.where(failed[0] > 1, ranks.max() + failed[0], 0)  # These must come first.
+            ranks += np.where(
+                failed[0] > 1, ranks.max(initial=0) + failed[0], 0
+            )  # These must come first.
         self._admit(checked, ranks > _LIKELY, ranks, count > 0)
         return done, stop
 
@@ -322,7 +333,7 @@ class _PathSolver:
         gap, submatrix = duality_gap(*point[:3], penalty, scale), self._working.submatrix
         if gap <= self._settings.tolerance * point.null_squares / 2 or scale < 1:
             return gap
-        norms = np.sqrt(submatrix.squares())
+        norms = np.sqrt(submatrix.squares)
         return gap_despite_rounding(
             point, penalty, norms, lambda at: submatrix.of(at).gram(submatrix.of(at))
         )
