@@ -97,7 +97,7 @@ def solve_near(
         theta, resolver = start, solver
         while np.count_nonzero(is_kept) <= 2 * count:
             vertex = _solve_merged(programme, is_kept, is_above, resolver, theta, budget)
-            theta = vertex.theta
+            theta = vertex.theta()
             residuals = programme.residuals(theta)
             has_crossed = ((residuals > 0) != is_above) & ~is_kept
             n_crossed = np.count_nonzero(has_crossed)

@@ -124,7 +124,7 @@ class QuantileProblem:
 
     def _scales(self, columns: Indices) -> Floats:
         """Powers of two, so that scaling rounds nothing."""
-        scales: Floats = np.ldexp(1.0, -np.frexp(self.norms[columns])[1].clip(-1000, 1000))
+        scales: Floats = np.ldexp(1.0, -np.frexp(self.norms[columns].clip(1e-300, 1e300))[1])
         return scales
 
     def _bounds(self, rows: Indices, costs: Floats) -> tuple[Floats, Floats]:
@@ -160,11 +160,11 @@ class QuantileProblem:
         centre = first * np.partition(y, len(y) // 2)[len(y) // 2]
         programme = Programme(
             self._matrix(rows, columns, scales, len(costs)),
-            np.append(y - centre, np.zeros(len(costs))),
+            np.concatenate([y - centre, np.zeros(len(costs))]),
             lower,
             upper,
         )
-        start = np.append(np.zeros(first), coef[columns] / scales)
+        start = np.concatenate([np.zeros(first), coef[columns] / scales])
         theta, duals, route = routes.solve(programme, start, budget)
         if settings.alpha:
             theta[np.abs(theta) < _ZERO * np.abs(theta).max()] = 0.0
@@ -185,7 +185,8 @@ class QuantileProblem:
             Z = sparse.hstack([sparse.csr_array(np.ones((len(rows), first))), Z], "csr")
             return sparse.vstack([Z, sparse.eye_array(n_penalties, shape[1], k=first)], "csr")
         Z = np.zeros(shape)
-        np.fill_diagonal(Z[len(rows) :, first:], 1.0)
+        if n_penalties:
+            np.fill_diagonal(Z[len(rows) :, first:], 1.0)
         data, is_whole = Z[: len(rows)], (len(rows), len(columns)) == X.shape
 
         def fill(span: slice) -> None:

@@ -10,6 +10,7 @@ each coefficient, with a target of zero. The dual has a multiplier for each row:
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -23,11 +24,12 @@ from zerogap.data.products import dense, shifted, spans
 from zerogap.data.validation import is_sparse
 
 DEPENDENT = 1e-11  # A combination of the columns is zero if it is this small beside its terms.
+_FEW_ENTRIES = 4096  # Packing so few costs more than multiplying them.
 NO_ROW = -1  # In a basis, the place of a column that depends on the others.
 
 
 class Vertex(NamedTuple):
-    theta: Floats
+    theta: Callable[[], Floats]  # On demand, since the true targets often replace these.
     multipliers: Floats
     basis: Indices  # For each column, a row that the fit passes through, or `NO_ROW`.
 
@@ -69,12 +71,19 @@ class Programme:
         return self.upper - self.lower
 
     def residuals(self, theta: Floats) -> Floats:
-        return np.asarray(self.targets - self.Z @ theta) if theta.any() else self.targets.copy()
+        return (
+            np.asarray(self.targets - self.Z @ theta)
+            if np.count_nonzero(theta)
+            else self.targets.copy()
+        )
 
     def losses(self, residuals: Floats) -> Floats:
         return np.maximum(self.upper * residuals, self.lower * residuals)
 
     def gram(self, weights: Floats) -> Floats:
+        if isinstance(self.Z, np.ndarray) and self.Z.size <= _FEW_ENTRIES:
+            product: Floats = (self.Z.T * weights) @ self.Z
+            return product
         return np.ascontiguousarray(gram(self.Z, weights)[1:, 1:])
 
     def rows_at(self, rows: Indices, factors: Floats | float = 1.0) -> Self:
@@ -84,20 +93,19 @@ class Programme:
 
     def basis_matrix(self, basis: Indices) -> Floats:
         """The rows of Z in a basis. `NO_ROW` stands for a unit row, which holds its coefficient."""
-        matrix, held = dense(self.Z[basis]), np.flatnonzero(basis == NO_ROW)
-        matrix[held] = 0.0
-        matrix[held, held] = 1.0
+        matrix, held = dense(self.Z[basis]), (basis == NO_ROW).nonzero()[0]
+        if len(held):
+            matrix[held] = 0.0
+            matrix[held, held] = 1.0
         return matrix
 
     def through(self, basis: Indices) -> Floats:
         """The θ that passes through a basis, with zero for each dependent column."""
-        matrix, targets = (
-            self.basis_matrix(basis),
-            np.where(basis == NO_ROW, 0, self.targets[basis]),
-        )
+        has_row = basis != NO_ROW
+        matrix, targets = self.basis_matrix(basis), np.where(has_row, self.targets[basis], 0.0)
         theta = np.linalg.solve(matrix, targets)
         theta += np.linalg.solve(matrix, targets - matrix @ theta)
-        return np.where(basis == NO_ROW, 0.0, theta)
+        return np.where(has_row, theta, 0.0)
 
 
 def orthogonalised(programme: Programme) -> tuple[Programme, Floats]:

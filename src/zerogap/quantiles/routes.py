@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,7 @@ from zerogap.data.validation import is_sparse
 from zerogap.linalg.cholesky import EPSILON
 from zerogap.quantiles.interior_point import interior_point
 from zerogap.quantiles.preprocess import NEAR_FACTOR, Solver, leverages, refined, sample, solve_near
-from zerogap.quantiles.programme import Budget, Programme, Vertex, l1_norms, orthogonalised
+from zerogap.quantiles.programme import NO_ROW, Budget, Programme, Vertex, l1_norms, orthogonalised
 from zerogap.quantiles.simplex import simplex
 from zerogap.routes import Route, applicable
 
@@ -82,13 +81,18 @@ def _without_ties(solver: Solver, programme: Programme, start: Floats, budget: B
         sizes = np.abs(residuals)
         sizes += _typical(sizes)
         targets = residuals + sizes * random.uniform(-share, share, len(sizes))
-        step, multipliers, basis = solver(replace(programme, targets=targets), origin, budget)
+        step, multipliers, basis = solver(
+            Programme(programme.Z, targets, programme.lower, programme.upper), origin, budget
+        )
         if budget.exhausted():
-            return theta + step, multipliers
+            return theta + step(), multipliers
         theta = programme.through(basis)
         residuals = programme.residuals(theta)
         excess = programme.losses(residuals) - multipliers * residuals
-        crossed = programme.rows_at(rows := np.flatnonzero(excess > 0))
+        excess[basis[basis != NO_ROW]] = 0.0  # Their residuals are rounding.
+        if not len(rows := (excess > 0).nonzero()[0]):
+            break
+        crossed = programme.rows_at(rows)
         terms = np.abs(crossed.targets) + abs(crossed.Z).sum(axis=1) * np.abs(theta).max()
         n_crossed = np.count_nonzero(excess[rows] > _ROUNDING * crossed.widths * terms)
         if not n_crossed:

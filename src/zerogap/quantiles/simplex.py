@@ -7,6 +7,7 @@ bring in a row for each column, so any θ can be the start.
 Ties among the rows could make it cycle: `routes` perturbs the targets so that there are none.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -55,13 +56,13 @@ def simplex(programme: Programme, start: Floats, budget: Budget) -> Vertex:
     norms, gram = l1_norms(Z, widths), programme.gram(widths)
     residuals = programme.residuals(start)
     sides = np.where(residuals > 0, 1.0, -1.0)
-    descent = _fixed_multipliers(programme, sides) @ Z
+    multipliers = _fixed_multipliers(programme, sides)
+    errors, descent = _rounding(programme, multipliers) * norms, multipliers @ Z
     basis = _Basis(np.full(size, NO_ROW), residuals, sides, np.eye(size), gram.copy(), descent)
     per_call = 1 + _WORK_PER_CALL // (Z.size + 4 * size**2)
     for first in range(0, size, per_call):
         _bring_in(rows, basis, norms, first, min(first + per_call, size))
-    stale, period = 0, max(_STEPS_PER_FACTORISATION, size)
-    errors = _factor(programme, basis, gram) * norms
+    stale, period = size, max(_STEPS_PER_FACTORISATION, size)  # Each row brought in is a step.
     last = min(budget.iterations + _MOST_STEPS_PER_COLUMN * size, budget.max_iter)
     while budget.iterations < last and not budget.exhausted():
         wanted = int(min(per_call, period - stale, last - budget.iterations))
@@ -69,12 +70,12 @@ def simplex(programme: Programme, start: Floats, budget: Budget) -> Vertex:
         stale, budget.iterations = stale + taken, budget.iterations + taken
         if not stale:
             break
-        if taken < wanted or stale == period:
+        if taken < wanted or stale >= period:
             errors, stale = _factor(programme, basis, gram) * norms, 0
     multipliers, has_row = _fixed_multipliers(programme, sides), basis.rows != NO_ROW
     basic = np.linalg.solve(programme.basis_matrix(basis.rows).T, -(multipliers @ Z))
     multipliers[basis.rows[has_row]] = basic[has_row]
-    return Vertex(programme.through(basis.rows), multipliers, basis.rows)
+    return Vertex(partial(programme.through, basis.rows), multipliers, basis.rows)
 
 
 def _fixed_multipliers(programme: Programme, sides: Floats) -> Floats:
@@ -87,7 +88,11 @@ def _factor(programme: Programme, basis: _Basis, gram: Floats) -> float:
     np.matmul(basis.edges, gram, out=basis.gram_edges)
     multipliers = _fixed_multipliers(programme, basis.sides)
     basis.descent[:] = multipliers @ programme.Z
-    # At an extreme quantile the multipliers are far smaller than their bounds are apart.
+    return _rounding(programme, multipliers)
+
+
+def _rounding(programme: Programme, multipliers: Floats) -> float:
+    """At an extreme quantile the multipliers are far smaller than their bounds are apart."""
     return float(_ROUNDING * np.abs(multipliers).sum() / programme.widths.sum())
 
 
