@@ -339,6 +339,20 @@ def _lasso(name):
     return _standardised(*_prepared(features, table["arr_delay"], standardise=False))
 
 
+def uncorrelated(n_rows, n_columns, density=None):
+    """Gaussian columns, sparse if given a density, and a centred target that follows twenty."""
+    from scipy import sparse
+
+    random, shape = np.random.default_rng(1), (n_rows, n_columns)
+    if density is None:
+        X = random.normal(size=shape)
+    else:
+        X = sparse.random(*shape, density, "csc", None, random, random.standard_normal)
+    y = X[:, :20] @ random.normal(size=20)
+    y += random.normal(size=n_rows) * y.std() / 2
+    return Data(X, y - y.mean())
+
+
 def lasso(name):
     """A regression with a centred target; its columns are standardised unless they are sparse."""
     if name == "r8":

@@ -101,6 +101,23 @@ def _fit(library, task):
     return Trial(lambda: lasso.fit(X, y), judge)
 
 
+def _uncorrelated(library, task):
+    from benchmarks import data
+
+    shape, model, share = task
+    X, y, _ = data.uncorrelated(*shape)
+    alpha = share * abs(y @ X).max() / len(y)
+    if model == "path":
+        import numpy as np
+
+        alphas = np.geomspace(alpha / share, alpha, _ALPHAS)
+        run, coefs_of = _solver(library, None, X, y, alphas)
+        return Trial(run, lambda path: {"Non-zero": str((coefs_of(path)[:, -1] != 0).sum())})
+    parameters = {"l1_ratio": 0.2} if model == "ElasticNet" else {}
+    net = estimator(library, model, alpha=alpha, max_iter=_MANY, **parameters)
+    return Trial(lambda: net.fit(X, y), lambda fit: {"Non-zero": str((fit.coef_ != 0).sum())})
+
+
 TABLES = [
     Table(
         "lasso-paths",
@@ -132,6 +149,25 @@ TABLES = [
             "fit-correlated": ("correlated", None, None, "Lasso", {"alpha": 0.3}),
         },
         each(_fit, (OURS, SKLEARN)),
+        limit=20,
+    ),
+    Table(
+        "lasso-uncorrelated",
+        "Weak penalties on uncorrelated columns",
+        "Plain coordinate descent's best case: Gaussian columns, many of which are used. A "
+        "percentage is the share of entries that are not zero. The lasso's last alpha is 1/100 of "
+        "the greatest, and the elastic net's is 1/30, with `l1_ratio=0.2`. Both libraries have one "
+        "`tol`, but zerogap solves 100 × 200 to the last digits.",
+        {
+            "Lasso, 5,000 × 600": ((5000, 600), "Lasso", 1 / 100),
+            "Lasso, 2,000 × 1,000": ((2000, 1000), "Lasso", 1 / 100),
+            "Lasso, 1,000 × 3,000, 2%": ((1000, 3000, 0.02), "Lasso", 1 / 100),
+            "Lasso, 200 × 2,000, 2%": ((200, 2000, 0.02), "Lasso", 1 / 100),
+            "ElasticNet, 300 × 3,000": ((300, 3000), "ElasticNet", 1 / 30),
+            "ElasticNet, 100 × 200": ((100, 200), "ElasticNet", 1 / 30),
+            "path, 1,000 × 3,000, 0.3%": ((1000, 3000, 0.003), "path", 1 / 100),
+        },
+        each(_uncorrelated, (OURS, SKLEARN)),
         limit=20,
     ),
 ]

@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import replace
 from functools import partial
 
-from benchmarks.libraries import OURS, SKLEARN, estimator
+from benchmarks.libraries import OURS, SKLEARN, each, estimator
 from benchmarks.suites.panels import served
 from benchmarks.tables import Table, Trial, scratch
 
@@ -86,6 +86,22 @@ def _quantreg(method, task):
     return replace(trial, answer=partial(_loss, X, y, quantile), warm_up=trial.run)
 
 
+def _penalised(library, task):
+    import numpy as np
+
+    from benchmarks import data
+
+    shape, alpha = task
+    X, y, _ = data.uncorrelated(*shape)
+    model = estimator(library, "QuantileRegressor", alpha=alpha)
+
+    def judge(fit):
+        loss = _loss(X, y, 0.5, [fit.intercept_, *fit.coef_])
+        return {"Objective": f"{loss + alpha * np.abs(fit.coef_).sum():.9f}"}
+
+    return Trial(partial(model.fit, X, y), judge)
+
+
 def _excesses(task, results):
     ours = results[OURS].answer
     peers = (getattr(results.get(name), "answer", None) for name in list(_CONTESTANTS)[1:])
@@ -119,5 +135,20 @@ TABLES = [
         _CONTESTANTS,
         compare=_excesses,
         limit=30,
-    )
+    ),
+    Table(
+        "quantile-lasso",
+        "Quantile regression with an L1 penalty",
+        "The median, from uncorrelated Gaussian columns, at an alpha so weak that hundreds of them "
+        "or nearly one for each row are used. A percentage is the share of entries that are not "
+        "zero. scikit-learn calls HiGHS.",
+        {
+            "100 × 500": ((100, 500), 0.005),
+            "300 × 3,000, 1%": ((300, 3000, 0.01), 0.001),
+            "1,000 × 3,000, 0.3%": ((1000, 3000, 0.003), 0.0005),
+            "1,000 × 300, 1%": ((1000, 300, 0.01), 0.0001),
+        },
+        each(_penalised, (OURS, SKLEARN)),
+        limit=20,
+    ),
 ]
