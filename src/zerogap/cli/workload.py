@@ -181,13 +181,11 @@ def _kernel_models() -> None:
         problem.fit(zg.SVC(n_centers=8), problem.labels(3))
         problem.fit(zg.KernelRidge(kernel="rbf", n_centers=8))
     X, y, _ = next(_problems(1000, 120))
-    for pixels in _dense_forms(np.rint(255 * X)):
+    for pixels in _dense_forms(np.rint(255 * X)):  # They are multiplied as integers.
         _Problem(pixels, y, None).fit(zg.SVR())
     wide = next(_problems(600, 1000))
     wide.fit(zg.SVC(), wide.labels())
     wide.fit(zg.SVC(max_iter=100_000), wide.labels())  # A limit leads to the cache of rows.
-    for counts in _dense_forms((10 * wide.X).round()):  # They are multiplied as integers.
-        _Problem(counts, wide.y, None).fit(zg.SVC(), wide.labels())
     tall = next(_problems(22_000, 20))  # Enough for a fit over centres to use float32.
     tall.fit(zg.SVC(n_centers=200), tall.labels())
     X, y, _ = problem = next(_problems(900, 4))
