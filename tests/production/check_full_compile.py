@@ -64,6 +64,9 @@ with event.install_recorder("numba:compile") as compiles:
             ):
                 model.fit(X, y * 1)
     zg.SVC(n_centers=250).fit(np.vstack([tall, tall + 0.1]), np.tile(label, 2))
+    zg.ElasticNet(1e-3, l1_ratio=0.1).fit(rng.normal(size=(500, 1800)), tall[:500, 0])
+    for rows in words, sparse.csr_array(words, dtype=float):
+        zg.KernelRidge().fit(rows, np.c_[topic, topic**2])
     zg.SVC(kernel="precomputed").fit(digits @ digits.T / 1000, digit > 4)
     zg.SVR().fit(rng.normal(size=(900, 700)), tall[:900, 0])
     zg.SVC(C=np.inf).fit(digits[:300], digit[:300] > 4)

@@ -149,7 +149,8 @@ def _lasso_and_quantiles() -> None:
         problem.fit(zg.Lasso(0.01))
         problem.fit(zg.ElasticNetCV(alphas=3, cv=2))
         problem.fit(zg.QuantileRegressor(alpha=0.01))
-    next(_many_columns()).fit(zg.ElasticNet(1e-4, l1_ratio=0.01, tol=0.01))
+    for problem in _many_columns():  # A small tolerance leads coordinate descent to Newton steps.
+        problem.fit(zg.ElasticNet(1e-4, l1_ratio=0.01, tol=1e-10))
 
 
 def _linear_svms() -> None:
@@ -163,6 +164,9 @@ def _linear_svms() -> None:
     for problem in _many_columns():
         problem.fit(zg.LinearSVC(penalty="l1", C=10, tol=0.1), problem.labels())
         problem.fit(zg.LinearSVC(C=100), problem.labels())
+    X, y, _ = tall = next(_problems(4000, 450, 0.02))  # For proximal Newton steps on many columns.
+    for form in _sparse_forms(X):
+        _Problem(form, y, None).fit(zg.LinearSVC(penalty="l1", C=10), tall.labels())
 
 
 def _kernel_models() -> None:
