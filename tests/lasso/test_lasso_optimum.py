@@ -4,6 +4,7 @@ import clarabel
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn import linear_model
 
 import zerogap as zg
 from zerogap.lasso import routes, working_set
@@ -159,6 +160,21 @@ def test_a_fit_that_runs_out_of_sweeps_says_so(route):
     with pytest.warns(zg.ConvergenceWarning, match="iterations ran out"):
         model = zg.Lasso(1e-3, max_iter=1).fit(X, rng.normal(size=50))
     assert (model.certificate_.status, model.n_iter_) == ("iteration_limit", 1)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, lambda X: X[::-1].copy()[::-1], sparse.csr_array])
+@pytest.mark.parametrize("shape", [(600, 800), (900, 720)])
+@pytest.mark.parametrize("options", [{"l1_ratio": 0.1}, {"l1_ratio": 1, "positive": True}])
+def test_rough_solves_on_the_way_to_many_columns_end_at_the_optimum(shape, storage, options):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=shape) * (rng.random(shape) < 0.1)
+    X[:, 0], X[:, 1] = 7.0, X[:, 1] + 100
+    y, weights = X[:, :300].sum(axis=1) + rng.normal(size=len(X)), rng.integers(0, 4, len(X))
+    model = zg.ElasticNet(0.01, tol=1e-9, **options).fit(storage(X), y, weights)
+    peer = linear_model.ElasticNet(0.01, tol=1e-12, max_iter=100_000, **options).fit(X, y, weights)
+    assert model.solver_.startswith("working_set")
+    assert model.certificate_.ok
+    np.testing.assert_allclose(model.predict(X), peer.predict(X), atol=1e-3)
 
 
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])

@@ -120,6 +120,8 @@ class Columns:
             self._transposed = shifted(X, self._shift).tocsc().T
             self._lengths = np.bincount(X.indices, np.abs(X.data), X.shape[1])
             self._lengths[self._shift != 0] = np.inf
+        else:
+            self._strided = strided(X)
 
     def submatrix(self, columns: Indices, shares: Floats, out: Floats | None = None) -> Submatrix:
         """`shares` are the rows' weights over their sum. Dense rows go into `out`, if given."""
@@ -135,7 +137,7 @@ class Columns:
         threads = min(self.threads, 1 + rows.size // _COPIES_PER_THREAD)
 
         def fill(run: slice) -> None:
-            _gather(strided(self.X), columns[run], rows[run])
+            _gather(self._strided, columns[run], rows[run])
             centre(rows[run], shares, self.fit_intercept, means[run], squares[run])
 
         parallel_map(fill, runs(len(columns), threads), threads)

@@ -32,8 +32,8 @@ _WIDEST_WINDOW = 0.5  # The least alpha of a window over the one before it; past
 _LIKELY = 0.9  # A column joins if its correlation is foreseen to reach this share of its penalty.
 _LEAST_ALPHA = 1e-100  # Stands for zero where alphas divide.
 _FEW_COLUMNS = 100  # So many may always join at once.
-_ROUGH = 0.01  # Of the least gap so far: the goal of a solve that cannot be the last.
-_NEARLY_ALL = 0.8  # Of a working set. So many non-zero weights foretell a dense solution.
+_ROUGH = 0.1  # Of the least gap so far: the goal of a solve that cannot be the last.
+_MANY_USED = 0.4  # Of a working set. So many non-zero weights foretell a dense solution.
 _TRIAL_ROUNDS = 3  # Of sweeps, before the Gram matrix is made after all.
 _PASSES_PER_ROUND, _ROUND_OVERHEAD = 12, 1_000_000  # The second is Python's, in multiplications.
 _SQUARED_FOR_ONE_ALPHA, _SQUARED_WITH_RIDGE = 50, 400  # Columns.
@@ -87,7 +87,7 @@ class _WorkingSet:
         """Whether so many weights will be non-zero that growing by stages would repeat sweeps."""
         count, width = np.count_nonzero(self.weights), self._problem.n_features
         is_swept = self._gram_limit < width <= min(self._most_squared, len(self._problem.target))
-        return bool(is_swept and count > _NEARLY_ALL * len(self.indices))
+        return bool(is_swept and count > _MANY_USED * len(self.indices))
 
     def admit(self, newcomers: Indices, is_idle: Array) -> None:
         """`is_idle` marks the slots that may be taken."""
