@@ -38,6 +38,7 @@ _TRIAL_ROUNDS = 3  # Of sweeps, before the Gram matrix is made after all.
 _PASSES_PER_ROUND, _ROUND_OVERHEAD = 12, 1_000_000  # The second is Python's, in multiplications.
 _SQUARED_FOR_ONE_ALPHA, _SQUARED_WITH_RIDGE = 50, 400  # Columns.
 _FEW_ROWS = 400  # Even sparse columns soon grow dependent on so few.
+_VERY_FEW_ROWS = 100  # Not even a ridge penalty makes sweeps quick on so few.
 _ALWAYS_SQUARED = 1500  # Columns, whose Gram matrix takes 18 MB.
 
 
@@ -56,7 +57,8 @@ def _gram_limit(columns: Columns, n_alphas: int, has_ridge: bool) -> float:
     if n_rows >= n_features:
         return _SQUARED_FOR_ONE_ALPHA
     # Many columns beside few rows are never nearly orthogonal, but a ridge penalty makes up for it.
-    return max(n_rows, _SQUARED_WITH_RIDGE) if has_ridge else math.inf
+    is_helped = has_ridge and n_rows > _VERY_FEW_ROWS
+    return max(n_rows, _SQUARED_WITH_RIDGE) if is_helped else math.inf
 
 
 class _WorkingSet:
