@@ -4,7 +4,7 @@ Every few sweeps are extrapolated (Bertrand and Massias, 2021, "Anderson acceler
 descent"). Where that is slow, conjugate gradients take Newton's step over the non-zero weights.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint64
@@ -48,9 +48,8 @@ def descend(
 ) -> Solutions:
     """As `l1_quadratic.minimise`. A round of several sweeps counts as one."""
     descent, count = _Descent(submatrix, target, roots), len(alphas)
-    found = Solutions(
-        np.empty((count, len(start))), *np.empty((2, count)), np.empty(count, np.intp)
-    )
+    weights, rounds = np.empty((count, len(start))), np.empty(count, np.intp)
+    found = Solutions(weights, np.empty(count), np.empty(count), rounds)
     has_free = not ((penalty.l1 + penalty.l2).all() and alphas.all())
     for place, alpha in enumerate(alphas):
         if place > 1 and (run := alphas[place - 2] - alphas[place - 1]) > 0:
@@ -159,7 +158,7 @@ def _round(
     for j in range(len(weights)):
         iterates[0, j] = weights[j]
     for sweep in range(1, len(iterates)):
-        once = np.intp(1)  # A literal would compile another signature.
+        once: Any = np.intp(1)  # A literal would compile another signature.
         sweep_columns(
             rows.columns, rows.offsets, rows.squares, penalty, weights, zeros, image, once, 0.0
         )
@@ -209,7 +208,7 @@ class _Descent:
             if takes_newton or has_free:
                 # Any correlation left in an unpenalised column would void the dual point.
                 is_free = (penalty.l1 == 0) & (penalty.l2 == 0) & (weights != 0)
-                for _ in range(3 * is_free.any()):
+                for _ in range(3 if is_free.any() else 0):
                     weights, objective = self._newton_step(weights, objective, penalty, is_free)
                 residual, squares, _ = self._at(weights, penalty)
                 correlations = _correlations(self._rows, residual) * ~is_free

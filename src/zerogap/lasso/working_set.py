@@ -316,9 +316,8 @@ class _PathSolver:
         if count < len(alphas):
             failed = entries[count:] / alphas[count:, None].clip(_LEAST_ALPHA)
             ranks = np.maximum(ranks, failed.max(axis=0))
-            ranks += np.where(
-                failed[0] > 1, ranks.max(initial=0) + failed[0], 0
-            )  # These must come first.
+            ahead = ranks.max(initial=0) + failed[0]
+            ranks += np.where(failed[0] > 1, ahead, 0)  # These must come first.
         self._admit(checked, ranks > _LIKELY, ranks, count > 0)
         return done, stop
 
