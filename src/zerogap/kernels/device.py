@@ -15,7 +15,7 @@ from zerogap.kernels.microkernels import CompiledKernel
 from zerogap.kernels.packing import Points
 from zerogap.kernels.sources import ComputedSource, KernelBlock, blank_block
 from zerogap.kernels.specs import DOT, KERNELS, Operands, Tensor
-from zerogap.runtime.device import Device, on_host
+from zerogap.runtime.device import Device, download, on_host
 
 _BY_CODE = {spec.code: spec for spec in KERNELS.values()}
 # In the units of `entry_cost`: about 0.2 ms of one core. It is an estimate for an upload, a dozen
@@ -100,11 +100,14 @@ class DeviceSource(ComputedSource):
     def block(self, rows: Indices, dtype: DTypeLike) -> KernelBlock:
         if len(rows) <= self._on_demand_limit(dtype) or self._is_slight(rows, rows):
             return super().block(rows, dtype)
-        device, values = self._device, blank_block(len(rows), dtype)
+        device, values = self._device, blank_block(len(rows), dtype, padded_with_zeros=False)
+        # With rows repeated in its padding, the block is contiguous and needs no copy on the host.
+        padded = np.resize(self.members[rows], values.shape[1])
         with device.in_use():
-            chosen = self._resident.points(dtype).take(device.put(self.members[rows]))
-            tiles = list(_tiles(device, self.kernel_matrix.compiled, chosen, chosen))
-            values[:, : len(rows)] = on_host(device.xp.concat(tiles))
+            chosen, done = self._resident.points(dtype).take(device.put(padded)), 0
+            for tile in _tiles(device, self.kernel_matrix.compiled, chosen[: len(rows), :], chosen):
+                download(tile, values[done : done + tile.shape[0]])
+                done += tile.shape[0]
         return KernelBlock(values)
 
     def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: DTypeLike) -> Floats:

@@ -69,6 +69,14 @@ def on_host(values: Any) -> Any:
     return values
 
 
+def download(values: Any, out: Array) -> None:
+    """A device's array into a contiguous one of the host. CuPy can skip the copy between."""
+    if hasattr(values, "get"):
+        values.get(out=out)
+    else:
+        out[...] = on_host(values)
+
+
 @dataclass(frozen=True)
 class _SentToHost:
     """Asks an array to come to the host, which not every NumPy's `from_dlpack` can."""
