@@ -66,7 +66,8 @@ def _run(chosen, order, arguments):
         took = time.monotonic() - started
         print(f"\n{table.title} (measured in {took:.0f} s)\n{page.markdown(rows)}\n", flush=True)
         failed |= any("failed" in row.values() for row in rows)
-        if not (arguments.dry or arguments.who):
+        nobody_ran = all(set(list(row.values())[1:]) == {"–"} for row in rows)  # Without a GPU.
+        if not (arguments.dry or arguments.who or nobody_ran):
             page.record(table, _with_recorded(table, rows), order)
             readme.rewrite()
     return failed

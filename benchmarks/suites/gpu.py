@@ -34,16 +34,26 @@ def _fit(device, task):
         lambda: model.fit(X, y),
         lambda fitted: {"KKT violation": f"{fitted.certificate_.kkt_violation:.2e}"},
         warm_up=lambda: model.fit(X[:20_000], y[:20_000]),
+        is_long=task != "fashion-whole",
     )
+
+
+def _gpu_name(task, results):
+    import cupy
+
+    return {"GPU": cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()}
 
 
 TABLES = [
     Table(
         "gpu",
         "Kernel SVM fits on a GPU",
-        "RBF kernel. The rows are empty where this machine has no GPU; `make gpu` fills them.",
+        "RBF kernel, beside the same fit on all the cores of the GPU's host. The Gaussian rows' "
+        "class is the sign of x₁ + x₂x₃. Only a machine with a GPU rewrites this table.",
         ["fashion-whole", "1,000,000 × 50, two classes"],
         {f"zerogap, {device}": partial(_fit, device) for device in ("cuda", "cpu")},
+        against=["zerogap, cpu"],
+        compare=_gpu_name,
         limit=3600,
     )
 ]
