@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from zerogap.arrays import Floats, Indices
+from zerogap.arrays import Array, Floats, Indices
 from zerogap.data.dataset import Block
 from zerogap.data.gram import gram
 from zerogap.errors import InputError
@@ -82,7 +82,8 @@ def _adjusted_for(term: int, factors: list[dict[str, None]], typ: int) -> frozen
 def _corrected(centred: CentredFit, block: Block) -> Floats:
     """R⁻¹, less the errors that leave Q short of orthonormal: Cholesky QR2."""
     squares = sum(gram(q_rows, rows.weights)[1:, 1:] for rows, q_rows in centred.chunks(block))
-    return solve_upper(np.linalg.cholesky(squares).T, centred.inverse_root.T, transposed=True).T
+    root: Array = np.linalg.cholesky(squares).T
+    return solve_upper(root, centred.inverse_root.T, transposed=True).T
 
 
 def _from_factor(

@@ -270,7 +270,8 @@ class Inference(Estimates):
 
     def _with_classical_errors(self, plain: "Inference") -> Self:
         """`plain` is the ordinary fit to the same rows."""
-        return type(self)(**vars(plain) | {"n_dropped": self.n_dropped})
+        parts: dict[str, Any] = vars(plain) | {"n_dropped": self.n_dropped}
+        return type(self)(**parts)
 
     def _absorbed_leverage(self, dataset: Dataset) -> Floats | None:
         """What each row's leverage has besides that of its columns."""

@@ -88,7 +88,7 @@ class KernelSystem:
         if self.kernel.is_given:
             return 20.0 * self.size**2  # It waits on memory.
         if self.is_sparse_linear:
-            return 45.0 * (self._X.size + self.size) + _STEP_OVERHEAD
+            return 45.0 * (int(self._X.size) + self.size) + _STEP_OVERHEAD
         if self.kernel.is_linear:
             return 40.0 * float(self._X.size + sum(self._X.shape))
         return 0.6 * self.size**2 * self._expansion.entry_cost

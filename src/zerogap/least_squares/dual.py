@@ -11,7 +11,7 @@ from operator import add
 
 import numpy as np
 
-from zerogap.arrays import Floats, Matrix
+from zerogap.arrays import Array, Floats, Matrix
 from zerogap.data.dataset import Block
 from zerogap.data.gram import gram
 from zerogap.data.validation import is_sparse
@@ -64,7 +64,8 @@ class RowGram:
 def _row_products(X: Matrix, n_jobs: int | None) -> Floats:
     """XXᵀ, as the Gram matrix of the transpose."""
     columns = Block(X.T.tocsr() if is_sparse(X) else X.T, np.empty(X.shape[1]))
-    return shared_out(columns, n_jobs).reduce(lambda part: gram(part.X), add)[1:, 1:].copy()
+    products: Floats = shared_out(columns, n_jobs).reduce(lambda part: gram(part.X), add)
+    return products[1:, 1:].copy()
 
 
 def fit_dual(block: Block, settings: LeastSquaresSettings) -> LeastSquaresModel | None:
@@ -110,7 +111,7 @@ def _singular_values(triangle: Floats, constant: Floats, rank: int, condition: f
     """Those of A, from a root of its `RowGram`."""
     root = triangle - np.outer(triangle @ constant, constant)
     if condition < _CHOLESKY_CONDITION:
-        values: Floats = np.sqrt(np.linalg.eigvalsh(root.T @ root)[::-1].clip(TINY))
+        values: Array = np.sqrt(np.linalg.eigvalsh(root.T @ root)[::-1].clip(TINY))
     else:
         values = np.linalg.svd(root, compute_uv=False)
     values[rank:] = 0  # What centring takes out.

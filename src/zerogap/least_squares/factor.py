@@ -128,11 +128,11 @@ def _is_in_range(square: Floats) -> bool:
 def lengths(matrix: Floats) -> Floats:
     """The length of each column, free of overflow and underflow."""
     if matrix.size < _FEW_ENTRIES:
-        norms: Floats = np.hypot.reduce(matrix, axis=0, initial=0.0)
-        return norms
+        few: Floats = np.hypot.reduce(matrix, axis=0, initial=0.0)
+        return few
     with np.errstate(all="ignore"):
         squares = np.einsum("ij,ij->j", matrix, matrix)
-    norms = np.sqrt(squares)
+    norms: Floats = np.sqrt(squares)
     if (extreme := ~((_SAFE_SQUARES[0] < squares) & (squares < _SAFE_SQUARES[1]))).any():
         scale = np.abs(columns := matrix[:, extreme]).max(axis=0, initial=TINY)
         norms[extreme] = scale * np.linalg.norm(columns / scale, axis=0)

@@ -22,6 +22,8 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from zerogap.arrays import Array
+
 Strip: TypeAlias = Any
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
@@ -77,10 +79,10 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Any:
     return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % 64)
 
 
-def scratch(name: str, size: int, dtype: Any) -> Any:
+def scratch(name: str, size: int, dtype: Any) -> Array:
     """This thread's own buffer of that name. Fresh memory costs more than a small solve."""
     key = f"{name}{np.dtype(dtype).char}"
-    buffer = getattr(_scratch, key, None)
+    buffer: Array | None = getattr(_scratch, key, None)
     if buffer is None or len(buffer) < size:
         buffer = aligned_empty((size,), dtype)
         if size <= _LARGEST_SCRATCH:

@@ -153,10 +153,14 @@ def _labelled_rows(
         return
     model, table = inputs.with_table(loaded, source, options)
     repeats, target = _repeats(model.freq_weights, table, options), options.target
-    kinds = model.feature_kinds | ({repeats: "number"} if repeats else {})
+    kinds = dict(model.feature_kinds)
+    if repeats:
+        kinds[repeats] = "number"
     if target in kinds:
         raise InputError(f"The target {target!r} is one of the model's features.")
-    for read in table.rows(kinds | {target: "category"} if target else kinds):
+    if target:
+        kinds[target] = "category"
+    for read in table.rows(kinds):
         rows = read.drop_nulls([name for name in (target, repeats) if name])
         encoded = model.encode(rows)
         rows = rows.filter(encoded.kept)

@@ -214,9 +214,9 @@ def _gather(state: ThreadState, cache: Array) -> None:
         a, b = np.uintp(old[first]), np.uintp(old[min(first + 1, n_old - 1)])
         c, d = np.uintp(old[min(first + 2, n_old - 1)]), np.uintp(old[min(first + 3, n_old - 1)])
         for k in range(n_new):
-            j = np.uintp(new[k])
-            block[a, j], block[b, j] = block[j, a], block[j, b]
-            block[c, j], block[d, j] = block[j, c], block[j, d]
+            at = np.uintp(new[k])
+            block[a, at], block[b, at] = block[at, a], block[at, b]
+            block[c, at], block[d, at] = block[at, c], block[at, d]
 
 
 @inlined
