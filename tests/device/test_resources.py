@@ -63,7 +63,7 @@ def cupy(monkeypatch):
     runtime = SimpleNamespace(getDevice=current, CUDARuntimeError=CudaError)
     module = type(sys)("cupy")
     module.cuda, module.uploads = SimpleNamespace(Device=Gpu, runtime=runtime), uploads
-    module.get_default_memory_pool = lambda: pool
+    module.get_default_memory_pool, module.fuse = lambda: pool, lambda function: function
     monkeypatch.setitem(sys.modules, "cupy", module)
     monkeypatch.setitem(vars(array_api_compat), "cupy", namespace)
     monkeypatch.setattr(kernels, "ROUND_TRIP_COST", 0)
@@ -144,7 +144,7 @@ def test_launches_do_not_grow_with_the_features(monkeypatch):
     assert len(calls) == 1
 
 
-@pytest.mark.parametrize(("n_rows", "is_worth_sending"), [(2200, False), (12_000, True)])
+@pytest.mark.parametrize(("n_rows", "is_worth_sending"), [(2200, False), (24_000, True)])
 def test_one_upload_for_each_download(monkeypatch, n_rows, is_worth_sending):
     uploads, downloads, put = [], [], devices.Device.put
     stand_in = devices.Device(xp, xp.Device("device1"))
@@ -153,7 +153,7 @@ def test_one_upload_for_each_download(monkeypatch, n_rows, is_worth_sending):
     monkeypatch.setattr(devices.Device, "put", lambda self, a: uploads.append(a) or put(self, a))
     monkeypatch.setattr(kernels, "on_host", lambda a: downloads.append(a) or devices.on_host(a))
     X, y = blobs(n_rows, 5)
-    model = zg.SVC(device="cuda").fit(X, y)
+    model = zg.SVC(device="cuda", n_jobs=1).fit(X, y)
     assert kkt_violation(model, X, y) <= model.tol
     assert (len(downloads) > 5) == is_worth_sending
     assert len(uploads) <= len(downloads) + 4  # The rows and their norms, in each precision.

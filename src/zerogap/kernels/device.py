@@ -3,7 +3,8 @@
 Callers hold `Device.in_use` around `DevicePoints` and the functions here.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,13 @@ from zerogap.kernels.matrix import KernelMatrix
 from zerogap.kernels.microkernels import CompiledKernel
 from zerogap.kernels.packing import Points
 from zerogap.kernels.sources import ComputedSource, KernelBlock, blank_block
-from zerogap.kernels.specs import DOT, KERNELS, Operands, Tensor
+from zerogap.kernels.specs import DOT, KERNELS, KernelSpec, Operands, Tensor
 from zerogap.runtime.device import Device, download, on_host
 
 _BY_CODE = {spec.code: spec for spec in KERNELS.values()}
-# In the units of `entry_cost`: about 0.2 ms of one core. It is an estimate for an upload, a dozen
-# launches and a blocking download. Less work than this is done sooner on the host.
-ROUND_TRIP_COST = 3e7
+# An upload, a dozen launches and a download take about 0.4 ms: in the units of `entry_cost`, this
+# much work of one core.
+ROUND_TRIP_COST = 6e7
 
 
 class DevicePoints:
@@ -37,46 +38,60 @@ class DevicePoints:
         return xp.take(self.rows, xp.astype(rows, xp.int64, copy=False), axis=0)
 
 
-def device_values(xp: Any, kernel: CompiledKernel, targets: Tensor, sources: Tensor) -> Tensor:
-    """K(targets, sources), from rows of `DevicePoints`."""
-    spec, scale, offset = _BY_CODE[kernel.code], kernel.scale, kernel.offset
+def _operands(xp: Any, kernel: CompiledKernel, sources: Tensor, targets: Tensor) -> Operands:
+    """Of the outer function, with a row for each source. Both sides are rows of `DevicePoints`."""
+    base, scale, offset = _BY_CODE[kernel.code].base, kernel.scale, kernel.offset
     z, zz, ones = sources[:, :-2], sources[:, -2:-1], sources[:, -1:]
-    if spec.base is DOT:
-        u = targets @ xp.concat([scale * z, 0 * ones, offset * ones], axis=1).T
+    if base is DOT:
+        u = xp.concat([scale * z, 0 * ones, offset * ones], axis=1) @ targets.T
     elif kernel.by_products:  # ‖x - z‖² = ‖x‖² - 2x·z + ‖z‖²
-        u = targets @ xp.concat([-2 * scale * z, scale * ones, scale * zz + offset], axis=1).T
+        u = xp.concat([-2 * scale * z, scale * ones, scale * zz + offset], axis=1) @ targets.T
     else:  # With the features first, neighbouring threads of the sum read neighbouring terms.
-        terms = spec.base.term(xp, targets.T[:-2, :, None], z.T[:, None, :])
+        terms = base.term(xp, z.T[:, :, None], targets.T[:-2, None, :])
         u = xp.sum(terms, axis=0, dtype=z.dtype) * scale + offset
-    return spec.outer(xp, Operands(u, kernel.degree, targets[:, -2:-1], zz.T))
+    return Operands(u, kernel.degree, zz, targets[:, -2:-1].T)
 
 
-def _tiles(
-    device: Device, kernel: CompiledKernel, targets: Tensor, sources: Tensor
-) -> Iterator[Tensor]:
-    """K(targets, sources), for as many targets at a time as the free memory allows."""
-    count, (n_sources, width) = targets.shape[0], sources.shape
+def _pieces(device: Device, kernel: CompiledKernel, rows: Tensor, others: Tensor) -> list[slice]:
+    """Of `rows`: as many at a time as the free memory allows to meet all the others."""
+    count, (n_others, width) = rows.shape[0], others.shape
     is_product = _BY_CODE[kernel.code].base is DOT or kernel.by_products
-    stride = max(1, device.tile_entries() // (n_sources * (1 if is_product else width)))
-    for start in range(0, count, stride):
-        yield device_values(
-            device.xp, kernel, targets[start : min(start + stride, count), :], sources
-        )
+    stride = max(1, device.tile_entries() // (n_others * (1 if is_product else width)))
+    return [slice(start, min(start + stride, count)) for start in range(0, count, stride)]
+
+
+@cache
+def _fused_sum(device: Device, spec: KernelSpec) -> Callable[[Tensor, Tensor], Tensor]:
+    """The outer function of a distance and the sum over the sources, in one pass over a tile."""
+
+    def weighted_sum(u: Tensor, weights: Tensor) -> Tensor:
+        return device.xp.sum(spec.outer(device.xp, Operands(u, 1)) * weights, axis=0)
+
+    return device.fuse(weighted_sum)
 
 
 def device_sums(
     device: Device, kernel: CompiledKernel, targets: Tensor, sources: Tensor, weights: Tensor
 ) -> Floats:
-    """K(targets, sources) · weights, in one download."""
-    parts = [tile @ weights for tile in _tiles(device, kernel, targets, sources)]
-    return np.array(on_host(device.xp.concat(parts)), np.float64)
+    """K(targets, sources) · weights, in one download. The weights are a float64 matrix."""
+    xp, spec, parts = device.xp, _BY_CODE[kernel.code], []
+    for at in _pieces(device, kernel, targets, sources):
+        operands = _operands(xp, kernel, sources, targets[at, :])
+        if spec.base.is_distance and weights.shape[1] == 1:
+            parts.append(_fused_sum(device, spec)(operands.u, weights)[:, None])
+        else:
+            factors = xp.astype(weights, sources.dtype, copy=False)
+            parts.append(spec.outer(xp, operands).T @ factors)
+        del operands  # Before the next tile takes its memory.
+    return np.array(on_host(xp.concat(parts)), np.float64)
 
 
 class DeviceKernelMatrix:
     """A kernel matrix's points on a device, sent on first use and shared by all sub-problems."""
 
-    def __init__(self, kernel_matrix: KernelMatrix, device: Device) -> None:
+    def __init__(self, kernel_matrix: KernelMatrix, device: Device, threads: int) -> None:
         self.kernel_matrix, self.device = kernel_matrix, device
+        self.least_cost = ROUND_TRIP_COST * threads  # The host's threads finish less work sooner.
         self._points: dict[DTypeLike, DevicePoints] = {}
 
     def points(self, dtype: DTypeLike) -> DevicePoints:
@@ -87,6 +102,8 @@ class DeviceKernelMatrix:
 
 class DeviceSource(ComputedSource):
     """The sums over all rows run on the device. A block goes to the host's solver."""
+
+    favours_deferring = False  # Its further round trips cost as much as it hides.
 
     def __init__(self, resident: DeviceKernelMatrix, members: Indices, threads: int) -> None:
         super().__init__(resident.kernel_matrix, members, threads)
@@ -103,11 +120,12 @@ class DeviceSource(ComputedSource):
         device, values = self._device, blank_block(len(rows), dtype, padded_with_zeros=False)
         # With rows repeated in its padding, the block is contiguous and needs no copy on the host.
         padded = np.resize(self.members[rows], values.shape[1])
+        kernel = self.kernel_matrix.compiled
         with device.in_use():
-            chosen, done = self._resident.points(dtype).take(device.put(padded)), 0
-            for tile in _tiles(device, self.kernel_matrix.compiled, chosen[: len(rows), :], chosen):
-                download(tile, values[done : done + tile.shape[0]])
-                done += tile.shape[0]
+            targets = self._resident.points(dtype).take(device.put(padded))
+            for at in _pieces(device, kernel, targets[: len(rows), :], targets):
+                operands = _operands(device.xp, kernel, targets[at, :], targets)
+                download(_BY_CODE[kernel.code].outer(device.xp, operands), values[at])
         return KernelBlock(values)
 
     def sums(self, sources: Indices, weights: Floats, targets: Indices, dtype: DTypeLike) -> Floats:
@@ -123,9 +141,8 @@ class DeviceSource(ComputedSource):
             if is_new:
                 on_device = points.take(sent[2 * count :])
                 self._targets = targets, dtype, on_device
-            factors = device.xp.astype(sent[:count], on_device.dtype, copy=False)
-            sides = on_device, points.take(sent[count : 2 * count]), factors
-            return device_sums(device, self.kernel_matrix.compiled, *sides)
+            sides = on_device, points.take(sent[count : 2 * count]), sent[:count][:, None]
+            return device_sums(device, self.kernel_matrix.compiled, *sides)[:, 0]
 
     def _is_slight(self, sources: Indices, targets: Indices) -> bool:
-        return len(sources) * len(targets) * self.entry_cost <= ROUND_TRIP_COST
+        return len(sources) * len(targets) * self.entry_cost <= self._resident.least_cost

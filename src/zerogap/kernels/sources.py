@@ -79,6 +79,7 @@ class KernelSource(ABC):
 
     threads = 1
     favours_shrinking = True
+    favours_deferring = False  # Whether updates are worth putting off, and making while SMO runs.
     convex = True  # False where K is known to be able to be indefinite.
     typical_rounding: float
 
@@ -126,6 +127,8 @@ class KernelSource(ABC):
 
 class ComputedSource(KernelSource):
     """Computes each value whenever it is needed: with few features, faster than fetching it."""
+
+    favours_deferring = True
 
     def __init__(self, kernel_matrix: KernelMatrix, members: Indices, threads: int = 1) -> None:
         self.kernel_matrix, self.members, self.threads = kernel_matrix, members, threads
@@ -191,6 +194,8 @@ class CachedSource(ComputedSource):
     shrinking keeps that cheap. The columns of the kept rows come first, in the same order, so a new
     row copies that part from the others by symmetry.
     """
+
+    favours_deferring = False
 
     def __init__(
         self, kernel_matrix: KernelMatrix, members: Indices, threads: int, room: float

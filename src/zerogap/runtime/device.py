@@ -23,12 +23,14 @@ _DLPACK_CPU = 1, 0
 _INSTALL = "pip install 'zerogap[cuda12]' or 'zerogap[cuda13]', for your version of CUDA"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Device:
     xp: Any  # The array namespace.
     place: Any  # That namespace's own name for the device.
     free_bytes: Callable[[], float] = lambda: math.inf
     made_current: Callable[[], AbstractContextManager[Any]] = nullcontext  # In this thread.
+    # Makes one launch of a function of elementwise operations that ends in a sum.
+    fuse: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda function: function
     _lock: AbstractContextManager[Any] = field(default_factory=threading.RLock)
 
     @contextmanager
@@ -124,7 +126,7 @@ def _gpu(cupy: Any, xp: Any, number: int) -> Device:
             allowed = (pool.get_limit() or math.inf) - pool.used_bytes()
             return float(min(gpu.mem_info[0] + pool.free_bytes(), allowed))
 
-    return Device(xp, handle(), free_bytes, handle)
+    return Device(xp, handle(), free_bytes, handle, cupy.fuse)
 
 
 DEVICES: dict[str, Callable[[], Device | None]] = {"cpu": lambda: None, "cuda": _cuda}

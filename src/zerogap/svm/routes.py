@@ -159,7 +159,7 @@ class SharedKernel:
     @cached_property
     def on_device(self) -> DeviceKernelMatrix:
         assert self.device is not None
-        return DeviceKernelMatrix(self.matrix, self.device)
+        return DeviceKernelMatrix(self.matrix, self.device, thread_count(self.settings.n_jobs))
 
     def batched(self, sizes: Indices, n_stages: int = 1) -> Indices:
         """Which of these problems go to `batches.Batch`."""

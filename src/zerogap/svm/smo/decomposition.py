@@ -21,7 +21,7 @@ import numpy as np
 
 from zerogap.arrays import Floats, Indices
 from zerogap.certificate import Status
-from zerogap.kernels.sources import ComputedSource, KernelSource
+from zerogap.kernels.sources import KernelSource
 from zerogap.runtime.progress import Control
 from zerogap.runtime.threads import out_of_turn
 from zerogap.svm.dual_qp import DualProblem, DualSolution, assess
@@ -145,10 +145,8 @@ class _Decomposition:
         # Errors in a block of kernel values count only in proportion to that round's changes.
         self._block_dtype, self._block_error = products.dtype, 0.0
         self._is_slow = False  # Whether SMO was slow in the last round.
-        # Whether updates are worth putting off, and making while SMO runs: not if they are read
-        # from a cache, or made on a device.
         is_long = len(products.values) >= _FEWEST_SHARDS * _SHARD_ROWS
-        self._defers = self._may_shard = is_long and type(self.source) is ComputedSource
+        self._defers = self._may_shard = is_long and self.source.favours_deferring
         self._n_moved = 0  # In the last round.
         self._first = self._scan()
 
