@@ -301,6 +301,20 @@ def test_nested_subtotals(n_regions, label, step, grand):
         assert parsed()["x", "y"].to_numpy().tolist() == data[::step].tolist()
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_subtotals_in_a_file_of_many_batches_are_refused(monkeypatch, step):
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", 2000)
+    rows, groups = [], np.random.default_rng(0).integers(10, 9999, (100, 7, 2))
+    for at, group in enumerate(groups):
+        rows += [*((f"G{at}", *row) for row in group), (f"G{at} Total", *group.sum(0))]
+    write([("g", "x", "y"), *rows[::step]])
+    with pytest.raises(InputError, match=rf"Lines {9 if step == 1 else 2}, .* are subtotals"):
+        parsed()
+    rows = [(name, x + y, y) for (name, *_), (_, x, y) in zip(rows, rows[3:], strict=False)]
+    write([("g", "x", "y"), *rows])
+    assert parsed().rows() == rows
+
+
 def test_rows_that_are_labelled_as_totals_but_do_not_add_up_are_data():
     rows = [(name, 3 + at * at, 50 - at) for at, name in enumerate(["BP", "Eni", "Total"] * 5)]
     write([("firm", "x", "y"), *rows])

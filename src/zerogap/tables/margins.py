@@ -11,15 +11,17 @@ import numpy as np
 import polars as pl
 
 from zerogap.arrays import Floats, Indices
+from zerogap.errors import InputError
 from zerogap.tables.batch import Batch, filled_rows, listing
 from zerogap.tables.header import is_row_of_units, shape_of
 from zerogap.tables.options import Context, DecimalMark
-from zerogap.tables.subtotals import marked_rows, subtotals
+from zerogap.tables.subtotals import is_labelled, marked_rows, subtotals
 
 NOTE = r"(?i)^\s*([*#©※] ?\S+ |```|(sources?|notes?|quelle|출처|주) ?[:)])"
 _MOST_SUMMARIES = 3
 _NEIGHBOURS = 30  # The rows that show what a column's cells look like.
 _WINDOW_CELLS, _WINDOW_COLUMNS = 30_000, 40  # The most that a summary is compared with.
+_LABEL_COLUMNS = 4  # The first ones, in which a long file is searched for subtotals' labels.
 # The greatest chance that a row of data would match as well as a summary does: for a row that
 # stands out in other ways too, for one that matches throughout and has a label, and for any other.
 _CHANCE_IF_ODD, _CHANCE_IF_LABELLED, _CHANCE = 0.1, 0.05, 1e-3
@@ -106,10 +108,28 @@ def _between_summaries(
         if is_first and len(rows := every.subtotals()):
             return _without_totals(batch, end - 1 - rows[::-1]), start, end - len(rows)
         end -= bottom.n_summaries(_MOST_SUMMARIES)
+    elif not context.every_row:
+        _refuse_subtotals(batch.rows(start, end), context)
     if is_first and _Edge(columns[start:end].head(size), is_whole, context).n_summaries(1):
         _warn("totals", batch, start)
         start += 1
     return batch, start, end
+
+
+def _refuse_subtotals(first: Batch, context: Context) -> None:
+    """Groups reach across batches, so a long file's subtotals cannot be checked and left out."""
+    cells = first.cells[:, :_WINDOW_COLUMNS]
+    labelled = cells[:, :_LABEL_COLUMNS].select(is_labelled()).to_series().arg_true()
+    if len(labelled) < 2:
+        return
+    # Whole groups end with a subtotal, or just before one.
+    for stop in labelled[-1] + 1, labelled[-1]:
+        if len(rows := _Edge(cells.head(stop).reverse(), False, context).subtotals()):
+            lines = listing(first.lines[stop - 1 - rows[::-1]].tolist())
+            raise InputError(
+                f"Lines {lines} of {first.source} are subtotals, and the file is too long for "
+                "them to be left out safely. Save it without its subtotals."
+            )
 
 
 class _Edge:

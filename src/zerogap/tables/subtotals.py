@@ -18,11 +18,16 @@ _MOST_LEVELS = 6  # Of nesting, the grand total included.
 _ENOUGH_GROUPS = 20  # To tell whether a column's sums vary, and whether its groups have terms.
 
 
+def is_labelled() -> pl.Expr:
+    """Whether a row has a word such as "Total"."""
+    return pl.any_horizontal(False, pl.selectors.string().str.contains(_LABEL).fill_null(False))
+
+
 def marked_rows(cells: pl.DataFrame) -> list[Array]:
     """Sets of rows that may be the subtotals: those labelled so, and those with a gap in some
     column. Each has the first row or the last, which spares most tables the search."""
     ends = cells[[0, -1]]
-    labelled = pl.any_horizontal(False, pl.selectors.string().str.contains(_LABEL).fill_null(False))
+    labelled = is_labelled()
     marks = [pl.nth(at).is_null() for at, column in enumerate(ends) if column.has_nulls()]
     if ends.select(labelled).to_series().any():
         marks += [labelled, *(labelled | pl.nth(at).is_null() for at in range(cells.width))]
