@@ -9,11 +9,14 @@ README = page.PAGE.parent.parent / "README.md"
 _FASTER = "the faster of scikit-learn and scikit-learn-intelex"
 # The job, its peers, and the tables, or TABLE/TASK, that measure it.
 HEADLINES = [
-    ("Kernel SVM fit", _FASTER, "kernel-fit"),
+    ("Kernel SVM fit, on tables that we did not tune to", _FASTER, "kernel-untuned"),
+    ("Kernel SVM fit, on the tables that we tuned to", "the same", "kernel-fit"),
     ("Kernel SVM prediction", "the same", "kernel-predict"),
     ("Least squares", "the same", "least-squares"),
     ("Search over C and gamma", "`GridSearchCV`", "tuning"),
+    ("`KernelRidge`", "scikit-learn", "kernel-ridge"),
     ("`LinearSVC`", "scikit-learn", "linear-fit"),
+    ("Linear SVMs on text", "scikit-learn", "linear-text"),
     ("Fixed effects with clustered errors", "the faster of fixest and pyfixest", "fixed-effects"),
     ("Lasso paths", "the fastest of scikit-learn, celer and adelie", "lasso-paths"),
     ("`svm-train a9a`", "LIBSVM", "programs/svm-train, 32,561 rows"),

@@ -65,7 +65,9 @@ class Listing:
 
 
 def suite_names():
-    return [module.name for module in pkgutil.iter_modules(suites.__path__)]
+    """In the page's order."""
+    names = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+    return sorted(names, key=suites.ORDER.index)
 
 
 def tables_of(suite):

@@ -27,8 +27,8 @@ TABLES = [
     _held(
         _KERNEL_FIT,
         """
-Numba, NumPy and OpenBLAS are held to AVX2. intelex takes its AVX2 code on this AMD processor, here
-and in the other tables. scikit-learn is left out where intelex is several times as fast.
+Numba, NumPy and OpenBLAS are held to AVX2, which intelex takes by itself. scikit-learn is left out
+where intelex is several times as fast.
 """,
         {
             name: replace(task, without=(SKLEARN,)) if name in _SLOW_IN_SCIKIT_LEARN else task

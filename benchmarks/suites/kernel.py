@@ -310,7 +310,8 @@ twice the data, the cache and {_ALLOWANCE_MEGABYTES} MB.
         """
 The peak is NumPy's float32 product of two 3,000 × 3,000 matrices. A fit is credited only with the
 products that any proof of its answer needs, 2 × rows × support vectors × features, over its whole
-time: not with exponentials, nor with values that it computes twice.
+time: not with exponentials, nor with values that it computes twice. fashion's pixels are multiplied
+as integers, whose own peak is higher.
 """,
         _shares_of_peak,
     ),

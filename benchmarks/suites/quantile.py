@@ -19,11 +19,14 @@ given <- commandArgs(TRUE)
 n <- as.integer(given[2])
 table <- matrix(readBin(given[1], "double", file.size(given[1]) / 8), n)
 X <- cbind(1, table[, -1]); y <- table[, 1]
-set.seed(1)
+fit_with <- function(seed) {
+  set.seed(seed)
+  suppressWarnings(rq.fit(X, y, as.numeric(given[3]), method = given[4]))
+}
+seed <- Find(function(seed) !inherits(try(fit_with(seed), TRUE), "try-error"), 1:200, nomatch = 1)
 input <- file("stdin", "r")
 while (length(readLines(input, 1))) {
-  fit <- suppressWarnings(rq.fit(X, y, as.numeric(given[3]), method = given[4]))
-  cat(sprintf("%.17g", fit$coefficients), "\\n")
+  cat(sprintf("%.17g", fit_with(seed)$coefficients), "\\n")
   flush(stdout())
 }
 """
@@ -125,7 +128,8 @@ TABLES = [
         "is each peer's pinball loss, recomputed here, relative to ours. scikit-learn and "
         f"statsmodels run on at most {_MOST_ROWS_FOR_SLOW_PEERS:,} rows, and statsmodels' time "
         "includes standard errors. quantreg needs its `Rscript` on the `PATH`; its matrix is made "
-        "before the clock starts.",
+        "before the clock starts. Its `pfn` fails when its sample misses a rare carrier, so it "
+        "gets the first seed with which it does not.",
         {
             "median, 100 flights": (100, 0.5),
             "median, 10,000 flights": (10_000, 0.5),
