@@ -76,7 +76,7 @@ def test_the_intercept_gives_the_least_squares_svm(route, stored):
 )
 def test_the_linear_kernel_on_sparse_rows(width, alpha, solver):
     _, y, weights = problem(900)
-    X = sparse.random_array((1000, width), density=8 / width, format="csr", rng=0)
+    X = sparse.random_array((1000, width), density=8 / width, format="csr", random_state=0)
     ours = zg.KernelRidge(alpha, n_jobs=3).fit(X[:900], y, weights)
     theirs = kernel_ridge.KernelRidge(alpha).fit(X[:900], y, weights)
     assert ours.solver_ == solver and zg.verify(ours, X[:900], y, weights).ok
