@@ -130,7 +130,8 @@ def _of_one_class(
         actual = np.where(keys.is_in(wanted), -1, 1)
         weights = np.ones(len(actual)) if weights is None else weights
         if len(actual):
-            yield _Part(actual, model.predict(X), weights, model.decision_function(X)), n_rows
+            scores = model.decision_function(X)  # Predicting would compute them again.
+            yield _Part(actual, np.where(scores > 0, 1, -1), weights, scores), n_rows
         else:
             yield None, n_rows
     if not (wanted <= seen if outliers else seen <= {"-1", "1"}):
