@@ -98,3 +98,7 @@ def _after(
     transform: Callable[[Block], Block], summarise: Callable[[Block], Summary], block: Block
 ) -> Summary:
     return summarise(transform(block))
+
+
+def as_dataset(rows: Block | Dataset, n_jobs: int | None) -> Dataset:
+    return InMemory(rows, n_jobs) if isinstance(rows, Block) else rows

@@ -11,7 +11,7 @@ import numpy as np
 from zerogap.arrays import Floats, Matrix
 from zerogap.centres import Sample, Span, Targets, row_hashes, weights_of
 from zerogap.certificate import KernelRidgeCertificate
-from zerogap.data.dataset import Block, Dataset, InMemory
+from zerogap.data.dataset import Block, Dataset, as_dataset
 from zerogap.data.distributed import dataset_of
 from zerogap.data.products import dense, stacked
 from zerogap.data.validation import as_matrix, as_targets, as_weights, is_sparse, require_width
@@ -61,7 +61,7 @@ def fit_path(fold: Fold, path: Sequence[KernelRidgeSettings]) -> Fits:
 
 def verify(model: KernelRidgeModel, X: Any, y: Any, weights: Any = None) -> KernelRidgeCertificate:
     rows, settings = _rows(X, y, weights), model.settings
-    dataset = _as_dataset(rows, settings)
+    dataset = as_dataset(rows, settings.n_jobs)
     require_width(np.empty((1, dataset.n_features)), model.n_features)
     targets = _squarable(dataset.reduce(Targets.of, Targets.merge))
     if len(targets.sizes) != len(model.intercept):
@@ -91,10 +91,6 @@ def _rows(X: Any, y: Any, weights: Any) -> Block | Dataset:
     return Block(X, y, as_weights(weights, X.shape[0]))
 
 
-def _as_dataset(rows: Block | Dataset, settings: KernelRidgeSettings) -> Dataset:
-    return InMemory(rows, settings.n_jobs) if isinstance(rows, Block) else rows
-
-
 def _squarable(targets: Targets) -> Targets:
     """The certificate sums squared residuals, so they must neither overflow nor vanish."""
     if not all(1 / _LARGEST_SIZE < size < _LARGEST_SIZE for size in targets.sizes):
@@ -119,7 +115,7 @@ def _fit(rows: Block | Dataset, settings: KernelRidgeSettings) -> KernelRidgeMod
         block = _whole(rows)
         with single_threaded_blas() if len(block.y) <= _FEW_ROWS else nullcontext():
             return _fit_exactly(block, settings)
-    dataset, seed = _as_dataset(rows, settings), settings.random_state
+    dataset, seed = as_dataset(rows, settings.n_jobs), settings.random_state
     sample = Sample.of(dataset, settings.n_centers, seed)
     kernel = sample.kernel(settings, dataset.n_features)
     centres = sample.centres(kernel, settings.n_centers, seed)

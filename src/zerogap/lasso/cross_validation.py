@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zerogap.arrays import Floats, Indices
-from zerogap.data.dataset import Block, InMemory
+from zerogap.data.dataset import Block, InMemory, as_dataset
 from zerogap.errors import InputError
 from zerogap.lasso import routes
 from zerogap.lasso.gram import GramProblem, mean_squared_errors
@@ -78,7 +78,7 @@ def _folds_of(
         rows, folds if isinstance(folds, int) else len(folds)
     )
     if isinstance(folds, int):
-        dataset = routes.as_dataset(rows, settings)
+        dataset = as_dataset(rows, settings.n_jobs)
         edges = _edges(dataset.reduce(_end_of, max), folds)
         if merges:
             factors = partial(_by_spread, folds) if spread else partial(_by_run, edges)

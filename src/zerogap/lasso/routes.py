@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from zerogap.arrays import Floats
-from zerogap.data.dataset import Block, Dataset, InMemory
+from zerogap.data.dataset import Block, Dataset, as_dataset
 from zerogap.data.distributed import dataset_of
 from zerogap.data.validation import is_sparse
 from zerogap.errors import InputError, warn_unproved
@@ -53,12 +53,8 @@ def _prefers_gram(problem: Problem) -> bool:
     return bool(width <= most and width**2 <= X.size)  # If X is sparse, its non-zeros.
 
 
-def as_dataset(rows: Rows, settings: ElasticNetSettings) -> Dataset:
-    return InMemory(rows, settings.n_jobs) if isinstance(rows, Block) else rows
-
-
 def _gram_problem(rows: Rows, settings: ElasticNetSettings) -> GramProblem:
-    return GramProblem(checked_factor(as_dataset(rows, settings)), settings.fit_intercept)
+    return GramProblem(checked_factor(as_dataset(rows, settings.n_jobs)), settings.fit_intercept)
 
 
 def _working_set_problem(rows: Any, settings: ElasticNetSettings) -> WorkingSetProblem:

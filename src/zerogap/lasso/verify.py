@@ -8,20 +8,20 @@ import numpy as np
 
 from zerogap.arrays import Floats, Indices
 from zerogap.certificate import ElasticNetCertificate
-from zerogap.data.dataset import Block, Dataset
+from zerogap.data.dataset import Block, Dataset, as_dataset
 from zerogap.data.gram import gram
 from zerogap.data.products import shifted, spans, times, transposed_times
 from zerogap.data.validation import is_sparse, require_finite, require_width
 from zerogap.errors import InputError
 from zerogap.lasso.certify import Point, certificate_of, gap_despite_rounding
 from zerogap.lasso.model import ElasticNetModel
-from zerogap.lasso.routes import as_dataset, checked_rows
+from zerogap.lasso.routes import checked_rows
 from zerogap.least_squares.factor import targets_of
 from zerogap.linalg.cholesky import EPSILON
 
 
 def verify(model: ElasticNetModel, X: Any, y: Any, weights: Any = None) -> ElasticNetCertificate:
-    dataset = as_dataset(checked_rows(X, y, weights), model.settings)
+    dataset = as_dataset(checked_rows(X, y, weights), model.settings.n_jobs)
     with np.errstate(all="ignore"):  # Coefficients may have been altered to anything.
         parts = [Residual(model, dataset, at).certificate() for at in range(len(model.gaps))]
     return max(parts, key=lambda part: (not part.ok, part.gap))

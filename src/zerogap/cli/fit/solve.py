@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from zerogap.cli import inputs
 from zerogap.cli.fit.options import Errors, Request
 from zerogap.cli.output import showing_progress
-from zerogap.data.dataset import Block, Dataset, InMemory, Summary
+from zerogap.data.dataset import Block, Dataset, Summary, as_dataset
 from zerogap.errors import InputError, NotSeparableError
 from zerogap.fitted import as_fitted
 from zerogap.model import CoreModel
@@ -128,7 +128,7 @@ def _inferred(
     )
     if errors.cov_type == "HAC" and request.columns.freq_weights:
         raise InputError("--cov-type HAC needs one row for each time, so no --freq-weights.")
-    dataset = InMemory(rows, settings.n_jobs) if isinstance(rows, Block) else rows
+    dataset = as_dataset(rows, settings.n_jobs)
     inference = infer_dataset(dataset, settings, errors, headings.features, headings.target)
     return replace(inference, n_dropped=headings.n_dropped)
 

@@ -13,7 +13,7 @@ import numpy as np
 from zerogap.arrays import Array, Floats, Indices, Matrix
 from zerogap.centres import Candidates, Sample, Span, Targets, chunks, weights_of
 from zerogap.certificate import Status, SvmCertificate
-from zerogap.data.dataset import Block, Dataset, InMemory
+from zerogap.data.dataset import Block, Dataset, as_dataset
 from zerogap.data.products import stacked
 from zerogap.errors import InputError
 from zerogap.kernels.functions import Kernel
@@ -31,10 +31,6 @@ from zerogap.svm.settings import SvmSettings
 from zerogap.svm.subproblems import ClassCensus, Training, resolve_class_weights
 
 _CALIBRATION_FOLDS = 3
-
-
-def _as_dataset(rows: Block | Dataset, settings: SvmSettings) -> Dataset:
-    return InMemory(rows, settings.n_jobs) if isinstance(rows, Block) else rows
 
 
 def _census(block: Block) -> ClassCensus:
@@ -64,7 +60,7 @@ class _Examples:
     @classmethod
     def of(cls, rows: Training | Dataset, settings: SvmSettings) -> "_Examples":
         source = Block(rows.X, rows.y, rows.weights) if isinstance(rows, Training) else rows
-        data = _as_dataset(source, settings)
+        data = as_dataset(source, settings.n_jobs)
         if not settings.classifies:
             targets, count = data.reduce(Targets.of, Targets.merge), data.reduce(_count, np.add)
             return cls(source, settings, np.array([count]), targets=targets)
@@ -78,7 +74,7 @@ class _Examples:
 
     @property
     def data(self) -> Dataset:
-        return _as_dataset(self.source, self.settings)
+        return as_dataset(self.source, self.settings.n_jobs)
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
@@ -104,7 +100,7 @@ class _Examples:
 
     def problem(self, pair: tuple[int, int], rows: Block | Dataset, span: Span) -> Problem:
         n_rows, tol = int(self.counts[sorted(set(pair))].sum()), self.settings.tol
-        data, threads = _as_dataset(rows, self.settings), thread_count(self.settings.n_jobs)
+        data, threads = as_dataset(rows, self.settings.n_jobs), thread_count(self.settings.n_jobs)
         return Problem(data, span, self.loss(pair), n_rows, tol, threads)
 
     def start(self, size: int) -> Iterate:
